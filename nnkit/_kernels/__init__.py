@@ -1,0 +1,23 @@
+"""Arrays in, arrays out. Nothing here knows a Variable or checks a user's arguments."""
+
+from nnkit._kernels.reference.columns import col2im, im2col
+from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
+from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
+from nnkit._kernels.reference.matmul import matmul
+from nnkit._kernels.reference.normalization import (
+    batch_norm_grad,
+    channel_affine,
+    channel_grad_sums,
+    channel_moments,
+    channel_sum,
+)
+from nnkit._kernels.reference.pointwise import add, dropout, relu, relu_grad, reshape
+from nnkit._kernels.reference.pooling import (
+    max_pool,
+    pool_gather,
+    pool_scatter,
+    sum_pool,
+    sum_unpool,
+)
+from nnkit._kernels.reference.update import adam_update, momentum_update, sgd_update
+from nnkit._kernels.window import Window

@@ -1,0 +1,1 @@
+"""The CPU versions of the kernels: layout, allocation and choice of algorithm."""

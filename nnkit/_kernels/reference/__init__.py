@@ -1,0 +1,1 @@
+"""Plain array code for NumPy and CuPy alike: the definition of each kernel."""

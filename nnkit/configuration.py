@@ -1,0 +1,66 @@
+"""Settings that change how ops run: process-wide defaults with per-thread overrides."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+__all__ = ["config", "global_config", "using_config"]
+
+
+class LocalConfig(threading.local):
+    """The calling thread's settings. One that it has not set comes from ``global_config``.
+
+    Attributes:
+        train: Whether dropout and batch normalization behave as in training.
+        enable_backprop: Whether ops record the graph.
+        dtype: The dtype of new parameters.
+        winograd: Whether 3×3 convolutions on the CPU may use Winograd's algorithm.
+    """
+
+    # The class holds the defaults and the instance the overrides, so a read is one lookup.
+    train: bool = True
+    enable_backprop: bool = True
+    dtype: Any = np.dtype(np.float32)
+    winograd: bool = True
+
+
+class GlobalConfig:
+    """The defaults of ``config``, shared by all threads."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(LocalConfig, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(LocalConfig, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(LocalConfig, name)
+
+
+config = LocalConfig()
+global_config = GlobalConfig()
+
+
+@contextmanager
+def using_config(
+    name: str, value: Any, config: LocalConfig | GlobalConfig = config
+) -> Iterator[None]:
+    """Changes one setting for the length of a ``with`` block, in this thread by default.
+
+    >>> with nnkit.using_config("train", False):
+    ...     nnkit.config.train
+    False
+    """
+    settings = vars(LocalConfig if isinstance(config, GlobalConfig) else config)
+    was_set, previous = name in settings, settings.get(name)
+    setattr(config, name, value)
+    try:
+        yield
+    finally:
+        if was_set:
+            setattr(config, name, previous)
+        else:
+            delattr(config, name)
