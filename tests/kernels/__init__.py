@@ -1,0 +1,1 @@
+"""Every kernel against its reference, and the references against plain loops."""

@@ -1,0 +1,307 @@
+"""The arguments on which each kernel is tested, whatever the device.
+
+``CASES`` has a row for each kernel: a function that builds a call from an ``Arrays`` and a shape,
+a strategy for that shape, and a few shapes large enough for many tasks and cache blocks.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from nnkit._kernels.reference.pooling import tap_dtype
+from nnkit._kernels.window import Window
+from tests.kernels import shapes
+from tests.kernels.arrays import Arrays, arrays
+from tests.kernels.shapes import Image, Layer, Product
+
+
+class Call(NamedTuple):
+    """The arguments of a kernel, and what may be expected of its results."""
+
+    args: tuple
+    terms: int = 1  # how many unit-scale terms a result adds up; 0 if it must be exact
+    written: tuple[int, ...] = ()  # the arguments that receive the results
+    winograd: bool = False  # whether Winograd's algorithm is allowed
+
+
+class Cases(NamedTuple):
+    build: Callable[..., Call]
+    shapes: st.SearchStrategy
+    large_shapes: list
+
+    def calls(self, dtype):
+        """The strategy for calls in ``dtype``."""
+        return st.builds(self.build, arrays(dtype), self.shapes)
+
+    def large_call(self, index, dtype):
+        layouts = ("C",) if index % 3 == 1 else ("channels-last", "C")
+        return self.build(Arrays(dtype, index, layouts), self.large_shapes[index])
+
+
+CASES: dict[str, Cases] = {}
+
+
+def cases(strategy, large_shapes):
+    """Enters a builder in ``CASES`` for the kernel of the same name."""
+
+    def register(build):
+        CASES[build.__name__] = Cases(build, strategy, large_shapes)
+        return build
+
+    return register
+
+
+def _over(size, ksize, stride=1, pad=0, dilate=1, cover_all=False):
+    return Window.over("test", size, ksize, stride, pad, dilate, cover_all)
+
+
+LARGE_LAYERS = [
+    Layer(3, 130, 70, _over((26, 23), 3, 1, 1)),
+    Layer(2, 130, 70, _over((26, 23), 3, 1, 1), winograd=False),
+    Layer(6, 3, 40, _over((61, 50), 7, 2, 3)),
+    Layer(2, 48, 136, _over((37, 30), (5, 4), (2, 3), (2, 0), (1, 2), cover_all=True), bias=False),
+    Layer(2, 1100, 70, _over((24, 21), 1)),
+    Layer(4, 72, 72, _over((41, 37), 3, (2, 1), 1), groups=72),
+    Layer(1, 36, 51, _over((11, 13, 15), (2, 3, 3), (1, 1, 2), 1), groups=3),
+    Layer(1, 20, 300, _over((3001,), 5, 1, 4, 2)),
+    Layer(9, 272, 200, _over((7, 7), 3, 1, 1), bias=False),
+]
+LARGE_IMAGES = [
+    Image(6, 70, _over((38, 34), 2, 2)),
+    Image(3, 33, _over((57, 45), 3, 2, 1, cover_all=True)),
+    Image(1, 20, _over((17, 22, 25), (2, 3, 2), (1, 2, 2), (1, 1, 0))),
+]
+LARGE_PRODUCTS = [
+    Product((), 203, 1300, 270),
+    Product((), 2100, 37, 130, bias=False),
+    Product((), 1, 2500, 1030),
+    Product((5,), 70, 1100, 10),
+]
+LARGE_ACTIVATIONS = [(8, 70, 31, 29), (16, 3, 90, 101), (300, 1100)]
+
+convolutions = cases(shapes.layers(), LARGE_LAYERS)
+columns = cases(shapes.images, LARGE_IMAGES)
+pools = cases(shapes.pooled_images, LARGE_IMAGES)
+channels = cases(shapes.activation_shapes(), LARGE_ACTIVATIONS)
+pointwise = cases(shapes.any_shapes, LARGE_ACTIVATIONS)
+logits = cases(shapes.logit_shapes, [(9000, 10), (130, 1001)])
+
+
+@convolutions
+def conv_forward(make, layer):
+    x, W = make.extreme(*layer.x_shape), make.finite(*layer.weight_shape)
+    bias = make.finite(layer.out_channels) if layer.bias else None
+    terms = math.prod(layer.weight_shape[1:])
+    return Call((x, W, bias, layer.window, layer.groups), terms, winograd=layer.allows_winograd)
+
+
+@convolutions
+def conv_grad_input(make, layer):
+    gy, W = make.extreme(*layer.y_shape), make.finite(*layer.weight_shape)
+    bias = make.finite(layer.in_channels) if layer.bias else None
+    terms = layer.out_channels // layer.groups * _overlap(layer.window)
+    return Call((gy, W, bias, layer.window, layer.groups), terms, winograd=layer.allows_winograd)
+
+
+@convolutions
+def conv_grad_weight(make, layer):
+    x, gy = make.extreme(*layer.x_shape), make.finite(*layer.y_shape)
+    terms = layer.batch * math.prod(layer.window.out_size)
+    return Call((x, gy, layer.window, layer.groups), terms, winograd=layer.allows_winograd)
+
+
+def _overlap(window):
+    """About how many windows see one cell of the input."""
+    return math.ceil(window.taps / math.prod(window.stride))
+
+
+@columns
+def im2col(make, image):
+    fill = float(make.rng.choice([0, -1.5, -np.inf]))
+    return Call((make.extreme(*image.x_shape), image.window, fill), terms=0)
+
+
+@columns
+def col2im(make, image):
+    window = image.window
+    col = make.extreme(image.batch, image.channels, *window.ksize, *window.out_size)
+    return Call((col, window), _overlap(window))
+
+
+def _taps(make, image):
+    taps = make.rng.integers(image.window.taps, size=image.y_shape)
+    return make.lay_out(taps, tap_dtype(image.window))
+
+
+@pools
+def max_pool(make, image):
+    return Call((make.extreme(*image.x_shape), image.window), terms=0)
+
+
+@pools
+def pool_scatter(make, image):
+    return Call((make.extreme(*image.y_shape), _taps(make, image), image.window))
+
+
+@pools
+def pool_gather(make, image):
+    return Call((make.extreme(*image.x_shape), _taps(make, image), image.window), terms=0)
+
+
+def _pool_scale(make, window):
+    """Sum or average pooling, and the number of terms that gives a sum the same size."""
+    return (1.0, window.taps) if make.rng.integers(2) else (1 / window.taps, 1)
+
+
+@pools
+def sum_pool(make, image):
+    scale, terms = _pool_scale(make, image.window)
+    return Call((make.extreme(*image.x_shape), image.window, scale), terms)
+
+
+@pools
+def sum_unpool(make, image):
+    scale, terms = _pool_scale(make, image.window)
+    terms = min(terms, _overlap(image.window))
+    return Call((make.extreme(*image.y_shape), image.window, scale), terms)
+
+
+@cases(shapes.products, LARGE_PRODUCTS)
+def matmul(make, product):
+    stack, rows, depth, width, has_bias = product
+
+    def matrices(array, height, width):
+        if make.rng.integers(2):
+            return array(*stack, height, width)
+        return array(*stack, width, height).swapaxes(-1, -2)
+
+    a, b = matrices(make.extreme, rows, depth), matrices(make.finite, depth, width)
+    return Call((a, b, make.finite(width) if has_bias else None), depth)
+
+
+def _off_center(make, shape):
+    """Activations and their channels' centers, at times far enough from zero to cancel."""
+    offset = make.rng.choice([0, 1000])
+    return make.lay_out(make.numbers(shape) + offset), make.per_channel(shape[1], offset)
+
+
+def _per_channel_count(shape):
+    return math.prod(shape) // shape[1]
+
+
+@channels
+def channel_sum(make, shape):
+    return Call((make.extreme(*shape),), _per_channel_count(shape))
+
+
+@cases(shapes.activation_shapes(st.integers(1, 5)), LARGE_ACTIVATIONS)
+def channel_moments(make, shape):
+    return Call((_off_center(make, shape)[0],))
+
+
+@channels
+def channel_affine(make, shape):
+    x, center = _off_center(make, shape)
+    return Call((x, center, make.per_channel(shape[1]), make.per_channel(shape[1])))
+
+
+@channels
+def channel_grad_sums(make, shape):
+    x, center = _off_center(make, shape)
+    return Call((x, make.finite(*shape), center), _per_channel_count(shape))
+
+
+@channels
+def batch_norm_grad(make, shape):
+    x, center = _off_center(make, shape)
+    factors = [make.per_channel(shape[1]) for _ in range(3)]
+    return Call((x, make.finite(*shape), center, *factors))
+
+
+@pointwise
+def add(make, shape):
+    return Call((make.extreme(*shape), make.extreme(*shape)), terms=0)
+
+
+@pointwise
+def relu(make, shape):
+    return Call((make.extreme(*shape),), terms=0)
+
+
+@pointwise
+def relu_grad(make, shape):
+    return Call((make.extreme(*shape), make.extreme(*shape)), terms=0)
+
+
+@pointwise
+def reshape(make, shape):
+    flat, unflat = (*shape[:1], math.prod(shape[1:])), shape
+    options = [(unflat, flat), (flat, unflat), (shape, shape[::-1]), (shape, (math.prod(shape),))]
+    before, after = options[make.rng.choice([0, 0, 1, 2, 3])]
+    return Call((make.extreme(*before), after), terms=0)
+
+
+@pointwise
+def dropout(make, shape):
+    key = int(make.rng.integers(2**64, dtype=np.uint64))
+    ratio = float(make.rng.choice([0.5, 0.5, 0.1, 0.9, 0]))
+    return Call((make.extreme(*shape), key, ratio))
+
+
+def _labelled_logits(make, shape):
+    rows, classes = shape
+    ignore = int(make.rng.choice([-1, 255, 0]))
+    t = np.where(make.rng.random(rows) < 0.2, ignore, make.rng.integers(classes, size=rows))
+    x = make.numbers(shape) * make.rng.choice([1, 3, 100])  # the last overflows a plain exp
+    t = make.lay_out(t, np.int64)
+    if make.values == "non-finite":
+        x[t == ignore] = np.nan
+    return make.lay_out(x), t, ignore
+
+
+@logits
+def cross_entropy(make, shape):
+    return Call(_labelled_logits(make, shape))
+
+
+@logits
+def cross_entropy_grad(make, shape):
+    return Call((*_labelled_logits(make, shape), make.per_channel(shape[0])))
+
+
+def _param_and_grad(make, shape):
+    return make.lay_out(make.numbers(shape), writable=True), make.finite(*shape)
+
+
+def _state(make, values):
+    return make.lay_out(values, make.wide, writable=True)
+
+
+def _rate(make):
+    return float(make.rng.choice([0.7, 0.01]))
+
+
+@pointwise
+def sgd_update(make, shape):
+    return Call((*_param_and_grad(make, shape), _rate(make)), written=(0,))
+
+
+@pointwise
+def momentum_update(make, shape):
+    arrays = *_param_and_grad(make, shape), _state(make, make.numbers(shape))
+    momentum = float(make.rng.choice([0.9, 0.5, 0]))
+    return Call((*arrays, _rate(make), momentum), written=(0, 2))
+
+
+@pointwise
+def adam_update(make, shape):
+    started = make.rng.choice([0, 1, 1])  # the first step finds a state of zeros
+    m = make.numbers(shape) * started
+    v = m**2 + make.numbers(shape) ** 2 * started
+    arrays = *_param_and_grad(make, shape), _state(make, m), _state(make, v)
+    options = [0.9, 0.5], [0.999, 0.9], [1e-8, 0.1], [0, 0.05]
+    beta1, beta2, eps, decay = (float(make.rng.choice(values)) for values in options)
+    return Call((*arrays, _rate(make), beta1, beta2, eps, decay), written=(0, 2, 3))

@@ -1,0 +1,217 @@
+"""The references themselves, against loops and formulas that share no code with them."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nnkit._arrays import FLOAT64
+from nnkit._kernels.reference.pooling import tap_dtype
+from nnkit._kernels.registry import KERNELS
+from tests.kernels.cases import CASES
+from tests.kernels.compare import assert_matches, in_float64, run
+
+
+def visits(window):
+    """Yields (position, tap, flat index of the tap, input cell) wherever a tap sees the input."""
+    for position in np.ndindex(*window.out_size):
+        for flat, tap in enumerate(np.ndindex(*window.ksize)):
+            axes = zip(position, tap, window.stride, window.dilate, window.pad)
+            cell = tuple(o * s + t * d - p for o, t, s, d, p in axes)
+            if all(0 <= i < size for i, size in zip(cell, window.in_size)):
+                yield (..., *position), (..., *tap), flat, (..., *cell)
+
+
+def split(array, axis, groups):
+    """Makes the group an axis of its own, before ``axis``."""
+    shape = array.shape
+    return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+
+
+def channels_last(x):
+    return np.moveaxis(x, 1, -1)
+
+
+def per_channel(formula, *activations):
+    """Applies a formula to activations with their channels last, where (C,) arrays broadcast."""
+    return np.moveaxis(formula(*map(channels_last, activations)), -1, 1)
+
+
+def plus_bias(y, bias):
+    return y if bias is None else per_channel(lambda y: y + bias, y)
+
+
+def conv_forward(x, W, bias, window, groups):
+    y = np.zeros((len(x), len(W), *window.out_size))
+    xs, Ws, ys = split(x, 1, groups), split(W, 0, groups), split(y, 1, groups)
+    for position, tap, _, cell in visits(window):
+        ys[position] += np.einsum("ngc,gkc->ngk", xs[cell], Ws[tap])
+    return plus_bias(y, bias)
+
+
+def conv_grad_input(gy, W, bias, window, groups):
+    gx = np.zeros((len(gy), W.shape[1] * groups, *window.in_size))
+    xs, Ws, ys = split(gx, 1, groups), split(W, 0, groups), split(gy, 1, groups)
+    for position, tap, _, cell in visits(window):
+        xs[cell] += np.einsum("ngk,gkc->ngc", ys[position], Ws[tap])
+    return plus_bias(gx, bias)
+
+
+def conv_grad_weight(x, gy, window, groups):
+    gW = np.zeros((gy.shape[1], x.shape[1] // groups, *window.ksize))
+    xs, Ws, ys = split(x, 1, groups), split(gW, 0, groups), split(gy, 1, groups)
+    for position, tap, _, cell in visits(window):
+        Ws[tap] += np.einsum("ngk,ngc->gkc", ys[position], xs[cell])
+    return gW
+
+
+def im2col(x, window, fill):
+    col = np.full((*x.shape[:2], *window.ksize, *window.out_size), fill)
+    for position, tap, _, cell in visits(window):
+        col[position][tap] = x[cell]
+    return col
+
+
+def col2im(col, window):
+    x = np.zeros((*col.shape[:2], *window.in_size))
+    for position, tap, _, cell in visits(window):
+        x[cell] += col[position][tap]
+    return x
+
+
+def max_pool(x, window):
+    y = np.zeros((*x.shape[:2], *window.out_size))
+    taps = np.full(y.shape, -1)
+    for position, _, flat, cell in visits(window):
+        first_nan = np.isnan(x[cell]) & ~np.isnan(y[position])
+        wins = (taps[position] < 0) | (x[cell] > y[position]) | first_nan
+        y[position][wins], taps[position][wins] = x[cell][wins], flat
+    return y, taps.astype(tap_dtype(window))
+
+
+def pool_scatter(y, taps, window):
+    x = np.zeros((*y.shape[:2], *window.in_size))
+    for position, _, flat, cell in visits(window):
+        x[cell] += np.where(taps[position] == flat, y[position], 0)
+    return x
+
+
+def pool_gather(x, taps, window):
+    y = np.zeros(taps.shape)
+    for position, _, flat, cell in visits(window):
+        y[position] = np.where(taps[position] == flat, x[cell], y[position])
+    return y
+
+
+def sum_pool(x, window, scale):
+    y = np.zeros((*x.shape[:2], *window.out_size))
+    for position, _, _, cell in visits(window):
+        y[position] += x[cell] * scale
+    return y
+
+
+def sum_unpool(y, window, scale):
+    x = np.zeros((*y.shape[:2], *window.in_size))
+    for position, _, _, cell in visits(window):
+        x[cell] += y[position] * scale
+    return x
+
+
+def matmul(a, b, bias):
+    return np.einsum("...mk,...kn->...mn", a, b) + (0 if bias is None else bias)
+
+
+def channel_sum(x):
+    return np.array([x[:, c].sum() for c in range(x.shape[1])])
+
+
+def channel_moments(x):
+    channels = [x[:, c] for c in range(x.shape[1])]
+    return np.array([c.mean() for c in channels]), np.array([c.var() for c in channels])
+
+
+def channel_affine(x, center, scale, shift):
+    return per_channel(lambda x: (x - center) * scale + shift, x)
+
+
+def channel_grad_sums(x, gy, center):
+    return channel_sum(gy), channel_sum(per_channel(lambda x, gy: gy * (x - center), x, gy))
+
+
+def batch_norm_grad(x, gy, center, x_scale, shift, gy_scale):
+    return per_channel(lambda x, gy: (x - center) * x_scale + shift + gy * gy_scale, x, gy)
+
+
+def cell_by_cell(formula):
+    return np.vectorize(formula, otypes=[float])
+
+
+add = cell_by_cell(lambda a, b: a + b)
+relu = cell_by_cell(lambda x: 0.0 if x < 0 else x)
+relu_grad = cell_by_cell(lambda y, gy: gy if y > 0 else 0.0)
+
+
+def reshape(x, shape):
+    return np.array(list(x.flat)).reshape(shape)
+
+
+def murmur_finalizer(bits):
+    bits = (bits ^ bits >> 16) * 0x85EBCA6B % 2**32
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35 % 2**32
+    return bits ^ bits >> 16
+
+
+def dropout(x, key, ratio):
+    y = np.zeros(x.shape)
+    for index, value in enumerate(x.flat):
+        bits = murmur_finalizer(murmur_finalizer((index + key) % 2**32) ^ key >> 32)
+        y.flat[index] = value / (1 - ratio) if bits >= int(ratio * 2**32) else 0
+    return y
+
+
+def cross_entropy(x, t, ignore):
+    losses = np.zeros(len(x))
+    for row in np.flatnonzero(t != ignore):
+        losses[row] = np.logaddexp.reduce(x[row]) - x[row, t[row]]
+    return losses
+
+
+def cross_entropy_grad(x, t, ignore, scale):
+    gx = np.zeros(x.shape)
+    for row in np.flatnonzero(t != ignore):
+        gx[row] = np.exp(x[row] - np.logaddexp.reduce(x[row])) * scale[row]
+        gx[row, t[row]] -= scale[row]
+    return gx
+
+
+def sgd_update(param, grad, lr):
+    param -= lr * grad
+
+
+def momentum_update(param, grad, v, lr, momentum):
+    v *= momentum
+    v -= lr * grad
+    param += v
+
+
+def adam_update(param, grad, m, v, step, beta1, beta2, eps, decay):
+    m[...] = beta1 * m + (1 - beta1) * grad
+    v[...] = beta2 * v + (1 - beta2) * grad**2
+    param[...] = (1 - decay) * param - step * m / (np.sqrt(v) + eps)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_reference_matches_its_definition(name, data):
+    call = data.draw(CASES[name].calls(FLOAT64))
+    expected = [(value, value.dtype) for value in run(globals()[name], in_float64(call))]
+    assert_matches(run(KERNELS[name].reference, call), expected, call, name)
+
+
+@pytest.mark.parametrize("ratio", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_and_nearby_keys_are_unrelated(ratio):
+    x = np.ones(100_000)
+    masks = [KERNELS["dropout"].reference(x, key, ratio) == 0 for key in (7, 8, 7 + 2**32)]
+    np.testing.assert_allclose(np.mean(masks, axis=1), ratio, atol=0.01)
+    np.testing.assert_allclose(np.corrcoef(masks), np.eye(3), atol=0.02)
