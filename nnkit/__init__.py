@@ -1,0 +1,72 @@
+"""A define-by-run neural network toolkit with fast CPU kernels and Chainer's API."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from nnkit import functions, initializers, optimizer, optimizers
+from nnkit._version import __version__
+from nnkit.configuration import config, global_config, using_config
+from nnkit.core import (
+    Chain,
+    ChainList,
+    FunctionNode,
+    Link,
+    Parameter,
+    Sequential,
+    Variable,
+    as_array,
+    as_variable,
+    backward,
+    force_backprop_mode,
+    grad,
+    no_backprop_mode,
+)
+from nnkit.initializers import Initializer
+from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
+
+if TYPE_CHECKING:
+    from nnkit import gradient_check, links
+
+__all__ = [
+    "Chain",
+    "ChainList",
+    "FunctionNode",
+    "GradientMethod",
+    "Initializer",
+    "Link",
+    "Optimizer",
+    "Parameter",
+    "Sequential",
+    "UpdateRule",
+    "Variable",
+    "__version__",
+    "as_array",
+    "as_variable",
+    "backward",
+    "config",
+    "force_backprop_mode",
+    "functions",
+    "global_config",
+    "grad",
+    "gradient_check",
+    "initializers",
+    "links",
+    "no_backprop_mode",
+    "optimizer",
+    "optimizers",
+    "using_config",
+]
+
+# Imported at first use. ``functions`` cannot wait, because it gives Variable its operators.
+_LAZY_MODULES = ("gradient_check", "links")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_MODULES})

@@ -1,0 +1,314 @@
+"""The backward pass: the chain rule, applied from the results to the leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from sys import getrefcount
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nnkit import _kernels
+from nnkit._arrays import Array
+from nnkit._checks import check_alike
+from nnkit.configuration import config, using_config
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.graph import VariableNode, functions_behind
+from nnkit.core.parameter import is_updatable
+from nnkit.core.variable import Variable, as_variable, wrap
+
+Gradients: TypeAlias = dict[VariableNode, Variable]
+Targets: TypeAlias = dict[FunctionNode, tuple[int, ...]]
+
+
+def _propagate(
+    grads: Gradients,
+    targets_of: Targets | None = None,
+    on_complete: Callable[[VariableNode, Variable], None] | None = None,
+) -> None:
+    """Turns ``grads`` from the gradients of the results into those of the leaves.
+
+    Functions are visited by falling rank, so each runs after all that used its outputs, when
+    their gradients are complete. Those are dropped there and then, unless ``on_complete`` keeps
+    them. ``targets_of`` narrows which inputs of each function get a gradient.
+    """
+    queue: list[tuple[int, int, FunctionNode]] = []
+    seen: set[FunctionNode] = set()  # its size breaks ties, which keeps the order reproducible
+    for node in grads:
+        creator = node.creator_node
+        if creator is not None and creator not in seen:
+            seen.add(creator)
+            heappush(queue, (-creator.rank, len(seen), creator))
+
+    while queue:
+        function = heappop(queue)[2]
+        grad_outputs: tuple[Variable | None, ...] = ()
+        for reference in function.outputs:
+            output: Any = reference()
+            if on_complete is not None and output in grads:
+                on_complete(output, grads[output])
+            grad_outputs += (grads.pop(output, None),)
+        targets = function._targets if targets_of is None else targets_of[function]
+        if not targets:
+            continue
+
+        inputs = function.inputs
+        grad_inputs = function.backward(targets, grad_outputs)
+        if type(grad_inputs) is not tuple or len(grad_inputs) != len(inputs):
+            grad_inputs = _one_per_input(function, targets, grad_inputs)
+
+        for i in targets:
+            node, gx = inputs[i], grad_inputs[i]
+            if gx is None:
+                continue
+            if (
+                not isinstance(gx, Variable)
+                or gx._array.shape != node.shape
+                or gx._array.dtype != node.dtype
+            ):
+                raise _bad_gradient(function, i, gx)
+            grads[node] = _sum(grads[node], gx) if node in grads else gx
+            creator = node.creator_node
+            if creator is not None and creator not in seen:
+                seen.add(creator)
+                heappush(queue, (-creator.rank, len(seen), creator))
+        grad_inputs, gx = (), None  # or they would outlive their use by one function
+
+
+def _sum(a: Variable, b: Variable) -> Variable:
+    """Adds two gradients, never in place: other branches may hold the same arrays."""
+    return a + b if config.enable_backprop else wrap(_kernels.add(a._array, b._array))
+
+
+def _one_per_input(function: FunctionNode, targets: tuple[int, ...], returned: Any) -> Sequence:
+    count = len(function.inputs)
+    if not isinstance(returned, tuple | list):
+        raise TypeError(
+            f"{function.label}: backward must return a tuple of Variables, got "
+            f"{type(returned).__name__}. For one input, write `return (gx,)`."
+        )
+    if len(returned) == count:
+        return returned
+    if len(returned) != len(targets):
+        raise ValueError(
+            f"{function.label}: backward returned {len(returned)} gradients, but needs one for "
+            f"each of the {count} inputs or for each of the targets {targets}."
+        )
+    spread = [None] * count
+    for i, gx in zip(targets, returned):
+        spread[i] = gx
+    return spread
+
+
+def _bad_gradient(function: FunctionNode, i: int, gx: Any) -> Exception:
+    node, got = function.inputs[i], f"{function.label}: for input {i}, backward returned"
+    if not isinstance(gx, Variable):
+        return TypeError(f"{got} {type(gx).__name__}, but needs to return a Variable or None.")
+    if gx.shape != node.shape:
+        return ValueError(f"{got} shape {gx.shape}, but the input has shape {node.shape}.")
+    return TypeError(f"{got} {gx.dtype}, but the input is {node.dtype}.")
+
+
+def _count_of_unshared() -> int:
+    local = object()
+    return getrefcount(local)
+
+
+_UNSHARED = _count_of_unshared()  # what getrefcount says of an object held by one local name
+
+
+def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
+    """Removes a gradient from ``grads``, and returns it in C-contiguous memory of its own.
+
+    ``a + b`` hands one array to both inputs, but a weight's gradient is usually fresh and too
+    large to copy for nothing. Reference counts tell the two apart: whoever else could reach the
+    memory holds either this array or, through a view, its base.
+    """
+    gradient = grads.pop(node)
+    array, history, requires_grad = gradient._array, gradient._node, gradient.requires_grad
+    del gradient
+    base = array.base
+    if base is None:
+        is_ours = array.flags.owndata
+    else:
+        is_ours = (
+            type(base) is type(array) and base.flags.owndata and getrefcount(base) == _UNSHARED + 1
+        )
+    if not (is_ours and getrefcount(array) == _UNSHARED and is_updatable(array)):
+        array = array.copy()
+    return wrap(array, history, requires_grad)
+
+
+def _retain(node: VariableNode, gradient: Variable) -> None:
+    variable = node.get_variable_or_none()
+    if variable is not None:
+        variable._grad = gradient
+
+
+def _accumulate(grads: Gradients, retain_grad: bool, record: bool, scale: float | None) -> None:
+    """Runs the pass, and adds what reaches each leaf to its ``grad``."""
+    settings = config.__dict__  # using_config would cost as much as a small op
+    previous = settings.get("enable_backprop")
+    settings["enable_backprop"] = record
+    try:
+        _propagate(grads, None, _retain if retain_grad else None)
+        for node in list(grads):
+            leaf = node.get_variable_or_none()
+            if leaf is not None:
+                if leaf._grad is not None:
+                    grads[node] = _sum(leaf._grad, grads[node])
+                leaf._grad = _pop_owned(grads, node)
+                leaf._loss_scale = scale
+    finally:
+        if previous is None:
+            del settings["enable_backprop"]
+        else:
+            settings["enable_backprop"] = previous
+
+
+def _filled_like(y: Variable, value: float | None) -> Variable:
+    array = y._initialized_array()
+    filled = (np if type(array) is np.ndarray else y.xp).empty(array.shape, array.dtype)
+    filled.fill(1 if value is None else value)
+    return wrap(filled, None, False)
+
+
+def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | None) -> None:
+    """``Variable.backward``."""
+    node, seed = y._node, y._grad
+    if node is None or node.creator_node is None:
+        return
+    if seed is None:
+        if y._array.size != 1:
+            raise ValueError(
+                f"backward: needs a single value to start from, got shape {y.shape}. Reduce it "
+                f"with F.sum or F.mean, or set its .grad first."
+            )
+        seed = _filled_like(y, scale)
+    _accumulate({node: seed}, retain_grad, record, scale)
+    if not retain_grad:
+        y._grad = None
+
+
+def _check_variables(op: str, name: str, values: Any) -> None:
+    if not isinstance(values, tuple | list):
+        raise TypeError(f"{op}: {name} must be a list of Variables, got {type(values).__name__}.")
+    for value in values:
+        if not isinstance(value, Variable):
+            raise TypeError(f"{op}: {name} must hold Variables, got {type(value).__name__}.")
+
+
+def _add_given(
+    op: str, name: str, grads: Gradients, variables: Sequence[Variable], given: Any
+) -> None:
+    """Adds the gradients that the user gave for ``variables`` to ``grads``."""
+    if not isinstance(given, tuple | list):
+        raise TypeError(f"{op}: {name} must be a list, got {type(given).__name__}.")
+    if len(given) != len(variables):
+        raise ValueError(f"{op}: {name} has {len(given)} items, but needs {len(variables)}.")
+    for i, (variable, gradient) in enumerate(zip(variables, given)):
+        if gradient is not None:
+            node, gradient = variable.node, as_variable(gradient)
+            check_alike(op, f"{name}[{i}]", gradient._initialized_array(), variable._array)
+            grads[node] = _sum(grads[node], gradient) if node in grads else gradient
+
+
+def backward(
+    outputs: Sequence[Variable],
+    grad_outputs: Sequence[Variable | Array] | None = None,
+    *,
+    enable_double_backprop: bool = False,
+) -> None:
+    """Like ``Variable.backward``, from several variables in one pass.
+
+    Args:
+        outputs: The variables to start from.
+        grad_outputs: Their gradients. The default is each one's ``grad``.
+        enable_double_backprop: Record the pass.
+    """
+    _check_variables("backward", "outputs", outputs)
+    if grad_outputs is None:
+        grad_outputs = [None if y.creator is None else y._grad for y in outputs]
+        if all(y._grad is None for y in outputs):
+            raise ValueError("backward: no output has a .grad to start from. Pass grad_outputs.")
+    grads: Gradients = {}
+    with using_config("enable_backprop", enable_double_backprop):
+        _add_given("backward", "grad_outputs", grads, outputs, grad_outputs)
+    _accumulate(grads, False, enable_double_backprop, None)
+
+
+def _targets_leading_to(wanted: set[VariableNode], results: Gradients) -> Targets:
+    """Returns, for each function behind ``results``, its inputs that depend on ``wanted``."""
+    targets_of: Targets = {}
+    for function in functions_behind(results):
+        inputs = function.inputs
+        targets_of[function] = tuple(
+            i
+            for i in function._targets
+            if inputs[i] in wanted or targets_of.get(inputs[i].creator_node)  # type: ignore[arg-type]
+        )
+    return targets_of
+
+
+def grad(
+    outputs: Sequence[Variable],
+    inputs: Sequence[Variable],
+    grad_outputs: Sequence[Variable | Array | None] | None = None,
+    grad_inputs: Sequence[Variable | Array | None] | None = None,
+    set_grad: bool = False,
+    retain_grad: bool = False,
+    enable_double_backprop: bool = False,
+    loss_scale: float | None = None,
+) -> list[Any]:
+    """Returns the gradient of ``outputs`` for each of ``inputs``: a Variable, or None if unused.
+
+    Only the paths that lead to ``inputs`` are followed.
+
+    Args:
+        outputs: The variables to differentiate.
+        inputs: The variables to differentiate by. They need not be leaves.
+        grad_outputs: The gradient of each output; None stands for ones.
+        grad_inputs: Gradients to add to the results.
+        set_grad: Also set ``grad`` of each input.
+        retain_grad: Also set ``grad`` of the variables on the way.
+        enable_double_backprop: Record the pass, so that the results can be differentiated.
+        loss_scale: The value to use in place of those ones.
+
+    >>> x = nnkit.Variable(np.array(2.0))
+    >>> (slope,) = nnkit.grad([x * x * x], [x], enable_double_backprop=True)
+    >>> slope, nnkit.grad([slope], [x])
+    (variable(12.), [variable(12.)])
+    """
+    _check_variables("grad", "outputs", outputs)
+    _check_variables("grad", "inputs", inputs)
+    if grad_outputs is None:
+        grad_outputs = [None] * len(outputs)
+    wanted = {x.node for x in inputs if x._array is not None}
+    grads: Gradients = {}
+    found: Gradients = {}
+
+    def on_complete(node: VariableNode, gradient: Variable) -> None:
+        if node in wanted:
+            found[node] = gradient
+        elif retain_grad:
+            _retain(node, gradient)
+
+    with using_config("enable_backprop", enable_double_backprop):
+        _add_given("grad", "grad_outputs", grads, outputs, grad_outputs)
+        ones = [
+            _filled_like(y, loss_scale) if given is None else None
+            for y, given in zip(outputs, grad_outputs)
+        ]
+        _add_given("grad", "grad_outputs", grads, outputs, ones)
+        _propagate(grads, _targets_leading_to(wanted, grads), on_complete)
+        found.update(grads)
+        if grad_inputs is not None:
+            _add_given("grad", "grad_inputs", found, inputs, grad_inputs)
+
+    owned = {node: _pop_owned(found, node) for node in wanted if node in found}
+    results = [None if x._node is None else owned.get(x._node) for x in inputs]
+    if set_grad:
+        for x, gradient in zip(inputs, results):
+            x._grad, x._loss_scale = gradient, loss_scale
+    return results

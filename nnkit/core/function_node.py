@@ -1,0 +1,248 @@
+"""One differentiable operation, and how applying it extends the graph."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+from weakref import ref
+
+from numpy import ndarray
+
+from nnkit._arrays import Array, is_gpu_array
+from nnkit._checks import check_same_device, plain_array
+from nnkit.configuration import config, using_config
+from nnkit.core.graph import VariableNode
+from nnkit.core.variable import Variable, wrap
+
+
+class InputTypes(tuple):
+    """What ``check_type_forward`` is given. Each item has ``shape``, ``ndim`` and ``dtype``."""
+
+    def size(self) -> int:
+        return len(self)
+
+
+class FunctionNode:
+    """One application of a differentiable function.
+
+    A subclass writes ``forward`` on arrays and ``backward`` on Variables. Since ``backward`` is
+    made of differentiable functions too, higher derivatives need no more code.
+
+    Attributes:
+        inputs: The graph nodes of the inputs, with their ``shape`` and ``dtype``.
+        outputs: Weak references to the graph nodes of the outputs.
+        rank: The highest rank among the inputs.
+
+    >>> class Cube(nnkit.FunctionNode):
+    ...     def forward(self, inputs):
+    ...         self.retain_inputs((0,))
+    ...         return (inputs[0] ** 3,)
+    ...
+    ...     def backward(self, target_input_indexes, grad_outputs):
+    ...         (x,) = self.get_retained_inputs()
+    ...         return (3 * x * x * grad_outputs[0],)
+    >>> x = nnkit.Variable(np.array(2.0))
+    >>> (y,) = Cube().apply((x,))
+    >>> nnkit.grad([y], [x])
+    [variable(12.)]
+    """
+
+    # Defaults live on the class, so that a subclass need not call __init__.
+    inputs: tuple[VariableNode, ...] = ()
+    outputs: tuple[Callable[[], VariableNode | None], ...] = ()
+    rank = 0
+    _targets: tuple[int, ...] = ()  # the inputs that need a gradient
+    _input_indexes: Sequence[int] = ()
+    _output_indexes: Sequence[int] = ()
+    _retained_inputs: Sequence[tuple[int, Array]] = ()
+    _retained_outputs: Sequence[tuple[int, Array]] = ()
+    _checks_types = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._checks_types = cls.check_type_forward is not FunctionNode.check_type_forward
+
+    @property
+    def label(self) -> str:
+        """The name of the function, for messages and pictures of the graph."""
+        return type(self).__name__
+
+    def apply(self, inputs: Sequence[Variable | Array]) -> tuple[Variable, ...]:
+        """Computes the outputs and, if ``config.enable_backprop``, records how.
+
+        An input given as an array is a constant.
+        """
+        # This runs for every op, so it keeps to plain loops and leaves rare cases to helpers.
+        if type(inputs) is not tuple:
+            inputs = self._as_tuple(inputs)
+        if self.outputs:
+            self._move_record_to_copy()
+
+        arrays: tuple[Array, ...] = ()
+        targets: tuple[int, ...] = ()
+        all_on_host = True
+        for x in inputs:
+            if isinstance(x, Variable):
+                array = x._array
+                if x.requires_grad:
+                    targets += (len(arrays),)
+            else:
+                array = plain_array(self.label, x)
+            if type(array) is not ndarray:
+                all_on_host = False
+            arrays += (array,)
+        if not all_on_host:
+            arrays = tuple(self._array_of(x) for x in inputs)
+            check_same_device(self.label, arrays)
+        if self._checks_types:
+            self.check_type_forward(InputTypes(arrays))
+
+        results = self.forward(arrays)
+        if type(results) is not tuple:
+            raise TypeError(
+                f"{self.label}: forward must return a tuple of arrays, got "
+                f"{type(results).__name__}. For one output, write `return (y,)`."
+            )
+        outputs: tuple[Variable, ...] = ()
+        for y in results:
+            if type(y) is not ndarray:
+                y = plain_array(f"{self.label}.forward", y)
+            outputs += (wrap(y, None, y.dtype.kind == "f" if targets else False),)
+
+        if config.enable_backprop:
+            self._targets = targets
+            self._record(inputs, arrays, outputs)
+        return outputs
+
+    def _record(
+        self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
+    ) -> None:
+        """Links this function into the graph, and keeps the arrays that it asked to retain."""
+        nodes: tuple[VariableNode, ...] = ()
+        rank = 0
+        for x in inputs:
+            if isinstance(x, Variable):
+                node = x._node or x.node
+                if node.rank > rank:
+                    rank = node.rank
+            else:
+                node = VariableNode(arrays[len(nodes)])
+            nodes += (node,)
+        references: tuple[ref[VariableNode], ...] = ()
+        for y in outputs:
+            y._node = node = VariableNode(y._array, ref(y), self, rank + 1)
+            references += (ref(node),)
+        self.inputs, self.outputs, self.rank = nodes, references, rank
+
+        # Arrays, not Variables: a Variable's gradient may lead back here and close a cycle.
+        if self._input_indexes:
+            self._retained_inputs = retained = []
+            for i in self._input_indexes:
+                retained.append((i, arrays[i]))
+        if self._output_indexes:
+            self._retained_outputs = retained = []
+            for i in self._output_indexes:
+                retained.append((i, outputs[i]._array))
+
+    def _as_tuple(self, inputs: Any) -> tuple:
+        if hasattr(inputs, "shape"):
+            raise TypeError(
+                f"{self.label}: apply needs a tuple of inputs, got {type(inputs).__name__}. "
+                f"For one input, write `apply((x,))`."
+            )
+        return tuple(inputs)
+
+    def _array_of(self, x: Variable | Array) -> Array:
+        return x._initialized_array() if isinstance(x, Variable) else plain_array(self.label, x)
+
+    def _move_record_to_copy(self) -> None:
+        """Lets a node be applied again: a copy takes its place in the earlier graph."""
+        earlier = copy.copy(self)
+        for reference in self.outputs:
+            if (node := reference()) is not None:
+                node.creator_node = earlier
+        self.outputs = ()
+
+    def check_type_forward(self, in_types: InputTypes) -> None:
+        """Override this to reject inputs by their number, shape or dtype."""
+
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Returns the output arrays. Override this, or ``forward_cpu`` and ``forward_gpu``."""
+        if any(map(is_gpu_array, inputs)):
+            return self.forward_gpu(inputs)
+        return self.forward_cpu(inputs)
+
+    def forward_cpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """``forward`` for NumPy arrays."""
+        raise NotImplementedError(f"{self.label} defines neither forward nor forward_cpu.")
+
+    def forward_gpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """``forward`` for CuPy arrays."""
+        raise NotImplementedError(f"{self.label} defines neither forward nor forward_gpu.")
+
+    def backward(
+        self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
+    ) -> Sequence[Variable | None]:
+        """Returns a gradient, or None, for each input or else for each target.
+
+        ``config.enable_backprop`` tells whether this pass is itself recorded.
+
+        Args:
+            target_input_indexes: The inputs whose gradients are needed, in rising order.
+            grad_outputs: A Variable for each output, or None for one that was not used. Their
+                arrays may be shared, so never write to them.
+        """
+        return (None,) * len(target_input_indexes)
+
+    def retain_inputs(self, indexes: Sequence[int]) -> None:
+        """Call this in ``forward`` to keep these inputs for ``backward``."""
+        self._input_indexes = indexes
+
+    def retain_outputs(self, indexes: Sequence[int]) -> None:
+        """Call this in ``forward`` to keep these outputs for ``backward``."""
+        self._output_indexes = indexes
+
+    def get_retained_inputs(self) -> tuple[Variable, ...]:
+        """Returns the retained inputs, each at its place in the graph."""
+        variables: tuple[Variable, ...] = ()
+        for i, array in self._retained_inputs:
+            variables += (wrap(array, self.inputs[i], i % len(self.inputs) in self._targets),)
+        return variables
+
+    def get_retained_outputs(self) -> tuple[Variable, ...]:
+        """Returns the retained outputs, each at its place in the graph."""
+        variables: tuple[Variable, ...] = ()
+        for i, array in self._retained_outputs:
+            node = self.outputs[i]()
+            if node is None:  # nobody used this output, so it has to rejoin the graph
+                node = VariableNode(array, creator=self, rank=self.rank + 1)
+                references = list(self.outputs)
+                references[i] = ref(node)
+                self.outputs = tuple(references)
+            variables += (wrap(array, node, array.dtype.kind == "f"),)
+        return variables
+
+    def unchain(self) -> None:
+        """Takes this function out of the graph: its outputs become leaves."""
+        for reference in self.outputs:
+            if (node := reference()) is not None:
+                node.creator_node = None
+        self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
+
+
+def no_backprop_mode() -> AbstractContextManager[None]:
+    """Returns a context in which no graph is recorded, which saves time and memory.
+
+    >>> with nnkit.no_backprop_mode():
+    ...     y = nnkit.Variable(np.ones(2)) * 2
+    >>> y.creator is None
+    True
+    """
+    return using_config("enable_backprop", False)
+
+
+def force_backprop_mode() -> AbstractContextManager[None]:
+    """Returns a context in which the graph is recorded, even inside ``no_backprop_mode``."""
+    return using_config("enable_backprop", True)

@@ -1,0 +1,302 @@
+"""A layer: a function together with the parameters that it owns."""
+
+from __future__ import annotations
+
+import copy
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from nnkit import core, initializers
+from nnkit._arrays import is_gpu_array
+from nnkit.core.parameter import Parameter
+from nnkit.core.variable import Variable
+
+if TYPE_CHECKING:
+    from nnkit.core.sequential import Sequential
+
+
+class Link:
+    """A building block of a model. A subclass defines ``forward``, or ``__call__``.
+
+    Parameters that are assigned inside ``init_scope`` are registered, so that optimizers find
+    them. Persistent values, such as running statistics, belong to the link but are not trained.
+    Every walk over a link visits names in sorted order.
+
+    Args:
+        **params: Parameters to add, each given as a shape or as ``(shape, dtype)``.
+
+    >>> class Scale(nnkit.Link):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         with self.init_scope():
+    ...             self.factor = nnkit.Parameter(2.0, shape=())
+    ...
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    >>> [name for name, _ in Scale().namedparams()]
+    ['/factor']
+    """
+
+    forward: Callable[..., Any]
+    name: str | None = None
+    _within_init_scope = False
+
+    def __init__(self, **params: Any) -> None:
+        self._params: set[str] = set()
+        self._persistent: set[str] = set()
+        for name, shape in params.items():
+            if isinstance(shape, tuple) and len(shape) == 2 and _is_dtype(shape[1]):
+                self.add_param(name, *shape)
+            else:
+                self.add_param(name, shape)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    @property
+    def within_init_scope(self) -> bool:
+        return self._within_init_scope
+
+    @contextmanager
+    def init_scope(self) -> Iterator[None]:
+        """Returns a context in which assigned parameters, and a Chain's links, are registered."""
+        if "_params" not in self.__dict__:
+            raise RuntimeError(f"{type(self).__name__}: call super().__init__() before init_scope.")
+        previous, self._within_init_scope = self._within_init_scope, True
+        try:
+            yield
+        finally:
+            self._within_init_scope = previous
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._within_init_scope and isinstance(value, Parameter):
+            value.name = name
+            self._params.add(name)
+            self._persistent.discard(name)
+        elif name in getattr(self, "_params", ()) and not isinstance(value, Variable | None):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a parameter and cannot be replaced by a "
+                f"{type(value).__name__}. To change its values, assign to .{name}.array."
+            )
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._params.discard(name)
+        self._persistent.discard(name)
+
+    def _check_unused(self, name: str) -> None:
+        if name in self.__dict__:
+            raise AttributeError(f"{type(self).__name__} already has an attribute {name!r}.")
+
+    def add_param(
+        self,
+        name: str,
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = np.float32,
+        initializer: Any = None,
+    ) -> None:
+        """Registers a new parameter. Without an initializer it is filled with NaN."""
+        self._check_unused(name)
+        if initializer is None:
+            initializer = np.nan
+        initializer = initializers._get_initializer(initializer)
+        if isinstance(initializer, initializers.Initializer) and initializer.dtype is None:
+            initializer = copy.copy(initializer)
+            initializer.dtype = dtype
+        with self.init_scope():
+            setattr(self, name, Parameter(initializer, shape))
+
+    def add_persistent(self, name: str, value: Any) -> None:
+        """Sets a new attribute and registers it as persistent."""
+        self._check_unused(name)
+        setattr(self, name, value)
+        self.register_persistent(name)
+
+    def register_persistent(self, name: str) -> None:
+        """Registers an existing attribute as persistent."""
+        if name not in self.__dict__:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r} to register.")
+        self._persistent.add(name)
+        self._params.discard(name)
+
+    def children(self) -> Iterator[Link]:
+        """Iterates over the links directly under this one."""
+        return iter(())
+
+    def _named_children(self) -> list[tuple[str, Link]]:
+        return []
+
+    def _own_params(self) -> list[tuple[str, Parameter]]:
+        named = ((name, getattr(self, name)) for name in sorted(self._params))
+        return [(name, param) for name, param in named if isinstance(param, Parameter)]
+
+    def params(self, include_uninit: bool = True) -> Iterator[Parameter]:
+        """Iterates over all parameters under this link. A shared one comes once for each name."""
+        found = []  # runs twice in each training step, where generators would show
+        for name in sorted(self._params):
+            param = getattr(self, name)
+            if isinstance(param, Parameter) and (include_uninit or param._array is not None):
+                found.append(param)
+        for child in self.children():
+            found += child.params(include_uninit)
+        return iter(found)
+
+    def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """Like ``params``, with paths such as ``/conv1/W``."""
+        for name, param in self._own_params():
+            if include_uninit or param.is_initialized:
+                yield f"/{name}", param
+        for name, child in self._named_children():
+            for path, param in child.namedparams(include_uninit):
+                yield f"/{name}{path}", param
+
+    def links(self, skipself: bool = False) -> Iterator[Link]:
+        """Iterates over this link and all links under it."""
+        return (link for _, link in self.namedlinks(skipself))
+
+    def namedlinks(self, skipself: bool = False) -> Iterator[tuple[str, Link]]:
+        """Like ``links``, with paths such as ``/block/conv1``. This link's is ``/``."""
+        if not skipself:
+            yield "/", self
+        for name, child in self._named_children():
+            for path, link in child.namedlinks():
+                yield f"/{name}{path.rstrip('/')}", link
+
+    @property
+    def xp(self) -> Any:
+        """The module of the link's arrays: ``numpy`` or ``cupy``."""
+        return next((param.xp for param in self.params(False)), np)
+
+    def count_params(self) -> int:
+        """Returns the number of trainable values, counting shared ones once."""
+        params = set(self.params())
+        if not all(param.is_initialized for param in params):
+            warnings.warn(
+                "count_params leaves out parameters that have no shape yet. Call the link first.",
+                stacklevel=2,
+            )
+        return sum(param.size for param in params if param.is_initialized)
+
+    def cleargrads(self) -> None:
+        """Forgets all gradients. Call this before each ``backward``, which adds to them."""
+        for param in self.params():
+            param._grad = None
+
+    def zerograds(self) -> None:
+        """Sets all gradients to zeros. ``cleargrads`` is faster."""
+        for param in self.params():
+            param.zerograd()
+
+    def enable_update(self) -> None:
+        """Undoes ``disable_update``."""
+        self._freeze(False)
+
+    def disable_update(self) -> None:
+        """Freezes all parameters: optimizers skip them, whether set up before or after this."""
+        self._freeze(True)
+
+    def _freeze(self, frozen: bool) -> None:
+        for param in self.params():
+            param._frozen = frozen
+            if param.update_rule is not None:
+                param.update_rule.enabled = not frozen
+
+    @property
+    def update_enabled(self) -> bool:
+        """Whether any parameter has an enabled update rule."""
+        return any(p.update_rule is not None and p.update_rule.enabled for p in self.params())
+
+    def _paired_params(self, op: str, link: Link) -> list[tuple[Parameter, Parameter]]:
+        """Pairs each parameter with the one at the same path of ``link``, or raises an error."""
+        theirs = dict(link.namedparams())
+        pairs: dict[Parameter, Parameter] = {}
+        for path, param in self.namedparams():
+            source = theirs.get(path)
+            if source is None:
+                raise ValueError(f"{op}: the source has no parameter {path}, only {list(theirs)}.")
+            if param.is_initialized and source.is_initialized and param.shape != source.shape:
+                raise ValueError(
+                    f"{op}: {path} has shape {source.shape} in the source, but needs {param.shape}."
+                )
+            pairs[param] = source
+        return list(pairs.items())
+
+    def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
+        """Copies the parameters, and the persistent values, of a link of the same structure."""
+        pairs = self._paired_params("copyparams", link)
+        values = []
+        if copy_persistent:
+            theirs = dict(link.namedlinks())
+            for path, mine in self.namedlinks():
+                for name in sorted(mine._persistent):
+                    if not hasattr(theirs.get(path), name):
+                        raise ValueError(f"copyparams: the source has no {name} at {path}.")
+                    values.append((mine, name, getattr(theirs[path], name)))
+        for param, source in pairs:
+            param.copydata(source)
+        for mine, name, value in values:
+            current = getattr(mine, name)
+            if _is_array(current) and _is_array(value) and current.shape == value.shape:
+                current[...] = value
+            else:
+                setattr(mine, name, copy.deepcopy(value))
+
+    def addgrads(self, link: Link) -> None:
+        """Adds the gradients of a link of the same structure to this one's."""
+        for param, source in self._paired_params("addgrads", link):
+            param.addgrad(source)
+
+    def copy(self, mode: str = "share") -> Self:
+        """Returns a copy of this link and all under it.
+
+        Args:
+            mode: ``"share"`` makes new parameters on the same arrays, with gradients of their
+                own; ``"copy"`` copies everything; ``"init"`` also draws the parameters anew.
+        """
+        if mode not in ("share", "copy", "init"):
+            raise ValueError(f"copy: mode must be 'share', 'copy' or 'init', got {mode!r}.")
+        twin = self._sharing_copy() if mode == "share" else copy.deepcopy(self)
+        twin.name = None
+        if mode == "init":
+            for param in dict.fromkeys(twin.params()):
+                param.update_rule = None
+                if param.is_initialized:
+                    param.initialize(param.shape)
+        return twin
+
+    def _sharing_copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._params, twin._persistent = set(self._params), set(self._persistent)
+        for name, param in self._own_params():
+            param = copy.copy(param)
+            param._grad = param.update_rule = None
+            setattr(twin, name, param)
+        return twin
+
+    def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
+        """Returns a Sequential of ``n_repeat`` copies, made by ``copy(mode)``."""
+        return core.Sequential(*(self.copy(mode) for _ in range(n_repeat)))
+
+    def _printed_parts(self) -> Sequence[tuple[Any, Any]]:
+        return self._named_children()
+
+    def __str__(self) -> str:
+        lines = "".join(f"({name}): {part},\n" for name, part in self._printed_parts())
+        if lines:
+            return f"{type(self).__name__}(\n{textwrap.indent(lines, '  ')})"
+        shapes = (f"{n}={p.shape if p.is_initialized else None}" for n, p in self._own_params())
+        return f"{type(self).__name__}({', '.join(shapes)})"
+
+
+def _is_dtype(value: Any) -> bool:
+    return isinstance(value, type | np.dtype | str)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_gpu_array(value)

@@ -1,0 +1,301 @@
+"""An array that remembers how it was computed."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from nnkit import _kernels, core
+from nnkit._arrays import Array, Shape, array_module
+from nnkit._checks import check_alike, plain_array
+from nnkit.core.graph import VariableNode, functions_behind
+
+if TYPE_CHECKING:
+    from nnkit.core.function_node import FunctionNode
+
+
+class Variable:
+    """An array with a gradient, and a record of the functions that led to it.
+
+    Args:
+        data: A NumPy or CuPy array, or None to give one later. It is not copied, unless its byte
+            order is not the machine's.
+        name: A name for messages and pictures of the graph.
+        grad: The initial gradient, of the same shape and dtype.
+        requires_grad: Whether to compute its gradient. Only floating-point arrays have one.
+
+    >>> x = nnkit.Variable(np.array([3.0]))
+    >>> (x * x).backward()
+    >>> x.grad
+    array([6.])
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node", "requires_grad")
+    __array_priority__ = 200  # makes ``ndarray * Variable`` call our __rmul__
+
+    name: str | None = None
+    _loss_scale: float | None = None  # the factor that ``grad`` still carries
+
+    def __init__(
+        self,
+        data: Array | None = None,
+        *,
+        name: str | None = None,
+        grad: Array | None = None,
+        requires_grad: bool = True,
+    ) -> None:
+        self._array: Array = None if data is None else self._accept(data)
+        self._grad: Variable | None = None
+        self._node: VariableNode | None = None  # made when the variable first joins a graph
+        self.requires_grad = requires_grad and (data is None or self._array.dtype.kind == "f")
+        if name is not None:
+            self.name = name
+        if grad is not None:
+            self.grad = grad
+
+    def _accept(self, value: Any) -> Array:
+        return plain_array("Variable", value)
+
+    def _initialized_array(self) -> Array:
+        if self._array is None:
+            raise ValueError(
+                f"{type(self).__name__} {self.name or '(unnamed)'} has no array yet. Call its "
+                f"link once, so that the shape is inferred, or assign to .array."
+            )
+        return self._array
+
+    @property
+    def array(self) -> Array:
+        """The array, or None if there is none yet. Also known as ``data``."""
+        return self._array
+
+    @array.setter
+    def array(self, value: Array | None) -> None:
+        self._array = array = None if value is None else self._accept(value)
+        if array is not None and self._node is not None:
+            self._node.shape, self._node.dtype = array.shape, array.dtype
+        grad = self.grad
+        if grad is not None and (
+            array is None or grad.shape != array.shape or grad.dtype != array.dtype
+        ):
+            self._grad = None
+
+    data = array
+
+    @property
+    def grad(self) -> Array:
+        """The gradient, an array of the same shape and dtype, or None."""
+        return None if self._grad is None else self._grad._array
+
+    @grad.setter
+    def grad(self, value: Array | None) -> None:
+        self.grad_var = None if value is None else Variable(plain_array("Variable.grad", value))
+
+    @property
+    def grad_var(self) -> Variable | None:
+        """The gradient as a Variable, which has a graph after ``enable_double_backprop``."""
+        return self._grad
+
+    @grad_var.setter
+    def grad_var(self, value: Variable | None) -> None:
+        if value is not None:
+            if not isinstance(value, Variable):
+                raise TypeError(
+                    f"Variable.grad_var: needs a Variable, got {type(value).__name__}. "
+                    f"Assign an array to .grad instead."
+                )
+            array = value._initialized_array()
+            check_alike("Variable.grad", "the gradient", array, self._initialized_array())
+        self._grad = value
+
+    @property
+    def shape(self) -> Shape:
+        return (self._array if self._array is not None else self._initialized_array()).shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return (self._array if self._array is not None else self._initialized_array()).dtype
+
+    @property
+    def ndim(self) -> int:
+        return (self._array if self._array is not None else self._initialized_array()).ndim
+
+    @property
+    def size(self) -> int:
+        return self._initialized_array().size
+
+    @property
+    def xp(self) -> Any:
+        """The module of the array: ``numpy`` or ``cupy``."""
+        return array_module(self._array)
+
+    @property
+    def node(self) -> VariableNode:
+        """This variable's place in the graph."""
+        if self._node is None:
+            self._node = VariableNode(self._initialized_array(), weakref.ref(self))
+        return self._node
+
+    @property
+    def creator_node(self) -> FunctionNode | None:
+        """The function that made this variable, or None for a leaf. Also known as ``creator``."""
+        return None if self._node is None else self._node.creator_node
+
+    creator = creator_node
+
+    @property
+    def rank(self) -> int:
+        return self.node.rank
+
+    @property
+    def label(self) -> str:
+        return self.node.label
+
+    def item(self) -> Any:
+        """Returns the only element as a Python number."""
+        return self._initialized_array().item()
+
+    def cleargrad(self) -> None:
+        """Forgets the gradient."""
+        self._grad = None
+
+    def zerograd(self) -> None:
+        """Sets the gradient to zeros. ``cleargrad`` is faster."""
+        if self._array is not None:
+            self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
+
+    def addgrad(self, var: Variable) -> None:
+        """Adds the gradient of ``var``, if it has one, to this variable's."""
+        if var.grad is None:
+            return
+        if self._array is None:
+            self._take_shape_of(var)
+        check_alike("addgrad", "the gradient", var.grad, self._array)
+        total = var.grad.copy() if self._grad is None else _kernels.add(self.grad, var.grad)
+        self._grad, self._loss_scale = wrap(total), var._loss_scale
+
+    def copydata(self, var: Variable) -> None:
+        """Copies the values of ``var``. If only one of the two has an array, both get one."""
+        if var._array is None:
+            if self._array is None:
+                return
+            var._take_shape_of(self)
+        if self._array is None:
+            self.array = var._array.copy()
+        elif var.shape != self.shape:
+            raise ValueError(f"copydata: the source has shape {var.shape}, but needs {self.shape}.")
+        else:
+            self._array[...] = var._array
+
+    def _take_shape_of(self, other: Variable) -> None:
+        self.array = other.xp.full(other.shape, np.nan, other.dtype)
+
+    def backward(
+        self,
+        retain_grad: bool = False,
+        enable_double_backprop: bool = False,
+        loss_scale: float | None = None,
+    ) -> None:
+        """Adds the gradient of this variable to ``grad`` of each leaf that it depends on.
+
+        The pass starts from ``self.grad``, which for a single value defaults to 1.
+
+        Args:
+            retain_grad: Also set ``grad`` of the variables on the way, this one included.
+            enable_double_backprop: Record the pass, so that ``grad_var`` can be differentiated.
+            loss_scale: Start from this in place of 1, so that small float16 gradients survive.
+                Optimizers divide by it again.
+        """
+        core.backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
+
+    def unchain(self) -> None:
+        """Makes this variable a leaf: gradients stop here."""
+        if self._node is not None:
+            self._node.unchain()
+
+    def unchain_backward(self) -> None:
+        """Takes apart the whole graph behind this variable, as truncated backpropagation needs."""
+        if self._node is not None:
+            for function in functions_behind([self._node]):
+                function.unchain()
+
+    def __len__(self) -> int:
+        return len(self._initialized_array())
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Copies and pickles are leaves: the graph stays behind."""
+        state: Any = super().__getstate__()
+        return state[0], {**state[1], "_node": None}
+
+    def __repr__(self) -> str:
+        return self._format(", ")
+
+    def __str__(self) -> str:
+        return self._format(" ")
+
+    def _format(self, separator: str) -> str:
+        prefix = f"variable {self.name}(" if self.name else "variable("
+        if self._array is None:
+            return f"{prefix}None)"
+        array = self._array if self.xp is np else self._array.get()
+        if array.size == 0 and array.ndim > 1:
+            return f"{prefix}[], shape={array.shape})"
+        return f"{prefix}{np.array2string(array, separator=separator, prefix=prefix)})"
+
+    def _refuse_comparison(self, *other: object) -> NoReturn:
+        raise TypeError("A Variable has no truth value and cannot be compared. Use its .array.")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse_comparison
+    __hash__ = object.__hash__
+
+    if TYPE_CHECKING:  # nnkit.functions binds these
+
+        def __neg__(self) -> Variable: ...
+        def __abs__(self) -> Variable: ...
+        def __add__(self, other: Any) -> Variable: ...
+        def __radd__(self, other: Any) -> Variable: ...
+        def __sub__(self, other: Any) -> Variable: ...
+        def __rsub__(self, other: Any) -> Variable: ...
+        def __mul__(self, other: Any) -> Variable: ...
+        def __rmul__(self, other: Any) -> Variable: ...
+        def __truediv__(self, other: Any) -> Variable: ...
+        def __rtruediv__(self, other: Any) -> Variable: ...
+        def __floordiv__(self, other: Any) -> Variable: ...
+        def __rfloordiv__(self, other: Any) -> Variable: ...
+        def __pow__(self, other: Any) -> Variable: ...
+        def __rpow__(self, other: Any) -> Variable: ...
+        def __matmul__(self, other: Any) -> Variable: ...
+        def __rmatmul__(self, other: Any) -> Variable: ...
+        def __getitem__(self, index: Any) -> Variable: ...
+        def reshape(self, *shape: Any) -> Variable: ...
+        def transpose(self, *axes: Any) -> Variable: ...
+        def mean(self, axis: Any = None, **options: Any) -> Variable: ...
+        @property
+        def T(self) -> Variable: ...
+
+
+_new = object.__new__
+
+
+def wrap(array: Array, node: VariableNode | None = None, requires_grad: bool = True) -> Variable:
+    """Makes a Variable of an array that needs no checks, at ``node`` of the graph."""
+    variable = _new(Variable)
+    variable._array = array
+    variable._grad = None
+    variable._node = node
+    variable.requires_grad = requires_grad
+    return variable
+
+
+def as_variable(obj: Variable | Array) -> Variable:
+    """Returns a Variable as it is, and an array as a Variable that needs no gradient."""
+    if isinstance(obj, Variable):
+        return obj
+    return wrap(plain_array("as_variable", obj), None, False)
+
+
+def as_array(obj: Variable | Array) -> Array:
+    """Returns the array of a Variable, and anything else as it is."""
+    return obj._array if isinstance(obj, Variable) else obj

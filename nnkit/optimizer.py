@@ -1,0 +1,328 @@
+"""What all optimizers share.
+
+An optimizer gives each parameter an ``UpdateRule``, which holds that parameter's state and knows
+two things: how to create the state, and how to take one step.
+"""
+
+from __future__ import annotations
+
+import numbers
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from nnkit._arrays import Array, is_gpu_array, wide_dtype, widen
+from nnkit.core import Link, Parameter
+
+__all__ = ["GradientMethod", "Hyperparameter", "HyperparameterProxy", "Optimizer", "UpdateRule"]
+
+
+class Hyperparameter:
+    """Named settings. One that is not set here has the value that it has in ``parent``.
+
+    >>> shared = nnkit.optimizer.Hyperparameter()
+    >>> own = nnkit.optimizer.Hyperparameter(shared)
+    >>> shared.lr = 0.1
+    >>> own.lr
+    0.1
+    """
+
+    # Reads far outnumber writes. So a write is handed down to the children at once, and
+    # __dict__ always holds the values in force.
+    __slots__ = ("__dict__", "__weakref__", "_children", "_own", "_parent")
+    _children: weakref.WeakSet[Hyperparameter]
+    _own: set[str]
+    _parent: Hyperparameter | None
+
+    def __init__(self, parent: Hyperparameter | None = None) -> None:
+        object.__setattr__(self, "_children", weakref.WeakSet())
+        object.__setattr__(self, "_own", set())
+        object.__setattr__(self, "_parent", parent)
+        if parent is not None:
+            parent._children.add(self)
+            self.__dict__.update(parent.__dict__)
+
+    @property
+    def parent(self) -> Hyperparameter | None:
+        return self._parent
+
+    def get_dict(self) -> dict[str, Any]:
+        """Returns all settings, inherited ones included."""
+        return dict(self.__dict__)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A NumPy float64 would promote float32 arrays.
+        self.__dict__[name] = value.item() if isinstance(value, np.generic) else value
+        self._own.add(name)
+        for child in self._children:
+            child._inherit(name)
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self._own:
+            raise AttributeError(f"The hyperparameter {name} is not set here.")
+        self._own.remove(name)
+        self._inherit(name)
+
+    def _inherit(self, name: str) -> None:
+        if name in self._own:
+            return
+        if self._parent is not None and name in self._parent.__dict__:
+            self.__dict__[name] = self._parent.__dict__[name]
+        else:
+            del self.__dict__[name]
+        for child in self._children:
+            child._inherit(name)
+
+    def __reduce__(self) -> tuple:
+        own = {name: self.__dict__[name] for name in sorted(self._own)}
+        return type(self), (self._parent,), (None, own)  # restored by setattr
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value!r}" for name, value in sorted(self.__dict__.items()))
+        return f"Hyperparameter({', '.join(settings)})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class HyperparameterProxy:
+    """A class attribute that makes ``optimizer.lr`` stand for ``optimizer.hyperparam.lr``."""
+
+    def __init__(self, attr_name: str) -> None:
+        self._name = attr_name
+
+    def __get__(self, obj: Any, owner: type | None = None) -> Any:
+        return self if obj is None else getattr(obj.hyperparam, self._name)
+
+    def __set__(self, obj: Any, value: Any) -> None:
+        setattr(obj.hyperparam, self._name, value)
+
+
+class _Hookable:
+    """Keeps the hooks that run before and after an update."""
+
+    # Replaced, never changed in place: a hook may remove itself while the hooks run.
+    _hooks: dict[str, tuple[str, Callable[..., None]]] = {}
+
+    def add_hook(
+        self, hook: Callable[..., None], name: str | None = None, timing: str = "auto"
+    ) -> None:
+        """Adds a function to call at each update, after those added before.
+
+        An optimizer calls ``hook(optimizer)``. A rule calls ``hook(rule, param)``, and so does an
+        optimizer, for each parameter that it updates, if ``hook.call_for_each_param`` is true.
+
+        Args:
+            hook: The function.
+            name: A name for ``remove_hook``. The default is ``hook.name`` or ``hook.__name__``.
+            timing: ``"pre"`` or ``"post"``. ``"auto"`` is ``hook.timing``, or else ``"pre"``.
+        """
+        if not callable(hook):
+            raise TypeError(f"add_hook: the hook must be callable, got {type(hook).__name__}.")
+        if timing == "auto":
+            timing = getattr(hook, "timing", "pre")
+        if timing not in ("pre", "post"):
+            raise ValueError(f"add_hook: timing must be 'pre', 'post' or 'auto', got {timing!r}.")
+        if name is None:
+            name = getattr(hook, "name", None) or getattr(hook, "__name__", type(hook).__name__)
+        if name in self._hooks:
+            raise KeyError(f"add_hook: there already is a hook named {name}. Pass another name.")
+        self._hooks = {**self._hooks, str(name): (timing, hook)}
+
+    def remove_hook(self, name: str) -> None:
+        """Removes the hook called ``name``."""
+        if name not in self._hooks:
+            raise KeyError(f"remove_hook: no hook is named {name}, only {list(self._hooks)}.")
+        self._hooks = {key: entry for key, entry in self._hooks.items() if key != name}
+
+    def _hooks_at(self, timing: str) -> list[Callable[..., None]]:
+        return [hook for when, hook in self._hooks.values() if when == timing]
+
+
+class UpdateRule(_Hookable):
+    """How one parameter is updated. A subclass overrides ``init_state`` and ``update_core``.
+
+    Attributes:
+        hyperparam: Its settings, which default to those of ``parent_hyperparam``.
+        enabled: False freezes the parameter.
+        t: The number of updates so far, the current one included.
+        state: A dict of arrays, or None before the first update.
+    """
+
+    def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
+        self.hyperparam = Hyperparameter(parent_hyperparam)
+        self.enabled = True
+        self.t = 0
+        self.state: Any = None
+
+    def update(self, param: Parameter) -> None:
+        """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
+        if not self.enabled or param._grad is None:
+            return
+        if self.state is None:
+            self._create_state(param)
+        if param._loss_scale is not None:
+            _unscale(param)
+        self.t += 1
+        if not self._hooks:
+            self.update_core(param)
+            return
+        for hook in self._hooks_at("pre"):
+            hook(self, param)
+        self.update_core(param)
+        for hook in self._hooks_at("post"):
+            hook(self, param)
+
+    def _create_state(self, param: Parameter) -> None:
+        self.state = {}
+        try:
+            self.init_state(param)
+        except BaseException:  # such as a MemoryError: the next update starts afresh
+            self.state = None
+            raise
+
+    def init_state(self, param: Parameter) -> None:
+        """Fills ``self.state``. It is called before the first update, when the shape is known."""
+
+    def update_core(self, param: Parameter) -> None:
+        """Changes ``param.array`` in place. Override this, or its two variants below."""
+        if is_gpu_array(param.array):
+            self.update_core_gpu(param)
+        else:
+            self.update_core_cpu(param)
+
+    def update_core_cpu(self, param: Parameter) -> None:
+        """``update_core`` for NumPy arrays."""
+        raise NotImplementedError(f"{type(self).__name__} defines no update_core or _cpu variant.")
+
+    def update_core_gpu(self, param: Parameter) -> None:
+        """``update_core`` for CuPy arrays."""
+        raise NotImplementedError(f"{type(self).__name__} defines no update_core or _gpu variant.")
+
+
+class Optimizer(_Hookable):
+    """Trains a link. Most optimizers derive from ``GradientMethod``.
+
+    Attributes:
+        target: The link, or None before ``setup``.
+        t: The number of updates so far.
+        epoch: The number of calls of ``new_epoch``.
+    """
+
+    target: Any = None
+    t = 0
+    epoch = 0
+
+    def setup(self, link: Link) -> Self:
+        """Starts afresh on ``link``, whose shapes need not be known yet. Returns the optimizer."""
+        if not isinstance(link, Link):
+            raise TypeError(
+                f"{type(self).__name__}.setup: needs a Link, got {type(link).__name__}. Pass the "
+                f"model itself."
+            )
+        self.target, self.t, self.epoch = link, 0, 0
+        return self
+
+    def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
+        """Takes one step."""
+        raise NotImplementedError(f"{type(self).__name__} does not define update.")
+
+    def new_epoch(self) -> None:
+        """Counts one more epoch."""
+        self.epoch += 1
+
+    def call_hooks(self, timing: str = "pre") -> None:
+        """Calls the hooks of one timing."""
+        for hook in self._hooks_at(timing):
+            self.call_hook(hook)
+
+    def call_hook(self, hook: Callable[..., None]) -> None:
+        """Calls one hook, in the way that ``add_hook`` describes."""
+        if not getattr(hook, "call_for_each_param", False):
+            hook(self)
+            return
+        for param in dict.fromkeys(self.target.params()):
+            rule = param.update_rule
+            if param._grad is not None and (rule is None or rule.enabled):
+                hook(rule, param)
+
+
+class GradientMethod(Optimizer):
+    """An optimizer that updates each parameter from its gradient.
+
+    A subclass sets ``self.hyperparam`` and overrides ``create_update_rule``. A parameter that has
+    no gradient or is frozen is skipped, state and all; a shared one is updated once.
+    """
+
+    def __init__(self) -> None:
+        self.hyperparam = Hyperparameter()
+
+    def create_update_rule(self) -> UpdateRule:
+        """Returns a new rule, for one parameter."""
+        raise NotImplementedError(f"{type(self).__name__} does not define create_update_rule.")
+
+    def setup(self, link: Link) -> Self:
+        super().setup(link)
+        for param in link.params():
+            self._give_rule(param)
+        return self
+
+    def _give_rule(self, param: Parameter) -> None:
+        param.update_rule = self.create_update_rule()
+        if param._frozen:
+            param.update_rule.enabled = False
+
+    def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
+        """Takes one step along the gradients.
+
+        With ``lossfun``, they are first computed afresh from ``lossfun(*args, **kwds)``.
+        """
+        if self.target is None:
+            raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
+        if lossfun is not None:
+            loss = lossfun(*args, **kwds)
+            self.target.cleargrads()
+            loss.backward()
+            del loss
+
+        params = dict.fromkeys(self.target.params())
+        for param in params:
+            if param.update_rule is None:  # it was added after setup
+                self._give_rule(param)
+            if param._loss_scale is not None:  # hooks must see true gradients
+                _unscale(param)
+        if self._hooks:
+            self.call_hooks("pre")
+        self.t += 1
+        for param in params:
+            param.update_rule.update(param)
+        if self._hooks:
+            self.call_hooks("post")
+
+
+def _unscale(param: Parameter) -> None:
+    """Divides a gradient by the ``loss_scale`` that it was computed with."""
+    if param.grad is not None:
+        param.grad = (widen(param.grad) / param._loss_scale).astype(param.dtype)
+    param._loss_scale = None
+
+
+def _zero_state(param: Parameter) -> Array:
+    """Returns zeros for a state array, which is float32 for a float16 parameter."""
+    return param.xp.zeros(param.shape, wide_dtype(param.dtype))
+
+
+def _set_hyperparams(owner: Any, **values: float | None) -> None:
+    """Sets the numbers given to a constructor. None leaves the inherited value."""
+    for name, value in values.items():
+        if value is None and hasattr(owner.hyperparam, name):
+            continue
+        if not isinstance(value, numbers.Real):
+            raise TypeError(
+                f"{type(owner).__name__}: {name} must be a number, got {type(value).__name__}. "
+                f"The model goes to setup(model)."
+            )
+        setattr(owner.hyperparam, name, value)
