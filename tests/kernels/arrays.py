@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import strategies as st
 
 from nnkit._arrays import wide_dtype
 
@@ -75,8 +74,8 @@ LAYOUTS = {**WRITABLE_LAYOUTS, "read-only": _read_only, "broadcast": _broadcast}
 class Arrays:
     """Makes the arrays of one call, taking ``layouts`` in turn.
 
-    ``values`` is "normal", "ties" (whole numbers, so also zeros) or "non-finite" (ties, and in
-    arrays made by ``extreme`` also NaN and infinities).
+    ``values`` is "normal", "ties" (whole numbers, so also zeros) or "non-finite" (NaN and
+    infinities in the arrays made by ``extreme``).
     """
 
     dtype: np.dtype
@@ -89,10 +88,17 @@ class Arrays:
         self.wide = wide_dtype(self.dtype)
         self._count = 0
 
+    @classmethod
+    def drawn(cls, random, dtype):
+        # Half of the calls have the layouts of real training, which have the fast paths.
+        names = random.choice([["channels-last", "channels-last", "C"], list(LAYOUTS)])
+        values = random.choice(["normal", "normal", "normal", "ties", "non-finite", "non-finite"])
+        return cls(dtype, random.getrandbits(32), tuple(random.choices(names, k=3)), values)
+
     def numbers(self, shape):
         """Unit-scale float64 values, not yet laid out."""
         numbers = self.rng.standard_normal(shape)
-        return np.array(numbers if self.values == "normal" else numbers.round())
+        return np.array(numbers.round() if self.values == "ties" else numbers)
 
     def lay_out(self, values, dtype=None, writable=False):
         name = self.layouts[self._count % len(self.layouts)]
@@ -108,8 +114,8 @@ class Arrays:
         numbers = self.numbers(shape)
         if self.values == "non-finite" and numbers.size:
             # Either a few, so that most outputs see none, or whole windows of them.
-            count = self.rng.choice([1, 3, 2 * numbers.size])
-            kinds = self.rng.choice([np.nan, np.inf, -np.inf], self.rng.integers(1, 3))
+            count = self.rng.choice([1, 3, 10, 2 * numbers.size])
+            kinds = self.rng.choice([np.nan, np.inf, -np.inf], self.rng.integers(1, 4))
             numbers.flat[self.rng.integers(numbers.size, size=count)] = self.rng.choice(
                 kinds, count
             )
@@ -117,11 +123,3 @@ class Arrays:
 
     def per_channel(self, channels, offset=0):
         return self.lay_out(self.numbers(channels) + offset, self.wide)
-
-
-def arrays(dtype):
-    # The first two layouts are the ones of real training, and have the fast paths.
-    usual = st.sampled_from([("channels-last",), ("C",), ("channels-last", "C")])
-    mixed = st.tuples(*[st.sampled_from(list(LAYOUTS))] * 3)
-    values = st.sampled_from(["normal", "normal", "normal", "ties", "non-finite"])
-    return st.builds(Arrays, st.just(dtype), st.integers(0, 2**32), usual | mixed, values)

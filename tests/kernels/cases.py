@@ -1,20 +1,22 @@
 """The arguments on which each kernel is tested, whatever the device.
 
 ``CASES`` has a row for each kernel: a function that builds a call from an ``Arrays`` and a shape,
-a strategy for that shape, and a few shapes large enough for many tasks and cache blocks.
+one that draws that shape, and a few shapes large enough for many tasks and cache blocks.
 """
 
 import math
 from collections.abc import Callable
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
+from hypothesis import note
 from hypothesis import strategies as st
 
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Window
 from tests.kernels import shapes
-from tests.kernels.arrays import Arrays, arrays
+from tests.kernels.arrays import Arrays
 from tests.kernels.shapes import Image, Layer, Product
 
 
@@ -29,12 +31,23 @@ class Call(NamedTuple):
 
 class Cases(NamedTuple):
     build: Callable[..., Call]
-    shapes: st.SearchStrategy
+    draw_shape: Callable[[Random], object]
     large_shapes: list
 
     def calls(self, dtype):
-        """The strategy for calls in ``dtype``."""
-        return st.builds(self.build, arrays(dtype), self.shapes)
+        """The strategy for calls in ``dtype``.
+
+        Hypothesis draws one seed for the whole call. Given each choice, it would spend a short
+        run on variations of a few calls, and leave whole ranks and layouts out.
+        """
+
+        def call(seed):
+            random = Random(f"{self.build.__name__} {dtype} {seed}")
+            make, shape = Arrays.drawn(random, dtype), self.draw_shape(random)
+            note(f"{self.build.__name__}({make}, {shape})")
+            return self.build(make, shape)
+
+        return st.integers(0, 2**32).map(call)
 
     def large_call(self, index, dtype):
         layouts = ("C",) if index % 3 == 1 else ("channels-last", "C")
@@ -44,11 +57,11 @@ class Cases(NamedTuple):
 CASES: dict[str, Cases] = {}
 
 
-def cases(strategy, large_shapes):
+def cases(draw_shape, large_shapes):
     """Enters a builder in ``CASES`` for the kernel of the same name."""
 
     def register(build):
-        CASES[build.__name__] = Cases(build, strategy, large_shapes)
+        CASES[build.__name__] = Cases(build, draw_shape, large_shapes)
         return build
 
     return register
@@ -82,12 +95,12 @@ LARGE_PRODUCTS = [
 ]
 LARGE_ACTIVATIONS = [(8, 70, 31, 29), (16, 3, 90, 101), (300, 1100)]
 
-convolutions = cases(shapes.layers(), LARGE_LAYERS)
-columns = cases(shapes.images, LARGE_IMAGES)
-pools = cases(shapes.pooled_images, LARGE_IMAGES)
-channels = cases(shapes.activation_shapes(), LARGE_ACTIVATIONS)
-pointwise = cases(shapes.any_shapes, LARGE_ACTIVATIONS)
-logits = cases(shapes.logit_shapes, [(9000, 10), (130, 1001)])
+convolutions = cases(shapes.layer, LARGE_LAYERS)
+columns = cases(shapes.image, LARGE_IMAGES)
+pools = cases(shapes.pooled_image, LARGE_IMAGES)
+channels = cases(shapes.activations, LARGE_ACTIVATIONS)
+pointwise = cases(shapes.any_shape, LARGE_ACTIVATIONS)
+logits = cases(shapes.logits, [(9000, 10), (130, 1001)])
 
 
 @convolutions
@@ -169,7 +182,7 @@ def sum_unpool(make, image):
     return Call((make.extreme(*image.y_shape), image.window, scale), terms)
 
 
-@cases(shapes.products, LARGE_PRODUCTS)
+@cases(shapes.product, LARGE_PRODUCTS)
 def matmul(make, product):
     stack, rows, depth, width, has_bias = product
 
@@ -197,7 +210,7 @@ def channel_sum(make, shape):
     return Call((make.extreme(*shape),), _per_channel_count(shape))
 
 
-@cases(shapes.activation_shapes(st.integers(1, 5)), LARGE_ACTIVATIONS)
+@cases(shapes.filled_activations, LARGE_ACTIVATIONS)
 def channel_moments(make, shape):
     return Call((_off_center(make, shape)[0],))
 

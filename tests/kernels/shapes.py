@@ -1,17 +1,17 @@
-"""Strategies for the shapes of a call: windows, layers, matrices and plain arrays."""
+"""Random shapes of a call: windows, layers, matrices and plain arrays.
+
+Each function draws from a ``random.Random``.
+"""
 
 from typing import NamedTuple
-
-from hypothesis import strategies as st
 
 from nnkit._kernels.window import Window, output_length
 
 # On both sides of every vector width and register tile.
-channel_counts = st.sampled_from(
-    [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 100, 130]
-)
-batch_sizes = st.sampled_from([1, 2, 3, 1, 2, 3, 5, 0])
-ranks = st.sampled_from([2, 1, 3, 2, 1, 3, 2, 2, 4])
+CHANNELS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 100, 130]
+LENGTHS = [0, 1, 2, 5, 6, 7, 12, 13, 16, 17, 33, 48, 64, 65, 100, 130, 300]
+BATCHES = [0, *[1, 2, 3] * 4, 5]
+RANKS = [*[1, 2, 2, 3] * 3, 4]
 
 # By rank: the largest kernel, and how much longer than the window an axis may be.
 _LIMITS = {1: (8, 60), 2: (5, 11), 3: (3, 4), 4: (2, 2)}
@@ -72,94 +72,96 @@ class Product(NamedTuple):
     bias: bool = True
 
 
-@st.composite
-def _axis(draw, ksizes, room, pooling):
-    """One axis of a window, as the fields of ``Window``."""
-    k = draw(ksizes)
-    s = draw(st.sampled_from([1, 2, 1, 2, 3, 4]))
-    p = draw(st.integers(0, k - 1) if pooling else st.sampled_from([0, 1, k // 2, k - 1, k + 1]))
-    d = 1 if pooling else draw(st.sampled_from([1, 1, 1, 2, 3]))
-    cover_all = draw(st.booleans())
-    shortest = d * (k - 1) + 1 - 2 * p - (s - 1 if cover_all and not pooling else 0)
-    size = max(1, shortest) + draw(st.integers(0, room))
+def _axis(random, k, room, pooling):
+    """One axis of a window, as the fields of ``Window``.
+
+    Each axis has its own ``cover_all``, which gives every ``outsize`` of a deconvolution.
+    """
+    s = random.choice([1, 1, 1, 2, 2, 3, 4])
+    p = random.randrange(k) if pooling else random.choice([0, 0, 1, k // 2, k - 1, k + 1])
+    d = 1 if pooling else random.choice([1, 1, 1, 1, 2, 3])
+    cover_all = random.choice([False, True])
+    shortest = d * (k - 1) + 1 - 2 * p - (s - 1 if cover_all else 0)
+    size = max(1, shortest) + random.randint(0, room)
     positions = output_length(size, k, s, p, cover_all, d)
     if pooling and (positions - 1) * s - p >= size:
         positions -= 1  # it would hold only padding
     return size, k, s, p, d, positions
 
 
-def _window(axes):
-    return Window(*zip(*axes))
+def _window(random, ksize, room, pooling):
+    return Window(*zip(*[_axis(random, k, room, pooling) for k in ksize]))
 
 
-@st.composite
-def windows(draw, pooling=False):
-    """``cover_all`` is drawn for each axis, which gives every ``outsize`` of a deconvolution."""
-    rank = draw(ranks)
+def _any_window(random, pooling=False):
+    rank = random.choice(RANKS)
     largest, room = _LIMITS[rank]
-    return _window([draw(_axis(st.integers(1, largest), room, pooling)) for _ in range(rank)])
+    return _window(random, [random.randint(1, largest) for _ in range(rank)], room, pooling)
 
 
-def _plain_windows(ksize, strides, pads, shortest):
-    sizes = st.tuples(*[st.integers(shortest, 18)] * 2)
-    return st.builds(Window.over, st.just("test"), sizes, st.just(ksize), strides, pads)
+def _square_window(random, k, strides, pads):
+    pad = random.choices(pads, k=2)
+    size = tuple(random.randint(max(1, k - 2 * p), 18) for p in pad)
+    return Window.over("test", size, k, random.choice(strides), pad)
 
 
-_any_pad = st.tuples(*[st.sampled_from([1, 0, 1, 2, 3, 4])] * 2)
-_three_by_three = _plain_windows(3, st.just(1), _any_pad, 3)
-_one_by_one = _plain_windows(1, st.sampled_from([1, 1, 2]), st.sampled_from([0, 0, 0, 1]), 1)
-_two_by_two = _plain_windows(2, st.just(2), st.just(0), 2)
-# Around 256 cells, where the index of a cell stops fitting in a byte.
-_wide_pools = st.tuples(*[_axis(st.sampled_from([17, 16, 15, 20]), 3, True)] * 2).map(_window)
-
-images = st.builds(Image, batch_sizes, channel_counts, windows())
-pooled_images = st.one_of(
-    st.builds(Image, batch_sizes, channel_counts, windows(pooling=True)),
-    st.builds(Image, batch_sizes, channel_counts, windows(pooling=True) | _two_by_two),
-    st.builds(Image, st.just(1), st.sampled_from([1, 3, 17]), _wide_pools),
-)
+def image(random):
+    return Image(random.choice(BATCHES), random.choice(CHANNELS), _any_window(random))
 
 
-@st.composite
-def layers(draw):
-    kind = draw(st.sampled_from(["dense", "3x3", "grouped", "depthwise", "1x1", "dense", "3x3"]))
-    window = draw({"3x3": _three_by_three, "1x1": _one_by_one}.get(kind, windows()))
-    groups, inputs, outputs = 1, channel_counts, channel_counts
+def pooled_image(random):
+    kind = random.choice(["any", "any", "any", "2x2", "wide"])
+    if kind == "wide":  # around 256 cells, where the index of a cell stops fitting in a byte
+        ksize = random.choice([(16, 16), (17, 16), (15, 21), (257,), (7, 7, 7)])
+        return Image(1, random.choice([1, 3, 17]), _window(random, ksize, 3, pooling=True))
+    window = _square_window(random, 2, [2], [0]) if kind == "2x2" else _any_window(random, True)
+    return Image(random.choice(BATCHES), random.choice(CHANNELS), window)
+
+
+def layer(random):
+    kind = random.choice(["dense", "dense", "3x3", "3x3", "1x1", "grouped", "depthwise"])
+    groups, channels = 1, random.choices(CHANNELS, k=2)
     if kind == "3x3":
-        inputs = outputs = channel_counts.filter(lambda count: count >= 16)
+        channels = random.choices([count for count in CHANNELS if count >= 16], k=2)
     elif kind == "grouped":
-        groups = draw(st.integers(2, 4))
-        inputs = outputs = channel_counts.filter(lambda count: count <= 33)
+        groups = random.randint(2, 4)
+        channels = random.choices([count for count in CHANNELS if count <= 33], k=2)
     elif kind == "depthwise":
-        groups, inputs, outputs = draw(channel_counts), st.just(1), st.sampled_from([1, 1, 2, 3])
-    if groups > 1 and draw(st.booleans()):
-        window = draw(_three_by_three)
-    return Layer(
-        draw(batch_sizes),
-        groups * draw(inputs),
-        groups * draw(outputs),
-        window,
-        groups,
-        bias=draw(st.booleans()),
-        winograd=draw(st.sampled_from([True, True, False])),
-    )
+        groups, channels = random.choice(CHANNELS), (1, random.choice([1, 1, 1, 2, 3]))
+
+    if kind == "3x3" or (groups > 1 and random.random() < 0.3):
+        window = _square_window(random, 3, [1], [0, 1, 1, 1, 2, 3, 4])
+    elif kind == "1x1":
+        window = _square_window(random, 1, [1, 1, 2], [0, 0, 0, 0, 0, 1])
+    else:
+        window = _any_window(random)
+    inputs, outputs = (groups * count for count in channels)
+    bias, winograd = random.random() < 0.5, random.random() < 0.75
+    return Layer(random.choice(BATCHES), inputs, outputs, window, groups, bias, winograd)
 
 
-_lengths = st.sampled_from([1, 2, 5, 6, 7, 12, 13, 16, 17, 33, 48, 64, 65, 100, 130, 300, 0])
-products = st.builds(
-    Product, st.sampled_from([(), (), (1,), (3,), (0,)]), *[_lengths] * 3, st.booleans()
-)
+def product(random):
+    stack = random.choice([*[(), (), (), (1,), (3,)] * 3, (0,)])
+    return Product(stack, *random.choices(LENGTHS, k=3), bias=random.random() < 0.5)
 
 
-@st.composite
-def activation_shapes(draw, batches=batch_sizes):
+def activations(random):
     """(N, C, ...) with up to four more axes."""
-    rank = draw(st.sampled_from([2, 0, 1, 2, 3, 4]))
-    sizes = st.integers(1, {1: 70, 2: 12}.get(rank, 4))
-    return draw(batches), draw(channel_counts), *draw(st.tuples(*[sizes] * rank))
+    rank = random.choice([0, 0, 0, *RANKS])
+    sizes = [random.randint(1, {1: 70, 2: 12}.get(rank, 4)) for _ in range(rank)]
+    return random.choice(BATCHES), random.choice(CHANNELS), *sizes
 
 
-any_shapes = st.one_of(
-    activation_shapes(), st.lists(_lengths, max_size=2).map(tuple), st.just(()) | st.just((1025,))
-)
-logit_shapes = st.tuples(_lengths, channel_counts | st.just(10))
+def filled_activations(random):
+    batch, *rest = activations(random)
+    return max(batch, 1), *rest
+
+
+def any_shape(random):
+    if random.random() < 0.6:
+        return activations(random)
+    return tuple(random.choices(LENGTHS, k=random.choice([0, 1, 1, 2, 2])))
+
+
+def logits(random):
+    return random.choice(LENGTHS), random.choice([10, *CHANNELS])

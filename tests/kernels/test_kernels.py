@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit import _kernels
@@ -13,6 +13,7 @@ from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, LARGE_LAYERS
 from tests.kernels.compare import assert_matches, expected_results, run
 
+EXAMPLES = 25
 THREAD_COUNTS = (1, 2, 5)
 CONVOLUTIONS = ("conv_forward", "conv_grad_input", "conv_grad_weight")
 C_CONTIGUOUS = ("conv_grad_weight", "matmul")
@@ -47,7 +48,7 @@ def test_matches_reference(name, dtype):
     # Convolutions have the most paths, and float32 has the most tuning.
     weight = (3 if name in CONVOLUTIONS else 1) * (2 if dtype == FLOAT32 else 1)
 
-    @settings(max_examples=weight * settings().max_examples // 2)
+    @settings(max_examples=weight * EXAMPLES, phases=[Phase.generate])  # seeds do not shrink
     @given(st.data())
     def holds(data):
         check(name, data.draw(CASES[name].calls(dtype)))

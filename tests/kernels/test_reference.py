@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit._arrays import FLOAT64
@@ -201,7 +201,7 @@ def adam_update(param, grad, m, v, step, beta1, beta2, eps, decay):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@settings(max_examples=12)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(data=st.data())
 def test_reference_matches_its_definition(name, data):
     call = data.draw(CASES[name].calls(FLOAT64))
