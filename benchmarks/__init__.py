@@ -1,0 +1,1 @@
+"""Races nnkit against PyTorch: ``python -m benchmarks.race --help``."""

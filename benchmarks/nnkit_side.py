@@ -1,0 +1,69 @@
+"""A workload in nnkit, with default settings."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import nnkit
+import nnkit.functions as F
+import nnkit.links as L
+from benchmarks import workloads as w
+from nnkit._kernels.cpu import runtime
+
+
+class Residual(nnkit.Chain):
+    def __init__(self, layer: w.Residual) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.body = build_net(layer.body)
+            self.shortcut = build_net(layer.shortcut) if layer.shortcut else None
+
+    def forward(self, x: nnkit.Variable) -> nnkit.Variable:
+        return self.body(x) + (x if self.shortcut is None else self.shortcut(x))
+
+
+def build_layer(layer: w.Layer) -> Callable:
+    match layer:
+        case w.Conv(inputs, outputs, ksize, stride, pad, groups, bias):
+            return L.Convolution2D(inputs, outputs, ksize, stride, pad, not bias, groups=groups)
+        case w.Linear(inputs, outputs):
+            return L.Linear(inputs, outputs)  # flattens by itself
+        case w.BatchNorm(channels):
+            return L.BatchNormalization(channels)
+        case w.MaxPool(ksize, stride, pad):
+            return partial(F.max_pooling_2d, ksize=ksize, stride=stride, pad=pad, cover_all=False)
+        case w.Residual():
+            return Residual(layer)
+        case w.ReLU():
+            return F.relu
+        case w.GlobalMean():
+            return partial(F.mean, axis=(2, 3))
+    raise TypeError(f"nnkit's side cannot build {layer}.")
+
+
+def build_net(layers: list[w.Layer]) -> nnkit.Sequential:
+    return nnkit.Sequential(*map(build_layer, layers))
+
+
+def training_step(workload: w.Workload, x: np.ndarray) -> Callable[[np.ndarray], float]:
+    """Returns a function that trains on ``x`` with the given labels and returns the loss."""
+    net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
+    if workload.optimizer == "adam":
+        optimizer = nnkit.optimizers.Adam(rate).setup(net)
+    else:
+        optimizer = nnkit.optimizers.MomentumSGD(rate, w.MOMENTUM).setup(net)
+
+    def step(labels: np.ndarray) -> float:
+        net.cleargrads()
+        loss = F.softmax_cross_entropy(net(x), labels)
+        loss.backward()
+        optimizer.update()
+        return float(loss.array)
+
+    return step
+
+
+def describe() -> dict:
+    threads = runtime.get_num_threads()
+    return {"version": nnkit.__version__, "isa": runtime.get_isa(), "threads": threads}

@@ -1,0 +1,73 @@
+"""A workload in PyTorch at its best: in-place ReLU and adds, and fused optimizers."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+from benchmarks import workloads as w
+
+
+class Residual(nn.Module):
+    def __init__(self, layer: w.Residual) -> None:
+        super().__init__()
+        self.body, self.shortcut = build_net(layer.body), build_net(layer.shortcut)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.body(x).add_(self.shortcut(x))
+
+
+def build_layer(layer: w.Layer) -> nn.Module:
+    match layer:
+        case w.Conv(inputs, outputs, ksize, stride, pad, groups, bias):
+            return nn.Conv2d(inputs, outputs, ksize, stride, pad, groups=groups, bias=bias)
+        case w.Linear(inputs, outputs, flatten):
+            linear = nn.Linear(inputs, outputs)
+            return nn.Sequential(nn.Flatten(), linear) if flatten else linear
+        case w.BatchNorm(channels):
+            return nn.BatchNorm2d(channels)
+        case w.MaxPool(ksize, stride, pad):
+            return nn.MaxPool2d(ksize, stride, pad)
+        case w.Residual():
+            return Residual(layer)
+        case w.ReLU():
+            return nn.ReLU(inplace=True)
+        case w.GlobalMean():
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    raise TypeError(f"PyTorch's side cannot build {layer}.")
+
+
+def build_net(layers: list[w.Layer]) -> nn.Sequential:
+    return nn.Sequential(*map(build_layer, layers))
+
+
+def training_step(
+    workload: w.Workload, x: np.ndarray, channels_last: bool
+) -> Callable[[np.ndarray], float]:
+    """Returns a function that trains on ``x`` with the given labels and returns the loss."""
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)  # as nnkit's kernels do; dead units' momenta would slow it
+    net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
+    inputs = torch.from_numpy(x)
+    if channels_last:
+        net = net.to(memory_format=torch.channels_last)
+        inputs = inputs.to(memory_format=torch.channels_last)
+    if workload.optimizer == "adam":
+        optimizer = torch.optim.Adam(net.parameters(), rate, fused=True)
+    else:
+        optimizer = torch.optim.SGD(net.parameters(), rate, w.MOMENTUM, fused=True)
+
+    def step(labels: np.ndarray) -> float:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(net(inputs), torch.from_numpy(labels))
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def describe() -> dict:
+    isa = torch.backends.cpu.get_cpu_capability().lower()
+    return {"version": torch.__version__, "isa": isa, "threads": torch.get_num_threads()}
