@@ -1,0 +1,60 @@
+# Each target sets up what it needs in $(VENV). ARGS goes to the program that it runs:
+#   make demo ARGS="--data DIR"    make test ARGS="-k pool"    make bench ARGS="vgg --avx2"
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
+	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
+
+.PHONY: demo test lint bench build clean
+
+demo: build $(VENV)/has-examples
+	$(BIN)/python examples/train_cnn.py $(ARGS)
+
+test: build $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(NATIVE_SOURCES))
+
+bench: build $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+# A second make, which sees that a fresh installation has already compiled everything.
+build: $(VENV)/installed
+	@$(MAKE) --silent --no-print-directory $(VENV)/compiled
+
+clean:
+	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache $(VENV)/compiled
+	find nnkit -name '*.so' -delete
+	find nnkit tests examples benchmarks -name __pycache__ -prune -exec rm -rf {} +
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "nnkit needs Python 3.11 or later, and $(PYTHON) is older or missing."; \
+		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; } >&2
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+# has-NAME holds the requirements of an extra in pyproject.toml, or those of the build. They are
+# installed apart from nnkit, which pip would otherwise compile again for each extra.
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	@$(BIN)/python -c 'import tomllib; \
+		file = tomllib.load(open("pyproject.toml", "rb")); project = file["project"]; \
+		extras = dict(project["optional-dependencies"], build=file["build-system"]["requires"]); \
+		print(*project["dependencies"], *extras["$*"], sep="\n")' > $@.txt
+	$(PIP_INSTALL) -r $@.txt
+	@mv $@.txt $@
+
+$(VENV)/installed: $(VENV)/has-build
+	@echo "Compiling the kernels, which takes a minute or two."
+	$(PIP_INSTALL) --no-build-isolation --editable .
+	@touch $@ $(VENV)/compiled
+
+$(VENV)/compiled: $(NATIVE_SOURCES)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	@touch $@

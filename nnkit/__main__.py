@@ -1,0 +1,36 @@
+"""The command line: ``python -m nnkit COMMAND``."""
+
+import argparse
+import platform
+
+import numpy as np
+
+from nnkit._kernels.cpu import runtime
+from nnkit._version import __version__
+
+
+def info(args: argparse.Namespace) -> None:
+    """Print versions, instruction set, threads and devices."""
+    rows = {
+        "nnkit": __version__,
+        "Python": platform.python_version(),
+        "NumPy": np.__version__,
+        "Platform": platform.platform(),
+        "Instruction set": runtime.get_isa(),
+        "Threads": runtime.get_num_threads(),
+        "Devices": "cpu",
+    }
+    for name, value in rows.items():
+        print(f"{name + ':':<17}{value}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m nnkit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_parser("info", help=info.__doc__).set_defaults(run=info)
+    args = parser.parse_args()
+    args.run(args)
+
+
+if __name__ == "__main__":
+    main()
