@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._arrays import FLOAT64, Array, array_module
-from nnkit.core import (
-    Variable,
-    as_array,
-    force_backprop_mode,
-    grad,
-)
+from nnkit.core import Variable, as_array, force_backprop_mode, grad
 
 __all__ = ["NondifferentiableError", "check_backward", "check_double_backward", "numerical_grad"]
 
@@ -176,7 +171,9 @@ def check_backward(
     """
     op, arrays, params = "check_backward", _as_tuple(x_data), _as_tuple(params)
     is_checked = _is_checked(op, arrays, no_grads)
-    xs = [x if x is None else Variable(x, requires_grad=c) for x, c in zip(arrays, is_checked)]
+    xs: list[Any] = [
+        x if x is None else Variable(x, requires_grad=c) for x, c in zip(arrays, is_checked)
+    ]
     checked = {f"input {i}": x for i, x in enumerate(xs) if is_checked[i]}
     checked |= {f"parameter {i} ({param.name})": param for i, param in enumerate(params)}
     if not checked:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from sys import getrefcount
@@ -43,19 +44,19 @@ def _propagate(
 
     while queue:
         function = heappop(queue)[2]
-        grad_outputs: tuple[Variable | None, ...] = ()
+        grad_outputs = []
         for reference in function.outputs:
             output: Any = reference()
             if on_complete is not None and output in grads:
                 on_complete(output, grads[output])
-            grad_outputs += (grads.pop(output, None),)
+            grad_outputs.append(grads.pop(output, None))
         targets = function._targets if targets_of is None else targets_of[function]
         if not targets:
             continue
 
         inputs = function.inputs
-        grad_inputs = function.backward(targets, grad_outputs)
-        if type(grad_inputs) is not tuple or len(grad_inputs) != len(inputs):
+        grad_inputs = function.backward(targets, tuple(grad_outputs))
+        if not isinstance(grad_inputs, (tuple, list)) or len(grad_inputs) != len(inputs):
             grad_inputs = _one_per_input(function, targets, grad_inputs)
 
         for i in targets:
@@ -73,7 +74,7 @@ def _propagate(
             if creator is not None and creator not in seen:
                 seen.add(creator)
                 heappush(queue, (-creator.rank, len(seen), creator))
-        grad_inputs, gx = (), None  # or they would outlive their use by one function
+        grad_inputs, gx = (), None  # only ``grads`` may keep a gradient alive
 
 
 def _sum(a: Variable, b: Variable) -> Variable:
@@ -126,7 +127,8 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
     memory holds either this array or, through a view, its base.
     """
     gradient = grads.pop(node)
-    array, history, requires_grad = gradient._array, gradient._node, gradient.requires_grad
+    array, requires_grad = gradient._array, gradient.requires_grad
+    history = gradient.node if config.enable_backprop else None
     del gradient
     base = array.base
     if base is None:
@@ -137,7 +139,12 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
         )
     if not (is_ours and getrefcount(array) == _UNSHARED and is_updatable(array)):
         array = array.copy()
-    return wrap(array, history, requires_grad)
+    if history is None:
+        return wrap(array)
+    owned = wrap(array, history, requires_grad)
+    if history.get_variable_or_none() is None:
+        history.get_variable_or_none = weakref.ref(owned)
+    return owned
 
 
 def _retain(node: VariableNode, gradient: Variable) -> None:
@@ -229,9 +236,9 @@ def backward(
     """
     _check_variables("backward", "outputs", outputs)
     if grad_outputs is None:
-        grad_outputs = [None if y.creator is None else y._grad for y in outputs]
         if all(y._grad is None for y in outputs):
             raise ValueError("backward: no output has a .grad to start from. Pass grad_outputs.")
+        grad_outputs = [None if y.creator is None else y._grad for y in outputs]
     grads: Gradients = {}
     with using_config("enable_backprop", enable_double_backprop):
         _add_given("backward", "grad_outputs", grads, outputs, grad_outputs)
@@ -240,13 +247,13 @@ def backward(
 
 def _targets_leading_to(wanted: set[VariableNode], results: Gradients) -> Targets:
     """Returns, for each function behind ``results``, its inputs that depend on ``wanted``."""
-    targets_of: Targets = {}
+    targets_of: dict[Any, tuple[int, ...]] = {}
     for function in functions_behind(results):
         inputs = function.inputs
         targets_of[function] = tuple(
             i
             for i in function._targets
-            if inputs[i] in wanted or targets_of.get(inputs[i].creator_node)  # type: ignore[arg-type]
+            if inputs[i] in wanted or targets_of.get(inputs[i].creator_node)
         )
     return targets_of
 
@@ -305,8 +312,8 @@ def grad(
         found.update(grads)
         if grad_inputs is not None:
             _add_given("grad", "grad_inputs", found, inputs, grad_inputs)
+        owned = {node: _pop_owned(found, node) for node in wanted if node in found}
 
-    owned = {node: _pop_owned(found, node) for node in wanted if node in found}
     results = [None if x._node is None else owned.get(x._node) for x in inputs]
     if set_grad:
         for x, gradient in zip(inputs, results):

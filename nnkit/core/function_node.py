@@ -80,47 +80,47 @@ class FunctionNode:
         if self.outputs:
             self._move_record_to_copy()
 
-        arrays: tuple[Array, ...] = ()
-        targets: tuple[int, ...] = ()
+        arrays: list[Array] = []
+        targets = []
         all_on_host = True
         for x in inputs:
             if isinstance(x, Variable):
                 array = x._array
                 if x.requires_grad:
-                    targets += (len(arrays),)
+                    targets.append(len(arrays))
             else:
                 array = plain_array(self.label, x)
             if type(array) is not ndarray:
                 all_on_host = False
-            arrays += (array,)
+            arrays.append(array)
         if not all_on_host:
-            arrays = tuple(self._array_of(x) for x in inputs)
+            arrays = list(map(self._array_of, inputs))
             check_same_device(self.label, arrays)
         if self._checks_types:
             self.check_type_forward(InputTypes(arrays))
 
-        results = self.forward(arrays)
+        results = self.forward(tuple(arrays))
         if type(results) is not tuple:
             raise TypeError(
                 f"{self.label}: forward must return a tuple of arrays, got "
                 f"{type(results).__name__}. For one output, write `return (y,)`."
             )
-        outputs: tuple[Variable, ...] = ()
+        outputs = []
         for y in results:
             if type(y) is not ndarray:
                 y = plain_array(f"{self.label}.forward", y)
-            outputs += (wrap(y, None, y.dtype.kind == "f" if targets else False),)
+            outputs.append(wrap(y, None, y.dtype.kind == "f" if targets else False))
 
         if config.enable_backprop:
-            self._targets = targets
+            self._targets = tuple(targets)
             self._record(inputs, arrays, outputs)
-        return outputs
+        return tuple(outputs)
 
     def _record(
         self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
     ) -> None:
         """Links this function into the graph, and keeps the arrays that it asked to retain."""
-        nodes: tuple[VariableNode, ...] = ()
+        nodes: list[VariableNode] = []
         rank = 0
         for x in inputs:
             if isinstance(x, Variable):
@@ -129,12 +129,12 @@ class FunctionNode:
                     rank = node.rank
             else:
                 node = VariableNode(arrays[len(nodes)])
-            nodes += (node,)
-        references: tuple[ref[VariableNode], ...] = ()
+            nodes.append(node)
+        references = []
         for y in outputs:
             y._node = node = VariableNode(y._array, ref(y), self, rank + 1)
-            references += (ref(node),)
-        self.inputs, self.outputs, self.rank = nodes, references, rank
+            references.append(ref(node))
+        self.inputs, self.outputs, self.rank = tuple(nodes), tuple(references), rank
 
         # Arrays, not Variables: a Variable's gradient may lead back here and close a cycle.
         if self._input_indexes:
@@ -206,14 +206,14 @@ class FunctionNode:
 
     def get_retained_inputs(self) -> tuple[Variable, ...]:
         """Returns the retained inputs, each at its place in the graph."""
-        variables: tuple[Variable, ...] = ()
+        variables = []
         for i, array in self._retained_inputs:
-            variables += (wrap(array, self.inputs[i], i % len(self.inputs) in self._targets),)
-        return variables
+            variables.append(wrap(array, self.inputs[i], i % len(self.inputs) in self._targets))
+        return tuple(variables)
 
     def get_retained_outputs(self) -> tuple[Variable, ...]:
         """Returns the retained outputs, each at its place in the graph."""
-        variables: tuple[Variable, ...] = ()
+        variables = []
         for i, array in self._retained_outputs:
             node = self.outputs[i]()
             if node is None:  # nobody used this output, so it has to rejoin the graph
@@ -221,8 +221,8 @@ class FunctionNode:
                 references = list(self.outputs)
                 references[i] = ref(node)
                 self.outputs = tuple(references)
-            variables += (wrap(array, node, array.dtype.kind == "f"),)
-        return variables
+            variables.append(wrap(array, node, array.dtype.kind == "f"))
+        return tuple(variables)
 
     def unchain(self) -> None:
         """Takes this function out of the graph: its outputs become leaves."""

@@ -261,7 +261,13 @@ class Link:
         """
         if mode not in ("share", "copy", "init"):
             raise ValueError(f"copy: mode must be 'share', 'copy' or 'init', got {mode!r}.")
-        twin = self._sharing_copy() if mode == "share" else copy.deepcopy(self)
+        # A copy of an initializer's generator would repeat the same draws in every twin.
+        not_copied = {id(param.initializer): param.initializer for param in self.params()}
+        twin = (
+            self._sharing_copy()
+            if mode == "share"
+            else copy.deepcopy(self, not_copied if mode == "init" else None)
+        )
         twin.name = None
         if mode == "init":
             for param in dict.fromkeys(twin.params()):
