@@ -11,11 +11,13 @@ from tests.kernels.process import ROOT, output_of
 # From the bottom up. A part may import itself and the rows before its own.
 LAYERS = [
     ["_version", "_arrays", "configuration"],
+    ["_checks"],
     ["_ext"],
     ["_kernels"],
     ["ops"],
+    ["initializers"],
     ["core"],
-    ["initializers", "optimizer", "gradient_check"],
+    ["optimizer", "gradient_check"],
     ["functions"],
     ["links"],
     ["optimizers"],
@@ -35,7 +37,7 @@ ONLY_FROM = {
 
 # These parts never ask which device or memory order an array has.
 PORTABLE_PARTS = ["functions", "links", "optimizers"]
-DEVICE_AND_LAYOUT_NAMES = {"is_gpu_array", "strides", "flags", "ascontiguousarray"}
+DEVICE_AND_LAYOUT_NAMES = {"is_gpu_array", "strides", "c_contiguous", "ascontiguousarray"}
 DEVICE_KERNELS = ["nnkit._kernels.cpu", "nnkit._kernels.gpu"]
 
 SOURCES = {
