@@ -1,0 +1,28 @@
+"""Between an (N, C, ...) array and one value for each of its channels."""
+
+from nnkit import _kernels
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
+from nnkit.functions.array import broadcast_to, reshape
+
+
+def along_channels(values: Variable, ndim: int) -> Variable:
+    """Shapes (C,) values to broadcast against an array of ``ndim`` axes."""
+    return reshape(values, values.shape + (1,) * (ndim - 2))
+
+
+class ChannelSum(FunctionNode):
+    """(N, C, ...) -> (C,): the gradient of a bias."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return (_kernels.channel_sum(x).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        shape = self.inputs[0].shape
+        return (broadcast_to(along_channels(grads[0], len(shape)), shape),)
+
+
+def channel_sum(x: Variable) -> Variable:
+    return ChannelSum().apply((x,))[0]

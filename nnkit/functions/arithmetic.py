@@ -1,0 +1,271 @@
+"""Cell-by-cell arithmetic, with broadcasting.
+
+The result has the Variable's dtype: a number or an array beside it is converted to that dtype,
+and two Variables must share theirs.
+"""
+
+import functools
+from typing import TypeAlias
+
+import numpy as np
+
+from nnkit import _kernels
+from nnkit._arrays import array_module, widen
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable, as_variable
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Product,
+    Variables,
+    dtype_error,
+    floating,
+    memoized,
+    variable,
+)
+from nnkit.functions.array import unbroadcast
+from nnkit.functions.exponential import log
+
+Number: TypeAlias = int | float
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+
+class Add(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        a, b = inputs
+        return (_kernels.add(a, b) if a.shape == b.shape else a + b,)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
+
+
+class Sub(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (inputs[0] - inputs[1],)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (gy,), (a, b) = grads, self.inputs
+        return [-unbroadcast(gy, b.shape) if i else unbroadcast(gy, a.shape) for i in indexes]
+
+
+class Mul(Product):
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (inputs[0] * inputs[1],)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        factors = self.factors()
+        return [unbroadcast(grads[0] * factors[1 - i], self.inputs[i].shape) for i in indexes]
+
+
+class Div(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0, 1))
+        return (inputs[0] / inputs[1],)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        a, b = self.get_retained_inputs()
+        ga = grads[0] / b
+        return [unbroadcast(-ga * a / b if i else ga, self.inputs[i].shape) for i in indexes]
+
+
+class FloorDiv(FunctionNode):
+    """A staircase, which passes no gradient."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (inputs[0] // inputs[1],)
+
+
+class Pow(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0, 1))
+        return (inputs[0] ** inputs[1],)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (a, b), (gy,) = self.get_retained_inputs(), grads
+        # The masks keep 0 * inf out of the slopes of a ** 0 and 0 ** b, which are both zero.
+        ga = gb = None
+        if 0 in indexes:
+            ga = unbroadcast(gy * b * a ** (b - (b.array != 0)), a.shape)
+        if 1 in indexes:
+            gb = unbroadcast(gy * a**b * log(a + (a.array == 0)), b.shape)
+        return ga, gb
+
+
+class WithConstant(FunctionNode):
+    """An op on an array and a Python number. It widens float16, where the number may not fit."""
+
+    def __init__(self, value: Number) -> None:
+        self.value = value
+
+
+class AddConstant(WithConstant):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return ((widen(x) + self.value).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return grads
+
+
+class MulConstant(WithConstant):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return ((widen(x) * self.value).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return MulConstant(self.value).apply(grads)
+
+
+class DivByConstant(WithConstant):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return ((widen(x) / self.value).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return DivByConstant(self.value).apply(grads)
+
+
+class PowConstant(WithConstant):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        self.retain_inputs((0,))
+        return ((widen(x) ** self.value).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x,), power = self.get_retained_inputs(), self.value
+        return (grads[0] * x ** (power - 1) * power if power else grads[0] * 0,)
+
+
+class Neg(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (-inputs[0],)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Neg().apply(grads)
+
+
+class Absolute(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        return (abs(inputs[0]),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        x = self.get_retained_inputs()[0].array
+        return (grads[0] * array_module(x).sign(x),)
+
+
+def _number(op: str, x: Variable, value: Number) -> Number:
+    """Returns ``value`` as the kind of Python number that keeps the dtype of ``x``."""
+    if x.dtype.kind == "f":
+        return float(value)
+    if x.dtype.kind == "b" or isinstance(value, float | np.floating):
+        raise TypeError(
+            f"{op}: a Variable of {x.dtype} cannot hold a result with {value!r}. "
+            f"Convert it with F.cast(x, np.float32)."
+        )
+    return int(value)
+
+
+def converted(op: str, x: Variable, other: Operand) -> Variable:
+    """Returns the operand beside ``x`` as a Variable of the same dtype."""
+    dtype = x.array.dtype
+    if isinstance(other, Variable):
+        if variable(op, "other", other).array.dtype != dtype:
+            raise dtype_error(op, "other", other.dtype, "x", x.dtype)
+        return other
+    if isinstance(other, _NUMBERS):
+        return as_variable(array_module(x.array).full((), _number(op, x, other), dtype))
+    array = variable(op, "other", other).array
+    if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise dtype_error(op, "x", x.dtype, "other", array.dtype)
+    return as_variable(array.astype(dtype, copy=False))
+
+
+@memoized
+def _check_broadcast(op: str, first: tuple[int, ...], second: tuple[int, ...]) -> None:
+    if any(a != b and 1 not in (a, b) for a, b in zip(reversed(first), reversed(second))):
+        raise ValueError(
+            f"{op}: shapes {first} and {second} do not broadcast. Aligned at their last axes, "
+            f"sizes must be equal or 1: add axes with x[:, None] or F.reshape."
+        )
+
+
+def _pair(op: str, x: Variable, other: Operand) -> tuple[Variable, Variable]:
+    other = converted(op, x, other)
+    if x.array.shape != other.array.shape:
+        _check_broadcast(op, x.shape, other.shape)
+    return x, other
+
+
+def plus(x: Variable, other: Operand) -> Variable:
+    x = variable("add", "x", x)
+    if isinstance(other, _NUMBERS):
+        return AddConstant(_number("add", x, other)).apply((x,))[0]
+    return Add().apply(_pair("add", x, other))[0]
+
+
+def minus(x: Variable, other: Operand) -> Variable:
+    return Sub().apply(_pair("subtract", variable("subtract", "x", x), other))[0]
+
+
+def subtracted_from(x: Variable, other: Operand) -> Variable:
+    return Sub().apply(_pair("subtract", variable("subtract", "x", x), other)[::-1])[0]
+
+
+def times(x: Variable, other: Operand) -> Variable:
+    x = variable("multiply", "x", x)
+    if isinstance(other, _NUMBERS):
+        return MulConstant(_number("multiply", x, other)).apply((x,))[0]
+    return Mul().apply(_pair("multiply", x, other))[0]
+
+
+def divided_by(x: Variable, other: Operand) -> Variable:
+    x = floating("divide", "x", x)
+    if isinstance(other, _NUMBERS):
+        return DivByConstant(float(other)).apply((x,))[0]
+    return Div().apply(_pair("divide", x, other))[0]
+
+
+def divided_into(x: Variable, other: Operand) -> Variable:
+    return Div().apply(_pair("divide", floating("divide", "x", x), other)[::-1])[0]
+
+
+def floor_divided_by(x: Variable, other: Operand) -> Variable:
+    return FloorDiv().apply(_pair("floor_divide", variable("floor_divide", "x", x), other))[0]
+
+
+def floor_divided_into(x: Variable, other: Operand) -> Variable:
+    return FloorDiv().apply(_pair("floor_divide", variable("floor_divide", "x", x), other)[::-1])[0]
+
+
+def raised_to(x: Variable, other: Operand) -> Variable:
+    x = floating("power", "x", x)
+    if isinstance(other, _NUMBERS):
+        return PowConstant(float(other)).apply((x,))[0]
+    return Pow().apply(_pair("power", x, other))[0]
+
+
+def exponent_of(x: Variable, other: Operand) -> Variable:
+    return Pow().apply(_pair("power", floating("power", "x", x), other)[::-1])[0]
+
+
+def negative(x: Variable) -> Variable:
+    return Neg().apply((variable("negative", "x", x),))[0]
+
+
+def absolute(x: Operand) -> Variable:
+    """Returns ``|x|``, cell by cell. Its gradient at zero is zero."""
+    return Absolute().apply((variable("absolute", "x", x),))[0]
+
+
+def add(*xs: Operand) -> Variable:
+    """Returns the sum of its arguments, cell by cell and with broadcasting.
+
+    >>> F.add(np.ones(2), np.ones(2), np.ones(1)).array.tolist()
+    [3.0, 3.0]
+    """
+    if not xs:
+        raise TypeError("add: needs at least one Variable or array, got none.")
+    return functools.reduce(plus, xs[1:], variable("add", "x", xs[0]))

@@ -1,0 +1,303 @@
+"""Convolution and deconvolution, in any number of dimensions.
+
+Three ops close under differentiation: the gradients of each are made of the other two.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnkit import _kernels
+from nnkit._arrays import Shape
+from nnkit._kernels.window import Sizes, Window
+from nnkit.core.variable import Variable
+from nnkit.functions._channels import channel_sum
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Product,
+    Variables,
+    integer,
+    layout_advice,
+    matching,
+    memoized,
+)
+
+OutSize = int | Sequence[int | None] | None
+
+
+class ConvolutionPass(Product):
+    def __init__(self, window: Window, groups: int) -> None:
+        self.window, self.groups = window, groups
+
+    def run(self, op: type["ConvolutionPass"], first: Variable, second: Variable) -> Variable:
+        """Applies another pass of the same convolution."""
+        return op(self.window, self.groups).apply((first, second))[0]
+
+
+class Convolution(ConvolutionPass):
+    """(x, W[, b]) -> y."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        b = inputs[2] if len(inputs) == 3 else None
+        return (_kernels.conv_forward(inputs[0], inputs[1], b, self.window, self.groups),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x, W), (gy,) = self.factors(), grads
+        gx = self.run(Deconvolution, gy, W) if 0 in indexes else None
+        gW = self.run(ConvolutionGradWeight, x, gy) if 1 in indexes else None
+        return (gx, gW, channel_sum(gy) if 2 in indexes else None)[: len(self.inputs)]
+
+
+class Deconvolution(ConvolutionPass):
+    """(gy, W[, b]) -> the gradient of x."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        b = inputs[2] if len(inputs) == 3 else None
+        return (_kernels.conv_grad_input(inputs[0], inputs[1], b, self.window, self.groups),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (gy, W), (g,) = self.factors(), grads
+        ggy = self.run(Convolution, g, W) if 0 in indexes else None
+        gW = self.run(ConvolutionGradWeight, g, gy) if 1 in indexes else None
+        return (ggy, gW, channel_sum(g) if 2 in indexes else None)[: len(self.inputs)]
+
+
+class ConvolutionGradWeight(ConvolutionPass):
+    """(x, gy) -> the gradient of W."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.conv_grad_weight(inputs[0], inputs[1], self.window, self.groups),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x, gy), (g,) = self.factors(), grads
+        gx = self.run(Deconvolution, gy, g) if 0 in indexes else None
+        return gx, self.run(Convolution, x, g) if 1 in indexes else None
+
+
+def _check_shapes(
+    op: str, rank: int | None, shapes: tuple[Shape, ...], groups: int, transposed: bool
+) -> int:
+    """Checks the shapes of x, W and any b against each other, and returns ``groups``."""
+    x, W, *b = shapes
+    groups = integer(op, "groups", groups, minimum=1)
+    rank = rank or max(len(W) - 2, 1)
+    if len(W) != rank + 2 or 0 in W or W[0] % groups:
+        layout = "in_channels, out_channels" if transposed else "out_channels, in_channels"
+        raise ValueError(
+            f"{op}: W must have shape ({layout} / groups) and then {rank} window sizes, none of "
+            f"them 0 and the first divisible by groups={groups}, got {W} for x of shape {x}."
+        )
+    in_channels, out_channels = (W[0], W[1] * groups) if transposed else (W[1] * groups, W[0])
+    if len(x) != len(W) or x[1] != in_channels:
+        raise ValueError(
+            f"{op}: x has shape {x}, but W of shape {W} with groups={groups} needs a batch axis, "
+            f"{in_channels} channels and {rank} spatial axes. {layout_advice(x, rank, in_channels)}"
+        )
+    if b and b[0] != (out_channels,):
+        raise ValueError(
+            f"{op}: b has shape {b[0]}, but W of shape {W} with groups={groups} needs "
+            f"({out_channels},). Give one bias for each output channel."
+        )
+    return groups
+
+
+@memoized
+def _convolution_geometry(
+    op: str,
+    rank: int | None,
+    shapes: tuple[Shape, ...],
+    stride: Sizes,
+    pad: Sizes,
+    cover_all: bool,
+    dilate: Sizes,
+    groups: int,
+) -> tuple[Window, int]:
+    groups = _check_shapes(op, rank, shapes, groups, transposed=False)
+    return Window.over(op, shapes[0][2:], shapes[1][2:], stride, pad, dilate, cover_all), groups
+
+
+@memoized
+def _deconvolution_geometry(
+    op: str,
+    rank: int | None,
+    shapes: tuple[Shape, ...],
+    stride: Sizes,
+    pad: Sizes,
+    outsize: Any,
+    dilate: Sizes,
+    groups: int,
+) -> tuple[Window, int]:
+    groups = _check_shapes(op, rank, shapes, groups, transposed=True)
+    sizes = op, shapes[0][2:], shapes[1][2:], stride, pad, dilate
+    if isinstance(outsize, tuple | list) and len(outsize) == len(sizes[1]) and None in outsize:
+        default = Window.producing(*sizes).in_size
+        outsize = [shortest if n is None else n for n, shortest in zip(outsize, default)]
+    return Window.producing(*sizes, outsize), groups
+
+
+def convolve(
+    op: str, rank: int | None, x: Operand, W: Operand, b: Operand, *sizes: Any
+) -> Variable:
+    inputs = matching(op, x, W, b)
+    geometry = _convolution_geometry(op, rank, tuple([v.array.shape for v in inputs]), *sizes)
+    return Convolution(*geometry).apply(inputs)[0]
+
+
+def deconvolve(
+    op: str, rank: int | None, x: Operand, W: Operand, b: Operand, *sizes: Any
+) -> Variable:
+    inputs = matching(op, x, W, b)
+    geometry = _deconvolution_geometry(op, rank, tuple([v.array.shape for v in inputs]), *sizes)
+    return Deconvolution(*geometry).apply(inputs)[0]
+
+
+def convolution_nd(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    cover_all: bool = False,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """Slides filters over a batch of images with any number of spatial axes.
+
+    ``y[n, k, o] = b[k] + sum(W[k, c, t] * x[n, c, o * stride + t * dilate - pad])`` over the
+    channels ``c`` and the window's cells ``t``, with zeros outside ``x``.
+
+    Args:
+        x: (N, C, *size).
+        W: (K, C / groups, *ksize).
+        b: (K,), or None.
+        stride: The step between positions. Like ``pad`` and ``dilate``, it is one integer or
+            one for each spatial axis.
+        pad: How many zeros to add on each side.
+        cover_all: Whether to round the output size up, so that every input cell is reached.
+        dilate: The step between the window's cells.
+        groups: Into how many independent convolutions the channels are split.
+
+    Returns:
+        (N, K, *out), where ``out = (size + 2 * pad - dilate * (ksize - 1) - 1) // stride + 1``.
+
+    >>> F.convolution_nd(np.ones((8, 3, 32, 32)), np.ones((16, 3, 3, 3)), stride=2, pad=1).shape
+    (8, 16, 16, 16)
+    """
+    return convolve("convolution_nd", None, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def convolution_1d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    cover_all: bool = False,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """``convolution_nd`` for ``x`` of shape (N, C, L)."""
+    return convolve("convolution_1d", 1, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def convolution_2d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    cover_all: bool = False,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """``convolution_nd`` for ``x`` of shape (N, C, H, W)."""
+    return convolve("convolution_2d", 2, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def convolution_3d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    cover_all: bool = False,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """``convolution_nd`` for ``x`` of shape (N, C, D, H, W)."""
+    return convolve("convolution_3d", 3, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def deconvolution_nd(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """Runs a convolution backwards: each input cell adds a scaled filter to the output.
+
+    This transposed convolution is the gradient of ``convolution_nd`` with respect to its input,
+    and ``stride``, ``pad``, ``dilate`` and ``groups`` are that convolution's.
+
+    Args:
+        x: (N, C, *size).
+        W: (C, K / groups, *ksize).
+        b: (K,), or None.
+        outsize: The output's spatial size, since a stride maps several sizes to one. By default
+            it is ``stride * (size - 1) + dilate * (ksize - 1) + 1 - 2 * pad``.
+
+    Returns:
+        (N, K, *outsize).
+
+    >>> F.deconvolution_nd(np.ones((8, 6, 4, 4)), np.ones((6, 3, 4, 4)), stride=2, pad=1).shape
+    (8, 3, 8, 8)
+    """
+    return deconvolve("deconvolution_nd", None, x, W, b, stride, pad, outsize, dilate, groups)
+
+
+def deconvolution_1d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """``deconvolution_nd`` for ``x`` of shape (N, C, L)."""
+    return deconvolve("deconvolution_1d", 1, x, W, b, stride, pad, outsize, dilate, groups)
+
+
+def deconvolution_2d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """``deconvolution_nd`` for ``x`` of shape (N, C, H, W)."""
+    return deconvolve("deconvolution_2d", 2, x, W, b, stride, pad, outsize, dilate, groups)
+
+
+def deconvolution_3d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    dilate: Sizes = 1,
+    groups: int = 1,
+) -> Variable:
+    """``deconvolution_nd`` for ``x`` of shape (N, C, D, H, W)."""
+    return deconvolve("deconvolution_3d", 3, x, W, b, stride, pad, outsize, dilate, groups)

@@ -1,0 +1,139 @@
+"""Matrix products."""
+
+import math
+
+import numpy as np
+
+from nnkit import _kernels
+from nnkit.core.variable import Variable
+from nnkit.functions._channels import channel_sum
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Product,
+    Variables,
+    dtype_error,
+    floating,
+    integer,
+    matching,
+)
+from nnkit.functions.array import broadcast_to, reshape
+
+
+class MatMul(Product):
+    """``a @ b`` for two matrices or two equal stacks of them, either transposed.
+
+    For matrices, a third input is a bias that is added to each row.
+    """
+
+    def __init__(self, transa: bool, transb: bool) -> None:
+        self.transa, self.transb = transa, transb
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        a = inputs[0].swapaxes(-1, -2) if self.transa else inputs[0]
+        b = inputs[1].swapaxes(-1, -2) if self.transb else inputs[1]
+        return (_kernels.matmul(a, b, inputs[2] if len(inputs) == 3 else None),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (a, b), (gy,) = self.factors(), grads
+        transa, transb = self.transa, self.transb
+        gradients: list[Variable] = []
+        # The gradient of a transposed operand is the transposed product: (PQ)' = Q'P'.
+        if 0 in indexes and transa:
+            gradients += MatMul(transb, True).apply((b, gy))
+        elif 0 in indexes:
+            gradients += MatMul(False, not transb).apply((gy, b))
+        if 1 in indexes and transb:
+            gradients += MatMul(True, transa).apply((gy, a))
+        elif 1 in indexes:
+            gradients += MatMul(not transa, False).apply((a, gy))
+        if 2 in indexes:
+            gradients.append(channel_sum(gy))
+        return gradients
+
+
+def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
+    """Returns the matrix product (..., M, K) @ (..., K, N) -> (..., M, N), by NumPy's rules.
+
+    Leading axes are broadcast, and either operand may be a vector. ``transa`` and ``transb``
+    first swap the last two axes of ``a`` and ``b``.
+
+    >>> F.matmul(np.ones((5, 2, 3)), np.ones((4, 3)), transb=True).shape
+    (5, 2, 4)
+    """
+    a, b = floating("matmul", "a", a), floating("matmul", "b", b)
+    if a.dtype != b.dtype:
+        raise dtype_error("matmul", "a", a.dtype, "b", b.dtype)
+    transa, transb = bool(transa) and a.ndim > 1, bool(transb) and b.ndim > 1
+    # A vector has no rows, or no columns, so these are lists of one size or none.
+    a_sizes, b_sizes = a.shape[-2:][:: -1 if transa else 1], b.shape[-2:][:: -1 if transb else 1]
+    rows, columns = a_sizes[:-1], b_sizes[1:]
+    stacks = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]))
+    do_stacks_broadcast = all(m == n or 1 in (m, n) for m, n in stacks)
+    if not (a_sizes and b_sizes and a_sizes[-1] == b_sizes[0] and do_stacks_broadcast):
+        raise ValueError(
+            f"matmul: shapes {a.shape} and {b.shape} (transa={transa}, transb={transb}) do not "
+            f"make (..., M, K) @ (..., K, N) with leading axes that broadcast. Transpose an "
+            f"operand, or use * for a cell-by-cell product."
+        )
+    stack, depth = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b_sizes[0]
+    if b.ndim == 1:
+        b = reshape(b, (depth, 1))
+    if a.ndim == 1:
+        a = reshape(a, (1, depth))
+    if b.ndim == 2 and not transa:  # one tall product, not a stack of small ones
+        a = reshape(a, (math.prod(a.shape[:-1]), depth))
+    elif stack:
+        a, b = _as_stack(a, stack), _as_stack(b, stack)
+    return reshape(MatMul(transa, transb).apply((a, b))[0], stack + rows + columns)
+
+
+def _as_stack(x: Variable, stack: tuple[int, ...]) -> Variable:
+    return reshape(broadcast_to(x, stack + x.shape[-2:]), (math.prod(stack), *x.shape[-2:]))
+
+
+def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int = 1) -> Variable:
+    """Returns ``x @ W.T + b``: a fully connected layer.
+
+    Args:
+        x: ``n_batch_axes`` batch axes, then any axes, which are flattened to K features.
+        W: (M, K).
+        b: (M,), or None.
+
+    Returns:
+        The batch axes, then M.
+
+    >>> F.linear(np.ones((2, 3, 4)), np.ones((5, 12))).shape
+    (2, 5)
+    """
+    inputs = matching("linear", x, W, b)
+    x_shape, W_shape = inputs[0].array.shape, inputs[1].array.shape
+    if b is not None and inputs[2].array.shape != W_shape[:1]:
+        raise ValueError(
+            f"linear: b has shape {b.shape}, but W has shape {W_shape}. Give one bias for each "
+            f"row of W."
+        )
+    if n_batch_axes == 1 and len(x_shape) == 2 and x_shape[1:] == W_shape[1:]:
+        return MatMul(False, True).apply(inputs)[0]
+    batch, features = split_batch("linear", x_shape, n_batch_axes)
+    if W_shape[1:] != (features,):
+        raise ValueError(
+            f"linear: x of shape {x_shape} has {features} features after {n_batch_axes} batch "
+            f"axes, so W must have shape (outputs, {features}), got {W_shape}. Check the batch "
+            f"axes, or let the link find its size with L.Linear(None, outputs)."
+        )
+    rows = reshape(inputs[0], (math.prod(batch), features))
+    return reshape(MatMul(False, True).apply((rows, *inputs[1:]))[0], (*batch, W_shape[0]))
+
+
+def split_batch(op: str, shape: tuple[int, ...], n_batch_axes: int) -> tuple[tuple[int, ...], int]:
+    """Returns the batch axes of a linear layer's input, and its number of features."""
+    n_batch_axes = integer(op, "n_batch_axes", n_batch_axes, minimum=1)
+    if len(shape) <= n_batch_axes:
+        raise ValueError(
+            f"{op}: x of shape {shape} has no axis of features after {n_batch_axes} batch axes. "
+            f"For a single sample, add the batch axis with x[None]."
+        )
+    return shape[:n_batch_axes], math.prod(shape[n_batch_axes:])

@@ -1,0 +1,209 @@
+"""Losses and metrics for classification."""
+
+import math
+
+import numpy as np
+
+from nnkit import _kernels
+from nnkit._arrays import Array, array_module, wide_dtype
+from nnkit.configuration import config
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable, wrap
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    dtype_error,
+    floating,
+    integer,
+    variable,
+)
+from nnkit.functions.activation import log_softmax, softmax
+from nnkit.functions.array import cast, reshape, transpose
+from nnkit.functions.exponential import log
+from nnkit.functions.reduction import mean, sum
+
+_NO_LABEL = -(2**63)  # stands for ignore_label=None
+
+
+class SoftmaxCrossEntropy(FunctionNode):
+    """Scores (M, C), M labels and perhaps C class weights -> each row's loss, or their mean.
+
+    The mean divides by ``divisor``, or without one by the number of rows that are not ignored.
+    """
+
+    def __init__(self, ignore_label: int, reduce: str, divisor: int | None) -> None:
+        self.ignore_label, self.reduce, self.divisor = ignore_label, reduce, divisor
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, t = inputs[0], inputs[1].reshape(-1)
+        self.retain_inputs((0,))
+        xp, dtype = array_module(x), wide_dtype(x.dtype)
+        self.labels, counted = _checked_labels(t, x.shape[1], self.ignore_label)
+        self.weights = counted.astype(dtype)
+        if len(inputs) == 3:
+            self.weights *= inputs[2][self.labels * counted]
+        losses = _kernels.cross_entropy(x, self.labels, self.ignore_label)
+        if self.reduce == "no":
+            return ((losses * self.weights).astype(x.dtype, copy=False),)
+        self.weights /= self.divisor or xp.maximum(xp.count_nonzero(counted), 1, dtype=dtype)
+        return ((losses * self.weights).sum().astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x,), (gy,) = self.get_retained_inputs(), grads
+        if config.enable_backprop:
+            dtype = self.weights.dtype
+            one_hot = self.labels[:, None] == array_module(x.array).arange(x.shape[1])
+            scale = cast(gy, dtype) * self.weights
+            return (cast((softmax(cast(x, dtype)) - one_hot) * scale[:, None], x.dtype),)
+        scale = self.weights * gy.array
+        gx = _kernels.cross_entropy_grad(x.array, self.labels, self.ignore_label, scale)
+        return (wrap(gx),)
+
+
+def _checked_labels(t: Array, classes: int, ignore_label: int) -> tuple[Array, Array]:
+    """Returns the labels as int64, and which of them count. On a GPU this reads one number."""
+    xp = array_module(t)
+    # A copy, so that the labels are still valid in backward. The largest uint64 must not wrap.
+    labels = (xp.minimum(t, np.uint64(2**63 - 1)) if t.dtype == np.uint64 else t).astype(np.int64)
+    counted = labels != ignore_label
+    invalid = counted & (labels.view(np.uint64) >= classes)  # unsigned, a negative one is huge
+    if xp.count_nonzero(invalid):
+        raise ValueError(
+            f"softmax_cross_entropy: t holds the label {t[int(invalid.argmax())]}, but x has "
+            f"{classes} classes, numbered from 0 to {classes - 1}. Widen the last layer, renumber "
+            f"the labels, or pass this one as ignore_label."
+        )
+    return labels, counted
+
+
+def _check_labels_fit(op: str, scores: Variable, t: Variable, expected: tuple[int, ...]) -> None:
+    if len(scores.shape) < 2 or scores.shape[1] == 0:
+        raise ValueError(
+            f"{op}: the scores must have shape (batch, classes, ...), got {scores.shape}. For a "
+            f"single sample, add the batch axis with x[None]."
+        )
+    if t.dtype.kind not in "iu":
+        raise TypeError(
+            f"{op}: the labels must be integers, got {t.dtype}. Convert them with "
+            f"t.astype(np.int32)."
+        )
+    if t.shape != expected:
+        advice = "Give one label for each sample, and put the classes on axis 1."
+        if t.shape == scores.shape:
+            advice = "Convert one-hot labels with t.argmax(axis=1)."
+        elif t.size == math.prod(expected):
+            advice = f"Use t.reshape({expected})."
+        raise ValueError(
+            f"{op}: scores of shape {scores.shape} need labels of shape {expected}, got "
+            f"{t.shape}. {advice}"
+        )
+
+
+def softmax_cross_entropy(
+    x: Operand,
+    t: Operand,
+    normalize: bool = True,
+    cache_score: bool = True,
+    class_weight: Array | None = None,
+    ignore_label: int | None = -1,
+    reduce: str = "mean",
+    enable_double_backprop: bool = False,
+    soft_target_loss: str = "cross-entropy",
+) -> Variable:
+    """Returns ``-log(softmax(x)[t])``: how unlikely the scores make the right class.
+
+    Args:
+        x: Scores, (N, C, ...).
+        t: Integer labels, (N, ...). Or probabilities with the shape and dtype of ``x``, whose
+            mean loss does not depend on ``normalize``.
+        normalize: Whether the mean divides by the number of labels that count, or else by N.
+        cache_score: Has no effect.
+        class_weight: (C,) factors for the losses of each class. They do not change the divisor.
+        ignore_label: A label that gives no loss and no gradient.
+        reduce: "mean" for one number, or "no" for a loss per label.
+        enable_double_backprop: Has no effect: second derivatives always work.
+        soft_target_loss: For probabilities, "cross-entropy" or "kl-divergence".
+
+    >>> F.softmax_cross_entropy(np.array([[0.0, -100.0]]), np.array([1])).array.tolist()
+    100.0
+    """
+    op = "softmax_cross_entropy"
+    x, t = floating(op, "x", x), variable(op, "t", t)
+    shape = x.array.shape
+    if reduce not in ("mean", "no"):
+        raise ValueError(f'{op}: reduce must be "mean" or "no", got {reduce!r}.')
+    if t.array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
+        if class_weight is not None:
+            raise ValueError(f"{op}: class_weight needs integer labels. Multiply t by it instead.")
+        losses = _soft_target_losses(op, x, t, soft_target_loss)
+        if reduce == "no":
+            return losses
+        return mean(losses) if losses.size else sum(losses)
+    _check_labels_fit(op, x, t, shape[:1] + shape[2:])
+    ignore = _NO_LABEL if ignore_label is None else integer(op, "ignore_label", ignore_label)
+    if not _NO_LABEL <= ignore < 2**63:
+        raise ValueError(f"{op}: ignore_label must fit in 64 bits, got {ignore}.")
+    if len(shape) > 2:
+        x = reshape(transpose(x, (0, *range(2, len(shape)), 1)), (t.size, shape[1]))
+    inputs = (x, t) if class_weight is None else (x, t, _class_weights(op, class_weight, shape))
+    divisor = None if normalize else max(shape[0], 1)
+    (loss,) = SoftmaxCrossEntropy(ignore, reduce, divisor).apply(inputs)
+    return reshape(loss, t.shape) if reduce == "no" else loss
+
+
+def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Array:
+    weights = floating(op, "class_weight", class_weight)
+    if weights.shape != x_shape[1:2]:
+        raise ValueError(
+            f"{op}: class_weight has shape {weights.shape}, but x of shape {x_shape} has "
+            f"{x_shape[1]} classes. Give one weight for each."
+        )
+    return weights.array
+
+
+def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variable:
+    if t.dtype != x.dtype:
+        raise dtype_error(op, "t", t.dtype, "x", x.dtype)
+    if kind == "cross-entropy":
+        return -sum(t * log_softmax(x), axis=1)
+    if kind == "kl-divergence":
+        return sum(t * (log(t + 1e-7) - log_softmax(x)), axis=1)  # so that 0 log 0 is 0
+    raise ValueError(
+        f'{op}: soft_target_loss must be "cross-entropy" or "kl-divergence", got {kind!r}.'
+    )
+
+
+class Accuracy(FunctionNode):
+    def __init__(self, ignore_label: int) -> None:
+        self.ignore_label = ignore_label
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        y, t = inputs
+        xp, labels = array_module(y), t.astype(np.int64, copy=False)
+        counted = labels != self.ignore_label
+        right = counted & (y.argmax(axis=1).reshape(t.shape) == labels)
+        share = xp.count_nonzero(right) / xp.maximum(xp.count_nonzero(counted), 1)
+        return (xp.asarray(share, y.dtype),)
+
+
+def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variable:
+    """Returns the share of labels ``t``, (N, ...), that have the top score in ``y``, (N, C, ...).
+
+    Labels equal to ``ignore_label`` are left out, and with none left the result is 0. Any other
+    label that is not a class counts as wrong. The result has no gradient.
+
+    >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2]]), np.array([1, 1])).array.tolist()
+    0.5
+    """
+    y, t = floating("accuracy", "y", y), variable("accuracy", "t", t)
+    expected = y.shape[:1] + y.shape[2:]
+    while len(expected) > max(t.ndim, 1) and expected[-1] == 1:  # as left by global pooling
+        expected = expected[:-1]
+    _check_labels_fit("accuracy", y, t, expected)
+    ignore = (
+        _NO_LABEL if ignore_label is None else integer("accuracy", "ignore_label", ignore_label)
+    )
+    return Accuracy(ignore).apply((y.array, t.array))[0]

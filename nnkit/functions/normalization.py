@@ -1,0 +1,259 @@
+"""Batch normalization.
+
+The ops work on (N, C, ...), with statistics in the wide dtype. An ordinary backward pass runs
+fused kernels. One that is itself recorded is composed of ops, because saved statistics would
+hide how they depend on ``x``.
+"""
+
+import math
+import warnings
+from typing import Any
+
+from nnkit import _kernels
+from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._checks import check_same_device
+from nnkit.configuration import config
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable, as_array, wrap
+from nnkit.functions._channels import along_channels, channel_sum
+from nnkit.functions._op import (
+    Arrays,
+    Axes,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    axes_of,
+    dtype_error,
+    floating,
+    layout_advice,
+    memoized,
+    real,
+    variable,
+)
+from nnkit.functions.array import cast, inverse_order, reshape, transpose
+from nnkit.functions.exponential import rsqrt
+
+
+def _widened(*variables: Variable) -> list[Variable]:
+    return [cast(v, wide_dtype(v.dtype)) for v in variables]
+
+
+def _per_channel(x: Array) -> int:
+    return x.shape[0] * math.prod(x.shape[2:])
+
+
+class BatchNormalization(FunctionNode):
+    """(x, gamma, beta) -> y. It leaves the batch's statistics in ``mean`` and ``var``."""
+
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, gamma, beta = inputs
+        self.retain_inputs((0, 1))
+        if x.size:
+            self.mean, self.var = _kernels.channel_moments(x)
+        else:
+            self.mean = self.var = array_module(x).ones(len(gamma), wide_dtype(x.dtype))
+        self.inv_std = (self.var + self.eps) ** -0.5
+        return (_kernels.channel_affine(x, self.mean, gamma * self.inv_std, widen(beta)),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x, gamma), (gy,) = self.get_retained_inputs(), grads
+        count = max(_per_channel(x.array), 1)
+        if config.enable_backprop:
+            composed = self.composed_gradients(*_widened(x, gamma, gy), count)
+            return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
+        fused = self.fused_gradients(x.array, gamma.array, gy.array, count, 0 in indexes)
+        return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
+
+    def composed_gradients(
+        self, x: Variable, gamma: Variable, gy: Variable, count: int
+    ) -> Variables:
+        def spread(values: Variable) -> Variable:
+            return along_channels(values, x.ndim)
+
+        centered = x - spread(channel_sum(x) / count)
+        inv_std = rsqrt(channel_sum(centered * centered) / count + self.eps)
+        normalized = centered * spread(inv_std)
+        ggamma, gbeta = channel_sum(gy * normalized), channel_sum(gy)
+        gx = spread(gamma * inv_std) * (gy - (spread(gbeta) + normalized * spread(ggamma)) / count)
+        return gx, ggamma, gbeta
+
+    def fused_gradients(
+        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool
+    ) -> Arrays:
+        """The same formulas in two passes over memory."""
+        gbeta, moment = _kernels.channel_grad_sums(x, gy, self.mean)
+        ggamma, gx = moment * self.inv_std, None
+        if wants_gx:
+            scale = gamma * self.inv_std
+            share = scale * (-1 / count)
+            x_scale = share * self.inv_std * ggamma
+            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, share * gbeta, scale)
+        return gx, ggamma, gbeta
+
+
+class FixedBatchNormalization(FunctionNode):
+    """(x, gamma, beta, mean, var) -> y."""
+
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        gamma, beta, mean, var = map(widen, inputs[1:])
+        self.retain_inputs((0, 1, 3, 4))
+        return (_kernels.channel_affine(inputs[0], mean, gamma * (var + self.eps) ** -0.5, beta),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x, *retained), (gy,) = self.get_retained_inputs(), grads
+        gamma, mean, var = _widened(*retained)
+        inv_std = rsqrt(var + self.eps)
+        scale = gamma * inv_std
+        gradients = {0: _scaled(gy, scale)} if 0 in indexes else {}
+        if max(indexes) > 0:
+            gbeta, moment = _grad_sums(x, gy, mean)
+            ggamma = moment * inv_std
+            gvar = -0.5 * scale * inv_std * ggamma
+            gradients |= {1: ggamma, 2: gbeta, 3: -scale * gbeta, 4: gvar}
+        return [cast(gradients[i], self.inputs[i].dtype) for i in indexes]
+
+
+def _scaled(gy: Variable, scale: Variable) -> Variable:
+    if config.enable_backprop:
+        return cast(gy, scale.dtype) * along_channels(scale, gy.ndim)
+    zeros = array_module(gy.array).zeros_like(scale.array)
+    return wrap(_kernels.channel_affine(gy.array, zeros, scale.array, zeros))
+
+
+def _grad_sums(x: Variable, gy: Variable, mean: Variable) -> Variables:
+    """Returns each channel's sums of ``gy`` and of ``gy * (x - mean)``."""
+    if config.enable_backprop:
+        x, gy = _widened(x, gy)
+        return channel_sum(gy), channel_sum(gy * (x - along_channels(mean, x.ndim)))
+    return tuple(map(wrap, _kernels.channel_grad_sums(x.array, gy.array, mean.array)))
+
+
+@memoized
+def _channel_axes(op: str, x_shape: Shape, gamma_shape: Shape, axis: Axes) -> tuple[int, ...]:
+    """Returns the axes of ``x`` that ``gamma`` runs along."""
+    if axis is None:
+        axes = tuple(range(len(x_shape))[1 : 1 + len(gamma_shape)])
+    else:
+        averaged = axes_of(op, axis, x_shape)
+        axes = tuple(a for a in range(len(x_shape)) if a not in averaged)
+    if not x_shape or tuple(x_shape[a] for a in axes) != gamma_shape:
+        advice = layout_advice(x_shape, max(len(x_shape) - 2, 0), math.prod(gamma_shape))
+        raise ValueError(
+            f"{op}: gamma has shape {gamma_shape}, which must be that of the axes {axes} of x, "
+            f"of shape {x_shape}. {advice if axis is None else 'In axis, list all the others.'}"
+        )
+    return axes
+
+
+def _per_channel_inputs(op: str, x: Variable, **named: Operand) -> list[Variable]:
+    """Checks arrays that have the shape of ``gamma``, and the dtype of ``x`` or its wide one."""
+    dtypes = x.dtype, wide_dtype(x.dtype)
+    variables = [floating(op, name, value) for name, value in named.items()]
+    for name, value in zip(named, variables):
+        if value.array.dtype not in dtypes:
+            raise dtype_error(op, "x", x.dtype, name, value.dtype)
+        if value.array.shape != variables[0].array.shape:
+            raise ValueError(
+                f"{op}: {name} has shape {value.shape}, but gamma has shape "
+                f"{variables[0].shape}. Give both one value for each channel."
+            )
+    return variables
+
+
+def _apply(
+    op: FunctionNode, x: Variable, others: list[Variable], axes: tuple[int, ...]
+) -> Variable:
+    """Applies ``op`` with the ``axes`` of ``x`` as its channels."""
+    if axes == (1,):
+        return op.apply((x, *others))[0]
+    averaged = tuple(a for a in range(x.ndim) if a not in axes)
+    moved, channels = transpose(x, averaged + axes), others[0].size
+    rows = reshape(moved, (math.prod(moved.shape[: len(averaged)]), channels))
+    (y,) = op.apply((rows, *[reshape(other, channels) for other in others]))
+    return transpose(reshape(y, moved.shape), inverse_order(averaged + axes))
+
+
+def _checked_eps(op: str, eps: Any) -> float:
+    eps = real(op, "eps", eps)
+    if not eps >= 0:
+        raise ValueError(f"{op}: eps must not be negative, got {eps}.")
+    return eps
+
+
+def batch_normalization(
+    x: Operand,
+    gamma: Operand,
+    beta: Operand,
+    *,
+    eps: float = 2e-5,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    decay: float = 0.9,
+    axis: Axes = None,
+) -> Variable:
+    """Returns ``gamma * (x - mean) / sqrt(var + eps) + beta``, with the batch's own statistics.
+
+    Args:
+        x: (N, C, ...).
+        gamma: (C,), or more generally the shape of the axes that are not averaged over. For
+            float16 ``x``, this and the other per-channel arrays may be float32.
+        beta: Like ``gamma``.
+        eps: Keeps the divisor away from zero.
+        running_mean: An array like ``gamma``. It is updated in place, to
+            ``decay * running_mean + (1 - decay) * mean``.
+        running_var: The same for the unbiased variance.
+        decay: The share of the running statistics that is kept.
+        axis: The axes to average over. By default, axis 0 and those after ``gamma``'s.
+
+    >>> F.batch_normalization(np.array([[1.0], [5.0]]), np.ones(1), np.zeros(1), eps=0).array
+    array([[-1.],
+           [ 1.]])
+    """
+    op = "batch_normalization"
+    x, decay = variable(op, "x", x), real(op, "decay", decay)
+    given = {"running_mean": running_mean, "running_var": running_var}
+    running = {name: as_array(value) for name, value in given.items() if value is not None}
+    gamma, beta, *_ = _per_channel_inputs(op, x, gamma=gamma, beta=beta, **running)
+    for name, array in running.items():
+        check_same_device(op, (x.array, array))
+        if not getattr(array.flags, "writeable", True):
+            raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
+    axes = _channel_axes(op, x.shape, gamma.shape, axis)
+    count = x.size // max(gamma.size, 1)
+    if count == 1:
+        warnings.warn(
+            f"{op}: x of shape {x.shape} has one value per channel, so the result is just beta. "
+            f'Use a larger batch, or evaluate under nnkit.using_config("train", False).',
+            stacklevel=2,
+        )
+    node = BatchNormalization(_checked_eps(op, eps))
+    y = _apply(node, x, [gamma, beta], axes)
+    if running and count:
+        batch = {"running_mean": node.mean, "running_var": node.var * (count / max(count - 1, 1))}
+        for name, array in running.items():
+            array[...] = decay * widen(array) + (1 - decay) * batch[name].reshape(array.shape)
+    return y
+
+
+def fixed_batch_normalization(
+    x: Operand,
+    gamma: Operand,
+    beta: Operand,
+    mean: Operand,
+    var: Operand,
+    eps: float = 2e-5,
+    axis: Axes = None,
+) -> Variable:
+    """``batch_normalization`` with a given ``mean`` and ``var``, shaped like ``gamma``."""
+    op = "fixed_batch_normalization"
+    x = variable(op, "x", x)
+    others = _per_channel_inputs(op, x, gamma=gamma, beta=beta, mean=mean, var=var)
+    axes = _channel_axes(op, x.shape, others[0].shape, axis)
+    return _apply(FixedBatchNormalization(_checked_eps(op, eps)), x, others, axes)

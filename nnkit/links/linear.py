@@ -1,0 +1,53 @@
+"""The fully connected layer."""
+
+from typing import Any
+
+from nnkit.core import Variable
+from nnkit.functions._op import Operand, integer, variable
+from nnkit.functions.linear_algebra import linear, split_batch
+from nnkit.links._weighted import WeightedLink
+
+
+class Linear(WeightedLink):
+    """A fully connected layer: ``F.linear`` with its own weights and bias.
+
+    Args:
+        in_size: The number of input features, or None to take it from the first input.
+            ``Linear(10)`` is short for ``Linear(None, 10)``.
+        out_size: The number of output features.
+        nobias: Whether to leave out the bias.
+        initialW: An initializer, number or array. The default is ``LeCunNormal``.
+        initial_bias: The same for the bias. The default is 0.
+
+    Attributes:
+        W: (out_size, in_size).
+        b: (out_size,), or None.
+
+    >>> layer = L.Linear(10)
+    >>> layer(np.ones((8, 3, 4), np.float32)).shape, layer.W.shape
+    ((8, 10), (10, 12))
+    """
+
+    def __init__(
+        self,
+        in_size: int | None,
+        out_size: int | None = None,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        if out_size is None:
+            in_size, out_size = None, in_size
+        out_size = integer("Linear", "out_size", out_size, minimum=0)
+        super().__init__(out_size, nobias, initialW, initial_bias)
+        self.in_size, self.out_size = in_size, out_size
+        if in_size is not None:
+            self.W.initialize((out_size, integer("Linear", "in_size", in_size, minimum=0)))
+
+    def forward(self, x: Operand, n_batch_axes: int = 1) -> Variable:
+        """(*batch, ...) -> (*batch, out_size), where ``batch`` has ``n_batch_axes`` sizes."""
+        if self.W.array is not None:
+            return linear(x, self.W, self.b, n_batch_axes)
+        _, features = split_batch("Linear", variable("Linear", "x", x).shape, n_batch_axes)
+        with self._inferring((self.out_size, features)):
+            return linear(x, self.W, self.b, n_batch_axes)
