@@ -5,7 +5,7 @@ and two Variables must share theirs.
 """
 
 import functools
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -156,7 +156,7 @@ class Absolute(FunctionNode):
         return (grads[0] * array_module(x).sign(x),)
 
 
-def _number(op: str, x: Variable, value: Number) -> Number:
+def _number(op: str, x: Variable, value: Any) -> Number:
     """Returns ``value`` as the kind of Python number that keeps the dtype of ``x``."""
     if x.dtype.kind == "f":
         return float(value)

@@ -63,7 +63,8 @@ class BatchNormalization(FunctionNode):
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
         count = max(_per_channel(x.array), 1)
         if config.enable_backprop:
-            composed = self.composed_gradients(*_widened(x, gamma, gy), count)
+            x, gamma, gy = _widened(x, gamma, gy)
+            composed = self.composed_gradients(x, gamma, gy, count)
             return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
         fused = self.fused_gradients(x.array, gamma.array, gy.array, count, 0 in indexes)
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]

@@ -114,7 +114,7 @@ def _average_pool(
         raise ValueError(
             f"{op}: pad_value must be 0, or None to leave padding out, got {pad_value!r}."
         )
-    window = _window(op, rank, x.array.shape, *sizes, False)
+    window = _window(op, rank, x.array.shape, *sizes)
     (y,) = AveragePooling(window).apply((x,))
     if pad_value is None and any(window.pad):
         ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
@@ -200,25 +200,25 @@ def average_pooling_nd(
     >>> F.average_pooling_nd(np.array([[[2.0, 4.0]]]), 2, 1, pad=1, pad_value=None).array.tolist()
     [[[2.0, 3.0, 4.0]]]
     """
-    return _average_pool("average_pooling_nd", None, x, pad_value, ksize, stride, pad)
+    return _average_pool("average_pooling_nd", None, x, pad_value, ksize, stride, pad, False)
 
 
 def average_pooling_1d(
     x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, L)."""
-    return _average_pool("average_pooling_1d", 1, x, pad_value, ksize, stride, pad)
+    return _average_pool("average_pooling_1d", 1, x, pad_value, ksize, stride, pad, False)
 
 
 def average_pooling_2d(
     x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, H, W)."""
-    return _average_pool("average_pooling_2d", 2, x, pad_value, ksize, stride, pad)
+    return _average_pool("average_pooling_2d", 2, x, pad_value, ksize, stride, pad, False)
 
 
 def average_pooling_3d(
     x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, D, H, W)."""
-    return _average_pool("average_pooling_3d", 3, x, pad_value, ksize, stride, pad)
+    return _average_pool("average_pooling_3d", 3, x, pad_value, ksize, stride, pad, False)

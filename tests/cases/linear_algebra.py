@@ -1,0 +1,25 @@
+from tests.cases.table import case, constant, expression, link, normal
+
+CASES = [
+    case("linear", normal(2, 4), normal(3, 4), normal(3)),
+    case("linear", normal(2, 3, 2, 2), normal(3, 12)),
+    case("linear", constant(normal(2, 4)), normal(3, 4), normal(3)),
+    case("linear", normal(2, 4), constant(normal(3, 4)), constant(normal(3))),
+    case("linear", normal(2, 3, 2, 2), normal(5, 4), normal(5), n_batch_axes=2),
+    case("matmul", normal(2, 4), normal(4, 3)),
+    case("matmul", normal(4, 2), normal(4, 3), transa=True),
+    case("matmul", normal(2, 2, 4), normal(2, 3, 4), transb=True),
+    case("matmul", normal(2, 4, 2), normal(3, 4), transa=True, transb=True),
+    case("matmul", normal(2, 3, 4), normal(4, 2)),
+    case("matmul", normal(2, 1, 2, 4), normal(3, 4, 2)),
+    case("matmul", normal(4), normal(4)),
+    case("matmul", normal(2, 4), normal(4)),
+    case("matmul", normal(4), normal(4, 3), transa=True),
+    case("matmul", normal(4), normal(2, 4, 3)).but(oracle="torch", torch=lambda _, a, b: a @ b),
+    expression("a @ b", lambda F, a, b: a @ b, normal(2, 4), normal(4, 3)),
+    expression("a @ b", lambda F, a, b: a @ b, constant(normal(2, 4)), normal(4, 3)),
+    link("Linear", 4, 3).on(normal(2, 4)),
+    link("Linear", None, 3, nobias=True).on(normal(2, 2, 3)),
+    link("Linear", 3).on(normal(2, 3, 4), n_batch_axes=2),
+    link("Linear", 4, 3, initialW=0.5, initial_bias=2).on(normal(2, 4)),
+]

@@ -1,0 +1,9 @@
+from tests.cases.table import case, constant, normal, positive
+
+CASES = [
+    case("dropout", normal(2, 3, 2, 2), 0.3).but(oracle=None),
+    case("dropout", normal(4, 5), return_mask=True).but(oracle=None),
+    case("dropout", normal(2, 3), mask=constant(positive(2, 3))),
+    case("dropout", normal(2, 3), 0.0, return_mask=True),
+    case("dropout", normal(2, 3)).but(train=False),
+]

@@ -1,0 +1,296 @@
+"""Shapes, arrays and numbers at which such functions tend to go wrong."""
+
+import itertools
+import operator
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nnkit
+import nnkit.functions as F
+from nnkit import Variable
+from tests.cases.checks import LAYOUTS
+
+FLOATS = [np.float16, np.float32, np.float64]
+
+
+def value_and_gradient(function, values, dtype=np.float32, recorded=False):
+    """Returns ``function(x)`` and the gradient of its sum."""
+    x = Variable(np.array(values, dtype))
+    y = function(x)
+    (gx,) = nnkit.grad([y], [x], [Variable(np.ones_like(y.array))], enable_double_backprop=recorded)
+    return y.array, gx.array
+
+
+def test_a_strided_convolution_leaves_the_last_cell_unseen():
+    W = np.float32([[[1, 2, 3]]])
+    _, gx = value_and_gradient(lambda x: F.convolution_1d(x, W, stride=2), np.ones((1, 1, 6)))
+    assert gx.tolist() == [[[1, 2, 4, 2, 3, 0]]]
+    ones = np.ones((1, 1, 2), np.float32)
+    assert F.deconvolution_1d(ones, W, stride=2).array.tolist() == [[[1, 2, 4, 2, 3]]]
+    assert_array_equal(F.deconvolution_1d(ones, W, stride=2, outsize=6).array, gx)
+
+
+AXIS = st.tuples(*(st.integers(*limits) for limits in [(1, 7), (1, 3), (1, 3), (0, 2), (1, 2)]))
+
+
+@settings(max_examples=40)
+@given(st.lists(AXIS, min_size=1, max_size=3), st.integers(1, 2))
+def test_convolution_follows_its_formula_and_deconvolution_is_its_adjoint(axes, groups):
+    size, ksize, stride, pad, dilate = zip(*axes)
+    out = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
+    assume(min(out) > 0)
+    x, W = np.random.randn(2, 2 * groups, *size), np.random.randn(3 * groups, 2, *ksize)
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pad, pad)])
+    expected = np.zeros((2, len(W), *out))
+    for k, tap in itertools.product(range(len(W)), np.ndindex(*ksize)):
+        cells = [slice(t * d, t * d + s * n, s) for t, d, s, n in zip(tap, dilate, stride, out)]
+        seen = padded[:, k // 3 * 2 : k // 3 * 2 + 2, *cells]
+        expected[:, k] += np.einsum("nc...,c->n...", seen, W[k, :, *tap])
+    y = F.convolution_nd(x, W, None, stride, pad, False, dilate, groups).array
+    assert_allclose(y, expected, atol=1e-12)
+    gy = np.random.randn(*y.shape)
+    gx = F.deconvolution_nd(gy, W, None, stride, pad, size, dilate, groups).array
+    assert_allclose(np.vdot(gx, x), np.vdot(gy, y), atol=1e-10)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_cell_reaches_only_the_outputs_that_see_it(bad):
+    x = np.ones((2, 32, 16, 16), np.float32)
+    x[1, 3, 5, 9] = bad
+    y = F.convolution_2d(x, np.ones((32, 32, 3, 3), np.float32), pad=1).array
+    sees = np.zeros(y.shape, bool)
+    sees[1, :, 4:7, 8:11] = True
+    assert_array_equal(~np.isfinite(y), sees)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("pad", "x", "y", "gx"),
+    [
+        (1, [[-1, -2], [-3, -4]], [[-1, -2], [-3, -4]], [[1, 1], [1, 1]]),
+        (1, [[-np.inf] * 2] * 2, [[-np.inf] * 2] * 2, [[1, 1], [1, 1]]),
+        (0, [[1, np.nan], [7, 2]], [[np.nan]], [[0, 1], [0, 0]]),
+        (0, [[3, 3], [3, 3]], [[3]], [[1, 0], [0, 0]]),
+    ],
+)
+def test_who_wins_max_pooling(pad, x, y, gx, dtype):
+    results = value_and_gradient(lambda x: F.max_pooling_2d(x, 2, 2, pad, False), [[x]], dtype)
+    assert_array_equal(results[0], [[y]])
+    assert_array_equal(results[1], [[gx]])
+
+
+def test_indices_in_a_large_window():
+    _, indices = F.max_pooling_1d(np.arange(300.0).reshape(1, 1, 300), 300, return_indices=True)
+    assert indices.tolist() == [[[299]]]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_relu_keeps_nan(dtype):
+    assert_array_equal(F.relu(np.array([np.nan, -1, np.inf], dtype)).array, [np.nan, 0, np.inf])
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (F.relu, (0, 2, 4, 4)),
+        (F.dropout, (0, 2, 4, 4)),
+        (F.softmax, (0, 2, 4, 4)),
+        (lambda x: x * x + x, (0, 2, 4, 4)),
+        (lambda x: x @ x, (0, 2, 4, 4)),
+        (lambda x: x.reshape(-1, 32), (0, 32)),
+        (lambda x: F.mean(x, (2, 3)), (0, 2)),
+        (lambda x: F.im2col(x, 2), (0, 8, 3, 3)),
+        (lambda x: F.max_pooling_2d(x, 2), (0, 2, 2, 2)),
+        (lambda x: F.average_pooling_nd(x, 2, pad=1, pad_value=None), (0, 2, 3, 3)),
+        (lambda x: F.softmax_cross_entropy(x, np.zeros((0, 4, 4), int)), ()),
+        (lambda x: F.softmax_cross_entropy(x, np.zeros((0, 4, 4), int), normalize=False), ()),
+        (lambda x: F.softmax_cross_entropy(x, x.array), ()),
+    ],
+)
+def test_empty_batch(function, shape):
+    y, gx = value_and_gradient(function, np.zeros((0, 2, 4, 4)))
+    assert (y.shape, gx.shape, y.sum()) == (shape, (0, 2, 4, 4), 0)
+
+
+def test_a_memory_mapped_input(tmp_path):
+    x, W = np.random.randn(2, 3, 5, 4), np.random.randn(2, 3, 2, 2)
+    np.save(tmp_path / "x.npy", x)
+    y = F.convolution_2d(np.load(tmp_path / "x.npy", mmap_mode="r"), W).array
+    assert type(y) is np.ndarray
+    assert_array_equal(y, F.convolution_2d(x, W).array)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        F.exp,
+        F.softmax,
+        lambda x: 2 * x - 1,
+        lambda x: x * np.ones((3, 1, 1)),
+        lambda x: F.cast(x, np.float32),
+    ],
+)
+def test_array_code_keeps_channels_last(function):
+    y = function(Variable(LAYOUTS["channels-last"](np.ones((2, 3, 4, 5)))))
+    assert y.array.transpose(0, 2, 3, 1).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "other", [2, np.sqrt(2), np.int64(2), np.True_, np.full(2, 2.0), np.array(2), np.ones(2, bool)]
+)
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow"])
+def test_the_variable_decides_the_dtype(name, other, dtype):
+    binary, x = getattr(operator, name), np.array([1.5, 3])
+    for function in (lambda x: binary(x, other), lambda x: binary(other, x)):
+        y, gx = value_and_gradient(function, x, dtype)
+        assert y.dtype == gx.dtype == dtype
+        assert_allclose(y, function(x), rtol=1e-2)
+
+
+@settings(max_examples=30)
+@given(mutually_broadcastable_shapes(num_shapes=2, min_side=0, max_side=3, max_dims=3))
+def test_gradients_have_the_shapes_of_broadcast_operands(shapes):
+    a, b = (Variable(np.ones(shape)) for shape in shapes.input_shapes)
+    F.sum(a * b + a - b).backward()
+    cells = np.prod(shapes.result_shape)
+    assert (a.grad.shape, b.grad.shape) == shapes.input_shapes
+    assert (a.grad.sum(), b.grad.sum()) == (2 * cells, 0)
+
+
+def test_integer_variables():
+    x = Variable(np.int32([7, -2]))
+    y = (1 - abs(-x) * 2 + x) // 2
+    assert (y.dtype, y.array.tolist(), y.requires_grad) == (np.int32, [-3, -3], False)
+    assert not F.cast(Variable(np.ones(2)), np.int32).requires_grad
+
+
+def test_powers_at_zero():
+    assert value_and_gradient(lambda x: x**0, [0])[1] == 0
+    assert value_and_gradient(lambda x: x ** np.array([0, 1, 2]), [0] * 3)[1].tolist() == [0, 1, 0]
+    assert value_and_gradient(lambda x: 0**x, [2])[1] == 0
+
+
+def test_numpy_integers_lists_and_bools_as_arguments():
+    x, W = np.random.randn(1, 2, 5, 6), np.random.randn(2, 1, 2, 2)
+    expected = F.convolution_2d(x, W, None, (2, 1), 1, True, 1, 2).array
+    for stride in ([2, True], np.array([2, 1]), (np.int8(2), np.uint64(1))):
+        y = F.convolution_2d(x, W, None, stride, np.array(1), np.True_, True, np.int32(2))
+        assert_array_equal(y.array, expected)
+    assert F.max_pooling_2d(x, [np.int64(5), 3]).shape == (1, 2, 1, 2)
+    assert F.sum(x, np.int64(1), np.True_).shape == (1, 1, 5, 6)
+
+
+def test_indexing_with_variables_and_nothing():
+    index = Variable(np.array([1, 1]))
+    assert value_and_gradient(lambda x: x[index], [1, 2])[1].tolist() == [0, 2]
+    assert value_and_gradient(lambda x: x[[]], [1, 2])[1].tolist() == [0, 0]
+    assert [row.shape for row in Variable(np.ones((2, 3)))] == [(3,), (3,)]
+
+
+def test_float16_sums_are_kept_in_float32():
+    y, gx = value_and_gradient(F.mean, np.full(2**17, 3), np.float16)
+    assert (y.shape, y.dtype, y, gx[0]) == ((), np.float16, 3, 2**-17)
+    ones = np.ones((4096, 2), np.float16)
+    assert F.sum(ones, 0).array.tolist() == F.sum_to(ones, 2).array.tolist() == [4096, 4096]
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_batch_normalization_far_from_zero(recorded):
+    gamma, beta, weights = np.float32([1]), np.float32([0]), np.float32([[1], [0], [0], [0]])
+    x = np.float32([[10000], [10001], [10002], [10003]])
+    y = F.batch_normalization(x, gamma, beta).array
+    assert_allclose(y.ravel(), [-1.3416, -0.4472, 0.4472, 1.3416], atol=1e-4)
+    far, near = (
+        value_and_gradient(
+            lambda x: F.batch_normalization(x, gamma, beta) * weights, values, recorded=recorded
+        )[1]
+        for values in (x, x - 10000)
+    )
+    assert_allclose(far, near, atol=1e-6)
+
+
+def test_batch_normalization_of_one_value_per_channel():
+    with pytest.warns(UserWarning, match='using_config."train", False'):
+        y = F.batch_normalization(np.ones((1, 2)), np.ones(2), np.array([3.0, 4]))
+    assert y.array.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_float16_batch_with_float32_parameters(recorded):
+    x = Variable(np.float16([[-300], [300]]))  # the variance overflows float16
+    gamma, beta = Variable(np.float32([2])), Variable(np.float32([1]))
+    y = F.batch_normalization(x, gamma, beta)
+    F.sum(y[1]).backward(enable_double_backprop=recorded)
+    assert y.array.tolist() == [[-1], [3]]
+    assert (x.grad.dtype, gamma.grad.dtype) == (np.float16, np.float32)
+    assert_allclose(gamma.grad, [1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("label_dtype", np.typecodes["AllInteger"])
+def test_a_confident_mistake(label_dtype, dtype, recorded):
+    t = np.array([1], label_dtype)
+    y, gx = value_and_gradient(
+        lambda x: F.softmax_cross_entropy(x, t), [[0, -100]], dtype, recorded
+    )
+    assert (y.tolist(), gx.tolist()) == (100, [[1, -1]])
+
+
+def test_all_labels_ignored():
+    t = np.array([-1, -1])
+    y, gx = value_and_gradient(lambda x: F.softmax_cross_entropy(x, t), [[1, np.nan], [3, 4]])
+    assert y == 0 and not gx.any()
+    assert F.accuracy(np.ones((2, 2)), t, ignore_label=-1).array == 0
+
+
+def test_labels_changed_after_the_call_do_not_reach_backward():
+    x, t = Variable(np.zeros((1, 2))), np.array([1])
+    loss = F.softmax_cross_entropy(x, t)
+    t[0] = 10**9
+    loss.backward()
+    assert x.grad.tolist() == [[0.5, -0.5]]
+
+
+def test_dropout_follows_the_seed_and_each_call_keeps_its_mask():
+    x = Variable(np.ones(10000))
+    (y1, mask1), (y2, mask2) = (F.dropout(x, 0.2, return_mask=True) for _ in range(2))
+    F.sum(y1 + 10 * y2).backward()
+    assert_array_equal(x.grad, mask1 + 10 * mask2)
+    assert set(mask1) == {0, 1.25}
+    assert np.mean(mask1 == 0) == pytest.approx(0.2, abs=0.02)
+    assert np.mean((mask1 == 0) & (mask2 == 0)) == pytest.approx(0.04, abs=0.01)
+    np.random.seed(0)
+    assert_array_equal(F.dropout(x, 0.2).array, mask1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        F.relu,
+        F.dropout,
+        F.sum,
+        lambda x: x + x,
+        lambda x: x * np.ones(4),
+        lambda x: F.max_pooling_1d(x, 2),
+        lambda x: F.average_pooling_1d(x, 2),
+        lambda x: F.linear(x, np.ones((2, 12))),
+        lambda x: F.convolution_1d(x, np.ones((2, 3, 2))),
+    ],
+)
+def test_an_input_that_backward_does_not_need_is_freed(function):
+    leaf = Variable(np.ones((2, 3, 4)))
+    x = -leaf
+    array = weakref.ref(x.array)
+    y = function(x)
+    del x
+    assert array() is None
+    F.sum(y).backward()
+    assert leaf.grad.shape == leaf.shape
