@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from nnkit import functions, initializers, optimizer, optimizers
+from nnkit._kernels import get_num_threads, set_num_threads
 from nnkit._version import __version__
 from nnkit.configuration import config, global_config, using_config
 from nnkit.core import (
@@ -47,6 +48,7 @@ __all__ = [
     "config",
     "force_backprop_mode",
     "functions",
+    "get_num_threads",
     "global_config",
     "grad",
     "gradient_check",
@@ -55,6 +57,7 @@ __all__ = [
     "no_backprop_mode",
     "optimizer",
     "optimizers",
+    "set_num_threads",
     "using_config",
 ]
 

@@ -1,5 +1,6 @@
 """Arrays in, arrays out. Nothing here knows a Variable or checks a user's arguments."""
 
+# isort: off
 from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
@@ -21,3 +22,7 @@ from nnkit._kernels.reference.pooling import (
 )
 from nnkit._kernels.reference.update import adam_update, momentum_update, sgd_update
 from nnkit._kernels.window import Window
+
+# After the references, which declare the kernels that this overrides.
+from nnkit._kernels.cpu.layout import owns_memory
+from nnkit._kernels.cpu.runtime import get_num_threads, set_num_threads

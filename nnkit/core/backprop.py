@@ -131,12 +131,11 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
     history = gradient.node if config.enable_backprop else None
     del gradient
     base = array.base
-    if base is None:
-        is_ours = array.flags.owndata
-    else:
-        is_ours = (
-            type(base) is type(array) and base.flags.owndata and getrefcount(base) == _UNSHARED + 1
-        )
+    is_ours = _kernels.owns_memory(array) or (
+        type(base) is type(array)
+        and _kernels.owns_memory(base)
+        and getrefcount(base) == _UNSHARED + 1
+    )
     if not (is_ours and getrefcount(array) == _UNSHARED and is_updatable(array)):
         array = array.copy()
     if history is None:

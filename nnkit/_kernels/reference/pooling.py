@@ -1,6 +1,7 @@
 """Pooling between ``x``, (N, C, *in_size), and ``y``, (N, C, *out_size).
 
-``taps`` has the shape of ``y`` and holds, for each window, the flat index of one of its cells.
+``taps`` has the shape of ``y`` and the dtype ``tap_dtype(window)``.
+It holds, for each window, the flat index of one of its cells.
 """
 
 import numpy as np

@@ -1,0 +1,1 @@
+"""The compiled kernels. Only ``nnkit._kernels.cpu`` calls them."""

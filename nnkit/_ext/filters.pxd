@@ -1,0 +1,28 @@
+from nnkit._ext.memory cimport Block
+from nnkit._ext.primitives cimport Primitives
+
+
+cdef struct Filters:
+    # A C-contiguous weight array, (groups, outputs, inputs, taps), seen from one direction: a
+    # pass reads `sources` channels of each group and writes `targets`.
+    const Primitives *simd
+    char *data
+    ptrdiff_t itemsize, groups, sources, targets, taps, size
+    bint backward
+
+
+cdef Filters filters(
+    W, ptrdiff_t groups, ptrdiff_t sources, ptrdiff_t targets, ptrdiff_t taps, ptrdiff_t itemsize,
+    bint backward, bint writable,
+) except *
+cdef ptrdiff_t packed_row_bytes(const Filters *W, ptrdiff_t columns) noexcept nogil
+cdef void pack(
+    const Filters *W, ptrdiff_t group, ptrdiff_t source, ptrdiff_t count, ptrdiff_t target,
+    ptrdiff_t columns, char *packed,
+) noexcept nogil
+cdef void unpack(
+    const Filters *W, ptrdiff_t part, ptrdiff_t group, ptrdiff_t source, ptrdiff_t count,
+    ptrdiff_t target, ptrdiff_t columns, const char *packed,
+) noexcept nogil
+cdef Block split_into_parts(Filters *gW, ptrdiff_t parts)
+cdef int add_parts(const Filters *gW, ptrdiff_t parts, char *total) except -1

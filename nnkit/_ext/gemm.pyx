@@ -1,0 +1,112 @@
+"""The matrix product, on the same register tile and pool as convolution.
+
+NumPy's BLAS has threads of its own, which would keep spinning against ours.
+"""
+
+from nnkit._ext.arithmetic cimport (
+    ceil_div, clamp, cut, even_block, progression, reserve, round_up,
+)
+from nnkit._ext.primitives cimport Primitives, Product
+from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
+from nnkit._ext.tensor cimport Matrices, cells, matrices, require
+
+cdef enum:
+    MOST_DEPTH = 512  # of one packed block of b
+    MOST_ROWS = 384  # of one task: enough to make packing negligible
+    LEAST_ROWS = 48
+
+
+cdef struct Job:
+    const Primitives *simd
+    Matrices a, b
+    char *c
+    const char *bias
+    ptrdiff_t rows, depth  # of one block
+    ptrdiff_t blocks, panels, parts, units, tasks
+    ptrdiff_t packed, a_rows, a_steps, b_rows, b_steps, c_rows  # offsets into scratch
+
+
+cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
+    """One block of rows, by one part of the panels, of one pair of matrices."""
+    cdef const Matrices *a = &job.a
+    cdef const Matrices *b = &job.b
+    cdef ptrdiff_t part = unit % job.parts, row = unit // job.parts % job.blocks * job.rows
+    cdef ptrdiff_t n = unit // job.parts // job.blocks, size = a.itemsize
+    cdef ptrdiff_t chunk, k, panel, column, width, listed_width = 0
+    cdef const char *block
+    cdef char *packed = scratch + job.packed
+    cdef Product p
+    p.rows, p.b = min(job.rows, a.rows - row), packed
+    p.a_rows, p.a_steps = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.a_steps)
+    p.c_rows, p.b_steps = <ptrdiff_t *>(scratch + job.c_rows), <ptrdiff_t *>(scratch + job.b_steps)
+    for chunk in range(max(1, ceil_div(a.columns, job.depth))):
+        k = chunk * job.depth
+        p.depth, p.accumulate = min(job.depth, a.columns - k), k > 0
+        p.a = a.data + n * a.stride + row * a.row_stride + k * a.column_stride
+        for panel in range(cut(job.panels, job.parts, part), cut(job.panels, job.parts, part + 1)):
+            column = panel * job.simd.panel
+            p.columns = min(job.simd.panel, b.columns - column)
+            width = round_up(p.columns, job.simd.lanes) * size
+            if width != listed_width:
+                progression(scratch + job.b_steps, job.depth, width)
+                listed_width = width
+            block = b.data + n * b.stride + k * b.row_stride + column * b.column_stride
+            if b.column_stride == size:
+                job.simd.pack_rows(
+                    block, <ptrdiff_t *>(scratch + job.b_rows), p.depth, p.columns, packed
+                )
+            else:
+                job.simd.transpose(block, b.column_stride, p.columns, p.depth, packed, width, True)
+            p.c = job.c + ((n * a.rows + row) * b.columns + column) * size
+            p.bias = job.bias + column * size if job.bias != NULL else NULL
+            job.simd.product(&p)
+
+
+cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t unit
+    progression(scratch + job.a_rows, job.rows, job.a.row_stride)
+    progression(scratch + job.c_rows, job.rows, job.b.columns * job.b.itemsize)
+    progression(scratch + job.a_steps, job.depth, job.a.column_stride)
+    progression(scratch + job.b_rows, job.depth, job.b.row_stride)
+    for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
+        multiply_block(job, unit, scratch)
+
+
+def matmul(a, b, bias, c):
+    """Writes ``a @ b + bias`` to ``c``. Returns False, having done nothing, unless ``a`` and ``b``
+    are aligned and the rows or the columns of ``b`` are contiguous."""
+    cdef Job job
+    job.a, job.b = matrices(a), matrices(b)
+    cdef ptrdiff_t size = job.a.itemsize, used = 0
+    require(job.b.itemsize == size and c is not None, "matrices of one dtype")
+    require(job.a.count == job.b.count and job.a.columns == job.b.rows, "matrices that match")
+    if not (job.a.aligned and job.b.aligned and size in (job.b.row_stride, job.b.column_stride)):
+        return False
+    job.simd = primitives(size)
+    job.bias = cells(bias, job.b.columns, size, False)
+    job.c = cells(c, <object>(job.a.count * job.a.rows) * <object>job.b.columns, size, True)
+    if job.a.count == 0 or job.a.rows == 0 or job.b.columns == 0:
+        return True
+
+    job.depth = round_up(even_block(job.a.columns, MOST_DEPTH), 16)
+    job.panels = ceil_div(job.b.columns, job.simd.panel)
+    cdef double cycles = <double>job.a.count * (job.a.rows + 8) * job.a.columns
+    cycles *= ceil_div(job.b.columns, job.simd.lanes) / 2.0
+    cdef ptrdiff_t tasks = useful_tasks(cycles, 8), wanted = ceil_div(tasks, job.a.count)
+    # More tasks come first from the panels, which is free, then from fewer rows.
+    job.rows = ceil_div(job.a.rows, ceil_div(wanted, job.panels))
+    job.rows = even_block(job.a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
+    job.blocks = ceil_div(job.a.rows, job.rows)
+    job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
+    job.units = job.a.count * job.blocks * job.parts
+    job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 1e6))
+
+    job.packed = reserve(&used, job.depth * job.simd.panel * size)
+    job.a_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
+    job.c_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
+    job.a_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
+    job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
+    job.b_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
+    run(task, &job, job.tasks, used)
+    return True

@@ -1,0 +1,150 @@
+"""Per-channel sums and maps over channels-last arrays: batch normalization and bias gradients."""
+
+from libc.string cimport memset
+
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
+from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.primitives cimport (
+    CHANNEL_AFFINE, CHANNEL_GRAD_SUMS, CHANNEL_MOMENTS, CHANNEL_NORM_GRAD, CHANNEL_SUM,
+    ChannelFunction, Channels,
+)
+from nnkit._ext.runtime cimport primitives, run
+from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, cells, dense, require
+
+cdef enum:
+    TASK_BYTES = 128 << 10
+    LEAST_SUM_ROWS = 64  # so that a task's sums are small beside its rows
+    MOST_SUM_TASKS = 256
+
+
+cdef struct Job:
+    Channels whole
+    ChannelFunction function
+    ptrdiff_t itemsize, tasks
+    double *sums  # two rows of channels for each task, or NULL for a map
+
+
+cdef char *like_x(const Job *job, array, bint writable) except? NULL:
+    cdef Dense found = dense(array, writable)
+    require(found.order & CHANNELS_LAST and found.itemsize == job.itemsize, "channels-last arrays")
+    require(found.channels == job.whole.channels, "arrays of equal channels")
+    require(found.batch * found.pixels == job.whole.rows, "arrays of one size")
+    return found.data
+
+
+cdef char *per_channel(const Job *job, array, bint writable) except? NULL:
+    require(array is not None, "a value for each channel")
+    return cells(array, job.whole.channels, job.itemsize, writable)
+
+
+cdef Job describe(int operation, x) except *:
+    cdef Job job
+    cdef Dense found = dense(x, False)
+    memset(&job, 0, sizeof(Job))
+    job.itemsize, job.function = found.itemsize, primitives(found.itemsize).channels[operation]
+    job.whole.rows, job.whole.channels = found.batch * found.pixels, found.channels
+    job.whole.stride, job.whole.x = found.channels * found.itemsize, like_x(&job, x, False)
+    job.tasks = min(job.whole.rows, ceil_div(job.whole.rows * job.whole.stride, TASK_BYTES))
+    return job
+
+
+cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef Channels block = job.whole
+    cdef ptrdiff_t first = cut(block.rows, job.tasks, index), offset = first * block.stride
+    block.rows = cut(block.rows, job.tasks, index + 1) - first
+    block.x += offset
+    if block.gy != NULL:
+        block.gy += offset
+    if job.sums == NULL:
+        block.out += offset
+    else:
+        block.out = scratch
+        block.first = job.sums + 2 * index * block.channels
+        block.second = block.first + block.channels
+        memset(block.first, 0, 2 * block.channels * sizeof(double))
+    job.function(&block)
+
+
+cdef Block sum_blocks(Job *job):
+    """Sums blocks of rows. Their number follows from the shape alone, and so do the bits."""
+    job.tasks = clamp(min(job.tasks, job.whole.rows // LEAST_SUM_ROWS), 1, MOST_SUM_TASKS)
+    cdef Block sums = allocate(2 * job.tasks * job.whole.channels * sizeof(double))
+    job.sums = <double *>sums.data
+    run(task, job, job.tasks, job.whole.stride)
+    return sums
+
+
+cdef void add_blocks(const Job *job) noexcept:
+    cdef ptrdiff_t block, i, size = 2 * job.whole.channels
+    for block in range(1, job.tasks):
+        for i in range(size):
+            job.sums[i] += job.sums[block * size + i]
+
+
+cdef void merge_moments(const Job *job) noexcept:
+    """Chan's formula, which merges means and sums of squared deviations without cancellation."""
+    cdef ptrdiff_t block, c, before, rows, channels = job.whole.channels
+    cdef double gap, share
+    cdef double *other
+    for block in range(1, job.tasks):
+        before = cut(job.whole.rows, job.tasks, block)
+        rows = cut(job.whole.rows, job.tasks, block + 1) - before
+        other, share = job.sums + 2 * block * channels, <double>rows / (before + rows)
+        for c in range(channels):
+            gap = other[c] - job.sums[c]
+            job.sums[c] += gap * share
+            job.sums[channels + c] += other[channels + c] + gap * gap * share * before
+
+
+cdef int write(const Job *job, int which, double scale, array) except -1:
+    cdef char *out = per_channel(job, array, True)
+    cdef const double *values = job.sums + which * job.whole.channels
+    cdef ptrdiff_t c
+    for c in range(job.whole.channels):
+        if job.itemsize == 4:
+            (<float *>out)[c] = values[c] * scale
+        else:
+            (<double *>out)[c] = values[c] * scale
+    return 0
+
+
+def total(x, out):
+    """Writes each channel's sum."""
+    cdef Job job = describe(CHANNEL_SUM, x)
+    _sums = sum_blocks(&job)
+    add_blocks(&job)
+    write(&job, 0, 1, out)
+
+
+def moments(x, mean, variance):
+    """Writes each channel's mean and biased variance."""
+    cdef Job job = describe(CHANNEL_MOMENTS, x)
+    require(job.whole.rows > 0, "values to average")
+    _sums = sum_blocks(&job)
+    merge_moments(&job)
+    write(&job, 0, 1, mean)
+    write(&job, 1, 1.0 / job.whole.rows, variance)
+
+
+def grad_sums(x, gy, center, plain, weighted):
+    """Writes each channel's sums of ``gy`` and of ``gy * (x - center)``."""
+    cdef Job job = describe(CHANNEL_GRAD_SUMS, x)
+    job.whole.gy, job.whole.center = like_x(&job, gy, False), per_channel(&job, center, False)
+    _sums = sum_blocks(&job)
+    add_blocks(&job)
+    write(&job, 0, 1, plain)
+    write(&job, 1, 1, weighted)
+
+
+def affine(x, center, scale, shift, gy, gy_scale, out):
+    """Writes ``(x - center) * scale + shift``, plus ``gy * gy_scale`` unless ``gy`` is None."""
+    cdef Job job = describe(CHANNEL_AFFINE if gy is None else CHANNEL_NORM_GRAD, x)
+    job.whole.center = per_channel(&job, center, False)
+    job.whole.scale = per_channel(&job, scale, False)
+    job.whole.shift = per_channel(&job, shift, False)
+    if gy is not None:
+        job.whole.gy = like_x(&job, gy, False)
+        job.whole.gy_scale = per_channel(&job, gy_scale, False)
+    job.whole.out = like_x(&job, out, True)
+    run(task, &job, job.tasks, 0)

@@ -1,0 +1,74 @@
+"""Pooling of channels-last images, and the driver that depthwise convolution shares with it."""
+
+from libc.string cimport memset
+
+from nnkit._ext.arithmetic cimport ceil_div, clamp
+from nnkit._ext.primitives cimport SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM
+from nnkit._ext.runtime cimport primitives, run, useful_tasks
+from nnkit._ext.sweep cimport Walk, cut_regions, make_plan, next_patch, start_walk, walk_bytes
+from nnkit._ext.tensor cimport Image, channels_last, require
+
+cdef enum:
+    REGION_BYTES = 64 << 10  # a region's patches interleave, so it should stay in cache
+
+
+cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *:
+    cdef Sliding job
+    job.plan = make_plan(sweep, channels_last(source, False), channels_last(target, writes_target))
+    require(job.plan.source.channels == job.plan.target.channels, "images of equal channels")
+    memset(&job.slide, 0, sizeof(Slide))
+    job.slide.source, job.slide.target = job.plan.source.data, job.plan.target.data
+    job.slide.channels = job.plan.source.channels
+    job.function = primitives(job.plan.source.itemsize).slide[operation]
+    return job
+
+
+cdef void sliding_task(void *pointer, ptrdiff_t region, char *scratch) noexcept nogil:
+    cdef const Sliding *job = <Sliding *>pointer
+    cdef Walk walk = start_walk(&job.plan, region, scratch)
+    while next_patch(&walk):
+        job.function(&job.slide, &walk.patch)
+
+
+cdef int run_sliding(Sliding *job, Sweep sweep) except -1:
+    cdef ptrdiff_t pixels = job.plan.total_pixels
+    cdef ptrdiff_t row = max(64, job.slide.channels * job.plan.source.itemsize)
+    cdef double cycles = <double>pixels * row / 64 * (4 + sweep.taps // sweep.phases)
+    cut_regions(&job.plan, clamp(ceil_div(pixels, useful_tasks(cycles, 8)), 1, REGION_BYTES // row))
+    return run(sliding_task, job, job.plan.regions, walk_bytes(&job.plan))
+
+
+cdef int use_taps(Sliding *job, const Image *pooled, taps, bint writable) except -1:
+    cdef Image ids = channels_last(taps, writable)
+    require(ids.itemsize == 4 or ids.itemsize == 1 and job.plan.taps <= 256, "wide enough tap ids")
+    require(ids.channels == pooled.channels, "a tap id for each pooled cell")
+    for i in range(4):
+        require(ids.extent[i] == pooled.extent[i], "a tap id for each pooled cell")
+    job.slide.chosen, job.slide.chosen_size = ids.data, ids.itemsize
+    return 0
+
+
+def maximum(Sweep sweep not None, x, y, taps):
+    """Writes each window's maximum to ``y``, and which of its cells that was to ``taps``."""
+    cdef Sliding job = sliding(sweep, SLIDE_MAX, x, y, True)
+    cdef ptrdiff_t axis, span
+    for axis in range(3):
+        for span in range(sweep.axes[axis].span_count):
+            require(sweep.axes[axis].spans[span].taps > 0, "an input cell in every window")
+    use_taps(&job, &job.plan.target, taps, True)
+    run_sliding(&job, sweep)
+
+
+def move_chosen(Sweep sweep not None, source, target, taps):
+    """Gathers the cells that ``taps`` names or, on a backward sweep, scatters to them."""
+    cdef int operation = SLIDE_SCATTER if sweep.backward else SLIDE_GATHER
+    cdef Sliding job = sliding(sweep, operation, source, target, True)
+    use_taps(&job, &job.plan.source if sweep.backward else &job.plan.target, taps, False)
+    run_sliding(&job, sweep)
+
+
+def scaled_sum(Sweep sweep not None, source, target, double scale):
+    """Writes the sum of what each target pixel sees, times ``scale``."""
+    cdef Sliding job = sliding(sweep, SLIDE_SUM, source, target, True)
+    job.slide.scale = scale
+    run_sliding(&job, sweep)

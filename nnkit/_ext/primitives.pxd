@@ -1,0 +1,114 @@
+# The declarations of simd/simd.h, which documents them.
+from libc.stdint cimport uint32_t, uint64_t
+
+
+cdef extern from "simd.h" nogil:
+    ctypedef struct Product:
+        ptrdiff_t rows, columns, depth
+        const char *a
+        const char *b
+        const char *bias
+        char *c
+        const ptrdiff_t *a_rows
+        const ptrdiff_t *a_steps
+        const ptrdiff_t *b_steps
+        const ptrdiff_t *c_rows
+        bint accumulate
+
+    ctypedef struct Patch:
+        ptrdiff_t pixels, taps
+        ptrdiff_t *sources
+        ptrdiff_t *targets
+        ptrdiff_t *tap_offsets
+        ptrdiff_t *tap_ids
+
+    ctypedef struct Slide:
+        ptrdiff_t channels, weight_stride, chosen_size
+        const char *source
+        char *target
+        char *weights
+        const char *bias
+        char *chosen
+        double scale
+
+    enum:
+        SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, SLIDE_SUM, SLIDE_MAX, SLIDE_GATHER, SLIDE_SCATTER
+        SLIDE_COUNT
+
+    ctypedef struct Tile:
+        ptrdiff_t offset
+        int top, bottom, left, right
+
+    ctypedef struct Transform:
+        const Tile *tiles
+        ptrdiff_t count, channels, row_stride, column_stride, plane_stride, tile_stride
+        char *image
+        char *planes
+        const char *bias
+
+    ctypedef struct Winograd:
+        bint (*input)(const Transform *) noexcept nogil
+        bint (*filter)(const Transform *) noexcept nogil
+        bint (*output)(const Transform *) noexcept nogil
+        bint (*output_grad)(const Transform *) noexcept nogil
+        bint (*filter_grad)(const Transform *) noexcept nogil
+
+    ctypedef struct Channels:
+        ptrdiff_t rows, channels, stride
+        const char *x
+        const char *gy
+        const char *center
+        const char *scale
+        const char *shift
+        const char *gy_scale
+        char *out
+        double *first
+        double *second
+
+    enum:
+        CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD
+        CHANNEL_COUNT
+
+    enum:
+        MAX_OPERANDS
+
+    ctypedef struct Pointwise:
+        const char *name
+        int arrays, scalars, written
+        void (*run)(char **, const double *, ptrdiff_t) noexcept nogil
+
+    ctypedef struct Dropout:
+        ptrdiff_t rows, columns
+        const char *x
+        char *y
+        uint32_t first, step, threshold
+        uint64_t key
+        double scale
+
+    ctypedef void (*SlideFunction)(const Slide *, const Patch *) noexcept nogil
+    ctypedef void (*ChannelFunction)(const Channels *) noexcept nogil
+
+    ctypedef struct Primitives:
+        ptrdiff_t lanes, panel
+        void (*product)(const Product *) noexcept nogil
+        void (*transpose)(
+            const char *, ptrdiff_t, ptrdiff_t, ptrdiff_t, char *, ptrdiff_t, bint
+        ) noexcept nogil
+        void (*pack_rows)(
+            const char *, const ptrdiff_t *, ptrdiff_t, ptrdiff_t, char *
+        ) noexcept nogil
+        SlideFunction slide[SLIDE_COUNT]
+        Winograd winograd3, winograd5
+        ChannelFunction channels[CHANNEL_COUNT]
+        const Pointwise *pointwise
+        void (*add)(char **, const double *, ptrdiff_t) noexcept nogil
+        void (*dropout)(const Dropout *) noexcept nogil
+        void (*cross_entropy)(
+            const char *, ptrdiff_t, ptrdiff_t, const char *, char *
+        ) noexcept nogil
+
+    ctypedef struct InstructionSet:
+        const char *name
+        Primitives float32, float64
+
+    const InstructionSet *nnkit_instruction_set(int index)

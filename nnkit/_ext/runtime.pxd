@@ -1,0 +1,11 @@
+from nnkit._ext.primitives cimport Primitives
+
+
+cdef extern from "pool.h":
+    ctypedef void (*Task)(void *job, ptrdiff_t index, char *scratch) noexcept nogil
+
+cdef const Primitives *primitives(ptrdiff_t itemsize) except NULL
+cdef ptrdiff_t thread_count() noexcept
+cdef ptrdiff_t cache_bytes() noexcept
+cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept
+cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1

@@ -1,0 +1,111 @@
+"""The chosen instruction set, and running a driver's tasks on the pool without the GIL."""
+
+from nnkit._ext.arithmetic cimport clamp, round_up
+from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.primitives cimport InstructionSet, nnkit_instruction_set
+from nnkit._ext.tensor cimport require
+
+
+cdef extern from "pool.h":
+    enum:
+        NNKIT_MAX_THREADS
+
+    ctypedef struct Loop:
+        Task task
+        void *job
+        ptrdiff_t count, scratch_bytes
+        int threads
+        char *scratch
+        int (*interrupted)() noexcept nogil
+
+    int nnkit_parallel_for(const Loop *loop) nogil
+
+
+cdef extern from *:
+    """
+    #include <unistd.h>
+    #ifdef _SC_LEVEL2_CACHE_SIZE
+    #define second_level_cache() sysconf(_SC_LEVEL2_CACHE_SIZE)
+    #else
+    #define second_level_cache() 0
+    #endif
+    static int signal_raised(void) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        int raised = PyErr_CheckSignals() != 0;  /* the exception stays set for `run` */
+        PyGILState_Release(state);
+        return raised;
+    }
+    """
+    long second_level_cache()
+    int signal_raised() noexcept nogil
+
+
+cdef enum:
+    LEAST_TASK_CYCLES = 12000  # handing over less work than this costs more than it saves
+
+MAX_THREADS = NNKIT_MAX_THREADS
+
+cdef const InstructionSet *chosen = nnkit_instruction_set(0)
+cdef int threads = 1
+cdef ptrdiff_t cache = clamp(second_level_cache(), 512 << 10, 2 << 20)
+
+
+def instruction_sets():
+    """Returns the names of the sets that this CPU can run, from the plainest up."""
+    names = []
+    while nnkit_instruction_set(len(names)) != NULL:
+        names.append(nnkit_instruction_set(len(names)).name.decode())
+    return names
+
+
+def get_instruction_set():
+    return chosen.name.decode()
+
+
+def set_instruction_set(name):
+    global chosen
+    chosen = nnkit_instruction_set(instruction_sets().index(name))
+
+
+def get_threads():
+    return threads
+
+
+def set_threads(int count):
+    global threads
+    require(1 <= count <= NNKIT_MAX_THREADS, "a thread count within its limit")
+    threads = count
+
+
+cdef const Primitives *primitives(ptrdiff_t itemsize) except NULL:
+    require(itemsize == 4 or itemsize == 8, "float32 or float64")
+    return &chosen.float32 if itemsize == 4 else &chosen.float64
+
+
+cdef ptrdiff_t thread_count() noexcept:
+    return threads
+
+
+cdef ptrdiff_t cache_bytes() noexcept:
+    """The size of one core's second-level cache, which blocks are cut to fit."""
+    return cache
+
+
+cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept:
+    """How many tasks to cut work into. Only for cuts that cannot change the result's bits."""
+    return <ptrdiff_t>max(1.0, min(cycles / LEAST_TASK_CYCLES, <double>(threads * per_thread)))
+
+
+cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:
+    """Runs ``count`` tasks. Each thread has ``scratch_bytes`` of its own, uninitialised."""
+    cdef Loop loop
+    cdef Block scratch
+    cdef int status
+    loop.task, loop.job, loop.count, loop.interrupted = task, job, count, signal_raised
+    loop.threads = threads if count > 1 else 1
+    loop.scratch_bytes = round_up(scratch_bytes, 128)
+    scratch = allocate(loop.threads * loop.scratch_bytes)
+    loop.scratch = scratch.data
+    with nogil:
+        status = nnkit_parallel_for(&loop)
+    return status

@@ -1,0 +1,134 @@
+/* The vector primitives, as the Cython drivers see them: one table per instruction set and dtype.
+ *
+ * Pointers are `char *`, and strides and offsets count bytes, so one driver serves float32 and
+ * float64. A primitive runs on the calling thread and checks nothing. */
+#ifndef NNKIT_SIMD_H
+#define NNKIT_SIMD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* c[c_rows[r]][j] = sum over k of a[a_rows[r] + a_steps[k]] * b[b_steps[k]][j], plus the old
+ * value if `accumulate`, else plus bias[j]. The offset tables hide strides, dilation, padding and
+ * transposes. `columns` is at most a panel, and rows of `b` are padded to whole vectors. */
+typedef struct {
+    ptrdiff_t rows, columns, depth;
+    const char *a, *b, *bias;
+    char *c;
+    const ptrdiff_t *a_rows, *a_steps, *b_steps, *c_rows;
+    int accumulate;
+} Product;
+
+/* Output pixels whose windows have the same taps inside the input. Pixel p is at targets[p], and
+ * its t-th tap, number tap_ids[t] of the window, reads sources[p] + tap_offsets[t]. */
+typedef struct {
+    ptrdiff_t pixels, taps;
+    ptrdiff_t *sources, *targets, *tap_offsets, *tap_ids;
+} Patch;
+
+/* The channels-last operands of a window operation that treats each channel alone. */
+typedef struct {
+    ptrdiff_t channels;
+    const char *source;
+    char *target;
+    char *weights;          /* depthwise: a row of channels for each tap */
+    ptrdiff_t weight_stride;
+    const char *bias;
+    char *chosen;           /* max pooling: a tap id for each cell of the pooled image */
+    ptrdiff_t chosen_size;  /* 1 or 4 bytes */
+    double scale;           /* sum pooling */
+} Slide;
+
+enum { SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, SLIDE_SUM, SLIDE_MAX, SLIDE_GATHER, SLIDE_SCATTER,
+       SLIDE_COUNT };
+
+/* A square of pixels, of which rows top..bottom and columns left..right lie inside the image. */
+typedef struct {
+    ptrdiff_t offset;
+    int top, bottom, left, right;
+} Tile;
+
+/* Tiles of a channels-last image and their 36 planes, each a matrix of tiles by channels. */
+typedef struct {
+    const Tile *tiles;
+    ptrdiff_t count, channels;
+    char *image, *planes;
+    ptrdiff_t row_stride, column_stride, plane_stride, tile_stride;
+    const char *bias;
+} Transform;
+
+/* Winograd's transforms for one filter size. Each returns whether its results are all finite, if
+ * it writes the image, and otherwise 1. A filter is an image whose channels are the filters. */
+typedef struct {
+    int (*input)(const Transform *), (*filter)(const Transform *), (*output)(const Transform *);
+    int (*output_grad)(const Transform *), (*filter_grad)(const Transform *);
+} Winograd;
+
+/* A block of a channels-last array. Rows are `stride` apart; the other arrays are one row. */
+typedef struct {
+    ptrdiff_t rows, channels, stride;
+    const char *x, *gy, *center, *scale, *shift, *gy_scale;
+    char *out;
+    double *first, *second; /* each channel's two results of a reduction */
+} Channels;
+
+enum { CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD,
+       CHANNEL_COUNT };
+
+/* A cell-by-cell operation on dense arrays. Bit i of `written` is set if it writes array i. */
+enum { MAX_OPERANDS = 8 };
+typedef struct {
+    const char *name;
+    int arrays, scalars, written;
+    void (*run)(char *const *arrays, const double *scalars, ptrdiff_t count);
+} Pointwise;
+
+/* Cell (r, j) of the block has the counter first + r + j * step. */
+typedef struct {
+    ptrdiff_t rows, columns;
+    const char *x;
+    char *y;
+    uint32_t first, step, threshold;
+    uint64_t key;
+    double scale;
+} Dropout;
+
+typedef void (*SlideFunction)(const Slide *, const Patch *);
+typedef void (*ChannelFunction)(const Channels *);
+
+typedef struct {
+    ptrdiff_t lanes, panel; /* the columns in one vector and in the widest tile */
+    void (*product)(const Product *);
+    /* target[j][i] = source[i][j]; with `pad`, rows of `target` are zero-filled to whole vectors */
+    void (*transpose)(const char *source, ptrdiff_t source_stride, ptrdiff_t rows,
+                      ptrdiff_t columns, char *target, ptrdiff_t target_stride, int pad);
+    /* Copies rows to consecutive ones that are zero-filled to whole vectors. */
+    void (*pack_rows)(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows,
+                      ptrdiff_t columns, char *target);
+    SlideFunction slide[SLIDE_COUNT];
+    Winograd winograd3, winograd5;
+    ChannelFunction channels[CHANNEL_COUNT];
+    const Pointwise *pointwise; /* ends with a null name */
+    void (*add)(char *const *arrays, const double *scalars, ptrdiff_t count);
+    void (*dropout)(const Dropout *);
+    /* One row of logits: writes its loss or, given a `scale`, its gradient. */
+    void (*cross_entropy)(const char *x, ptrdiff_t classes, ptrdiff_t label, const char *scale,
+                          char *out);
+} Primitives;
+
+typedef struct {
+    const char *name;
+    Primitives float32, float64;
+} InstructionSet;
+
+/* Returns the index-th set that this CPU can run, from the plainest up, or NULL past the last. */
+const InstructionSet *nnkit_instruction_set(int index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

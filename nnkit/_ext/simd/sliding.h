@@ -1,0 +1,167 @@
+// Window operations that treat each channel alone: depthwise convolution and pooling.
+#pragma once
+
+#include "vector.h"
+
+namespace {
+
+// Calls body(pixel, Count<n>, channel, width) to do n pixels at once, for independent sums.
+template <class T, int PIXELS, class Body>
+INLINE void for_pixels(const Slide &s, const Patch &patch, Body body) {
+    auto sweep = [&](ptrdiff_t p, auto count) INLINED {
+        for_vectors<T>(s.channels, [&](ptrdiff_t c, auto width) INLINED {
+            body(p, count, c * ptrdiff_t(sizeof(T)), width);
+        });
+    };
+    ptrdiff_t p = 0;
+    for (; p + PIXELS <= patch.pixels; p += PIXELS) sweep(p, Count<PIXELS>{});
+    for (; p < patch.pixels; p++) sweep(p, Count<1>{});
+}
+
+template <class T> void depthwise(const Slide *slide, const Patch *pixels) {
+    const Slide s = *slide;
+    const Patch patch = *pixels;
+    for_pixels<T, 6>(s, patch, [&](ptrdiff_t p, auto count, ptrdiff_t c, auto width) INLINED {
+        constexpr int N = count.value;
+        Vec<T> sums[N];
+        const char *source[N];
+        UNROLLED for (int n = 0; n < N; n++) {
+            sums[n] = s.bias ? load(as<T>(s.bias + c), width) : Vec<T>{};
+            source[n] = s.source + patch.sources[p + n] + c;
+        }
+        for (ptrdiff_t t = 0; t < patch.taps; t++) {
+            Vec<T> weight = load(as<T>(s.weights + patch.tap_ids[t] * s.weight_stride + c), width);
+            UNROLLED for (int n = 0; n < N; n++)
+                sums[n] = fma(load(as<T>(source[n] + patch.tap_offsets[t]), width), weight, sums[n]);
+        }
+        UNROLLED for (int n = 0; n < N; n++) store(as<T>(s.target + patch.targets[p + n] + c), sums[n], width);
+    });
+}
+
+// Adds source times target, summed over the pixels, to the weights.
+template <class T> void depthwise_grad(const Slide *slide, const Patch *pixels) {
+    constexpr int MOST_TAPS = 9;
+    constexpr ptrdiff_t RUN = 32;  // pixels whose channels stay in the first-level cache
+    const Slide s = *slide;
+    const Patch patch = *pixels;
+    for (ptrdiff_t start = 0; start < patch.pixels; start += RUN)
+        for (ptrdiff_t tap = 0; tap < patch.taps; tap += MOST_TAPS)
+            with_count<MOST_TAPS>(patch.taps - tap, [&](auto count) {
+                constexpr int N = count.value;
+                ptrdiff_t offsets[N], stop = lesser(start + RUN, patch.pixels);
+                UNROLLED for (int t = 0; t < N; t++) offsets[t] = patch.tap_offsets[tap + t];
+                for_vectors<T>(s.channels, [&](ptrdiff_t c, auto width) INLINED {
+                    Vec<T> sums[N] = {};
+                    for (ptrdiff_t p = start; p < stop; p++) {
+                        Vec<T> gy = load(as<T>(s.target + patch.targets[p]) + c, width);
+                        const char *x = s.source + patch.sources[p] + c * sizeof(T);
+                        UNROLLED for (int t = 0; t < N; t++)
+                            sums[t] = fma(load(as<T>(x + offsets[t]), width), gy, sums[t]);
+                    }
+                    UNROLLED for (int t = 0; t < N; t++) {
+                        T *weight = as<T>(s.weights + patch.tap_ids[tap + t] * s.weight_stride) + c;
+                        store(weight, load(weight, width) + sums[t], width);
+                    }
+                });
+            });
+}
+
+template <class T> void sum_window(const Slide *slide, const Patch *pixels) {
+    constexpr ptrdiff_t RUN = 64;  // a long sum in runs loses less to rounding
+    const Slide s = *slide;
+    const Patch patch = *pixels;
+    for_pixels<T, 1>(s, patch, [&](ptrdiff_t p, auto, ptrdiff_t c, auto width) INLINED {
+        const char *source = s.source + patch.sources[p] + c;
+        Vec<T> total{};
+        for (ptrdiff_t start = 0; start < patch.taps; start += RUN) {
+            Vec<T> sum{};
+            for (ptrdiff_t t = start; t < lesser(start + RUN, patch.taps); t++)
+                sum += load(as<T>(source + patch.tap_offsets[t]), width);
+            total += sum;
+        }
+        store(as<T>(s.target + patch.targets[p] + c), total * T(s.scale), width);
+    });
+}
+
+// Tap ids lie like the pooled image, in smaller cells: `offset` is that of the image's cell.
+template <class T, class Id> struct Ids {
+    static INLINE char *at(const Slide &s, ptrdiff_t offset) {
+        return s.chosen + size_t(offset) / sizeof(T) * sizeof(Id);
+    }
+    template <class Width> static INLINE IntVec<T> read(const Slide &s, ptrdiff_t offset, Width width) {
+        Beside<T, Id> ids{};
+        memcpy(&ids, at(s, offset), count_of<T>(width) * sizeof(Id));
+#if defined(__AVX512F__)  // GCC widens bytes one at a time
+        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, (__m128i)ids);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)ids));
+#endif
+        return __builtin_convertvector(ids, IntVec<T>);
+    }
+    template <class Width> static INLINE void write(const Slide &s, ptrdiff_t offset, IntVec<T> wide, Width width) {
+#if defined(__AVX2__) && VECTOR_BYTES == 32  // and narrows them so
+        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) {
+            __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)wide), _mm256_extracti128_si256((__m256i)wide, 1));
+            int64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
+            memcpy(at(s, offset), &bytes, count_of<T>(width));
+            return;
+        }
+#endif
+        Beside<T, Id> ids = __builtin_convertvector(wide, Beside<T, Id>);
+        memcpy(at(s, offset), &ids, count_of<T>(width) * sizeof(Id));
+    }
+};
+
+// Every window has a tap inside the input.
+template <class T, class Id> void max_window(const Slide s, const Patch patch) {
+    for_pixels<T, 2>(s, patch, [&](ptrdiff_t p, auto count, ptrdiff_t c, auto width) INLINED {
+        constexpr int N = count.value;
+        Vec<T> best[N];
+        IntVec<T> winner[N];
+        const char *source[N];
+        UNROLLED for (int n = 0; n < N; n++) {
+            source[n] = s.source + patch.sources[p + n] + c;
+            best[n] = load(as<T>(source[n] + patch.tap_offsets[0]), width);
+            winner[n] = IntVec<T>{} + Int<T>(patch.tap_ids[0]);
+        }
+        for (ptrdiff_t t = 1; t < patch.taps; t++) {
+            IntVec<T> id = IntVec<T>{} + Int<T>(patch.tap_ids[t]);
+            UNROLLED for (int n = 0; n < N; n++) {
+                Vec<T> v = load(as<T>(source[n] + patch.tap_offsets[t]), width);
+                IntVec<T> keeps = (v <= best[n]) | (best[n] != best[n]);  // a NaN wins, and stays
+                best[n] = keeps ? best[n] : v;
+                winner[n] = keeps ? winner[n] : id;
+            }
+        }
+        UNROLLED for (int n = 0; n < N; n++) {
+            store(as<T>(s.target + patch.targets[p + n] + c), best[n], width);
+            Ids<T, Id>::write(s, patch.targets[p + n] + c, winner[n], width);
+        }
+    });
+}
+
+// Sums the source cells whose tap was chosen. The pooled image is the source for a scatter, which
+// thus writes each cell once, and the target for a gather.
+template <class T, class Id, bool SCATTER> void sum_chosen(const Slide s, const Patch patch) {
+    for_pixels<T, 1>(s, patch, [&](ptrdiff_t p, auto, ptrdiff_t c, auto width) INLINED {
+        Vec<T> sum{};
+        ptrdiff_t source = patch.sources[p] + c, target = patch.targets[p] + c;
+        for (ptrdiff_t t = 0; t < patch.taps; t++) {
+            ptrdiff_t cell = source + patch.tap_offsets[t];
+            IntVec<T> ids = Ids<T, Id>::read(s, SCATTER ? cell : target, width);
+            Vec<T> v = load(as<T>(s.source + cell), width);
+            sum = ids == Int<T>(patch.tap_ids[t]) ? sum + v : sum;
+        }
+        store(as<T>(s.target + target), sum, width);
+    });
+}
+
+template <class T> void max_pool(const Slide *s, const Patch *patch) {
+    (s->chosen_size == 1 ? max_window<T, uint8_t> : max_window<T, int32_t>)(*s, *patch);
+}
+
+template <class T, bool SCATTER> void move_chosen(const Slide *s, const Patch *patch) {
+    (s->chosen_size == 1 ? sum_chosen<T, uint8_t, SCATTER> : sum_chosen<T, int32_t, SCATTER>)(*s, *patch);
+}
+
+}  // namespace

@@ -1,0 +1,44 @@
+// Gathers the primitives into the one symbol that an instruction set's stub exports.
+#pragma once
+
+#include "channels.h"
+#include "pointwise.h"
+#include "product.h"
+#include "rows.h"
+#include "sliding.h"
+#include "winograd.h"
+
+namespace {
+
+// Constant, so that no code compiled for a wide set runs when the library is loaded.
+template <class T> constexpr Primitives primitives() {
+    Primitives p{};
+    p.lanes = lanes<T>;
+    p.panel = TILE_VECTORS * lanes<T>;
+    p.product = product<T>;
+    p.transpose = transpose<T>;
+    p.pack_rows = pack_rows<T>;
+    p.slide[SLIDE_DEPTHWISE] = depthwise<T>;
+    p.slide[SLIDE_DEPTHWISE_GRAD] = depthwise_grad<T>;
+    p.slide[SLIDE_SUM] = sum_window<T>;
+    p.slide[SLIDE_MAX] = max_pool<T>;
+    p.slide[SLIDE_GATHER] = move_chosen<T, false>;
+    p.slide[SLIDE_SCATTER] = move_chosen<T, true>;
+    p.winograd3 = winograd<T, 3>();
+    p.winograd5 = winograd<T, 5>();
+    p.channels[CHANNEL_SUM] = channel_sum<T>;
+    p.channels[CHANNEL_MOMENTS] = channel_moments<T>;
+    p.channels[CHANNEL_GRAD_SUMS] = channel_grad_sums<T>;
+    p.channels[CHANNEL_AFFINE] = channel_affine<T, false>;
+    p.channels[CHANNEL_NORM_GRAD] = channel_affine<T, true>;
+    p.pointwise = POINTWISE<T>;
+    p.add = POINTWISE<T>[0].run;
+    p.dropout = dropout<T>;
+    p.cross_entropy = cross_entropy<T>;
+    return p;
+}
+
+}  // namespace
+
+#define EXPORT_INSTRUCTION_SET(name) \
+    extern "C" constexpr InstructionSet nnkit_##name = {#name, primitives<float>(), primitives<double>()};

@@ -1,0 +1,150 @@
+// The vocabulary in which all vector code is written. VECTOR_BYTES comes from the including stub.
+//
+// Everything is in an unnamed namespace and uses no library templates: the linker must never be
+// able to hand a baseline caller a copy of a function that was compiled for a wider set.
+#pragma once
+
+#include <string.h>
+
+#include "simd.h"
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 64")
+
+namespace {
+
+template <class T, int N> struct VectorOf { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
+template <class T> struct SameSize { typedef int32_t Int; };
+template <> struct SameSize<double> { typedef int64_t Int; };
+
+template <class T> constexpr int lanes = VECTOR_BYTES / sizeof(T);
+template <class T> using Vec = typename VectorOf<T, lanes<T>>::type;
+// As many values of type U as there are lanes of T.
+template <class T, class U> using Beside = typename VectorOf<U, lanes<T>>::type;
+template <class T> using Int = typename SameSize<T>::Int;
+template <class T> using IntVec = Beside<T, Int<T>>;
+
+template <class T> INLINE T *as(char *p) { return reinterpret_cast<T *>(p); }
+template <class T> INLINE const T *as(const char *p) { return reinterpret_cast<const T *>(p); }
+INLINE ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+template <class T> INLINE Vec<T> splat(T value) { return value - Vec<T>{}; }
+
+template <class T, class U> INLINE Beside<T, U> lane_numbers() {
+    Beside<T, U> numbers{};
+    UNROLLED for (int i = 0; i < lanes<T>; i++) numbers[i] = U(i);
+    return numbers;
+}
+
+// How many lanes a load or store touches. Loops are written once, over either kind.
+struct Whole {};
+struct Part { int count; };
+template <class T> INLINE int count_of(Whole) { return lanes<T>; }
+template <class T> INLINE int count_of(Part part) { return part.count; }
+
+template <class T> INLINE Vec<T> load(const T *p, Whole = {}) {
+    Vec<T> v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+template <class T> INLINE void store(T *p, Vec<T> v, Whole = {}) { memcpy(p, &v, sizeof v); }
+
+template <class T> INLINE IntVec<T> mask_of(Part part) { return lane_numbers<T, Int<T>>() < part.count; }
+template <class T> INLINE IntVec<T> mask_of(Whole) { return IntVec<T>{} - 1; }
+
+// Partial loads fill the other lanes with zeros. `fma` rounds once where the hardware can.
+#if defined(__AVX512F__)
+INLINE unsigned bits(Part part) { return (1u << part.count) - 1; }
+INLINE Vec<float> load(const float *p, Part n) { return _mm512_maskz_loadu_ps(bits(n), p); }
+INLINE Vec<double> load(const double *p, Part n) { return _mm512_maskz_loadu_pd(bits(n), p); }
+INLINE void store(float *p, Vec<float> v, Part n) { _mm512_mask_storeu_ps(p, bits(n), v); }
+INLINE void store(double *p, Vec<double> v, Part n) { _mm512_mask_storeu_pd(p, bits(n), v); }
+INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) { return _mm512_fmadd_pd(a, b, c); }
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+template <class T> INLINE __m256i bits(Part part) { return (__m256i)mask_of<T>(part); }
+INLINE Vec<float> load(const float *p, Part n) { return _mm256_maskload_ps(p, bits<float>(n)); }
+INLINE Vec<double> load(const double *p, Part n) { return _mm256_maskload_pd(p, bits<double>(n)); }
+INLINE void store(float *p, Vec<float> v, Part n) { _mm256_maskstore_ps(p, bits<float>(n), v); }
+INLINE void store(double *p, Vec<double> v, Part n) { _mm256_maskstore_pd(p, bits<double>(n), v); }
+INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) { return _mm256_fmadd_pd(a, b, c); }
+#else
+template <class T> __attribute__((noinline)) Vec<T> load(const T *p, Part n) {
+    Vec<T> v{};
+    memcpy(&v, p, n.count * sizeof(T));
+    return v;
+}
+template <class T> __attribute__((noinline)) void store(T *p, Vec<T> v, Part n) {
+    memcpy(p, &v, n.count * sizeof(T));
+}
+#if defined(__aarch64__)
+INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) { return vfmaq_f32(c, a, b); }
+INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) { return vfmaq_f64(c, a, b); }
+#else
+template <class V> INLINE V fma(V a, V b, V c) { return a * b + c; }
+#endif
+#endif
+
+// With -fno-math-errno this loop is one instruction.
+template <class T> INLINE Vec<T> square_root(Vec<T> v) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_maskz_sqrt_ps(0xFFFF, v);
+    else return _mm512_maskz_sqrt_pd(0xFF, v);
+#else
+    UNROLLED for (int i = 0; i < lanes<T>; i++)
+        v[i] = sizeof(T) == 4 ? __builtin_sqrtf(v[i]) : __builtin_sqrt(v[i]);
+    return v;
+#endif
+}
+
+template <class T> INLINE T sum_of_lanes(Vec<T> v) {
+    T sum = 0;
+    UNROLLED for (int i = 0; i < lanes<T>; i++) sum += v[i];
+    return sum;
+}
+
+// Calls body(i, width) for each vector of a row of `count` values.
+template <class T, class Body> INLINE void for_vectors(ptrdiff_t count, Body body) {
+    ptrdiff_t i = 0;
+    for (; i + lanes<T> <= count; i += lanes<T>) body(i, Whole{});
+    if (i < count) body(i, Part{int(count - i)});
+}
+
+// Calls body(Count<n>{}) for a run-time n from 1 to MOST, so that loops over n can be unrolled.
+template <int N> struct Count { static constexpr int value = N; };
+template <int MOST, class Body> INLINE void with_count(ptrdiff_t n, Body body) {
+    if constexpr (MOST > 1) {
+        if (n < MOST) return with_count<MOST - 1>(n, body);
+    }
+    body(Count<MOST>{});
+}
+
+// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and Taylor's series for exp(r). Results beyond the
+// normal range are 0 and infinity.
+template <class T> INLINE Vec<T> exponential(Vec<T> x) {
+    constexpr bool single = sizeof(T) == 4;
+    constexpr int fraction_bits = single ? 23 : 52, bias = single ? 127 : 1023, terms = single ? 7 : 13;
+    constexpr T limit = single ? 87.3 : 708.3;
+    // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
+    constexpr T rounder = T(3ll << (fraction_bits - 1)) + bias;
+    Vec<T> rounded = fma(x, splat<T>(1.4426950408889634), splat(rounder)), n = rounded - rounder;
+    Vec<T> r = fma(n, splat<T>(-0.693359375), x);  // ln(2) in two parts; the first is exact
+    r = fma(n, splat<T>(2.121944400546905827679e-4), r);
+    double coefficient = 1;
+    UNROLLED for (int k = 2; k <= terms; k++) coefficient /= k;
+    Vec<T> series = splat<T>(coefficient);
+    UNROLLED for (int k = terms; k >= 1; k--) series = fma(series, r, splat<T>(coefficient *= k));
+    Vec<T> result = series * (Vec<T>)(((IntVec<T>)rounded & (2 * bias + 1)) << fraction_bits);
+    result = x < -limit ? Vec<T>{} : result;
+    return x > limit ? splat<T>(__builtin_inf()) : result;
+}
+
+}  // namespace

@@ -1,0 +1,48 @@
+from nnkit._ext.primitives cimport Patch
+from nnkit._ext.tensor cimport Image
+
+
+cdef struct Span:
+    # `count` target positions from `first` on, whose windows have the same taps inside the source:
+    # `taps` of them from `tap` on. The first position's first tap reads `source`.
+    ptrdiff_t first, count, tap, taps, source
+
+
+cdef struct Axis:
+    Span *spans
+    ptrdiff_t span_count, source_size, target_size, ksize
+    ptrdiff_t target_step, source_step  # from one position of a span to the next
+    ptrdiff_t tap_step, tap_reach  # from one tap of a span to the next: in the window, the source
+
+
+cdef class Sweep:
+    cdef Axis axes[3]
+    cdef ptrdiff_t taps, phases
+    cdef bint backward
+
+
+cdef struct Plan:
+    # A sweep between two images, with the target cut into regions of at most `pixels`.
+    const Axis *axes
+    Image source, target
+    ptrdiff_t taps, regions, pixels, total_pixels
+    ptrdiff_t parts[4]
+
+
+cdef struct Walk:
+    # The patches of one region. `first`, `count` and `source` are the current spans, clipped.
+    const Plan *plan
+    Patch patch
+    ptrdiff_t low[4]
+    ptrdiff_t high[4]
+    ptrdiff_t span[3]
+    ptrdiff_t first[3]
+    ptrdiff_t count[3]
+    ptrdiff_t source[3]
+
+
+cdef Plan make_plan(Sweep sweep, Image source, Image target) except *
+cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept
+cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept
+cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept nogil
+cdef bint next_patch(Walk *walk) noexcept nogil

@@ -1,0 +1,230 @@
+"""Borders, strides and dilation for every window kernel, so that the vector code knows none.
+
+A sweep visits each pixel of a target image once, with the source pixels that its window sees.
+Forward, the target is the window's output. Backward, it is the input, which gathers from the
+outputs that saw it: threads never share a pixel, and a stride costs no multiplications by zero.
+
+Pixels whose windows have the same taps inside the source form a patch. The interior is one patch
+(backward, one for each phase of the stride) and each edge and corner is another, so padding is
+never stored or read.
+"""
+
+cimport cython
+from libc.stdlib cimport free, realloc
+
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
+from nnkit._ext.tensor cimport require
+
+from math import gcd
+
+
+cdef Span forward_span(Axis *axis, ptrdiff_t position, ptrdiff_t pad) noexcept:
+    cdef ptrdiff_t start = position * axis.source_step - pad, dilate = axis.tap_reach
+    cdef ptrdiff_t low = max(0, ceil_div(-start, dilate))
+    cdef ptrdiff_t high = min(axis.ksize, ceil_div(axis.source_size - start, dilate))
+    if low >= high:
+        return Span(position, 1, 0, 0, 0)
+    return Span(position, 1, low, high - low, start + low * dilate)
+
+
+cdef Span backward_span(Axis *axis, ptrdiff_t position, ptrdiff_t pad, ptrdiff_t dilate) noexcept:
+    cdef ptrdiff_t tap, output, low, high, stride = axis.target_step, back = -axis.tap_reach
+    for tap in range(min(axis.ksize, axis.tap_step)):
+        output = position + pad - tap * dilate
+        if output >= 0 and output % stride == 0:
+            output //= stride
+            low = max(0, ceil_div(output - axis.source_size + 1, back))
+            high = min(ceil_div(axis.ksize - tap, axis.tap_step), output // back + 1)
+            if low < high:
+                return Span(position, 1, tap + low * axis.tap_step, high - low, output - low * back)
+    return Span(position, 1, 0, 0, 0)
+
+
+cdef int find_spans(Axis *axis, ptrdiff_t pad, ptrdiff_t dilate, bint backward) except -1:
+    cdef ptrdiff_t phase, i, position, capacity = 0
+    cdef Span span
+    cdef Span *last
+    for phase in range(min(axis.target_step, axis.target_size)):
+        last = NULL
+        for i in range(ceil_div(axis.target_size - phase, axis.target_step)):
+            position = phase + i * axis.target_step
+            if backward:
+                span = backward_span(axis, position, pad, dilate)
+            else:
+                span = forward_span(axis, position, pad)
+            if last != NULL and last.tap == span.tap and last.taps == span.taps:
+                last.count += 1
+                continue
+            if axis.span_count == capacity:
+                capacity = 2 * capacity + 8
+                last = <Span *>realloc(axis.spans, capacity * sizeof(Span))
+                if last == NULL:
+                    raise MemoryError()
+                axis.spans = last
+            last = &axis.spans[axis.span_count]
+            last[0] = span
+            axis.span_count += 1
+    return 0
+
+
+@cython.final
+cdef class Sweep:
+    """The spans of a ``Window`` of rank 1 to 3, in one direction."""
+
+    def __cinit__(self, window, bint backward):
+        cdef Axis *axis
+        rows = list(zip(*window))
+        require(1 <= len(rows) <= 3, "a window of rank 1 to 3")
+        rows = [(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows
+        taps = phases = 1
+        for i, (size, ksize, stride, pad, dilate, positions) in enumerate(rows):
+            require(min(size, ksize, stride, dilate, positions, pad + 1) >= 1, "positive sizes")
+            reach = size + pad + ksize * dilate + positions * stride
+            require(reach < 2**62, "a window whose offsets fit in 64 bits")
+            axis = &self.axes[i]
+            axis.ksize = ksize
+            if backward:
+                axis.source_size, axis.target_size = positions, size
+                axis.target_step, axis.source_step = stride, 1
+                axis.tap_step = stride // gcd(stride, dilate)
+                axis.tap_reach = -(dilate // gcd(stride, dilate))
+                phases *= min(stride, size)
+            else:
+                axis.source_size, axis.target_size = size, positions
+                axis.target_step, axis.source_step = 1, stride
+                axis.tap_step, axis.tap_reach = 1, dilate
+            find_spans(axis, pad, dilate, backward)
+            taps *= ksize
+        require(taps < 2**31, "a window of fewer than 2**31 cells")
+        self.taps, self.phases, self.backward = taps, phases, backward
+
+    def __dealloc__(self):
+        for i in range(3):
+            free(self.axes[i].spans)
+
+
+cdef Plan make_plan(Sweep sweep, Image source, Image target) except *:
+    cdef Plan plan
+    cdef int i
+    require(source.extent[0] == target.extent[0], "images of one batch size")
+    require(source.itemsize == target.itemsize, "images of one dtype")
+    plan.axes, plan.taps, plan.source, plan.target = sweep.axes, sweep.taps, source, target
+    plan.total_pixels = target.extent[0]
+    for i in range(3):
+        require(source.extent[i + 1] == sweep.axes[i].source_size, "a source of the window's size")
+        require(target.extent[i + 1] == sweep.axes[i].target_size, "a target of the window's size")
+        plan.total_pixels *= target.extent[i + 1]
+    return plan
+
+
+cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept:
+    """Cuts the target into boxes of about that many pixels: whole rows and images if they fit."""
+    cdef ptrdiff_t extent
+    cdef int i
+    plan.regions = plan.pixels = 1
+    for i in range(3, -1, -1):
+        extent = plan.target.extent[i]
+        plan.parts[i] = clamp((extent * plan.pixels + pixels // 2) // max(pixels, 1), 1, extent)
+        plan.pixels *= ceil_div(extent, plan.parts[i])
+        plan.regions *= plan.parts[i] if extent else 0
+
+
+cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept:
+    return 2 * (plan.pixels + plan.taps) * sizeof(ptrdiff_t)
+
+
+cdef bint advance(Walk *walk, int i) noexcept nogil:
+    """Moves to the axis's next span that has positions in the region."""
+    cdef const Axis *axis = &walk.plan.axes[i]
+    cdef const Span *span
+    cdef ptrdiff_t skipped, stop
+    while walk.span[i] + 1 < axis.span_count:
+        walk.span[i] += 1
+        span = &axis.spans[walk.span[i]]
+        skipped = max(0, ceil_div(walk.low[i + 1] - span.first, axis.target_step))
+        stop = min(span.count, ceil_div(walk.high[i + 1] - span.first, axis.target_step))
+        if skipped < stop:
+            walk.first[i] = span.first + skipped * axis.target_step
+            walk.count[i] = stop - skipped
+            walk.source[i] = span.source + skipped * axis.source_step if span.taps else 0
+            return True
+    return False
+
+
+cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept nogil:
+    """``scratch`` has ``walk_bytes`` for the patch's tables."""
+    cdef Walk walk
+    cdef int i
+    walk.plan = plan
+    walk.patch.sources = <ptrdiff_t *>scratch
+    walk.patch.targets = walk.patch.sources + plan.pixels
+    walk.patch.tap_offsets = walk.patch.targets + plan.pixels
+    walk.patch.tap_ids = walk.patch.tap_offsets + plan.taps
+    for i in range(3, -1, -1):
+        walk.low[i] = cut(plan.target.extent[i], plan.parts[i], region % plan.parts[i])
+        walk.high[i] = cut(plan.target.extent[i], plan.parts[i], region % plan.parts[i] + 1)
+        region //= plan.parts[i]
+    for i in range(3):
+        walk.span[i] = -1
+    advance(&walk, 0)
+    advance(&walk, 1)
+    return walk
+
+
+cdef void list_taps(Walk *walk) noexcept nogil:
+    cdef const Axis *axes = walk.plan.axes
+    cdef const Span *spans[3]
+    cdef ptrdiff_t reach[3]
+    cdef ptrdiff_t i, d, h, w, row, count = 0
+    for i in range(3):
+        spans[i] = &axes[i].spans[walk.span[i]]
+        reach[i] = axes[i].tap_reach * walk.plan.source.stride[i + 1] if spans[i].taps > 1 else 0
+    for d in range(spans[0].taps):
+        for h in range(spans[1].taps):
+            row = (spans[0].tap + d * axes[0].tap_step) * axes[1].ksize
+            row = (row + spans[1].tap + h * axes[1].tap_step) * axes[2].ksize + spans[2].tap
+            for w in range(spans[2].taps):
+                walk.patch.tap_ids[count] = row + w * axes[2].tap_step
+                walk.patch.tap_offsets[count] = d * reach[0] + h * reach[1] + w * reach[2]
+                count += 1
+    walk.patch.taps = count
+
+
+cdef ptrdiff_t list_pixels(
+    const Walk *walk, const Image *image, const ptrdiff_t *first, const ptrdiff_t *steps,
+    ptrdiff_t *offsets,
+) noexcept nogil:
+    cdef ptrdiff_t stride[3]
+    cdef ptrdiff_t i, n, d, h, w, row, origin = 0, count = 0, width = walk.count[2]
+    for i in range(3):
+        origin += first[i] * image.stride[i + 1]
+        stride[i] = steps[i] * image.stride[i + 1] if walk.count[i] > 1 else 0
+    for n in range(walk.low[0], walk.high[0]):
+        for d in range(walk.count[0]):
+            for h in range(walk.count[1]):
+                row = origin + n * image.stride[0] + d * stride[0] + h * stride[1]
+                for w in range(width):
+                    offsets[count + w] = row + w * stride[2]
+                count += width
+    return count
+
+
+cdef bint next_patch(Walk *walk) noexcept nogil:
+    """Fills ``walk.patch`` with the region's next patch, if there is one."""
+    cdef const Plan *plan = walk.plan
+    cdef ptrdiff_t source_steps[3]
+    cdef ptrdiff_t target_steps[3]
+    cdef int i = 2
+    while not advance(walk, i):  # like an odometer
+        if i == 0:
+            return False
+        walk.span[i] = -1
+        advance(walk, i)
+        i -= 1
+    list_taps(walk)
+    for i in range(3):
+        source_steps[i] = plan.axes[i].source_step if walk.patch.taps else 0
+        target_steps[i] = plan.axes[i].target_step
+    list_pixels(walk, &plan.source, walk.source, source_steps, walk.patch.sources)
+    walk.patch.pixels = list_pixels(walk, &plan.target, walk.first, target_steps, walk.patch.targets)
+    return True

@@ -1,0 +1,380 @@
+"""Convolution by Winograd's algorithm, for square 3×3 and 5×5 windows of stride 1.
+
+Each 6×6 tile of the image becomes 36 planes, in which the convolution is 36 independent matrix
+products over the channels: a quarter of the multiplications for 3×3. A task takes a block of
+tiles through all three stages in its own scratch, so the planes never reach main memory.
+A dilated window is an ordinary one on every dilate-th pixel, and a third axis of the window just
+adds source channels.
+
+A NaN or an infinity would spread over its tile, so each function returns whether all its results
+are finite. If not, the caller uses the direct path.
+"""
+
+from nnkit._ext.arithmetic cimport (
+    ceil_div, clamp, cut, even_block, progression, reserve, round_up,
+)
+from nnkit._ext.filters cimport (
+    Filters, add_parts, filters, pack, packed_row_bytes, split_into_parts, unpack,
+)
+from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.primitives cimport Product, Tile, Transform, Winograd
+from nnkit._ext.runtime cimport Task, cache_bytes, run, thread_count, useful_tasks
+from nnkit._ext.tensor cimport Image, cells, channels_last, require
+
+from libc.string cimport memchr, memset
+
+import os
+
+cdef ptrdiff_t tune(name, ptrdiff_t default):
+    return int(os.environ.get(name, default))
+
+cdef enum:
+    PLANES = 36
+    LINE = 64  # planes are this much apart beyond their size, or they would share cache sets
+
+cdef ptrdiff_t BLOCK_TILES = tune("WT", 36)
+cdef ptrdiff_t FEW_TILES = tune("WF", 128)  # up to here, tasks transform the filters as they go
+cdef ptrdiff_t FEW_BLOCK_TILES = tune("WFT", 66)
+cdef ptrdiff_t FEW_CHUNK = tune("WFC", 32)
+cdef ptrdiff_t SHARED_CHUNK = tune("WC", 128)
+cdef ptrdiff_t GRAD_TILES = tune("WGT", 48)
+cdef ptrdiff_t GRAD_SOURCES = tune("WGS", 64)
+cdef ptrdiff_t GRAD_TARGETS = tune("WGK", 64)
+cdef ptrdiff_t LEAST_PART_TILES = 256
+cdef ptrdiff_t GRAD_TASKS = 32
+
+
+cdef struct Job:
+    Image source, target
+    Filters W
+    const Winograd *transforms
+    const char *bias
+    ptrdiff_t size, step, layers  # the window's side and depth, and the side of a target tile
+    ptrdiff_t pad[3]
+    ptrdiff_t dilate[3]
+    ptrdiff_t across[3]  # tiles along each axis
+    ptrdiff_t tiles, block  # in all, and at most in one block
+    ptrdiff_t chunk, width  # the source and target channels of a block of filters
+    ptrdiff_t chunks, panels, blocks, parts
+    char *shared  # all transformed filters, or NULL
+    char *finite  # a flag for each task
+    ptrdiff_t tile_list, tables, packed, U, V, M  # offsets into scratch
+
+
+cdef Job describe(
+    window, source, W, target, ptrdiff_t groups, bint backward, bint gradient
+) except *:
+    cdef Job job
+    cdef int i, missing = 3 - len(window.ksize)
+    require(0 <= missing <= 1, "a window of rank 2 or 3")
+    ksize, pad, dilate = (1,) * missing + window.ksize, (0,) * missing + window.pad, window.dilate
+    dilate = (1,) * missing + dilate
+    require(ksize[1:] in ((3, 3), (5, 5)) and set(window.stride) == {1}, "a Winograd window")
+    require(0 < min(ksize + dilate) and max(ksize + pad + dilate) < 2**31, "sizes within limits")
+    job.source, job.target = channels_last(source, False), channels_last(target, not gradient)
+    require(job.source.extent[0] == job.target.extent[0], "images of one batch size")
+    require(job.source.itemsize == job.target.itemsize, "images of one dtype")
+    job.layers, job.size, job.step = ksize[0], ksize[1], 7 - ksize[1]
+    job.W = filters(
+        W, groups, job.source.channels, job.target.channels, job.layers * job.size * job.size,
+        job.source.itemsize, backward, gradient,
+    )
+    job.transforms = &job.W.simd.winograd3 if job.size == 3 else &job.W.simd.winograd5
+    job.tiles = job.target.extent[0]
+    for i in range(3):
+        job.dilate[i] = dilate[i]
+        # The input gradient is a convolution with the flipped window.
+        job.pad[i] = dilate[i] * (ksize[i] - 1) - pad[i] if backward else pad[i]
+        job.across[i] = job.target.extent[i + 1]
+        if i > 0:
+            job.across[i] = ceil_div(job.across[i], job.dilate[i] * job.step) * job.dilate[i]
+        job.tiles *= job.across[i]
+    require(job.tiles > 0, "a target with pixels")
+    return job
+
+
+cdef Transform image_tiles(
+    const Job *job, bint of_source, ptrdiff_t first, ptrdiff_t count, ptrdiff_t layer, char *scratch
+) noexcept nogil:
+    """Lists a block's tiles in the target, or what one layer of the window sees in the source."""
+    cdef const Image *image = &job.source if of_source else &job.target
+    cdef Tile *tiles = <Tile *>(scratch + job.tile_list)
+    cdef ptrdiff_t corner[3]
+    cdef ptrdiff_t n, i, rest, at
+    cdef Transform t
+    memset(&t, 0, sizeof(t))
+    for n in range(count):
+        rest = first + n
+        for i in range(2, 0, -1):
+            at = rest % job.across[i]
+            rest //= job.across[i]
+            corner[i] = at * job.step - at % job.dilate[i] * (job.step - 1)
+        corner[0] = rest % job.across[0]
+        if of_source:
+            corner[0] += layer * job.dilate[0]
+            for i in range(3):
+                corner[i] -= job.pad[i]
+        tiles[n].offset = rest // job.across[0] * image.stride[0]
+        for i in range(3):
+            tiles[n].offset += corner[i] * image.stride[i + 1]
+        tiles[n].top = clamp(ceil_div(-corner[1], job.dilate[1]), 0, 6)
+        tiles[n].left = clamp(ceil_div(-corner[2], job.dilate[2]), 0, 6)
+        tiles[n].bottom = clamp(ceil_div(image.extent[2] - corner[1], job.dilate[1]), 0, 6)
+        tiles[n].right = clamp(ceil_div(image.extent[3] - corner[2], job.dilate[2]), 0, 6)
+        if not 0 <= corner[0] < image.extent[1]:
+            tiles[n].bottom = 0
+    t.tiles, t.count, t.image = tiles, count, image.data
+    t.row_stride, t.column_stride = image.stride[2] * job.dilate[1], image.stride[3] * job.dilate[2]
+    return t
+
+
+cdef Transform filter_tiles(
+    const Job *job, ptrdiff_t count, ptrdiff_t columns, ptrdiff_t layer, char *scratch
+) noexcept nogil:
+    """Describes one layer of a packed block of filters as ``count`` tiles."""
+    cdef Tile *tiles = <Tile *>(scratch + job.tile_list)
+    cdef ptrdiff_t c, row = packed_row_bytes(&job.W, columns), tap = layer * job.size * job.size
+    cdef Transform t
+    memset(&t, 0, sizeof(t))
+    if job.W.backward:
+        tap = job.W.taps - 1 - tap
+    for c in range(count):
+        tiles[c] = Tile((c * job.W.taps + tap) * row, 0, job.size, 0, job.size)
+    t.tiles, t.count, t.image = tiles, count, scratch + job.packed
+    t.column_stride = -row if job.W.backward else row
+    t.row_stride = t.column_stride * job.size
+    return t
+
+
+cdef inline ptrdiff_t plane_bytes(const Job *job, ptrdiff_t rows, ptrdiff_t columns) noexcept nogil:
+    return round_up(rows * packed_row_bytes(&job.W, columns), 2 * LINE) + LINE
+
+
+cdef inline void use_planes(
+    const Job *job, Transform *t, char *planes, ptrdiff_t columns
+) noexcept nogil:
+    t.planes, t.channels = planes, columns
+    t.tile_stride = packed_row_bytes(&job.W, columns)
+    t.plane_stride = plane_bytes(job, t.count, columns)
+
+
+cdef inline ptrdiff_t filter_block_bytes(const Job *job) noexcept nogil:
+    return job.layers * PLANES * plane_bytes(job, job.chunk, job.width)
+
+
+cdef void transform_filters(const Job *job, ptrdiff_t index, char *U, char *scratch) noexcept nogil:
+    """Transforms one block of filters. Blocks are numbered by group, panel and chunk."""
+    cdef ptrdiff_t channel = index % job.chunks * job.chunk
+    cdef ptrdiff_t column = index // job.chunks % job.panels * job.width
+    cdef ptrdiff_t layer, group = index // job.chunks // job.panels
+    cdef ptrdiff_t channels = min(job.chunk, job.W.sources - channel)
+    cdef ptrdiff_t columns = min(job.width, job.W.targets - column)
+    cdef Transform t
+    pack(&job.W, group, channel, channels, column, columns, scratch + job.packed)
+    for layer in range(job.layers):
+        t = filter_tiles(job, channels, columns, layer, scratch)
+        use_planes(job, &t, U + layer * PLANES * plane_bytes(job, channels, columns), columns)
+        job.transforms.filter(&t)
+
+
+cdef void filter_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    transform_filters(job, index, job.shared + index * filter_block_bytes(job), scratch)
+
+
+cdef void multiply_planes(
+    const Job *job, Product p, ptrdiff_t a_plane, ptrdiff_t b_plane, ptrdiff_t c_plane
+) noexcept nogil:
+    cdef ptrdiff_t panel = job.W.simd.panel, columns = p.columns, column
+    cdef const char *b = p.b
+    cdef char *c = p.c
+    for _ in range(PLANES):
+        column = 0
+        while column < columns:
+            p.b, p.c = b + column * job.W.itemsize, c + column * job.W.itemsize
+            p.columns = min(panel, columns - column)
+            job.W.simd.product(&p)
+            column += panel
+        p.a, b, c = p.a + a_plane, b + b_plane, c + c_plane
+
+
+cdef inline ptrdiff_t *table(
+    const Job *job, int number, ptrdiff_t count, ptrdiff_t step, char *scratch
+) noexcept nogil:
+    cdef ptrdiff_t size = max(job.block, job.chunk) * sizeof(ptrdiff_t)
+    return progression(scratch + job.tables + number * size, count, step)
+
+
+cdef bint convolve_panel(
+    const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t group, ptrdiff_t panel,
+    char *scratch,
+) noexcept nogil:
+    """Takes the transformed tiles in V to one panel of the target."""
+    cdef ptrdiff_t chunk, layer, block, column = panel * job.width
+    cdef ptrdiff_t offset = (group * job.W.targets + column) * job.W.itemsize
+    cdef ptrdiff_t a_plane, b_plane
+    cdef char *U = scratch + job.U
+    cdef Product p
+    p.rows, p.columns = count, min(job.width, job.W.targets - column)
+    cdef ptrdiff_t row = packed_row_bytes(&job.W, p.columns)
+    p.c, p.bias, p.accumulate = scratch + job.M, NULL, False
+    p.a_steps = table(job, 0, job.chunk, job.W.itemsize, scratch)
+    p.b_steps = table(job, 1, job.chunk, row, scratch)
+    p.c_rows = table(job, 2, count, row, scratch)
+    for chunk in range(job.chunks):
+        block = (group * job.panels + panel) * job.chunks + chunk
+        if job.shared != NULL:
+            U = job.shared + block * filter_block_bytes(job)
+        else:
+            transform_filters(job, block, U, scratch)
+        p.depth = min(job.chunk, job.W.sources - chunk * job.chunk)
+        p.a_rows = table(job, 3, count, packed_row_bytes(&job.W, p.depth), scratch)
+        a_plane, b_plane = plane_bytes(job, count, p.depth), plane_bytes(job, p.depth, p.columns)
+        for layer in range(job.layers):
+            p.a, p.b = source_planes(job, layer, chunk, scratch), U + layer * PLANES * b_plane
+            multiply_planes(job, p, a_plane, b_plane, plane_bytes(job, count, p.columns))
+            p.accumulate = True
+    cdef Transform t = image_tiles(job, False, first, count, 0, scratch)
+    t.image += offset
+    t.bias = job.bias + offset if job.bias != NULL else NULL
+    use_planes(job, &t, scratch + job.M, p.columns)
+    return job.transforms.output(&t)
+
+
+cdef inline char *source_planes(
+    const Job *job, ptrdiff_t layer, ptrdiff_t chunk, char *scratch
+) noexcept nogil:
+    cdef ptrdiff_t size = PLANES * plane_bytes(job, job.block, job.chunk)
+    return scratch + job.V + (layer * job.chunks + chunk) * size
+
+
+cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """One block of tiles, for one part of the panels of one group."""
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t part = index % job.parts, group = index // job.parts % job.W.groups
+    cdef ptrdiff_t first = index // job.parts // job.W.groups * job.block
+    cdef ptrdiff_t layer, chunk, channel, panel, count = min(job.block, job.tiles - first)
+    cdef Transform t
+    for layer in range(job.layers):
+        t = image_tiles(job, True, first, count, layer, scratch)
+        for chunk in range(job.chunks):
+            channel = chunk * job.chunk
+            t.image = job.source.data + (group * job.W.sources + channel) * job.W.itemsize
+            use_planes(
+                job, &t, source_planes(job, layer, chunk, scratch),
+                min(job.chunk, job.W.sources - channel),
+            )
+            job.transforms.input(&t)
+    for panel in range(cut(job.panels, job.parts, part), cut(job.panels, job.parts, part + 1)):
+        if not convolve_panel(job, first, count, group, panel, scratch):
+            job.finite[index] = False
+
+
+cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
+    """Sizes the blocks of filters, and returns the scratch that every kind of task needs."""
+    cdef ptrdiff_t used = 0, lanes = job.W.simd.lanes
+    job.chunk = round_up(even_block(job.W.sources, chunk), lanes)
+    job.width = min(width, round_up(job.W.targets, lanes))
+    job.chunks, job.panels = ceil_div(job.W.sources, job.chunk), ceil_div(job.W.targets, job.width)
+    job.blocks = ceil_div(job.tiles, job.block)
+    job.tile_list = reserve(&used, max(job.block, job.chunk) * sizeof(Tile))
+    job.tables = reserve(&used, 4 * max(job.block, job.chunk) * sizeof(ptrdiff_t))
+    job.packed = reserve(&used, job.chunk * job.W.taps * job.width * job.W.itemsize)
+    return used
+
+
+cdef bint run_checked(Job *job, Task task, ptrdiff_t count, ptrdiff_t used) except -1:
+    cdef Block flags = allocate(count)
+    job.finite = <char *>memset(flags.data, True, count)
+    run(task, job, count, used)
+    return memchr(job.finite, False, count) == NULL
+
+
+def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
+    """Writes the forward pass, or the input gradient if ``backward``, to ``target``."""
+    cdef Job job = describe(window, source, W, target, groups, backward, False)
+    cdef bint few = job.tiles <= FEW_TILES
+    cdef Block shared
+    job.bias = cells(bias, job.target.channels, job.W.itemsize, False)
+    job.block = even_block(job.tiles, FEW_BLOCK_TILES) if few else BLOCK_TILES
+    cdef ptrdiff_t used = prepare(&job, FEW_CHUNK if few else SHARED_CHUNK, job.W.simd.panel)
+    cdef ptrdiff_t filter_blocks = groups * job.panels * job.chunks
+    job.shared = NULL
+    if few:
+        job.U = reserve(&used, filter_block_bytes(&job))
+    else:
+        shared = allocate(filter_blocks * filter_block_bytes(&job))
+        job.shared = shared.data
+        run(filter_task, &job, filter_blocks, used)
+    job.V = reserve(
+        &used, job.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
+    )
+    job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
+    # Each part repeats the source's transform, so make just enough to keep the threads even.
+    cdef ptrdiff_t tasks = groups * job.blocks
+    job.parts = 1
+    while job.parts < job.panels and not is_balanced(tasks * job.parts):
+        job.parts = min(2 * job.parts, job.panels)
+    return run_checked(&job, convolve_task, tasks * job.parts, used)
+
+
+cdef bint is_balanced(ptrdiff_t tasks) noexcept:
+    return round_up(tasks, thread_count()) * 15 <= tasks * 16
+
+
+cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """One packed block of the gradient, over one part of the tiles."""
+    cdef const Job *job = <Job *>pointer
+    cdef const Filters *W = &job.W
+    cdef ptrdiff_t column = index % job.panels * job.width
+    cdef ptrdiff_t channel = index // job.panels % job.chunks * job.chunk
+    cdef ptrdiff_t group = index // (job.panels * job.chunks) % W.groups
+    cdef ptrdiff_t part = index // (job.panels * job.chunks * W.groups)
+    cdef ptrdiff_t start = cut(job.tiles, job.parts, part), stop = cut(job.tiles, job.parts, part + 1)
+    cdef ptrdiff_t layer, first, block = even_block(stop - start, job.block)
+    cdef Transform x, gy, gW
+    cdef Product p
+    p.rows, p.columns = min(job.chunk, W.sources - channel), min(job.width, W.targets - column)
+    cdef ptrdiff_t row = packed_row_bytes(W, p.columns), c_plane = plane_bytes(job, p.rows, p.columns)
+    p.a, p.b, p.c, p.bias = scratch + job.V, scratch + job.M, scratch + job.U, NULL
+    p.a_rows = table(job, 0, p.rows, W.itemsize, scratch)
+    p.a_steps = table(job, 1, block, packed_row_bytes(W, p.rows), scratch)
+    p.b_steps = table(job, 2, block, row, scratch)
+    p.c_rows = table(job, 3, p.rows, row, scratch)
+    for layer in range(job.layers):
+        first = start
+        while first < stop:
+            p.depth, p.accumulate = min(block, stop - first), first > start
+            x = image_tiles(job, True, first, p.depth, layer, scratch)
+            x.image += (group * W.sources + channel) * W.itemsize
+            use_planes(job, &x, scratch + job.V, p.rows)
+            job.transforms.input(&x)
+            gy = image_tiles(job, False, first, p.depth, 0, scratch)
+            gy.image += (group * W.targets + column) * W.itemsize
+            use_planes(job, &gy, scratch + job.M, p.columns)
+            job.transforms.output_grad(&gy)
+            multiply_planes(job, p, x.plane_stride, gy.plane_stride, c_plane)
+            first += block
+        gW = filter_tiles(job, p.rows, p.columns, layer, scratch)
+        use_planes(job, &gW, p.c, p.columns)
+        if not job.transforms.filter_grad(&gW):
+            job.finite[index] = False
+    unpack(W, part, group, channel, p.rows, column, p.columns, scratch + job.packed)
+
+
+def grad_weight(window, x, gy, gW, ptrdiff_t groups):
+    """Writes the weight gradient to ``gW``."""
+    cdef Job job = describe(window, x, gW, gy, groups, False, True)
+    job.block = GRAD_TILES
+    cdef ptrdiff_t used = prepare(&job, GRAD_SOURCES, GRAD_TARGETS)
+    job.U = reserve(&used, PLANES * plane_bytes(&job, job.chunk, job.width))
+    job.V = reserve(&used, PLANES * plane_bytes(&job, job.block, job.chunk))
+    job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
+
+    cdef ptrdiff_t blocks = groups * job.panels * job.chunks
+    cdef char *total = job.W.data
+    job.parts = clamp(ceil_div(GRAD_TASKS, blocks), 1, job.tiles // LEAST_PART_TILES)
+    _room = split_into_parts(&job.W, job.parts)
+    finite = run_checked(&job, grad_weight_task, blocks * job.parts, used)
+    add_parts(&job.W, job.parts, total)
+    return finite

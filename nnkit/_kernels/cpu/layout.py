@@ -1,0 +1,92 @@
+"""Putting arrays into the memory orders and dtypes that the native code takes.
+
+Shapes are always NCHW. Images lie channels-last in memory, as the strides of an ordinary ndarray.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from nnkit._arrays import FLOAT16, FLOAT32, FLOAT64, widen
+from nnkit._ext.memory import Block
+from nnkit._ext.reorder import reorder
+from nnkit._ext.sweep import Sweep
+from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.registry import KERNELS, Function, override
+from nnkit._kernels.window import Window
+
+# The flags of ``memory_order``.
+C_ORDER, CHANNELS_LAST = 1, 2
+ANY_ORDER = C_ORDER | CHANNELS_LAST
+
+NATIVE_FLOATS = (FLOAT32, FLOAT64)
+
+
+def in_order(x: np.ndarray, order: int) -> np.ndarray:
+    """Returns ``x``, or a copy if it is not aligned and dense in one of the flagged orders."""
+    current = memory_order(x)
+    if current & order:
+        return x
+    if order == ANY_ORDER and x.ndim > 2 and abs(x.strides[1]) < abs(x.strides[-1]):
+        order = CHANNELS_LAST
+    copy = empty(x.shape, x.dtype, order)
+    if current and x.dtype in NATIVE_FLOATS:
+        reorder(x, copy)
+    else:
+        copy[...] = x
+    return copy
+
+
+def owns_memory(array: Any) -> bool:
+    """Tells whether the memory was allocated for this array, by its library or on our heap."""
+    return array.flags.owndata or type(array.base) is Block
+
+
+def contiguous(x: np.ndarray | None) -> Any:
+    """``in_order`` for weights and biases, which may be absent."""
+    return x if x is None or memory_order(x) & C_ORDER else in_order(x, C_ORDER)
+
+
+def new_image(like: np.ndarray, channels: int, size: tuple[int, ...]) -> np.ndarray:
+    """Returns an uninitialised channels-last image with the batch size and dtype of ``like``."""
+    return empty((len(like), channels, *size), like.dtype, CHANNELS_LAST)
+
+
+@functools.lru_cache(maxsize=1024)
+def sweep(window: Window, backward: bool) -> Sweep:
+    return Sweep(window, backward)
+
+
+def up_to_rank_3(function: Function) -> Function:
+    """Leaves windows of more axes than the native code has to the kernel's reference."""
+    reference = KERNELS[function.__name__].reference
+    position = function.__code__.co_varnames.index("window")
+
+    @functools.wraps(function)
+    def choose(*arguments: Any) -> Any:
+        return (function if arguments[position].rank <= 3 else reference)(*arguments)
+
+    return cast(Function, choose)
+
+
+def native(*, wide_result: bool = False) -> Callable[[Function], Function]:
+    """Registers a CPU kernel for float32 and float64, and for float16 by way of float32."""
+
+    def narrow(result: Any) -> Any:
+        if isinstance(result, tuple):
+            return tuple(map(narrow, result))
+        return result.astype(FLOAT16) if result.dtype == FLOAT32 else result
+
+    def register(function: Function) -> Function:
+        @override("cpu", [FLOAT16])
+        @functools.wraps(function)
+        def for_float16(*arguments: Any) -> Any:
+            result = function(*[widen(a) if isinstance(a, np.ndarray) else a for a in arguments])
+            with np.errstate(over="ignore"):  # as in the other dtypes, too large is infinite
+                return result if wide_result else narrow(result)
+
+        return override("cpu", NATIVE_FLOATS)(function)
+
+    return register

@@ -1,0 +1,59 @@
+"""Per-channel sums and maps."""
+
+import numpy as np
+
+from nnkit._ext import norm
+from nnkit._ext.tensor import empty
+from nnkit._kernels.cpu.layout import CHANNELS_LAST, contiguous, in_order, native
+
+
+def _per_channel(x: np.ndarray) -> np.ndarray:
+    return np.empty(x.shape[1], x.dtype)
+
+
+@native(wide_result=True)
+def channel_sum(x: np.ndarray) -> np.ndarray:
+    total = _per_channel(x)
+    norm.total(in_order(x, CHANNELS_LAST), total)
+    return total
+
+
+@native(wide_result=True)
+def channel_moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    results = _per_channel(x), _per_channel(x)
+    norm.moments(in_order(x, CHANNELS_LAST), *results)
+    return results
+
+
+@native(wide_result=True)
+def channel_grad_sums(
+    x: np.ndarray, gy: np.ndarray, center: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    results = _per_channel(x), _per_channel(x)
+    x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
+    norm.grad_sums(x, gy, contiguous(center), *results)
+    return results
+
+
+@native()
+def channel_affine(
+    x: np.ndarray, center: np.ndarray, scale: np.ndarray, shift: np.ndarray
+) -> np.ndarray:
+    y = empty(x.shape, x.dtype, CHANNELS_LAST)
+    norm.affine(in_order(x, CHANNELS_LAST), *map(contiguous, (center, scale, shift)), None, None, y)
+    return y
+
+
+@native()
+def batch_norm_grad(
+    x: np.ndarray,
+    gy: np.ndarray,
+    center: np.ndarray,
+    x_scale: np.ndarray,
+    shift: np.ndarray,
+    gy_scale: np.ndarray,
+) -> np.ndarray:
+    gx = empty(x.shape, x.dtype, CHANNELS_LAST)
+    x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
+    norm.affine(x, *map(contiguous, (center, x_scale, shift)), gy, contiguous(gy_scale), gx)
+    return gx

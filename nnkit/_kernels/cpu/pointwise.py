@@ -1,0 +1,60 @@
+"""Cell-by-cell kernels. A result has the memory order of the first argument."""
+
+import numpy as np
+
+from nnkit._arrays import Shape
+from nnkit._ext import dropout as native_dropout
+from nnkit._ext.pointwise import Formula
+from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.cpu.layout import (
+    ANY_ORDER,
+    C_ORDER,
+    CHANNELS_LAST,
+    NATIVE_FLOATS,
+    in_order,
+    native,
+)
+from nnkit._kernels.reference.pointwise import drop_threshold
+from nnkit._kernels.registry import override
+
+_ADD, _RELU, _RELU_GRAD = map(Formula, ("add", "relu", "relu_grad"))
+
+
+def _map(formula: Formula, *inputs: np.ndarray) -> np.ndarray:
+    first = inputs[0]
+    order = memory_order(first) or C_ORDER
+    out = empty(first.shape, first.dtype, order)
+    if not formula.run((*inputs, out), ()):
+        formula.run((*[in_order(x, order) for x in inputs], out), ())
+    return out
+
+
+@native()
+def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return _map(_ADD, a, b)
+
+
+@native()
+def relu(x: np.ndarray) -> np.ndarray:
+    return _map(_RELU, x)
+
+
+@native()
+def relu_grad(y: np.ndarray, gy: np.ndarray) -> np.ndarray:
+    return _map(_RELU_GRAD, y, gy)
+
+
+@override("cpu", NATIVE_FLOATS)
+def reshape(x: np.ndarray, shape: Shape) -> np.ndarray:
+    # Merging the channels with another axis needs a copy, and ours is faster than NumPy's.
+    if memory_order(x) == CHANNELS_LAST and shape[:2] != x.shape[:2] and len(shape) < x.ndim:
+        x = in_order(x, C_ORDER)
+    return x.reshape(shape)
+
+
+@native()
+def dropout(x: np.ndarray, key: int, ratio: float) -> np.ndarray:
+    x = in_order(x, ANY_ORDER)
+    y = empty(x.shape, x.dtype, memory_order(x))
+    native_dropout.dropout(x, y, key, drop_threshold(ratio), 1 / (1 - ratio))
+    return y
