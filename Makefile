@@ -20,7 +20,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(NATIVE_SOURCES))
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(NATIVE_SOURCES))
 
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.race $(ARGS)

@@ -14,24 +14,20 @@ from nnkit._ext.filters cimport (
     Filters, add_parts, filters, pack, packed_row_bytes, split_into_parts, unpack,
 )
 from nnkit._ext.primitives cimport Patch, Product
-from nnkit._ext.runtime cimport cache_bytes, run, thread_count, useful_tasks
+from nnkit._ext.runtime cimport run, useful_tasks
 from nnkit._ext.sweep cimport (
     Plan, Sweep, Walk, cut_regions, make_plan, next_patch, start_walk, walk_bytes,
 )
 from nnkit._ext.tensor cimport cells, channels_last, image, require
 
-import os
-
-cdef ptrdiff_t tune(name, ptrdiff_t default):
-    return int(os.environ.get(name, default))
-
-cdef ptrdiff_t REGION_PIXELS = tune("CP", 768)  # enough to make packing the weights negligible
-cdef ptrdiff_t LEAST_REGION_PIXELS = 96
-cdef ptrdiff_t MOST_DEPTH = tune("CD", 768)  # longer float32 sums would lose accuracy
-cdef ptrdiff_t GRAD_REGION_PIXELS = tune("GP", 256)
-cdef ptrdiff_t GRAD_ROWS = tune("GR", 768)
-cdef ptrdiff_t LEAST_PART_PIXELS = 1024  # enough to make a partial sum's own traffic negligible
-cdef ptrdiff_t GRAD_TASKS = 64
+cdef enum:
+    REGION_PIXELS = 768  # enough to make packing the weights negligible
+    LEAST_REGION_PIXELS = 96
+    MOST_DEPTH = 768  # longer float32 sums would lose accuracy
+    GRAD_REGION_PIXELS = 256
+    GRAD_ROWS = 768
+    LEAST_PART_PIXELS = 1024  # enough to make a partial sum's own traffic negligible
+    GRAD_TASKS = 64
 
 
 cdef struct Job:
@@ -88,6 +84,7 @@ cdef void convolve_panel(
     cdef Walk walk
     cdef Product p
     p.columns = min(W.simd.panel, W.targets - column)
+    cdef ptrdiff_t row_bytes = packed_row_bytes(W, p.columns)
     p.b, p.c = scratch + job.packed, job.plan.target.data + offset
     p.bias = job.bias + offset if job.bias != NULL else NULL
     p.a_steps = <ptrdiff_t *>(scratch + job.in_image)
@@ -100,7 +97,7 @@ cdef void convolve_panel(
         p.a_rows, p.c_rows = walk.patch.sources, walk.patch.targets
         while next_patch(&walk):
             p.rows = walk.patch.pixels
-            p.depth = list_terms(job, &walk.patch, channels, packed_row_bytes(W, p.columns), scratch)
+            p.depth = list_terms(job, &walk.patch, channels, row_bytes, scratch)
             W.simd.product(&p)
         channel += channels
 
@@ -145,7 +142,8 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     cdef ptrdiff_t channel = index // job.panels % chunks * job.chunk
     cdef ptrdiff_t group = index // (job.panels * chunks) % W.groups
     cdef ptrdiff_t part = index // (job.panels * chunks * W.groups)
-    cdef ptrdiff_t region, regions = job.plan.regions, channels = min(job.chunk, W.sources - channel)
+    cdef ptrdiff_t region, regions = job.plan.regions
+    cdef ptrdiff_t channels = min(job.chunk, W.sources - channel)
     cdef const char *gy = job.plan.target.data + (group * W.targets + column) * W.itemsize
     cdef Walk walk
     cdef Product p

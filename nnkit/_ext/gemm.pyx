@@ -7,7 +7,7 @@ from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, progression, reserve, round_up,
 )
 from nnkit._ext.primitives cimport Primitives, Product
-from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
+from nnkit._ext.runtime cimport primitives, run, useful_tasks
 from nnkit._ext.tensor cimport Matrices, cells, matrices, require
 
 cdef enum:

@@ -190,7 +190,7 @@ cdef void list_taps(Walk *walk) noexcept nogil:
     walk.patch.taps = count
 
 
-cdef ptrdiff_t list_pixels(
+cdef void list_pixels(
     const Walk *walk, const Image *image, const ptrdiff_t *first, const ptrdiff_t *steps,
     ptrdiff_t *offsets,
 ) noexcept nogil:
@@ -206,7 +206,6 @@ cdef ptrdiff_t list_pixels(
                 for w in range(width):
                     offsets[count + w] = row + w * stride[2]
                 count += width
-    return count
 
 
 cdef bint next_patch(Walk *walk) noexcept nogil:
@@ -226,5 +225,8 @@ cdef bint next_patch(Walk *walk) noexcept nogil:
         source_steps[i] = plan.axes[i].source_step if walk.patch.taps else 0
         target_steps[i] = plan.axes[i].target_step
     list_pixels(walk, &plan.source, walk.source, source_steps, walk.patch.sources)
-    walk.patch.pixels = list_pixels(walk, &plan.target, walk.first, target_steps, walk.patch.targets)
+    list_pixels(walk, &plan.target, walk.first, target_steps, walk.patch.targets)
+    walk.patch.pixels = walk.high[0] - walk.low[0]
+    for i in range(3):
+        walk.patch.pixels *= walk.count[i]
     return True

@@ -18,30 +18,24 @@ from nnkit._ext.filters cimport (
 )
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport Product, Tile, Transform, Winograd
-from nnkit._ext.runtime cimport Task, cache_bytes, run, thread_count, useful_tasks
+from nnkit._ext.runtime cimport Task, run, thread_count
 from nnkit._ext.tensor cimport Image, cells, channels_last, require
 
 from libc.string cimport memchr, memset
 
-import os
-
-cdef ptrdiff_t tune(name, ptrdiff_t default):
-    return int(os.environ.get(name, default))
-
 cdef enum:
     PLANES = 36
     LINE = 64  # planes are this much apart beyond their size, or they would share cache sets
-
-cdef ptrdiff_t BLOCK_TILES = tune("WT", 36)
-cdef ptrdiff_t FEW_TILES = tune("WF", 128)  # up to here, tasks transform the filters as they go
-cdef ptrdiff_t FEW_BLOCK_TILES = tune("WFT", 66)
-cdef ptrdiff_t FEW_CHUNK = tune("WFC", 32)
-cdef ptrdiff_t SHARED_CHUNK = tune("WC", 128)
-cdef ptrdiff_t GRAD_TILES = tune("WGT", 48)
-cdef ptrdiff_t GRAD_SOURCES = tune("WGS", 64)
-cdef ptrdiff_t GRAD_TARGETS = tune("WGK", 64)
-cdef ptrdiff_t LEAST_PART_TILES = 256
-cdef ptrdiff_t GRAD_TASKS = 32
+    BLOCK_TILES = 36
+    FEW_TILES = 128  # up to here, tasks transform the filters as they go
+    FEW_BLOCK_TILES = 66
+    FEW_CHUNK = 32
+    SHARED_CHUNK = 128
+    GRAD_TILES = 48
+    GRAD_SOURCES = 64
+    GRAD_TARGETS = 64
+    LEAST_PART_TILES = 256
+    GRAD_TASKS = 32
 
 
 cdef struct Job:
@@ -330,12 +324,14 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     cdef ptrdiff_t channel = index // job.panels % job.chunks * job.chunk
     cdef ptrdiff_t group = index // (job.panels * job.chunks) % W.groups
     cdef ptrdiff_t part = index // (job.panels * job.chunks * W.groups)
-    cdef ptrdiff_t start = cut(job.tiles, job.parts, part), stop = cut(job.tiles, job.parts, part + 1)
+    cdef ptrdiff_t start = cut(job.tiles, job.parts, part)
+    cdef ptrdiff_t stop = cut(job.tiles, job.parts, part + 1)
     cdef ptrdiff_t layer, first, block = even_block(stop - start, job.block)
     cdef Transform x, gy, gW
     cdef Product p
     p.rows, p.columns = min(job.chunk, W.sources - channel), min(job.width, W.targets - column)
-    cdef ptrdiff_t row = packed_row_bytes(W, p.columns), c_plane = plane_bytes(job, p.rows, p.columns)
+    cdef ptrdiff_t row = packed_row_bytes(W, p.columns)
+    cdef ptrdiff_t c_plane = plane_bytes(job, p.rows, p.columns)
     p.a, p.b, p.c, p.bias = scratch + job.V, scratch + job.M, scratch + job.U, NULL
     p.a_rows = table(job, 0, p.rows, W.itemsize, scratch)
     p.a_steps = table(job, 1, block, packed_row_bytes(W, p.rows), scratch)
