@@ -1,5 +1,6 @@
 """What every layer needs to know about an array, whichever library made it."""
 
+import operator
 import sys
 from typing import Any, TypeAlias
 
@@ -23,6 +24,11 @@ def array_module(array: Array) -> Any:
     if type(array) is not np.ndarray and is_gpu_array(array):
         return sys.modules["cupy"]
     return np
+
+
+def as_integer(value: Any) -> int:
+    """``operator.index``, which also takes NumPy's bools as it does Python's."""
+    return int(value) if isinstance(value, np.bool_) else operator.index(value)
 
 
 def wide_dtype(dtype: np.dtype) -> np.dtype:

@@ -1,6 +1,7 @@
 """Settings that change how ops run: process-wide defaults with per-thread overrides."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +18,7 @@ class LocalConfig(threading.local):
         train: Whether dropout and batch normalization behave as in training.
         enable_backprop: Whether ops record the graph.
         dtype: The dtype of new parameters.
-        winograd: Whether 3×3 convolutions on the CPU may use Winograd's algorithm.
+        winograd: Whether 3×3 and 5×5 convolutions on the CPU may use Winograd's algorithm.
     """
 
     # The class holds the defaults and the instance the overrides, so a read is one lookup.
@@ -44,6 +45,14 @@ config = LocalConfig()
 global_config = GlobalConfig()
 
 
+def _warn_if_misspelt(name: str) -> None:
+    """Programs may add settings of their own, so an unknown name is no error."""
+    import difflib
+
+    for known in difflib.get_close_matches(name, LocalConfig.__annotations__, 1, 0.8):
+        warnings.warn(f"using_config: no setting is named {name!r}; {known!r} is.", stacklevel=4)
+
+
 @contextmanager
 def using_config(
     name: str, value: Any, config: LocalConfig | GlobalConfig = config
@@ -55,6 +64,8 @@ def using_config(
     False
     """
     settings = vars(LocalConfig if isinstance(config, GlobalConfig) else config)
+    if not hasattr(config, name):
+        _warn_if_misspelt(name)
     was_set, previous = name in settings, settings.get(name)
     setattr(config, name, value)
     try:

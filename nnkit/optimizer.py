@@ -6,6 +6,7 @@ two things: how to create the state, and how to take one step.
 
 from __future__ import annotations
 
+import math
 import numbers
 import weakref
 from collections.abc import Callable
@@ -157,6 +158,7 @@ class UpdateRule(_Hookable):
         self.enabled = True
         self.t = 0
         self.state: Any = None
+        self._made_for: tuple | None = None  # the parameter's shape and dtype at the last update
 
     def update(self, param: Parameter) -> None:
         """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
@@ -164,6 +166,8 @@ class UpdateRule(_Hookable):
             return
         if self.state is None:
             self._create_state(param)
+        elif self._made_for != (param._array.shape, param._array.dtype):
+            self._check_state(param)
         if param._loss_scale is not None:
             _unscale(param)
         self.t += 1
@@ -183,6 +187,17 @@ class UpdateRule(_Hookable):
         except BaseException:  # such as a MemoryError: the next update starts afresh
             self.state = None
             raise
+        self._made_for = param.shape, param.dtype
+
+    def _check_state(self, param: Parameter) -> None:
+        if self.state and self._made_for is not None:
+            shape, dtype = self._made_for
+            raise ValueError(
+                f"{type(self).__name__}: parameter {param.name} is now {param.dtype} of shape "
+                f"{param.shape}, but its state is for {dtype} of shape {shape}. Call the "
+                f"optimizer's setup(model) again."
+            )
+        self._made_for = param.shape, param.dtype
 
     def init_state(self, param: Parameter) -> None:
         """Fills ``self.state``. It is called before the first update, when the shape is known."""
@@ -325,4 +340,7 @@ def _set_hyperparams(owner: Any, **values: float | None) -> None:
                 f"{type(owner).__name__}: {name} must be a number, got {type(value).__name__}. "
                 f"The model goes to setup(model)."
             )
+        if not math.isfinite(value) or (name == "eps" and value < 0):
+            allowed = "at least 0" if name == "eps" else "finite"
+            raise ValueError(f"{type(owner).__name__}: {name} must be {allowed}, got {value}.")
         setattr(owner.hyperparam, name, value)

@@ -76,6 +76,18 @@ cdef inline const char *source_channel(
     return job.plan.source.data + (group * job.W.sources + channel) * job.plan.source.channel_stride
 
 
+cdef void multiply_in_slices(const Filters *W, Product p) noexcept nogil:
+    """One channel of a long window can exceed a chunk's depth by any amount."""
+    cdef ptrdiff_t left = p.depth
+    while left > 2 * MOST_DEPTH:
+        p.depth = MOST_DEPTH
+        W.simd.product(&p)
+        p.a_steps, p.b_steps, p.accumulate = p.a_steps + p.depth, p.b_steps + p.depth, True
+        left -= p.depth
+    p.depth = left
+    W.simd.product(&p)
+
+
 cdef void convolve_panel(
     const Job *job, ptrdiff_t region, ptrdiff_t group, ptrdiff_t column, char *scratch
 ) noexcept nogil:
@@ -98,7 +110,7 @@ cdef void convolve_panel(
         while next_patch(&walk):
             p.rows = walk.patch.pixels
             p.depth = list_terms(job, &walk.patch, channels, row_bytes, scratch)
-            W.simd.product(&p)
+            multiply_in_slices(W, p)
         channel += channels
 
 

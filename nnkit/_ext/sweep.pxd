@@ -9,7 +9,8 @@ cdef struct Span:
 
 
 cdef struct Axis:
-    Span *spans
+    Span *spans  # sorted by phase, the position modulo `target_step`
+    ptrdiff_t *phase_starts  # where each phase's spans begin, and the last one's end
     ptrdiff_t span_count, source_size, target_size, ksize
     ptrdiff_t target_step, source_step  # from one position of a span to the next
     ptrdiff_t tap_step, tap_reach  # from one tap of a span to the next: in the window, the source
@@ -17,7 +18,7 @@ cdef struct Axis:
 
 cdef class Sweep:
     cdef Axis axes[3]
-    cdef ptrdiff_t taps, phases
+    cdef ptrdiff_t taps, most_taps, phases
     cdef bint backward
 
 
@@ -25,7 +26,7 @@ cdef struct Plan:
     # A sweep between two images, with the target cut into regions of at most `pixels`.
     const Axis *axes
     Image source, target
-    ptrdiff_t taps, regions, pixels, total_pixels
+    ptrdiff_t taps, most_taps, regions, pixels, total_pixels
     ptrdiff_t parts[4]
 
 
@@ -35,6 +36,7 @@ cdef struct Walk:
     Patch patch
     ptrdiff_t low[4]
     ptrdiff_t high[4]
+    ptrdiff_t position[3]  # the region's first one in the current phase
     ptrdiff_t span[3]
     ptrdiff_t first[3]
     ptrdiff_t count[3]

@@ -10,7 +10,7 @@ never stored or read.
 """
 
 cimport cython
-from libc.stdlib cimport free, realloc
+from libc.stdlib cimport calloc, free, realloc
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.tensor cimport require
@@ -27,29 +27,37 @@ cdef Span forward_span(Axis *axis, ptrdiff_t position, ptrdiff_t pad) noexcept:
     return Span(position, 1, low, high - low, start + low * dilate)
 
 
-cdef Span backward_span(Axis *axis, ptrdiff_t position, ptrdiff_t pad, ptrdiff_t dilate) noexcept:
-    cdef ptrdiff_t tap, output, low, high, stride = axis.target_step, back = -axis.tap_reach
-    for tap in range(min(axis.ksize, axis.tap_step)):
-        output = position + pad - tap * dilate
-        if output >= 0 and output % stride == 0:
-            output //= stride
-            low = max(0, ceil_div(output - axis.source_size + 1, back))
-            high = min(ceil_div(axis.ksize - tap, axis.tap_step), output // back + 1)
-            if low < high:
-                return Span(position, 1, tap + low * axis.tap_step, high - low, output - low * back)
-    return Span(position, 1, 0, 0, 0)
+cdef Span backward_span(
+    Axis *axis, ptrdiff_t position, ptrdiff_t pad, ptrdiff_t inverse
+) noexcept:
+    """Solves ``output * stride + tap * dilate == position + pad``, given the inverse of the
+    reduced dilation modulo the reduced stride."""
+    cdef ptrdiff_t common = axis.target_step // axis.tap_step, back = -axis.tap_reach
+    cdef ptrdiff_t reduced = (position + pad) // common
+    cdef ptrdiff_t tap = reduced % axis.tap_step * inverse % axis.tap_step
+    cdef ptrdiff_t output = (reduced - tap * back) // axis.tap_step
+    cdef ptrdiff_t low = max(0, ceil_div(output - axis.source_size + 1, back))
+    cdef ptrdiff_t high = min(ceil_div(axis.ksize - tap, axis.tap_step), output // back + 1)
+    if (position + pad) % common or output < 0 or low >= high:
+        return Span(position, 1, 0, 0, 0)
+    return Span(position, 1, tap + low * axis.tap_step, high - low, output - low * back)
 
 
-cdef int find_spans(Axis *axis, ptrdiff_t pad, ptrdiff_t dilate, bint backward) except -1:
+cdef int find_spans(Axis *axis, ptrdiff_t pad, bint backward) except -1:
     cdef ptrdiff_t phase, i, position, capacity = 0
     cdef Span span
     cdef Span *last
-    for phase in range(min(axis.target_step, axis.target_size)):
+    cdef ptrdiff_t phases = min(axis.target_step, axis.target_size)
+    cdef ptrdiff_t inverse = pow(<object>-axis.tap_reach, -1, axis.tap_step) if backward else 0
+    axis.phase_starts = <ptrdiff_t *>calloc(phases + 1, sizeof(ptrdiff_t))
+    if axis.phase_starts == NULL:
+        raise MemoryError()
+    for phase in range(phases):
         last = NULL
         for i in range(ceil_div(axis.target_size - phase, axis.target_step)):
             position = phase + i * axis.target_step
             if backward:
-                span = backward_span(axis, position, pad, dilate)
+                span = backward_span(axis, position, pad, inverse)
             else:
                 span = forward_span(axis, position, pad)
             if last != NULL and last.tap == span.tap and last.taps == span.taps:
@@ -64,6 +72,7 @@ cdef int find_spans(Axis *axis, ptrdiff_t pad, ptrdiff_t dilate, bint backward) 
             last = &axis.spans[axis.span_count]
             last[0] = span
             axis.span_count += 1
+        axis.phase_starts[phase + 1] = axis.span_count
     return 0
 
 
@@ -76,11 +85,11 @@ cdef class Sweep:
         rows = list(zip(*window))
         require(1 <= len(rows) <= 3, "a window of rank 1 to 3")
         rows = [(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows
-        taps = phases = 1
+        taps = most_taps = phases = 1
         for i, (size, ksize, stride, pad, dilate, positions) in enumerate(rows):
             require(min(size, ksize, stride, dilate, positions, pad + 1) >= 1, "positive sizes")
             reach = size + pad + ksize * dilate + positions * stride
-            require(reach < 2**62, "a window whose offsets fit in 64 bits")
+            require(reach < 2**62 and stride < 2**31, "a window whose offsets fit in 64 bits")
             axis = &self.axes[i]
             axis.ksize = ksize
             if backward:
@@ -93,14 +102,16 @@ cdef class Sweep:
                 axis.source_size, axis.target_size = size, positions
                 axis.target_step, axis.source_step = 1, stride
                 axis.tap_step, axis.tap_reach = 1, dilate
-            find_spans(axis, pad, dilate, backward)
+            find_spans(axis, pad, backward)
             taps *= ksize
+            most_taps *= min(ksize, axis.source_size)
         require(taps < 2**31, "a window of fewer than 2**31 cells")
-        self.taps, self.phases, self.backward = taps, phases, backward
+        self.taps, self.most_taps, self.phases, self.backward = taps, most_taps, phases, backward
 
     def __dealloc__(self):
         for i in range(3):
             free(self.axes[i].spans)
+            free(self.axes[i].phase_starts)
 
 
 cdef Plan make_plan(Sweep sweep, Image source, Image target) except *:
@@ -109,7 +120,7 @@ cdef Plan make_plan(Sweep sweep, Image source, Image target) except *:
     require(source.extent[0] == target.extent[0], "images of one batch size")
     require(source.itemsize == target.itemsize, "images of one dtype")
     plan.axes, plan.taps, plan.source, plan.target = sweep.axes, sweep.taps, source, target
-    plan.total_pixels = target.extent[0]
+    plan.most_taps, plan.total_pixels = sweep.most_taps, target.extent[0]
     for i in range(3):
         require(source.extent[i + 1] == sweep.axes[i].source_size, "a source of the window's size")
         require(target.extent[i + 1] == sweep.axes[i].target_size, "a target of the window's size")
@@ -130,25 +141,36 @@ cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept:
 
 
 cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept:
-    return 2 * (plan.pixels + plan.taps) * sizeof(ptrdiff_t)
+    return 2 * (plan.pixels + plan.most_taps) * sizeof(ptrdiff_t)
+
+
+cdef void rewind(Walk *walk, int i, ptrdiff_t position) noexcept nogil:
+    """Moves to just before the first span in the phase of ``position``."""
+    cdef const Axis *axis = &walk.plan.axes[i]
+    walk.position[i] = position
+    walk.span[i] = axis.phase_starts[position % axis.target_step] - 1
 
 
 cdef bint advance(Walk *walk, int i) noexcept nogil:
     """Moves to the axis's next span that has positions in the region."""
     cdef const Axis *axis = &walk.plan.axes[i]
     cdef const Span *span
-    cdef ptrdiff_t skipped, stop
-    while walk.span[i] + 1 < axis.span_count:
+    cdef ptrdiff_t skipped, stop, step = axis.target_step
+    cdef ptrdiff_t low = walk.low[i + 1], high = walk.high[i + 1]
+    while True:
         walk.span[i] += 1
+        if walk.span[i] == axis.phase_starts[walk.position[i] % step + 1]:
+            if walk.position[i] + 1 == min(high, low + step):
+                return False
+            rewind(walk, i, walk.position[i] + 1)
+            continue
         span = &axis.spans[walk.span[i]]
-        skipped = max(0, ceil_div(walk.low[i + 1] - span.first, axis.target_step))
-        stop = min(span.count, ceil_div(walk.high[i + 1] - span.first, axis.target_step))
+        skipped = max(0, ceil_div(low - span.first, step))
+        stop = min(span.count, ceil_div(high - span.first, step))
         if skipped < stop:
-            walk.first[i] = span.first + skipped * axis.target_step
-            walk.count[i] = stop - skipped
+            walk.first[i], walk.count[i] = span.first + skipped * step, stop - skipped
             walk.source[i] = span.source + skipped * axis.source_step if span.taps else 0
             return True
-    return False
 
 
 cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept nogil:
@@ -159,13 +181,13 @@ cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept
     walk.patch.sources = <ptrdiff_t *>scratch
     walk.patch.targets = walk.patch.sources + plan.pixels
     walk.patch.tap_offsets = walk.patch.targets + plan.pixels
-    walk.patch.tap_ids = walk.patch.tap_offsets + plan.taps
+    walk.patch.tap_ids = walk.patch.tap_offsets + plan.most_taps
     for i in range(3, -1, -1):
         walk.low[i] = cut(plan.target.extent[i], plan.parts[i], region % plan.parts[i])
         walk.high[i] = cut(plan.target.extent[i], plan.parts[i], region % plan.parts[i] + 1)
         region //= plan.parts[i]
     for i in range(3):
-        walk.span[i] = -1
+        rewind(&walk, i, walk.low[i + 1])
     advance(&walk, 0)
     advance(&walk, 1)
     return walk
@@ -217,7 +239,7 @@ cdef bint next_patch(Walk *walk) noexcept nogil:
     while not advance(walk, i):  # like an odometer
         if i == 0:
             return False
-        walk.span[i] = -1
+        rewind(walk, i, walk.low[i + 1])
         advance(walk, i)
         i -= 1
     list_taps(walk)

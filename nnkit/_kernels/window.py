@@ -1,11 +1,10 @@
 """The geometry of a sliding window, for any rank. No other code computes its sizes."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from nnkit._arrays import Shape
+from nnkit._arrays import Shape, as_integer
 
 Sizes: TypeAlias = int | Sequence[int]  # one value for all spatial axes, or one for each
 
@@ -20,7 +19,7 @@ def per_axis(op: str, name: str, value: Any, rank: int, minimum: int) -> Shape:
     else:
         is_sequence = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
         try:
-            values = tuple(map(operator.index, value if is_sequence else [value] * rank))
+            values = tuple(map(as_integer, value if is_sequence else [value] * rank))
         except TypeError:
             raise TypeError(
                 f"{op}: {name} must be an integer or {rank} integers, got {value!r}."

@@ -5,11 +5,10 @@ make up a backward pass pay for no checks.
 """
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
-from nnkit._arrays import Array, Shape
+from nnkit._arrays import Array, Shape, as_integer
 from nnkit._checks import plain_array
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
@@ -111,7 +110,7 @@ def spatial_rank(op: str, shape: Shape, rank: int | None) -> int:
 def integer(op: str, name: str, value: Any, minimum: int | None = None) -> int:
     """Returns an argument as a Python integer."""
     try:
-        value = operator.index(value)
+        value = as_integer(value)
     except TypeError:
         raise TypeError(f"{op}: {name} must be an integer, got {value!r}.") from None
     if minimum is not None and value < minimum:
@@ -123,7 +122,7 @@ def integers(op: str, name: str, value: Any) -> tuple[int, ...]:
     """Returns one integer, or a sequence of them, as a tuple of Python integers."""
     is_sequence = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
     try:
-        return tuple(map(operator.index, value if is_sequence else [value]))
+        return tuple(map(as_integer, value if is_sequence else [value]))
     except TypeError:
         raise TypeError(f"{op}: {name} must be one or more integers, got {value!r}.") from None
 

@@ -102,8 +102,7 @@ class SumTo(FunctionNode):
         (x,) = inputs
         padded = (1,) * (x.ndim - len(self.shape)) + self.shape
         axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
-        total = x.sum(axis=axes, dtype=wide_dtype(x.dtype), keepdims=True)
-        return (total.astype(x.dtype, copy=False).reshape(self.shape),)
+        return (_kernels.scaled_sum(x, axes, 1.0).reshape(self.shape),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return BroadcastTo(self.inputs[0].shape).apply(grads)

@@ -41,7 +41,9 @@ class SoftmaxCrossEntropy(FunctionNode):
         x, t = inputs[0], inputs[1].reshape(-1)
         self.retain_inputs((0,))
         xp, dtype = array_module(x), wide_dtype(x.dtype)
-        self.labels, counted = _checked_labels(t, x.shape[1], self.ignore_label)
+        self.labels, counted = _checked_labels(
+            "softmax_cross_entropy", t, x.shape[1], self.ignore_label
+        )
         self.weights = counted.astype(dtype)
         if len(inputs) == 3:
             self.weights *= inputs[2][self.labels * counted]
@@ -63,7 +65,7 @@ class SoftmaxCrossEntropy(FunctionNode):
         return (wrap(gx),)
 
 
-def _checked_labels(t: Array, classes: int, ignore_label: int) -> tuple[Array, Array]:
+def _checked_labels(op: str, t: Array, classes: int, ignore_label: int) -> tuple[Array, Array]:
     """Returns the labels as int64, and which of them count. On a GPU this reads one number."""
     xp = array_module(t)
     # A copy, so that the labels are still valid in backward. The largest uint64 must not wrap.
@@ -72,7 +74,7 @@ def _checked_labels(t: Array, classes: int, ignore_label: int) -> tuple[Array, A
     invalid = counted & (labels.view(np.uint64) >= classes)  # unsigned, a negative one is huge
     if xp.count_nonzero(invalid):
         raise ValueError(
-            f"softmax_cross_entropy: t holds the label {t[int(invalid.argmax())]}, but x has "
+            f"{op}: t holds the label {t[int(invalid.argmax())]}, but the scores have "
             f"{classes} classes, numbered from 0 to {classes - 1}. Widen the last layer, renumber "
             f"the labels, or pass this one as ignore_label."
         )
@@ -164,13 +166,28 @@ def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Ar
     return weights.array
 
 
+class ZeroWhere(FunctionNode):
+    def __init__(self, mask: Array) -> None:
+        self.mask = mask
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return (array_module(x).where(self.mask, x.dtype.type(0), x),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return ZeroWhere(self.mask).apply(grads)
+
+
 def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variable:
     if t.dtype != x.dtype:
         raise dtype_error(op, "t", t.dtype, "x", x.dtype)
+    log_p = log_softmax(x)
+    impossible = (t.array == 0) & (log_p.array == -np.inf)
+    log_p = ZeroWhere(impossible).apply((log_p,))[0]  # so that 0 log 0 is 0
     if kind == "cross-entropy":
-        return -sum(t * log_softmax(x), axis=1)
+        return -sum(t * log_p, axis=1)
     if kind == "kl-divergence":
-        return sum(t * (log(t + 1e-7) - log_softmax(x)), axis=1)  # so that 0 log 0 is 0
+        return sum(t * (log(t + 1e-7) - log_p), axis=1)
     raise ValueError(
         f'{op}: soft_target_loss must be "cross-entropy" or "kl-divergence", got {kind!r}.'
     )
@@ -185,6 +202,7 @@ class Accuracy(FunctionNode):
         xp, labels = array_module(y), t.astype(np.int64, copy=False)
         counted = labels != self.ignore_label
         right = counted & (y.argmax(axis=1).reshape(t.shape) == labels)
+        right &= ~xp.isnan(y).any(axis=1).reshape(t.shape)
         share = xp.count_nonzero(right) / xp.maximum(xp.count_nonzero(counted), 1)
         return (xp.asarray(share, y.dtype),)
 
@@ -192,8 +210,9 @@ class Accuracy(FunctionNode):
 def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variable:
     """Returns the share of labels ``t``, (N, ...), that have the top score in ``y``, (N, C, ...).
 
-    Labels equal to ``ignore_label`` are left out, and with none left the result is 0. Any other
-    label that is not a class counts as wrong. The result has no gradient.
+    Labels equal to ``ignore_label`` are left out, and with none left the result is 0. Without one,
+    the label -1, which the losses ignore, counts as wrong. So do scores with a NaN. The result has
+    no gradient.
 
     >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2]]), np.array([1, 1])).array.tolist()
     0.5
@@ -205,5 +224,8 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
     _check_labels_fit("accuracy", y, t, expected)
     ignore = (
         _NO_LABEL if ignore_label is None else integer("accuracy", "ignore_label", ignore_label)
+    )
+    _checked_labels(
+        "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
     )
     return Accuracy(ignore).apply((y.array, t.array))[0]

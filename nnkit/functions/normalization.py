@@ -219,6 +219,8 @@ def batch_normalization(
     """
     op = "batch_normalization"
     x, decay = variable(op, "x", x), real(op, "decay", decay)
+    if not 0 <= decay <= 1:
+        raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
     given = {"running_mean": running_mean, "running_var": running_var}
     running = {name: as_array(value) for name, value in given.items() if value is not None}
     gamma, beta, *_ = _per_channel_inputs(op, x, gamma=gamma, beta=beta, **running)

@@ -2,7 +2,8 @@
 
 import math
 
-from nnkit._arrays import Shape, wide_dtype
+from nnkit import _kernels
+from nnkit._arrays import Array, Shape
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import (
@@ -27,6 +28,10 @@ class Reduction(FunctionNode):
         """Returns how many cells of the input make one of the output."""
         return math.prod(shape[axis] for axis in self.axes)
 
+    def shaped(self, y: Array) -> Array:
+        """Drops the reduced axes from a result that has them with size 1, unless they are kept."""
+        return y if self.keepdims else y.squeeze(self.axes)
+
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
         shape = self.inputs[0].shape
@@ -37,8 +42,7 @@ class Reduction(FunctionNode):
 class Sum(Reduction):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        total = x.sum(axis=self.axes, dtype=wide_dtype(x.dtype), keepdims=self.keepdims)
-        return (total.astype(x.dtype, copy=False),)
+        return (self.shaped(_kernels.scaled_sum(x, self.axes, 1.0)),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (self.spread(grads[0]),)
@@ -47,8 +51,8 @@ class Sum(Reduction):
 class Mean(Reduction):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        total = x.sum(axis=self.axes, dtype=wide_dtype(x.dtype), keepdims=self.keepdims)
-        return ((total / self.count(x.shape)).astype(x.dtype, copy=False),)
+        count = self.count(x.shape)
+        return (self.shaped(_kernels.scaled_sum(x, self.axes, 1 / count if count else math.nan)),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (self.spread(grads[0] / max(self.count(self.inputs[0].shape), 1)),)

@@ -294,3 +294,46 @@ def test_an_input_that_backward_does_not_need_is_freed(function):
     assert array() is None
     F.sum(y).backward()
     assert leaf.grad.shape == leaf.shape
+
+
+def test_long_sums_do_not_drift_in_channels_last_order():
+    x = np.full((8, 256, 256, 4), 1.1, np.float32).transpose(0, 3, 1, 2)
+    assert_allclose(F.mean(x, axis=(0, 2, 3)).array, 1.1, rtol=1e-6)
+    assert_allclose(F.sum_to(x, (4, 1, 1)).array, 1.1 * 8 * 256**2, rtol=1e-6)
+
+
+def test_a_long_window_does_not_drift():
+    x, W = np.full((1, 1, 65536), 1.1, np.float32), np.ones((1, 1, 65536), np.float32)
+    assert_allclose(F.convolution_1d(x, W).array, 1.1 * 65536, rtol=2e-5)
+
+
+def test_pooling_over_a_whole_long_signal():
+    _, gx = value_and_gradient(lambda x: F.average_pooling_1d(x, 2**17), np.ones((1, 2, 2**17)))
+    assert_array_equal(gx, 2.0**-17)
+
+
+def test_a_window_far_larger_than_its_input():
+    assert F.max_pooling_2d(np.arange(4.0).reshape(1, 1, 2, 2), 46000).array.item() == 3
+
+
+def test_numpy_bools_are_integers():
+    assert F.convolution_1d(np.ones((1, 1, 3)), np.ones((1, 1, 3)), pad=np.True_).shape == (1, 1, 3)
+    assert F.sum(np.ones((2, 3)), axis=np.True_).shape == (2,)
+
+
+def test_an_impossible_class_with_no_probability_costs_nothing():
+    t = np.array([[1, 0]], np.float32)
+    loss, gx = value_and_gradient(lambda x: F.softmax_cross_entropy(x, t), [[0, -np.inf]])
+    assert loss == 0
+    assert_array_equal(gx, 0)
+
+
+def test_accuracy_refuses_unknown_labels_and_counts_nan_as_wrong():
+    with pytest.raises(ValueError, match="accuracy: t holds the label 7"):
+        F.accuracy(np.ones((2, 3)), np.array([-1, 7]))
+    assert F.accuracy(np.full((1, 3), np.nan), np.array([0])).array == 0
+
+
+def test_a_misspelt_setting_warns():
+    with pytest.warns(UserWarning, match="'train' is"), nnkit.using_config("trian", False):
+        pass

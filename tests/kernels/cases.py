@@ -210,6 +210,13 @@ def channel_sum(make, shape):
     return Call((make.extreme(*shape),), _per_channel_count(shape))
 
 
+@channels
+def scaled_sum(make, shape):
+    choices = [(), (0,), (len(shape) - 1,), tuple(range(len(shape)))[2:], tuple(range(len(shape)))]
+    axes = [*choices, (0, *range(2, len(shape)))][sum(shape) % 6]
+    return Call((make.extreme(*shape), axes, 0.25), math.prod(shape[a] for a in axes) or 1)
+
+
 @cases(shapes.filled_activations, LARGE_ACTIVATIONS)
 def channel_moments(make, shape):
     return Call((_off_center(make, shape)[0],))

@@ -121,6 +121,12 @@ def matmul(a, b, bias):
     return np.einsum("...mk,...kn->...mn", a, b) + (0 if bias is None else bias)
 
 
+def scaled_sum(x, axes, scale):
+    for axis in axes:
+        x = sum(np.split(x, x.shape[axis], axis)) if x.shape[axis] else x.sum(axis, keepdims=True)
+    return x * scale
+
+
 def channel_sum(x):
     return np.array([x[:, c].sum() for c in range(x.shape[1])])
 

@@ -202,3 +202,14 @@ def test_adams_lr_is_the_corrected_step():
 def test_misuse_is_explained(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse()
+
+
+def test_state_for_another_shape_is_refused_by_name():
+    layer = nnkit.links.Linear(2, 2)
+    optimizer = nnkit.optimizers.Adam().setup(layer)
+    layer.zerograds()
+    optimizer.update()
+    layer.W.array = np.ones((2, 3), np.float32)
+    layer.zerograds()
+    with pytest.raises(ValueError, match=r"parameter W .* setup"):
+        optimizer.update()
