@@ -1,0 +1,12 @@
+"""Sums over axes."""
+
+from nnkit._arrays import FLOAT64, Array, array_module
+from nnkit._kernels.registry import kernel
+
+
+@kernel
+def scaled_sum(x: Array, axes: tuple[int, ...], scale: float) -> Array:
+    """Returns the sum over distinct ``axes``, which keep size 1, times ``scale``."""
+    # NumPy sums pairwise only along the fastest axis; in float32 the others would drift.
+    total = x.sum(axis=axes, dtype=FLOAT64, keepdims=True) * scale
+    return array_module(x).asarray(total, x.dtype)
