@@ -1,0 +1,97 @@
+"""Compiles each kernel twice: NVRTC must accept it, and g++ makes the code that runs."""
+
+import atexit
+import functools
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.hostcuda import stats
+from tests.hostcuda.cache import HERE, cached, digest, gxx
+
+PRECOMPILED = re.compile(r'#include [<"]cupy/(carray|atomics|complex|math_constants)\.(cu)?h[>"]')
+
+
+def compile_module(source, options=(), **_):
+    """Stands in for ``cupy.cuda.compiler._compile_module_with_cache``."""
+    from cupy.cuda.function import Module
+
+    def build(path):
+        stats["compiled"] += 1
+        _check_with_nvrtc(source, options)
+        _compile_for_host(source, path)
+
+    # Include paths are left out, so that the cache serves every clone.
+    key = digest(source, [option for option in options if not option.startswith("-I")])
+    module = Module()
+    module.load(bytes(cached(f"{key}.so", build)))
+    return module
+
+
+@functools.cache
+def _nvrtc_headers():
+    directory = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return directory
+
+
+def _check_with_nvrtc(source, options):
+    from cupy.cuda.compiler import _NVRTCProgram
+
+    usual = "-ftz=true", "--device-as-default-execution-space", "-arch=sm_90"
+    _NVRTCProgram(source, "kernel.cu", method="cubin").compile((*options, *usual))
+
+
+@functools.cache
+def _cupy_headers():
+    import cupy
+
+    return Path(cupy.__file__).parent / "_core" / "include"
+
+
+@functools.cache
+def _flags():
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    cccl = _cupy_headers() / "cupy" / "_cccl"
+    paths = HERE, _cupy_headers(), cccl / "thrust", cccl / "libcudacxx"
+    includes = [f"-I{path}" for path in (*paths, find_nvidia_header_directory("cudart"))]
+    return "-O0", "-fno-strict-aliasing", "-fno-gnu-unique", *includes
+
+
+def _replace_once(text, old, new):
+    assert text.count(old) == 1, f"CuPy's header has changed: {old}"
+    return text.replace(old, new)
+
+
+def _header(name):
+    return PRECOMPILED.sub("", (_cupy_headers() / "cupy" / name).read_text())
+
+
+def _checked_arrays():
+    """CuPy's array class, made to check each index and report each element it may write."""
+    text = _header("carray.cuh")
+    flat = "const T& operator[](ptrdiff_t idx) const {"
+    text = _replace_once(text, flat, flat + "hostcuda_check_index(idx, size_);")
+    by_axis = "const T& operator[](const Int (&idx)[ndim]) const {"
+    check = "for (int d = 0; d < ndim; d++) hostcuda_check_index(idx[d], shape_[d]);"
+    text = _replace_once(text, by_axis, by_axis + check)
+    writable = "const_cast<T&>(const_cast<const CArray&>(*this)[i])"
+    return _replace_once(text, writable, f"hostcuda_watched({writable})")
+
+
+@functools.cache
+def _prelude():
+    parts = ['#include "device.h"', "#include <cupy/complex.cuh>", _checked_arrays()]
+    text = "\n".join([*parts, _header("atomics.cuh"), _header("math_constants.h")])
+    path = cached("prelude.h.gch", lambda path: gxx(text, path, *_flags(), "-x", "c++-header"))
+    return path.with_suffix("")
+
+
+def _compile_for_host(source, path):
+    text = PRECOMPILED.sub("", source)
+    text = re.sub(r'#include [<"]cupy/float16.cuh[>"]', lambda _: _header("float16.cuh"), text, 1)
+    for name in re.findall(r"__global__\s+void\s+(\w+)", source):
+        text += f'\nextern "C" void {name}_on_host(void** args) {{ hostcuda_call({name}, args); }}'
+    gxx(text, path, *_flags(), "-include", _prelude(), "-shared", "-Wl,-Bsymbolic")
