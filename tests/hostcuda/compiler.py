@@ -1,4 +1,8 @@
-"""Compiles each kernel twice: NVRTC must accept it, and g++ makes the code that runs."""
+"""Compiles each kernel twice: NVRTC must accept it, and g++ makes the code that runs.
+
+CuPy writes a kernel for each mix of op, dtypes, ranks and contiguity, so there are thousands. Most
+of the time for one would go to the headers that they share, which both compilers precompile.
+"""
 
 import atexit
 import functools
@@ -11,6 +15,17 @@ from tests.hostcuda import stats
 from tests.hostcuda.cache import HERE, cached, digest, gxx
 
 PRECOMPILED = re.compile(r'#include [<"]cupy/(carray|atomics|complex|math_constants)\.(cu)?h[>"]')
+GXX_FLAGS = (
+    "-Og",  # quicker to compile than -O0, which keeps every unused function of cuda_fp16.h
+    "-fno-strict-aliasing",
+    # Generate no code for the functions of CuPy's headers that a kernel does not call.
+    "-fwhole-program",
+    # Then a kernel needs only the C library, and finds it in the process: nothing to link.
+    "-fno-exceptions",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-threadsafe-statics",
+    "-nostdlib",
+)
 
 
 def compile_module(source, options=(), **_):
@@ -31,6 +46,7 @@ def compile_module(source, options=(), **_):
 
 @functools.cache
 def _nvrtc_headers():
+    """NVRTC's precompiled headers serve only the process that made them."""
     directory = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
     return directory
@@ -40,7 +56,8 @@ def _check_with_nvrtc(source, options):
     from cupy.cuda.compiler import _NVRTCProgram
 
     usual = "-ftz=true", "--device-as-default-execution-space", "-arch=sm_90"
-    _NVRTCProgram(source, "kernel.cu", method="cubin").compile((*options, *usual))
+    precompiled = "--pch", f"--pch-dir={_nvrtc_headers()}"
+    _NVRTCProgram(source, "kernel.cu", method="cubin").compile((*options, *usual, *precompiled))
 
 
 @functools.cache
@@ -57,7 +74,7 @@ def _flags():
     cccl = _cupy_headers() / "cupy" / "_cccl"
     paths = HERE, _cupy_headers(), cccl / "thrust", cccl / "libcudacxx"
     includes = [f"-I{path}" for path in (*paths, find_nvidia_header_directory("cudart"))]
-    return "-O0", "-fno-strict-aliasing", "-fno-gnu-unique", *includes
+    return *GXX_FLAGS, *includes
 
 
 def _replace_once(text, old, new):
@@ -93,5 +110,5 @@ def _compile_for_host(source, path):
     text = PRECOMPILED.sub("", source)
     text = re.sub(r'#include [<"]cupy/float16.cuh[>"]', lambda _: _header("float16.cuh"), text, 1)
     for name in re.findall(r"__global__\s+void\s+(\w+)", source):
-        text += f'\nextern "C" void {name}_on_host(void** args) {{ hostcuda_call({name}, args); }}'
-    gxx(text, path, *_flags(), "-include", _prelude(), "-shared", "-Wl,-Bsymbolic")
+        text += f"\nHOSTCUDA_EXPORT({name})"
+    gxx(text, path, *_flags(), "-include", _prelude(), "-shared")

@@ -53,6 +53,23 @@ ATOMICS(unsigned long long)
 ATOMICS(float)
 ATOMICS(double)
 
+// Each lane of a warp shows its value, waits for the others, and takes that of the lane it names.
+inline int hostcuda_thread() {
+    return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+template <class T> T __shfl_sync(unsigned, T value, int lane, int width = 32) {
+    alignas(T) static char shown[1024][sizeof(T)];
+    int thread = hostcuda_thread();
+    memcpy(shown[thread], &value, sizeof(T));
+    __syncwarp();
+    memcpy(&value, shown[thread - thread % width + lane % width], sizeof(T));
+    __syncwarp();
+    return value;
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
+    return __shfl_sync(mask, value, hostcuda_thread() ^ bits, width);
+}
+
 template <class T> T& hostcuda_watched(T& element) {
     hostcuda_watch(&element, sizeof element);
     return element;
@@ -66,3 +83,7 @@ void hostcuda_call(void (*kernel)(A...), void** args, std::index_sequence<I...>)
 template <class... A> void hostcuda_call(void (*kernel)(A...), void** args) {
     hostcuda_call(kernel, args, std::index_sequence_for<A...>{});
 }
+#define HOSTCUDA_EXPORT(kernel)                                                      \
+    extern "C" __attribute__((externally_visible)) void kernel##_on_host(void** args) { \
+        hostcuda_call(kernel, args);                                                 \
+    }

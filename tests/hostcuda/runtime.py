@@ -89,6 +89,7 @@ ENTRY_POINTS = {
     "getDevice": lambda: current.device,
     "setDevice": _set_device,
     "deviceGetAttribute": lambda attribute, device: COMPUTE_CAPABILITY[attribute],
+    "getDeviceProperties": returning({"name": b"hostcuda", "warpSize": 32}),
     # Without peer access, CuPy refuses to give a kernel the memory of another device.
     "deviceCanAccessPeer": returning(0),
     "malloc": lambda size: memory.allocate(size, current.device),
