@@ -4,7 +4,8 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nnkit import functions, initializers, optimizer, optimizers
+from nnkit import backend, cuda, functions, initializers, optimizer, optimizers
+from nnkit._devices import get_device, using_device
 from nnkit._kernels import get_num_threads, set_num_threads
 from nnkit._version import __version__
 from nnkit.configuration import config, global_config, using_config
@@ -44,10 +45,13 @@ __all__ = [
     "__version__",
     "as_array",
     "as_variable",
+    "backend",
     "backward",
     "config",
+    "cuda",
     "force_backprop_mode",
     "functions",
+    "get_device",
     "get_num_threads",
     "global_config",
     "grad",
@@ -59,6 +63,7 @@ __all__ = [
     "optimizers",
     "set_num_threads",
     "using_config",
+    "using_device",
 ]
 
 # Imported at first use. ``functions`` cannot wait, because it gives Variable its operators.

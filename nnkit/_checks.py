@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._arrays import Array, is_gpu_array
+from nnkit._devices import HOST, Device, device_of, is_array, on_device_of
 
 
 def plain_array(op: str, value: Any) -> Array:
@@ -24,20 +25,73 @@ def plain_array(op: str, value: Any) -> Array:
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
-def check_same_device(op: str, arrays: Sequence[Array]) -> None:
-    """Raises a TypeError if host and device arrays are mixed."""
-    on_gpu = [is_gpu_array(array) for array in arrays]
-    if any(on_gpu) and not all(on_gpu):
+def _place(device: Device) -> str:
+    if device == HOST:
+        return f"on the host ({device}, numpy.ndarray)"
+    return f"on a GPU ({device}, cupy.ndarray)"
+
+
+def check_device(op: str, name: str, array: Array, other: str, device: Device) -> None:
+    """Raises a TypeError unless ``array`` is on ``device``, which is that of ``other``."""
+    found = device_of(array)
+    if found is not device and found != device:
         raise TypeError(
-            f"{op}: array {on_gpu.index(False)} is a numpy.ndarray on the host, but array "
-            f"{on_gpu.index(True)} is a cupy.ndarray on a GPU. Move one of them, with "
-            f"cupy.asarray(array) or array.get()."
+            f"{op}: {other} is {_place(device)}, but {name} is {_place(found)}. Move one of them: "
+            f"an array with nnkit.get_device(device).send(array), a Variable with "
+            f"F.copy(x, device), or a link with link.to_device(device)."
         )
+
+
+def check_same_device(op: str, arrays: Sequence[Array]) -> Device:
+    """Returns the device of an op's inputs, or raises a TypeError if they are on several."""
+    device = device_of(arrays[0])
+    for i in range(1, len(arrays)):
+        check_device(op, f"input {i}", arrays[i], "input 0", device)
+    return device
+
+
+def check_indices(op: str, array: Array, indices: tuple[Any, ...]) -> None:
+    """Refuses the arrays in ``array[indices]`` that NumPy would refuse, but CuPy wraps around.
+
+    An index on the host serves any device. Checking one on a GPU reads one number from it.
+    """
+    for index in filter(is_gpu_array, indices):
+        check_device(op, "the index", index, "x", device_of(array))
+    if type(array) is np.ndarray:
+        return
+    widths = [_axes_taken(index) for index in indices]
+    axis, spare = 0, array.ndim - sum(widths)
+    if spare < 0:
+        raise IndexError(f"too many indices: {sum(widths)} for {array.ndim} axes")
+    for index, width in zip(indices, widths):
+        if is_array(index) and index.dtype.kind in "iu" and axis < array.ndim:
+            _check_range(index, axis, array.shape[axis])
+        axis += spare if index is ... else width
+
+
+def _axes_taken(index: Any) -> int:
+    if index is None or index is ... or isinstance(index, bool):
+        return 0
+    return index.ndim if getattr(index, "dtype", None) == np.bool_ else 1
+
+
+def _check_range(index: Array, axis: int, size: int) -> None:
+    with on_device_of(index):
+        index = index.astype(np.int64, copy=False)
+        if not ((index < -size) | (index >= size)).any():
+            return
+    value = next(i for i in HOST.send(index).flat if not -size <= i < size)
+    raise IndexError(f"index {value} is out of bounds for axis {axis} with size {size}")
 
 
 def check_alike(op: str, name: str, array: Array, like: Array) -> None:
     """Raises an error unless ``array`` has the device, shape and dtype of ``like``."""
-    check_same_device(op, (like, array))
+    check_device(op, name, array, "the variable", device_of(like))
+    check_alike_in_form(op, name, array, like)
+
+
+def check_alike_in_form(op: str, name: str, array: Array, like: Array) -> None:
+    """``check_alike`` for arrays that may be on different devices."""
     if array.shape != like.shape:
         raise ValueError(f"{op}: {name} has shape {array.shape}, but needs {like.shape}.")
     if array.dtype != like.dtype:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import FLOAT64, Array, array_module
+from nnkit._arrays import FLOAT64, Array
+from nnkit._devices import HOST, device_of, on_device_of
 from nnkit.core import Variable, as_array, force_backprop_mode, grad
 
 __all__ = ["NondifferentiableError", "check_backward", "check_double_backward", "numerical_grad"]
@@ -23,22 +24,20 @@ def _as_tuple(value: Any) -> tuple:
 
 
 def _precise(value: Any) -> Array:
-    """Returns a float64 copy: a function may return a view of the input that is being moved."""
-    array = as_array(value)
-    return array_module(array).array(array, FLOAT64)
+    """Returns a float64 copy on the host. ``f`` may return a view of the input that is moved."""
+    return np.array(HOST.send(as_array(value)), FLOAT64)
 
 
 def _check_smooth(samples: list[Array], eps: float, atol: float, rtol: float) -> None:
     """Raises an error unless a parabola fits five samples, ``eps / 2`` apart, of an output."""
-    xp = array_module(samples[0])
-    y = xp.stack([sample.ravel() for sample in samples])
-    finite = xp.isfinite(y)
+    y = np.stack([sample.ravel() for sample in samples])
+    finite = np.isfinite(y)
     if (finite != finite[0]).any():
         raise NondifferentiableError(f"An output is finite at only some points within {eps}.")
     y = y[:, finite[0]]
     # What a parabola leaves over is the part along the discrete cubic and quartic.
-    misfit = xp.asarray([[-1, 2, 0, -2, 1] / np.sqrt(10), [1, -4, 6, -4, 1] / np.sqrt(70)]) @ y
-    residual = xp.sqrt((misfit**2).sum(axis=0))
+    misfit = np.asarray([[-1, 2, 0, -2, 1] / np.sqrt(10), [1, -4, 6, -4, 1] / np.sqrt(70)]) @ y
+    residual = np.sqrt((misfit**2).sum(axis=0))
     if (residual > atol + rtol * (y.max(axis=0) - y.min(axis=0))).any():
         raise NondifferentiableError(f"An output has a kink or a jump within {eps} of the input.")
 
@@ -77,12 +76,13 @@ def numerical_grad(
 
     def evaluate(x: Array, index: tuple, step: float) -> tuple[Any, list[Array]]:
         """Returns where the cell came to lie, after rounding, and the outputs there."""
-        original = x[index].copy()
-        try:
-            x[index] = original + step
-            return float(x[index]), [_precise(y) for y in _as_tuple(f())]
-        finally:
-            x[index] = original
+        with on_device_of(x):
+            original = x[index].copy()
+            try:
+                x[index] = original + step
+                return float(x[index]), [_precise(y) for y in _as_tuple(f())]
+            finally:
+                x[index] = original
 
     def slope(x: Array, index: tuple) -> float:
         (left, below), (right, above) = evaluate(x, index, -eps), evaluate(x, index, eps)
@@ -98,15 +98,16 @@ def numerical_grad(
             before, after = evaluate(x, index, -eps / 2)[1], evaluate(x, index, eps / 2)[1]
             for samples in zip(below, before, map(_precise, center), after, above):
                 _check_smooth(list(samples), eps, diff_atol, diff_rtol)
-        changes = zip(below, above, grad_outputs)
+        changes = zip(below, above, weights)
         total = sum(float(((b - a) * gy).sum()) for a, b, gy in changes if gy is not None)
         return total / (right - left)
 
-    grads = [array_module(x).zeros(x.shape, x.dtype) for x in inputs]
+    weights = [HOST.send(as_array(gy)) for gy in grad_outputs]
+    grads = [np.zeros(x.shape, x.dtype) for x in inputs]
     for x, gx in zip(inputs, grads):
         for index in np.ndindex(*x.shape):
             gx[index] = slope(x, index)
-    return grads
+    return [device_of(x).send(gx) for x, gx in zip(inputs, grads)]
 
 
 def _is_checked(op: str, xs: tuple, no_grads: Sequence[bool] | None) -> list[bool]:
@@ -121,7 +122,7 @@ def _output_grads(op: str, ys: tuple, y_grad: Any) -> tuple:
     if y_grad is None:
         if len(ys) != 1 or ys[0].size != 1:
             raise ValueError(f"{op}: y_grad may be None only if func returns a single value.")
-        return (ys[0].xp.ones(ys[0].shape, ys[0].dtype),)
+        return (ys[0].device.send(np.ones(ys[0].shape, ys[0].dtype)),)
     if len(_as_tuple(y_grad)) != len(ys):
         raise ValueError(
             f"{op}: func has {len(ys)} outputs, but y_grad has {len(_as_tuple(y_grad))}."
@@ -191,10 +192,11 @@ def check_backward(
     used = [i for i, gy in enumerate(gys) if gy is not None and ys[i] is not None]
 
     def numerical_slope(x: Variable, direction: Array) -> float:
-        start, distance = x.array, x.xp.zeros(())
+        start, distance = x.array, np.zeros(())
+        origin = HOST.send(start)
 
         def moved() -> list[Variable]:
-            x.array = x.xp.asarray(start + distance * direction, start.dtype)
+            x.array = x.device.send(np.asarray(origin + distance * direction, start.dtype))
             ys = call()
             return [ys[i] for i in used]
 
@@ -209,10 +211,11 @@ def check_backward(
     try:
         for x, array, _ in saved:
             if dtype is not None and array is not None and array.dtype.kind == "f":
-                x.array = array.astype(dtype)
+                with on_device_of(array):
+                    x.array = array.astype(dtype)
         for (name, x), gx in zip(checked.items(), gradients):
-            direction = x.xp.asarray(_random_direction(rng, x.shape))
-            predicted = 0.0 if gx is None else float((gx.array * direction).sum())
+            direction = _random_direction(rng, x.shape)
+            predicted = 0.0 if gx is None else float((_precise(gx) * direction).sum())
             measured = numerical_slope(x, direction)
             if not abs(predicted - measured) <= atol + rtol * abs(measured):
                 raise AssertionError(

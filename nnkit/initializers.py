@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, Shape, array_module, is_gpu_array
+from nnkit._arrays import Array, Shape, is_gpu_array
+from nnkit._devices import HOST, copyto, get_device
 from nnkit.configuration import config
 
 __all__ = [
@@ -56,7 +57,7 @@ class Initializer:
                 f"{type(self).__name__}: made for {np.dtype(self.dtype)}, but the array is "
                 f"{array.dtype}. Leave out dtype to fill any array."
             )
-        array[...] = array_module(array).asarray(self._values(array.shape))
+        copyto(array, self._values(array.shape))
 
     def _values(self, shape: Shape) -> Any:
         """Returns values that broadcast to ``shape``."""
@@ -305,15 +306,23 @@ def _dtype_of(initializer: Any, default: Any = None) -> np.dtype:
 
 
 def generate_array(
-    initializer: Callable[[Array], None], shape: int | Sequence[int], xp: Any, dtype: Any = None
+    initializer: Callable[[Array], None],
+    shape: int | Sequence[int],
+    xp: Any,
+    dtype: Any = None,
+    device: Any = None,
 ) -> Array:
     """Returns a new array of the module ``xp``, filled by ``initializer``.
 
-    Its dtype is the initializer's, else ``dtype``, else ``config.dtype``.
+    Its dtype is the initializer's, else ``dtype``, else ``config.dtype``. A CuPy array is
+    made on ``device``, by default the current GPU.
 
     >>> nnkit.initializers.generate_array(nnkit.initializers.One(), 2, np)
     array([1., 1.], dtype=float32)
     """
-    array = xp.empty(shape, _dtype_of(initializer, dtype))
-    initializer(array)
+    if device is not None and get_device(device).xp is not xp:
+        raise ValueError(f"generate_array: {xp.__name__} makes no arrays on the device {device}.")
+    with get_device(HOST if device is None else device).create_context():
+        array = xp.empty(shape, _dtype_of(initializer, dtype))
+        initializer(array)
     return array

@@ -13,8 +13,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy import ndarray
 
 from nnkit._arrays import Array, is_gpu_array, wide_dtype, widen
+from nnkit._devices import is_on_current_gpu, on_device_of
 from nnkit.core import Link, Parameter
 
 __all__ = ["GradientMethod", "Hyperparameter", "HyperparameterProxy", "Optimizer", "UpdateRule"]
@@ -164,6 +166,10 @@ class UpdateRule(_Hookable):
         """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
         if not self.enabled or param._grad is None:
             return
+        if type(param._array) is not ndarray and not is_on_current_gpu(param._array):
+            with on_device_of(param._array):
+                UpdateRule.update(self, param)
+            return
         if self.state is None:
             self._create_state(param)
         elif self._made_for != (param._array.shape, param._array.dtype):
@@ -262,7 +268,8 @@ class Optimizer(_Hookable):
         for param in dict.fromkeys(self.target.params()):
             rule = param.update_rule
             if param._grad is not None and (rule is None or rule.enabled):
-                hook(rule, param)
+                with on_device_of(param._array):
+                    hook(rule, param)
 
 
 class GradientMethod(Optimizer):
@@ -321,7 +328,8 @@ class GradientMethod(Optimizer):
 def _unscale(param: Parameter) -> None:
     """Divides a gradient by the ``loss_scale`` that it was computed with."""
     if param.grad is not None:
-        param.grad = (widen(param.grad) / param._loss_scale).astype(param.dtype)
+        with on_device_of(param.grad):
+            param.grad = (widen(param.grad) / param._loss_scale).astype(param.dtype)
     param._loss_scale = None
 
 

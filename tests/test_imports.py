@@ -11,13 +11,15 @@ from tests.kernels.process import ROOT, output_of
 # From the bottom up. A part may import itself and the rows before its own.
 LAYERS = [
     ["_version", "_arrays", "configuration"],
+    ["_devices"],
     ["_checks"],
     ["_ext"],
     ["_kernels"],
     ["ops"],
     ["initializers"],
     ["core"],
-    ["optimizer", "gradient_check"],
+    ["backend"],
+    ["cuda", "optimizer", "gradient_check"],
     ["functions"],
     ["links"],
     ["optimizers"],
@@ -32,7 +34,7 @@ HEIGHTS = {part: height for height, row in enumerate(LAYERS) for part in row}
 # What only some modules may import.
 ONLY_FROM = {
     "nnkit._ext": ["nnkit._ext", "nnkit._kernels.cpu"],
-    "cupy": ["nnkit._kernels.gpu", "nnkit.core.devices"],
+    "cupy": ["nnkit._kernels.gpu", "nnkit._devices"],
 }
 
 # These parts never ask which device or memory order an array has.

@@ -1,8 +1,10 @@
 """Automatic differentiation, and the links that own parameters.
 
-Read in this order: ``variable``, ``graph``, ``function_node``, ``backprop``, ``link``.
+Read in this order: ``variable``, ``graph``, ``function_node``, ``backprop``, ``link``,
+``transfer``.
 """
 
+from nnkit.core import transfer  # noqa: F401
 from nnkit.core.backprop import backward, grad
 from nnkit.core.containers import Chain, ChainList
 from nnkit.core.function_node import FunctionNode, force_backprop_mode, no_backprop_mode

@@ -9,14 +9,17 @@ from sys import getrefcount
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from nnkit import _kernels
 from nnkit._arrays import Array
-from nnkit._checks import check_alike
+from nnkit._checks import check_alike, check_device, check_same_device
+from nnkit._devices import Device, copy_of
 from nnkit.configuration import config, using_config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.parameter import is_updatable
+from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, as_variable, wrap
 
 Gradients: TypeAlias = dict[VariableNode, Variable]
@@ -55,7 +58,10 @@ def _propagate(
             continue
 
         inputs = function.inputs
-        grad_inputs = function.backward(targets, tuple(grad_outputs))
+        if function._gpu is None:
+            grad_inputs = function.backward(targets, tuple(grad_outputs))
+        else:
+            grad_inputs = _backward_on(function._gpu, function, targets, tuple(grad_outputs))
         if not isinstance(grad_inputs, (tuple, list)) or len(grad_inputs) != len(inputs):
             grad_inputs = _one_per_input(function, targets, grad_inputs)
 
@@ -77,9 +83,23 @@ def _propagate(
         grad_inputs, gx = (), None  # only ``grads`` may keep a gradient alive
 
 
+def _backward_on(gpu: Device, function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
+    with gpu.create_context():
+        grad_inputs = _one_per_input(function, targets, function.backward(targets, gys))
+    for i in targets:
+        if isinstance(gx := grad_inputs[i], Variable):
+            check_device(f"{function.label}.backward", "its gradient", gx._array, f"input {i}", gpu)
+    return grad_inputs
+
+
 def _sum(a: Variable, b: Variable) -> Variable:
     """Adds two gradients, never in place: other branches may hold the same arrays."""
-    return a + b if config.enable_backprop else wrap(_kernels.add(a._array, b._array))
+    if config.enable_backprop:
+        return a + b
+    if type(a._array) is type(b._array) is ndarray:
+        return wrap(_kernels.add(a._array, b._array))
+    with check_same_device("backward", (a._array, b._array)).create_context():
+        return wrap(_kernels.add(a._array, b._array))
 
 
 def _one_per_input(function: FunctionNode, targets: tuple[int, ...], returned: Any) -> Sequence:
@@ -137,7 +157,7 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
         and getrefcount(base) == _UNSHARED + 1
     )
     if not (is_ours and getrefcount(array) == _UNSHARED and is_updatable(array)):
-        array = array.copy()
+        array = array.copy() if type(array) is ndarray else copy_of(array)
     if history is None:
         return wrap(array)
     owned = wrap(array, history, requires_grad)
@@ -149,7 +169,13 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
 def _retain(node: VariableNode, gradient: Variable) -> None:
     variable = node.get_variable_or_none()
     if variable is not None:
-        variable._grad = gradient
+        variable._grad = gradient if variable._anchor is None else _sent_to(variable, gradient)
+
+
+def _sent_to(variable: Variable, gradient: Variable) -> Variable:
+    """A variable that has moved since the forward pass gets its gradient where it is now."""
+    device = variable.device
+    return gradient if gradient.device == device else Copy(device).apply((gradient,))[0]
 
 
 def _accumulate(grads: Gradients, retain_grad: bool, record: bool, scale: float | None) -> None:
@@ -162,6 +188,8 @@ def _accumulate(grads: Gradients, retain_grad: bool, record: bool, scale: float 
         for node in list(grads):
             leaf = node.get_variable_or_none()
             if leaf is not None:
+                if leaf._anchor is not None:
+                    grads[node] = _sent_to(leaf, grads[node])
                 if leaf._grad is not None:
                     grads[node] = _sum(leaf._grad, grads[node])
                 leaf._grad = _pop_owned(grads, node)
@@ -175,8 +203,13 @@ def _accumulate(grads: Gradients, retain_grad: bool, record: bool, scale: float 
 
 def _filled_like(y: Variable, value: float | None) -> Variable:
     array = y._initialized_array()
-    filled = (np if type(array) is np.ndarray else y.xp).empty(array.shape, array.dtype)
-    filled.fill(1 if value is None else value)
+    value = 1 if value is None else value
+    if type(array) is ndarray:
+        filled = np.empty(array.shape, array.dtype)
+        filled.fill(value)
+    else:
+        with array.device:
+            filled = y.xp.full(array.shape, value, array.dtype)
     return wrap(filled, None, False)
 
 
@@ -316,5 +349,6 @@ def grad(
     results = [None if x._node is None else owned.get(x._node) for x in inputs]
     if set_grad:
         for x, gradient in zip(inputs, results):
-            x._grad, x._loss_scale = gradient, loss_scale
+            x._grad = None if gradient is None else _sent_to(x, gradient)
+            x._loss_scale = loss_scale
     return results

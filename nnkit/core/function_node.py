@@ -12,6 +12,7 @@ from numpy import ndarray
 
 from nnkit._arrays import Array, is_gpu_array
 from nnkit._checks import check_same_device, plain_array
+from nnkit._devices import Device
 from nnkit.configuration import config, using_config
 from nnkit.core.graph import VariableNode
 from nnkit.core.variable import Variable, wrap
@@ -58,6 +59,7 @@ class FunctionNode:
     _output_indexes: Sequence[int] = ()
     _retained_inputs: Sequence[tuple[int, Array]] = ()
     _retained_outputs: Sequence[tuple[int, Array]] = ()
+    _gpu: Device | None = None  # where the recorded inputs are, unless that is the host
     _checks_types = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -72,7 +74,8 @@ class FunctionNode:
     def apply(self, inputs: Sequence[Variable | Array]) -> tuple[Variable, ...]:
         """Computes the outputs and, if ``config.enable_backprop``, records how.
 
-        An input given as an array is a constant.
+        An input given as an array is a constant. All inputs must be on one device, which is the
+        current one during ``forward`` and ``backward``.
         """
         # This runs for every op, so it keeps to plain loops and leaves rare cases to helpers.
         if type(inputs) is not tuple:
@@ -95,11 +98,10 @@ class FunctionNode:
             arrays.append(array)
         if not all_on_host:
             arrays = list(map(self._array_of, inputs))
-            check_same_device(self.label, arrays)
         if self._checks_types:
             self.check_type_forward(InputTypes(arrays))
 
-        results = self.forward(tuple(arrays))
+        results = self.forward(tuple(arrays)) if all_on_host else self._forward_on_gpu(arrays)
         if type(results) is not tuple:
             raise TypeError(
                 f"{self.label}: forward must return a tuple of arrays, got "
@@ -115,6 +117,14 @@ class FunctionNode:
             self._targets = tuple(targets)
             self._record(inputs, arrays, outputs)
         return tuple(outputs)
+
+    def _forward_on_gpu(self, arrays: list[Array]) -> tuple[Array, ...]:
+        gpu = check_same_device(self.label, arrays)
+        with gpu.create_context():
+            results = self.forward(tuple(arrays))
+        if config.enable_backprop:
+            self._gpu = gpu
+        return results
 
     def _record(
         self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
@@ -163,7 +173,7 @@ class FunctionNode:
         for reference in self.outputs:
             if (node := reference()) is not None:
                 node.creator_node = earlier
-        self.outputs = ()
+        self.outputs, self._gpu = (), None
 
     def check_type_forward(self, in_types: InputTypes) -> None:
         """Override this to reject inputs by their number, shape or dtype."""
@@ -230,6 +240,7 @@ class FunctionNode:
             if (node := reference()) is not None:
                 node.creator_node = None
         self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
+        self._gpu = None
 
 
 def no_backprop_mode() -> AbstractContextManager[None]:

@@ -12,12 +12,24 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nnkit import core, initializers
-from nnkit._arrays import is_gpu_array
+from nnkit._arrays import Array
+from nnkit._devices import (
+    HOST,
+    Device,
+    copy_of,
+    copyto,
+    device_of,
+    get_device,
+    get_gpu,
+    is_array,
+    is_numeric_array,
+)
 from nnkit.core.parameter import Parameter
 from nnkit.core.variable import Variable
 
 if TYPE_CHECKING:
     from nnkit.core.sequential import Sequential
+    from nnkit.core.transfer import Move
 
 
 class Link:
@@ -45,6 +57,7 @@ class Link:
     forward: Callable[..., Any]
     name: str | None = None
     _within_init_scope = False
+    _anchor: Array = None  # set once it has moved: see ``Move``
 
     def __init__(self, **params: Any) -> None:
         self._params: set[str] = set()
@@ -75,6 +88,8 @@ class Link:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._within_init_scope and isinstance(value, Parameter):
+            if self._anchor is not None and value.device == HOST:
+                value.to_device(self.device)
             value.name = name
             self._params.add(name)
             self._persistent.discard(name)
@@ -171,7 +186,43 @@ class Link:
     @property
     def xp(self) -> Any:
         """The module of the link's arrays: ``numpy`` or ``cupy``."""
-        return next((param.xp for param in self.params(False)), np)
+        return self.device.xp
+
+    @property
+    def device(self) -> Device:
+        """Where the link's arrays are, or will be made. If on several devices, the first's."""
+        for param in self.params():
+            return param.device
+        for link in self.links():
+            for name in sorted(link._persistent):
+                if is_numeric_array(value := getattr(link, name)):
+                    return device_of(value)
+        return device_of(self._anchor)
+
+    def to_device(self, device: Any) -> Self:
+        """Moves this link and all under it to anything that ``nnkit.get_device`` takes.
+
+        Parameters, gradients, persistent arrays and optimizer state move, and those that have no
+        shape yet will be made there. If the move fails, nothing has changed. Returns the link.
+        """
+        core.transfer.move_to(get_device(device), self)
+        return self
+
+    def to_gpu(self, device: Any = None) -> Self:
+        """``to_device`` for a GPU, by default the current one."""
+        return self.to_device(get_gpu("to_gpu", device))
+
+    def to_cpu(self) -> Self:
+        """``to_device`` for the host."""
+        return self.to_device(HOST)
+
+    def _plan_move(self, move: Move) -> None:
+        """A subclass that has other arrays or variables extends this with ``move.entry``."""
+        move.later(setattr, self, "_anchor", move.anchor)
+        for name in sorted(self._params | self._persistent):
+            move.entry(self.__dict__, name)
+        for child in self.children():
+            move.add(child)
 
     def count_params(self) -> int:
         """Returns the number of trainable values, counting shared ones once."""
@@ -228,7 +279,10 @@ class Link:
         return list(pairs.items())
 
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
-        """Copies the parameters, and the persistent values, of a link of the same structure."""
+        """Copies the parameters, and the persistent values, of a link of the same structure.
+
+        The two may be on different devices, and each stays where it is.
+        """
         pairs = self._paired_params("copyparams", link)
         values = []
         if copy_persistent:
@@ -242,8 +296,10 @@ class Link:
             param.copydata(source)
         for mine, name, value in values:
             current = getattr(mine, name)
-            if _is_array(current) and _is_array(value) and current.shape == value.shape:
-                current[...] = value
+            if is_array(current) and is_array(value) and current.shape == value.shape:
+                copyto(current, value)
+            elif is_numeric_array(value):
+                setattr(mine, name, copy_of(value, mine.device))
             else:
                 setattr(mine, name, copy.deepcopy(value))
 
@@ -302,7 +358,3 @@ class Link:
 
 def _is_dtype(value: Any) -> bool:
     return isinstance(value, type | np.dtype | str)
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_gpu_array(value)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit import initializers
 from nnkit._arrays import Array, is_gpu_array
 from nnkit._checks import plain_array
+from nnkit._devices import copy_of, is_array
 from nnkit.core.variable import Variable
+
+if TYPE_CHECKING:
+    from nnkit.core.transfer import Move
 
 
 class Parameter(Variable):
@@ -39,9 +44,7 @@ class Parameter(Variable):
         shape: int | Sequence[int] | None = None,
         name: str | None = None,
     ) -> None:
-        is_data = shape is None and (
-            isinstance(initializer, np.ndarray) or is_gpu_array(initializer)
-        )
+        is_data = shape is None and is_array(initializer)
         super().__init__(initializer if is_data else None, name=name)
         self.update_rule: Any = None
         if is_data:
@@ -54,7 +57,7 @@ class Parameter(Variable):
 
     def _accept(self, value: Any) -> Array:
         array = plain_array("Parameter", value)
-        return array if is_updatable(array) else array.copy()
+        return array if is_updatable(array) else copy_of(array)
 
     @property
     def is_initialized(self) -> bool:
@@ -69,8 +72,22 @@ class Parameter(Variable):
 
     def initialize(self, shape: int | Sequence[int]) -> None:
         """Gives the parameter a new array from its initializer, and clears the gradient."""
-        self.array = initializers.generate_array(self.initializer, shape, self.xp)
+        self.array = initializers.generate_array(
+            self.initializer, shape, self.xp, None, self.device
+        )
         self._grad = None
+
+    def _plan_belongings(self, move: Move) -> None:
+        super()._plan_belongings(move)
+        state = getattr(self.update_rule, "state", None) or {}
+        for name in state:
+            move.entry(state, name)
+        # An initial value left behind would hold memory there, and tie a pickle to a GPU.
+        value = getattr(self.initializer, "fill_value", None)
+        if is_gpu_array(value) or (value is not None and value is self._array):
+            initializer: Any = copy.copy(self.initializer)
+            initializer.fill_value = move.array(value)
+            move.later(setattr, self, "initializer", initializer)
 
     def _take_shape_of(self, other: Variable) -> None:
         self.initialize(other.shape)

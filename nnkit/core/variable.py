@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from nnkit import _kernels, core
-from nnkit._arrays import Array, Shape, array_module
-from nnkit._checks import check_alike, plain_array
-from nnkit.core.graph import VariableNode, functions_behind
+from nnkit._arrays import Array, Shape
+from nnkit._checks import check_alike, check_alike_in_form, plain_array
+from nnkit._devices import Device, copy_of, copyto, device_of, get_device, get_gpu, on_device_of
+from nnkit.core.graph import VariableNode, functions_behind, nothing
 
 if TYPE_CHECKING:
     from nnkit.core.function_node import FunctionNode
+    from nnkit.core.transfer import Move
 
 
 class Variable:
@@ -37,6 +39,7 @@ class Variable:
 
     name: str | None = None
     _loss_scale: float | None = None  # the factor that ``grad`` still carries
+    _anchor: Array = None  # set once it has moved or lost its array: see ``Move``
 
     def __init__(
         self,
@@ -69,12 +72,21 @@ class Variable:
 
     @property
     def array(self) -> Array:
-        """The array, or None if there is none yet. Also known as ``data``."""
+        """The array, or None if there is none yet. Also known as ``data``.
+
+        Assigning an array of another device takes the gradient and optimizer state there too.
+        """
         return self._array
 
     @array.setter
     def array(self, value: Array | None) -> None:
-        self._array = array = None if value is None else self._accept(value)
+        array = None if value is None else self._accept(value)
+        device = self.device if array is None else device_of(array)
+        if array is None or device != self.device:
+            move = core.transfer.Move(device)
+            self._plan_belongings(move)
+            move.commit()
+        self._array = array
         if array is not None and self._node is not None:
             self._node.shape, self._node.dtype = array.shape, array.dtype
         grad = self.grad
@@ -130,7 +142,46 @@ class Variable:
     @property
     def xp(self) -> Any:
         """The module of the array: ``numpy`` or ``cupy``."""
-        return array_module(self._array)
+        return self.device.xp
+
+    @property
+    def device(self) -> Device:
+        """Where the array is, or where it will be made."""
+        return device_of(self._anchor if self._array is None else self._array)
+
+    def to_device(self, device: Any) -> None:
+        """Moves the array and the gradient to anything that ``nnkit.get_device`` takes.
+
+        This changes the variable itself; ``F.copy`` makes a new one. Gradients still reach what
+        it was computed from.
+        """
+        core.transfer.move_to(get_device(device), self)
+
+    def to_gpu(self, device: Any = None) -> None:
+        """``to_device`` for a GPU, by default the current one."""
+        self.to_device(get_gpu("to_gpu", device))
+
+    def to_cpu(self) -> None:
+        """``to_device`` for the host."""
+        self.to_device(-1)
+
+    def _plan_move(self, move: Move) -> None:
+        self._plan_belongings(move)
+        if self._array is not None and self.device != move.device:
+            move.later(self._become, move.variable(self))
+
+    def _plan_belongings(self, move: Move) -> None:
+        """Plans the move of all that has to be where the array is."""
+        move.later(setattr, self, "_anchor", move.anchor)
+        if self._grad is not None:
+            move.later(setattr, self, "_grad", move.variable(self._grad))
+
+    def _become(self, moved: Variable) -> None:
+        self._array = moved._array
+        if moved._node is not None:  # take its place in the graph, behind the copy
+            self.node.get_variable_or_none = nothing
+            self._node = moved._node
+            self._node.get_variable_or_none = weakref.ref(self)
 
     @property
     def node(self) -> VariableNode:
@@ -165,33 +216,38 @@ class Variable:
     def zerograd(self) -> None:
         """Sets the gradient to zeros. ``cleargrad`` is faster."""
         if self._array is not None:
-            self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
+            with on_device_of(self._array):
+                self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
 
     def addgrad(self, var: Variable) -> None:
-        """Adds the gradient of ``var``, if it has one, to this variable's."""
+        """Adds the gradient of ``var``, if it has one, to this variable's, on any devices."""
         if var.grad is None:
             return
         if self._array is None:
             self._take_shape_of(var)
-        check_alike("addgrad", "the gradient", var.grad, self._array)
-        total = var.grad.copy() if self._grad is None else _kernels.add(self.grad, var.grad)
+        check_alike_in_form("addgrad", "the gradient", var.grad, self._array)
+        if self._grad is None:
+            total = copy_of(var.grad, self.device)
+        else:
+            with on_device_of(self._array):
+                total = _kernels.add(self.grad, self.device.send_array(var.grad))
         self._grad, self._loss_scale = wrap(total), var._loss_scale
 
     def copydata(self, var: Variable) -> None:
-        """Copies the values of ``var``. If only one of the two has an array, both get one."""
+        """Copies the values of ``var``, from any device. If only one has an array, both get one."""
         if var._array is None:
             if self._array is None:
                 return
             var._take_shape_of(self)
         if self._array is None:
-            self.array = var._array.copy()
+            self.array = copy_of(var._array, self.device)
         elif var.shape != self.shape:
             raise ValueError(f"copydata: the source has shape {var.shape}, but needs {self.shape}.")
         else:
-            self._array[...] = var._array
+            copyto(self._array, var._array)
 
     def _take_shape_of(self, other: Variable) -> None:
-        self.array = other.xp.full(other.shape, np.nan, other.dtype)
+        self.array = self.device.send_array(np.full(other.shape, np.nan, other.dtype))
 
     def backward(
         self,

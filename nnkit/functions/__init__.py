@@ -3,7 +3,7 @@
 from nnkit.functions import _operators  # noqa: F401
 from nnkit.functions.activation import log_softmax, relu, softmax
 from nnkit.functions.arithmetic import absolute, add
-from nnkit.functions.array import broadcast_to, cast, get_item, reshape, sum_to, transpose
+from nnkit.functions.array import broadcast_to, cast, copy, get_item, reshape, sum_to, transpose
 from nnkit.functions.columns import im2col
 from nnkit.functions.convolution import (
     convolution_1d,
@@ -48,6 +48,7 @@ __all__ = [
     "convolution_2d",
     "convolution_3d",
     "convolution_nd",
+    "copy",
     "deconvolution_1d",
     "deconvolution_2d",
     "deconvolution_3d",

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import array_module, widen
+from nnkit._devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._op import (
@@ -176,11 +177,15 @@ def converted(op: str, x: Variable, other: Operand) -> Variable:
             raise dtype_error(op, "other", other.dtype, "x", x.dtype)
         return other
     if isinstance(other, _NUMBERS):
-        return as_variable(array_module(x.array).full((), _number(op, x, other), dtype))
+        with on_device_of(x.array):
+            return as_variable(array_module(x.array).full((), _number(op, x, other), dtype))
     array = variable(op, "other", other).array
-    if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "same_kind"):
+    if array.dtype == dtype:
+        return as_variable(array)
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
         raise dtype_error(op, "x", x.dtype, "other", array.dtype)
-    return as_variable(array.astype(dtype, copy=False))
+    with on_device_of(array):
+        return as_variable(array.astype(dtype))
 
 
 @memoized

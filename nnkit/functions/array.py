@@ -8,7 +8,10 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Shape, array_module, wide_dtype, widen
+from nnkit._checks import check_indices
+from nnkit._devices import get_device
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
 from nnkit.functions._op import (
     Arrays,
@@ -175,6 +178,18 @@ def cast(x: Operand, typ: Any) -> Variable:
     return Cast(dtype).apply((x if is_differentiable else x.array,))[0]
 
 
+def copy(x: Operand, dst: Any) -> Variable:
+    """Returns ``x`` on the device ``dst``, and sends its gradient back.
+
+    ``dst`` is anything that ``nnkit.get_device`` takes. If ``x`` is there already, the result
+    shares its array.
+
+    >>> F.copy(np.ones(2), "@numpy").device
+    <CpuDevice (numpy)>
+    """
+    return Copy(get_device(dst)).apply((variable("copy", "x", x),))[0]
+
+
 class GetItem(FunctionNode):
     def __init__(self, slices: tuple[Any, ...]) -> None:
         self.slices = slices
@@ -225,6 +240,7 @@ def get_item(x: Operand, slices: Any) -> Variable:
     x = variable("get_item", "x", x)
     indices = tuple(map(_plain_index, slices if isinstance(slices, tuple) else (slices,)))
     try:
+        check_indices("get_item", x.array, indices)
         return GetItem(indices).apply((x,))[0]
     except IndexError as error:
         raise IndexError(f"get_item: cannot index x of shape {x.shape}: {error}") from None

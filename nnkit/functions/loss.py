@@ -6,6 +6,8 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, array_module, wide_dtype
+from nnkit._checks import check_same_device
+from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
@@ -182,7 +184,8 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variabl
     if t.dtype != x.dtype:
         raise dtype_error(op, "t", t.dtype, "x", x.dtype)
     log_p = log_softmax(x)
-    impossible = (t.array == 0) & (log_p.array == -np.inf)
+    with check_same_device(op, (x.array, t.array)).create_context():
+        impossible = (t.array == 0) & (log_p.array == -np.inf)
     log_p = ZeroWhere(impossible).apply((log_p,))[0]  # so that 0 log 0 is 0
     if kind == "cross-entropy":
         return -sum(t * log_p, axis=1)
@@ -225,7 +228,8 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
     ignore = (
         _NO_LABEL if ignore_label is None else integer("accuracy", "ignore_label", ignore_label)
     )
-    _checked_labels(
-        "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
-    )
+    with on_device_of(t.array):
+        _checked_labels(
+            "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
+        )
     return Accuracy(ignore).apply((y.array, t.array))[0]

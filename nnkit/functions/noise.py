@@ -6,6 +6,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import array_module
+from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.functions._op import (
@@ -66,5 +67,6 @@ def dropout(
         key = int(np.random.randint(2**64, dtype=np.uint64))
         (y,) = Dropout(ratio, key).apply((x,))
         if return_mask:
-            mask = _kernels.dropout(array_module(x.array).ones_like(x.array), key, ratio)
+            with on_device_of(x.array):
+                mask = _kernels.dropout(array_module(x.array).ones_like(x.array), key, ratio)
     return (y, mask) if return_mask else y

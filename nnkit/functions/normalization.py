@@ -11,7 +11,8 @@ from typing import Any
 
 from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
-from nnkit._checks import check_same_device
+from nnkit._checks import check_device
+from nnkit._devices import device_of, on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_array, wrap
@@ -225,7 +226,7 @@ def batch_normalization(
     running = {name: as_array(value) for name, value in given.items() if value is not None}
     gamma, beta, *_ = _per_channel_inputs(op, x, gamma=gamma, beta=beta, **running)
     for name, array in running.items():
-        check_same_device(op, (x.array, array))
+        check_device(op, name, array, "x", device_of(x.array))
         if not getattr(array.flags, "writeable", True):
             raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
     axes = _channel_axes(op, x.shape, gamma.shape, axis)
@@ -239,9 +240,11 @@ def batch_normalization(
     node = BatchNormalization(_checked_eps(op, eps))
     y = _apply(node, x, [gamma, beta], axes)
     if running and count:
-        batch = {"running_mean": node.mean, "running_var": node.var * (count / max(count - 1, 1))}
-        for name, array in running.items():
-            array[...] = decay * widen(array) + (1 - decay) * batch[name].reshape(array.shape)
+        with on_device_of(x.array):
+            unbiased = node.var * (count / max(count - 1, 1))
+            batch = {"running_mean": node.mean, "running_var": unbiased}
+            for name, array in running.items():
+                array[...] = decay * widen(array) + (1 - decay) * batch[name].reshape(array.shape)
     return y
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, wide_dtype
+from nnkit._devices import on_device_of
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -103,7 +104,10 @@ def _max_pool(op: str, rank: int | None, x: Operand, return_indices: bool, *size
     x = floating(op, "x", x)
     pooling = MaxPooling(_window(op, rank, x.array.shape, *sizes))
     (y,) = pooling.apply((x,))
-    return (y, pooling.taps.astype(np.int64)) if return_indices else y
+    if not return_indices:
+        return y
+    with on_device_of(x.array):
+        return y, pooling.taps.astype(np.int64)
 
 
 def _average_pool(
@@ -117,8 +121,9 @@ def _average_pool(
     window = _window(op, rank, x.array.shape, *sizes)
     (y,) = AveragePooling(window).apply((x,))
     if pad_value is None and any(window.pad):
-        ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
-        return y * (window.taps / _kernels.sum_pool(ones, window, 1.0))
+        with on_device_of(x.array):
+            ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
+            return y * (window.taps / _kernels.sum_pool(ones, window, 1.0))
     return y
 
 

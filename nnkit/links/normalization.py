@@ -5,6 +5,8 @@ from typing import Any
 
 from nnkit import initializers
 from nnkit._arrays import FLOATS, Array, Shape, array_module, wide_dtype
+from nnkit._checks import check_device
+from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Axes, Operand, axes_of, dtype_error, integers, variable
@@ -91,16 +93,17 @@ class BatchNormalization(Link):
             shape = integers(op, "size", size)
             if min(shape, default=1) < 1:
                 raise ValueError(f"{op}: size must be at least 1, got {size}.")
-            self._initialize(shape, self.xp)
+            self._initialize(shape)
 
-    def _initialize(self, shape: Shape, xp: Any) -> None:
+    def _initialize(self, shape: Shape) -> None:
         """Makes the arrays that are missing: a user may have set some already."""
         for param in self.params():
             if param.array is None:
                 param.initialize(shape)
+        device, dtype = self.device, wide_dtype(self._dtype)
         for name, initializer in self._initial_averages.items():
             if getattr(self, name) is None:
-                array = initializers.generate_array(initializer, shape, xp, wide_dtype(self._dtype))
+                array = initializers.generate_array(initializer, shape, device.xp, dtype, device)
                 setattr(self, name, array)
 
     def _infer_shape(self, x: Operand) -> None:
@@ -108,9 +111,10 @@ class BatchNormalization(Link):
         x = variable(op, "x", x)
         if self._dtype not in (x.dtype, wide_dtype(x.dtype)):
             raise dtype_error(op, "x", x.dtype, "the layer", self._dtype)
+        check_device(op, "x", x.array, "the layer", self.device)
         averaged = axes_of(op, self.axis, x.shape)
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in averaged)
-        self._initialize(shape, array_module(x.array))
+        self._initialize(shape)
 
     def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
         """Returns a Variable of the shape of ``x``.
@@ -121,15 +125,16 @@ class BatchNormalization(Link):
         if self.avg_mean is None or self.avg_var is None:
             self._infer_shape(x)
         mean, var, gamma, beta = self.avg_mean, self.avg_var, self.gamma, self.beta
-        if gamma is None:
-            gamma = array_module(mean).ones_like(mean)
-        if beta is None:
-            beta = array_module(mean).zeros_like(mean)
-        if not config.train:
-            # Copies, since a later call in training may update them before this one's backward.
-            return fixed_batch_normalization(
-                x, gamma, beta, mean.copy(), var.copy(), self.eps, self.axis
-            )
+        with on_device_of(mean):
+            if gamma is None:
+                gamma = array_module(mean).ones_like(mean)
+            if beta is None:
+                beta = array_module(mean).zeros_like(mean)
+            if not config.train:
+                # Copies, since a later call in training may update them before this one's backward.
+                return fixed_batch_normalization(
+                    x, gamma, beta, mean.copy(), var.copy(), self.eps, self.axis
+                )
         decay = 1 - 1 / (self.N + 1) if finetune else self.decay
         y = batch_normalization(
             x,

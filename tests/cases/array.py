@@ -16,6 +16,7 @@ CASES = [
     case("sum_to", normal(2, 3), ()),
     # There and back, so that the result has the input's dtype.
     expression("cast", lambda F, x: F.cast(F.cast(x, np.float64), x.dtype), normal(2, 3)),
+    expression("copy", lambda F, x: F.copy(F.copy(x, "@numpy"), x.device), normal(2, 3)),
     case("get_item", normal(4, 3), 2),
     case("get_item", normal(4, 3), (-1, 1)),
     case("get_item", normal(4, 3, 2), (slice(None, None, -2), None, ..., 1)),

@@ -1,8 +1,6 @@
 import copy
 import operator
 import pickle
-import sys
-import types
 
 import numpy as np
 import pytest
@@ -193,16 +191,3 @@ def test_a_parameter_is_contiguous_and_writable(array):
     for param in (Parameter(array), assigned):
         assert param.array.flags.carray and not np.shares_memory(param.array, array)
         np.testing.assert_array_equal(param.array, array)
-
-
-def test_host_and_device_arrays_do_not_mix(monkeypatch):
-    class DeviceArray:
-        shape, dtype = VALUES.shape, VALUES.dtype
-
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(ndarray=DeviceArray))
-    with pytest.raises(TypeError, match=r"numpy\.ndarray.*cupy\.ndarray"):
-        nnkit.FunctionNode().apply((VALUES, Variable(DeviceArray())))
-    with pytest.raises(TypeError, match=r"numpy\.ndarray.*cupy\.ndarray"):
-        Variable(VALUES).grad = DeviceArray()
-    with pytest.raises(NotImplementedError, match="forward_gpu"):
-        nnkit.FunctionNode().apply((DeviceArray(),))
