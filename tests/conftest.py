@@ -1,13 +1,17 @@
+import contextlib
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 from tests.gpu import ways
 
-settings.register_profile("nnkit", derandomize=True, deadline=None)
-settings.load_profile("nnkit")
+with contextlib.suppress(ImportError):  # `make gpu-check` makes do with what is installed
+    from hypothesis import settings
+
+    settings.register_profile("nnkit", derandomize=True, deadline=None)
+    settings.load_profile("nnkit")
 
 GPU_TESTS = Path(__file__).parent / "gpu"
 
@@ -17,11 +21,18 @@ def seed_numpy():
     np.random.seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def cpu_tests_never_import_cupy(request):
+    yield
+    assert names_gpu_tests(request.config) or "cupy" not in sys.modules
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail without a real GPU")
     parser.addoption(
         "--require-cupy", action="store_true", help="fail if tests/gpu would be skipped"
     )
+    parser.addoption("--shard", metavar="I/N", help="run every Nth test, from the Ith (0 first)")
 
 
 def names_gpu_tests(config):
@@ -34,6 +45,12 @@ def pytest_ignore_collect(collection_path, config):
     return True if collection_path == GPU_TESTS and not names_gpu_tests(config) else None
 
 
+def pytest_collection_modifyitems(config, items):
+    if shard := config.getoption("--shard"):
+        first, step = map(int, shard.split("/"))
+        items[:] = items[first::step]
+
+
 def pytest_sessionstart(session):
     for option, allowed in ("--require-gpu", ["gpu"]), ("--require-cupy", ["gpu", "host"]):
         if session.config.getoption(option) and ways.choose().name not in allowed:
@@ -41,9 +58,11 @@ def pytest_sessionstart(session):
 
 
 def pytest_report_header(config):
-    return [f"GPU tests: {ways.choose().description}"] if names_gpu_tests(config) else []
+    if names_gpu_tests(config):
+        return f"GPU tests: {ways.choose().description}"
+    return "GPU tests: left out; `make test-gpu` runs them"
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for line in pytest_report_header(config):
-        terminalreporter.write_line(line)
+    if names_gpu_tests(config):
+        terminalreporter.write_line(pytest_report_header(config))

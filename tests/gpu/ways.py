@@ -29,10 +29,10 @@ def choose():
         probe = subprocess.run([sys.executable, "-c", PROBE], capture_output=True, text=True)
         if probe.returncode == 0:
             return Way("gpu", f"on a real GPU ({probe.stdout.strip()})")
-        no_gpu = (probe.stderr.strip().splitlines() or ["CuPy crashed"])[-1]
+        no_gpu = (probe.stderr.strip().splitlines() or ["CuPy crashed"])[-1].split(": ")[-1]
     if obstacle := hostcuda.obstacle():
         return Way("skip", f"skipped: no GPU ({no_gpu}), and {obstacle}")
-    return Way("host", f"on the host, with kernels checked by NVRTC; no GPU ({no_gpu})")
+    return Way("host", f"on the host, with kernels checked by NVRTC, for want of a GPU ({no_gpu})")
 
 
 def import_cupy():

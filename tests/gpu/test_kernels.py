@@ -1,0 +1,68 @@
+"""Every kernel in the registry, on the device, against its reference in float64 on the host."""
+
+import itertools
+from random import Random
+
+import numpy as np
+import pytest
+
+from nnkit import _kernels
+from nnkit._arrays import FLOAT32, FLOATS
+from nnkit._kernels.registry import KERNELS
+from tests.gpu import ways
+from tests.gpu.arrays import Mirror, to_cpu
+from tests.kernels.arrays import Arrays
+from tests.kernels.compare import assert_matches, expected_results, run
+
+pytest.importorskip("hypothesis", reason="the kernels' table needs Hypothesis")
+
+from tests.kernels.cases import CASES
+
+DRAWS = 12
+MAX_CELLS = 20_000  # of any argument, since on the host one core runs every thread
+
+
+def on_gpu(kernel):
+    """Returns the kernel as a function of host arrays."""
+
+    def function(*args):
+        mirrors = {i: Mirror(arg) for i, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+        results = kernel(*[mirrors[i].array if i in mirrors else a for i, a in enumerate(args)])
+        for mirror in mirrors.values():
+            mirror.copy_back()
+        if results is None:
+            return None
+        results = results if isinstance(results, tuple) else (results,)
+        return tuple(to_cpu(dict(enumerate(results))).values())
+
+    return function
+
+
+def check(name, call, label=""):
+    call = call._replace(winograd=False)  # which only the CPU has, with a wider tolerance
+    expected = expected_results(KERNELS[name].reference, call)
+    assert_matches(run(on_gpu(getattr(_kernels, name)), call), expected, call, label or name)
+
+
+def small_calls(name, dtype):
+    """Yields calls without end, each with its description."""
+    for seed in itertools.count():
+        random = Random(f"{name} {dtype} {seed}")
+        make, shape = Arrays.drawn(random, dtype), CASES[name].draw_shape(random)
+        call = CASES[name].build(make, shape)
+        if all(arg.size <= MAX_CELLS for arg in call.args if isinstance(arg, np.ndarray)):
+            yield call, f"{name}({make}, {shape})"
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", KERNELS)
+def test_matches_reference(name, dtype):
+    for call, label in itertools.islice(small_calls(name, dtype), DRAWS):
+        check(name, call, label)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_large_cases_match_reference(name):
+    count = len(CASES[name].large_shapes) if ways.choose().name == "gpu" else 1
+    for index in range(count):
+        check(name, CASES[name].large_call(index, FLOAT32))
