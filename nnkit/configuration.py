@@ -19,6 +19,8 @@ class LocalConfig(threading.local):
         enable_backprop: Whether ops record the graph.
         dtype: The dtype of new parameters.
         winograd: Whether 3×3 and 5×5 convolutions on the CPU may use Winograd's algorithm.
+        max_workspace_size: The bytes that a convolution on a GPU may take for its column buffer.
+            A larger convolution runs in chunks, of at least one output position each.
     """
 
     # The class holds the defaults and the instance the overrides, so a read is one lookup.
@@ -26,6 +28,7 @@ class LocalConfig(threading.local):
     enable_backprop: bool = True
     dtype: Any = np.dtype(np.float32)
     winograd: bool = True
+    max_workspace_size: int = 2**30
 
 
 class GlobalConfig:

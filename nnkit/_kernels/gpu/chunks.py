@@ -1,0 +1,54 @@
+"""Cutting a convolution into pieces whose scratch memory fits ``config.max_workspace_size``."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nnkit._kernels.gpu.cuda_text import INT32_MAX
+from nnkit._kernels.window import Window
+from nnkit.configuration import config
+
+
+class Chunk(NamedTuple):
+    """A box of samples and output positions, which is a small convolution of its own."""
+
+    inputs: tuple[slice, ...]  # indexes x
+    outputs: tuple[slice, ...]  # indexes y
+    window: Window  # between those two views
+
+
+def _chunk(window: Window, samples: slice, positions: list[slice]) -> Chunk:
+    cells, axes = [], []
+    for span, size, k, s, p, d, _ in zip(positions, *window):
+        # The first cell that the box sees, and the one after its last. Either may be padding.
+        first, end = span.start * s - p, (span.stop - 1) * s - p + (k - 1) * d + 1
+        start, stop = (min(max(cell, 0), size) for cell in (first, end))
+        cells.append(slice(start, stop))
+        axes.append((stop - start, k, s, start - first, d, span.stop - span.start))
+    channels = slice(None)
+    return Chunk((samples, channels, *cells), (samples, channels, *positions), Window(*zip(*axes)))
+
+
+def _workspace_size() -> float:
+    size = config.max_workspace_size
+    if not isinstance(size, numbers.Real) or not size > 0:
+        raise ValueError(
+            f"convolution: config.max_workspace_size must be a positive number of bytes, such as "
+            f"2**30, got {size!r}."
+        )
+    return size
+
+
+def chunks(batch: int, window: Window, bytes_per_position: int) -> Iterator[Chunk]:
+    """Yields runs of whole samples if one fits, else runs of rows, and so on to one position."""
+    # cuBLAS counts a matrix's columns in 32 bits.
+    room = max(1, int(min(_workspace_size() / max(bytes_per_position, 1), INT32_MAX)))
+    shape = (batch, *window.out_size)
+    spans = []
+    for axis, length in enumerate(shape):
+        step = max(1, room // math.prod(shape[axis + 1 :]))
+        spans.append([slice(at, min(at + step, length)) for at in range(0, length, step)])
+    for samples, *positions in itertools.product(*spans):
+        yield _chunk(window, samples, positions)

@@ -1,0 +1,123 @@
+"""Pooling and its gradients. A gradient gathers, so that no two threads write to one cell."""
+
+import cupy
+
+from nnkit._arrays import Array
+from nnkit._kernels.gpu.columns import new_image
+from nnkit._kernels.gpu.cuda_text import Indexed
+from nnkit._kernels.reference.pooling import tap_dtype
+from nnkit._kernels.registry import override
+from nnkit._kernels.window import Window
+
+_MAX_POOL = Indexed(
+    "max_pool",
+    "raw T x",
+    "T y, U chosen",
+    """
+    const I sample = COORDINATE(0), channel = COORDINATE(1);
+    const I position$ = COORDINATE(2 + $);
+    W best = 0;
+    I best_tap = -1;
+    FOR_EACH_CELL_SEEN {
+        const W value = at(x, sample, channel, cell...);
+        if (best_tap < 0 || value > best || (isnan(value) && !isnan(best))) {
+            best = value;
+            best_tap = 0;
+            best_tap = best_tap * ksize$ + tap$;
+        }
+    }
+    y = best;
+    chosen = best_tap;
+    """,
+)
+
+_POOL_SCATTER = Indexed(
+    "pool_scatter",
+    "raw T y, raw U chosen",
+    "T x",
+    """
+    const I sample = COORDINATE(0), channel = COORDINATE(1);
+    const I cell$ = COORDINATE(2 + $);
+    W total = 0;
+    FOR_EACH_POSITION_SEEING {
+        I flat_tap = 0;
+        flat_tap = flat_tap * ksize$ + tap$;
+        if (flat_tap == at(chosen, sample, channel, position...))
+            total += at(y, sample, channel, position...);
+    }
+    x = total;
+    """,
+)
+
+_POOL_GATHER = Indexed(
+    "pool_gather",
+    "raw T x, U chosen",
+    "T y",
+    """
+    const I sample = COORDINATE(0), channel = COORDINATE(1);
+    const I position$ = COORDINATE(2 + $);
+    W value = 0;
+    FOR_EACH_CELL_SEEN {
+        I flat_tap = 0;
+        flat_tap = flat_tap * ksize$ + tap$;
+        if (flat_tap == chosen) value = at(x, sample, channel, cell...);
+    }
+    y = value;
+    """,
+)
+
+_SUM_POOL = Indexed(
+    "sum_pool",
+    "raw T x, W scale",
+    "T y",
+    """
+    const I sample = COORDINATE(0), channel = COORDINATE(1);
+    const I position$ = COORDINATE(2 + $);
+    W total = 0;
+    FOR_EACH_CELL_SEEN {
+        total += at(x, sample, channel, cell...);
+    }
+    y = total * scale;
+    """,
+)
+
+_SUM_UNPOOL = Indexed(
+    "sum_unpool",
+    "raw T y, W scale",
+    "T x",
+    """
+    const I sample = COORDINATE(0), channel = COORDINATE(1);
+    const I cell$ = COORDINATE(2 + $);
+    W total = 0;
+    FOR_EACH_POSITION_SEEING {
+        total += at(y, sample, channel, position...);
+    }
+    x = total * scale;
+    """,
+)
+
+
+@override("gpu")
+def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    y = new_image(x, window.out_size)
+    return _MAX_POOL(x, y, cupy.empty(y.shape, tap_dtype(window)), window=window)
+
+
+@override("gpu")
+def pool_scatter(y: Array, taps: Array, window: Window) -> Array:
+    return _POOL_SCATTER(y, taps, new_image(y, window.in_size), window=window)
+
+
+@override("gpu")
+def pool_gather(x: Array, taps: Array, window: Window) -> Array:
+    return _POOL_GATHER(x, taps, new_image(x, window.out_size), window=window)
+
+
+@override("gpu")
+def sum_pool(x: Array, window: Window, scale: float) -> Array:
+    return _SUM_POOL(x, scale, new_image(x, window.out_size), window=window)
+
+
+@override("gpu")
+def sum_unpool(y: Array, window: Window, scale: float) -> Array:
+    return _SUM_UNPOOL(y, scale, new_image(y, window.in_size), window=window)
