@@ -8,13 +8,22 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
-.PHONY: demo test lint bench build clean
+.PHONY: demo test test-gpu gpu-check lint bench build clean
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
 
 test: build $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# On a GPU if there is one, or else on the host. Where CuPy cannot be installed, the tests skip.
+test-gpu: build $(VENV)/has-test
+	-@$(MAKE) --silent --no-print-directory $(VENV)/has-test-gpu
+	$(BIN)/python -m pytest -n 2 tests/gpu $(ARGS)
+
+# Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -46,15 +46,21 @@ def build_net(layers: list[w.Layer]) -> nnkit.Sequential:
     return nnkit.Sequential(*map(build_layer, layers))
 
 
-def training_step(workload: w.Workload, x: np.ndarray) -> Callable[[np.ndarray], float]:
+def training_step(
+    workload: w.Workload, x: np.ndarray, gpu: int | None = None
+) -> Callable[[np.ndarray], float]:
     """Returns a function that trains on ``x`` with the given labels and returns the loss."""
     net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
+    if gpu is not None:
+        net, x = net.to_device(gpu), nnkit.cuda.to_gpu(x, gpu)
     if workload.optimizer == "adam":
         optimizer = nnkit.optimizers.Adam(rate).setup(net)
     else:
         optimizer = nnkit.optimizers.MomentumSGD(rate, w.MOMENTUM).setup(net)
 
     def step(labels: np.ndarray) -> float:
+        if gpu is not None:
+            labels = nnkit.cuda.to_gpu(labels, gpu)
         net.cleargrads()
         loss = F.softmax_cross_entropy(net(x), labels)
         loss.backward()
@@ -64,6 +70,15 @@ def training_step(workload: w.Workload, x: np.ndarray) -> Callable[[np.ndarray],
     return step
 
 
-def describe() -> dict:
-    threads = runtime.get_num_threads()
-    return {"version": nnkit.__version__, "isa": runtime.get_isa(), "threads": threads}
+def synchronize(gpu: int) -> None:
+    nnkit.cuda.cupy.cuda.Device(gpu).synchronize()
+
+
+def peak_gpu_bytes(gpu: int) -> int:
+    with nnkit.cuda.cupy.cuda.Device(gpu):
+        return nnkit.cuda.cupy.get_default_memory_pool().total_bytes()  # the pool only grows
+
+
+def describe(gpu: int | None) -> dict:
+    isa = runtime.get_isa() if gpu is None else f"CuPy {nnkit.cuda.cupy.__version__}"
+    return {"version": nnkit.__version__, "isa": isa, "threads": runtime.get_num_threads()}

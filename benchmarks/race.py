@@ -2,7 +2,8 @@
 
 Each framework and memory format has a process of its own. They take turns in short slices, so that
 a change in the machine's load falls on all alike. Times are medians. Ratios are against PyTorch's
-faster format: speed above 1 and memory below 1 are in nnkit's favour.
+faster format: speed above 1 and memory below 1 are in nnkit's favour. With --device, the batches
+are larger and the memory is the GPU's.
 """
 
 import argparse
@@ -37,9 +38,9 @@ HEADINGS = "nnkit ms", "torch NCHW", "channels-last", "speed", "nnkit MB", "torc
 class Runner:
     """A worker process, and what it has measured so far."""
 
-    def __init__(self, name: str, workload: str, env: dict[str, str], stack: ExitStack) -> None:
+    def __init__(self, name: str, job: list[str], env: dict[str, str], stack: ExitStack) -> None:
         self.name, self.times, self.peak_mb = name, [], 0.0
-        command = [sys.executable, "-m", "benchmarks.worker", name, workload]
+        command = [sys.executable, "-m", "benchmarks.worker", name, *job]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         root = Path(__file__).parent.parent
         self.process = stack.enter_context(subprocess.Popen(command, cwd=root, env=env, **pipes))
@@ -68,13 +69,14 @@ def environment(threads: int | None, avx2: bool) -> dict[str, str]:
     return {**os.environ, **thread_counts, **(AVX2_ONLY if avx2 else {})}
 
 
-def race(workload: str, seconds: float, threads: int | None, avx2: bool) -> dict:
+def race(workload: str, seconds: float, threads: int | None, avx2: bool, gpu: int | None) -> dict:
     """Returns each runner's result, and nnkit's ratios to the faster peer."""
     peers = PEERS if len(WORKLOADS[workload].input_shape) == 4 else PEERS[:1]
+    job = [workload] if gpu is None else [workload, str(gpu)]
     with ExitStack() as stack:
-        ours = Runner("nnkit", workload, environment(threads, avx2), stack)
+        ours = Runner("nnkit", job, environment(threads, avx2), stack)
         peer_env = environment(ours.description["threads"], avx2)
-        runners = [ours, *(Runner(name, workload, peer_env, stack) for name in peers)]
+        runners = [ours, *(Runner(name, job, peer_env, stack) for name in peers)]
         turns = max(1, round(seconds / SLICE_SECONDS))
         for _ in range(turns):
             for runner in runners:
@@ -108,6 +110,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=5, help="per runner and workload")
     parser.add_argument("--threads", type=int, help="for both sides (default: nnkit's choice)")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--device", type=int, metavar="ID", help="race on this GPU, not the CPU")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     args = parser.parse_args()
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
@@ -120,6 +123,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("the race reads peak memory from /proc, so it needs Linux.")
     if importlib.util.find_spec("torch") is None:
         parser.error("PyTorch is not installed. `make bench` installs it and runs the race.")
+    if args.device is not None:
+        import torch
+
+        if not 0 <= args.device < (count := torch.cuda.device_count()):
+            parser.error(f"--device {args.device}: PyTorch {torch.__version__} sees {count} GPUs.")
     return args
 
 
@@ -128,15 +136,16 @@ def main() -> None:
     print(ROW.format("workload", *HEADINGS), flush=True)
     results = {}
     for workload in args.workloads or WORKLOADS:
-        results[workload] = race(workload, args.seconds, args.threads, args.avx2)
+        results[workload] = race(workload, args.seconds, args.threads, args.avx2, args.device)
         print(format_row(workload, results[workload]), flush=True)
     speed = statistics.geometric_mean(result["speed"] for result in results.values())
-    print(f"\nGeometric mean of the speeds: {speed:.2f}×, on {cpu_name()}")
+    gpu = results[workload]["runners"][PEERS[0]].get("gpu")
+    print(f"\nGeometric mean of the speeds: {speed:.2f}×, on {gpu or cpu_name()}")
     for name, runner in (("nnkit", "nnkit"), ("PyTorch", PEERS[0])):
         setup = results[workload]["runners"][runner]
         print(name, "{version}, {isa}, threads: {threads}".format(**setup))
     if args.json:
-        report = {"cpu": cpu_name(), "speed": speed, "workloads": results}
+        report = {"cpu": cpu_name(), "gpu": gpu, "speed": speed, "workloads": results}
         args.json.write_text(json.dumps(report, indent=2) + "\n")
 
 

@@ -1,4 +1,4 @@
-"""A workload in PyTorch at its best: in-place ReLU and adds, and fused optimizers."""
+"""A workload in PyTorch at its best: in-place ReLU and adds, fused optimizers and a tuned cuDNN."""
 
 from collections.abc import Callable
 
@@ -43,13 +43,15 @@ def build_net(layers: list[w.Layer]) -> nn.Sequential:
 
 
 def training_step(
-    workload: w.Workload, x: np.ndarray, channels_last: bool
+    workload: w.Workload, x: np.ndarray, channels_last: bool, gpu: int | None = None
 ) -> Callable[[np.ndarray], float]:
     """Returns a function that trains on ``x`` with the given labels and returns the loss."""
     torch.manual_seed(0)
     torch.set_flush_denormal(True)  # as nnkit's kernels do; dead units' momenta would slow it
+    torch.backends.cudnn.benchmark = True
     net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
-    inputs = torch.from_numpy(x)
+    device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+    net, inputs = net.to(device), torch.from_numpy(x).to(device)
     if channels_last:
         net = net.to(memory_format=torch.channels_last)
         inputs = inputs.to(memory_format=torch.channels_last)
@@ -60,7 +62,7 @@ def training_step(
 
     def step(labels: np.ndarray) -> float:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(net(inputs), torch.from_numpy(labels))
+        loss = nn.functional.cross_entropy(net(inputs), torch.from_numpy(labels).to(device))
         loss.backward()
         optimizer.step()
         return loss.item()
@@ -68,6 +70,23 @@ def training_step(
     return step
 
 
-def describe() -> dict:
-    isa = torch.backends.cpu.get_cpu_capability().lower()
-    return {"version": torch.__version__, "isa": isa, "threads": torch.get_num_threads()}
+def synchronize(gpu: int) -> None:
+    torch.cuda.synchronize(gpu)
+
+
+def peak_gpu_bytes(gpu: int) -> int:
+    return torch.cuda.max_memory_reserved(gpu)
+
+
+def forget_warm_up(gpu: int) -> None:
+    """Tuning tries algorithms whose large workspaces training never needs."""
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats(gpu)
+
+
+def describe(gpu: int | None) -> dict:
+    about = {"version": torch.__version__, "threads": torch.get_num_threads()}
+    if gpu is None:
+        return about | {"isa": torch.backends.cpu.get_cpu_capability().lower()}
+    isa = f"cuDNN {torch.backends.cudnn.version()} with TF32 convolutions allowed (its default)"
+    return about | {"isa": isa, "gpu": torch.cuda.get_device_name(gpu)}

@@ -36,28 +36,39 @@ def time_step(step: Callable[[np.ndarray], float], batch: int) -> float:
     return seconds
 
 
-def main(runner: str, name: str) -> None:
+def main(runner: str, name: str, device: str | None = None) -> None:
     np.random.seed(0)
-    workload = WORKLOADS[name]
-    x = np.random.default_rng(0).standard_normal(workload.input_shape, np.float32)
+    workload, gpu = WORKLOADS[name], None if device is None else int(device)
+    shape = workload.input_shape if gpu is None else (workload.gpu_batch, *workload.input_shape[1:])
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
     if runner == "nnkit":
         from benchmarks import nnkit_side as side
 
-        step = side.training_step(workload, x)
+        train = side.training_step(workload, x, gpu)
     else:
         from benchmarks import torch_side as side
 
-        step = side.training_step(workload, x, channels_last=runner == "torch-channels-last")
+        train = side.training_step(workload, x, runner == "torch-channels-last", gpu)
+
+    def step(labels: np.ndarray) -> float:
+        loss = train(labels)
+        if gpu is not None:
+            side.synchronize(gpu)  # or the clock would stop while the GPU is still at work
+        return loss
+
     for _ in range(WARM_UP_STEPS):
         time_step(step, len(x))
-    print(json.dumps(side.describe()), flush=True)
+    if gpu is not None and runner != "nnkit":
+        side.forget_warm_up(gpu)
+    print(json.dumps(side.describe(gpu) | {"batch": len(x)}), flush=True)
 
     for line in sys.stdin:
         deadline = time.perf_counter() + float(line)
         times = [time_step(step, len(x))]
         while time.perf_counter() < deadline:
             times.append(time_step(step, len(x)))
-        print(json.dumps({"times": times, "peak_mb": peak_memory_mb()}), flush=True)
+        peak_mb = peak_memory_mb() if gpu is None else side.peak_gpu_bytes(gpu) / 1e6
+        print(json.dumps({"times": times, "peak_mb": peak_mb}), flush=True)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,7 @@ class Workload:
     input_shape: tuple[int, ...]
     layers: list[Layer]
     optimizer: Literal["adam", "sgd"]
+    gpu_batch: int  # takes the place of input_shape[0] on a GPU, which small batches leave idle
 
 
 def conv_bn(
@@ -96,14 +97,14 @@ def small_cnn() -> Workload:
     layers: list[Layer] = []
     for inputs, outputs in (1, 32), (32, 64):
         layers += [Conv(inputs, outputs, 3, pad=1), ReLU(), MaxPool(2, 2)]
-    return Workload((128, 1, 28, 28), layers + classifier(64 * 7 * 7, 128), "adam")
+    return Workload((128, 1, 28, 28), layers + classifier(64 * 7 * 7, 128), "adam", 1024)
 
 
 def vgg() -> Workload:
     layers: list[Layer] = []
     for inputs, outputs in (3, 64), (64, 128), (128, 256):
         layers += [*conv_bn_relu(inputs, outputs), *conv_bn_relu(outputs, outputs), MaxPool(2, 2)]
-    return Workload((64, 3, 32, 32), layers + classifier(256 * 4 * 4), "sgd")
+    return Workload((64, 3, 32, 32), layers + classifier(256 * 4 * 4), "sgd", 512)
 
 
 def resnet18() -> Workload:
@@ -113,7 +114,7 @@ def resnet18() -> Workload:
         body = conv_bn_relu(inputs, outputs, 3, stride) + conv_bn(outputs, outputs)
         shortcut = conv_bn(inputs, outputs, 1, stride) if stride > 1 else []
         layers += [Residual(body, shortcut), ReLU()]
-    return Workload((16, 3, 224, 224), [*layers, GlobalMean(), Linear(512, CLASSES)], "sgd")
+    return Workload((16, 3, 224, 224), [*layers, GlobalMean(), Linear(512, CLASSES)], "sgd", 128)
 
 
 def mobile() -> Workload:
@@ -122,17 +123,17 @@ def mobile() -> Workload:
     for (inputs, outputs), stride in zip(widths, [1, 2, 1, 2, 1, 2, 1]):
         layers += conv_bn_relu(inputs, inputs, 3, stride, groups=inputs)
         layers += conv_bn_relu(inputs, outputs, 1)
-    return Workload((32, 3, 96, 96), [*layers, GlobalMean(), Linear(512, CLASSES)], "sgd")
+    return Workload((32, 3, 96, 96), [*layers, GlobalMean(), Linear(512, CLASSES)], "sgd", 256)
 
 
 def dqn() -> Workload:
     layers = [Conv(4, 32, 8, 4), ReLU(), Conv(32, 64, 4, 2), ReLU(), Conv(64, 64, 3), ReLU()]
-    return Workload((32, 4, 84, 84), layers + classifier(64 * 7 * 7, 512), "adam")
+    return Workload((32, 4, 84, 84), layers + classifier(64 * 7 * 7, 512), "adam", 512)
 
 
-def perceptron(batch: int, inputs: int, width: int) -> Workload:
+def perceptron(batch: int, inputs: int, width: int, gpu_batch: int) -> Workload:
     layers = [Linear(inputs, width), ReLU(), Linear(width, width), ReLU(), Linear(width, CLASSES)]
-    return Workload((batch, inputs), layers, "adam")
+    return Workload((batch, inputs), layers, "adam", gpu_batch)
 
 
 WORKLOADS = {
@@ -141,6 +142,6 @@ WORKLOADS = {
     "resnet18": resnet18(),
     "mobile": mobile(),
     "dqn": dqn(),
-    "mlp": perceptron(100, 784, 1000),
-    "tiny": perceptron(32, 8, 16),
+    "mlp": perceptron(100, 784, 1000, gpu_batch=4096),
+    "tiny": perceptron(32, 8, 16, gpu_batch=32),
 }
