@@ -47,8 +47,9 @@ def test_strided_arrays(row):
 
 @rows(lambda row: all(spec.role != "state" for spec in row.inputs))
 def test_broadcast_arrays(row):
-    expected = row.run(nnkit, np.float32, lambda array: broadcast(array).copy())
-    assert_same_results(run_on_gpu(row, np.float32, broadcast), expected, np.float32)
+    expected = row.run(nnkit, prepare=lambda array: broadcast(array).copy())
+    # In float64, since equal rows leave batch norm no variance, which magnifies every rounding.
+    assert_same_results(run_on_gpu(row, np.float64, broadcast), expected)
 
 
 def second_derivatives(row, dtype, move=unchanged, move_link=unchanged):

@@ -108,7 +108,9 @@ def _prelude():
 
 def _compile_for_host(source, path):
     text = PRECOMPILED.sub("", source)
-    text = re.sub(r'#include [<"]cupy/float16.cuh[>"]', lambda _: _header("float16.cuh"), text, 1)
+    text = text.replace('#include "cupy/float16.cuh"', _header("float16.cuh"), 1)
+    # CuPy's masked assignment may bind a reference to v[-1], but then never reads it.
+    text = text.replace("&in1 = v[mask_scanned - 1]", "&in1 = v[mask ? mask_scanned - 1 : 0]")
     for name in re.findall(r"__global__\s+void\s+(\w+)", source):
         text += f"\nHOSTCUDA_EXPORT({name})"
     gxx(text, path, *_flags(), "-include", _prelude(), "-shared")
