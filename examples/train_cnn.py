@@ -46,7 +46,8 @@ class ConvNet(nnkit.Chain):
             self.scores = L.Linear(None, fashion_mnist.CLASSES)
 
     def forward(self, images: np.ndarray) -> nnkit.Variable:
-        x = images[:, None].astype(np.float32) / 255  # (N, 1, height, width), from 0 to 1
+        # (N, 1, height, width), from 0 to 1, and on the same device as the weights.
+        x = self.device.send(images[:, None].astype(np.float32) / 255)
         h = F.dropout(self.stage2(self.stage1(x)), 0.25)
         h = F.dropout(F.relu(self.norm(self.hidden(h))), 0.25)
         return self.scores(h)
@@ -61,7 +62,7 @@ def evaluate(model: ConvNet, images: np.ndarray, labels: np.ndarray) -> float:
     """Returns the share of images that the model labels correctly."""
     with nnkit.using_config("train", False), nnkit.no_backprop_mode():
         scores = [model(images[batch]).array for batch in batches(np.arange(len(images)))]
-    return float(F.accuracy(np.concatenate(scores), labels).array)
+    return float(F.accuracy(np.concatenate(nnkit.cuda.to_cpu(scores)), labels).array)
 
 
 def main() -> None:
@@ -73,19 +74,23 @@ def main() -> None:
         metavar="DIR",
         help="a folder with the four IDX files, gzipped or not (default: a 5,000-image sample)",
     )
+    parser.add_argument(
+        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
+    )
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if args.epochs < 1 or not 0 <= args.seed < 2**32:
         parser.error("--epochs must be at least 1, and --seed from 0 to 2**32 - 1.")
     try:
+        device = nnkit.get_device(args.device)
         images, labels = fashion_mnist.load(args.data, "train")
         test_set = fashion_mnist.load(args.data, "t10k")
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         parser.error(str(error))
 
     np.random.seed(args.seed)  # weights, dropout and the order of the images
-    model = ConvNet()
+    model = ConvNet().to_device(device)
     optimizer = nnkit.optimizers.Adam().setup(model)
     start = time.perf_counter()
     for epoch in range(args.epochs):
@@ -98,7 +103,7 @@ def main() -> None:
             optimizer.alpha = LEARNING_RATE * (1 + math.cos(math.pi * progress)) / 2
 
             model.cleargrads()
-            loss = F.softmax_cross_entropy(model(images[batch]), labels[batch])
+            loss = F.softmax_cross_entropy(model(images[batch]), device.send(labels[batch]))
             loss.backward()
             optimizer.update()
             losses.append(float(loss.array))

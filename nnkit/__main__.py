@@ -5,8 +5,23 @@ import platform
 
 import numpy as np
 
+from nnkit import _devices
 from nnkit._kernels.cpu import runtime
 from nnkit._version import __version__
+
+
+def _gpu_rows() -> dict[str, str]:
+    """Returns CuPy's version and the GPUs, or why there are none."""
+    rows, gpus = {}, []
+    try:
+        cupy = _devices.import_cupy()
+        rows["CuPy"] = cupy.__version__
+        for i in range(_devices.count_gpus()):
+            name = cupy.cuda.runtime.getDeviceProperties(i)["name"].decode()
+            gpus.append(f"@cupy:{i} ({name})")
+    except RuntimeError as error:
+        rows["No GPU"] = " ".join(str(error).split())
+    return {"Devices": ", ".join(["@numpy (cpu)", *gpus]), **rows}
 
 
 def info(args: argparse.Namespace) -> None:
@@ -18,7 +33,7 @@ def info(args: argparse.Namespace) -> None:
         "Platform": platform.platform(),
         "Instruction set": runtime.get_isa(),
         "Threads": runtime.get_num_threads(),
-        "Devices": "cpu",
+        **_gpu_rows(),
     }
     for name, value in rows.items():
         print(f"{name + ':':<17}{value}")

@@ -14,7 +14,8 @@ def test_info():
     assert rows["NumPy"] == np.__version__
     assert rows["Instruction set"] == "base"
     assert rows["Threads"] == "3"
-    assert "cpu" in rows["Devices"]
+    assert rows["Devices"].startswith("@numpy (cpu)")
+    assert ("@cupy:0" in rows["Devices"]) != ("No GPU" in rows)
 
 
 def test_a_missing_or_unknown_command_is_refused():

@@ -123,6 +123,9 @@ def test_importing_nnkit_loads_no_optional_package():
     program = (
         "import sys, numpy.random; before = set(sys.modules); "
         "import nnkit; nnkit.functions, nnkit.links, nnkit.optimizers; "
+        "x = nnkit.cuda.to_cpu(numpy.ones(2)); nnkit.cuda.get_array_module(x); "
+        "nnkit.cuda.get_device_from_array(x).use(); nnkit.cuda.get_device_from_id(-1).use(); "
+        "nnkit.links.Linear(2).to_device('@numpy').xp; nnkit.functions.copy(x, -1); "
         "print(*(name for name in set(sys.modules) - before if sys.modules[name].__spec__))"
     )
     loaded = {name.split(".")[0] for name in output_of("-c", program).split()}
