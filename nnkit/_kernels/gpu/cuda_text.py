@@ -38,7 +38,7 @@ _C_TYPES = {FLOAT32: "float", FLOAT64: "double", _INT32: "int", _INT64: "long lo
 _WINDOW_FIELDS = ("size", "ksize", "stride", "pad", "dilate", "positions")
 
 # Two loop heads, which nest one loop for each axis. Both leave out the padding.
-_LOOPS = {
+LOOPS = {
     # From a position of the window to the cells that it sees, and the taps that see them.
     "FOR_EACH_CELL_SEEN": """
     for (I tap$ = 0; tap$ < ksize$; ++tap$)
@@ -78,7 +78,7 @@ struct Pair {
 def for_rank(code: str, rank: int) -> str:
     """Writes out the loops, the ``$`` lines and the ``name...`` lists for ``rank`` axes."""
     axes = [str(axis) for axis in range(rank)]
-    for name, head in _LOOPS.items():
+    for name, head in LOOPS.items():
         code = code.replace(name, head)
     code = re.sub(r"(\w+)\.\.\.", lambda name: ", ".join(name[1] + a for a in axes), code)
     return re.sub(
