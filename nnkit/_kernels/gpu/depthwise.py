@@ -7,7 +7,7 @@ import cupy
 
 from nnkit._arrays import Array
 from nnkit._kernels.gpu.cuda_text import Indexed, Sum
-from nnkit._kernels.reference.columns import _tap_slices
+from nnkit._kernels.reference.columns import tap_slices
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
 
@@ -63,7 +63,7 @@ def grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Array:
     multiplier = filters // groups
     x, gy = x[:, :, None], gy.reshape(batch, groups, multiplier, *window.out_size)
     gW = cupy.zeros((groups, multiplier, *window.ksize), x.dtype)
-    for in_columns, cells in _tap_slices(window):
+    for in_columns, cells in tap_slices(window):
         tap, positions = in_columns[:-rank], (..., *in_columns[-rank:])
         gW[tap] = _GRAD_WEIGHT(x[cells], gy[positions], axis=(0, *range(3, 3 + rank)))
     return gW.reshape(filters, 1, *window.ksize)

@@ -9,7 +9,7 @@ from nnkit._kernels.registry import kernel
 from nnkit._kernels.window import Window
 
 
-def _tap_slices(window: Window) -> Iterator[tuple[tuple, tuple]]:
+def tap_slices(window: Window) -> Iterator[tuple[tuple, tuple]]:
     """Yields, for each tap, an index into the columns and the cells of the image that it sees."""
     for tap in np.ndindex(*window.ksize):
         positions, cells = [], []
@@ -32,7 +32,7 @@ def column_shape(x: Array, window: Window) -> Shape:
 def unfold(x: Array, window: Window, fill: float) -> Array:
     """``im2col`` without dispatch, so that other references never run an override."""
     col = array_module(x).full(column_shape(x, window), fill, x.dtype)
-    for in_columns, in_image in _tap_slices(window):
+    for in_columns, in_image in tap_slices(window):
         col[in_columns] = x[in_image]
     return col
 
@@ -40,7 +40,7 @@ def unfold(x: Array, window: Window, fill: float) -> Array:
 def fold(col: Array, window: Window) -> Array:
     """``col2im`` without dispatch."""
     x = array_module(col).zeros((*col.shape[:2], *window.in_size), wide_dtype(col.dtype))
-    for in_columns, in_image in _tap_slices(window):
+    for in_columns, in_image in tap_slices(window):
         x[in_image] += col[in_columns]
     return x.astype(col.dtype, copy=False)
 
