@@ -9,7 +9,6 @@ import pytest
 from nnkit import _kernels
 from nnkit._arrays import FLOAT32, FLOATS
 from nnkit._kernels.registry import KERNELS
-from tests.gpu import ways
 from tests.gpu.arrays import Mirror, to_cpu
 from tests.kernels.arrays import Arrays
 from tests.kernels.compare import assert_matches, expected_results, run
@@ -18,7 +17,7 @@ pytest.importorskip("hypothesis", reason="the kernels' table needs Hypothesis")
 
 from tests.kernels.cases import CASES
 
-DRAWS = 12
+DRAWS = 25
 MAX_CELLS = 20_000  # of any argument, since on the host one core runs every thread
 
 
@@ -63,6 +62,5 @@ def test_matches_reference(name, dtype):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_large_cases_match_reference(name):
-    count = len(CASES[name].large_shapes) if ways.choose().name == "gpu" else 1
-    for index in range(count):
+    for index in range(len(CASES[name].large_shapes)):
         check(name, CASES[name].large_call(index, FLOAT32))
