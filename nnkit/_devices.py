@@ -29,7 +29,8 @@ def import_cupy() -> ModuleType:
         fault = "is not installed" if is_missing else f"fails to import ({str(error).strip()})"
         raise RuntimeError(
             f"A GPU needs CuPy, which {fault}. Install the build for the CUDA version that "
-            f"nvidia-smi shows: `pip install cupy-cuda12x` or `pip install cupy-cuda13x`. In a "
+            f"nvidia-smi shows: `pip install cupy-cuda12x` or `pip install cupy-cuda13x`, with "
+            f"[ctk] after the name if the CUDA Toolkit is not installed. In a "
             f'clone of nnkit, `pip install ".[cuda12]"` or `pip install ".[cuda13]"` does it.'
         ) from error
     return cupy

@@ -188,8 +188,8 @@ def set_max_workspace_size(size: int) -> None:
     """Sets ``global_config.max_workspace_size``, in bytes."""
     if not isinstance(size, numbers.Integral):
         raise TypeError(f"set_max_workspace_size: needs a whole number of bytes, got {size!r}.")
-    if size < 0:
-        raise ValueError(f"set_max_workspace_size: size must not be negative, got {size}.")
+    if size <= 0:
+        raise ValueError(f"set_max_workspace_size: size must be positive, got {size}.")
     global_config.max_workspace_size = int(size)
 
 

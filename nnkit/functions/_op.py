@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from nnkit._arrays import Array, Shape, as_integer
-from nnkit._checks import plain_array
+from nnkit._checks import check_device, plain_array
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 
@@ -70,6 +70,8 @@ def matching(op: str, x: Operand, W: Operand, b: Operand | None) -> Variables:
     x = variable(op, "x", x)
     if x._array.dtype != dtype:
         raise dtype_error(op, "x", x.dtype, "W", W.dtype)
+    if type(x._array) is not type(W._array):
+        check_device(op, "x", x._array, "W", W.device)
     if b is None:
         return x, W
     b = variable(op, "b", b)

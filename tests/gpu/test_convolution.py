@@ -144,3 +144,26 @@ def test_a_window_that_reaches_past_32_bits_does_not_wrap(cupy):
 def test_long_sums_do_not_drift(cupy, rows):
     x = cupy.full((rows, 32), 1.1, FLOAT32)
     np.testing.assert_allclose(_kernels.scaled_sum(x, (0,), 1 / rows).get(), 1.1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32])
+def test_channel_sum_also_compiles_in_the_cub_form_that_a_card_uses(
+    cupy, on_host, monkeypatch, dtype
+):
+    class Compiled(Exception):
+        pass
+
+    def compile_only(source, options=(), **_):
+        assert "BlockReduce" in source
+        flags = (*options, "--device-as-default-execution-space", "-arch=sm_90")
+        cupy.cuda.compiler._NVRTCProgram(source, "sum.cu", method="cubin").compile(flags)
+        raise Compiled
+
+    x = cupy.ones((4, 3, 16, 16), dtype)
+    monkeypatch.setattr(cupy.cuda.compiler, "_compile_module_with_cache", compile_only)
+    cupy._core._accelerator.set_reduction_accelerators(["cub"])
+    try:
+        with pytest.raises(Compiled):
+            _kernels.channel_sum(x)
+    finally:
+        cupy._core._accelerator.set_reduction_accelerators([])

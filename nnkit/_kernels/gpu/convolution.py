@@ -133,6 +133,7 @@ def conv_grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Array:
     gW = cupy.zeros((gy.shape[1], x.shape[1] // groups, *window.ksize), wide_dtype(x.dtype))
     total = _blocks(gW, groups)
     if _is_pointwise(window):
+        # A product for each sample, because a batched one would copy the transposed images.
         for image, gradient in zip(x, gy):
             total += _products(_blocks(gradient, groups), _blocks(image, groups).swapaxes(1, 2))
     else:
