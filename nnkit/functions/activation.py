@@ -17,6 +17,8 @@ from nnkit.functions._op import (
 from nnkit.functions.exponential import exp
 from nnkit.functions.reduction import sum
 
+__all__ = ["log_softmax", "relu", "softmax"]
+
 
 class ReLU(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:

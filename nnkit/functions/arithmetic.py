@@ -29,6 +29,8 @@ from nnkit.functions._op import (
 from nnkit.functions.array import unbroadcast
 from nnkit.functions.exponential import log
 
+__all__ = ["absolute", "add"]
+
 Number: TypeAlias = int | float
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 

@@ -25,6 +25,8 @@ from nnkit.functions._op import (
     variable,
 )
 
+__all__ = ["broadcast_to", "cast", "copy", "get_item", "reshape", "sum_to", "transpose"]
+
 
 class Reshape(FunctionNode):
     def __init__(self, shape: Shape) -> None:

@@ -15,6 +15,8 @@ from nnkit.functions._op import (
 )
 from nnkit.functions.array import reshape
 
+__all__ = ["im2col"]
+
 
 class Im2Col(FunctionNode):
     def __init__(self, window: Window) -> None:

@@ -24,6 +24,17 @@ from nnkit.functions._op import (
     memoized,
 )
 
+__all__ = [
+    "convolution_1d",
+    "convolution_2d",
+    "convolution_3d",
+    "convolution_nd",
+    "deconvolution_1d",
+    "deconvolution_2d",
+    "deconvolution_3d",
+    "deconvolution_nd",
+]
+
 OutSize = int | Sequence[int | None] | None
 
 

@@ -5,6 +5,8 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
 
+__all__ = ["exp", "log", "rsqrt", "sqrt"]
+
 
 class Exp(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:

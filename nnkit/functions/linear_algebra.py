@@ -21,6 +21,8 @@ from nnkit.functions._op import (
 )
 from nnkit.functions.array import broadcast_to, reshape
 
+__all__ = ["linear", "matmul"]
+
 
 class MatMul(Product):
     """``a @ b`` for two matrices or two equal stacks of them, either transposed.

@@ -27,6 +27,8 @@ from nnkit.functions.array import cast, reshape, transpose
 from nnkit.functions.exponential import log
 from nnkit.functions.reduction import mean, sum
 
+__all__ = ["accuracy", "softmax_cross_entropy"]
+
 _NO_LABEL = -(2**63)  # stands for ignore_label=None
 
 

@@ -20,6 +20,8 @@ from nnkit.functions._op import (
     variable,
 )
 
+__all__ = ["dropout"]
+
 
 class Dropout(FunctionNode):
     """The mask follows from ``key``, so backward makes it again instead of keeping it."""

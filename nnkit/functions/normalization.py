@@ -35,6 +35,8 @@ from nnkit.functions._op import (
 from nnkit.functions.array import cast, inverse_order, reshape, transpose
 from nnkit.functions.exponential import rsqrt
 
+__all__ = ["batch_normalization", "fixed_batch_normalization"]
+
 
 def _widened(*variables: Variable) -> list[Variable]:
     return [cast(v, wide_dtype(v.dtype)) for v in variables]

@@ -21,6 +21,17 @@ from nnkit.functions._op import (
     spatial_rank,
 )
 
+__all__ = [
+    "average_pooling_1d",
+    "average_pooling_2d",
+    "average_pooling_3d",
+    "average_pooling_nd",
+    "max_pooling_1d",
+    "max_pooling_2d",
+    "max_pooling_3d",
+    "max_pooling_nd",
+]
+
 
 class MaxPooling(FunctionNode):
     def __init__(self, window: Window) -> None:

@@ -19,6 +19,8 @@ from nnkit.functions._op import (
 )
 from nnkit.functions.array import broadcast_to, reshape
 
+__all__ = ["average", "mean", "sum"]
+
 
 class Reduction(FunctionNode):
     def __init__(self, axes: tuple[int, ...], keepdims: bool) -> None:

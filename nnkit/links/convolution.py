@@ -10,6 +10,17 @@ from nnkit.functions._op import Operand, integer, spatial_rank, variable
 from nnkit.functions.convolution import OutSize, convolve, deconvolve
 from nnkit.links._weighted import WeightedLink
 
+__all__ = [
+    "Convolution1D",
+    "Convolution2D",
+    "Convolution3D",
+    "ConvolutionND",
+    "Deconvolution1D",
+    "Deconvolution2D",
+    "Deconvolution3D",
+    "DeconvolutionND",
+]
+
 
 class _SlidingLayer(WeightedLink):
     """What the two kinds share. A subclass gives the shape of ``W`` and the function."""

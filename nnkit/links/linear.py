@@ -7,6 +7,8 @@ from nnkit.functions._op import Operand, integer, variable
 from nnkit.functions.linear_algebra import linear, split_batch
 from nnkit.links._weighted import WeightedLink
 
+__all__ = ["Linear"]
+
 
 class Linear(WeightedLink):
     """A fully connected layer: ``F.linear`` with its own weights and bias.

@@ -12,6 +12,8 @@ from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Axes, Operand, axes_of, dtype_error, integers, variable
 from nnkit.functions.normalization import batch_normalization, fixed_batch_normalization
 
+__all__ = ["BatchNormalization"]
+
 
 class BatchNormalization(Link):
     """Normalizes each channel, then scales it by ``gamma`` and shifts it by ``beta``.
