@@ -6,6 +6,7 @@ A row is a call whose array arguments are replaced by their descriptions::
     case("accuracy", distinct(5, 3), labels(5, classes=3)).but(differentiable=False)
     expression("2 / x", lambda F, x: 2 / x, positive(3))
     link("Linear", None, 3).on(normal(2, 4))
+    link("LSTM", 4, 3).on(normal(2, 4)).but(body=lambda layer, x: [layer(x), layer(x)])
 
 ``run`` takes the toolkit as an argument: ``nnkit`` in the tests and ``chainer`` when recording.
 """
@@ -114,7 +115,15 @@ def _unchanged(array):
 
 
 def _as_tuple(outputs):
-    return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
+    """Flattens nested tuples and lists."""
+    if isinstance(outputs, tuple | list):
+        return tuple(y for part in outputs for y in _as_tuple(part))
+    return (outputs,)
+
+
+def float_variables(toolkit, outputs):
+    """Returns the outputs that can have a gradient."""
+    return [y for y in outputs if isinstance(y, toolkit.Variable) and y.dtype.kind == "f"]
 
 
 def _describe(args, kwargs):
@@ -153,10 +162,15 @@ class Row:
 
     def _differentiate(self, toolkit, outputs, targets, prepare):
         """Returns the gradients of ``targets``, by name, for fixed gradients of ``outputs``."""
-        ys = [y for y in outputs if isinstance(y, toolkit.Variable) and y.dtype.kind == "f"]
+        ys = float_variables(toolkit, outputs)
         gys = [prepare(self.output_gradient(i, y.shape, y.dtype)) for i, y in enumerate(ys)]
         grads = toolkit.grad(ys, list(targets.values()), [toolkit.Variable(gy) for gy in gys])
         return {f"grad_{name}": g.array for name, g in zip(targets, grads) if g is not None}
+
+    def _differentiate_in_torch(self, torch, ys, targets):
+        gys = [torch.from_numpy(self.output_gradient(i, y.shape)) for i, y in enumerate(ys)]
+        grads = torch.autograd.grad(ys, list(targets.values()), gys)
+        return {f"grad_{name}": grad for name, grad in zip(targets, grads)}
 
     def _variables(self, values):
         return {f"x{i}": v for i, v in enumerate(values) if self.inputs[i].role == "variable"}
@@ -219,9 +233,7 @@ class Case(Row):
         ys = self.call(torch, values, self.torch)
         results = {f"y{i}": y for i, y in enumerate(ys)}
         if self.differentiable:
-            gys = [torch.from_numpy(self.output_gradient(i, y.shape)) for i, y in enumerate(ys)]
-            grads = torch.autograd.grad(ys, list(variables.values()), gys)
-            results |= {f"grad_{name}": grad for name, grad in zip(variables, grads)}
+            results |= self._differentiate_in_torch(torch, ys, variables)
         return {name: tensor.detach().numpy() for name, tensor in results.items()}
 
 
@@ -231,6 +243,10 @@ class LinkCase(Row):
 
     inputs: tuple = ()
     call_kwargs: dict = field(default_factory=dict)
+    body: Callable | None = None  # body(layer, *inputs, **call_kwargs), for more than a plain call
+    factory: Callable | None = None  # factory(L, *args, **kwargs), for a link made of others
+    torch: Callable | None = None  # torch(torch, params, *inputs, **call_kwargs); params by path
+    batched: bool = True  # whether every input and output has the batch on axis 0
 
     @property
     def id(self):
@@ -243,7 +259,15 @@ class LinkCase(Row):
     def build(self, toolkit, dtype=np.float64):
         np.random.seed(self.seed)
         with toolkit.using_config("dtype", np.dtype(dtype)):
+            if self.factory is not None:
+                return self.factory(toolkit.links, *self.args, **self.kwargs)
             return getattr(toolkit.links, self.name)(*self.args, **self.kwargs)
+
+    def call(self, layer, values):
+        """Returns the outputs as a tuple. ``values`` stand in for ``inputs``."""
+        if self.body is not None:
+            return _as_tuple(self.body(layer, *values, **self.call_kwargs))
+        return _as_tuple(layer(*values, **self.call_kwargs))
 
     def run(self, toolkit, dtype=np.float64, prepare=_unchanged, prepare_link=_unchanged):
         """Returns, by name, the parameters, the outputs and gradients of a second call in
@@ -252,15 +276,29 @@ class LinkCase(Row):
         layer = prepare_link(self.build(toolkit, dtype))
         values = self.wrap(toolkit.Variable, map(prepare, self.arrays(dtype)))
         with toolkit.using_config("dtype", np.dtype(dtype)):
-            layer(*values, **self.call_kwargs)
-            outputs = _as_tuple(layer(*values, **self.call_kwargs))
+            self.call(layer, values)
+            outputs = self.call(layer, values)
             params = dict(layer.namedparams())
             results = _named_arrays(toolkit, "y", outputs) | {k: p.array for k, p in params.items()}
             targets = self._variables(values) | params
             results |= self._differentiate(toolkit, outputs, targets, prepare)
             with toolkit.using_config("train", False):
-                evaluated = _as_tuple(layer(*values, **self.call_kwargs))
+                evaluated = self.call(layer, values)
         return results | _named_arrays(toolkit, "evaluated", evaluated)
+
+    def run_torch(self, torch):
+        """Like ``run``, in float64, for a link without state. nnkit draws the parameters."""
+        import nnkit
+
+        layer = self.build(nnkit)
+        self.call(layer, self.arrays())
+        params = {k: torch.from_numpy(p.array).requires_grad_() for k, p in layer.namedparams()}
+        values = [torch.from_numpy(array) for array in self.arrays()]
+        variables = {name: x.requires_grad_() for name, x in self._variables(values).items()}
+        ys = _as_tuple(self.torch(torch, params, *values, **self.call_kwargs))
+        results = {f"{prefix}{i}": y for prefix in ("y", "evaluated") for i, y in enumerate(ys)}
+        results |= params | self._differentiate_in_torch(torch, ys, variables | params)
+        return {name: tensor.detach().numpy() for name, tensor in results.items()}
 
 
 def case(name, /, *args, **kwargs):

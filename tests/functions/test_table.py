@@ -8,6 +8,7 @@ import nnkit.functions as F
 from nnkit.gradient_check import check_backward, check_double_backward
 from tests.cases import FUNCTION_CASES, ROWS, recorded
 from tests.cases.checks import LAYOUTS, assert_dtype_kept, assert_same_results, broadcast, read_only
+from tests.cases.table import float_variables
 
 
 def rows(condition=lambda case: True):
@@ -53,7 +54,7 @@ def as_function(case):
         values = dict(enumerate(arrays)) | dict(zip(positions, variables))
         with nnkit.using_config("train", case.train):
             outputs = case.call(F, values.values())
-        return tuple(y for y in outputs if isinstance(y, nnkit.Variable))
+        return tuple(float_variables(nnkit, outputs))
 
     xs = tuple(arrays[i] for i in positions)
     gys = tuple(
@@ -88,7 +89,7 @@ def test_recorded_and_partial_passes_give_the_same_gradients(case, dtype):
             for i in positions:
                 values[i].requires_grad = i == wanted
             with nnkit.using_config("train", case.train):
-                ys = [y for y in case.call(F, values) if isinstance(y, nnkit.Variable)]
+                ys = float_variables(nnkit, case.call(F, values))
             gys = [
                 nnkit.Variable(case.output_gradient(i, y.shape, dtype)) for i, y in enumerate(ys)
             ]

@@ -6,6 +6,7 @@ import pytest
 import nnkit
 from tests.cases import ROWS, LinkCase
 from tests.cases.checks import LAYOUTS, assert_dtype_kept, assert_same_results, broadcast
+from tests.cases.table import float_variables
 from tests.gpu.arrays import to_cpu, to_gpu
 
 dtypes = pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -59,8 +60,7 @@ def second_derivatives(row, dtype, move=unchanged, move_link=unchanged):
     with nnkit.using_config("train", row.train), nnkit.using_config("dtype", np.dtype(dtype)):
         if isinstance(row, LinkCase):
             link = move_link(row.build(nnkit, dtype))
-            outputs = link(*values, **row.call_kwargs)
-            outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+            outputs = row.call(link, values)
             xs += [param for _, param in sorted(link.namedparams())]
         else:
             outputs = row.call(nnkit.functions, values)
@@ -69,7 +69,7 @@ def second_derivatives(row, dtype, move=unchanged, move_link=unchanged):
         arrays = [row.output_gradient(i, y.shape, y.dtype) for i, y in enumerate(ys, first_index)]
         return [nnkit.Variable(move(array)) for array in arrays]
 
-    ys = [y for y in outputs if isinstance(y, nnkit.Variable) and y.dtype.kind == "f"]
+    ys = float_variables(nnkit, outputs)
     gys = gradients_for(ys, 0)
     first = [g for g in nnkit.grad(ys, xs, gys, enable_double_backprop=True) if g is not None]
     second = nnkit.grad(first, xs + gys, gradients_for(first, len(ys)))

@@ -23,7 +23,7 @@ def test_every_public_link_has_a_row():
 
 
 @rows(lambda case: case.oracle)
-def test_matches_chainer_from_the_same_seed(case):
+def test_matches_the_oracle_from_the_same_seed(case):
     expected = recorded(case)
     assert expected, "Not recorded yet: see tests/cases/record.py."
     assert_same_results(case.run(nnkit), expected)
@@ -39,13 +39,20 @@ def test_narrow_dtypes(case, dtype):
 
 @rows()
 def test_derivatives(case):
-    layer, xs = case.build(nnkit), tuple(case.arrays())
+    layer, arrays = case.build(nnkit), case.arrays()
+    positions = [i for i, spec in enumerate(case.inputs) if spec.role == "variable"]
 
-    def function(*inputs):
-        return layer(*inputs, **case.call_kwargs)
+    def function(*variables):
+        if hasattr(layer, "reset_state"):
+            layer.reset_state()
+        np.random.seed(case.seed)
+        return case.call(
+            layer, (dict(enumerate(arrays)) | dict(zip(positions, variables))).values()
+        )
 
-    gy = case.output_gradient(0, function(*xs).shape)
-    check_backward(function, xs, gy, tuple(layer.params()), eps=1e-6, atol=1e-7, rtol=1e-6)
+    xs = tuple(arrays[i] for i in positions)
+    gys = tuple(case.output_gradient(i, y.shape) for i, y in enumerate(function(*xs)))
+    check_backward(function, xs, gys, tuple(layer.params()), eps=1e-6, atol=1e-7, rtol=1e-6)
 
 
 @rows()
@@ -61,29 +68,33 @@ def test_a_copy_behaves_the_same(case, clone):
     assert_same_results(case.run(nnkit, prepare_link=clone), case.run(nnkit))
 
 
-@rows()
+@rows(lambda case: any(spec.role == "variable" for spec in case.inputs))
 @pytest.mark.parametrize("dtype", ["uint8", "float64"])
 def test_an_input_of_another_dtype_is_refused_and_leaves_no_trace(case, dtype):
     layer = case.build(nnkit, np.float32)
     was_shaped = [param.is_initialized for param in layer.params()]
-    with pytest.raises(TypeError, match=rf"x is {dtype} but .* float32.*x.astype\(np.float32\)"):
-        layer(*[np.ones(x.shape, dtype) for x in case.arrays()], **case.call_kwargs)
+    inputs = [np.ones(x.shape, dtype) if x.dtype.kind == "f" else x for x in case.arrays()]
+    with pytest.raises(TypeError, match=rf" is {dtype} but .* float32.*\.astype\(np.float32\)"):
+        case.call(layer, inputs)
     assert [param.is_initialized for param in layer.params()] == was_shaped
 
 
-@rows()
+@rows(lambda case: case.batched)
 @pytest.mark.parametrize("is_recorded", [False, True])
 @pytest.mark.parametrize("train", [False, True])
 def test_empty_batch(case, train, is_recorded):
-    layer, (x,) = case.build(nnkit), case.arrays()
-    shape = layer(x, **case.call_kwargs).shape
+    layer = case.build(nnkit)
+    shapes = [y.shape for y in case.call(layer, case.arrays())]
+    if hasattr(layer, "reset_state"):
+        layer.reset_state()
     state = copy.deepcopy({name: getattr(layer, name) for name in layer._persistent})
-    x = nnkit.Variable(x[:0])
+    values = case.wrap(nnkit.Variable, [x[:0] for x in case.arrays()])
     with nnkit.using_config("train", train):
-        y = layer(x, **case.call_kwargs)
-    assert y.shape == (0, *shape[1:])
-    nnkit.functions.sum(y).backward(enable_double_backprop=is_recorded)
-    assert x.grad.shape == x.shape
+        ys = case.call(layer, values)
+    assert [y.shape for y in ys] == [(0, *shape[1:]) for shape in shapes]
+    sum(map(nnkit.functions.sum, ys)).backward(enable_double_backprop=is_recorded)
+    for x in values:
+        assert not isinstance(x, nnkit.Variable) or x.grad.shape == x.shape
     for param in layer.params():
         np.testing.assert_array_equal(param.grad, np.zeros(param.shape))
     np.testing.assert_equal({name: getattr(layer, name) for name in state}, state)
