@@ -41,6 +41,11 @@ cdef class Formula:
             self.number += 1
         raise ValueError(f"No pointwise formula is named {name!r}.")
 
+    @property
+    def arrays(self):
+        """How many arrays it takes."""
+        return primitives(4).pointwise[self.number].arrays
+
     def run(self, tuple arrays not None, tuple scalars not None):
         """Returns False, having done nothing, unless the arrays are dense in one order."""
         cdef Job job

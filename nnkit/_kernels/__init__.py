@@ -21,7 +21,19 @@ from nnkit._kernels.reference.pooling import (
     sum_unpool,
 )
 from nnkit._kernels.reference.reduction import scaled_sum
-from nnkit._kernels.reference.update import adam_update, momentum_update, sgd_update
+from nnkit._kernels.reference.update import (
+    adabound_update,
+    adadelta_update,
+    adagrad_update,
+    adam_update,
+    amsbound_update,
+    corrected_momentum_update,
+    momentum_update,
+    nesterov_update,
+    rmsprop_graves_update,
+    rmsprop_update,
+    sgd_update,
+)
 from nnkit._kernels.window import Window
 
 # After the references, which declare the kernels that this overrides.

@@ -37,6 +37,14 @@ FAULTS = {
     "cross_entropy_grad": ("cross_entropy_grad", "COORDINATE(1)", "COORDINATE(0)"),
     "sgd_update": ("sgd_update", "lr * grad", "lr * param"),
     "momentum_update": ("momentum_update", "momentum * v", "lr * v"),
+    "corrected_momentum_update": ("corrected_momentum_update", "lr * v", "lr * grad"),
+    "nesterov_update": ("nesterov_update", "(1 + momentum)", "(1 + lr)"),
+    "adagrad_update": ("adagrad_update", "sqrt(h)", "h"),
+    "adadelta_update": ("adadelta_update", "dx * dx", "dx * grad"),
+    "rmsprop_update": ("rmsprop_update", "ms + inner_eps", "ms + lr"),
+    "rmsprop_graves_update": ("rmsprop_graves_update", "momentum * delta", "momentum * mean"),
+    "adabound_update": ("adabound_update", "sqrt(v)", "v"),
+    "amsbound_update": ("amsbound_update", "sqrt(vhat)", "sqrt(v)"),
     "adam_update": ("adam_update", "v_rate * (", "m_rate * ("),
 }
 

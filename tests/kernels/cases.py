@@ -300,28 +300,73 @@ def _state(make, values):
     return make.lay_out(values, make.wide, writable=True)
 
 
-def _rate(make):
-    return float(make.rng.choice([0.7, 0.01]))
+def _update(make, shape, state, *scalars):
+    """A call whose scalars are each drawn from a list. ``state`` has a letter for each array:
+    s for a signed one and q for a mean square, which is no smaller than the first's square."""
+    started = make.rng.choice([0, 1, 1])  # the first step finds a state of zeros
+    signed = make.numbers(shape) * started
+    values = [signed if c == "s" else signed**2 + make.numbers(shape) ** 2 * started for c in state]
+    arrays = *_param_and_grad(make, shape), *[_state(make, np.array(v)) for v in values]
+    drawn = [float(make.rng.choice(options)) for options in scalars]
+    return Call((*arrays, *drawn), written=(0, *range(2, len(arrays))))
+
+
+_LR, _MOMENTUM, _RATE, _EPS = [0.7, 0.01], [0.9, 0.5, 0], [0.001, 0.1], [1e-8, 0.1]
+_ADAM = _LR, [0.1, 0.5], _RATE, _EPS, [0, 0.05]
+_BOUNDS = [-np.inf, 0.05], [np.inf, 0.5]
 
 
 @pointwise
 def sgd_update(make, shape):
-    return Call((*_param_and_grad(make, shape), _rate(make)), written=(0,))
+    return _update(make, shape, "", _LR)
 
 
 @pointwise
 def momentum_update(make, shape):
-    arrays = *_param_and_grad(make, shape), _state(make, make.numbers(shape))
-    momentum = float(make.rng.choice([0.9, 0.5, 0]))
-    return Call((*arrays, _rate(make), momentum), written=(0, 2))
+    return _update(make, shape, "s", _LR, _MOMENTUM)
+
+
+@pointwise
+def corrected_momentum_update(make, shape):
+    return _update(make, shape, "s", _LR, _MOMENTUM)
+
+
+@pointwise
+def nesterov_update(make, shape):
+    return _update(make, shape, "s", _LR, _MOMENTUM)
+
+
+@pointwise
+def adagrad_update(make, shape):
+    return _update(make, shape, "q", _LR, _EPS)
+
+
+@pointwise
+def adadelta_update(make, shape):
+    return _update(make, shape, "qq", _RATE, _EPS)
+
+
+@pointwise
+def rmsprop_update(make, shape):
+    return _update(make, shape, "q", _LR, _RATE, [0, 0.1], _EPS)
+
+
+@pointwise
+def rmsprop_graves_update(make, shape):
+    # The variance is a difference, so a tiny eps would magnify its rounding.
+    return _update(make, shape, "qss", _LR, [0.05, 0.5], _MOMENTUM, [0.1, 1])
 
 
 @pointwise
 def adam_update(make, shape):
-    started = make.rng.choice([0, 1, 1])  # the first step finds a state of zeros
-    m = make.numbers(shape) * started
-    v = m**2 + make.numbers(shape) ** 2 * started
-    arrays = *_param_and_grad(make, shape), _state(make, m), _state(make, v)
-    options = [0.9, 0.5], [0.999, 0.9], [1e-8, 0.1], [0, 0.05]
-    beta1, beta2, eps, decay = (float(make.rng.choice(values)) for values in options)
-    return Call((*arrays, _rate(make), beta1, beta2, eps, decay), written=(0, 2, 3))
+    return _update(make, shape, "sq", *_ADAM)
+
+
+@pointwise
+def adabound_update(make, shape):
+    return _update(make, shape, "sq", *_ADAM, *_BOUNDS)
+
+
+@pointwise
+def amsbound_update(make, shape):
+    return _update(make, shape, "sqq", *_ADAM, *_BOUNDS)

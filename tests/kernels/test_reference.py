@@ -200,10 +200,53 @@ def momentum_update(param, grad, v, lr, momentum):
     param += v
 
 
-def adam_update(param, grad, m, v, step, beta1, beta2, eps, decay):
-    m[...] = beta1 * m + (1 - beta1) * grad
-    v[...] = beta2 * v + (1 - beta2) * grad**2
-    param[...] = (1 - decay) * param - step * m / (np.sqrt(v) + eps)
+def corrected_momentum_update(param, grad, v, lr, momentum):
+    v[...] = momentum * v - grad
+    param += lr * v
+
+
+def nesterov_update(param, grad, v, lr, momentum):
+    v[...] = momentum * v - lr * grad
+    param += momentum**2 * v - lr * grad - momentum * lr * grad
+
+
+def blend(mean, value, rate):
+    mean[...] = (1 - rate) * mean + rate * value
+    return mean
+
+
+def adagrad_update(param, grad, h, lr, eps):
+    h += grad**2
+    param -= lr * grad / (h**0.5 + eps)
+
+
+def adadelta_update(param, grad, msg, msdx, rate, eps):
+    dx = grad * (msdx + eps) ** 0.5 / (blend(msg, grad**2, rate) + eps) ** 0.5
+    blend(msdx, dx**2, rate)
+    param -= dx
+
+
+def rmsprop_update(param, grad, ms, lr, rate, inner_eps, outer_eps):
+    param -= lr * grad / ((blend(ms, grad**2, rate) + inner_eps) ** 0.5 + outer_eps)
+
+
+def rmsprop_graves_update(param, grad, n, g, delta, lr, rate, momentum, eps):
+    variance = blend(n, grad**2, rate) - blend(g, grad, rate) ** 2
+    momentum_update(param, grad / (variance + eps) ** 0.5, delta, lr, momentum)
+
+
+def adam_update(param, grad, m, v, *scalars):
+    adabound_update(param, grad, m, v, *scalars, 0, np.inf)
+
+
+def adabound_update(param, grad, m, v, *scalars):
+    amsbound_update(param, grad, m, v, np.zeros_like(v), *scalars)
+
+
+def amsbound_update(param, grad, m, v, vhat, step, m_rate, v_rate, eps, decay, lower, upper):
+    vhat[...] = np.maximum(vhat, blend(v, grad**2, v_rate))
+    factor = np.minimum(np.maximum(step / (vhat**0.5 + eps), lower), upper)
+    param[...] = (1 - decay) * param - factor * blend(m, grad, m_rate)
 
 
 @pytest.mark.parametrize("name", KERNELS)
