@@ -1,9 +1,16 @@
 """Activation functions."""
 
+import math
+from typing import Any
+
+import numpy as np
+
 from nnkit import _kernels
 from nnkit._arrays import Array, array_module, widen
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import Cellwise, masked, widened
+from nnkit.functions._erf import FAR, scaled_erfc
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -13,11 +20,34 @@ from nnkit.functions._op import (
     axes_of,
     floating,
     integer,
+    real,
 )
+from nnkit.functions.arithmetic import aligned
+from nnkit.functions.array import cast, reshape, unbroadcast
+from nnkit.functions.elementwise import Clip, square
 from nnkit.functions.exponential import exp
+from nnkit.functions.extrema import max
 from nnkit.functions.reduction import sum
 
-__all__ = ["log_softmax", "relu", "softmax"]
+__all__ = [
+    "clipped_relu",
+    "elu",
+    "gelu",
+    "hard_sigmoid",
+    "leaky_relu",
+    "log_softmax",
+    "maxout",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "swish",
+    "tanh",
+]
 
 
 class ReLU(FunctionNode):
@@ -49,6 +79,305 @@ def relu(x: Operand) -> Variable:
     [0.0, 2.0]
     """
     return ReLU().apply((floating("relu", "x", x),))[0]
+
+
+class ClippedReLU(Clip):
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return masked(gy, (self.x_min < x.array) & (x.array < self.x_max))
+
+
+def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
+    """Returns ``min(max(x, 0), z)``, cell by cell. Its gradient at 0 and at ``z`` is zero."""
+    z = real("clipped_relu", "z", z)
+    if not z > 0:
+        raise ValueError(f"clipped_relu: z, the upper limit, must be positive, got {z}.")
+    return ClippedReLU(0.0, z).of("clipped_relu", x)
+
+
+def relu6(x: Operand) -> Variable:
+    """Returns ``min(max(x, 0), 6)``, cell by cell. Its gradient at 0 and at 6 is zero."""
+    return ClippedReLU(0.0, 6.0).of("relu6", x)
+
+
+def _slopes(leaks: Array, slope: Array | float, dtype: np.dtype) -> Array:
+    """Returns ``slope`` where ``leaks`` is true, and elsewhere 1. NumPy's ``where`` is slower."""
+    slopes = leaks.astype(dtype)
+    slopes *= slope
+    slopes += ~leaks
+    return slopes
+
+
+class LeakyReLU(Cellwise):
+    def __init__(self, slope: float) -> None:
+        self.slope = slope
+
+    def value(self, xp: Any, x: Array) -> Array:
+        if 0 < self.slope <= 1:
+            return xp.maximum(x, x * self.slope)
+        return xp.where(x <= 0, x * self.slope, x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * _slopes(x.array <= 0, self.slope, x.dtype)
+
+
+def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
+    """Returns ``x`` where it is positive, and elsewhere ``slope * x``.
+
+    >>> F.leaky_relu(np.array([-1.0, 2.0])).array.tolist()
+    [-0.2, 2.0]
+    """
+    return LeakyReLU(real("leaky_relu", "slope", slope)).of("leaky_relu", x)
+
+
+class PReLU(FunctionNode):
+    """Multiplies ``x`` by ``W`` in the cells that leak, which by default are its negative ones."""
+
+    def __init__(self, leaks: Array = None) -> None:
+        self.leaks = leaks
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, W = inputs
+        self.retain_inputs((0, 1))
+        if self.leaks is None:
+            self.leaks = x < 0
+        return (x * _slopes(self.leaks, W, x.dtype),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x, W), (gy,) = self.get_retained_inputs(), grads
+        gx = PReLU(self.leaks).apply((gy, W))[0] if 0 in indexes else None
+        gW = unbroadcast(gy * masked(x, self.leaks), W.shape) if 1 in indexes else None
+        return gx, gW
+
+
+def prelu(x: Operand, W: Operand) -> Variable:
+    """Returns ``W * x`` where ``x`` is negative, and elsewhere ``x``: a learned leak.
+
+    Args:
+        x: (N, C, ...).
+        W: (), (C,), or more of the sizes that follow N.
+
+    >>> F.prelu(np.array([[-2.0, -2.0, 2.0]]), np.array([0.5, 0.25, 0.5])).array.tolist()
+    [[-1.0, -0.5, 2.0]]
+    """
+    return PReLU().apply(aligned("prelu", x, "W", W, 1))[0]
+
+
+class ELU(Cellwise):
+    def __init__(self, alpha: float) -> None:
+        self.alpha = alpha
+
+    def value(self, xp: Any, x: Array) -> Array:
+        y = xp.expm1(xp.minimum(x, 0))
+        y *= self.alpha
+        y += xp.maximum(x, 0)
+        return y
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        leaks = x.array <= 0
+        return gy * exp(masked(x, leaks)) * _slopes(leaks, self.alpha, x.dtype)
+
+
+def elu(x: Operand, alpha: float = 1.0) -> Variable:
+    """Returns ``x`` where it is positive, and elsewhere ``alpha * (exp(x) - 1)``."""
+    return ELU(real("elu", "alpha", alpha)).of("elu", x)
+
+
+def selu(
+    x: Operand, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805
+) -> Variable:
+    """Returns ``scale * elu(x, alpha)``. The defaults keep a mean of 0 and a variance of 1."""
+    return ELU(real("selu", "alpha", alpha)).of("selu", x) * real("selu", "scale", scale)
+
+
+def _logistic(x: Array) -> Array:
+    with np.errstate(over="ignore"):  # 1 / inf is the right limit
+        denominator = array_module(x).exp(-x)
+    denominator += 1
+    return 1 / denominator
+
+
+class Sigmoid(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        self.retain_outputs((0,))
+        return (_logistic(widen(x)).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return SigmoidGrad().apply(self.get_retained_outputs() + grads)
+
+
+class SigmoidGrad(FunctionNode):
+    """(y, gy) -> gy * y * (1 - y)."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        y, gy = inputs
+        self.retain_inputs((0, 1))
+        gx = 1 - widen(y)
+        gx *= y
+        gx *= gy
+        return (gx.astype(y.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (y, gy), (g,) = self.get_retained_inputs(), grads
+        return [SigmoidGrad().apply((y, g))[0] if i else g * gy * (1 - 2 * y) for i in indexes]
+
+
+def sigmoid(x: Operand) -> Variable:
+    """Returns ``1 / (1 + exp(-x))``, cell by cell.
+
+    >>> F.sigmoid(np.array([-1000.0, 0.0, 1000.0])).array.tolist()
+    [0.0, 0.5, 1.0]
+    """
+    return Sigmoid().apply((floating("sigmoid", "x", x),))[0]
+
+
+class HardSigmoid(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.clip(x * 0.2 + 0.5, 0, 1)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return masked(gy * 0.2, abs(x.array) < 2.5)
+
+
+def hard_sigmoid(x: Operand) -> Variable:
+    """Returns ``clip(0.2 * x + 0.5, 0, 1)``, cell by cell: a sigmoid of three straight lines."""
+    return HardSigmoid().of("hard_sigmoid", x)
+
+
+class Tanh(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        self.retain_outputs((0,))
+        return (array_module(x).tanh(x),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return TanhGrad().apply(self.get_retained_outputs() + grads)
+
+
+class TanhGrad(FunctionNode):
+    """(y, gy) -> gy * (1 - y ** 2)."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        y, gy = inputs
+        self.retain_inputs((0, 1))
+        gx = 1 - widen(y) * y
+        gx *= gy
+        return (gx.astype(y.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (y, gy), (g,) = self.get_retained_inputs(), grads
+        return [TanhGrad().apply((y, g))[0] if i else g * gy * y * -2 for i in indexes]
+
+
+def tanh(x: Operand) -> Variable:
+    """Returns the hyperbolic tangent of ``x``, cell by cell."""
+    return Tanh().apply((floating("tanh", "x", x),))[0]
+
+
+class Softplus(Cellwise):
+    def __init__(self, beta: float) -> None:
+        self.beta = beta
+
+    def value(self, xp: Any, x: Array) -> Array:
+        x = x * self.beta
+        return (xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))) / self.beta
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * sigmoid(x * self.beta)
+
+
+def softplus(x: Operand, beta: float = 1.0) -> Variable:
+    """Returns ``log(1 + exp(beta * x)) / beta``, cell by cell: a smooth ``relu``.
+
+    >>> F.softplus(np.array([-1000.0, 1000.0])).array.tolist()
+    [0.0, 1000.0]
+    """
+    beta = real("softplus", "beta", beta)
+    if beta == 0:
+        raise ValueError("softplus: beta must not be 0, since it divides the result. Try 1.")
+    return Softplus(beta).of("softplus", x)
+
+
+class SiLU(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        y = _logistic(x)
+        y *= x
+        return y
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        gate = sigmoid(x)
+        return gy * (gate + SigmoidGrad().apply((gate, x))[0])
+
+
+def silu(x: Operand) -> Variable:
+    """Returns ``x * sigmoid(x)``, cell by cell."""
+    return SiLU().of("silu", x)
+
+
+def swish(x: Operand, beta: Operand) -> Variable:
+    """Returns ``x * sigmoid(beta * x)``: ``silu`` with a learned steepness.
+
+    Args:
+        x: (N, C, ...).
+        beta: (), (C,), or more of the sizes that follow N.
+    """
+    x, beta = aligned("swish", x, "beta", beta, 1)
+    wide = widened(x)
+    return cast(wide * sigmoid(wide * widened(beta)), x.dtype)
+
+
+def _normal_tail(xp: Any, x: Array) -> tuple[Array, Array, Array]:
+    """Returns ``a = |x|``, the normal density at ``a``, and the area beyond ``a`` over that."""
+    a = xp.minimum(abs(x), FAR * math.sqrt(2))
+    density = xp.exp(a * a * -0.5) / math.sqrt(2 * math.pi)
+    return a, density, scaled_erfc(a / math.sqrt(2)) * math.sqrt(math.pi / 2)
+
+
+class GELU(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        a, density, ratio = _normal_tail(xp, x)
+        return xp.maximum(x, 0) - a * density * ratio
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * GELUSlope().apply((x,))[0]
+
+
+class GELUSlope(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        a, density, ratio = _normal_tail(xp, x)
+        left = density * (ratio - a)  # the slope at -a; the one at a makes 1 with it
+        return xp.where(x < 0, left, 1 - left)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        squared = square(x)
+        return gy * exp(squared * -0.5) * (2 - squared) / math.sqrt(2 * math.pi)
+
+
+def gelu(x: Operand) -> Variable:
+    """Returns ``x * (1 + erf(x / sqrt(2))) / 2``, cell by cell: the exact form, not tanh's.
+
+    >>> F.gelu(np.array([-1.0, 1.0])).array.round(4).tolist()
+    [-0.1587, 0.8413]
+    """
+    return GELU().of("gelu", x)
+
+
+def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
+    """Returns the largest of each run of ``pool_size`` cells along ``axis``.
+
+    >>> F.maxout(np.array([[1.0, 2.0, 4.0, 3.0]]), 2).array.tolist()
+    [[2.0, 4.0]]
+    """
+    x = floating("maxout", "x", x)
+    pool_size = integer("maxout", "pool_size", pool_size, minimum=1)
+    (axis,) = axes_of("maxout", integer("maxout", "axis", axis), x.shape)
+    runs, spare = divmod(x.shape[axis], pool_size)
+    if spare:
+        raise ValueError(
+            f"maxout: axis {axis} of x, of shape {x.shape}, does not split into runs of "
+            f"{pool_size}. Make its size a multiple of pool_size."
+        )
+    return max(reshape(x, (*x.shape[:axis], runs, pool_size, *x.shape[axis + 1 :])), axis + 1)
 
 
 def _below_maximum(x: Array, axis: int) -> Array:

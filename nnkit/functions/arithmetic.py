@@ -23,13 +23,14 @@ from nnkit.functions._op import (
     Variables,
     dtype_error,
     floating,
+    integer,
     memoized,
     variable,
 )
-from nnkit.functions.array import unbroadcast
+from nnkit.functions.array import reshape, unbroadcast
 from nnkit.functions.exponential import log
 
-__all__ = ["absolute", "add"]
+__all__ = ["absolute", "add", "bias", "linear_interpolate", "scale"]
 
 Number: TypeAlias = int | float
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
@@ -206,6 +207,14 @@ def _pair(op: str, x: Variable, other: Operand) -> tuple[Variable, Variable]:
     return x, other
 
 
+def float_pair(op: str, first: Operand, second: Operand) -> tuple[Variable, Variable]:
+    """Returns two operands that broadcast as Variables of one float dtype. One may be a number."""
+    is_second_alone_variable = isinstance(second, Variable) and not isinstance(first, Variable)
+    if is_second_alone_variable or isinstance(first, _NUMBERS):
+        return _pair(op, floating(op, "x", second), first)[::-1]
+    return _pair(op, floating(op, "x", first), second)
+
+
 def plus(x: Variable, other: Operand) -> Variable:
     x = variable("add", "x", x)
     if isinstance(other, _NUMBERS):
@@ -276,3 +285,57 @@ def add(*xs: Operand) -> Variable:
     if not xs:
         raise TypeError("add: needs at least one Variable or array, got none.")
     return functools.reduce(plus, xs[1:], variable("add", "x", xs[0]))
+
+
+def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
+    """Returns ``p * x + (1 - p) * y``, cell by cell and with broadcasting.
+
+    >>> F.linear_interpolate(np.array([0.25]), np.array([8.0]), np.array([4.0])).array.tolist()
+    [5.0]
+    """
+    op = "linear_interpolate"
+    x, y = float_pair(op, x, y)
+    p = converted(op, x, p)
+    _check_broadcast(op, p.shape, x.shape)
+    _check_broadcast(op, p.shape, y.shape)
+    return p * x + (1 - p) * y
+
+
+def aligned(op: str, x: Operand, name: str, y: Operand, axis: int) -> tuple[Variable, Variable]:
+    """Returns ``x``, and ``y`` shaped so that it broadcasts to the axes of ``x`` from ``axis``."""
+    x, y = variable(op, "x", x), floating(op, name, y)
+    if x.dtype != y.dtype:
+        raise dtype_error(op, "x", x.dtype, name, y.dtype)
+    axis = integer(op, "axis", axis)
+    if y.ndim == 0:
+        return x, y
+    sizes = x.shape[axis:]
+    fits = len(sizes) >= y.ndim and all(m in (1, n) for m, n in zip(y.shape, sizes))
+    if axis < -x.ndim or not fits:
+        raise ValueError(
+            f"{op}: {name} of shape {y.shape} does not match x, of shape {x.shape}, from axis "
+            f"{axis} on. Each of its sizes must be 1 or that of x; check the order of the axes."
+        )
+    return x, reshape(y, y.shape + (1,) * (len(sizes) - y.ndim))
+
+
+def bias(x: Operand, y: Operand, axis: int = 1) -> Variable:
+    """Returns ``x + y``, where the axes of ``y`` are those of ``x`` that start at ``axis``.
+
+    So a ``y`` of shape (C,) shifts each channel of an (N, C, H, W) batch.
+
+    >>> F.bias(np.zeros((1, 2, 2)), np.array([1.0, 2.0])).array.tolist()
+    [[[1.0, 1.0], [2.0, 2.0]]]
+    """
+    return Add().apply(aligned("bias", x, "y", y, axis))[0]
+
+
+def scale(x: Operand, y: Operand, axis: int = 1) -> Variable:
+    """Returns ``x * y``, where the axes of ``y`` are those of ``x`` that start at ``axis``.
+
+    So a ``y`` of shape (C,) scales each channel of an (N, C, H, W) batch.
+
+    >>> F.scale(np.ones((1, 2, 2)), np.array([1.0, 2.0])).array.tolist()
+    [[[1.0, 1.0], [2.0, 2.0]]]
+    """
+    return Mul().apply(aligned("scale", x, "y", y, axis))[0]

@@ -1,1 +1,141 @@
-__all__: list[str] = []
+"""Squares, clipping, rounding and the error function, cell by cell."""
+
+import math
+from typing import Any
+
+from nnkit._arrays import Array, array_module, widen
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions import _erf
+from nnkit.functions._cellwise import Cellwise, masked
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating, real
+from nnkit.functions.arithmetic import float_pair
+from nnkit.functions.array import unbroadcast
+from nnkit.functions.exponential import exp
+
+__all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
+
+
+class Square(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return x * x
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * x * 2
+
+
+def square(x: Operand) -> Variable:
+    """Returns ``x * x``, cell by cell."""
+    return Square().of("square", x)
+
+
+class Clip(Cellwise):
+    def __init__(self, x_min: float, x_max: float) -> None:
+        self.x_min, self.x_max = x_min, x_max
+
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.clip(x, self.x_min, self.x_max)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return masked(gy, (self.x_min <= x.array) & (x.array <= self.x_max))
+
+
+def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
+    """Limits each cell of ``x`` to the range from ``x_min`` to ``x_max``. None is no limit.
+
+    The gradient passes wherever ``x`` is in the range, its ends included.
+
+    >>> F.clip(np.array([-2.0, 0.5, 2.0]), -1, 1).array.tolist()
+    [-1.0, 0.5, 1.0]
+    """
+    low = -math.inf if x_min is None else real("clip", "x_min", x_min)
+    high = math.inf if x_max is None else real("clip", "x_max", x_max)
+    if not low <= high:
+        raise ValueError(
+            f"clip: x_min must be at most x_max, got {x_min} and {x_max}. Give the lower limit "
+            f"first."
+        )
+    return Clip(low, high).of("clip", x)
+
+
+class Staircase(FunctionNode):
+    """The NumPy function of this name. It is flat between its steps, so it passes no gradient."""
+
+    def __init__(self, ufunc: str) -> None:
+        self.ufunc = ufunc
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return (getattr(array_module(x), self.ufunc)(x),)
+
+
+def sign(x: Operand) -> Variable:
+    """Returns -1, 0 or 1 by the sign of ``x``, cell by cell. It passes no gradient."""
+    return Staircase("sign").apply((floating("sign", "x", x),))[0]
+
+
+def floor(x: Operand) -> Variable:
+    """Rounds ``x`` down, cell by cell. It passes no gradient."""
+    return Staircase("floor").apply((floating("floor", "x", x),))[0]
+
+
+def ceil(x: Operand) -> Variable:
+    """Rounds ``x`` up, cell by cell. It passes no gradient."""
+    return Staircase("ceil").apply((floating("ceil", "x", x),))[0]
+
+
+def fix(x: Operand) -> Variable:
+    """Rounds ``x`` towards zero, cell by cell. It passes no gradient."""
+    return Staircase("trunc").apply((floating("fix", "x", x),))[0]
+
+
+class Fmod(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0, 1))
+        return (array_module(inputs[0]).fmod(*inputs),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        x, divisor = (widen(v.array) for v in self.get_retained_inputs())
+        (gy,), xp = grads, array_module(x)
+        # Not trunc(x / divisor), which can round up to one step more than fmod took.
+        steps = xp.rint((x - xp.fmod(x, divisor)) / divisor)
+        return [unbroadcast(gy * -steps if i else gy, self.inputs[i].shape) for i in indexes]
+
+
+def fmod(x: Operand, divisor: Operand) -> Variable:
+    """Returns the remainder of ``x / divisor``, which has the sign of ``x``, with broadcasting.
+
+    >>> F.fmod(np.array([-5.0, 5.0]), 3).array.tolist()
+    [-2.0, 2.0]
+    """
+    return Fmod().apply(float_pair("fmod", x, divisor))[0]
+
+
+class Erf(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return _erf.erf(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * exp(-square(x)) * (2 / math.sqrt(math.pi))
+
+
+def erf(x: Operand) -> Variable:
+    """Returns the integral of ``2 / sqrt(pi) * exp(-t ** 2)`` from 0 to ``x``, cell by cell.
+
+    >>> F.erf(np.array([0.0, 1.0])).array.round(6).tolist()
+    [0.0, 0.842701]
+    """
+    return Erf().of("erf", x)
+
+
+class Erfc(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return _erf.erfc(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * exp(-square(x)) * (-2 / math.sqrt(math.pi))
+
+
+def erfc(x: Operand) -> Variable:
+    """Returns ``1 - erf(x)``, cell by cell, accurately even where it is tiny."""
+    return Erfc().of("erfc", x)

@@ -1,11 +1,15 @@
 """Exponentials, logarithms and roots, cell by cell."""
 
-from nnkit._arrays import array_module
+import math
+from typing import Any
+
+from nnkit._arrays import Array, array_module
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import Cellwise
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
 
-__all__ = ["exp", "log", "rsqrt", "sqrt"]
+__all__ = ["exp", "expm1", "log", "log10", "log1p", "log2", "rsqrt", "sqrt"]
 
 
 class Exp(FunctionNode):
@@ -38,6 +42,58 @@ class Log(FunctionNode):
 def log(x: Operand) -> Variable:
     """Returns the natural logarithm of ``x``, cell by cell."""
     return Log().apply((floating("log", "x", x),))[0]
+
+
+class Expm1(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.expm1(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * exp(x)
+
+
+def expm1(x: Operand) -> Variable:
+    """Returns ``e ** x - 1``, cell by cell, accurately even near zero."""
+    return Expm1().of("expm1", x)
+
+
+class Log1p(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.log1p(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / (1 + x)
+
+
+def log1p(x: Operand) -> Variable:
+    """Returns ``log(1 + x)``, cell by cell, accurately even near zero."""
+    return Log1p().of("log1p", x)
+
+
+class Log2(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.log2(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / x / math.log(2)
+
+
+def log2(x: Operand) -> Variable:
+    """Returns the logarithm of ``x`` to base 2, cell by cell."""
+    return Log2().of("log2", x)
+
+
+class Log10(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.log10(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / x / math.log(10)
+
+
+def log10(x: Operand) -> Variable:
+    """Returns the logarithm of ``x`` to base 10, cell by cell."""
+    return Log10().of("log10", x)
 
 
 class Sqrt(FunctionNode):

@@ -1,1 +1,186 @@
-__all__: list[str] = []
+"""The largest and smallest: of two arrays, over axes, by position, and smoothly."""
+
+import numpy as np
+
+from nnkit._arrays import Array, array_module, widen
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import masked, widened
+from nnkit.functions._op import (
+    Arrays,
+    Axes,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    axes_of,
+    floating,
+    integer,
+    variable,
+)
+from nnkit.functions.arithmetic import float_pair
+from nnkit.functions.array import cast, unbroadcast
+from nnkit.functions.exponential import exp
+from nnkit.functions.reduction import Reduction, sum
+
+__all__ = ["argmax", "argmin", "logsumexp", "max", "maximum", "min", "minimum"]
+
+
+def _is_chosen(x: Array, y: Array) -> Array:
+    """Tells which cells of ``x`` gave the result ``y``. A NaN always wins."""
+    return (x == y) | (x != x)
+
+
+class Choice(FunctionNode):
+    """The cells of two arrays that the NumPy function of this name picks."""
+
+    def __init__(self, ufunc: str) -> None:
+        self.ufunc = ufunc
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        self.retain_outputs((0,))
+        return (getattr(array_module(inputs[0]), self.ufunc)(*inputs),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
+        first = _is_chosen(x.array, y.array)
+        return [
+            unbroadcast(masked(gy, ~first if i else first), self.inputs[i].shape) for i in indexes
+        ]
+
+
+def maximum(x1: Operand, x2: Operand) -> Variable:
+    """Returns the larger of ``x1`` and ``x2``, cell by cell and with broadcasting.
+
+    In a tie the gradient goes to ``x1``.
+
+    >>> F.maximum(np.array([1.0, 4.0]), np.array([3.0, 2.0])).array.tolist()
+    [3.0, 4.0]
+    """
+    return Choice("maximum").apply(float_pair("maximum", x1, x2))[0]
+
+
+def minimum(x1: Operand, x2: Operand) -> Variable:
+    """Returns the smaller of ``x1`` and ``x2``, cell by cell and with broadcasting.
+
+    In a tie the gradient goes to ``x1``.
+    """
+    return Choice("minimum").apply(float_pair("minimum", x1, x2))[0]
+
+
+def _filled_axes(op: str, x: Variable, axis: Axes) -> tuple[int, ...]:
+    axes = axes_of(op, axis, x.shape)
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(
+            f"{op}: x of shape {x.shape} has no cells along axes {axes}. It needs at least one."
+        )
+    return axes
+
+
+class Extremum(Reduction):
+    """The array method of this name: "max" or "min"."""
+
+    def __init__(self, method: str, axes: tuple[int, ...], keepdims: bool) -> None:
+        super().__init__(axes, keepdims)
+        self.method = method
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        self.retain_outputs((0,))
+        return (getattr(inputs[0], self.method)(axis=self.axes, keepdims=self.keepdims),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
+        return (masked(self.spread(gy), _is_chosen(x.array, self.unsqueezed(y).array)),)
+
+
+def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Returns the maximum over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
+
+    In a tie each of the cells gets the whole gradient.
+
+    >>> F.max(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
+    [4.0, 3.0]
+    """
+    x = floating("max", "x", x)
+    return Extremum("max", _filled_axes("max", x, axis), bool(keepdims)).apply((x,))[0]
+
+
+def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Returns the minimum over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
+
+    In a tie each of the cells gets the whole gradient.
+    """
+    x = floating("min", "x", x)
+    return Extremum("min", _filled_axes("min", x, axis), bool(keepdims)).apply((x,))[0]
+
+
+class Position(FunctionNode):
+    """The array method of this name: "argmax" or "argmin"."""
+
+    def __init__(self, method: str, axis: int | None) -> None:
+        self.method, self.axis = method, axis
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        length = x.size if self.axis is None else x.shape[self.axis]
+        dtype = np.int32 if length <= 2**31 else np.int64
+        return (getattr(x, self.method)(axis=self.axis).astype(dtype),)
+
+
+def _position(op: str, x: Operand, axis: int | None) -> Variable:
+    x = variable(op, "x", x)
+    axes = _filled_axes(op, x, None if axis is None else integer(op, "axis", axis))
+    return Position(op, None if axis is None else axes[0]).apply((x,))[0]
+
+
+def argmax(x: Operand, axis: int | None = None) -> Variable:
+    """Returns the int32 index of the first maximum along ``axis``, by default of ``x`` flattened.
+
+    >>> F.argmax(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
+    [1, 0]
+    """
+    return _position("argmax", x, axis)
+
+
+def argmin(x: Operand, axis: int | None = None) -> Variable:
+    """Returns the int32 index of the first minimum along ``axis``, by default of ``x`` flattened."""
+    return _position("argmin", x, axis)
+
+
+class LogSumExp(Reduction):
+    def shift(self, x: Array) -> tuple[Array, Array]:
+        """Returns what to subtract so that ``exp`` cannot overflow, and where that can be done."""
+        xp, peak = array_module(x), x.max(axis=self.axes, keepdims=True)
+        is_bounded = ~xp.isinf(peak)
+        return xp.where(is_bounded, peak, x.dtype.type(0)), is_bounded
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        xp, x = array_module(inputs[0]), widen(inputs[0])
+        shift, _ = self.shift(x)
+        with np.errstate(over="ignore", divide="ignore"):  # only where the result is infinite
+            total = xp.exp(x - shift).sum(axis=self.axes, dtype=np.float64, keepdims=True)
+            y = xp.log(total) + shift
+        return (self.shaped(y).astype(inputs[0].dtype),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        # The softmax of x. As exp(x - y) it would magnify the rounding of a large y.
+        x, gy = widened(self.get_retained_inputs()[0]), widened(self.unsqueezed(grads[0]))
+        shift, is_bounded = self.shift(x.array)
+        weights = exp(masked(x, is_bounded) - shift)
+        gx = weights * (masked(gy, is_bounded) / sum(weights, self.axes, keepdims=True))
+        return (cast(gx, grads[0].dtype),)
+
+
+def logsumexp(x: Operand, axis: Axes = None) -> Variable:
+    """Returns ``log(sum(exp(x), axis))`` without overflow, by default over all axes.
+
+    The result is -inf if every cell is, and inf if any is. Either passes a gradient of zero.
+
+    >>> F.logsumexp(np.array([1000.0, -np.inf])).array.tolist()
+    1000.0
+    """
+    x = floating("logsumexp", "x", x)
+    return LogSumExp(_filled_axes("logsumexp", x, axis), False).apply((x,))[0]

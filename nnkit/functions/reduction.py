@@ -1,11 +1,12 @@
-"""Sums and means over axes."""
+"""Sums, means and products over axes."""
 
 import math
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape
+from nnkit._arrays import FLOAT64, Array, Shape
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -16,10 +17,15 @@ from nnkit.functions._op import (
     axes_of,
     dtype_error,
     floating,
+    integer,
 )
-from nnkit.functions.array import broadcast_to, reshape
+from nnkit.functions.array import broadcast_to, cast, reshape, transpose
 
-__all__ = ["average", "mean", "sum"]
+__all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
+
+
+def _with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 class Reduction(FunctionNode):
@@ -34,11 +40,13 @@ class Reduction(FunctionNode):
         """Drops the reduced axes from a result that has them with size 1, unless they are kept."""
         return y if self.keepdims else y.squeeze(self.axes)
 
+    def unsqueezed(self, y: Variable) -> Variable:
+        """Gives a result, or its gradient, the reduced axes with size 1."""
+        return reshape(y, _with_ones(self.inputs[0].shape, self.axes))
+
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
-        shape = self.inputs[0].shape
-        kept = [1 if axis in self.axes else size for axis, size in enumerate(shape)]
-        return broadcast_to(reshape(gy, kept), shape)
+        return broadcast_to(self.unsqueezed(gy), self.inputs[0].shape)
 
 
 class Sum(Reduction):
@@ -99,3 +107,73 @@ def mean(
 
 
 average = mean
+
+
+def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Multiplies ``x`` over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
+
+    >>> F.prod(np.array([[2.0, 3.0, 4.0]]), axis=1).array.tolist()
+    [24.0]
+    """
+    x = floating("prod", "x", x)
+    axes = axes_of("prod", axis, x.shape)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 0:
+        return sum(x, axes, keepdims) + 1
+    others = tuple(axis for axis in range(x.ndim) if axis not in axes)
+    shape = tuple(x.shape[axis] for axis in others)
+    y = _product_of_rows(reshape(transpose(widened(x), axes + others), (count, *shape)))
+    return cast(reshape(y, _with_ones(x.shape, axes) if keepdims else shape), x.dtype)
+
+
+def _product_of_rows(x: Variable) -> Variable:
+    """A tree of multiplications. Its derivatives divide by nothing, so zeros do no harm."""
+    half, is_odd = divmod(x.shape[0], 2)
+    if half == 0:
+        return x[0]
+    y = _product_of_rows(x[:half] * x[half : 2 * half])
+    return y * x[-1] if is_odd else y
+
+
+class Cumsum(FunctionNode):
+    """Running sums along an axis, from its start or from its end. Each is the other's adjoint."""
+
+    def __init__(self, axis: int, reverse: bool) -> None:
+        self.axis, self.reverse = axis, reverse
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        order = (slice(None),) * self.axis + (slice(None, None, -1 if self.reverse else 1),)
+        return (x[order].cumsum(self.axis, FLOAT64)[order].astype(x.dtype),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Cumsum(self.axis, not self.reverse).apply(grads)
+
+
+def cumsum(x: Operand, axis: int | None = None) -> Variable:
+    """Returns the running sums of ``x`` along ``axis``. By default ``x`` is flattened first.
+
+    >>> F.cumsum(np.array([1.0, 2.0, 3.0])).array.tolist()
+    [1.0, 3.0, 6.0]
+    """
+    x = floating("cumsum", "x", x)
+    if axis is None:
+        x, axis = reshape(x, x.size), 0
+    (axis,) = axes_of("cumsum", integer("cumsum", "axis", axis), x.shape)
+    return Cumsum(axis, False).apply((x,))[0]
+
+
+def batch_l2_norm_squared(x: Operand) -> Variable:
+    """Returns the sum of the squares of each sample: (N, ...) -> (N,).
+
+    >>> F.batch_l2_norm_squared(np.array([[3.0, 4.0]])).array.tolist()
+    [25.0]
+    """
+    x = floating("batch_l2_norm_squared", "x", x)
+    if x.ndim < 2:
+        raise ValueError(
+            f"batch_l2_norm_squared: x must have a batch axis and at least one more, got shape "
+            f"{x.shape}. For a single sample, add the batch axis with x[None]."
+        )
+    wide = widened(x)
+    return cast(sum(wide * wide, range(1, x.ndim)), x.dtype)

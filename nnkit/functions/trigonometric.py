@@ -1,0 +1,150 @@
+"""Circular and hyperbolic functions, cell by cell. Angles are in radians."""
+
+from typing import Any
+
+from nnkit._arrays import Array, array_module
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import Cellwise, widened
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions.arithmetic import float_pair
+from nnkit.functions.array import cast, unbroadcast
+from nnkit.functions.exponential import sqrt
+
+__all__ = ["arccos", "arcsin", "arctan", "arctan2", "arctanh", "cos", "cosh", "sin", "sinh", "tan"]
+
+
+class Sin(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.sin(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * cos(x)
+
+
+def sin(x: Operand) -> Variable:
+    """Returns the sine of ``x`` radians, cell by cell."""
+    return Sin().of("sin", x)
+
+
+class Cos(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.cos(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return -gy * sin(x)
+
+
+def cos(x: Operand) -> Variable:
+    """Returns the cosine of ``x`` radians, cell by cell."""
+    return Cos().of("cos", x)
+
+
+class Tan(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.tan(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / cos(x) ** 2
+
+
+def tan(x: Operand) -> Variable:
+    """Returns the tangent of ``x`` radians, cell by cell."""
+    return Tan().of("tan", x)
+
+
+class Arcsin(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.arcsin(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / sqrt((1 - x) * (1 + x))
+
+
+def arcsin(x: Operand) -> Variable:
+    """Returns the angle from -pi/2 to pi/2 whose sine is ``x``, cell by cell."""
+    return Arcsin().of("arcsin", x)
+
+
+class Arccos(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.arccos(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return -gy / sqrt((1 - x) * (1 + x))
+
+
+def arccos(x: Operand) -> Variable:
+    """Returns the angle from 0 to pi whose cosine is ``x``, cell by cell."""
+    return Arccos().of("arccos", x)
+
+
+class Arctan(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.arctan(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / (1 + x * x)
+
+
+def arctan(x: Operand) -> Variable:
+    """Returns the angle from -pi/2 to pi/2 whose tangent is ``x``, cell by cell."""
+    return Arctan().of("arctan", x)
+
+
+class Arctan2(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0, 1))
+        return (array_module(inputs[0]).arctan2(*inputs),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (rise, run), (gy,) = map(widened, self.get_retained_inputs()), grads
+        scaled = widened(gy) / (rise * rise + run * run)
+        return [
+            cast(unbroadcast(scaled * (-rise if i else run), self.inputs[i].shape), gy.dtype)
+            for i in indexes
+        ]
+
+
+def arctan2(x1: Operand, x2: Operand) -> Variable:
+    """Returns the angle, from -pi to pi, of the points ``(x2, x1)``, with broadcasting."""
+    return Arctan2().apply(float_pair("arctan2", x1, x2))[0]
+
+
+class Sinh(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.sinh(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * cosh(x)
+
+
+def sinh(x: Operand) -> Variable:
+    """Returns the hyperbolic sine of ``x``, cell by cell."""
+    return Sinh().of("sinh", x)
+
+
+class Cosh(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.cosh(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * sinh(x)
+
+
+def cosh(x: Operand) -> Variable:
+    """Returns the hyperbolic cosine of ``x``, cell by cell."""
+    return Cosh().of("cosh", x)
+
+
+class Arctanh(Cellwise):
+    def value(self, xp: Any, x: Array) -> Array:
+        return xp.arctanh(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / ((1 - x) * (1 + x))
+
+
+def arctanh(x: Operand) -> Variable:
+    """Returns the inverse of ``tanh``, cell by cell, for ``x`` between -1 and 1."""
+    return Arctanh().of("arctanh", x)
