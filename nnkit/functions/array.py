@@ -1,4 +1,4 @@
-"""Ops that move, repeat, pick or convert cells."""
+"""Reshaping, transposing, broadcasting and converting: what most other ops are built on."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Shape, array_module, wide_dtype, widen
-from nnkit._checks import check_indices
+from nnkit._arrays import Shape, array_module
+from nnkit._checks import check_same_device
 from nnkit._devices import get_device
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
+from nnkit.functions._arguments import number_dtype
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -20,12 +21,24 @@ from nnkit.functions._op import (
     Operand,
     Variables,
     axes_of,
+    dtype_error,
     floating,
     integers,
     variable,
 )
+from nnkit.functions.indexing import get_item as get_item
 
-__all__ = ["broadcast_to", "cast", "copy", "get_item", "reshape", "sum_to", "transpose"]
+__all__ = [
+    "broadcast",
+    "broadcast_to",
+    "cast",
+    "copy",
+    "identity",
+    "reshape",
+    "sum_to",
+    "transpose",
+    "where",
+]
 
 
 class Reshape(FunctionNode):
@@ -150,6 +163,80 @@ def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
     return gradient if gradient.array.shape == shape else SumTo(shape).apply((gradient,))[0]
 
 
+def _common_shape(op: str, xs: Sequence[Variable]) -> Shape:
+    shapes = [x.shape for x in xs]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"{op}: shapes {', '.join(map(str, shapes))} do not broadcast. Aligned at their last "
+            f"axes, sizes must be equal or 1: add axes with x[:, None] or F.reshape."
+        ) from None
+
+
+def _arguments(op: str, args: Sequence[Operand]) -> list[Variable]:
+    if not args:
+        raise TypeError(f"{op}: needs at least one Variable or array, got none.")
+    return [variable(op, f"argument {i}", x) for i, x in enumerate(args)]
+
+
+def broadcast(*args: Operand) -> Any:
+    """Returns a tuple of the arguments, broadcast to one shape. A single one is not in a tuple.
+
+    >>> [y.shape for y in F.broadcast(np.ones((2, 1)), np.ones(3))]
+    [(2, 3), (2, 3)]
+    """
+    xs = _arguments("broadcast", args)
+    shape = _common_shape("broadcast", xs)
+    return tuple(broadcast_to(x, shape) for x in xs) if len(xs) > 1 else xs[0]
+
+
+class Where(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        return (array_module(inputs[0]).where(*inputs),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (condition,), (gy,) = self.get_retained_inputs(), grads
+        # Not a product with the condition, which would let a NaN through to the other side.
+        zero = array_module(gy.array).zeros((), gy.dtype)
+        sides = {1: (condition, gy, zero), 2: (condition, zero, gy)}
+        return [unbroadcast(Where().apply(sides[i])[0], self.inputs[i].shape) for i in indexes]
+
+
+def where(condition: Operand, x: Operand, y: Operand) -> Variable:
+    """Returns ``x`` where the bools in ``condition`` are true, and else ``y``. All broadcast.
+
+    >>> F.where(np.array([True, False]), np.ones(2), np.zeros(1)).array.tolist()
+    [1.0, 0.0]
+    """
+    condition = variable("where", "condition", condition)
+    x, y = variable("where", "x", x), variable("where", "y", y)
+    if condition.dtype.kind != "b":
+        raise TypeError(
+            f"where: condition must hold bools, got {condition.dtype}. Write condition != 0."
+        )
+    if x.dtype != y.dtype:
+        raise dtype_error("where", "y", y.dtype, "x", x.dtype)
+    check_same_device("where", (condition.array, x.array, y.array))
+    _common_shape("where", (condition, x, y))
+    return Where().apply((condition, x, y))[0]
+
+
+class Identity(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        return inputs
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return grads
+
+
+def identity(*inputs: Operand) -> Any:
+    """Returns new Variables that share the inputs' arrays: one, or a tuple for several."""
+    ys = tuple(Identity().apply((x,))[0] for x in _arguments("identity", inputs))
+    return ys if len(ys) > 1 else ys[0]
+
+
 class Cast(FunctionNode):
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
@@ -168,12 +255,7 @@ def cast(x: Operand, typ: Any) -> Variable:
     dtype('float32')
     """
     x = variable("cast", "x", x)
-    try:
-        dtype = np.dtype(typ).newbyteorder("=")
-    except TypeError:
-        dtype = np.dtype(object)
-    if dtype.kind not in "biuf":
-        raise TypeError(f"cast: typ must be a dtype of numbers, such as np.float32, got {typ!r}.")
+    dtype = number_dtype("cast", "typ", typ)
     if dtype == x.dtype:
         return x
     is_differentiable = dtype.kind == x.dtype.kind == "f"
@@ -190,59 +272,3 @@ def copy(x: Operand, dst: Any) -> Variable:
     <CpuDevice (numpy)>
     """
     return Copy(get_device(dst)).apply((variable("copy", "x", x),))[0]
-
-
-class GetItem(FunctionNode):
-    def __init__(self, slices: tuple[Any, ...]) -> None:
-        self.slices = slices
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        return (array_module(x).asarray(x[self.slices]),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return ScatterItem(self.slices, self.inputs[0].shape).apply(grads)
-
-
-class ScatterItem(FunctionNode):
-    """The adjoint of ``GetItem``: adds its input to some cells of an array of zeros."""
-
-    def __init__(self, slices: tuple[Any, ...], shape: Shape) -> None:
-        self.slices, self.shape = slices, shape
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (values,) = inputs
-        xp = array_module(values)
-        total = xp.zeros(self.shape, wide_dtype(values.dtype))
-        if any(getattr(index, "ndim", 0) and index.dtype.kind != "b" for index in self.slices):
-            xp.add.at(total, self.slices, widen(values))  # integer arrays can repeat a cell
-        else:
-            total[self.slices] = values
-        return (total.astype(values.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return GetItem(self.slices).apply(grads)
-
-
-def _plain_index(index: Any) -> Any:
-    if isinstance(index, Variable):
-        return index.array
-    if isinstance(index, list | tuple | range):
-        array = np.array(index)
-        return array if array.size else array.astype(np.intp)
-    return index
-
-
-def get_item(x: Operand, slices: Any) -> Variable:
-    """Returns ``x[slices]``, by NumPy's rules. A cell picked twice gets both gradients.
-
-    >>> F.get_item(np.array([1.0, 2.0, 3.0]), [2, 0, 2]).array.tolist()
-    [3.0, 1.0, 3.0]
-    """
-    x = variable("get_item", "x", x)
-    indices = tuple(map(_plain_index, slices if isinstance(slices, tuple) else (slices,)))
-    try:
-        check_indices("get_item", x.array, indices)
-        return GetItem(indices).apply((x,))[0]
-    except IndexError as error:
-        raise IndexError(f"get_item: cannot index x of shape {x.shape}: {error}") from None

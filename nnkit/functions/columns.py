@@ -1,4 +1,4 @@
-"""Unfolding an image into the patches that a window sees."""
+"""Unfolding an image into the patches that a window sees, and folding them back."""
 
 from nnkit import _kernels
 from nnkit._kernels.window import Sizes, Window
@@ -15,7 +15,7 @@ from nnkit.functions._op import (
 )
 from nnkit.functions.array import reshape
 
-__all__ = ["im2col"]
+__all__ = ["col2im", "im2col"]
 
 
 class Im2Col(FunctionNode):
@@ -60,3 +60,33 @@ def im2col(
     window = Window.over("im2col", x.shape[2:], ksize, stride, pad, dilate, cover_all)
     (columns,) = Im2Col(window).apply((x,))
     return reshape(columns, (x.shape[0], x.shape[1] * window.taps, *window.out_size))
+
+
+def col2im(
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    cover_all: bool = False,
+    dilate: Sizes = 1,
+    outsize: Sizes | None = None,
+) -> Variable:
+    """Puts the patches of ``im2col`` back in their places, and adds them where they overlap.
+
+    (N, C * kh * kw, out_h, out_w) -> (N, C, H, W). With a stride, several sizes (H, W) give as
+    many patches: ``outsize`` chooses one, and the default is the smallest.
+
+    >>> F.col2im(np.ones((1, 2, 1, 2)), (1, 2)).array.tolist()
+    [[[[1.0, 2.0, 1.0]]]]
+    """
+    x = floating("col2im", "x", x)
+    spatial_rank("col2im", x.shape, 2)
+    window = Window.producing("col2im", x.shape[2:], ksize, stride, pad, dilate, outsize, cover_all)
+    channels, rest = divmod(x.shape[1], window.taps)
+    if rest:
+        raise ValueError(
+            f"col2im: x has shape {x.shape}, but for a window of size {window.ksize} axis 1 must "
+            f"be a multiple of {window.taps}. Pass the ksize that im2col had."
+        )
+    columns = reshape(x, (x.shape[0], channels, *window.ksize, *window.out_size))
+    return Col2Im(window).apply((columns,))[0]

@@ -1,1 +1,268 @@
-__all__: list[str] = []
+"""Picking cells by index, and adding to them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._checks import check_device, check_indices
+from nnkit.configuration import config
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions._arguments import new_axis, number_dtype
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    dtype_error,
+    integer,
+    variable,
+)
+
+__all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
+
+_CELLS_PER_CHUNK = 2**22  # bounds the memory of the offsets in _add_rows
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """Returns what applies ``index`` to one axis. It never turns an array into a scalar."""
+    return (*[slice(None)] * axis, index, ...)
+
+
+class GetItem(FunctionNode):
+    def __init__(self, slices: tuple[Any, ...]) -> None:
+        self.slices = slices
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        return (array_module(x).asarray(x[self.slices]),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return ScatterItem(self.slices, self.inputs[0].shape).apply(grads)
+
+
+class ScatterItem(FunctionNode):
+    """The adjoint of ``GetItem``: adds its input to some cells of an array of zeros."""
+
+    def __init__(self, slices: tuple[Any, ...], shape: Shape) -> None:
+        self.slices, self.shape = slices, shape
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (values,) = inputs
+        xp = array_module(values)
+        if any(map(_can_repeat, self.slices)):
+            total = xp.zeros(self.shape, wide_dtype(values.dtype))
+            _add_at(total, self.slices, widen(values))
+        else:
+            total = xp.zeros(self.shape, values.dtype)
+            total[self.slices] = values
+        return (total.astype(values.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return GetItem(self.slices).apply(grads)
+
+
+class ScatterAdd(FunctionNode):
+    def __init__(self, slices: tuple[Any, ...]) -> None:
+        self.slices = slices
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        a, b = inputs
+        total = a.astype(wide_dtype(a.dtype), order="C")
+        if any(map(_can_repeat, self.slices)):
+            _add_at(total, self.slices, widen(b))
+        else:
+            total[self.slices] += b
+        return (total.astype(a.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return [GetItem(self.slices).apply(grads)[0] if i else grads[0] for i in indexes]
+
+
+def _can_repeat(index: Any) -> bool:
+    """Only an array of integers can name a cell twice."""
+    return getattr(index, "ndim", 0) > 0 and index.dtype.kind != "b"
+
+
+def _add_at(total: Array, slices: tuple[Any, ...], values: Array) -> None:
+    """``total[slices] += values``, counting every repeat. ``total`` is in C order."""
+    if len(slices) == 1 and total.ndim > 1 and values.size:
+        _add_rows(total, slices[0], values)
+    else:
+        array_module(total).add.at(total, slices, values)
+
+
+def _add_rows(total: Array, rows: Array, values: Array) -> None:
+    """NumPy's ``add.at`` is quick only along a single axis, so this gives it each cell's offset."""
+    xp, width = array_module(total), math.prod(total.shape[1:])
+    starts = xp.asarray(rows).reshape(-1, 1).astype(np.int64) * width
+    cells, columns, values = total.reshape(-1), xp.arange(width), values.reshape(-1, width)
+    step = max(_CELLS_PER_CHUNK // width, 1)
+    for i in range(0, len(starts), step):
+        xp.add.at(cells, (starts[i : i + step] + columns).ravel(), values[i : i + step].ravel())
+
+
+def _plain_index(index: Any) -> Any:
+    if isinstance(index, Variable):
+        return index.array
+    if isinstance(index, list | tuple | range):
+        array = np.array(index)
+        return array if array.size else array.astype(np.intp)
+    return index
+
+
+def _plain_indices(slices: Any) -> tuple[Any, ...]:
+    return tuple(map(_plain_index, slices if isinstance(slices, tuple) else (slices,)))
+
+
+def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
+    x = variable(op, "x", x)
+    try:
+        check_indices(op, x.array, indices)
+        return GetItem(indices).apply((x,))[0]
+    except IndexError as error:
+        raise IndexError(f"{op}: cannot index x of shape {x.shape}: {error}") from None
+
+
+def get_item(x: Operand, slices: Any) -> Variable:
+    """Returns ``x[slices]``, by NumPy's rules. A cell picked twice gets both gradients.
+
+    >>> F.get_item(np.array([1.0, 2.0, 3.0]), [2, 0, 2]).array.tolist()
+    [3.0, 1.0, 3.0]
+    """
+    return _picked("get_item", x, _plain_indices(slices))
+
+
+def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
+    """Returns a copy of ``a`` with ``b`` added to ``a[slices]``, which must have its shape.
+
+    A cell named twice gets both values.
+
+    >>> F.scatter_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2.0, 3.0])).array.tolist()
+    [2.0, 0.0, 4.0]
+    """
+    a, b = variable("scatter_add", "a", a), variable("scatter_add", "b", b)
+    if a.dtype != b.dtype:
+        raise dtype_error("scatter_add", "b", b.dtype, "a", a.dtype)
+    check_device("scatter_add", "b", b.array, "a", a.device)
+    indices = _plain_indices(slices)
+    shape = _picked("scatter_add", a.array, indices).shape
+    if b.shape != shape:
+        raise ValueError(
+            f"scatter_add: b has shape {b.shape}, but a[slices] has shape {shape}. Give one "
+            f"value for each picked cell; F.broadcast_to repeats them."
+        )
+    return ScatterAdd(indices).apply((a, b))[0]
+
+
+def integral(op: str, name: str, value: Operand) -> Variable:
+    """Returns an argument as a Variable of integers."""
+    value = variable(op, name, value)
+    if value.dtype.kind not in "iu":
+        raise TypeError(
+            f"{op}: {name} must hold integers, got {value.dtype}. "
+            f"Convert it with {name}.astype(np.int32)."
+        )
+    return value
+
+
+def checked_ids(
+    op: str, name: str, ids: Array, count: int, ignore_label: int | None = None
+) -> tuple[Array, Array | None]:
+    """Returns ids in ``range(count)`` as an int64 copy, and which are not ``ignore_label``.
+
+    Ignored ids become 0. On a GPU the check reads one number.
+    """
+    xp = array_module(ids)
+    # The largest uint64 must not wrap around to a negative ignore_label.
+    limited = xp.minimum(ids, np.uint64(2**63 - 1)) if ids.dtype == np.uint64 else ids
+    checked, counted = xp.array(limited, np.int64), None
+    if ignore_label is not None:
+        counted = xp.asarray(checked != ignore_label)
+        checked *= counted
+    invalid = (checked < 0) | (checked >= count)
+    if xp.count_nonzero(invalid):
+        raise ValueError(
+            f"{op}: {name} holds {ids.ravel()[int(invalid.argmax())]}, but must be from 0 to "
+            f"{count - 1}, since there are {count} to choose from. Renumber {name}, or allow "
+            f"for more."
+        )
+    return checked, counted
+
+
+def ignored_label(op: str, ignore_label: Any) -> int | None:
+    """Returns the argument ``ignore_label`` as None or an integer that compares with int64."""
+    if ignore_label is None:
+        return None
+    label = integer(op, "ignore_label", ignore_label)
+    if not -(2**63) <= label < 2**63:
+        raise ValueError(f"{op}: ignore_label must fit in 64 bits, got {label}.")
+    return label
+
+
+class SelectItem(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, t = inputs
+        columns, _ = checked_ids("select_item", "t", t, x.shape[1])
+        self.cells = array_module(x).arange(len(x)), columns
+        return (x[self.cells],)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return ScatterItem(self.cells, self.inputs[0].shape).apply(grads)
+
+
+def select_item(x: Operand, t: Operand) -> Variable:
+    """Picks one cell from each row, ``y[i] = x[i, t[i]]``: (N, C) and (N,) -> (N,).
+
+    >>> F.select_item(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1, 0])).array.tolist()
+    [2.0, 3.0]
+    """
+    x, t = variable("select_item", "x", x), integral("select_item", "t", t)
+    if x.ndim != 2 or t.shape != x.shape[:1]:
+        raise ValueError(
+            f"select_item: needs x of shape (N, C) and t of shape (N,), got {x.shape} and "
+            f"{t.shape}. Give one column number for each row."
+        )
+    check_device("select_item", "t", t.array, "x", x.device)
+    return SelectItem().apply((x, t))[0]
+
+
+class OneHot(FunctionNode):
+    def __init__(self, classes: int, axis: int, dtype: np.dtype, ignore_label: int | None) -> None:
+        self.classes, self.axis, self.dtype, self.ignore_label = classes, axis, dtype, ignore_label
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        xp = array_module(inputs[0])
+        t, counted = checked_ids("one_hot", "t", inputs[0], self.classes, self.ignore_label)
+        hot = t[..., None] == xp.arange(self.classes)
+        if counted is not None:
+            hot &= counted[..., None]
+        return (xp.moveaxis(hot.astype(self.dtype), -1, self.axis),)
+
+
+def one_hot(
+    t: Operand,
+    n_classes: int,
+    axis: int = -1,
+    dtype: Any = None,
+    ignore_label: int | None = None,
+) -> Variable:
+    """Turns each label into ``n_classes`` numbers: 1 at the label's place, and 0 elsewhere.
+
+    Args:
+        t: Integers from 0 to ``n_classes - 1``, in any shape.
+        n_classes: The size of the new axis.
+        axis: Where the new axis goes. With 1, label maps (N, H, W) become images (N, C, H, W).
+        dtype: That of the result. The default is ``config.dtype``.
+        ignore_label: A label that gives only zeros.
+
+    >>> F.one_hot(np.array([2, 0]), 3).array.tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+    t, classes = integral("one_hot", "t", t), integer("one_hot", "n_classes", n_classes, minimum=1)
+    axis = new_axis("one_hot", axis, t.shape)
+    dtype = number_dtype("one_hot", "dtype", config.dtype if dtype is None else dtype)
+    return OneHot(classes, axis, dtype, ignored_label("one_hot", ignore_label)).apply((t,))[0]

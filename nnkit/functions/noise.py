@@ -1,26 +1,31 @@
-"""Functions that add randomness in training."""
+"""Functions that add randomness."""
 
 from typing import Any
 
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import array_module
+from nnkit._arrays import array_module, wide_dtype
+from nnkit._checks import check_device
 from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
 from nnkit.functions._op import (
     Arrays,
     Gradients,
     Indexes,
     Operand,
     Variables,
+    dtype_error,
     floating,
     real,
     variable,
 )
+from nnkit.functions.array import cast
+from nnkit.functions.exponential import exp
 
-__all__ = ["dropout"]
+__all__ = ["dropout", "gaussian"]
 
 
 class Dropout(FunctionNode):
@@ -72,3 +77,40 @@ def dropout(
             with on_device_of(x.array):
                 mask = _kernels.dropout(array_module(x.array).ones_like(x.array), key, ratio)
     return (y, mask) if return_mask else y
+
+
+def gaussian(
+    mean: Operand, ln_var: Operand, *, eps: Operand | None = None, return_eps: bool = False
+) -> Any:
+    """Draws from a normal distribution, differentiably: ``mean + exp(ln_var / 2) * eps``.
+
+    It draws in evaluation too. The noise comes from ``numpy.random`` on every device.
+
+    Args:
+        mean: Any shape.
+        ln_var: The logarithm of the variance, with the same shape.
+        eps: Noise of that shape, to use instead of standard normal draws.
+        return_eps: Whether to return also the noise.
+
+    >>> F.gaussian(np.ones(2), np.zeros(2), eps=np.array([0.5, -2.0])).array.tolist()
+    [1.5, -1.0]
+    """
+    mean = floating("gaussian", "mean", mean)
+
+    def widened(name: str, value: Operand) -> Variable:
+        value = variable("gaussian", name, value)
+        if value.dtype != mean.dtype:
+            raise dtype_error("gaussian", name, value.dtype, "mean", mean.dtype)
+        if value.shape != mean.shape:
+            raise ValueError(
+                f"gaussian: {name} has shape {value.shape}, but mean has shape {mean.shape}. "
+                f"Give one value for each cell; F.broadcast_to repeats them."
+            )
+        check_device("gaussian", name, value.array, "mean", mean.device)
+        return cast(value, wide_dtype(mean.dtype))
+
+    deviation = exp(widened("ln_var", ln_var) * 0.5)
+    if eps is None:
+        eps = mean.device.send(np.asarray(np.random.standard_normal(mean.shape), mean.dtype))
+    y = cast(widened("mean", mean) + deviation * widened("eps", eps), mean.dtype)
+    return (y, eps) if return_eps else y

@@ -1,1 +1,253 @@
-__all__: list[str] = []
+"""Adding, dropping and moving axes, and putting cells in another order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkit._arrays import Array, array_module
+from nnkit._devices import HOST
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions._arguments import new_axis, one_axis
+from nnkit.functions._op import (
+    Arrays,
+    Axes,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    axes_of,
+    integer,
+    integers,
+    spatial_rank,
+    variable,
+)
+from nnkit.functions.array import reshape, transpose
+from nnkit.functions.indexing import GetItem, along, checked_ids, integral
+
+__all__ = [
+    "depth2space",
+    "diagonal",
+    "expand_dims",
+    "flatten",
+    "flip",
+    "fliplr",
+    "flipud",
+    "moveaxis",
+    "permutate",
+    "rollaxis",
+    "space2depth",
+    "squeeze",
+    "swapaxes",
+]
+
+
+def flatten(x: Operand) -> Variable:
+    """Returns all the cells of ``x`` along one axis. To keep the batch axis, use ``reshape``.
+
+    >>> F.flatten(np.zeros((2, 3))).shape
+    (6,)
+    """
+    return reshape(variable("flatten", "x", x), -1)
+
+
+def expand_dims(x: Operand, axis: int) -> Variable:
+    """Adds an axis of size 1, which is ``axis`` of the result.
+
+    >>> F.expand_dims(np.zeros((2, 3)), -1).shape
+    (2, 3, 1)
+    """
+    x = variable("expand_dims", "x", x)
+    axis = new_axis("expand_dims", axis, x.shape)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeeze(x: Operand, axis: Axes = None) -> Variable:
+    """Drops the given axes, which must have size 1, or by default all axes of size 1.
+
+    >>> F.squeeze(np.zeros((1, 3, 1)), 0).shape
+    (3, 1)
+    """
+    x = variable("squeeze", "x", x)
+    axes = axes_of("squeeze", axis, x.shape)
+    if axis is not None and any(x.shape[a] != 1 for a in axes):
+        raise ValueError(f"squeeze: axis {axis} must have size 1, but x has shape {x.shape}.")
+    return reshape(x, [size for a, size in enumerate(x.shape) if size != 1 or a not in axes])
+
+
+def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
+    """Exchanges two axes.
+
+    >>> F.swapaxes(np.zeros((2, 3, 4)), 0, -1).shape
+    (4, 3, 2)
+    """
+    x = variable("swapaxes", "x", x)
+    a = one_axis("swapaxes", axis1, x.shape, "axis1")
+    b = one_axis("swapaxes", axis2, x.shape, "axis2")
+    return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequence[int]) -> Variable:
+    """Moves one or more axes to new places. The others keep their order.
+
+    >>> F.moveaxis(np.zeros((8, 5, 6, 3)), -1, 1).shape
+    (8, 3, 5, 6)
+    """
+    x = variable("moveaxis", "x", x)
+    moved = axes_of("moveaxis", integers("moveaxis", "source", source), x.shape)
+    places = axes_of("moveaxis", integers("moveaxis", "destination", destination), x.shape)
+    if len(moved) != len(places):
+        raise ValueError(
+            f"moveaxis: source {source} and destination {destination} must name as many axes."
+        )
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved)):
+        order.insert(place, axis)
+    return transpose(x, order)
+
+
+def rollaxis(x: Operand, axis: int, start: int = 0) -> Variable:
+    """Moves ``axis`` to just before the axis that is now ``start``.
+
+    >>> F.rollaxis(np.zeros((2, 3, 4)), 2).shape
+    (4, 2, 3)
+    """
+    x, start = variable("rollaxis", "x", x), integer("rollaxis", "start", start)
+    axis = one_axis("rollaxis", axis, x.shape)
+    before = start if start == x.ndim else one_axis("rollaxis", start, x.shape)
+    return moveaxis(x, axis, before - 1 if axis < before else before)
+
+
+def _flipped(op: str, x: Operand, axis: int) -> Variable:
+    x = variable(op, "x", x)
+    return GetItem(along(one_axis(op, axis, x.shape), slice(None, None, -1))).apply((x,))[0]
+
+
+def flip(x: Operand, axis: int) -> Variable:
+    """Reverses the order of the cells along ``axis``.
+
+    >>> F.flip(np.array([1.0, 2.0, 3.0]), 0).array.tolist()
+    [3.0, 2.0, 1.0]
+    """
+    return _flipped("flip", x, axis)
+
+
+def fliplr(a: Operand) -> Variable:
+    """Returns ``flip(a, 1)``: a matrix with left and right exchanged."""
+    return _flipped("fliplr", a, 1)
+
+
+def flipud(a: Operand) -> Variable:
+    """Returns ``flip(a, 0)``: a matrix upside down."""
+    return _flipped("flipud", a, 0)
+
+
+def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) -> Variable:
+    """Reorders ``axis`` so that ``y[i] = x[indices[i]]``, or with ``inv``, ``y[indices[i]] = x[i]``.
+
+    ``indices`` is an array that names each place along the axis once.
+
+    >>> F.permutate(np.array([1.0, 2.0, 3.0]), np.array([1, 2, 0])).array.tolist()
+    [2.0, 3.0, 1.0]
+    """
+    x, indices = variable("permutate", "x", x), integral("permutate", "indices", indices)
+    axis = one_axis("permutate", axis, x.shape)
+    size = x.shape[axis]
+    order, _ = checked_ids("permutate", "indices", HOST.send(indices.array), size)
+    if order.shape != (size,) or len(np.unique(order)) != size:
+        raise ValueError(
+            f"permutate: indices must name each of the {size} places on axis {axis} once, got "
+            f"{order}. To repeat or leave out some, use F.get_item."
+        )
+    return GetItem(along(axis, order.argsort() if inv else order)).apply((x,))[0]
+
+
+def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    """Picks the cells at ``i`` on ``axis1`` and ``i + offset`` on ``axis2``.
+
+    Those two axes go, and the diagonal becomes the last axis.
+
+    >>> F.diagonal(np.arange(6.0).reshape(2, 3), 1).array.tolist()
+    [1.0, 5.0]
+    """
+    x, offset = variable("diagonal", "x", x), integer("diagonal", "offset", offset)
+    x = moveaxis(x, axes_of("diagonal", (axis1, axis2), x.shape), (-2, -1))
+    rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
+    return GetItem((..., rows, rows + offset)).apply((x,))[0]
+
+
+class BlockShuffle(FunctionNode):
+    """Moves cells between the channels of a deep image and the r x r blocks of a wide one.
+
+    The result lies in memory as the input does, so channels-last images stay so.
+    """
+
+    def __init__(self, r: int) -> None:
+        self.r = r
+
+    def views(self, deep: Array, wide: Array) -> Arrays:
+        """Returns views of the two images that have the same cell at the same index."""
+        (n, c), (h, w), r = wide.shape[:2], deep.shape[2:], self.r
+        blocks = wide.reshape(n, c, h, r, w, r).transpose(0, 3, 5, 1, 2, 4)
+        return deep.reshape(n, r, r, c, h, w), blocks
+
+
+class Depth2Space(BlockShuffle):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,), r = inputs, self.r
+        n, c, h, w = x.shape
+        y = array_module(x).empty_like(x, shape=(n, c // r**2, h * r, w * r))
+        source, target = self.views(x, y)
+        target[...] = source
+        return (y,)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Space2Depth(self.r).apply(grads)
+
+
+class Space2Depth(BlockShuffle):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,), r = inputs, self.r
+        n, c, h, w = x.shape
+        y = array_module(x).empty_like(x, shape=(n, c * r**2, h // r, w // r))
+        target, source = self.views(y, x)
+        target[...] = source
+        return (y,)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Depth2Space(self.r).apply(grads)
+
+
+def depth2space(X: Operand, r: int) -> Variable:
+    """Spreads channels over blocks of pixels: (N, r * r * C, H, W) -> (N, C, H * r, W * r).
+
+    Channel ``(i * r + j) * C + c`` goes to row ``i`` and column ``j`` of each block of channel
+    ``c``. PyTorch's ``pixel_shuffle`` takes channel ``(c * r + i) * r + j`` instead.
+
+    >>> F.depth2space(np.arange(4.0).reshape(1, 4, 1, 1), 2).array.tolist()
+    [[[[0.0, 1.0], [2.0, 3.0]]]]
+    """
+    X, r = variable("depth2space", "X", X), integer("depth2space", "r", r, minimum=1)
+    spatial_rank("depth2space", X.shape, 2)
+    if X.shape[1] % r**2:
+        raise ValueError(
+            f"depth2space: X has shape {X.shape}, but with r={r} its channels, on axis 1, must "
+            f"be a multiple of {r**2}."
+        )
+    return Depth2Space(r).apply((X,))[0]
+
+
+def space2depth(X: Operand, r: int) -> Variable:
+    """Undoes ``depth2space``: (N, C, H * r, W * r) -> (N, r * r * C, H, W).
+
+    >>> F.space2depth(np.zeros((8, 3, 4, 6)), 2).shape
+    (8, 12, 2, 3)
+    """
+    X, r = variable("space2depth", "X", X), integer("space2depth", "r", r, minimum=1)
+    spatial_rank("space2depth", X.shape, 2)
+    if X.shape[2] % r or X.shape[3] % r:
+        raise ValueError(
+            f"space2depth: X has shape {X.shape}, but its height and width must be multiples of "
+            f"r={r}. Crop or pad it."
+        )
+    return Space2Depth(r).apply((X,))[0]
