@@ -9,17 +9,36 @@ from __future__ import annotations
 import math
 import numbers
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy import ndarray
 
-from nnkit._arrays import Array, is_gpu_array, wide_dtype, widen
+from nnkit._arrays import FLOAT16, is_gpu_array, wide_dtype
 from nnkit._devices import is_on_current_gpu, on_device_of
+from nnkit._mixed_precision import MASTER, LossScale, gradients_are_finite, in_full_precision
 from nnkit.core import Link, Parameter
+from nnkit.optimizer_hooks import (
+    GradientClipping,
+    GradientHardClipping,
+    GradientNoise,
+    Lasso,
+    WeightDecay,
+)
 
-__all__ = ["GradientMethod", "Hyperparameter", "HyperparameterProxy", "Optimizer", "UpdateRule"]
+__all__ = [
+    "GradientClipping",
+    "GradientHardClipping",
+    "GradientMethod",
+    "GradientNoise",
+    "Hyperparameter",
+    "HyperparameterProxy",
+    "Lasso",
+    "Optimizer",
+    "UpdateRule",
+    "WeightDecay",
+]
 
 
 class Hyperparameter:
@@ -49,6 +68,7 @@ class Hyperparameter:
 
     @property
     def parent(self) -> Hyperparameter | None:
+        """Where the settings that are not set here come from."""
         return self._parent
 
     def get_dict(self) -> dict[str, Any]:
@@ -155,12 +175,24 @@ class UpdateRule(_Hookable):
         state: A dict of arrays, or None before the first update.
     """
 
+    _keeps_master = False
+
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)
         self.enabled = True
         self.t = 0
         self.state: Any = None
         self._made_for: tuple | None = None  # the parameter's shape and dtype at the last update
+
+    def use_fp32_update(self, flag: bool = True) -> None:
+        """Keeps a float32 master copy of a float16 parameter, as ``state["fp32_param"]``.
+
+        Steps too small to change a float16 number then still add up. Values that are written to
+        the parameter from outside replace the master's.
+        """
+        self._keeps_master = bool(flag)
+        if not flag and self.state:
+            self.state.pop(MASTER, None)
 
     def update(self, param: Parameter) -> None:
         """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
@@ -170,12 +202,14 @@ class UpdateRule(_Hookable):
             with on_device_of(param._array):
                 UpdateRule.update(self, param)
             return
+        if param._loss_scale is not None or (self._keeps_master and param.dtype == FLOAT16):
+            with in_full_precision([param]):
+                UpdateRule.update(self, param)
+            return
         if self.state is None:
             self._create_state(param)
         elif self._made_for != (param._array.shape, param._array.dtype):
             self._check_state(param)
-        if param._loss_scale is not None:
-            _unscale(param)
         self.t += 1
         if not self._hooks:
             self.update_core(param)
@@ -196,8 +230,8 @@ class UpdateRule(_Hookable):
         self._made_for = param.shape, param.dtype
 
     def _check_state(self, param: Parameter) -> None:
-        if self.state and self._made_for is not None:
-            shape, dtype = self._made_for
+        shape, dtype = self._made_for or (param.shape, param.dtype)
+        if self.state and (shape, wide_dtype(dtype)) != (param.shape, wide_dtype(param.dtype)):
             raise ValueError(
                 f"{type(self).__name__}: parameter {param.name} is now {param.dtype} of shape "
                 f"{param.shape}, but its state is for {dtype} of shape {shape}. Call the "
@@ -265,11 +299,17 @@ class Optimizer(_Hookable):
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
             return
-        for param in dict.fromkeys(self.target.params()):
-            rule = param.update_rule
-            if param._grad is not None and (rule is None or rule.enabled):
-                with on_device_of(param._array):
-                    hook(rule, param)
+        for param in self._params_to_update():
+            with on_device_of(param._array):
+                hook(param.update_rule, param)
+
+    def _params_to_update(self) -> list[Parameter]:
+        """Returns, once each, the parameters that have a gradient and are not frozen."""
+        return [
+            param
+            for param in dict.fromkeys(self.target.params())
+            if param._grad is not None and (param.update_rule is None or param.update_rule.enabled)
+        ]
 
 
 class GradientMethod(Optimizer):
@@ -278,6 +318,9 @@ class GradientMethod(Optimizer):
     A subclass sets ``self.hyperparam`` and overrides ``create_update_rule``. A parameter that has
     no gradient or is frozen is skipped, state and all; a shared one is updated once.
     """
+
+    _keeps_master = False
+    _scaling: LossScale | None = None
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -296,6 +339,40 @@ class GradientMethod(Optimizer):
         param.update_rule = self.create_update_rule()
         if param._frozen:
             param.update_rule.enabled = False
+        if self._keeps_master:
+            param.update_rule.use_fp32_update()
+
+    def use_fp32_update(self, flag: bool = True) -> None:
+        """Keeps a float32 master copy of each float16 parameter. See ``UpdateRule``."""
+        self._keeps_master = bool(flag)
+        for param in () if self.target is None else self.target.params():
+            if param.update_rule is not None:
+                param.update_rule.use_fp32_update(flag)
+
+    def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
+        """Makes ``update(lossfun)`` scale the loss, so that small float16 gradients survive.
+
+        The scale is divided out in float32, before the hooks run. A step whose gradients are not
+        all finite is skipped, with a warning unless lowering a dynamic scale may cure it.
+
+        Args:
+            interval: The number of good steps over which a dynamic scale doubles.
+            scale: A fixed scale, or None for a dynamic one. That starts at 1, doubles at every
+                step until the first overflow, halves at each overflow and stays from 1 to 65504.
+        """
+        if scale is None:
+            self._scaling = LossScale(1.0, _positive("interval", interval, least=1))
+        else:
+            self._scaling = LossScale(_positive("scale", scale), None)
+
+    def set_loss_scale(self, loss_scale: float) -> None:
+        """``loss_scaling`` with a fixed scale."""
+        self.loss_scaling(scale=_positive("scale", loss_scale))
+
+    @property
+    def loss_scale(self) -> float | None:
+        """The scale for the next ``loss.backward(loss_scale=...)``, or None without scaling."""
+        return None if self._scaling is None else self._scaling.value
 
     def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
         """Takes one step along the gradients.
@@ -304,51 +381,53 @@ class GradientMethod(Optimizer):
         """
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
+        scaling = self._scaling
         if lossfun is not None:
             loss = lossfun(*args, **kwds)
             self.target.cleargrads()
-            loss.backward()
+            if scaling is None:
+                loss.backward()
+            else:
+                with np.errstate(over="ignore", invalid="ignore"):  # handled below
+                    loss.backward(loss_scale=scaling.value)
             del loss
 
-        params = dict.fromkeys(self.target.params())
+        params, imprecise = dict.fromkeys(self.target.params()), []
         for param in params:
             if param.update_rule is None:  # it was added after setup
                 self._give_rule(param)
-            if param._loss_scale is not None:  # hooks must see true gradients
-                _unscale(param)
+            if param._grad is not None and (
+                param._loss_scale is not None
+                or (param.update_rule._keeps_master and param.dtype == FLOAT16)
+            ):
+                imprecise.append(param)
+
+        if scaling is not None:
+            if not gradients_are_finite(self._params_to_update()):
+                self.t += 1
+                scaling.after_overflow()
+                return
+            scaling.after_good_step()
+        if imprecise:
+            with in_full_precision(imprecise):
+                self._step(params)
+        else:
+            self._step(params)
+        if self._hooks:
+            self.call_hooks("post")
+
+    def _step(self, params: Iterable[Parameter]) -> None:
         if self._hooks:
             self.call_hooks("pre")
         self.t += 1
         for param in params:
             param.update_rule.update(param)
-        if self._hooks:
-            self.call_hooks("post")
 
 
-def _unscale(param: Parameter) -> None:
-    """Divides a gradient by the ``loss_scale`` that it was computed with."""
-    if param.grad is not None:
-        with on_device_of(param.grad):
-            param.grad = (widen(param.grad) / param._loss_scale).astype(param.dtype)
-    param._loss_scale = None
-
-
-def _zero_state(param: Parameter) -> Array:
-    """Returns zeros for a state array, which is float32 for a float16 parameter."""
-    return param.xp.zeros(param.shape, wide_dtype(param.dtype))
-
-
-def _set_hyperparams(owner: Any, **values: float | None) -> None:
-    """Sets the numbers given to a constructor. None leaves the inherited value."""
-    for name, value in values.items():
-        if value is None and hasattr(owner.hyperparam, name):
-            continue
-        if not isinstance(value, numbers.Real):
-            raise TypeError(
-                f"{type(owner).__name__}: {name} must be a number, got {type(value).__name__}. "
-                f"The model goes to setup(model)."
-            )
-        if not math.isfinite(value) or (name == "eps" and value < 0):
-            allowed = "at least 0" if name == "eps" else "finite"
-            raise ValueError(f"{type(owner).__name__}: {name} must be {allowed}, got {value}.")
-        setattr(owner.hyperparam, name, value)
+def _positive(name: str, value: Any, least: float = 0) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"loss_scaling: {name} must be a number, got {type(value).__name__}.")
+    if not (0 < float(value) < math.inf and float(value) >= least):
+        allowed = f"at least {least}" if least else "above 0"
+        raise ValueError(f"loss_scaling: {name} must be finite and {allowed}, got {value}.")
+    return float(value)

@@ -1,7 +1,26 @@
-"""Optimizers. Each step of a parameter is one fused kernel."""
+"""Optimizers. Each step of a parameter is one fused kernel.
 
-from nnkit.optimizers.adam import Adam
-from nnkit.optimizers.momentum_sgd import MomentumSGD
+A constructor's arguments are also attributes, which are read at each update. The arrays that a
+formula carries from step to step start at zero, and are in ``param.update_rule.state``.
+"""
+
+from nnkit.optimizers.adam import AdaBound, Adam, AdamW, AMSBound, AMSGrad
+from nnkit.optimizers.adaptive import AdaDelta, AdaGrad, RMSprop, RMSpropGraves
+from nnkit.optimizers.momentum_sgd import CorrectedMomentumSGD, MomentumSGD, NesterovAG
 from nnkit.optimizers.sgd import SGD
 
-__all__ = ["SGD", "Adam", "MomentumSGD"]
+__all__ = [
+    "SGD",
+    "AMSBound",
+    "AMSGrad",
+    "AdaBound",
+    "AdaDelta",
+    "AdaGrad",
+    "Adam",
+    "AdamW",
+    "CorrectedMomentumSGD",
+    "MomentumSGD",
+    "NesterovAG",
+    "RMSprop",
+    "RMSpropGraves",
+]

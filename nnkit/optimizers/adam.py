@@ -1,17 +1,12 @@
-"""Adam (Kingma and Ba, 2015), with decoupled weight decay (Loshchilov and Hutter, 2019)."""
+"""Adam and its variants."""
 
 import math
+from typing import Any
 
 from nnkit import _kernels
 from nnkit.core import Parameter
-from nnkit.optimizer import (
-    GradientMethod,
-    Hyperparameter,
-    HyperparameterProxy,
-    UpdateRule,
-    _set_hyperparams,
-    _zero_state,
-)
+from nnkit.optimizer import Hyperparameter
+from nnkit.optimizers._fused import FusedMethod, FusedRule, zero_state
 
 
 def _corrected_alpha(hp: Hyperparameter, t: int) -> float:
@@ -24,22 +19,23 @@ def _corrected_alpha(hp: Hyperparameter, t: int) -> float:
     return hp.alpha * math.sqrt(1 - beta2**t) / (1 - beta1**t)
 
 
-class AdamRule(UpdateRule):
-    """The rule of ``Adam``. Its state is the moving averages ``m`` and ``v``."""
+def _bounds(hp: Hyperparameter, t: int, initial_alpha: float) -> tuple[float, float]:
+    """AdaBound's limits on the learning rate at step ``t``."""
+    if not (hp.gamma > 0 and initial_alpha > 0 and hp.final_lr >= 0):
+        raise ValueError(
+            f"Adam: adabound needs gamma > 0, final_lr >= 0 and, at setup, alpha > 0. Got "
+            f"{hp.gamma}, {hp.final_lr} and {initial_alpha}."
+        )
+    final = hp.final_lr * hp.alpha / initial_alpha
+    return final * (1 - 1 / (hp.gamma * t + 1)), final * (1 + 1 / (hp.gamma * t))
 
-    def __init__(
-        self,
-        parent_hyperparam: Hyperparameter | None = None,
-        alpha: float | None = None,
-        beta1: float | None = None,
-        beta2: float | None = None,
-        eps: float | None = None,
-        eta: float | None = None,
-        weight_decay_rate: float | None = None,
-    ) -> None:
-        super().__init__(parent_hyperparam or Adam().hyperparam)
-        _set_hyperparams(self, alpha=alpha, beta1=beta1, beta2=beta2, eps=eps)
-        _set_hyperparams(self, eta=eta, weight_decay_rate=weight_decay_rate)
+
+class AdamRule(FusedRule):
+    state_names = ("m", "v")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial_alpha = self.hyperparam.alpha
 
     @property
     def alpha_t(self) -> float:
@@ -48,36 +44,83 @@ class AdamRule(UpdateRule):
 
     lr = alpha_t
 
-    def init_state(self, param: Parameter) -> None:
-        self.state["m"] = _zero_state(param)
-        self.state["v"] = _zero_state(param)
-
     def update_core(self, param: Parameter) -> None:
-        hp, m, v = self.hyperparam, self.state["m"], self.state["v"]
+        hp, state = self.hyperparam, self.state
+        arrays = param._array, param.grad, state["m"], state["v"]
         step, decay = hp.eta * _corrected_alpha(hp, self.t), hp.eta * hp.weight_decay_rate
-        _kernels.adam_update(
-            param._array, param.grad, m, v, step, hp.beta1, hp.beta2, hp.eps, decay
-        )
+        scalars = step, 1 - hp.beta1, 1 - hp.beta2, hp.eps, decay
+        if not (hp.amsgrad or hp.adabound):
+            _kernels.adam_update(*arrays, *scalars)
+            return
+        lower, upper = -math.inf, math.inf
+        if hp.adabound:
+            lower, upper = (hp.eta * bound for bound in _bounds(hp, self.t, self.initial_alpha))
+        if hp.amsgrad:
+            if "vhat" not in state:  # not in init_state: amsgrad may be switched on later
+                state["vhat"] = zero_state(param)
+            _kernels.amsbound_update(*arrays, state["vhat"], *scalars, lower, upper)
+        else:
+            _kernels.adabound_update(*arrays, *scalars, lower, upper)
 
 
-class Adam(GradientMethod):
-    """Adam. At step ``t``::
+class Adam(FusedMethod, rule=AdamRule):
+    """Adam (Kingma and Ba, 2015). At step ``t``::
 
         m = beta1 * m + (1 - beta1) * grad
         v = beta2 * v + (1 - beta2) * grad**2
         alpha_t = alpha * sqrt(1 - beta2**t) / (1 - beta1**t)
-        param -= eta * (alpha_t * m / (sqrt(v) + eps) + weight_decay_rate * param)
+        rate = alpha_t / (sqrt(v) + eps)
+        param -= eta * (rate * m + weight_decay_rate * param)
 
     ``alpha`` is the learning rate. Unlike in PyTorch, ``eps`` is added to the uncorrected root,
-    and the weight decay is not scaled by ``alpha``.
+    and the weight decay is not scaled by ``alpha``. ``amsgrad`` and ``adabound`` change ``rate``
+    as in ``AMSGrad`` and ``AdaBound``; only the latter reads ``final_lr`` and ``gamma``.
     """
 
-    alpha = HyperparameterProxy("alpha")
-    beta1 = HyperparameterProxy("beta1")
-    beta2 = HyperparameterProxy("beta2")
-    eps = HyperparameterProxy("eps")
-    eta = HyperparameterProxy("eta")
-    weight_decay_rate = HyperparameterProxy("weight_decay_rate")
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+        weight_decay_rate: float = 0,
+        amsgrad: bool = False,
+        adabound: bool = False,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+    ) -> None:
+        super().__init__(
+            alpha=alpha,
+            beta1=beta1,
+            beta2=beta2,
+            eps=eps,
+            eta=eta,
+            weight_decay_rate=weight_decay_rate,
+            amsgrad=amsgrad,
+            adabound=adabound,
+            final_lr=final_lr,
+            gamma=gamma,
+        )
+        # These refuse bad values now, not at the first update.
+        _corrected_alpha(self.hyperparam, 1)
+        if adabound:
+            _bounds(self.hyperparam, 1, alpha)
+
+    @property
+    def alpha_t(self) -> float:
+        """The step size of the latest update. Also known as ``lr``; to change it, set ``alpha``."""
+        return _corrected_alpha(self.hyperparam, self.t)
+
+    lr = alpha_t
+
+
+class AdamW(Adam):
+    """``Adam``, by the name of its decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    Each step shrinks a parameter by the share ``eta * weight_decay_rate``, which is 0 by default.
+    PyTorch's ``weight_decay`` corresponds to ``weight_decay_rate / alpha``.
+    """
 
     def __init__(
         self,
@@ -88,17 +131,74 @@ class Adam(GradientMethod):
         eta: float = 1.0,
         weight_decay_rate: float = 0,
     ) -> None:
-        super().__init__()
-        _set_hyperparams(self, alpha=alpha, beta1=beta1, beta2=beta2, eps=eps)
-        _set_hyperparams(self, eta=eta, weight_decay_rate=weight_decay_rate)
-        _corrected_alpha(self.hyperparam, 1)  # refuses bad betas now, not at the first update
+        super().__init__(alpha, beta1, beta2, eps, eta, weight_decay_rate)
 
-    @property
-    def alpha_t(self) -> float:
-        """The step size of the latest update. Also known as ``lr``; to change it, set ``alpha``."""
-        return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = alpha_t
+class AMSGrad(Adam):
+    """``Adam`` that divides by the largest ``v`` so far (Reddi et al., 2018)::
 
-    def create_update_rule(self) -> UpdateRule:
-        return AdamRule(self.hyperparam)
+        vhat = maximum(vhat, v)
+        rate = alpha_t / (sqrt(vhat) + eps)
+
+    It is ``Adam(amsgrad=True)``.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True)
+
+
+class AdaBound(Adam):
+    """``Adam`` with its rate between bounds that close in on ``final_lr`` (Luo et al., 2019)::
+
+        final = final_lr * alpha / initial_alpha
+        rate = clip(rate, final * (1 - 1 / (gamma * t + 1)), final * (1 + 1 / (gamma * t)))
+
+    ``initial_alpha`` is ``alpha`` at ``setup``, so a schedule for ``alpha`` moves the bounds too.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(
+            alpha, beta1, beta2, eps, eta, adabound=True, final_lr=final_lr, gamma=gamma
+        )
+
+
+class AMSBound(Adam):
+    """``AMSGrad`` with the bounds of ``AdaBound``."""
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(
+            alpha,
+            beta1,
+            beta2,
+            eps,
+            eta,
+            amsgrad=True,
+            adabound=True,
+            final_lr=final_lr,
+            gamma=gamma,
+        )

@@ -2,37 +2,18 @@
 
 from nnkit import _kernels
 from nnkit.core import Parameter
-from nnkit.optimizer import (
-    GradientMethod,
-    Hyperparameter,
-    HyperparameterProxy,
-    UpdateRule,
-    _set_hyperparams,
-    _zero_state,
-)
+from nnkit.optimizers._fused import FusedMethod, FusedRule
 
 
-class MomentumSGDRule(UpdateRule):
-    """The rule of ``MomentumSGD``. Its state is the velocity ``v``."""
-
-    def __init__(
-        self,
-        parent_hyperparam: Hyperparameter | None = None,
-        lr: float | None = None,
-        momentum: float | None = None,
-    ) -> None:
-        super().__init__(parent_hyperparam or MomentumSGD().hyperparam)
-        _set_hyperparams(self, lr=lr, momentum=momentum)
-
-    def init_state(self, param: Parameter) -> None:
-        self.state["v"] = _zero_state(param)
+class MomentumSGDRule(FusedRule):
+    state_names = ("v",)
 
     def update_core(self, param: Parameter) -> None:
-        hp = self.hyperparam
-        _kernels.momentum_update(param._array, param.grad, self.state["v"], hp.lr, hp.momentum)
+        hp, v = self.hyperparam, self.state["v"]
+        _kernels.momentum_update(param._array, param.grad, v, hp.lr, hp.momentum)
 
 
-class MomentumSGD(GradientMethod):
+class MomentumSGD(FusedMethod, rule=MomentumSGDRule):
     """Gradient descent with momentum::
 
         v = momentum * v - lr * grad
@@ -41,12 +22,47 @@ class MomentumSGD(GradientMethod):
     Unlike PyTorch's, the velocity includes ``lr``, so a change of ``lr`` takes hold gradually.
     """
 
-    lr = HyperparameterProxy("lr")
-    momentum = HyperparameterProxy("momentum")
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
+        super().__init__(lr=lr, momentum=momentum)
+
+
+class CorrectedMomentumSGDRule(FusedRule):
+    state_names = ("v",)
+
+    def update_core(self, param: Parameter) -> None:
+        hp, v = self.hyperparam, self.state["v"]
+        _kernels.corrected_momentum_update(param._array, param.grad, v, hp.lr, hp.momentum)
+
+
+class CorrectedMomentumSGD(FusedMethod, rule=CorrectedMomentumSGDRule):
+    """Momentum in PyTorch's form, where a change of ``lr`` takes hold at once::
+
+        v = momentum * v - grad
+        param += lr * v
+
+    While ``lr`` stays the same, its steps are those of ``MomentumSGD``.
+    """
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
-        super().__init__()
-        _set_hyperparams(self, lr=lr, momentum=momentum)
+        super().__init__(lr=lr, momentum=momentum)
 
-    def create_update_rule(self) -> UpdateRule:
-        return MomentumSGDRule(self.hyperparam)
+
+class NesterovAGRule(FusedRule):
+    state_names = ("v",)
+
+    def update_core(self, param: Parameter) -> None:
+        hp, v = self.hyperparam, self.state["v"]
+        _kernels.nesterov_update(param._array, param.grad, v, hp.lr, hp.momentum)
+
+
+class NesterovAG(FusedMethod, rule=NesterovAGRule):
+    """Nesterov's accelerated gradient::
+
+        v = momentum * v - lr * grad
+        param += momentum**2 * v - (1 + momentum) * lr * grad
+
+    The second line uses the new ``v``, so the steps differ from PyTorch's.
+    """
+
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
+        super().__init__(lr=lr, momentum=momentum)

@@ -2,29 +2,15 @@
 
 from nnkit import _kernels
 from nnkit.core import Parameter
-from nnkit.optimizer import (
-    GradientMethod,
-    Hyperparameter,
-    HyperparameterProxy,
-    UpdateRule,
-    _set_hyperparams,
-)
+from nnkit.optimizers._fused import FusedMethod, FusedRule
 
 
-class SGDRule(UpdateRule):
-    """The rule of ``SGD``."""
-
-    def __init__(
-        self, parent_hyperparam: Hyperparameter | None = None, lr: float | None = None
-    ) -> None:
-        super().__init__(parent_hyperparam or SGD().hyperparam)
-        _set_hyperparams(self, lr=lr)
-
+class SGDRule(FusedRule):
     def update_core(self, param: Parameter) -> None:
         _kernels.sgd_update(param._array, param.grad, self.hyperparam.lr)
 
 
-class SGD(GradientMethod):
+class SGD(FusedMethod, rule=SGDRule):
     """Stochastic gradient descent: ``param -= lr * grad``.
 
     >>> model = L.Linear(1, 1, initialW=1.0)
@@ -34,11 +20,5 @@ class SGD(GradientMethod):
     array([[0.75]], dtype=float32)
     """
 
-    lr = HyperparameterProxy("lr")
-
     def __init__(self, lr: float = 0.01) -> None:
-        super().__init__()
-        _set_hyperparams(self, lr=lr)
-
-    def create_update_rule(self) -> UpdateRule:
-        return SGDRule(self.hyperparam)
+        super().__init__(lr=lr)

@@ -1,11 +1,14 @@
-"""Every public optimizer, on the device against the CPU."""
+"""Every public optimizer and hook, on the device against the CPU."""
 
 import numpy as np
 import pytest
 
 import nnkit
+from tests import hostcuda
 from tests.cases.checks import LAYOUTS, TOLERANCE
 from tests.gpu.arrays import to_cpu, to_gpu
+from tests.optimizers.cases import CASES, HOOKS
+from tests.optimizers.test_recorded import assert_as_recorded
 
 PUBLIC = [getattr(nnkit.optimizers, name) for name in nnkit.optimizers.__all__]
 OPTIMIZERS = [kind for kind in PUBLIC if issubclass(kind, nnkit.Optimizer)]
@@ -41,3 +44,47 @@ def test_twenty_steps(kind, dtype):
     for name, wanted in expected.items():
         bound = TOLERANCE[wanted.dtype.type] * np.abs(wanted).max(initial=0)
         np.testing.assert_allclose(results[name], wanted, 0, bound, False, name, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("-defaults")])
+def test_twenty_steps_as_recorded(name, dtype):
+    assert_as_recorded(name, to_cpu(CASES[name].run(nnkit, dtype, to_device=0)), dtype)
+
+
+def with_all_hooks(*devices):
+    """Returns an optimizer, and a loss for it, with a float16 parameter on each device."""
+    model = nnkit.ChainList(*(nnkit.Link(p=(9, np.float16)).to_device(d) for d in devices))
+    for param in model.params():
+        nnkit.backend.copyto(param.array, np.linspace(-1, 1, 9))
+    optimizer = nnkit.optimizers.SGD(0.5).setup(model)
+    optimizer.use_fp32_update()
+    for name, arguments in (HOOKS | {"GradientNoise": (0.1,)}).items():
+        optimizer.add_hook(getattr(nnkit.optimizer_hooks, name)(*arguments))
+    F = nnkit.functions
+    return optimizer, lambda: sum(F.copy(F.sum(p * p), devices[0]) for p in model.params())
+
+
+def test_hooks_and_scaling_on_a_model_that_spans_devices(two_devices):
+    def masters(*devices):
+        np.random.seed(0)
+        optimizer, loss = with_all_hooks(*devices)
+        optimizer.set_loss_scale(64)
+        optimizer.update(loss)
+        optimizer.target.to_cpu()
+        return [p.update_rule.state["fp32_param"] for p in optimizer.target.params()]
+
+    np.testing.assert_allclose(masters(1, 0, -1), masters(-1, -1, -1), atol=1e-6)
+
+
+@pytest.mark.parametrize("scaling", [False, True])
+def test_hooks_transfer_nothing_and_loss_scaling_reads_one_flag(on_host, scaling):
+    optimizer, loss = with_all_hooks(0, 0)
+    if scaling:
+        optimizer.loss_scaling()
+    loss().backward(loss_scale=optimizer.loss_scale)
+    before = hostcuda.stats.copy()
+    optimizer.update()
+    spent = hostcuda.stats - before
+    assert spent["launched"] > 0
+    assert (spent["h2d"], spent["d2h"]) == (0, int(scaling))

@@ -107,6 +107,27 @@ def test_a_parameter_can_have_another_rule():
     assert values(model) == pytest.approx([-3, -0.25])
 
 
+def test_amsgrad_can_be_switched_on_for_one_parameter():
+    model = pair()
+    optimizer = Adam().setup(model)
+    optimizer.update(lambda: model.a() + model.b())
+    model.b.w.update_rule.hyperparam.amsgrad = np.True_
+    optimizer.update()
+    assert [list(p.update_rule.state) for p in model.params()] == [["m", "v"], ["m", "v", "vhat"]]
+
+
+def test_a_subclass_may_have_arguments_of_its_own():
+    class Doubled(SGD):
+        def __init__(self, target):
+            super().__init__(lr=2)
+            self.setup(target)
+
+    model = Weight()
+    optimizer = Doubled(model)
+    optimizer.update(model)
+    assert (values(model), optimizer.hyperparam.get_dict()) == ([-2], {"lr": 2})
+
+
 def test_users_own_optimizer():
     class SumRule(UpdateRule):
         def init_state(self, param):
@@ -193,6 +214,9 @@ def test_adams_lr_is_the_corrected_step():
         (lambda: Adam(Weight().params()), TypeError, r"setup\(model\)"),
         (lambda: SGD(None), TypeError, "lr must be a number"),
         (lambda: Adam(beta2=1), ValueError, "beta2"),
+        (lambda: Adam(adabound=True, gamma=0), ValueError, "gamma > 0"),
+        (lambda: nnkit.optimizers.RMSprop(alpha=1.5), ValueError, "RMSprop: alpha"),
+        (lambda: AdamRule(lr=1), TypeError, "lr"),
         (lambda: Adam().lr, RuntimeError, "alpha"),
         (lambda: SGD().add_hook(3), TypeError, "callable"),
         (lambda: SGD().add_hook(print, timing="after"), ValueError, "'after'"),
