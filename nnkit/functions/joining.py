@@ -209,9 +209,9 @@ def split_axis(
 
 
 def transpose_sequence(xs: Sequence[Operand]) -> Variables:
-    """Turns sequences (L_i, ...), longest first, into a batch for each step: ``ys[t][i] = xs[i][t]``.
+    """Turns sequences (L_i, ...), longest first, into a batch for each step.
 
-    The same call turns the batches back into sequences.
+    That is, ``ys[t][i] = xs[i][t]``. The same call turns the batches back into sequences.
 
     >>> [y.array.tolist() for y in F.transpose_sequence([np.array([1, 2]), np.array([3])])]
     [[1, 3], [2]]

@@ -143,7 +143,7 @@ def flipud(a: Operand) -> Variable:
 
 
 def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) -> Variable:
-    """Reorders ``axis`` so that ``y[i] = x[indices[i]]``, or with ``inv``, ``y[indices[i]] = x[i]``.
+    """Reorders ``axis`` so that ``y[i] = x[indices[i]]``. With ``inv``, it undoes that.
 
     ``indices`` is an array that names each place along the axis once.
 
