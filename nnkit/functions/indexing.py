@@ -57,7 +57,7 @@ class ScatterItem(FunctionNode):
             total = xp.zeros(self.shape, wide_dtype(values.dtype))
             _add_at(total, self.slices, widen(values))
         else:
-            total = xp.zeros(self.shape, values.dtype)
+            total = xp.zeros_like(values, shape=self.shape)  # keeps the memory order
             total[self.slices] = values
         return (total.astype(values.dtype, copy=False),)
 
