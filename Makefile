@@ -8,7 +8,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
-.PHONY: demo test test-gpu gpu-check lint bench build clean
+.PHONY: demo test test-gpu gpu-check lint docs bench build clean
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -31,6 +31,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(NATIVE_SOURCES))
 
+docs: build
+	$(BIN)/python docs/make_api.py
+
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
@@ -41,7 +44,7 @@ build: $(VENV)/installed
 clean:
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache $(VENV)/compiled
 	find nnkit -name '*.so' -delete
-	find nnkit tests examples benchmarks -name __pycache__ -prune -exec rm -rf {} +
+	find nnkit tests examples benchmarks docs -name __pycache__ -prune -exec rm -rf {} +
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
