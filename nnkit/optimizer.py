@@ -175,13 +175,12 @@ class UpdateRule(_Hookable):
         state: A dict of arrays, or None before the first update.
     """
 
-    _keeps_master = False
-
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)
         self.enabled = True
         self.t = 0
         self.state: Any = None
+        self._keeps_master = False
         self._made_for: tuple | None = None  # the parameter's shape and dtype at the last update
 
     def use_fp32_update(self, flag: bool = True) -> None:

@@ -45,13 +45,13 @@ class AdamRule(FusedRule):
     lr = alpha_t
 
     def update_core(self, param: Parameter) -> None:
-        hp, state = self.hyperparam, self.state
-        arrays = param._array, param.grad, state["m"], state["v"]
+        hp, state, grad = self.hyperparam, self.state, param.grad
+        m, v, m_rate, v_rate = state["m"], state["v"], 1 - hp.beta1, 1 - hp.beta2
         step, decay = hp.eta * _corrected_alpha(hp, self.t), hp.eta * hp.weight_decay_rate
-        scalars = step, 1 - hp.beta1, 1 - hp.beta2, hp.eps, decay
         if not (hp.amsgrad or hp.adabound):
-            _kernels.adam_update(*arrays, *scalars)
+            _kernels.adam_update(param._array, grad, m, v, step, m_rate, v_rate, hp.eps, decay)
             return
+        arrays, scalars = (param._array, grad, m, v), (step, m_rate, v_rate, hp.eps, decay)
         lower, upper = -math.inf, math.inf
         if hp.adabound:
             lower, upper = (hp.eta * bound for bound in _bounds(hp, self.t, self.initial_alpha))
