@@ -95,7 +95,7 @@ def test_stacking_follows_numpy(name, shape):
 
 
 KEEP_THE_ORDER = {
-    "concat": lambda x: F.concat([x, x[:, :1], x]),
+    "concat": lambda x: F.concat([x, x.array[:, :1], x.array]),
     "spatial_concat": lambda x: F.spatial_concat(x, np.ones((len(x), 20))),
     "split_axis": lambda x: F.split_axis(x, [3], 1)[1],
     "constant pad": lambda x: F.pad(x, ((0, 0), (0, 0), (1, 1), (2, 0)), "constant"),
