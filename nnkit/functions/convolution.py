@@ -23,6 +23,7 @@ from nnkit.functions._op import (
     matching,
     memoized,
 )
+from nnkit.functions.array import reshape, transpose
 
 __all__ = [
     "convolution_1d",
@@ -33,6 +34,8 @@ __all__ = [
     "deconvolution_2d",
     "deconvolution_3d",
     "deconvolution_nd",
+    "depthwise_convolution_2d",
+    "dilated_convolution_2d",
 ]
 
 OutSize = int | Sequence[int | None] | None
@@ -115,7 +118,7 @@ def _check_shapes(
 
 
 @memoized
-def _convolution_geometry(
+def convolution_geometry(
     op: str,
     rank: int | None,
     shapes: tuple[Shape, ...],
@@ -141,18 +144,32 @@ def _deconvolution_geometry(
     groups: int,
 ) -> tuple[Window, int]:
     groups = _check_shapes(op, rank, shapes, groups, transposed=True)
-    sizes = op, shapes[0][2:], shapes[1][2:], stride, pad, dilate
-    if isinstance(outsize, tuple | list) and len(outsize) == len(sizes[1]) and None in outsize:
-        default = Window.producing(*sizes).in_size
+    return backward_window(op, shapes[0][2:], shapes[1][2:], stride, pad, dilate, outsize), groups
+
+
+def backward_window(
+    op: str,
+    size: Shape,
+    ksize: Sizes,
+    stride: Sizes,
+    pad: Sizes,
+    dilate: Sizes,
+    outsize: Any,
+    cover_all: bool = False,
+) -> Window:
+    """``Window.producing``, for an ``outsize`` that may leave some axes to their default."""
+    sizes = op, size, ksize, stride, pad, dilate
+    if isinstance(outsize, tuple | list) and len(outsize) == len(size) and None in outsize:
+        default = Window.producing(*sizes, None, cover_all).in_size
         outsize = [shortest if n is None else n for n, shortest in zip(outsize, default)]
-    return Window.producing(*sizes, outsize), groups
+    return Window.producing(*sizes, outsize, cover_all)
 
 
 def convolve(
     op: str, rank: int | None, x: Operand, W: Operand, b: Operand, *sizes: Any
 ) -> Variable:
     inputs = matching(op, x, W, b)
-    geometry = _convolution_geometry(op, rank, tuple([v.array.shape for v in inputs]), *sizes)
+    geometry = convolution_geometry(op, rank, tuple([v.array.shape for v in inputs]), *sizes)
     return Convolution(*geometry).apply(inputs)[0]
 
 
@@ -239,6 +256,52 @@ def convolution_3d(
 ) -> Variable:
     """``convolution_nd`` for ``x`` of shape (N, C, D, H, W)."""
     return convolve("convolution_3d", 3, x, W, b, stride, pad, cover_all, dilate, groups)
+
+
+def dilated_convolution_2d(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    dilate: Sizes = 1,
+    cover_all: bool = False,
+) -> Variable:
+    """``convolution_2d`` with ``dilate`` before ``cover_all``: (N, C, H, W) -> (N, K, *out)."""
+    return convolve("dilated_convolution_2d", 2, x, W, b, stride, pad, cover_all, dilate, 1)
+
+
+def depthwise_convolution_2d(
+    x: Operand, W: Operand, b: Operand | None = None, stride: Sizes = 1, pad: Sizes = 0
+) -> Variable:
+    """Slides ``M`` filters over each channel alone: ``convolution_2d`` with a group per channel.
+
+    Args:
+        x: (N, C, H, W).
+        W: (M, C, kh, kw). Filter ``W[m, c]`` makes output channel ``c * M + m``.
+        b: (C * M,), or None.
+
+    Returns:
+        (N, C * M, out_h, out_w).
+
+    >>> F.depthwise_convolution_2d(np.ones((8, 3, 5, 5)), np.ones((2, 3, 3, 3))).shape
+    (8, 6, 3, 3)
+    """
+    op = "depthwise_convolution_2d"
+    x, W, *_ = matching(op, x, W, b)
+    if W.ndim != 4 or 0 in W.shape:
+        raise ValueError(
+            f"{op}: W must have shape (channel_multiplier, in_channels, kh, kw), none of them 0, "
+            f"got {W.shape} for x of shape {x.shape}."
+        )
+    multiplier, channels, *ksize = W.shape
+    if x.ndim != 4 or x.shape[1] != channels:
+        raise ValueError(
+            f"{op}: x has shape {x.shape}, but W of shape {W.shape} needs a batch axis, "
+            f"{channels} channels and 2 spatial axes. {layout_advice(x.shape, 2, channels)}"
+        )
+    filters = reshape(transpose(W, (1, 0, 2, 3)), (channels * multiplier, 1, *ksize))
+    return convolve(op, 2, x, filters, b, stride, pad, False, 1, channels)
 
 
 def deconvolution_nd(

@@ -38,7 +38,7 @@ from nnkit.functions.exponential import rsqrt
 __all__ = ["batch_normalization", "fixed_batch_normalization"]
 
 
-def _widened(*variables: Variable) -> list[Variable]:
+def widened(*variables: Variable) -> list[Variable]:
     return [cast(v, wide_dtype(v.dtype)) for v in variables]
 
 
@@ -66,7 +66,7 @@ class BatchNormalization(FunctionNode):
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
         count = max(_per_channel(x.array), 1)
         if config.enable_backprop:
-            x, gamma, gy = _widened(x, gamma, gy)
+            x, gamma, gy = widened(x, gamma, gy)
             composed = self.composed_gradients(x, gamma, gy, count)
             return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
         fused = self.fused_gradients(x.array, gamma.array, gy.array, count, 0 in indexes)
@@ -112,7 +112,7 @@ class FixedBatchNormalization(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, *retained), (gy,) = self.get_retained_inputs(), grads
-        gamma, mean, var = _widened(*retained)
+        gamma, mean, var = widened(*retained)
         inv_std = rsqrt(var + self.eps)
         scale = gamma * inv_std
         gradients = {0: _scaled(gy, scale)} if 0 in indexes else {}
@@ -134,7 +134,7 @@ def _scaled(gy: Variable, scale: Variable) -> Variable:
 def _grad_sums(x: Variable, gy: Variable, mean: Variable) -> Variables:
     """Returns each channel's sums of ``gy`` and of ``gy * (x - mean)``."""
     if config.enable_backprop:
-        x, gy = _widened(x, gy)
+        x, gy = widened(x, gy)
         return channel_sum(gy), channel_sum(gy * (x - along_channels(mean, x.ndim)))
     return tuple(map(wrap, _kernels.channel_grad_sums(x.array, gy.array, mean.array)))
 
@@ -156,7 +156,7 @@ def _channel_axes(op: str, x_shape: Shape, gamma_shape: Shape, axis: Axes) -> tu
     return axes
 
 
-def _per_channel_inputs(op: str, x: Variable, **named: Operand) -> list[Variable]:
+def per_channel_inputs(op: str, x: Variable, **named: Operand) -> list[Variable]:
     """Checks arrays that have the shape of ``gamma``, and the dtype of ``x`` or its wide one."""
     dtypes = x.dtype, wide_dtype(x.dtype)
     variables = [floating(op, name, value) for name, value in named.items()]
@@ -184,7 +184,7 @@ def _apply(
     return transpose(reshape(y, moved.shape), inverse_order(averaged + axes))
 
 
-def _checked_eps(op: str, eps: Any) -> float:
+def checked_eps(op: str, eps: Any) -> float:
     eps = real(op, "eps", eps)
     if not eps >= 0:
         raise ValueError(f"{op}: eps must not be negative, got {eps}.")
@@ -226,7 +226,7 @@ def batch_normalization(
         raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
     given = {"running_mean": running_mean, "running_var": running_var}
     running = {name: as_array(value) for name, value in given.items() if value is not None}
-    gamma, beta, *_ = _per_channel_inputs(op, x, gamma=gamma, beta=beta, **running)
+    gamma, beta, *_ = per_channel_inputs(op, x, gamma=gamma, beta=beta, **running)
     for name, array in running.items():
         check_device(op, name, array, "x", device_of(x.array))
         if not getattr(array.flags, "writeable", True):
@@ -239,7 +239,7 @@ def batch_normalization(
             f'Use a larger batch, or evaluate under nnkit.using_config("train", False).',
             stacklevel=2,
         )
-    node = BatchNormalization(_checked_eps(op, eps))
+    node = BatchNormalization(checked_eps(op, eps))
     y = _apply(node, x, [gamma, beta], axes)
     if running and count:
         with on_device_of(x.array):
@@ -262,6 +262,6 @@ def fixed_batch_normalization(
     """``batch_normalization`` with a given ``mean`` and ``var``, shaped like ``gamma``."""
     op = "fixed_batch_normalization"
     x = variable(op, "x", x)
-    others = _per_channel_inputs(op, x, gamma=gamma, beta=beta, mean=mean, var=var)
+    others = per_channel_inputs(op, x, gamma=gamma, beta=beta, mean=mean, var=var)
     axes = _channel_axes(op, x.shape, others[0].shape, axis)
-    return _apply(FixedBatchNormalization(_checked_eps(op, eps)), x, others, axes)
+    return _apply(FixedBatchNormalization(checked_eps(op, eps)), x, others, axes)

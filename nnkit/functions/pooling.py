@@ -1,4 +1,4 @@
-"""Max and average pooling, in any number of dimensions."""
+"""Max and average pooling and their reverses, in any number of dimensions."""
 
 from typing import Any
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, wide_dtype
-from nnkit._devices import on_device_of
+from nnkit._checks import check_device
+from nnkit._devices import device_of, on_device_of
+from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -17,9 +19,14 @@ from nnkit.functions._op import (
     Operand,
     Variables,
     floating,
+    integer,
     memoized,
     spatial_rank,
+    variable,
 )
+from nnkit.functions.array import reshape
+from nnkit.functions.convolution import OutSize, backward_window
+from nnkit.functions.joining import concat
 
 __all__ = [
     "average_pooling_1d",
@@ -30,6 +37,12 @@ __all__ = [
     "max_pooling_2d",
     "max_pooling_3d",
     "max_pooling_nd",
+    "spatial_pyramid_pooling_2d",
+    "unpooling_1d",
+    "unpooling_2d",
+    "unpooling_3d",
+    "unpooling_nd",
+    "upsampling_2d",
 ]
 
 
@@ -71,26 +84,30 @@ class PoolGather(FunctionNode):
         return PoolScatter(self.window, self.taps).apply(grads)
 
 
-class AveragePooling(FunctionNode):
-    def __init__(self, window: Window) -> None:
-        self.window = window
+class SumPooling(FunctionNode):
+    """Each window's sum times ``scale``, which is 1 / taps for average pooling."""
+
+    def __init__(self, window: Window, scale: float) -> None:
+        self.window, self.scale = window, scale
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.sum_pool(inputs[0], self.window, 1 / self.window.taps),)
+        return (_kernels.sum_pool(inputs[0], self.window, self.scale),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return AveragePoolingGrad(self.window).apply(grads)
+        return Unpooling(self.window, self.scale).apply(grads)
 
 
-class AveragePoolingGrad(FunctionNode):
-    def __init__(self, window: Window) -> None:
-        self.window = window
+class Unpooling(FunctionNode):
+    """Adds each value, times ``scale``, to every cell of its window."""
+
+    def __init__(self, window: Window, scale: float) -> None:
+        self.window, self.scale = window, scale
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.sum_unpool(inputs[0], self.window, 1 / self.window.taps),)
+        return (_kernels.sum_unpool(inputs[0], self.window, self.scale),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return AveragePooling(self.window).apply(grads)
+        return SumPooling(self.window, self.scale).apply(grads)
 
 
 @memoized
@@ -105,7 +122,26 @@ def _window(
 ) -> Window:
     spatial_rank(op, shape, rank)
     stride = ksize if stride is None else stride
-    window = Window.for_pooling(op, shape[2:], ksize, stride, pad, cover_all)
+    return _indexable(op, Window.for_pooling(op, shape[2:], ksize, stride, pad, cover_all))
+
+
+@memoized
+def _unpooling_window(
+    op: str,
+    rank: int | None,
+    shape: Shape,
+    ksize: Sizes,
+    stride: Sizes | None,
+    pad: Sizes,
+    outsize: OutSize,
+    cover_all: bool,
+) -> Window:
+    spatial_rank(op, shape, rank)
+    stride = ksize if stride is None else stride
+    return _indexable(op, backward_window(op, shape[2:], ksize, stride, pad, 1, outsize, cover_all))
+
+
+def _indexable(op: str, window: Window) -> Window:
     if window.taps >= 2**31:  # a cell's index in its window has 32 bits
         raise ValueError(f"{op}: ksize {window.ksize} has over 2**31 cells. Use a smaller window.")
     return window
@@ -130,12 +166,17 @@ def _average_pool(
             f"{op}: pad_value must be 0, or None to leave padding out, got {pad_value!r}."
         )
     window = _window(op, rank, x.array.shape, *sizes)
-    (y,) = AveragePooling(window).apply((x,))
+    (y,) = SumPooling(window, 1 / window.taps).apply((x,))
     if pad_value is None and any(window.pad):
         with on_device_of(x.array):
             ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
             return y * (window.taps / _kernels.sum_pool(ones, window, 1.0))
     return y
+
+
+def _unpool(op: str, rank: int | None, x: Operand, *sizes: Any) -> Variable:
+    x = floating(op, "x", x)
+    return Unpooling(_unpooling_window(op, rank, x.array.shape, *sizes), 1.0).apply((x,))[0]
 
 
 def max_pooling_nd(
@@ -238,3 +279,142 @@ def average_pooling_3d(
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, D, H, W)."""
     return _average_pool("average_pooling_3d", 3, x, pad_value, ksize, stride, pad, False)
+
+
+def spatial_pyramid_pooling_2d(
+    x: Operand, pyramid_height: int, pooling: str | None = None
+) -> Variable:
+    """Max-pools images in grids of 1, 4, 16... bins, so that any size gives as many features.
+
+    A grid with ``n`` bins along an axis has windows of ``ceil(size / n)`` cells, centered on the
+    image. A size that leaves a bin empty is refused.
+
+    Args:
+        x: (N, C, H, W).
+        pyramid_height: The number of grids.
+        pooling: Must be "max".
+
+    Returns:
+        (N, C * (4 ** pyramid_height - 1) / 3, 1, 1): each grid flattened, the coarsest first.
+
+    >>> F.spatial_pyramid_pooling_2d(np.ones((8, 2, 13, 16)), 3, "max").shape
+    (8, 42, 1, 1)
+    """
+    op = "spatial_pyramid_pooling_2d"
+    x = floating(op, "x", x)
+    spatial_rank(op, x.shape, 2)
+    if pooling != "max":
+        raise ValueError(f'{op}: pass pooling="max", which is the only kind, not {pooling!r}.')
+    (batch, channels), size, levels = x.shape[:2], x.shape[2:], []
+    for level in range(integer(op, "pyramid_height", pyramid_height, minimum=1)):
+        bins = 2**level
+        ksize = tuple(-(-n // bins) for n in size)
+        spare = [k * bins - n for k, n in zip(ksize, size)]
+        if any((cells + 1) // 2 >= k for cells, k in zip(spare, ksize)):
+            raise ValueError(
+                f"{op}: images of size {size} leave some of {bins} x {bins} bins empty. Use a "
+                f"lower pyramid_height, or resize them to a multiple of {bins}."
+            )
+        y = _max_pool(op, 2, x, False, ksize, None, tuple(cells // 2 for cells in spare), True)
+        levels.append(reshape(y, (batch, channels * bins * bins, 1, 1)))
+    return concat(levels)
+
+
+def unpooling_nd(
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    cover_all: bool = True,
+) -> Variable:
+    """Runs a pooling backwards: each cell is copied all over its window, and overlaps add up.
+
+    ``ksize``, ``stride``, ``pad`` and ``cover_all`` are that pooling's. To enlarge images by a
+    whole factor, pass ``cover_all=False``.
+
+    Args:
+        x: (N, C, *size).
+        outsize: The output's spatial size. By default it is
+            ``stride * (size - 1) + ksize - 2 * pad``, less ``stride - 1`` with ``cover_all``.
+
+    Returns:
+        (N, C, *outsize).
+
+    >>> F.unpooling_nd(np.array([[[1.0, 2.0]]]), 2, cover_all=False).array.tolist()
+    [[[1.0, 1.0, 2.0, 2.0]]]
+    """
+    return _unpool("unpooling_nd", None, x, ksize, stride, pad, outsize, cover_all)
+
+
+def unpooling_1d(
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    cover_all: bool = True,
+) -> Variable:
+    """``unpooling_nd`` for ``x`` of shape (N, C, L)."""
+    return _unpool("unpooling_1d", 1, x, ksize, stride, pad, outsize, cover_all)
+
+
+def unpooling_2d(
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    cover_all: bool = True,
+) -> Variable:
+    """``unpooling_nd`` for ``x`` of shape (N, C, H, W)."""
+    return _unpool("unpooling_2d", 2, x, ksize, stride, pad, outsize, cover_all)
+
+
+def unpooling_3d(
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    cover_all: bool = True,
+) -> Variable:
+    """``unpooling_nd`` for ``x`` of shape (N, C, D, H, W)."""
+    return _unpool("unpooling_3d", 3, x, ksize, stride, pad, outsize, cover_all)
+
+
+def upsampling_2d(
+    x: Operand,
+    indexes: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Sizes = 0,
+    outsize: OutSize = None,
+    cover_all: bool = True,
+) -> Variable:
+    """Puts each cell of ``x`` back where a max pooling found its maximum, with zeros elsewhere.
+
+    ``x`` and ``indexes`` are (N, C, H, W), and ``indexes`` is what ``max_pooling_2d`` gives with
+    ``return_indices``. The other arguments and the result's shape are those of ``unpooling_nd``.
+
+    >>> y, indexes = F.max_pooling_2d(np.array([[[[1.0, 4], [3, 2]]]]), 2, return_indices=True)
+    >>> F.upsampling_2d(y, indexes, 2, outsize=(2, 2)).array.tolist()
+    [[[[0.0, 4.0], [0.0, 0.0]]]]
+    """
+    op = "upsampling_2d"
+    x, taps = floating(op, "x", x), variable(op, "indexes", indexes).array
+    window = _unpooling_window(op, 2, x.shape, ksize, stride, pad, outsize, cover_all)
+    fix = "Pass those of max_pooling_2d(..., return_indices=True), with the same ksize."
+    if taps.dtype.kind not in "iu":
+        raise TypeError(f"{op}: indexes must hold integers, got {taps.dtype}. {fix}")
+    if taps.shape != x.shape:
+        raise ValueError(f"{op}: indexes has shape {taps.shape}, but x has {x.shape}. {fix}")
+    check_device(op, "indexes", taps, "x", device_of(x.array))
+    with on_device_of(taps):
+        low, high = (int(taps.min()), int(taps.max())) if taps.size else (0, 0)
+        if low < 0 or high >= window.taps:
+            raise ValueError(
+                f"{op}: indexes holds {low if low < 0 else high}, but a window of size "
+                f"{window.ksize} has cells 0 to {window.taps - 1}. {fix}"
+            )
+        return PoolScatter(window, taps.astype(tap_dtype(window))).apply((x,))[0]

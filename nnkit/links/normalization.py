@@ -81,12 +81,12 @@ class BatchNormalization(Link):
         if self._dtype not in FLOATS:
             raise TypeError(f"{op}: dtype must be float16, float32 or float64, got {self._dtype}.")
         if use_gamma:
-            self.add_param("gamma", None, self._dtype, _initializer(initial_gamma, 1))
+            self.add_param("gamma", None, self._dtype, initializer_or(initial_gamma, 1))
         if use_beta:
-            self.add_param("beta", None, self._dtype, _initializer(initial_beta, 0))
+            self.add_param("beta", None, self._dtype, initializer_or(initial_beta, 0))
         self._initial_averages = {
-            "avg_mean": _initializer(initial_avg_mean, 0),
-            "avg_var": _initializer(initial_avg_var, 1),
+            "avg_mean": initializer_or(initial_avg_mean, 0),
+            "avg_var": initializer_or(initial_avg_var, 1),
         }
         for name in self._initial_averages:
             self.add_persistent(name, None)
@@ -157,5 +157,5 @@ class BatchNormalization(Link):
         self.N = 0
 
 
-def _initializer(given: Any, default: float) -> Any:
+def initializer_or(given: Any, default: float) -> Any:
     return initializers._get_initializer(default if given is None else given)

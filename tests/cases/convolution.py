@@ -16,6 +16,8 @@ CASES = [
     case("convolution_3d", normal(1, 2, 3, 4, 3), normal(2, 2, 2, 3, 1), normal(2), (1, 2, 2), 1),
     case("convolution_nd", normal(1, 2, 4, 3), normal(2, 2, 2, 3), **UNEVEN),
     case("convolution_nd", normal(1, 2, 3, 2, 3, 2), normal(2, 2, 2, 1, 2, 2), normal(2)),
+    case("dilated_convolution_2d", normal(1, 2, 5, 4), normal(3, 2, 3, 2), None, *UNEVEN.values()),
+    case("depthwise_convolution_2d", normal(2, 3, 4, 3), normal(2, 3, 3, 2), normal(6), (2, 1), 1),
     case("deconvolution_1d", normal(2, 3, 4), normal(3, 2, 3), normal(2), stride=2, pad=1),
     case("deconvolution_1d", normal(1, 2, 2), normal(2, 1, 3), stride=2, outsize=(6,)),
     case("deconvolution_1d", normal(1, 2, 2), normal(2, 1, 3), stride=2, outsize=(4,)),

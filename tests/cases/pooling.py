@@ -1,4 +1,4 @@
-from tests.cases.table import case, distinct, normal
+from tests.cases.table import case, distinct, labels, normal
 
 CASES = [
     case("max_pooling_1d", distinct(2, 2, 7), 2),
@@ -14,4 +14,13 @@ CASES = [
     case("average_pooling_2d", normal(1, 2, 3, 4), (3, 4)),
     case("average_pooling_3d", normal(1, 2, 3, 4, 3), (2, 3, 1), (1, 2, 2), (0, 1, 0)),
     case("average_pooling_nd", normal(1, 2, 4, 3), (3, 2), 1, 1, pad_value=None),
+    case("spatial_pyramid_pooling_2d", distinct(2, 2, 7, 4), 3, "max"),
+    case("unpooling_1d", normal(2, 2, 3), 2),
+    case("unpooling_2d", normal(1, 2, 2, 3), 2, cover_all=False),
+    case("unpooling_2d", normal(2, 2, 3, 2), (3, 2), (2, 1), (1, 0), outsize=(None, 3)),
+    case("unpooling_3d", normal(1, 2, 2, 1, 2), (2, 3, 1), (1, 2, 2)),
+    case("unpooling_nd", normal(1, 2, 3), 3, 2, 1, (6,), False),
+    case(
+        "upsampling_2d", normal(2, 2, 3, 2), labels(2, 2, 3, 2, classes=6), (3, 2), (2, 1), (1, 0)
+    ),
 ]

@@ -1,0 +1,21 @@
+"""Parameters that take their shapes from a link's first input."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from nnkit._arrays import Shape
+from nnkit.core import Parameter
+
+
+@contextmanager
+def inferring(shapes: Iterable[tuple[Parameter, Shape]]) -> Iterator[None]:
+    """Shapes the parameters that have no array yet, and undoes that if the input is refused."""
+    unshaped = [(param, shape) for param, shape in shapes if param.array is None]
+    try:
+        for param, shape in unshaped:
+            param.initialize(shape)
+        yield
+    except (TypeError, ValueError):
+        for param, _ in unshaped:
+            param.array = None
+        raise
