@@ -308,7 +308,8 @@ def deformable_convolution_2d_sampler(
     """
     op = "deformable_convolution_2d_sampler"
     x, W, *bias = inputs = matching(op, x, W, b)
-    window, _ = convolution_geometry(op, 2, tuple(v.shape for v in inputs), stride, pad, 0, 1, 1)
+    shapes = tuple(v.shape for v in inputs)
+    window, _ = convolution_geometry(op, 2, shapes, stride, pad, False, 1, 1)
     offset, taps = _positions(op, "offset", offset, x), window.taps
     if offset.shape != (len(x), 2 * taps, *window.out_size):
         raise ValueError(

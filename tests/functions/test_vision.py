@@ -205,6 +205,6 @@ def test_normalizing_zero_has_a_finite_gradient():
     ],
 )
 def test_a_refused_input_does_not_fix_the_size_of_a_layer(layer, shape):
-    with pytest.raises(ValueError, match="size|shape"):
+    with pytest.raises(ValueError, match=r"size|shape"):
         layer(np.ones(shape, np.float32))
     assert np.isfinite(layer(X.astype(np.float32)).array).all()
