@@ -23,10 +23,25 @@ class Residual(nnkit.Chain):
         return self.body(x) + (x if self.shortcut is None else self.shortcut(x))
 
 
+class LastState(nnkit.Chain):
+    def __init__(self, layer: w.LSTM) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.lstm = L.NStepLSTM(layer.layers, layer.inputs, layer.width, dropout=0)
+
+    def forward(self, x: np.ndarray) -> nnkit.Variable:
+        states, _, _ = self.lstm(None, None, list(x))
+        return states[-1]
+
+
 def build_layer(layer: w.Layer) -> Callable:
     match layer:
         case w.Conv(inputs, outputs, ksize, stride, pad, groups, bias):
             return L.Convolution2D(inputs, outputs, ksize, stride, pad, not bias, groups=groups)
+        case w.Deconv(inputs, outputs, ksize, stride, pad, bias):
+            return L.Deconvolution2D(inputs, outputs, ksize, stride, pad, not bias)
+        case w.LSTM():
+            return LastState(layer)
         case w.Linear(inputs, outputs):
             return L.Linear(inputs, outputs)  # flattens by itself
         case w.BatchNorm(channels):
@@ -37,6 +52,8 @@ def build_layer(layer: w.Layer) -> Callable:
             return Residual(layer)
         case w.ReLU():
             return F.relu
+        case w.Tanh():
+            return F.tanh
         case w.GlobalMean():
             return partial(F.mean, axis=(2, 3))
     raise TypeError(f"nnkit's side cannot build {layer}.")

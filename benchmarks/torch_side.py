@@ -18,10 +18,24 @@ class Residual(nn.Module):
         return self.body(x).add_(self.shortcut(x))
 
 
+class LastState(nn.Module):
+    def __init__(self, layer: w.LSTM) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(layer.inputs, layer.width, layer.layers, batch_first=True)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        _, (states, _) = self.lstm(x)
+        return states[-1]
+
+
 def build_layer(layer: w.Layer) -> nn.Module:
     match layer:
         case w.Conv(inputs, outputs, ksize, stride, pad, groups, bias):
             return nn.Conv2d(inputs, outputs, ksize, stride, pad, groups=groups, bias=bias)
+        case w.Deconv(inputs, outputs, ksize, stride, pad, bias):
+            return nn.ConvTranspose2d(inputs, outputs, ksize, stride, pad, bias=bias)
+        case w.LSTM():
+            return LastState(layer)
         case w.Linear(inputs, outputs, flatten):
             linear = nn.Linear(inputs, outputs)
             return nn.Sequential(nn.Flatten(), linear) if flatten else linear
@@ -33,6 +47,8 @@ def build_layer(layer: w.Layer) -> nn.Module:
             return Residual(layer)
         case w.ReLU():
             return nn.ReLU(inplace=True)
+        case w.Tanh():
+            return nn.Tanh()
         case w.GlobalMean():
             return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
     raise TypeError(f"PyTorch's side cannot build {layer}.")

@@ -25,6 +25,25 @@ class Conv(Layer):
 
 
 @dataclass
+class Deconv(Layer):
+    inputs: int
+    outputs: int
+    ksize: int
+    stride: int
+    pad: int
+    bias: bool = True
+
+
+@dataclass
+class LSTM(Layer):
+    """(sequences, steps, inputs) -> the top layer's last state, (sequences, width)."""
+
+    layers: int
+    inputs: int
+    width: int
+
+
+@dataclass
 class Linear(Layer):
     """``flatten`` says that the input has more than two axes."""
 
@@ -56,6 +75,10 @@ class Residual(Layer):
 
 
 class ReLU(Layer):
+    pass
+
+
+class Tanh(Layer):
     pass
 
 
@@ -126,6 +149,18 @@ def mobile() -> Workload:
     return Workload((32, 3, 96, 96), [*layers, GlobalMean(), Linear(512, CLASSES)], "sgd", 256)
 
 
+def generator() -> Workload:
+    layers: list[Layer] = [BatchNorm(256), ReLU()]
+    for inputs, outputs in (256, 128), (128, 64):
+        layers += [Deconv(inputs, outputs, 4, 2, 1, bias=False), BatchNorm(outputs), ReLU()]
+    layers += [Deconv(64, 3, 4, 2, 1), Tanh()]
+    return Workload((64, 256, 4, 4), layers + classifier(3 * 32 * 32), "adam", 512)
+
+
+def lstm() -> Workload:
+    return Workload((50, 50, 128), [LSTM(2, 128, 256), Linear(256, CLASSES)], "adam", 512)
+
+
 def dqn() -> Workload:
     layers = [Conv(4, 32, 8, 4), ReLU(), Conv(32, 64, 4, 2), ReLU(), Conv(64, 64, 3), ReLU()]
     return Workload((32, 4, 84, 84), layers + classifier(64 * 7 * 7, 512), "adam", 512)
@@ -141,7 +176,9 @@ WORKLOADS = {
     "vgg": vgg(),
     "resnet18": resnet18(),
     "mobile": mobile(),
+    "generator": generator(),
     "dqn": dqn(),
+    "lstm": lstm(),
     "mlp": perceptron(100, 784, 1000, gpu_batch=4096),
     "tiny": perceptron(32, 8, 16, gpu_batch=32),
 }

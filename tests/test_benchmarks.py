@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import nnkit_side, race
-from benchmarks.workloads import CLASSES, WORKLOADS
+from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
 from tests.kernels.process import error_of, output_of
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -40,6 +40,8 @@ def test_both_sides_have_the_same_parameters_and_shapes(name):
         ours, theirs = link(ours), module(theirs)
         assert ours.shape == theirs.shape, layer
         our_shapes = sorted(param.shape for param in link.params())
+        if isinstance(layer, LSTM):  # PyTorch stacks the four gates in each parameter
+            our_shapes = [(4 * rows, *rest) for rows, *rest in our_shapes[::4]]
         assert our_shapes == sorted(tuple(param.shape) for param in module.parameters()), layer
     assert ours.shape == (2, CLASSES)
 

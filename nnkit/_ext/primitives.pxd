@@ -85,6 +85,18 @@ cdef extern from "simd.h" nogil:
         uint64_t key
         double scale
 
+    ctypedef struct Gates:
+        ptrdiff_t units
+        char *state
+        char *saved
+        char *projected
+        char *recurrent
+        char *y
+
+    enum:
+        CELL_LSTM, CELL_GRU, CELL_TANH, CELL_RELU, CELL_COUNT
+
+    ctypedef void (*GateFunction)(const Gates *) noexcept nogil
     ctypedef void (*SlideFunction)(const Slide *, const Patch *) noexcept nogil
     ctypedef void (*ChannelFunction)(const Channels *) noexcept nogil
 
@@ -106,6 +118,8 @@ cdef extern from "simd.h" nogil:
         void (*cross_entropy)(
             const char *, ptrdiff_t, ptrdiff_t, const char *, char *
         ) noexcept nogil
+        GateFunction gates[CELL_COUNT]
+        GateFunction gates_grad[CELL_COUNT]
 
     ctypedef struct InstructionSet:
         const char *name

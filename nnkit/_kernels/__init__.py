@@ -20,6 +20,7 @@ from nnkit._kernels.reference.pooling import (
     sum_pool,
     sum_unpool,
 )
+from nnkit._kernels.reference.recurrent import recur, recur_grad
 from nnkit._kernels.reference.reduction import scaled_sum
 from nnkit._kernels.reference.update import (
     adabound_update,

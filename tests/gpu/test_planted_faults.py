@@ -35,6 +35,8 @@ FAULTS = {
     "exp_sum": ("cross_entropy", "W(x) - W(peak)", "W(x)"),
     "cross_entropy": ("cross_entropy", "x, row, label", "x, row, label / 2"),
     "cross_entropy_grad": ("cross_entropy_grad", "COORDINATE(1)", "COORDINATE(0)"),
+    "gates": ("recur", "r * recalled", "z * recalled"),
+    "gates_grad": ("recur_grad", "f = BLOCK(saved, 3)", "f = BLOCK(saved, 2)"),
     "sgd_update": ("sgd_update", "lr * grad", "lr * param"),
     "momentum_update": ("momentum_update", "momentum * v", "lr * v"),
     "corrected_momentum_update": ("corrected_momentum_update", "lr * v", "lr * grad"),

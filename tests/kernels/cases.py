@@ -14,10 +14,11 @@ from hypothesis import note
 from hypothesis import strategies as st
 
 from nnkit._kernels.reference.pooling import tap_dtype
+from nnkit._kernels.reference.recurrent import CELLS
 from nnkit._kernels.window import Window
 from tests.kernels import shapes
 from tests.kernels.arrays import Arrays
-from tests.kernels.shapes import Image, Layer, Product
+from tests.kernels.shapes import Image, Layer, Product, Sequences
 
 
 class Call(NamedTuple):
@@ -93,6 +94,11 @@ LARGE_PRODUCTS = [
     Product((), 1, 2500, 1030),
     Product((5,), 70, 1100, 10),
 ]
+LARGE_SEQUENCES = [
+    Sequences("lstm", 150, 23, [23, 23, 22, 17, 9, 9, 4, 1]),
+    Sequences("relu", 200, 31, [30, 30, 12], reverse=True),
+    Sequences("gru", 70, 210, [210, 150, 3], reverse=True),
+]
 LARGE_ACTIVATIONS = [(8, 70, 31, 29), (16, 3, 90, 101), (300, 1100)]
 
 convolutions = cases(shapes.layer, LARGE_LAYERS)
@@ -100,6 +106,7 @@ columns = cases(shapes.image, LARGE_IMAGES)
 pools = cases(shapes.pooled_image, LARGE_IMAGES)
 channels = cases(shapes.activations, LARGE_ACTIVATIONS)
 pointwise = cases(shapes.any_shape, LARGE_ACTIVATIONS)
+recurrences = cases(shapes.sequences, LARGE_SEQUENCES)
 logits = cases(shapes.logits, [(9000, 10), (130, 1001)])
 
 
@@ -290,6 +297,29 @@ def cross_entropy(make, shape):
 @logits
 def cross_entropy_grad(make, shape):
     return Call((*_labelled_logits(make, shape), make.per_channel(shape[0])))
+
+
+def _recurrent_weights(make, layer):
+    """Small enough that no step magnifies the roundings of the one before."""
+    shape = CELLS[layer.cell].gates * layer.units, layer.units
+    return make.lay_out(make.numbers(shape) / (2 * math.sqrt(layer.units)))
+
+
+@recurrences
+def recur(make, layer):
+    W, cell = _recurrent_weights(make, layer), CELLS[layer.cell]
+    projected, bias = make.extreme(sum(layer.sizes), len(W)), make.finite(len(W))
+    state = make.finite(layer.batch, cell.states * layer.units)
+    return Call((projected, W, bias, state, layer.cell, layer.steps), terms=4)
+
+
+@recurrences
+def recur_grad(make, layer):
+    W, cell, rows = _recurrent_weights(make, layer), CELLS[layer.cell], sum(layer.sizes)
+    saved = make.rng.uniform(-0.25, 1, (rows, cell.saved * layer.units))
+    gy = make.finite(rows, layer.units) if make.rng.integers(4) else None
+    g_state = make.finite(layer.batch, cell.states * layer.units)
+    return Call((make.lay_out(saved), W, gy, g_state, layer.cell, layer.steps), terms=4)
 
 
 def _param_and_grad(make, shape):

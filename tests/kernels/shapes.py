@@ -165,3 +165,25 @@ def any_shape(random):
 
 def logits(random):
     return random.choice(LENGTHS), random.choice([10, *CHANNELS])
+
+
+class Sequences(NamedTuple):
+    """A recurrent layer, and how many of its ``batch`` sequences reach each time step."""
+
+    cell: str
+    units: int
+    batch: int
+    sizes: list[int]
+    reverse: bool = False
+
+    @property
+    def steps(self):
+        steps = tuple((sum(self.sizes[:t]), size) for t, size in enumerate(self.sizes))
+        return steps[::-1] if self.reverse else steps
+
+
+def sequences(random):
+    batch = random.choice([*BATCHES, 7, 13])
+    sizes = [random.choice([batch, random.randint(0, batch)]) for _ in range(random.randint(1, 4))]
+    cell, units = random.choice(["lstm", "gru", "tanh", "relu"]), random.choice(CHANNELS)
+    return Sequences(cell, units, batch, sorted(sizes, reverse=True), random.random() < 0.5)

@@ -97,6 +97,17 @@ typedef struct {
     double scale;
 } Dropout;
 
+/* One step of one sequence through a recurrent cell. Each row is some blocks of `units` values,
+ * in the order that reference/recurrent.py gives. */
+typedef struct {
+    ptrdiff_t units;
+    char *state, *saved; /* on the way back, `state` is the state's gradient */
+    char *projected, *recurrent, *y; /* and these are gradients too, of which `y` may be null */
+} Gates;
+
+enum { CELL_LSTM, CELL_GRU, CELL_TANH, CELL_RELU, CELL_COUNT };
+
+typedef void (*GateFunction)(const Gates *);
 typedef void (*SlideFunction)(const Slide *, const Patch *);
 typedef void (*ChannelFunction)(const Channels *);
 
@@ -118,6 +129,7 @@ typedef struct {
     /* One row of logits: writes its loss or, given a `scale`, its gradient. */
     void (*cross_entropy)(const char *x, ptrdiff_t classes, ptrdiff_t label, const char *scale,
                           char *out);
+    GateFunction gates[CELL_COUNT], gates_grad[CELL_COUNT];
 } Primitives;
 
 typedef struct {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "channels.h"
+#include "gates.h"
 #include "pointwise.h"
 #include "product.h"
 #include "rows.h"
@@ -35,6 +36,14 @@ template <class T> constexpr Primitives primitives() {
     p.add = POINTWISE<T>[0].run;
     p.dropout = dropout<T>;
     p.cross_entropy = cross_entropy<T>;
+    p.gates[CELL_LSTM] = lstm<T>;
+    p.gates[CELL_GRU] = gru<T>;
+    p.gates[CELL_TANH] = plain_cell<T, CELL_TANH>;
+    p.gates[CELL_RELU] = plain_cell<T, CELL_RELU>;
+    p.gates_grad[CELL_LSTM] = lstm_grad<T>;
+    p.gates_grad[CELL_GRU] = gru_grad<T>;
+    p.gates_grad[CELL_TANH] = plain_cell_grad<T, CELL_TANH>;
+    p.gates_grad[CELL_RELU] = plain_cell_grad<T, CELL_RELU>;
     return p;
 }
 

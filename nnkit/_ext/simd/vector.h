@@ -127,12 +127,12 @@ template <int MOST, class Body> INLINE void with_count(ptrdiff_t n, Body body) {
     body(Count<MOST>{});
 }
 
-// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and Taylor's series for exp(r). Results beyond the
-// normal range are 0 and infinity.
-template <class T> INLINE Vec<T> exponential(Vec<T> x) {
+// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and Taylor's series for exp(r) = 1 + r * series.
+template <class T> struct Exponential { Vec<T> power, r, series; };
+
+template <class T> INLINE Exponential<T> exponential_parts(Vec<T> x) {
     constexpr bool single = sizeof(T) == 4;
     constexpr int fraction_bits = single ? 23 : 52, bias = single ? 127 : 1023, terms = single ? 7 : 13;
-    constexpr T limit = single ? 87.3 : 708.3;
     // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
     constexpr T rounder = T(3ll << (fraction_bits - 1)) + bias;
     Vec<T> rounded = fma(x, splat<T>(1.4426950408889634), splat(rounder)), n = rounded - rounder;
@@ -141,10 +141,30 @@ template <class T> INLINE Vec<T> exponential(Vec<T> x) {
     double coefficient = 1;
     UNROLLED for (int k = 2; k <= terms; k++) coefficient /= k;
     Vec<T> series = splat<T>(coefficient);
-    UNROLLED for (int k = terms; k >= 1; k--) series = fma(series, r, splat<T>(coefficient *= k));
-    Vec<T> result = series * (Vec<T>)(((IntVec<T>)rounded & (2 * bias + 1)) << fraction_bits);
+    UNROLLED for (int k = terms; k >= 2; k--) series = fma(series, r, splat<T>(coefficient *= k));
+    return {(Vec<T>)(((IntVec<T>)rounded & (2 * bias + 1)) << fraction_bits), r, series};
+}
+
+// Results beyond the normal range are 0 and infinity.
+template <class T> INLINE Vec<T> exponential(Vec<T> x) {
+    constexpr T limit = sizeof(T) == 4 ? 87.3 : 708.3;
+    Exponential<T> e = exponential_parts<T>(x);
+    Vec<T> result = fma(e.series, e.r, splat<T>(1)) * e.power;
     result = x < -limit ? Vec<T>{} : result;
     return x > limit ? splat<T>(__builtin_inf()) : result;
+}
+
+// The sigmoid.
+template <class T> INLINE Vec<T> logistic(Vec<T> x) { return 1 / (1 + exponential<T>(-x)); }
+
+// tanh |x| = -m / (2 + m) for m = exp(-2 |x|) - 1. The 1 is taken from the power of two, before
+// anything is rounded, so that a small result keeps all its digits.
+template <class T> INLINE Vec<T> hyperbolic_tangent(Vec<T> x) {
+    const IntVec<T> sign = (IntVec<T>)splat<T>(-0.0);
+    Vec<T> size = (Vec<T>)((IntVec<T>)x & ~sign);
+    Exponential<T> e = exponential_parts<T>(-2 * (size > 20 ? splat<T>(20) : size));
+    Vec<T> m = fma(e.series * e.r, e.power, e.power - 1);
+    return (Vec<T>)(((IntVec<T>)(m / (2 + m)) & ~sign) | ((IntVec<T>)x & sign));
 }
 
 }  // namespace

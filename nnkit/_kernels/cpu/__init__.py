@@ -16,6 +16,7 @@ from nnkit._kernels.cpu import (
     normalization,
     pointwise,
     pooling,
+    recurrent,
     runtime,
     update,
 )

@@ -12,6 +12,7 @@ from nnkit._kernels.gpu import (
     normalization,
     pointwise,
     pooling,
+    recurrent,
     reduction,
     update,
 )

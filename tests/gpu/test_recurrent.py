@@ -1,0 +1,30 @@
+"""The state of a recurrent link goes where the link goes."""
+
+import numpy as np
+import pytest
+
+import nnkit.functions as F
+import nnkit.links as L
+
+
+@pytest.mark.parametrize("kind", [L.LSTM, L.GRU])
+def test_a_sequence_goes_on_after_a_move(kind):
+    np.random.seed(0)
+    x, staying = np.random.standard_normal((2, 3)).astype(np.float32), kind(3, 4)
+    moving = staying.copy("copy")
+    for layer in staying, moving:
+        layer(x)
+    moving.to_device(0)
+    assert moving.h.device == moving.device != staying.device
+    for layer in staying, moving:
+        F.sum(layer(layer.device.send(x))).backward()
+    moving.to_cpu()
+    np.testing.assert_allclose(moving.h.array, staying.h.array, atol=1e-6)
+    for moved, stayed in zip(moving.params(), staying.params()):
+        np.testing.assert_allclose(moved.grad, stayed.grad, atol=1e-5)
+
+
+def test_a_state_that_is_set_comes_to_the_links_device():
+    layer = L.GRU(3, 4).to_device(0)
+    layer.set_state(np.zeros((2, 4), np.float32))
+    assert layer.h.device == layer.device
