@@ -27,10 +27,12 @@ from nnkit.functions.array import cast, reshape, unbroadcast
 from nnkit.functions.elementwise import Clip, square
 from nnkit.functions.exponential import exp
 from nnkit.functions.extrema import max
+from nnkit.functions.joining import concat
 from nnkit.functions.reduction import sum
 
 __all__ = [
     "clipped_relu",
+    "crelu",
     "elu",
     "gelu",
     "hard_sigmoid",
@@ -79,6 +81,17 @@ def relu(x: Operand) -> Variable:
     [0.0, 2.0]
     """
     return ReLU().apply((floating("relu", "x", x),))[0]
+
+
+def crelu(x: Operand, axis: int = 1) -> Variable:
+    """Returns ``relu(x)`` and ``relu(-x)`` joined along ``axis``, whose size doubles.
+
+    >>> F.crelu(np.array([[-1.0, 2.0]])).array.tolist()
+    [[0.0, 2.0, 1.0, 0.0]]
+    """
+    x = floating("crelu", "x", x)
+    (axis,) = axes_of("crelu", integer("crelu", "axis", axis), x.shape)
+    return relu(concat((x, -x), axis))
 
 
 class ClippedReLU(Clip):

@@ -9,7 +9,7 @@ from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import Cellwise
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
 
-__all__ = ["exp", "expm1", "log", "log10", "log1p", "log2", "rsqrt", "sqrt"]
+__all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "rsqrt", "sqrt"]
 
 
 class Exp(FunctionNode):

@@ -145,7 +145,7 @@ def argmax(x: Operand, axis: int | None = None) -> Variable:
 
 
 def argmin(x: Operand, axis: int | None = None) -> Variable:
-    """Returns the int32 index of the first minimum along ``axis``, by default of ``x`` flattened."""
+    """Like ``argmax``, for the first minimum."""
     return _position("argmin", x, axis)
 
 

@@ -1,11 +1,16 @@
-"""Matrix products."""
+"""Matrix products, inverses and determinants."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from nnkit import _kernels
+from nnkit._arrays import FLOAT64, Array
+from nnkit._devices import HOST, device_of
+from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import widened
 from nnkit.functions._channels import channel_sum
 from nnkit.functions._op import (
     Arrays,
@@ -19,9 +24,9 @@ from nnkit.functions._op import (
     integer,
     matching,
 )
-from nnkit.functions.array import broadcast_to, reshape
+from nnkit.functions.array import broadcast_to, cast, reshape, transpose
 
-__all__ = ["linear", "matmul"]
+__all__ = ["batch_det", "batch_inv", "batch_matmul", "det", "inv", "linear", "matmul"]
 
 
 class MatMul(Product):
@@ -96,6 +101,24 @@ def _as_stack(x: Variable, stack: tuple[int, ...]) -> Variable:
     return reshape(broadcast_to(x, stack + x.shape[-2:]), (math.prod(stack), *x.shape[-2:]))
 
 
+def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
+    """``matmul`` for two batches: (B, M, K) @ (B, K, N) -> (B, M, N).
+
+    An operand of shape (B, M) is a batch of columns, (B, M, 1). Axes past the second are flattened.
+
+    >>> F.batch_matmul(np.ones((5, 2, 3)), np.ones((5, 3))).shape
+    (5, 2, 1)
+    """
+    a, b = floating("batch_matmul", "a", a), floating("batch_matmul", "b", b)
+    if a.ndim < 2 or b.ndim < 2 or a.shape[0] != b.shape[0]:
+        raise ValueError(
+            f"batch_matmul: shapes {a.shape} and {b.shape} must have the same batch axis and at "
+            f"least one more. F.matmul takes vectors, and broadcasts."
+        )
+    a, b = (reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))) for x in (a, b))
+    return matmul(a, b, transa, transb)
+
+
 def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int = 1) -> Variable:
     """Returns ``x @ W.T + b``: a fully connected layer.
 
@@ -139,3 +162,91 @@ def split_batch(op: str, shape: tuple[int, ...], n_batch_axes: int) -> tuple[tup
             f"For a single sample, add the batch axis with x[None]."
         )
     return shape[:n_batch_axes], math.prod(shape[n_batch_axes:])
+
+
+def _by_lapack(routine: Callable[[Array], Array], a: Array) -> Array:
+    """Runs a routine of ``numpy.linalg`` on the host, for an array on any device."""
+    return device_of(a).send(np.asarray(routine(HOST.send(a).astype(FLOAT64)), a.dtype))
+
+
+class Inv(FunctionNode):
+    """The inverse of each matrix in a stack. ``op`` begins the error for a singular one."""
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_outputs((0,))
+        try:
+            return (_by_lapack(np.linalg.inv, inputs[0]),)
+        except np.linalg.LinAlgError:
+            raise ValueError(
+                f"{self.op}: a matrix in a, of shape {inputs[0].shape}, is singular, so it has no "
+                f"inverse. Add a small multiple of the identity."
+            ) from None
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (y,), (gy,) = self.get_retained_outputs(), grads
+        return (-matmul(matmul(y, gy, transa=True), y, transb=True),)
+
+
+class Det(FunctionNode):
+    """The determinant of each matrix in a stack."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        self.retain_outputs((0,))
+        return (_by_lapack(np.linalg.det, inputs[0]),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (a,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
+        (inverse,) = Inv("the gradient of det").apply((a,))
+        return (reshape(gy * y, (*y.shape, 1, 1)) * transposed_matrices(inverse),)
+
+
+def transposed_matrices(x: Variable) -> Variable:
+    """Swaps the last two axes."""
+    return transpose(x, (*range(x.ndim - 2), -1, -2))
+
+
+def _of_square(op: str, function: FunctionNode, a: Operand, ndim: int) -> Variable:
+    a = floating(op, "a", a)
+    if a.ndim != ndim or a.shape[-1] != a.shape[-2]:
+        raise ValueError(
+            f"{op}: a must have shape {'(N, N)' if ndim == 2 else '(B, N, N)'}, got {a.shape}. "
+            f"inv and det take one square matrix; batch_inv and batch_det take a batch."
+        )
+    return cast(function.apply((widened(a),))[0], a.dtype)
+
+
+def inv(a: Operand) -> Variable:
+    """Returns the inverse of an (N, N) matrix. A singular one raises a ValueError.
+
+    It is computed on the host, whatever the device of ``a``.
+
+    >>> F.inv(np.array([[2.0, 0.0], [0.0, 4.0]])).array.tolist()
+    [[0.5, 0.0], [0.0, 0.25]]
+    """
+    return _of_square("inv", Inv("inv"), a, 2)
+
+
+def batch_inv(a: Operand) -> Variable:
+    """``inv`` for each matrix of a batch: (B, N, N) -> (B, N, N)."""
+    return _of_square("batch_inv", Inv("batch_inv"), a, 3)
+
+
+def det(a: Operand) -> Variable:
+    """Returns the determinant of a matrix: (N, N) -> ().
+
+    It is computed on the host, whatever the device of ``a``. The gradient needs the inverse, so
+    for a singular matrix the backward pass raises a ValueError.
+
+    >>> F.det(np.array([[1.0, 2.0], [3.0, 4.0]])).array.round(6).tolist()
+    -2.0
+    """
+    return _of_square("det", Det(), a, 2)
+
+
+def batch_det(a: Operand) -> Variable:
+    """``det`` for each matrix of a batch: (B, N, N) -> (B,)."""
+    return _of_square("batch_det", Det(), a, 3)

@@ -1,4 +1,4 @@
-from tests.cases.table import booleans, case, constant, expression, nonzero, normal, positive
+from tests.cases.table import booleans, case, constant, expression, link, nonzero, normal, positive
 
 CASES = [
     expression("a + b", lambda F, a, b: a + b, normal(2, 3, 2, 2), normal(2, 3, 2, 2)),
@@ -26,4 +26,9 @@ CASES = [
     expression("abs(x)", lambda F, x: abs(x), nonzero(5)),
     case("absolute", nonzero(2, 3)),
     case("add", normal(2, 3), normal(3), normal(2, 1)),
+    case("bias", normal(2, 3, 2), normal(3)),
+    case("scale", normal(2, 3, 2), normal(2, 3), axis=0),
+    case("linear_interpolate", normal(2, 3), normal(2, 3), normal(2, 3)),
+    link("Bias", 1, (3,)).on(normal(2, 3, 2)),
+    link("Scale", W_shape=(3,), bias_term=True).on(normal(2, 3, 2)),
 ]

@@ -6,4 +6,8 @@ CASES = [
     case("log", positive(2, 3)),
     case("sqrt", positive(2, 3)),
     case("rsqrt", positive(2, 3)),
+    case("expm1", normal(2, 3)),
+    case("log1p", positive(2, 3)),
+    case("log2", positive(2, 3)),
+    case("log10", positive(2, 3)),
 ]

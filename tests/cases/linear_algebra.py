@@ -1,4 +1,14 @@
-from tests.cases.table import case, constant, expression, link, normal
+from tests.cases.table import case, constant, expression, link, normal, uniform
+
+
+def invertible(name, *shape):
+    """A row whose matrices stay far from singular, even when a test makes their rows equal."""
+
+    def body(F, a):
+        return getattr(F, name)(a + 2 * a.xp.eye(shape[-1], dtype=a.dtype))
+
+    return expression(name, body, uniform(*shape, low=-0.5, high=0.5))
+
 
 CASES = [
     case("linear", normal(2, 4), normal(3, 4), normal(3)),
@@ -22,4 +32,12 @@ CASES = [
     link("Linear", None, 3, nobias=True).on(normal(2, 2, 3)),
     link("Linear", 3).on(normal(2, 3, 4), n_batch_axes=2),
     link("Linear", 4, 3, initialW=0.5, initial_bias=2).on(normal(2, 4)),
+    # Chainer's batch_matmul takes only float32.
+    case("batch_matmul", normal(2, 4, 3), normal(2, 4), transa=True).but(
+        oracle="torch", torch=lambda _, a, b, transa: a.mT @ b[..., None]
+    ),
+    invertible("inv", 3, 3),
+    invertible("batch_inv", 2, 3, 3),
+    invertible("det", 3, 3),
+    invertible("batch_det", 2, 3, 3),
 ]
