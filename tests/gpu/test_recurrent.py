@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-import nnkit.functions as F
+import nnkit
 import nnkit.links as L
 
 
@@ -12,16 +12,16 @@ def test_a_sequence_goes_on_after_a_move(kind):
     np.random.seed(0)
     x, staying = np.random.standard_normal((2, 3)).astype(np.float32), kind(3, 4)
     moving = staying.copy("copy")
+    first, gradients = nnkit.Variable(x), []
     for layer in staying, moving:
-        layer(x)
+        layer(first)
     moving.to_device(0)
     assert moving.h.device == moving.device != staying.device
     for layer in staying, moving:
-        F.sum(layer(layer.device.send(x))).backward()
+        gradients += nnkit.grad([layer(layer.device.send(x))], [first])
     moving.to_cpu()
     np.testing.assert_allclose(moving.h.array, staying.h.array, atol=1e-6)
-    for moved, stayed in zip(moving.params(), staying.params()):
-        np.testing.assert_allclose(moved.grad, stayed.grad, atol=1e-5)
+    np.testing.assert_allclose(gradients[1].array, gradients[0].array, atol=1e-6)
 
 
 def test_a_state_that_is_set_comes_to_the_links_device():
