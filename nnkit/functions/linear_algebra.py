@@ -104,18 +104,18 @@ def _as_stack(x: Variable, stack: tuple[int, ...]) -> Variable:
 def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
     """``matmul`` for two batches: (B, M, K) @ (B, K, N) -> (B, M, N).
 
-    An operand of shape (B, M) is a batch of columns, (B, M, 1). Axes past the second are flattened.
+    An operand of shape (B, M) is a batch of columns, (B, M, 1).
 
     >>> F.batch_matmul(np.ones((5, 2, 3)), np.ones((5, 3))).shape
     (5, 2, 1)
     """
     a, b = floating("batch_matmul", "a", a), floating("batch_matmul", "b", b)
-    if a.ndim < 2 or b.ndim < 2 or a.shape[0] != b.shape[0]:
+    if not {a.ndim, b.ndim} <= {2, 3} or a.shape[0] != b.shape[0]:
         raise ValueError(
-            f"batch_matmul: shapes {a.shape} and {b.shape} must have the same batch axis and at "
-            f"least one more. F.matmul takes vectors, and broadcasts."
+            f"batch_matmul: shapes {a.shape} and {b.shape} must have the same batch axis and one "
+            f"or two more. F.matmul takes vectors, and broadcasts."
         )
-    a, b = (reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))) for x in (a, b))
+    a, b = (x if x.ndim == 3 else reshape(x, (*x.shape, 1)) for x in (a, b))
     return matmul(a, b, transa, transb)
 
 
