@@ -24,7 +24,6 @@ ROOT = Path(__file__).parent.parent
 BUILD_DEADLINE, PARITY_DEADLINE, RACE_DEADLINE = 180, 330, 460
 MAX_SHARDS = 8
 NEEDED_FOR = {
-    "hypothesis": "the kernels are tested only through the functions that call them",
     "tqdm": "the example is not tested",
     "torch": "there is no race",
 }

@@ -15,7 +15,7 @@ import numpy as np
 
 from nnkit._arrays import FLOAT64, Array, Shape, wide_dtype, widen
 from nnkit._devices import on_device_of
-from nnkit._kernels.reference.pointwise import _mix
+from nnkit._kernels.reference.pointwise import mix_bits
 
 if TYPE_CHECKING:
     from nnkit.core import Parameter
@@ -106,8 +106,8 @@ def exponential_decay_noise(
     """Hashes one key with each cell's index, so that only the key comes from the host."""
     index = xp.arange(math.prod(shape)).astype(xp.uint32)
     first, *others = np.random.randint(2**32, size=3, dtype=np.uint32)
-    bits = _mix(index + first)
-    u, v = ((_mix(bits ^ key).astype(FLOAT64) + 0.5) / 2**32 for key in others)
+    bits = mix_bits(index + first)
+    u, v = ((mix_bits(bits ^ key).astype(FLOAT64) + 0.5) / 2**32 for key in others)
     normal = xp.sqrt(-2 * xp.log(u)) * xp.cos(2 * math.pi * v)  # Box and Muller's method
     deviation = math.sqrt(hook.eta / (1 + opt.t) ** 0.55)
     return (deviation * normal).astype(dtype).reshape(shape)

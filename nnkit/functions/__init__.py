@@ -11,10 +11,10 @@ from nnkit.functions.contraction import *
 from nnkit.functions.convolution import *
 from nnkit.functions.ctc import *
 from nnkit.functions.elementwise import *
+from nnkit.functions.enlarging import *
 from nnkit.functions.exponential import *
 from nnkit.functions.extrema import *
 from nnkit.functions.forget import *
-from nnkit.functions.group_normalization import *
 from nnkit.functions.indexing import *
 from nnkit.functions.joining import *
 from nnkit.functions.linear_algebra import *
@@ -28,8 +28,10 @@ from nnkit.functions.recurrent import *
 from nnkit.functions.reduction import *
 from nnkit.functions.regression_loss import *
 from nnkit.functions.roi import *
+from nnkit.functions.sample_normalization import *
 from nnkit.functions.sampling import *
 from nnkit.functions.sparse import *
+from nnkit.functions.trigonometric import *
 
 # Each family lists its own public names, so these are all the imported ones but the modules.
 __all__ = sorted(name for name, value in vars().items() if callable(value) and name[0] != "_")

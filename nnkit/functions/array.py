@@ -26,7 +26,6 @@ from nnkit.functions._op import (
     integers,
     variable,
 )
-from nnkit.functions.indexing import get_item as get_item
 
 __all__ = [
     "broadcast",

@@ -6,16 +6,14 @@ from typing import Any
 from nnkit._arrays import Array, array_module, widen
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions import _erf, trigonometric
+from nnkit.functions import _erf
 from nnkit.functions._cellwise import Cellwise, masked
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating, real
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast
 from nnkit.functions.exponential import exp
-from nnkit.functions.trigonometric import *  # noqa: F403
 
 __all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
-__all__ += trigonometric.__all__
 
 
 class Square(Cellwise):

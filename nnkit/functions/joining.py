@@ -24,21 +24,16 @@ from nnkit.functions._op import (
     variable,
 )
 from nnkit.functions.array import reshape, unbroadcast
-from nnkit.functions.enlarging import pad, pad_sequence, repeat, tile
 from nnkit.functions.indexing import GetItem, along
 
 __all__ = [
     "concat",
     "dstack",
     "hstack",
-    "pad",
-    "pad_sequence",
-    "repeat",
     "separate",
     "spatial_concat",
     "split_axis",
     "stack",
-    "tile",
     "transpose_sequence",
     "vstack",
 ]

@@ -1,11 +1,8 @@
 """What linear and convolution layers share: weights, a bias, and a size that can wait."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from nnkit import initializers
-from nnkit._arrays import Shape
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter
 
@@ -23,13 +20,3 @@ class WeightedLink(Link):
             self.b = None
         else:
             self.add_param("b", outputs, self.W.dtype, 0 if initial_bias is None else initial_bias)
-
-    @contextmanager
-    def _inferring(self, shape: Shape) -> Iterator[None]:
-        """Gives ``W`` a shape for its first call, and takes it back if the input is refused."""
-        self.W.initialize(shape)
-        try:
-            yield
-        except (TypeError, ValueError):
-            self.W.array = None
-            raise

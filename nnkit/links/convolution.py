@@ -8,6 +8,7 @@ from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core import Variable
 from nnkit.functions._op import Operand, integer, spatial_rank, variable
 from nnkit.functions.convolution import OutSize, convolve, deconvolve
+from nnkit.links._inferring import inferring
 from nnkit.links._weighted import WeightedLink
 
 __all__ = [
@@ -72,7 +73,7 @@ class _SlidingLayer(WeightedLink):
         shape = variable(op, "x", x).shape
         spatial_rank(op, shape, self.ndim)
         channels = self._grouped(f"axis 1 of x, of shape {shape},", shape[1])
-        with self._inferring(self._weight_shape(channels)):
+        with inferring([(self.W, self._weight_shape(channels))]):
             return self._slide(op, x)
 
     def _weight_shape(self, in_channels: int) -> Shape:

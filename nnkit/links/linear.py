@@ -5,6 +5,7 @@ from typing import Any
 from nnkit.core import Variable
 from nnkit.functions._op import Operand, integer, variable
 from nnkit.functions.linear_algebra import linear, split_batch
+from nnkit.links._inferring import inferring
 from nnkit.links._weighted import WeightedLink
 
 __all__ = ["Linear"]
@@ -51,5 +52,5 @@ class Linear(WeightedLink):
         if self.W.array is not None:
             return linear(x, self.W, self.b, n_batch_axes)
         _, features = split_batch("Linear", variable("Linear", "x", x).shape, n_batch_axes)
-        with self._inferring((self.out_size, features)):
+        with inferring([(self.W, (self.out_size, features))]):
             return linear(x, self.W, self.b, n_batch_axes)

@@ -11,11 +11,8 @@ from nnkit._arrays import FLOAT32, FLOATS
 from nnkit._kernels.registry import KERNELS
 from tests.gpu.arrays import Mirror, to_cpu
 from tests.kernels.arrays import Arrays
-from tests.kernels.compare import assert_matches, expected_results, run
-
-pytest.importorskip("hypothesis", reason="the kernels' table needs Hypothesis")
-
 from tests.kernels.cases import CASES
+from tests.kernels.compare import assert_matches, expected_results, run
 
 DRAWS = 25
 MAX_CELLS = 20_000  # of any argument, since on the host one core runs every thread

@@ -16,6 +16,7 @@
 #define __forceinline__ inline
 #define __CUDACC_VER_MAJOR__ 13
 #define __popc __builtin_popcount
+#define __clz __builtin_clz
 #define __popcll __builtin_popcountll
 
 // CUDA's min and max take mixed types, and drop a NaN.

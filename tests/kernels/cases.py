@@ -10,8 +10,6 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
-from hypothesis import note
-from hypothesis import strategies as st
 
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.reference.recurrent import CELLS
@@ -41,6 +39,9 @@ class Cases(NamedTuple):
         Hypothesis draws one seed for the whole call. Given each choice, it would spend a short
         run on variations of a few calls, and leave whole ranks and layouts out.
         """
+
+        from hypothesis import note  # here, because the GPU's check must run without it
+        from hypothesis import strategies as st
 
         def call(seed):
             random = Random(f"{self.build.__name__} {dtype} {seed}")

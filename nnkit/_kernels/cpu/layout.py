@@ -24,14 +24,17 @@ ANY_ORDER = C_ORDER | CHANNELS_LAST
 NATIVE_FLOATS = (FLOAT32, FLOAT64)
 
 
+def nearest_order(x: np.ndarray) -> int:
+    """Returns the dense order that a slice or a broadcast is closest to."""
+    return CHANNELS_LAST if x.ndim > 2 and abs(x.strides[1]) < abs(x.strides[-1]) else C_ORDER
+
+
 def in_order(x: np.ndarray, order: int) -> np.ndarray:
     """Returns ``x``, or a copy if it is not aligned and dense in one of the flagged orders."""
     current = memory_order(x)
     if current & order:
         return x
-    if order == ANY_ORDER and x.ndim > 2 and abs(x.strides[1]) < abs(x.strides[-1]):
-        order = CHANNELS_LAST
-    copy = empty(x.shape, x.dtype, order)
+    copy = empty(x.shape, x.dtype, nearest_order(x) if order == ANY_ORDER else order)
     if current and x.dtype in NATIVE_FLOATS:
         reorder(x, copy)
     else:

@@ -13,6 +13,7 @@ from nnkit._kernels.cpu.layout import (
     NATIVE_FLOATS,
     in_order,
     native,
+    nearest_order,
 )
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import override
@@ -22,10 +23,10 @@ _ADD, _RELU, _RELU_GRAD = map(Formula, ("add", "relu", "relu_grad"))
 
 def _map(formula: Formula, *inputs: np.ndarray) -> np.ndarray:
     first = inputs[0]
-    order = memory_order(first) or C_ORDER
+    order = memory_order(first) or nearest_order(first)
     out = empty(first.shape, first.dtype, order)
     if not formula.run((*inputs, out), ()):
-        formula.run((*[in_order(x, order) for x in inputs], out), ())
+        formula.run((*[in_order(x, memory_order(out)) for x in inputs], out), ())
     return out
 
 

@@ -33,7 +33,7 @@ def drop_threshold(ratio: float) -> int:
     return min(int(ratio * 2**32), 2**32 - 1)
 
 
-def _mix(bits: Array) -> Array:
+def mix_bits(bits: Array) -> Array:
     """The finalizer of MurmurHash3: each input bit flips about half of the 32 output bits."""
     uint32 = bits.dtype.type
     bits = (bits ^ (bits >> uint32(16))) * uint32(0x85EBCA6B)
@@ -50,6 +50,6 @@ def dropout(x: Array, key: int, ratio: float) -> Array:
     """
     xp = array_module(x)
     index = xp.arange(x.size).astype(xp.uint32)
-    bits = _mix(_mix(index + xp.uint32(key & 0xFFFFFFFF)) ^ xp.uint32(key >> 32))
+    bits = mix_bits(mix_bits(index + xp.uint32(key & 0xFFFFFFFF)) ^ xp.uint32(key >> 32))
     kept = (bits >= xp.uint32(drop_threshold(ratio))).reshape(x.shape)
     return xp.where(kept, widen(x) * (1 / (1 - ratio)), 0).astype(x.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Operand, integer, variable
-from nnkit.functions.group_normalization import group_normalization, layer_normalization
+from nnkit.functions.sample_normalization import group_normalization, layer_normalization
 from nnkit.links._inferring import inferring
 from nnkit.links.normalization import initializer_or
 
