@@ -4,14 +4,17 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nnkit import backend, cuda, functions, initializers, optimizer, optimizers
+from nnkit import backend, cuda, functions, initializers, optimizer, optimizers, reporter
 from nnkit._devices import get_device, using_device
 from nnkit._kernels import get_num_threads, set_num_threads
+from nnkit._summary import summary
 from nnkit._version import __version__
-from nnkit.configuration import config, global_config, using_config
+from nnkit.configuration import config, get_dtype, global_config, is_debug, set_debug, using_config
 from nnkit.core import (
     Chain,
     ChainList,
+    Function,
+    FunctionAdapter,
     FunctionNode,
     Link,
     Parameter,
@@ -26,20 +29,33 @@ from nnkit.core import (
 )
 from nnkit.initializers import Initializer
 from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
+from nnkit.reporter import (
+    DictSummary,
+    Reporter,
+    Summary,
+    get_current_reporter,
+    report,
+    report_scope,
+)
 
 if TYPE_CHECKING:
-    from nnkit import gradient_check, links
+    from nnkit import gradient_check, links, ops, optimizer_hooks, utils
 
 __all__ = [
     "Chain",
     "ChainList",
+    "DictSummary",
+    "Function",
+    "FunctionAdapter",
     "FunctionNode",
     "GradientMethod",
     "Initializer",
     "Link",
     "Optimizer",
     "Parameter",
+    "Reporter",
     "Sequential",
+    "Summary",
     "UpdateRule",
     "Variable",
     "__version__",
@@ -51,23 +67,34 @@ __all__ = [
     "cuda",
     "force_backprop_mode",
     "functions",
+    "get_current_reporter",
     "get_device",
+    "get_dtype",
     "get_num_threads",
     "global_config",
     "grad",
     "gradient_check",
     "initializers",
+    "is_debug",
     "links",
     "no_backprop_mode",
+    "ops",
     "optimizer",
+    "optimizer_hooks",
     "optimizers",
+    "report",
+    "report_scope",
+    "reporter",
+    "set_debug",
     "set_num_threads",
+    "summary",
     "using_config",
     "using_device",
+    "utils",
 ]
 
 # Imported at first use. ``functions`` cannot wait, because it gives Variable its operators.
-_LAZY_MODULES = ("gradient_check", "links")
+_LAZY_MODULES = ("gradient_check", "links", "ops", "optimizer_hooks", "utils")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["config", "global_config", "using_config"]
+__all__ = ["config", "get_dtype", "global_config", "is_debug", "set_debug", "using_config"]
 
 
 class LocalConfig(threading.local):
@@ -21,6 +21,10 @@ class LocalConfig(threading.local):
         winograd: Whether 3×3 and 5×5 convolutions on the CPU may use Winograd's algorithm.
         max_workspace_size: The bytes that a convolution on a GPU may take for its column buffer.
             A larger convolution runs in chunks, of at least one output position each.
+        debug: Whether the first NaN, forward or backward, raises an error that names its op.
+        type_check: Whether ``check_type_forward`` runs.
+        keep_graph_on_report: Whether a reported Variable keeps its graph.
+        in_recomputing: True while ``F.forget`` repeats a call, which should then change no state.
     """
 
     # The class holds the defaults and the instance the overrides, so a read is one lookup.
@@ -29,6 +33,10 @@ class LocalConfig(threading.local):
     dtype: Any = np.dtype(np.float32)
     winograd: bool = True
     max_workspace_size: int = 2**30
+    debug: bool = False
+    type_check: bool = True
+    keep_graph_on_report: bool = False
+    in_recomputing: bool = False
 
 
 class GlobalConfig:
@@ -78,3 +86,24 @@ def using_config(
             setattr(config, name, previous)
         else:
             delattr(config, name)
+
+
+def is_debug() -> bool:
+    """Returns ``config.debug``."""
+    return config.debug
+
+
+def set_debug(debug: bool) -> None:
+    """Sets ``config.debug`` in this thread. Every op then looks for NaN, which slows it down."""
+    config.debug = bool(debug)
+
+
+def get_dtype(dtype: Any = None, map_mixed16: Any = None) -> np.dtype:
+    """Returns ``dtype``, or without one ``config.dtype``, as a NumPy dtype.
+
+    ``map_mixed16`` has no effect: float16 layers keep their sums in float32 by themselves.
+
+    >>> nnkit.get_dtype()
+    dtype('float32')
+    """
+    return np.dtype(config.dtype if dtype is None else dtype)

@@ -7,6 +7,7 @@ Read in this order: ``variable``, ``graph``, ``function_node``, ``backprop``, ``
 from nnkit.core import transfer  # noqa: F401
 from nnkit.core.backprop import backward, grad
 from nnkit.core.containers import Chain, ChainList
+from nnkit.core.function import Function, FunctionAdapter
 from nnkit.core.function_node import FunctionNode, force_backprop_mode, no_backprop_mode
 from nnkit.core.link import Link
 from nnkit.core.parameter import Parameter
@@ -16,6 +17,8 @@ from nnkit.core.variable import Variable, as_array, as_variable
 __all__ = [
     "Chain",
     "ChainList",
+    "Function",
+    "FunctionAdapter",
     "FunctionNode",
     "Link",
     "Parameter",

@@ -14,13 +14,14 @@ from numpy import ndarray
 from nnkit import _kernels
 from nnkit._arrays import Array
 from nnkit._checks import check_alike, check_device, check_same_device
-from nnkit._devices import Device, copy_of
+from nnkit._devices import HOST, Device, copy_of
 from nnkit.configuration import config, using_config
+from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.parameter import is_updatable
 from nnkit.core.transfer import Copy
-from nnkit.core.variable import Variable, as_variable, wrap
+from nnkit.core.variable import Variable, as_array, as_variable, wrap
 
 Gradients: TypeAlias = dict[VariableNode, Variable]
 Targets: TypeAlias = dict[FunctionNode, tuple[int, ...]]
@@ -37,6 +38,7 @@ def _propagate(
     their gradients are complete. Those are dropped there and then, unless ``on_complete`` keeps
     them. ``targets_of`` narrows which inputs of each function get a gradient.
     """
+    debug = config.debug
     queue: list[tuple[int, int, FunctionNode]] = []
     seen: set[FunctionNode] = set()  # its size breaks ties, which keeps the order reproducible
     for node in grads:
@@ -58,7 +60,9 @@ def _propagate(
             continue
 
         inputs = function.inputs
-        if function._gpu is None:
+        if debug:
+            grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
+        elif function._gpu is None:
             grad_inputs = function.backward(targets, tuple(grad_outputs))
         else:
             grad_inputs = _backward_on(function._gpu, function, targets, tuple(grad_outputs))
@@ -92,8 +96,22 @@ def _backward_on(gpu: Device, function: FunctionNode, targets: tuple, gys: tuple
     return grad_inputs
 
 
+def _checked_backward(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
+    # The ops that make up this backward go unchecked: the user knows only the one that they wrote.
+    with using_config("debug", False):
+        grad_inputs = _backward_on(function._gpu or HOST, function, targets, gys)
+    results = [as_array(gx) if i in targets else None for i, gx in enumerate(grad_inputs)]
+    check_no_nan(f"{function.label}.backward", results, map(as_array, gys), function._applied_at)
+    return grad_inputs
+
+
 def _sum(a: Variable, b: Variable) -> Variable:
     """Adds two gradients, never in place: other branches may hold the same arrays."""
+    if config.debug:
+        with using_config("debug", False):
+            total = _sum(a, b)
+        check_no_nan("Adding two gradients", [total._array], [a._array, b._array], None)
+        return total
     if config.enable_backprop:
         return a + b
     if type(a._array) is type(b._array) is ndarray:

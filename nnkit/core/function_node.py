@@ -13,16 +13,11 @@ from numpy import ndarray
 from nnkit._arrays import Array, is_gpu_array
 from nnkit._checks import check_same_device, plain_array
 from nnkit._devices import Device
+from nnkit._type_check import InputTypes, run_check
 from nnkit.configuration import config, using_config
+from nnkit.core.debug import calling_line, check_no_nan
 from nnkit.core.graph import VariableNode
 from nnkit.core.variable import Variable, wrap
-
-
-class InputTypes(tuple):
-    """What ``check_type_forward`` is given. Each item has ``shape``, ``ndim`` and ``dtype``."""
-
-    def size(self) -> int:
-        return len(self)
 
 
 class FunctionNode:
@@ -60,6 +55,7 @@ class FunctionNode:
     _retained_inputs: Sequence[tuple[int, Array]] = ()
     _retained_outputs: Sequence[tuple[int, Array]] = ()
     _gpu: Device | None = None  # where the recorded inputs are, unless that is the host
+    _applied_at: str | None = None  # the user's line, under config.debug
     _checks_types = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -98,8 +94,8 @@ class FunctionNode:
             arrays.append(array)
         if not all_on_host:
             arrays = list(map(self._array_of, inputs))
-        if self._checks_types:
-            self.check_type_forward(InputTypes(arrays))
+        if self._checks_types and config.type_check:
+            run_check(self.label, self.check_type_forward, arrays)
 
         results = self.forward(tuple(arrays)) if all_on_host else self._forward_on_gpu(arrays)
         if type(results) is not tuple:
@@ -112,6 +108,9 @@ class FunctionNode:
             if type(y) is not ndarray:
                 y = plain_array(f"{self.label}.forward", y)
             outputs.append(wrap(y, None, y.dtype.kind == "f" if targets else False))
+        if config.debug:
+            self._applied_at = line = calling_line()
+            check_no_nan(f"{self.label}.forward", [y._array for y in outputs], arrays, line)
 
         if config.enable_backprop:
             self._targets = tuple(targets)
@@ -176,7 +175,10 @@ class FunctionNode:
         self.outputs, self._gpu = (), None
 
     def check_type_forward(self, in_types: InputTypes) -> None:
-        """Override this to reject inputs by their number, shape or dtype."""
+        """Override this to reject inputs by their number, shape or dtype.
+
+        ``nnkit.utils.type_check.expect`` turns a condition on them into a message.
+        """
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """Returns the output arrays. Override this, or ``forward_cpu`` and ``forward_gpu``."""
@@ -234,6 +236,12 @@ class FunctionNode:
             variables.append(wrap(array, node, array.dtype.kind == "f"))
         return tuple(variables)
 
+    @property
+    def output_data(self) -> tuple[Array | None, ...] | None:
+        """The output arrays, with None for those not retained; or None if none is."""
+        retained = self._retained_outputs
+        return by_position(retained, len(self.outputs)) if retained else None
+
     def unchain(self) -> None:
         """Takes this function out of the graph: its outputs become leaves."""
         for reference in self.outputs:
@@ -241,6 +249,14 @@ class FunctionNode:
                 node.creator_node = None
         self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
         self._gpu = None
+
+
+def by_position(retained: Sequence[tuple[int, Array]], count: int) -> tuple[Array | None, ...]:
+    """Returns retained arrays at their indexes, and None at the others."""
+    arrays: list[Array | None] = [None] * count
+    for i, array in retained:
+        arrays[i] = array
+    return tuple(arrays)
 
 
 def no_backprop_mode() -> AbstractContextManager[None]:

@@ -37,6 +37,7 @@ class Parameter(Variable):
     """
 
     _frozen = False  # carries Link.disable_update over to a rule that is made later
+    _draws = 0  # counts every ``initialize``, so a caller can tell that a link shaped itself
 
     def __init__(
         self,
@@ -76,6 +77,7 @@ class Parameter(Variable):
             self.initializer, shape, self.xp, None, self.device
         )
         self._grad = None
+        Parameter._draws += 1
 
     def _plan_belongings(self, move: Move) -> None:
         super()._plan_belongings(move)

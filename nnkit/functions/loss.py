@@ -6,11 +6,13 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, array_module, wide_dtype
-from nnkit._checks import check_same_device
+from nnkit._checks import check_device, check_same_device
 from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
+from nnkit.functions._cellwise import masked, widened
+from nnkit.functions._loss import check_choice, check_shape, reduced
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -22,12 +24,13 @@ from nnkit.functions._op import (
     integer,
     variable,
 )
-from nnkit.functions.activation import log_softmax, softmax
+from nnkit.functions.activation import log_softmax, relu, softmax, softplus
 from nnkit.functions.array import cast, reshape, transpose
+from nnkit.functions.elementwise import square
 from nnkit.functions.exponential import log
-from nnkit.functions.reduction import mean, sum
+from nnkit.functions.reduction import sum
 
-__all__ = ["accuracy", "softmax_cross_entropy"]
+__all__ = ["accuracy", "binary_accuracy", "hinge", "sigmoid_cross_entropy", "softmax_cross_entropy"]
 
 _NO_LABEL = -(2**63)  # stands for ignore_label=None
 
@@ -69,7 +72,13 @@ class SoftmaxCrossEntropy(FunctionNode):
         return (wrap(gx),)
 
 
-def _checked_labels(op: str, t: Array, classes: int, ignore_label: int) -> tuple[Array, Array]:
+def _checked_labels(
+    op: str,
+    t: Array,
+    classes: int,
+    ignore_label: int,
+    advice: str = "Widen the last layer, renumber the labels, or pass this one as ignore_label.",
+) -> tuple[Array, Array]:
     """Returns the labels as int64, and which of them count. On a GPU this reads one number."""
     xp = array_module(t)
     # A copy, so that the labels are still valid in backward. The largest uint64 must not wrap.
@@ -78,9 +87,8 @@ def _checked_labels(op: str, t: Array, classes: int, ignore_label: int) -> tuple
     invalid = counted & (labels.view(np.uint64) >= classes)  # unsigned, a negative one is huge
     if xp.count_nonzero(invalid):
         raise ValueError(
-            f"{op}: t holds the label {t[int(invalid.argmax())]}, but the scores have "
-            f"{classes} classes, numbered from 0 to {classes - 1}. Widen the last layer, renumber "
-            f"the labels, or pass this one as ignore_label."
+            f"{op}: t holds the label {t.ravel()[int(invalid.argmax())]}, but the scores have "
+            f"{classes} classes, numbered from 0 to {classes - 1}. {advice}"
         )
     return labels, counted
 
@@ -139,15 +147,11 @@ def softmax_cross_entropy(
     op = "softmax_cross_entropy"
     x, t = floating(op, "x", x), variable(op, "t", t)
     shape = x.array.shape
-    if reduce not in ("mean", "no"):
-        raise ValueError(f'{op}: reduce must be "mean" or "no", got {reduce!r}.')
+    check_choice(op, "reduce", reduce, "mean", "no")
     if t.array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
         if class_weight is not None:
             raise ValueError(f"{op}: class_weight needs integer labels. Multiply t by it instead.")
-        losses = _soft_target_losses(op, x, t, soft_target_loss)
-        if reduce == "no":
-            return losses
-        return mean(losses) if losses.size else sum(losses)
+        return reduced(_soft_target_losses(op, x, t, soft_target_loss), reduce, x.dtype)
     _check_labels_fit(op, x, t, shape[:1] + shape[2:])
     ignore = _NO_LABEL if ignore_label is None else integer(op, "ignore_label", ignore_label)
     if not _NO_LABEL <= ignore < 2**63:
@@ -170,32 +174,94 @@ def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Ar
     return weights.array
 
 
-class ZeroWhere(FunctionNode):
-    def __init__(self, mask: Array) -> None:
-        self.mask = mask
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        return (array_module(x).where(self.mask, x.dtype.type(0), x),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return ZeroWhere(self.mask).apply(grads)
-
-
 def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variable:
+    check_choice(op, "soft_target_loss", kind, "cross-entropy", "kl-divergence")
     if t.dtype != x.dtype:
         raise dtype_error(op, "t", t.dtype, "x", x.dtype)
-    log_p = log_softmax(x)
+    log_p, t = log_softmax(widened(x)), widened(t)
     with check_same_device(op, (x.array, t.array)).create_context():
-        impossible = (t.array == 0) & (log_p.array == -np.inf)
-    log_p = ZeroWhere(impossible).apply((log_p,))[0]  # so that 0 log 0 is 0
+        log_p = masked(log_p, (t.array != 0) | (log_p.array != -np.inf))  # so that 0 log 0 is 0
     if kind == "cross-entropy":
         return -sum(t * log_p, axis=1)
-    if kind == "kl-divergence":
-        return sum(t * (log(t + 1e-7) - log_p), axis=1)
-    raise ValueError(
-        f'{op}: soft_target_loss must be "cross-entropy" or "kl-divergence", got {kind!r}.'
-    )
+    return sum(t * (log(t + 1e-7) - log_p), axis=1)
+
+
+def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Array, Array]:
+    """Returns a label, 0, 1 or -1, for each score, and which of them count."""
+    t = variable(op, "t", t)
+    if t.dtype.kind not in "biu":
+        raise TypeError(
+            f"{op}: t must hold integers or bools, got {t.dtype}. Convert it with "
+            f"t.astype(np.int32). For targets between 0 and 1, the loss is F.bernoulli_nll."
+        )
+    check_shape(op, "t", t, name, scores)
+    check_device(op, "t", t.array, name, scores.device)
+    with on_device_of(t.array):
+        return _checked_labels(op, t.array, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
+
+
+def sigmoid_cross_entropy(
+    x: Operand, t: Operand, normalize: bool = True, reduce: str = "mean"
+) -> Variable:
+    """Returns ``-log(sigmoid(x))`` where ``t`` is 1, and ``-log(1 - sigmoid(x))`` where it is 0.
+
+    Args:
+        x: Scores, (N, ...): each answers a question of its own.
+        t: Integers or bools of the same shape. A label of -1 gives no loss and no gradient.
+        normalize: Whether the mean divides by the number of labels that count, or else by N.
+        reduce: "mean" for one number, or "no" for a loss per label.
+
+    >>> F.sigmoid_cross_entropy(np.array([-100.0, 5.0]), np.array([1, -1])).item()
+    100.0
+    """
+    op = "sigmoid_cross_entropy"
+    check_choice(op, "reduce", reduce, "mean", "no")
+    x = floating(op, "x", x)
+    labels, counted = _binary_labels(op, "x", x, t)
+    xp, dtype = x.xp, wide_dtype(x.dtype)
+    with on_device_of(x.array):
+        # 1 - sigmoid(x) is sigmoid(-x), so neither label subtracts two large numbers.
+        wrongness = masked(widened(x), counted) * (1 - 2 * labels)
+        losses = masked(softplus(wrongness), counted)
+        if reduce == "mean":
+            count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])
+            losses = sum(losses) / xp.maximum(count, 1).astype(dtype)
+    return cast(losses, x.dtype)
+
+
+def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Variable:
+    """Returns ``max(1 - x, 0)`` for the right class and ``max(1 + x, 0)`` for each other.
+
+    Args:
+        x: Scores, (N, C).
+        t: Integer labels, (N,).
+        norm: "L1", or "L2" to square each loss.
+        reduce: "mean" for the sum divided by N, or "no" for (N, C).
+
+    >>> F.hinge(np.array([[2.0, 0.5]]), np.array([0]), reduce="no").array.tolist()
+    [[0.0, 1.5]]
+    """
+    op = "hinge"
+    check_choice(op, "norm", norm, "L1", "L2")
+    check_choice(op, "reduce", reduce, "mean", "no")
+    x, t = floating(op, "x", x), variable(op, "t", t)
+    if x.ndim > 2:
+        raise ValueError(f"{op}: x must have shape (batch, classes), got {x.shape}. Reshape it.")
+    _check_labels_fit(op, x, t, x.shape[:1])
+    check_device(op, "t", t.array, "x", x.device)
+    with on_device_of(x.array):
+        advice = "Widen the last layer, or renumber the labels."
+        labels, _ = _checked_labels(op, t.array, x.shape[1], _NO_LABEL, advice)
+        signs = 1 - 2 * (labels[:, None] == x.xp.arange(x.shape[1]))
+    losses = relu(widened(x) * signs + 1)
+    if norm == "L2":
+        losses = square(losses)
+    return cast(losses if reduce == "no" else sum(losses) / max(len(x), 1), x.dtype)
+
+
+def _share(right: Array, counted: Array, dtype: np.dtype) -> Array:
+    xp = array_module(right)
+    return xp.asarray(xp.count_nonzero(right) / xp.maximum(xp.count_nonzero(counted), 1), dtype)
 
 
 class Accuracy(FunctionNode):
@@ -208,8 +274,7 @@ class Accuracy(FunctionNode):
         counted = labels != self.ignore_label
         right = counted & (y.argmax(axis=1).reshape(t.shape) == labels)
         right &= ~xp.isnan(y).any(axis=1).reshape(t.shape)
-        share = xp.count_nonzero(right) / xp.maximum(xp.count_nonzero(counted), 1)
-        return (xp.asarray(share, y.dtype),)
+        return (_share(right, counted, y.dtype),)
 
 
 def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variable:
@@ -222,11 +287,7 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
     >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2]]), np.array([1, 1])).array.tolist()
     0.5
     """
-    y, t = floating("accuracy", "y", y), variable("accuracy", "t", t)
-    expected = y.shape[:1] + y.shape[2:]
-    while len(expected) > max(t.ndim, 1) and expected[-1] == 1:  # as left by global pooling
-        expected = expected[:-1]
-    _check_labels_fit("accuracy", y, t, expected)
+    y, t = _accuracy_inputs(y, t)
     ignore = (
         _NO_LABEL if ignore_label is None else integer("accuracy", "ignore_label", ignore_label)
     )
@@ -235,3 +296,38 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
             "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
         )
     return Accuracy(ignore).apply((y.array, t.array))[0]
+
+
+def accuracy_of_valid_labels(y: Operand, t: Operand) -> Variable:
+    """``accuracy``, for labels whose range has been checked already."""
+    y, t = _accuracy_inputs(y, t)
+    return Accuracy(_NO_LABEL).apply((y.array, t.array))[0]
+
+
+def _accuracy_inputs(y: Operand, t: Operand) -> Variables:
+    y, t = floating("accuracy", "y", y), variable("accuracy", "t", t)
+    expected = y.shape[:1] + y.shape[2:]
+    while len(expected) > max(t.ndim, 1) and expected[-1] == 1:  # as left by global pooling
+        expected = expected[:-1]
+    _check_labels_fit("accuracy", y, t, expected)
+    return y, t
+
+
+class BinaryAccuracy(FunctionNode):
+    def forward(self, inputs: Arrays) -> Arrays:
+        y, t = inputs
+        return (_share((y >= 0) & (t == 1) | (y < 0) & (t == 0), t != -1, y.dtype),)
+
+
+def binary_accuracy(y: Operand, t: Operand) -> Variable:
+    """Returns the share of scores ``y`` that are at least 0 where ``t`` is 1, or below where 0.
+
+    The two have one shape. Labels of -1 are left out, and with none left the result is 0. A NaN
+    counts as wrong. The result has no gradient.
+
+    >>> F.binary_accuracy(np.array([2.0, 2.0, 2.0]), np.array([1, 0, -1])).item()
+    0.5
+    """
+    y = floating("binary_accuracy", "y", y)
+    labels, _ = _binary_labels("binary_accuracy", "y", y, t)
+    return BinaryAccuracy().apply((y.array, labels))[0]

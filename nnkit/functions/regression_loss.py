@@ -1,1 +1,240 @@
-__all__: list[str] = []
+"""Losses on real values: errors, distances between embeddings, and likelihoods.
+
+Each is composed of other functions, in float32 for a float16 input. The mean of no cells is 0.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit._arrays import Array
+from nnkit._checks import check_device
+from nnkit._devices import on_device_of
+from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import Cellwise, masked, widened
+from nnkit.functions._loss import alike, check_choice, reduced, same_shaped
+from nnkit.functions._op import Operand, Variables, floating, real, variable
+from nnkit.functions.activation import relu, softplus
+from nnkit.functions.arithmetic import absolute, converted
+from nnkit.functions.array import cast
+from nnkit.functions.elementwise import clip, square
+from nnkit.functions.exponential import exp, expm1, sqrt
+from nnkit.functions.reduction import sum
+
+__all__ = [
+    "absolute_error",
+    "bernoulli_nll",
+    "contrastive",
+    "gaussian_kl_divergence",
+    "gaussian_nll",
+    "huber_loss",
+    "mean_absolute_error",
+    "mean_squared_error",
+    "squared_difference",
+    "squared_error",
+    "triplet",
+]
+
+
+def _difference(op: str, **pair: Operand) -> tuple[Variable, np.dtype]:
+    """Returns the first argument minus the second, widened, and their own dtype."""
+    a, b = same_shaped(op, **pair)
+    return widened(a) - widened(b), a.dtype
+
+
+def squared_error(x0: Operand, x1: Operand) -> Variable:
+    """Returns ``(x0 - x1) ** 2``, cell by cell. The two have one shape."""
+    error, dtype = _difference("squared_error", x0=x0, x1=x1)
+    return cast(square(error), dtype)
+
+
+def squared_difference(x1: Operand, x2: Operand) -> Variable:
+    """Another name for ``squared_error``."""
+    error, dtype = _difference("squared_difference", x1=x1, x2=x2)
+    return cast(square(error), dtype)
+
+
+def absolute_error(x0: Operand, x1: Operand) -> Variable:
+    """Returns ``|x0 - x1|``, cell by cell. The two have one shape."""
+    error, dtype = _difference("absolute_error", x0=x0, x1=x1)
+    return cast(absolute(error), dtype)
+
+
+def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
+    """Returns the mean of ``(x0 - x1) ** 2`` over all cells. The two have one shape.
+
+    >>> F.mean_squared_error(np.array([1.0, 3.0]), np.zeros(2)).item()
+    5.0
+    """
+    error, dtype = _difference("mean_squared_error", x0=x0, x1=x1)
+    return reduced(square(error), "mean", dtype)
+
+
+def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
+    """Returns the mean of ``|x0 - x1|`` over all cells. The two have one shape."""
+    error, dtype = _difference("mean_absolute_error", x0=x0, x1=x1)
+    return reduced(absolute(error), "mean", dtype)
+
+
+def _positive(op: str, name: str, value: float) -> float:
+    value = real(op, name, value)
+    if not value > 0:
+        raise ValueError(f"{op}: {name} must be positive, got {value}.")
+    return value
+
+
+def _check_has_rows(op: str, name: str, x: Variable) -> None:
+    if x.ndim < 2:
+        raise ValueError(
+            f"{op}: {name} must have shape (batch, features), got {x.shape}. Add the missing "
+            f"axis: {name}[:, None] for one feature, or {name}[None] for one sample."
+        )
+
+
+class Huber(Cellwise):
+    def __init__(self, delta: float) -> None:
+        self.delta = delta
+
+    def value(self, xp: Any, x: Array) -> Array:
+        slope = xp.clip(x, -self.delta, self.delta)
+        return slope * (x - slope / 2)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * clip(x, -self.delta, self.delta)
+
+
+def huber_loss(
+    x: Operand, t: Operand, delta: float, reduce: str = "sum_along_second_axis"
+) -> Variable:
+    """Returns ``e ** 2 / 2`` for errors ``e = x - t`` up to ``delta``, and a straight line beyond.
+
+    Args:
+        x: (N, K, ...), or with ``reduce="no"`` any shape.
+        t: Targets of the same shape.
+        delta: The size of error at which the gradient stops growing.
+        reduce: "sum_along_second_axis" for (N, ...), or "no" for a loss per cell.
+
+    >>> F.huber_loss(np.array([1.0, 10.0]), np.zeros(2), 2, reduce="no").array.tolist()
+    [0.5, 18.0]
+    """
+    op = "huber_loss"
+    check_choice(op, "reduce", reduce, "sum_along_second_axis", "no")
+    error, dtype = _difference(op, x=x, t=t)
+    (losses,) = Huber(_positive(op, "delta", delta)).apply((error,))
+    if reduce != "no":
+        _check_has_rows(op, "x", losses)
+        losses = sum(losses, axis=1)
+    return cast(losses, dtype)
+
+
+def contrastive(
+    x0: Operand, x1: Operand, y: Operand, margin: float = 1, reduce: str = "mean"
+) -> Variable:
+    """Pulls similar pairs together and pushes others apart.
+
+    For a pair at distance ``d`` the loss is ``(y * d**2 + (1 - y) * max(margin - d, 0)**2) / 2``.
+
+    Args:
+        x0: Embeddings, (N, K).
+        x1: Their partners, (N, K).
+        y: (N,) labels: 1 for a similar pair, 0 for another.
+        margin: The distance beyond which a dissimilar pair costs nothing.
+        reduce: "mean" for one number, or "no" for (N,).
+    """
+    op = "contrastive"
+    check_choice(op, "reduce", reduce, "mean", "no")
+    margin, y = _positive(op, "margin", margin), variable(op, "y", y)
+    offset, dtype = _difference(op, x0=x0, x1=x1)
+    if offset.ndim != 2 or y.shape != offset.shape[:1]:
+        raise ValueError(
+            f"{op}: needs embeddings (N, K) and labels (N,), got {offset.shape} and {y.shape}. "
+            f"Flatten each embedding, and give one label for each pair."
+        )
+    check_device(op, "y", y.array, "x0", offset.device)
+    squared = sum(square(offset), axis=1)
+    with on_device_of(y.array):
+        invalid = (y.array != 0) & (y.array != 1)
+        if invalid.any():
+            raise ValueError(
+                f"{op}: y holds the label {y.array[int(invalid.argmax())]}, but needs 1 for a "
+                f"similar pair and 0 for another."
+            )
+        # The root has no slope at zero, where there is no direction to push in either.
+        distance = masked(sqrt(squared + (squared.array == 0)), squared.array != 0)
+        losses = squared * (y.array == 1) + square(relu(margin - distance)) * (y.array == 0)
+    return reduced(losses / 2, reduce, dtype)
+
+
+def triplet(
+    anchor: Operand, positive: Operand, negative: Operand, margin: float = 0.2, reduce: str = "mean"
+) -> Variable:
+    """Returns ``max(|anchor - positive|**2 - |anchor - negative|**2 + margin, 0)``.
+
+    Args:
+        anchor: Embeddings, (N, K).
+        positive: (N, K), which should lie near them.
+        negative: (N, K), which should lie farther away.
+        margin: By how much, in squared distance.
+        reduce: "mean" for one number, or "no" for (N,).
+    """
+    op = "triplet"
+    check_choice(op, "reduce", reduce, "mean", "no")
+    margin = _positive(op, "margin", margin)
+    inputs = same_shaped(op, anchor=anchor, positive=positive, negative=negative)
+    _check_has_rows(op, "anchor", inputs[0])
+    a, p, n = map(widened, inputs)
+    losses = relu(sum(square(a - p) - square(a - n), axis=1) + margin)
+    return reduced(losses, reduce, inputs[0].dtype)
+
+
+def _likelihood_inputs(op: str, reduce: str, **named: Operand) -> tuple[Variables, np.dtype]:
+    """Returns arguments that broadcast together, widened, and their own dtype."""
+    check_choice(op, "reduce", reduce, "sum", "mean", "no")
+    inputs = alike(op, **named)
+    try:
+        np.broadcast_shapes(*(x.shape for x in inputs))
+    except ValueError:
+        shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(named, inputs))
+        raise ValueError(f"{op}: the shapes do not broadcast: {shapes}. Make them equal.") from None
+    return tuple(map(widened, inputs)), inputs[0].dtype
+
+
+def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
+    """Returns ``-(x * log(p) + (1 - x) * log(1 - p))``, where ``p = sigmoid(y)``.
+
+    Args:
+        x: Data from 0 to 1. An array may be of any dtype.
+        y: Scores before the sigmoid, of a shape that broadcasts with ``x``.
+        reduce: "sum" or "mean" over all cells, or "no".
+    """
+    op = "bernoulli_nll"
+    y = floating(op, "y", y)
+    if not isinstance(x, Variable):
+        x = converted(op, y, x)
+    (y, x), dtype = _likelihood_inputs(op, reduce, y=y, x=x)
+    return reduced(softplus(y) - x * y, reduce, dtype)
+
+
+def gaussian_nll(x: Operand, mean: Operand, ln_var: Operand, reduce: str = "sum") -> Variable:
+    """Returns ``((x - mean) ** 2 / exp(ln_var) + ln_var + log(2 pi)) / 2``.
+
+    The three broadcast together. ``reduce`` is "sum" or "mean" over all cells, or "no".
+    """
+    inputs, dtype = _likelihood_inputs("gaussian_nll", reduce, x=x, mean=mean, ln_var=ln_var)
+    x, mean, ln_var = inputs
+    losses = (square(x - mean) * exp(-ln_var) + (ln_var + math.log(math.tau))) / 2
+    return reduced(losses, reduce, dtype)
+
+
+def gaussian_kl_divergence(mean: Operand, ln_var: Operand, reduce: str = "sum") -> Variable:
+    """Returns ``(mean ** 2 + exp(ln_var) - ln_var - 1) / 2``: how far a normal is from N(0, 1).
+
+    The two broadcast together. ``reduce`` is "sum" or "mean" over all cells, or "no".
+
+    >>> F.gaussian_kl_divergence(np.array([0.0, 2.0]), np.zeros(2), reduce="no").array.tolist()
+    [0.0, 2.0]
+    """
+    op = "gaussian_kl_divergence"
+    (mean, ln_var), dtype = _likelihood_inputs(op, reduce, mean=mean, ln_var=ln_var)
+    return reduced((square(mean) + (expm1(ln_var) - ln_var)) / 2, reduce, dtype)

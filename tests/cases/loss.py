@@ -1,4 +1,14 @@
-from tests.cases.table import case, constant, distinct, labels, normal, positive, probabilities
+from tests.cases.table import (
+    away_from,
+    case,
+    constant,
+    distinct,
+    labels,
+    link,
+    normal,
+    positive,
+    probabilities,
+)
 
 
 def cross_entropy(x_shape, ignore=None, **kwargs):
@@ -24,6 +34,17 @@ CASES = [
         reduce="no",
         soft_target_loss="kl-divergence",
     ),
+    case("sigmoid_cross_entropy", normal(2, 3), labels(2, 3, classes=2, ignore=-1)),
+    case("sigmoid_cross_entropy", normal(2, 3), labels(2, 3, classes=2), normalize=False),
+    case("sigmoid_cross_entropy", normal(2, 3), labels(2, 3, classes=2, ignore=-1), reduce="no"),
+    case("hinge", away_from([-1, 1], 4, 3), labels(4, classes=3)),
+    case("hinge", away_from([-1, 1], 4, 3), labels(4, classes=3), "L2", "no"),
+    case("binary_accuracy", normal(4, 3), labels(4, 3, classes=2, ignore=-1)).but(
+        differentiable=False
+    ),
+    link("Classifier", 3)
+    .on(normal(4, 2), labels(4, classes=3))
+    .but(factory=lambda L, classes: L.Classifier(L.Linear(classes)), batched=False),
     case("accuracy", distinct(12, 3), labels(12, classes=3)).but(differentiable=False),
     case("accuracy", distinct(8, 2, 1), labels(8, classes=2)).but(differentiable=False),
     case("accuracy", distinct(3, 2, 4), labels(3, 4, classes=2, ignore=-1), ignore_label=-1).but(

@@ -1,0 +1,52 @@
+"""What the losses share: checks on their arguments, and the last step to one number."""
+
+import numpy as np
+
+from nnkit._checks import check_device
+from nnkit.core.variable import Variable
+from nnkit.functions._op import Operand, Variables, dtype_error, floating
+from nnkit.functions.array import cast
+from nnkit.functions.reduction import mean, sum
+
+
+def check_choice(op: str, name: str, value: str, *allowed: str) -> None:
+    if value not in allowed:
+        choices = " or ".join(f'"{choice}"' for choice in allowed)
+        raise ValueError(f"{op}: {name} must be {choices}, got {value!r}.")
+
+
+def alike(op: str, **named: Operand) -> Variables:
+    """Returns the arguments as Variables of one float dtype, on one device."""
+    variables = tuple(floating(op, name, value) for name, value in named.items())
+    (first_name, first), *others = zip(named, variables)
+    for name, x in others:
+        if x.dtype != first.dtype:
+            raise dtype_error(op, name, x.dtype, first_name, first.dtype)
+        check_device(op, name, x.array, first_name, first.device)
+    return variables
+
+
+def same_shaped(op: str, **named: Operand) -> Variables:
+    """``alike``, for arguments of one shape: (N, 1) against (N,) would compare all pairs."""
+    variables = alike(op, **named)
+    (first_name, first), *others = zip(named, variables)
+    for name, x in others:
+        check_shape(op, name, x, first_name, first)
+    return variables
+
+
+def check_shape(op: str, name: str, x: Variable, other_name: str, other: Variable) -> None:
+    if x.shape != other.shape:
+        advice = "They are compared cell by cell, without broadcasting."
+        if x.size == other.size:
+            advice = f"Use {name}.reshape({other.shape})."
+        raise ValueError(
+            f"{op}: {name} has shape {x.shape}, but {other_name} has shape {other.shape}. {advice}"
+        )
+
+
+def reduced(losses: Variable, reduce: str, dtype: np.dtype) -> Variable:
+    """Applies "sum", "mean" or "no", then gives the result ``dtype``. The mean of none is 0."""
+    if reduce != "no":
+        losses = mean(losses) if reduce == "mean" and losses.size else sum(losses)
+    return cast(losses, dtype)
