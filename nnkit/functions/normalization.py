@@ -241,7 +241,7 @@ def batch_normalization(
         )
     node = BatchNormalization(checked_eps(op, eps))
     y = _apply(node, x, [gamma, beta], axes)
-    if running and count:
+    if running and count and not config.in_recomputing:
         with on_device_of(x.array):
             unbiased = node.var * (count / max(count - 1, 1))
             batch = {"running_mean": node.mean, "running_var": unbiased}

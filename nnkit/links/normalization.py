@@ -148,7 +148,7 @@ class BatchNormalization(Link):
             decay=decay,
             axis=self.axis,
         )
-        if finetune and y.size:
+        if finetune and y.size and not config.in_recomputing:
             self.N += 1
         return y
 

@@ -6,10 +6,18 @@ import numpy as np
 
 from nnkit._arrays import Array
 from nnkit._devices import is_array, on_device_of
+from nnkit.utils import type_check
 from nnkit.utils.conv import get_conv_outsize, get_deconv_outsize
 from nnkit.utils.sparse import CooMatrix, to_coo
 
-__all__ = ["CooMatrix", "force_array", "get_conv_outsize", "get_deconv_outsize", "to_coo"]
+__all__ = [
+    "CooMatrix",
+    "force_array",
+    "get_conv_outsize",
+    "get_deconv_outsize",
+    "to_coo",
+    "type_check",
+]
 
 
 def force_array(x: Any, dtype: Any = None) -> Array:

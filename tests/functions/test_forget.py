@@ -90,3 +90,13 @@ def test_a_lambda_that_changed_its_link_is_refused():
 def test_errors(func, message):
     with pytest.raises(TypeError, match=message):
         F.forget(func, X)
+
+
+@pytest.mark.parametrize("finetune", [False, True])
+def test_batch_normalization_updates_its_averages_once(finetune):
+    def results(call):
+        norm = L.BatchNormalization(axis=0)
+        gradients = step(lambda link, x: call(lambda h: link(h, finetune=finetune), x), norm)
+        return gradients, norm.avg_mean, norm.avg_var, norm.N
+
+    np.testing.assert_equal(results(F.forget), results(plain_call))
