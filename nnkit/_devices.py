@@ -69,10 +69,12 @@ class Device:
 
     @property
     def xp(self) -> Any:
+        """The module of its arrays: ``numpy`` or ``cupy``."""
         raise NotImplementedError
 
     @property
     def supported_array_types(self) -> tuple[type, ...]:
+        """The type of its arrays, in a tuple."""
         return (self.xp.ndarray,)
 
     def is_array_supported(self, array: Array) -> bool:

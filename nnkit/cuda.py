@@ -49,10 +49,15 @@ __all__ = [
 
 # ``__getattr__`` supplies these.
 available: bool
+"""Whether a GPU can be used."""
 cupy: Any
+"""The module ``cupy``, imported at first use."""
 cupyx: Any
+"""The module ``cupyx``, imported at first use."""
 ndarray: Any
+"""CuPy's array type."""
 Device: Any
+"""CuPy's ``cupy.cuda.Device``."""
 
 
 class _MissingModule:

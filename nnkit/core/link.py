@@ -73,6 +73,7 @@ class Link:
 
     @property
     def within_init_scope(self) -> bool:
+        """Whether ``init_scope`` is open."""
         return self._within_init_scope
 
     @contextmanager

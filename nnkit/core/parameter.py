@@ -62,6 +62,7 @@ class Parameter(Variable):
 
     @property
     def is_initialized(self) -> bool:
+        """Whether it has an array yet."""
         return self._array is not None
 
     @property

@@ -37,6 +37,7 @@ class Sequential(ChainList):
         super()._replace([layer for layer in items if isinstance(layer, Link)])
 
     def forward(self, *x: Any) -> Any:
+        """Calls the layers in turn."""
         if not self._layers:
             raise RuntimeError("Sequential has no layers to call.")
         result: Any = x

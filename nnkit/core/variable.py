@@ -125,18 +125,22 @@ class Variable:
 
     @property
     def shape(self) -> Shape:
+        """The shape of the array."""
         return (self._array if self._array is not None else self._initialized_array()).shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of the array."""
         return (self._array if self._array is not None else self._initialized_array()).dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return (self._array if self._array is not None else self._initialized_array()).ndim
 
     @property
     def size(self) -> int:
+        """The number of cells."""
         return self._initialized_array().size
 
     @property
@@ -199,10 +203,12 @@ class Variable:
 
     @property
     def rank(self) -> int:
+        """The length of the longest path to it from a leaf of the graph."""
         return self.node.rank
 
     @property
     def label(self) -> str:
+        """Its shape and dtype, for pictures of the graph."""
         return self.node.label
 
     def item(self) -> Any:
