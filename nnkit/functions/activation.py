@@ -410,8 +410,8 @@ class Softmax(FunctionNode):
         return (y.astype(x.dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y,), (gy,) = self.get_retained_outputs(), grads
-        return (y * (gy - sum(gy * y, self.axis, keepdims=True)),)
+        y, gy = map(widened, self.get_retained_outputs() + grads)
+        return (cast(y * (gy - sum(gy * y, self.axis, keepdims=True)), grads[0].dtype),)
 
 
 class LogSoftmax(FunctionNode):
@@ -426,8 +426,8 @@ class LogSoftmax(FunctionNode):
         return (y.astype(x.dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y,), (gy,) = self.get_retained_outputs(), grads
-        return (gy - exp(y) * sum(gy, self.axis, keepdims=True),)
+        y, gy = map(widened, self.get_retained_outputs() + grads)
+        return (cast(gy - exp(y) * sum(gy, self.axis, keepdims=True), grads[0].dtype),)
 
 
 def _class_axis(op: str, x: Variable, axis: int) -> int:

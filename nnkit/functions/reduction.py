@@ -102,8 +102,9 @@ def mean(
             f"mean: weights has shape {weights.shape}, but axes {axes} of x, of shape {x.shape}, "
             f"need {averaged}. Give one weight for each averaged cell, or another axis."
         )
+    weights = widened(weights)
     aligned = reshape(weights, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
-    return sum(x * (aligned / sum(weights)), axes, keepdims)
+    return cast(sum(widened(x) * (aligned / sum(weights)), axes, keepdims), x.dtype)
 
 
 average = mean

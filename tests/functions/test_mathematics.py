@@ -109,6 +109,25 @@ def test_float16_is_accumulated_more_widely():
     assert F.einsum("i,i,i", large, large, small).array == 512
 
 
+@pytest.mark.parametrize(
+    ("function", "inputs", "expected"),
+    [
+        (lambda x, w: F.average(x, weights=w), [[1, 3], [4e4, 4e4]], [2, [0.5, 0.5]]),
+        (lambda x: F.log_softmax(x) * 4e4, [[[0, 0]]], [-4e4 * math.log(2), 0]),
+        (
+            lambda x: F.softmax(x) * np.array([2048, 2050], np.float16),
+            [[[0, 0]]],
+            [[[1024, 1025]], [[-0.5, 0.5]]],
+        ),
+    ],
+)
+def test_float16_sums_on_the_way_are_not_rounded(function, inputs, expected):
+    for actual, wanted in zip(value_and_gradients(function, *inputs, dtype=np.float16), expected):
+        assert actual.dtype == np.float16
+        slack = 0 if np.any(wanted) else 4e4 * 1e-3  # the zero is a difference of two 4e4s
+        np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=slack)
+
+
 def test_prod_has_second_derivatives_at_zeros():
     x = nnkit.Variable(np.array([0.0, 0.0, 3.0]))
     (gx,) = nnkit.grad([F.prod(x)], [x], enable_double_backprop=True)
