@@ -169,27 +169,37 @@ def integral(op: str, name: str, value: Operand) -> Variable:
     return value
 
 
-def checked_ids(
-    op: str, name: str, ids: Array, count: int, ignore_label: int | None = None
-) -> tuple[Array, Array | None]:
-    """Returns ids in ``range(count)`` as an int64 copy, and which are not ``ignore_label``.
+def scanned_ids(
+    ids: Array, count: int, ignore_label: int | None
+) -> tuple[Array, Array | None, int | None]:
+    """Returns an int64 copy of ``ids``, which are not ``ignore_label``, and the first stray one.
 
-    Ignored ids become 0. On a GPU the check reads one number.
+    A stray id is neither ignored nor in ``range(count)``. On a GPU the search reads one number.
     """
     xp = array_module(ids)
     # The largest uint64 must not wrap around to a negative ignore_label.
     limited = xp.minimum(ids, np.uint64(2**63 - 1)) if ids.dtype == np.uint64 else ids
-    checked, counted = xp.array(limited, np.int64), None
+    copy, counted = xp.array(limited, np.int64), None
+    is_stray = copy.view(np.uint64) >= count  # unsigned, a negative one is huge
     if ignore_label is not None:
-        counted = xp.asarray(checked != ignore_label)
-        checked *= counted
-    invalid = (checked < 0) | (checked >= count)
-    if xp.count_nonzero(invalid):
+        counted = xp.asarray(copy != ignore_label)
+        is_stray &= counted
+    stray = int(ids.ravel()[int(is_stray.argmax())]) if xp.count_nonzero(is_stray) else None
+    return copy, counted, stray
+
+
+def checked_ids(
+    op: str, name: str, ids: Array, count: int, ignore_label: int | None = None
+) -> tuple[Array, Array | None]:
+    """``scanned_ids``, for indexing: a stray id is an error, and ignored ones become 0."""
+    checked, counted, stray = scanned_ids(ids, count, ignore_label)
+    if stray is not None:
         raise ValueError(
-            f"{op}: {name} holds {ids.ravel()[int(invalid.argmax())]}, but must be from 0 to "
-            f"{count - 1}, since there are {count} to choose from. Renumber {name}, or allow "
-            f"for more."
+            f"{op}: {name} holds {stray}, but must be from 0 to {count - 1}, since there are "
+            f"{count} to choose from. Renumber {name}, or allow for more."
         )
+    if counted is not None:
+        checked *= counted
     return checked, counted
 
 

@@ -21,13 +21,13 @@ from nnkit.functions._op import (
     Variables,
     dtype_error,
     floating,
-    integer,
     variable,
 )
 from nnkit.functions.activation import log_softmax, relu, softmax, softplus
 from nnkit.functions.array import cast, reshape, transpose
 from nnkit.functions.elementwise import square
 from nnkit.functions.exponential import log
+from nnkit.functions.indexing import ignored_label, scanned_ids
 from nnkit.functions.reduction import sum
 
 __all__ = ["accuracy", "binary_accuracy", "hinge", "sigmoid_cross_entropy", "softmax_cross_entropy"]
@@ -79,18 +79,19 @@ def _checked_labels(
     ignore_label: int,
     advice: str = "Widen the last layer, renumber the labels, or pass this one as ignore_label.",
 ) -> tuple[Array, Array]:
-    """Returns the labels as int64, and which of them count. On a GPU this reads one number."""
-    xp = array_module(t)
-    # A copy, so that the labels are still valid in backward. The largest uint64 must not wrap.
-    labels = (xp.minimum(t, np.uint64(2**63 - 1)) if t.dtype == np.uint64 else t).astype(np.int64)
-    counted = labels != ignore_label
-    invalid = counted & (labels.view(np.uint64) >= classes)  # unsigned, a negative one is huge
-    if xp.count_nonzero(invalid):
+    """Returns a copy of the labels as int64, and which of them count."""
+    labels, counted, stray = scanned_ids(t, classes, ignore_label)
+    if stray is not None:
         raise ValueError(
-            f"{op}: t holds the label {t.ravel()[int(invalid.argmax())]}, but the scores have "
-            f"{classes} classes, numbered from 0 to {classes - 1}. {advice}"
+            f"{op}: t holds the label {stray}, but the scores have {classes} classes, numbered "
+            f"from 0 to {classes - 1}. {advice}"
         )
     return labels, counted
+
+
+def _label_to_ignore(op: str, ignore_label: int | None) -> int:
+    label = ignored_label(op, ignore_label)
+    return _NO_LABEL if label is None else label
 
 
 def _check_labels_fit(op: str, scores: Variable, t: Variable, expected: tuple[int, ...]) -> None:
@@ -153,9 +154,7 @@ def softmax_cross_entropy(
             raise ValueError(f"{op}: class_weight needs integer labels. Multiply t by it instead.")
         return reduced(_soft_target_losses(op, x, t, soft_target_loss), reduce, x.dtype)
     _check_labels_fit(op, x, t, shape[:1] + shape[2:])
-    ignore = _NO_LABEL if ignore_label is None else integer(op, "ignore_label", ignore_label)
-    if not _NO_LABEL <= ignore < 2**63:
-        raise ValueError(f"{op}: ignore_label must fit in 64 bits, got {ignore}.")
+    ignore = _label_to_ignore(op, ignore_label)
     if len(shape) > 2:
         x = reshape(transpose(x, (0, *range(2, len(shape)), 1)), (t.size, shape[1]))
     inputs = (x, t) if class_weight is None else (x, t, _class_weights(op, class_weight, shape))
@@ -178,7 +177,8 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variabl
     check_choice(op, "soft_target_loss", kind, "cross-entropy", "kl-divergence")
     if t.dtype != x.dtype:
         raise dtype_error(op, "t", t.dtype, "x", x.dtype)
-    log_p, t = log_softmax(widened(x)), widened(t)
+    # Labels get no gradient, so that a student does not train the teacher that gave them.
+    log_p, t = log_softmax(widened(x)), widened(variable(op, "t", t.array))
     with check_same_device(op, (x.array, t.array)).create_context():
         log_p = masked(log_p, (t.array != 0) | (log_p.array != -np.inf))  # so that 0 log 0 is 0
     if kind == "cross-entropy":
@@ -288,9 +288,7 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
     0.5
     """
     y, t = _accuracy_inputs(y, t)
-    ignore = (
-        _NO_LABEL if ignore_label is None else integer("accuracy", "ignore_label", ignore_label)
-    )
+    ignore = _label_to_ignore("accuracy", ignore_label)
     with on_device_of(t.array):
         _checked_labels(
             "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore

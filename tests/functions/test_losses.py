@@ -42,6 +42,14 @@ def test_float16_squares_do_not_overflow_before_the_mean():
     assert (loss, gradient[0], loss.dtype) == (10000, 20, np.float16)
 
 
+@pytest.mark.parametrize("kind", ["cross-entropy", "kl-divergence"])
+def test_soft_labels_get_no_gradient(kind):
+    student, teacher = Variable(np.zeros((1, 2))), Variable(np.log([[0.25, 0.75]]))
+    F.softmax_cross_entropy(student, F.softmax(teacher), soft_target_loss=kind).backward()
+    np.testing.assert_allclose(student.grad, [[0.25, -0.25]])
+    assert teacher.grad is None
+
+
 def test_huber_gradient_is_bounded_even_at_infinity():
     x = np.array([np.inf, -5, 0.5])
     _, gradient = value_and_gradient(F.huber_loss, x, np.zeros(3), 1, "no")
