@@ -15,7 +15,11 @@ def plain_array(op: str, value: Any) -> Array:
         if is_gpu_array(value):
             return value
         if not isinstance(value, np.ndarray | np.generic):
-            fix = "its .array" if hasattr(value, "array") else "np.asarray(value, np.float32)"
+            fix = (
+                "its .array"
+                if hasattr(value, "array")
+                else "np.asarray(value, np.float32), or np.int32 for labels and ids"
+            )
             raise TypeError(
                 f"{op}: needs a NumPy or CuPy array, got {type(value).__name__}. Pass {fix}."
             )

@@ -133,7 +133,7 @@ def softmax_cross_entropy(
     Args:
         x: Scores, (N, C, ...).
         t: Integer labels, (N, ...). Or probabilities with the shape and dtype of ``x``, whose
-            mean loss does not depend on ``normalize``.
+            mean loss does not depend on ``normalize``. Labels get no gradient.
         normalize: Whether the mean divides by the number of labels that count, or else by N.
         cache_score: Has no effect.
         class_weight: (C,) factors for the losses of each class. They do not change the divisor.
