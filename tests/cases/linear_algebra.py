@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.cases.table import case, constant, expression, link, normal, uniform
 
 
@@ -5,7 +7,7 @@ def invertible(name, *shape):
     """A row whose matrices stay far from singular, even when a test makes their rows equal."""
 
     def body(F, a):
-        return getattr(F, name)(a + 2 * a.xp.eye(shape[-1], dtype=a.dtype))
+        return getattr(F, name)(a + a.device.send(2 * np.eye(shape[-1], dtype=a.dtype)))
 
     return expression(name, body, uniform(*shape, low=-0.5, high=0.5))
 
