@@ -9,6 +9,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from benchmarks import workloads as w
+from benchmarks.layers import Convolution
 from nnkit._kernels.cpu import runtime
 
 
@@ -83,6 +84,38 @@ def training_step(
         loss.backward()
         optimizer.update()
         return float(loss.array)
+
+    return step
+
+
+def channels_last(x: np.ndarray) -> np.ndarray:
+    """The same array, in the memory order in which nnkit's layers pass images on."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(x, 1, -1)), -1, 1)
+
+
+def layer_step(layer: Convolution, x: np.ndarray, gy: np.ndarray) -> Callable[[], tuple]:
+    """Returns a function that runs forward and backward, and returns the three gradients."""
+    sizes = layer.inputs, layer.outputs, layer.ksize, layer.stride, layer.pad
+    link = L.ConvolutionND(len(layer.size), *sizes, dilate=layer.dilate, groups=layer.groups)
+    inputs, gy = nnkit.Variable(channels_last(x)), channels_last(gy)
+
+    def step() -> tuple:
+        link.cleargrads()
+        inputs.cleargrad()
+        y = link(inputs)
+        y.grad = gy
+        y.backward()
+        return inputs.grad, link.W.grad, link.b.grad
+
+    return step
+
+
+def inference_step(workload: w.Workload, x: np.ndarray) -> Callable[[], np.ndarray]:
+    net = build_net(workload.layers)
+
+    def step() -> np.ndarray:
+        with nnkit.using_config("train", False), nnkit.no_backprop_mode():
+            return net(x).array
 
     return step
 

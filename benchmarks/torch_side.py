@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from benchmarks import workloads as w
+from benchmarks.layers import Convolution
 
 
 class Residual(nn.Module):
@@ -82,6 +83,50 @@ def training_step(
         loss.backward()
         optimizer.step()
         return loss.item()
+
+    return step
+
+
+def layer_step(
+    layer: Convolution, x: np.ndarray, gy: np.ndarray, channels_last: bool
+) -> Callable[[], tuple]:
+    """Returns a function that runs forward and backward, and returns the three gradients."""
+    sizes = layer.ksize, layer.stride, layer.pad, layer.dilate
+    inputs, gradient = torch.from_numpy(x), torch.from_numpy(gy)
+    if channels_last and x.ndim == 3:  # PyTorch has no such format in 1-d: use images of one row
+        sizes = tuple(zip((1, 1, 0, 1), sizes))
+        inputs, gradient = inputs.unsqueeze(2), gradient.unsqueeze(2)
+    kind = {3: nn.Conv1d, 4: nn.Conv2d, 5: nn.Conv3d}[inputs.ndim]
+    module = kind(layer.inputs, layer.outputs, *sizes, layer.groups)
+    if channels_last:
+        order = torch.channels_last if inputs.ndim == 4 else torch.channels_last_3d
+        module, inputs, gradient = (a.to(memory_format=order) for a in (module, inputs, gradient))
+    inputs.requires_grad_()
+
+    def step() -> tuple:
+        inputs.grad = module.weight.grad = module.bias.grad = None
+        module(inputs).backward(gradient)
+        return inputs.grad, module.weight.grad, module.bias.grad
+
+    return step
+
+
+def evaluation_net(workload: w.Workload) -> nn.Module:
+    """The net in evaluation mode, with the same random weights each time."""
+    torch.manual_seed(0)
+    return build_net(workload.layers).eval()
+
+
+def inference_step(
+    workload: w.Workload, x: np.ndarray, channels_last: bool
+) -> Callable[[], np.ndarray]:
+    order = torch.channels_last if channels_last else torch.contiguous_format
+    net = evaluation_net(workload).to(memory_format=order)
+    inputs = torch.from_numpy(x).to(memory_format=order)
+
+    def step() -> np.ndarray:
+        with torch.inference_mode():
+            return net(inputs).numpy()
 
     return step
 

@@ -1,9 +1,17 @@
-"""One runner of the race, in a process that imports one framework only.
+"""One runner of a benchmark, in a process that imports one framework only.
 
-It warms up and describes itself. Then, for each number of seconds read from standard input, it
-trains for that long and answers with the steps' times. Each answer is one line of JSON.
+Each line of standard input is a request in JSON, and gets one line of JSON in answer.
+
+    {"train": WORKLOAD, "gpu": ID, "batch": N}   a training step (the last two are optional)
+    {"infer": WORKLOAD, "onnx": FILE}            the forward pass of one sample, without a graph
+    {"layer": FIELDS}                            forward and backward of a layers.Convolution
+    {"seconds": S}                               repeat the current job for so long
+
+The first three replace the current job, warm it up ("warm_up" steps, if given) and answer with a
+description of the runner. The last answers with the steps' times and the peak memory.
 """
 
+import importlib
 import json
 import math
 import re
@@ -11,12 +19,22 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
+from benchmarks.layers import Convolution
 from benchmarks.workloads import CLASSES, WORKLOADS
 
 WARM_UP_STEPS = 3
+# Each runner's module, and the options that its steps take.
+SIDES = {
+    "nnkit": ("nnkit_side", {}),
+    "torch-nchw": ("torch_side", {"channels_last": False}),
+    "torch-channels-last": ("torch_side", {"channels_last": True}),
+    "onnxruntime": ("onnx_side", {}),
+}
+TimedStep = Callable[[], float]  # takes a step and returns its seconds
 
 
 def peak_memory_mb() -> float:
@@ -25,50 +43,80 @@ def peak_memory_mb() -> float:
     return int(kilobytes) * 1024 / 1e6
 
 
-def time_step(step: Callable[[np.ndarray], float], batch: int) -> float:
-    # New labels each time: a net that had learnt its one batch would have no gradients left.
-    labels = np.random.randint(CLASSES, size=batch, dtype=np.int64)
-    start = time.perf_counter()
-    loss = step(labels)
-    seconds = time.perf_counter() - start
-    if not math.isfinite(loss):
-        sys.exit(f"The loss is {loss}, so the times would mean nothing.")
-    return seconds
+def random_array(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def main(runner: str, name: str, device: str | None = None) -> None:
-    np.random.seed(0)
-    workload, gpu = WORKLOADS[name], None if device is None else int(device)
-    shape = workload.input_shape if gpu is None else (workload.gpu_batch, *workload.input_shape[1:])
-    x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    if runner == "nnkit":
-        from benchmarks import nnkit_side as side
+def timed(step: Callable[[], object]) -> TimedStep:
+    def timed_step() -> float:
+        start = time.perf_counter()
+        step()
+        return time.perf_counter() - start
 
-        train = side.training_step(workload, x, gpu)
-    else:
-        from benchmarks import torch_side as side
+    return timed_step
 
-        train = side.training_step(workload, x, runner == "torch-channels-last", gpu)
 
-    def step(labels: np.ndarray) -> float:
+def timed_training(train: Callable, batch: int, side: ModuleType, gpu: int | None) -> TimedStep:
+    def timed_step() -> float:
+        # New labels each time: a net that had learnt its one batch would have no gradients left.
+        labels = np.random.randint(CLASSES, size=batch, dtype=np.int64)
+        start = time.perf_counter()
         loss = train(labels)
         if gpu is not None:
             side.synchronize(gpu)  # or the clock would stop while the GPU is still at work
-        return loss
+        seconds = time.perf_counter() - start
+        if not math.isfinite(loss):
+            sys.exit(f"The loss is {loss}, so the times would mean nothing.")
+        return seconds
 
-    for _ in range(WARM_UP_STEPS):
-        time_step(step, len(x))
-    if gpu is not None and runner != "nnkit":
-        side.forget_warm_up(gpu)
-    print(json.dumps(side.describe(gpu) | {"batch": len(x)}), flush=True)
+    return timed_step
 
-    for line in sys.stdin:
-        deadline = time.perf_counter() + float(line)
-        times = [time_step(step, len(x))]
-        while time.perf_counter() < deadline:
-            times.append(time_step(step, len(x)))
-        peak_mb = peak_memory_mb() if gpu is None else side.peak_gpu_bytes(gpu) / 1e6
-        print(json.dumps({"times": times, "peak_mb": peak_mb}), flush=True)
+
+def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
+    """Returns the job's step and its batch size."""
+    np.random.seed(0)
+    if "layer" in job:
+        layer = Convolution(**job["layer"])
+        x, gy = random_array(layer.input_shape), random_array(layer.output_shape)
+        return timed(side.layer_step(layer, x, gy, **options)), layer.batch
+    if "infer" in job:
+        workload = WORKLOADS[job["infer"]]
+        net = job["onnx"] if side.__name__.endswith("onnx_side") else workload
+        x = random_array((1, *workload.input_shape[1:]))
+        return timed(side.inference_step(net, x, **options)), 1
+    workload, gpu = WORKLOADS[job["train"]], job.get("gpu")
+    batch = job.get("batch", workload.input_shape[0] if gpu is None else workload.gpu_batch)
+    x = random_array((batch, *workload.input_shape[1:]))
+    train = side.training_step(workload, x, gpu=gpu, **options)
+    return timed_training(train, batch, side, gpu), batch
+
+
+def repeat(step: TimedStep, seconds: float) -> list[float]:
+    deadline = time.perf_counter() + seconds
+    times = [step()]
+    while time.perf_counter() < deadline:
+        times.append(step())
+    return times
+
+
+def main(runner: str) -> None:
+    module, options = SIDES[runner]
+    side = importlib.import_module(f"benchmarks.{module}")
+    step = gpu = None
+    for request in map(json.loads, sys.stdin):
+        if "seconds" in request:
+            times = repeat(step, request["seconds"])
+            peak_mb = peak_memory_mb() if gpu is None else side.peak_gpu_bytes(gpu) / 1e6
+            answer = {"times": times, "peak_mb": peak_mb}
+        else:
+            step, gpu = None, request.get("gpu")  # frees the last job's arrays first
+            step, batch = build(request, side, options)
+            for _ in range(request.get("warm_up", WARM_UP_STEPS)):
+                step()
+            if gpu is not None and runner != "nnkit":
+                side.forget_warm_up(gpu)
+            answer = side.describe(gpu) | {"batch": batch}
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

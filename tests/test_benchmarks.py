@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import nnkit_side, race
+from benchmarks import nnkit_side, runners
 from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
 from tests.kernels.process import error_of, output_of
 
@@ -47,7 +47,7 @@ def test_both_sides_have_the_same_parameters_and_shapes(name):
 
 
 def test_ratios_are_against_the_faster_format():
-    result = race.compare(
+    result = runners.compare(
         {
             "nnkit": {"ms": 10, "peak_mb": 100},
             "torch-nchw": {"ms": 30, "peak_mb": 200},
@@ -60,8 +60,9 @@ def test_ratios_are_against_the_faster_format():
 @needs_linux
 def test_nnkits_process_never_imports_torch():
     program = (
-        "import io, sys; from benchmarks import worker; sys.stdin = io.StringIO('0'); "
-        "worker.main('nnkit', 'tiny'); print('torch' in sys.modules)"
+        "import io, sys; from benchmarks import worker; "
+        """sys.stdin = io.StringIO('{"train": "tiny"}'); """
+        "worker.main('nnkit'); print('torch' in sys.modules)"
     )
     assert output_of("-c", program).splitlines()[-1] == "False"
 
@@ -72,9 +73,9 @@ def test_the_race_runs(tmp_path):
     report = tmp_path / "race.json"
     options = "--seconds", 0.05, "--threads", 1, "--avx2", "--json", report
     assert "tiny" in output_of("-m", "benchmarks.race", "tiny", *options)
-    runners = json.loads(report.read_text())["workloads"]["tiny"]["runners"]
-    assert list(runners) == ["nnkit", "torch-nchw"]
-    for runner in runners.values():
+    results = json.loads(report.read_text())["workloads"]["tiny"]["runners"]
+    assert list(results) == ["nnkit", "torch-nchw"]
+    for runner in results.values():
         assert runner["ms"] > 0 and runner["peak_mb"] > 0
         assert runner["threads"] == 1 and runner["isa"] != "avx512"
 

@@ -1,0 +1,170 @@
+"""What the timed benchmarks share: worker processes that take turns, and the command line."""
+
+import argparse
+import importlib.util
+import json
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.workloads import WORKLOADS
+
+PEERS = "torch-nchw", "torch-channels-last"
+SLICE_SECONDS = 0.5
+PAUSE_SECONDS = 0.25  # long enough for the last runner's threads to stop spinning
+THREAD_VARIABLES = "NNKIT_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+AVX2_ONLY = {
+    "NNKIT_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+
+class Runner:
+    """A worker process, and what it has measured of its current job."""
+
+    def __init__(self, name: str, stack: ExitStack, threads: int | None, avx2: bool) -> None:
+        self.name, self.times, self.peak_mb, self.description = name, [], 0.0, {}
+        thread_counts = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
+        env = {**os.environ, **thread_counts, **(AVX2_ONLY if avx2 else {})}
+        command = [sys.executable, "-m", "benchmarks.worker", name]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        root = Path(__file__).parent.parent
+        self.process = stack.enter_context(subprocess.Popen(command, cwd=root, env=env, **pipes))
+
+    def _ask(self, request: dict) -> dict:
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        line = self.process.stdout.readline()
+        if not line:
+            sys.exit(f"The {self.name} process ended with status {self.process.wait()}.")
+        return json.loads(line)
+
+    def prepare(self, job: dict) -> "Runner":
+        """Has the worker build and warm up a job, in the form that ``worker`` describes."""
+        self.times, self.description = [], self._ask(job)
+        return self
+
+    def take_turn(self, seconds: float) -> None:
+        answer = self._ask({"seconds": seconds})
+        self.times += answer["times"]
+        self.peak_mb = answer["peak_mb"]
+
+    def result(self) -> dict:
+        ms = 1000 * statistics.median(self.times)
+        return {"ms": ms, "steps": len(self.times), "peak_mb": self.peak_mb, **self.description}
+
+
+def line_up(
+    peers: Sequence[str], job: dict, stack: ExitStack, threads: int | None, avx2: bool
+) -> list[Runner]:
+    """Starts nnkit and then its peers on a job, all with nnkit's number of threads."""
+    ours = Runner("nnkit", stack, threads, avx2).prepare(job)
+    threads = ours.description["threads"]
+    return [ours, *(Runner(name, stack, threads, avx2).prepare(job) for name in peers)]
+
+
+def take_turns(
+    runners: Sequence[Runner], seconds: float, min_turns: int = 1, pause: float = PAUSE_SECONDS
+) -> None:
+    """Runs each for ``seconds`` in all, in slices of at least one step."""
+    turns = max(min_turns, round(seconds / SLICE_SECONDS))
+    for _ in range(turns):
+        for runner in runners:
+            time.sleep(pause)
+            runner.take_turn(seconds / turns)
+
+
+def results_of(runners: Sequence[Runner]) -> dict[str, dict]:
+    return {runner.name: runner.result() for runner in runners}
+
+
+def compare(results: dict[str, dict]) -> dict:
+    """Adds nnkit's ratios to PyTorch in its faster format."""
+    peer = min(results.keys() & PEERS, key=lambda name: results[name]["ms"])
+    ours, theirs = results["nnkit"], results[peer]
+    speed, memory = theirs["ms"] / ours["ms"], ours["peak_mb"] / theirs["peak_mb"]
+    return {"runners": results, "peer": peer, "speed": speed, "memory": memory}
+
+
+def cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    return names[0] if names else platform.machine()
+
+
+def print_setup(results: dict[str, dict]) -> None:
+    for name, runner in ("nnkit", "nnkit"), ("PyTorch", PEERS[0]):
+        print(name, "{version}, {isa}, threads: {threads}".format(**results[runner]))
+
+
+def save(path: Path | None, report: dict) -> None:
+    if path:
+        path.write_text(json.dumps({"cpu": cpu_name(), **report}, indent=2) + "\n")
+
+
+def positive(kind: type):
+    """An argparse type for a finite ``int`` or ``float`` above zero."""
+
+    def positive_number(text: str) -> float:
+        if not 0 < (value := kind(text)) < float("inf"):
+            raise argparse.ArgumentTypeError(f"must be positive and finite, got {text}.")
+        return value
+
+    return positive_number
+
+
+def new_file(text: str) -> Path:
+    """An argparse type that refuses now a path that could not be written at the end."""
+    path = Path(text)
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {path.parent}.")
+    if path.is_dir():
+        raise argparse.ArgumentTypeError(f"{path} is a folder. Name a file.")
+    return path
+
+
+def new_parser(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
+    parser.add_argument("--json", type=new_file, metavar="FILE", help="also write the results here")
+    return parser
+
+
+def add_timing_options(
+    parser: argparse.ArgumentParser, seconds: float, threads: bool = True
+) -> None:
+    about = f"to time each runner on each job (default: {seconds})"
+    parser.add_argument("--seconds", type=positive(float), default=seconds, help=about)
+    parser.add_argument("--avx2", action="store_true", help="hold nnkit and PyTorch to AVX2")
+    if threads:
+        about = "for all runners (default: nnkit's choice)"
+        parser.add_argument("--threads", type=positive(int), help=about)
+
+
+def require_packages(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        if importlib.util.find_spec(name) is None:
+            target = "bench" if name == "torch" else "bench-all"
+            parser.error(f"{name} is not installed. `make {target}` installs it.")
+
+
+def require_linux(parser: argparse.ArgumentParser) -> None:
+    if sys.platform != "linux":
+        parser.error("the workers read their peak memory from /proc, so they need Linux.")
+
+
+def chosen_workloads(parser: argparse.ArgumentParser, names: list[str]) -> list[str]:
+    if unknown := [name for name in names if name not in WORKLOADS]:
+        parser.error(f"no workload is called {unknown[0]}. Choose from {', '.join(WORKLOADS)}.")
+    return names or list(WORKLOADS)
+
+
+def add_workloads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("workloads", nargs="*", help=f"from {', '.join(WORKLOADS)} (default: all)")
