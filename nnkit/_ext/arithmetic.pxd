@@ -24,6 +24,14 @@ cdef inline ptrdiff_t even_block(ptrdiff_t total, ptrdiff_t most) noexcept nogil
     return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
 
 
+cdef inline ptrdiff_t power_of_two(ptrdiff_t most) noexcept nogil:
+    """The largest one up to ``most``, or 1. That many parts share out evenly on most machines."""
+    cdef ptrdiff_t power = 1
+    while 2 * power <= most:
+        power *= 2
+    return power
+
+
 cdef inline ptrdiff_t reserve(ptrdiff_t *used, ptrdiff_t size) noexcept nogil:
     """Claims ``size`` bytes of a scratch area, on a cache line, and returns their offset."""
     cdef ptrdiff_t offset = used[0]

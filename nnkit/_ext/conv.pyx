@@ -8,17 +8,20 @@ the two tables: its rows are taps and channels, and its sum runs over pixels.
 from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport (
-    ceil_div, clamp, cut, even_block, progression, reserve, round_up,
+    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
 from nnkit._ext.filters cimport (
-    Filters, add_parts, filters, pack, packed_row_bytes, split_into_parts, unpack,
+    Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, reversed_filters,
+    section, split_into_parts, unpack,
 )
-from nnkit._ext.primitives cimport Patch, Product
-from nnkit._ext.runtime cimport run, useful_tasks
+from nnkit._ext.lookahead cimport WEIGHTS, clear
+from nnkit._ext.primitives cimport Lookahead, Patch, Product
+from nnkit._ext.runtime cimport cache_bytes, run, useful_tasks
 from nnkit._ext.sweep cimport (
-    Plan, Sweep, Walk, cut_regions, make_plan, next_patch, start_walk, walk_bytes,
+    Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, make_plan, next_patch, pixels_within,
+    start_walk, walk_bytes,
 )
-from nnkit._ext.tensor cimport cells, channels_last, image, require
+from nnkit._ext.tensor cimport cells, channels_last, image
 
 cdef enum:
     REGION_PIXELS = 768  # enough to make packing the weights negligible
@@ -34,23 +37,43 @@ cdef struct Job:
     Plan plan
     Filters W
     const char *bias
-    ptrdiff_t chunk  # source channels in one packed block
+    ptrdiff_t chunk, chunks  # source channels in one packed block, and blocks in one panel
     ptrdiff_t panels  # in each group
-    ptrdiff_t parts
+    ptrdiff_t block_bytes, phases
+    ptrdiff_t parts, runs  # tasks share out the panels in parts, and the regions in runs
+    bint resident  # whether a task keeps all its blocks packed from one region to the next
+    bint by_dots
     ptrdiff_t packed, in_image, in_packed, gy, gy_rows  # offsets into scratch; the walk is at 0
 
 
-cdef ptrdiff_t prepare(Job *job, ptrdiff_t most_rows) noexcept:
-    """Sizes the packed block, after the regions, and returns the scratch needed."""
-    cdef ptrdiff_t used = 0, rows
+cdef Job describe(Sweep sweep, source, W, target, ptrdiff_t groups, bint gradient) except *:
+    cdef Job job
+    memset(&job, 0, sizeof(job))
+    job.plan = make_plan(sweep, image(source, False), channels_last(target, not gradient))
+    job.W = filters(
+        W, groups, job.plan.source.channels, job.plan.target.channels, sweep.taps,
+        job.plan.target.itemsize, sweep.backward, gradient,
+    )
+    job.panels, job.phases = ceil_div(job.W.targets, job.W.simd.panel), sweep.phases
+    return job
+
+
+cdef void cut_chunks(Job *job, ptrdiff_t most_rows) noexcept:
+    cdef ptrdiff_t lanes = job.W.simd.lanes, columns = min(job.W.targets, job.W.simd.panel)
     job.chunk = even_block(job.W.sources, most_rows // job.W.taps)
-    if job.chunk > job.W.simd.lanes:
-        job.chunk = round_up(job.chunk, job.W.simd.lanes)
-    rows = job.chunk * job.W.taps
+    if job.chunk > lanes or job.by_dots:
+        job.chunk = round_up(job.chunk, lanes)
+    job.chunks = ceil_div(job.W.sources, job.chunk)
+    if not job.by_dots:
+        columns = round_up(columns, lanes)
+    job.block_bytes = round_up(job.chunk * job.W.taps * columns * job.W.itemsize, 64)
+
+
+cdef ptrdiff_t reserve_scratch(Job *job, ptrdiff_t blocks) noexcept:
+    cdef ptrdiff_t used = 0, table = job.chunk * job.plan.most_taps * sizeof(ptrdiff_t)
     reserve(&used, walk_bytes(&job.plan))
-    job.packed = reserve(&used, rows * job.W.simd.panel * job.W.itemsize)
-    job.in_image = reserve(&used, rows * sizeof(ptrdiff_t))
-    job.in_packed = reserve(&used, rows * sizeof(ptrdiff_t))
+    job.in_image, job.in_packed = reserve(&used, table), reserve(&used, table)
+    job.packed = reserve(&used, blocks * job.block_bytes)
     return used
 
 
@@ -88,114 +111,157 @@ cdef void multiply_in_slices(const Filters *W, Product p) noexcept nogil:
     W.simd.product(&p)
 
 
-cdef void convolve_panel(
-    const Job *job, ptrdiff_t region, ptrdiff_t group, ptrdiff_t column, char *scratch
+cdef inline Section block_at(const Job *job, ptrdiff_t index) noexcept nogil:
+    return section(&job.W, index, job.chunk, job.W.simd.panel)
+
+
+cdef void pack_block(const Job *job, Section b, char *packed) noexcept nogil:
+    cdef Filters other
+    if job.by_dots:
+        other = reversed_filters(&job.W)
+        pack(&other, Section(b.group, b.target, b.targets, b.source, b.sources), packed)
+    else:
+        pack(&job.W, b, packed)
+
+
+cdef void convolve_block(
+    const Job *job, ptrdiff_t region, Section b, const char *packed, Lookahead *ahead, char *scratch
 ) noexcept nogil:
     cdef const Filters *W = &job.W
-    cdef ptrdiff_t channel = 0, channels, offset = (group * W.targets + column) * W.itemsize
-    cdef Walk walk
+    cdef ptrdiff_t offset = (b.group * W.targets + b.target) * W.itemsize
+    cdef ptrdiff_t row_bytes = packed_row_bytes(W, b.sources if job.by_dots else b.targets)
+    cdef Walk walk = start_walk(&job.plan, region, scratch)
     cdef Product p
-    p.columns = min(W.simd.panel, W.targets - column)
-    cdef ptrdiff_t row_bytes = packed_row_bytes(W, p.columns)
-    p.b, p.c = scratch + job.packed, job.plan.target.data + offset
+    p.a, p.b, p.c = source_channel(job, b.group, b.source), packed, job.plan.target.data + offset
+    p.columns, p.accumulate, p.ahead = b.targets, b.source > 0, ahead
     p.bias = job.bias + offset if job.bias != NULL else NULL
+    p.a_rows, p.c_rows = walk.patch.sources, walk.patch.targets
     p.a_steps = <ptrdiff_t *>(scratch + job.in_image)
     p.b_steps = <ptrdiff_t *>(scratch + job.in_packed)
-    while channel < W.sources:
-        channels = min(job.chunk, W.sources - channel)
-        pack(W, group, channel, channels, column, p.columns, scratch + job.packed)
-        p.a, p.accumulate = source_channel(job, group, channel), channel > 0
-        walk = start_walk(&job.plan, region, scratch)
-        p.a_rows, p.c_rows = walk.patch.sources, walk.patch.targets
-        while next_patch(&walk):
-            p.rows = walk.patch.pixels
-            p.depth = list_terms(job, &walk.patch, channels, row_bytes, scratch)
+    while next_patch(&walk):
+        p.rows = walk.patch.pixels
+        p.depth = list_terms(job, &walk.patch, 1 if job.by_dots else b.sources, row_bytes, scratch)
+        if job.by_dots:
+            W.simd.dots(&p, b.sources, W.taps * row_bytes)
+        else:
             multiply_in_slices(W, p)
-        channel += channels
 
 
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    """One region, and one part of the panels of all groups."""
+    """One run of regions, for one part of the panels of all groups."""
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t i, part = index % job.parts, panels = job.W.groups * job.panels
-    for i in range(cut(panels, job.parts, part), cut(panels, job.parts, part + 1)):
-        convolve_panel(
-            job, index // job.parts, i // job.panels, i % job.panels * job.W.simd.panel, scratch
-        )
+    cdef const Filters *W = &job.W
+    cdef ptrdiff_t part = index % job.parts, panels = W.groups * job.panels, region, i
+    cdef ptrdiff_t first = cut(panels, job.parts, part) * job.chunks
+    cdef ptrdiff_t last = cut(panels, job.parts, part + 1) * job.chunks - 1
+    cdef ptrdiff_t start = cut(job.plan.regions, job.runs, index // job.parts)
+    cdef ptrdiff_t stop = cut(job.plan.regions, job.runs, index // job.parts + 1)
+    cdef ptrdiff_t work = job.plan.pixels * min(job.chunk, W.sources) * W.taps // job.phases
+    cdef Section low = block_at(job, first), high = block_at(job, last)
+    cdef Slice sources = Slice(low.group * W.sources, (high.group + 1 - low.group) * W.sources)
+    cdef Slice targets = Slice(low.group * W.targets + low.target, 0)
+    targets.count = high.group * W.targets + high.target + high.targets - targets.first
+    cdef ptrdiff_t blocks = last + 1 - first
+    cdef Lookahead ahead
+    cdef char *packed
+    for region in range(start, stop):
+        clear(&ahead)
+        if job.resident and region + 1 < stop:
+            aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work * blocks)
+        for i in range(first, last + 1):
+            packed = scratch + job.packed + (i - first) * job.block_bytes * job.resident
+            if region == start or not job.resident:
+                pack_block(job, block_at(job, i), packed)
+                if i < last:
+                    aim_at_section(&ahead.streams[WEIGHTS], W, block_at(job, i + 1), work)
+            convolve_block(job, region, block_at(job, i), packed, &ahead, scratch)
+
+
+cdef bint dots_are_cheaper(const Job *job) noexcept:
+    """Compares vector operations per pixel; adding up a dot product's lanes costs about eight."""
+    cdef const Filters *W = &job.W
+    cdef double taps = <double>W.taps / job.phases
+    cdef double by_tile = taps * W.sources * ceil_div(W.targets, W.simd.lanes)
+    cdef double by_dots = W.targets * (1.3 * taps * ceil_div(W.sources, W.simd.lanes) + 8)
+    cdef bint is_possible = job.plan.source.channel_stride == W.itemsize and W.taps <= MOST_DEPTH
+    return is_possible and by_dots < by_tile
 
 
 def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups):
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``."""
-    cdef Job job
-    job.plan = make_plan(sweep, image(source, False), channels_last(target, True))
-    job.W = filters(
-        W, groups, job.plan.source.channels, job.plan.target.channels, sweep.taps,
-        job.plan.target.itemsize, sweep.backward, False,
-    )
+    cdef Job job = describe(sweep, source, W, target, groups, False)
     job.bias = cells(bias, job.plan.target.channels, job.W.itemsize, False)
-    job.panels = ceil_div(job.W.targets, job.W.simd.panel)
+    job.by_dots = dots_are_cheaper(&job)
+    cut_chunks(&job, MOST_DEPTH * (job.W.simd.lanes if job.by_dots else 1))
 
-    # More tasks come first from the panels, which is free, then from smaller regions.
-    cdef ptrdiff_t panels = groups * job.panels, pixels = job.plan.total_pixels // sweep.phases
+    cdef ptrdiff_t panels = groups * job.panels, pixels = job.plan.total_pixels // job.phases
     cdef double cycles = <double>pixels * job.W.size / min(job.W.targets, job.W.simd.lanes) / 2
-    cdef ptrdiff_t tasks = useful_tasks(cycles, 8)
-    cdef ptrdiff_t region = ceil_div(pixels, ceil_div(tasks, panels))
-    cut_regions(&job.plan, clamp(region, LEAST_REGION_PIXELS, REGION_PIXELS) * sweep.phases)
-    job.parts = clamp(ceil_div(2 * tasks - 1, max(1, job.plan.regions)), 1, panels)
-    run(convolve_task, &job, job.plan.regions * job.parts, prepare(&job, MOST_DEPTH))
+    cdef ptrdiff_t region, tasks = useful_tasks(cycles, 8)
+    # Few weights stay packed while small regions stream past them. Many are packed a block at a
+    # time for large regions, and more tasks then come first from the panels, which is free.
+    job.resident = panels * job.chunks * job.block_bytes <= cache_bytes() // 2
+    job.resident &= pixels >= 2 * tasks * LEAST_REGION_PIXELS
+    if job.resident:
+        region = min(pixels_within(&job.plan, cache_bytes() // 8) // job.phases, pixels // tasks)
+    else:
+        region = ceil_div(pixels, ceil_div(tasks, panels))
+    cut_regions(&job.plan, clamp(region, LEAST_REGION_PIXELS, REGION_PIXELS) * job.phases)
+    job.runs = min(job.plan.regions, 2 * tasks - 1 if job.plan.regions < 2 * tasks else tasks)
+    job.parts = 1 if job.resident else clamp(ceil_div(tasks, max(1, job.runs)), 1, panels)
+    cdef ptrdiff_t used = reserve_scratch(&job, panels * job.chunks if job.resident else 1)
+    run(convolve_task, &job, job.runs * job.parts, used)
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    """One packed block of the gradient, over one part of the regions."""
+    """One packed block of the gradient, over one run of regions."""
     cdef const Job *job = <Job *>pointer
     cdef const Filters *W = &job.W
-    cdef ptrdiff_t chunks = ceil_div(W.sources, job.chunk)
-    cdef ptrdiff_t column = index % job.panels * W.simd.panel
-    cdef ptrdiff_t channel = index // job.panels % chunks * job.chunk
-    cdef ptrdiff_t group = index // (job.panels * chunks) % W.groups
-    cdef ptrdiff_t part = index // (job.panels * chunks * W.groups)
-    cdef ptrdiff_t region, regions = job.plan.regions
-    cdef ptrdiff_t channels = min(job.chunk, W.sources - channel)
-    cdef const char *gy = job.plan.target.data + (group * W.targets + column) * W.itemsize
+    cdef ptrdiff_t region, blocks = W.groups * job.panels * job.chunks, part = index // blocks
+    cdef ptrdiff_t stop = cut(job.plan.regions, job.runs, part + 1)
+    cdef Section b = block_at(job, index % blocks)
+    cdef Slice sources = Slice(b.group * W.sources + b.source, b.sources)
+    cdef Slice targets = Slice(b.group * W.targets + b.target, b.targets)
+    cdef const char *gy = job.plan.target.data + targets.first * W.itemsize
+    cdef ptrdiff_t row_bytes = packed_row_bytes(W, b.targets)
+    cdef ptrdiff_t work = job.plan.pixels * b.sources * W.taps // job.phases
+    cdef Lookahead ahead
     cdef Walk walk
     cdef Product p
-    p.columns = min(W.simd.panel, W.targets - column)
-    cdef ptrdiff_t row_bytes = packed_row_bytes(W, p.columns)
-    p.a, p.b, p.c = source_channel(job, group, channel), scratch + job.gy, scratch + job.packed
+    p.a, p.b, p.c = source_channel(job, b.group, b.source), scratch + job.gy, scratch + job.packed
     p.a_rows = <ptrdiff_t *>(scratch + job.in_image)
     p.c_rows = <ptrdiff_t *>(scratch + job.in_packed)
     p.b_steps = progression(scratch + job.gy_rows, job.plan.pixels, row_bytes)
-    p.bias, p.accumulate = NULL, True
-    memset(p.c, 0, channels * W.taps * row_bytes)
-    for region in range(cut(regions, job.parts, part), cut(regions, job.parts, part + 1)):
+    p.columns, p.bias, p.accumulate, p.ahead = b.targets, NULL, True, &ahead
+    memset(p.c, 0, b.sources * W.taps * row_bytes)
+    for region in range(cut(job.plan.regions, job.runs, part), stop):
+        clear(&ahead)
+        if region + 1 < stop:
+            aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work)
         walk = start_walk(&job.plan, region, scratch)
         p.a_steps = walk.patch.sources
         while next_patch(&walk):
-            p.rows = list_terms(job, &walk.patch, channels, row_bytes, scratch)
+            p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, scratch)
             p.depth = walk.patch.pixels
-            W.simd.pack_rows(gy, walk.patch.targets, p.depth, p.columns, scratch + job.gy)
-            W.simd.product(&p)
-    unpack(W, part, group, channel, channels, column, p.columns, p.c)
+            if p.rows:
+                W.simd.pack_rows(gy, walk.patch.targets, p.depth, p.columns, scratch + job.gy)
+                W.simd.product(&p)
+    unpack(W, part, b, p.c)
 
 
-def grad_weight(Sweep sweep not None, x, gy, gW, ptrdiff_t groups):
-    """Writes the weight gradient to ``gW``."""
-    cdef Job job
-    require(not sweep.backward, "a forward sweep")
-    job.plan = make_plan(sweep, image(x, False), channels_last(gy, False))
-    job.W = filters(
-        gW, groups, job.plan.source.channels, job.plan.target.channels, sweep.taps,
-        job.plan.target.itemsize, False, True,
-    )
-    job.panels = ceil_div(job.W.targets, job.W.simd.panel)
-    cut_regions(&job.plan, GRAD_REGION_PIXELS)
-    cdef ptrdiff_t used = prepare(&job, GRAD_ROWS)
+def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups):
+    """Writes the weight gradient to ``gW``. The source is x and the target gy or, on a backward
+    sweep, the other way round; vectors run along the target's channels."""
+    cdef Job job = describe(sweep, source, gW, target, groups, True)
+    cut_chunks(&job, GRAD_ROWS)
+    cut_regions(&job.plan, GRAD_REGION_PIXELS * job.phases)
+    cdef ptrdiff_t used = reserve_scratch(&job, 1)
     job.gy = reserve(&used, job.plan.pixels * job.W.simd.panel * job.W.itemsize)
     job.gy_rows = reserve(&used, job.plan.pixels * sizeof(ptrdiff_t))
 
-    cdef ptrdiff_t blocks = groups * job.panels * ceil_div(job.W.sources, job.chunk)
+    cdef ptrdiff_t blocks = groups * job.panels * job.chunks
+    cdef ptrdiff_t pixels = job.plan.total_pixels // job.phases
     cdef char *total = job.W.data
-    job.parts = clamp(ceil_div(GRAD_TASKS, blocks), 1, job.plan.total_pixels // LEAST_PART_PIXELS)
-    _room = split_into_parts(&job.W, job.parts)
-    run(grad_weight_task, &job, blocks * job.parts, used)
-    add_parts(&job.W, job.parts, total)
+    job.runs = power_of_two(min(ceil_div(GRAD_TASKS, blocks), pixels // LEAST_PART_PIXELS))
+    _room = split_into_parts(&job.W, job.runs)
+    run(grad_weight_task, &job, blocks * job.runs, used)
+    add_parts(&job.W, job.runs, total)

@@ -2,16 +2,15 @@
 
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport clamp, cut
+from nnkit._ext.arithmetic cimport clamp, power_of_two
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
-from nnkit._ext.pooling cimport Sliding, run_sliding, sliding
+from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
 from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide
 from nnkit._ext.runtime cimport run
-from nnkit._ext.sweep cimport Sweep, Walk, cut_regions, next_patch, start_walk, walk_bytes
+from nnkit._ext.sweep cimport Plan, Sweep, cut_regions, walk_bytes
 from nnkit._ext.tensor cimport cells
 
 cdef enum:
-    REGION_BYTES = 64 << 10
     MOST_PARTS = 128
 
 
@@ -35,19 +34,14 @@ def convolve(Sweep sweep not None, source, W, bias, target):
 cdef struct Gradient:
     Sliding sliding
     Filters gW
-    ptrdiff_t parts
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
     cdef const Gradient *job = <Gradient *>pointer
-    cdef ptrdiff_t region, regions = job.sliding.plan.regions, size = job.gW.size * job.gW.itemsize
+    cdef ptrdiff_t size = job.gW.size * job.gW.itemsize
     cdef Slide slide = job.sliding.slide
-    cdef Walk walk
     slide.weights = <char *>memset(job.gW.data + part * size, 0, size)
-    for region in range(cut(regions, job.parts, part), cut(regions, job.parts, part + 1)):
-        walk = start_walk(&job.sliding.plan, region, scratch)
-        while next_patch(&walk):
-            job.sliding.function(&slide, &walk.patch)
+    slide_part(&job.sliding, part, &slide, scratch)
 
 
 def grad_weight(Sweep sweep not None, x, gy, gW):
@@ -55,9 +49,10 @@ def grad_weight(Sweep sweep not None, x, gy, gW):
     cdef Gradient job
     job.sliding = sliding(sweep, SLIDE_DEPTHWISE_GRAD, x, gy, False)
     job.gW = use_weights(&job.sliding, gW, True)
+    cdef Plan *plan = &job.sliding.plan
     cdef char *total = job.gW.data
-    cut_regions(&job.sliding.plan, clamp(REGION_BYTES // job.sliding.slide.weight_stride, 64, 1024))
-    job.parts = clamp(job.sliding.plan.regions // 2, 1, MOST_PARTS)
-    _room = split_into_parts(&job.gW, job.parts)
-    run(grad_weight_task, &job, job.parts, walk_bytes(&job.sliding.plan))
-    add_parts(&job.gW, job.parts, total)
+    cut_regions(plan, max(cached_pixels(plan), 32))
+    job.sliding.parts = power_of_two(clamp(plan.regions // 2, min(plan.regions, 8), MOST_PARTS))
+    _room = split_into_parts(&job.gW, job.sliding.parts)
+    run(grad_weight_task, &job, job.sliding.parts, walk_bytes(plan))
+    add_parts(&job.gW, job.sliding.parts, total)

@@ -1,5 +1,5 @@
 from nnkit._ext.memory cimport Block
-from nnkit._ext.primitives cimport Primitives
+from nnkit._ext.primitives cimport Primitives, Stream
 
 
 cdef struct Filters:
@@ -11,18 +11,22 @@ cdef struct Filters:
     bint backward
 
 
+cdef struct Section:
+    # Some consecutive source channels by some consecutive target channels of one group.
+    ptrdiff_t group, source, sources, target, targets
+
+
 cdef Filters filters(
     W, ptrdiff_t groups, ptrdiff_t sources, ptrdiff_t targets, ptrdiff_t taps, ptrdiff_t itemsize,
     bint backward, bint writable,
 ) except *
 cdef ptrdiff_t packed_row_bytes(const Filters *W, ptrdiff_t columns) noexcept nogil
-cdef void pack(
-    const Filters *W, ptrdiff_t group, ptrdiff_t source, ptrdiff_t count, ptrdiff_t target,
-    ptrdiff_t columns, char *packed,
+cdef void pack(const Filters *W, Section s, char *packed) noexcept nogil
+cdef Filters reversed_filters(const Filters *W) noexcept nogil
+cdef Section section(
+    const Filters *W, ptrdiff_t index, ptrdiff_t chunk, ptrdiff_t panel
 ) noexcept nogil
-cdef void unpack(
-    const Filters *W, ptrdiff_t part, ptrdiff_t group, ptrdiff_t source, ptrdiff_t count,
-    ptrdiff_t target, ptrdiff_t columns, const char *packed,
-) noexcept nogil
+cdef void aim_at_section(Stream *stream, const Filters *W, Section s, ptrdiff_t work) noexcept nogil
+cdef void unpack(const Filters *W, ptrdiff_t part, Section s, const char *packed) noexcept nogil
 cdef Block split_into_parts(Filters *gW, ptrdiff_t parts)
 cdef int add_parts(const Filters *gW, ptrdiff_t parts, char *total) except -1

@@ -8,6 +8,7 @@ about to use, which also brings it into that core's cache.
 from libc.string cimport memcpy
 
 from nnkit._ext.arithmetic cimport ceil_div, round_up
+from nnkit._ext.lookahead cimport aim
 from nnkit._ext.memory cimport allocate
 from nnkit._ext.runtime cimport primitives, run
 from nnkit._ext.tensor cimport cells, require
@@ -32,42 +33,72 @@ cdef ptrdiff_t packed_row_bytes(const Filters *W, ptrdiff_t columns) noexcept no
     return round_up(columns, W.simd.lanes) * W.itemsize
 
 
-cdef void pack(
-    const Filters *W, ptrdiff_t group, ptrdiff_t source, ptrdiff_t count, ptrdiff_t target,
-    ptrdiff_t columns, char *packed,
-) noexcept nogil:
-    """Packs ``count`` source channels by ``columns`` target channels."""
-    cdef ptrdiff_t c, zero = 0, row = packed_row_bytes(W, columns), window = W.taps * W.itemsize
-    cdef const char *first = W.data + group * W.sources * W.targets * window
-    if not W.backward:
-        first += (target * W.sources + source) * window
-        W.simd.transpose(first, W.sources * window, columns, count * W.taps, packed, row, True)
-        return
-    for c in range(count):
-        if W.taps == 1:
-            W.simd.pack_rows(
-                first + ((source + c) * W.targets + target) * window, &zero, 1, columns,
-                packed + c * row,
-            )
-        else:
-            W.simd.transpose(
-                first + ((source + c) * W.targets + target) * window, window, columns, W.taps,
-                packed + c * W.taps * row, row, True,
-            )
+cdef Filters reversed_filters(const Filters *W) noexcept nogil:
+    """The same weights, seen from the other direction."""
+    cdef Filters other = W[0]
+    other.sources, other.targets, other.backward = W.targets, W.sources, not W.backward
+    return other
 
 
-cdef void unpack(
-    const Filters *W, ptrdiff_t part, ptrdiff_t group, ptrdiff_t source, ptrdiff_t count,
-    ptrdiff_t target, ptrdiff_t columns, const char *packed,
+cdef Section section(
+    const Filters *W, ptrdiff_t index, ptrdiff_t chunk, ptrdiff_t panel
 ) noexcept nogil:
-    """Writes a packed block of a gradient to its place in one of the partial sums."""
-    cdef ptrdiff_t window = W.taps * W.itemsize
-    cdef char *first = W.data + part * W.size * W.itemsize
-    first += ((group * W.targets + target) * W.sources + source) * window
-    W.simd.transpose(
-        packed, packed_row_bytes(W, columns), count * W.taps, columns, first, W.sources * window,
-        False,
+    """Sections of that many source and target channels are numbered by group, panel and chunk."""
+    cdef ptrdiff_t chunks = ceil_div(W.sources, chunk), panels = ceil_div(W.targets, panel)
+    cdef ptrdiff_t source = index % chunks * chunk, target = index // chunks % panels * panel
+    return Section(
+        index // chunks // panels, source, min(chunk, W.sources - source), target,
+        min(panel, W.targets - target),
     )
+
+
+cdef inline char *start_of(const Filters *W, Section s) noexcept nogil:
+    cdef ptrdiff_t index = s.target * W.sources + s.source
+    if W.backward:
+        index = s.source * W.targets + s.target
+    return W.data + (s.group * W.sources * W.targets + index) * W.taps * W.itemsize
+
+
+cdef void aim_at_section(
+    Stream *stream, const Filters *W, Section s, ptrdiff_t work
+) noexcept nogil:
+    """Aims at what ``pack`` or ``unpack`` would touch of the user's array."""
+    cdef ptrdiff_t window = W.taps * W.itemsize
+    cdef const char *first = start_of(W, s)
+    if W.backward:
+        aim(stream, first, s.sources, s.targets * window, W.targets * window, work)
+    else:
+        aim(stream, first, s.targets, s.sources * window, W.sources * window, work)
+
+
+cdef void pack(const Filters *W, Section s, char *packed) noexcept nogil:
+    cdef ptrdiff_t zero = 0, row = packed_row_bytes(W, s.targets), window = W.taps * W.itemsize
+    cdef const char *first = start_of(W, s)
+    if not W.backward:
+        W.simd.transpose(
+            first, W.sources * window, s.targets, s.sources * W.taps, packed, row, True
+        )
+        return
+    for _ in range(s.sources):
+        if W.taps == 1:
+            W.simd.pack_rows(first, &zero, 1, s.targets, packed)
+        else:
+            W.simd.transpose(first, window, s.targets, W.taps, packed, row, True)
+        first, packed = first + W.targets * window, packed + W.taps * row
+
+
+cdef void unpack(const Filters *W, ptrdiff_t part, Section s, const char *packed) noexcept nogil:
+    """Writes a packed block of a gradient to its place in one of the partial sums."""
+    cdef ptrdiff_t row = packed_row_bytes(W, s.targets), window = W.taps * W.itemsize
+    cdef char *first = start_of(W, s) + part * W.size * W.itemsize
+    if not W.backward:
+        W.simd.transpose(
+            packed, row, s.sources * W.taps, s.targets, first, W.sources * window, False
+        )
+        return
+    for _ in range(s.sources):
+        W.simd.transpose(packed, row, W.taps, s.targets, first, window, False)
+        first, packed = first + W.targets * window, packed + W.taps * row
 
 
 cdef Block split_into_parts(Filters *gW, ptrdiff_t parts):

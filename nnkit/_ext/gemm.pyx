@@ -36,7 +36,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     cdef const char *block
     cdef char *packed = scratch + job.packed
     cdef Product p
-    p.rows, p.b = min(job.rows, a.rows - row), packed
+    p.rows, p.b, p.ahead = min(job.rows, a.rows - row), packed, NULL
     p.a_rows, p.a_steps = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.a_steps)
     p.c_rows, p.b_steps = <ptrdiff_t *>(scratch + job.c_rows), <ptrdiff_t *>(scratch + job.b_steps)
     for chunk in range(max(1, ceil_div(a.columns, job.depth))):

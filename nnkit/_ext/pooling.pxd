@@ -6,7 +6,10 @@ cdef struct Sliding:
     Plan plan
     Slide slide
     SlideFunction function
+    ptrdiff_t parts
 
 
 cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *
+cdef void slide_part(const Sliding *job, ptrdiff_t part, Slide *slide, char *scratch) noexcept nogil
+cdef ptrdiff_t cached_pixels(const Plan *plan) noexcept
 cdef int run_sliding(Sliding *job, Sweep sweep) except -1

@@ -2,14 +2,15 @@
 
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport ceil_div, clamp
-from nnkit._ext.primitives cimport SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM
-from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.sweep cimport Walk, cut_regions, make_plan, next_patch, start_walk, walk_bytes
+from nnkit._ext.arithmetic cimport ceil_div, cut
+from nnkit._ext.lookahead cimport clear
+from nnkit._ext.primitives cimport SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Lookahead
+from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
+from nnkit._ext.sweep cimport (
+    Slice, Walk, aim_at_region, cut_regions, make_plan, next_patch, pixels_within, start_walk,
+    walk_bytes,
+)
 from nnkit._ext.tensor cimport Image, channels_last, require
-
-cdef enum:
-    REGION_BYTES = 64 << 10  # a region's patches interleave, so it should stay in cache
 
 
 cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *:
@@ -23,19 +24,45 @@ cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_tar
     return job
 
 
-cdef void sliding_task(void *pointer, ptrdiff_t region, char *scratch) noexcept nogil:
-    cdef const Sliding *job = <Sliding *>pointer
-    cdef Walk walk = start_walk(&job.plan, region, scratch)
-    while next_patch(&walk):
-        job.function(&job.slide, &walk.patch)
+cdef void slide_part(
+    const Sliding *job, ptrdiff_t part, Slide *slide, char *scratch
+) noexcept nogil:
+    """Runs through one part of the regions."""
+    cdef const Plan *plan = &job.plan
+    cdef ptrdiff_t region, stop = cut(plan.regions, job.parts, part + 1)
+    cdef Slice channels = Slice(0, slide.channels)
+    cdef ptrdiff_t work = plan.pixels * slide.channels
+    cdef Lookahead ahead
+    cdef Walk walk
+    slide.ahead = &ahead
+    for region in range(cut(plan.regions, job.parts, part), stop):
+        clear(&ahead)
+        if region + 1 < stop:
+            aim_at_region(&ahead, plan, region + 1, channels, channels, work)
+        walk = start_walk(plan, region, scratch)
+        while next_patch(&walk):
+            job.function(slide, &walk.patch)
+
+
+cdef void sliding_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
+    cdef Slide slide = (<Sliding *>pointer).slide
+    slide_part(<Sliding *>pointer, part, &slide, scratch)
+
+
+cdef ptrdiff_t cached_pixels(const Plan *plan) noexcept:
+    """A region's patches interleave, so it has to stay in cache, beside the next one."""
+    return pixels_within(plan, cache_bytes() // 3)
 
 
 cdef int run_sliding(Sliding *job, Sweep sweep) except -1:
     cdef ptrdiff_t pixels = job.plan.total_pixels
-    cdef ptrdiff_t row = max(64, job.slide.channels * job.plan.source.itemsize)
-    cdef double cycles = <double>pixels * row / 64 * (4 + sweep.taps // sweep.phases)
-    cut_regions(&job.plan, clamp(ceil_div(pixels, useful_tasks(cycles, 8)), 1, REGION_BYTES // row))
-    return run(sliding_task, job, job.plan.regions, walk_bytes(&job.plan))
+    cdef ptrdiff_t lines = ceil_div(job.slide.channels * job.plan.source.itemsize, 64)
+    cdef double cycles = <double>pixels * lines * (4 + sweep.taps // sweep.phases)
+    cdef ptrdiff_t tasks = useful_tasks(cycles, 8)
+    cdef ptrdiff_t cached = max(cached_pixels(&job.plan), 8 * sweep.phases)
+    cut_regions(&job.plan, min(ceil_div(pixels, tasks), cached))
+    job.parts = min(tasks, job.plan.regions)
+    return run(sliding_task, job, job.parts, walk_bytes(&job.plan))
 
 
 cdef int use_taps(Sliding *job, const Image *pooled, taps, bint writable) except -1:

@@ -3,6 +3,16 @@ from libc.stdint cimport uint32_t, uint64_t
 
 
 cdef extern from "simd.h" nogil:
+    enum:
+        PACE_BITS
+
+    ctypedef struct Stream:
+        const char *row
+        ptrdiff_t width, stride, column, lines, pace, credit
+
+    ctypedef struct Lookahead:
+        Stream streams[3]
+
     ctypedef struct Product:
         ptrdiff_t rows, columns, depth
         const char *a
@@ -14,6 +24,7 @@ cdef extern from "simd.h" nogil:
         const ptrdiff_t *b_steps
         const ptrdiff_t *c_rows
         bint accumulate
+        Lookahead *ahead
 
     ctypedef struct Patch:
         ptrdiff_t pixels, taps
@@ -29,6 +40,7 @@ cdef extern from "simd.h" nogil:
         char *weights
         const char *bias
         char *chosen
+        Lookahead *ahead
         double scale
 
     enum:
@@ -103,6 +115,7 @@ cdef extern from "simd.h" nogil:
     ctypedef struct Primitives:
         ptrdiff_t lanes, panel
         void (*product)(const Product *) noexcept nogil
+        void (*dots)(const Product *, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*transpose)(
             const char *, ptrdiff_t, ptrdiff_t, ptrdiff_t, char *, ptrdiff_t, bint
         ) noexcept nogil

@@ -78,7 +78,7 @@ cdef void multiply(const Job *job, Product p, ptrdiff_t step) noexcept nogil:
     cdef const Weights *w = &job.weights
     cdef char *c = p.c
     cdef ptrdiff_t i, panel, column
-    p.depth, p.a_steps, p.accumulate = w.depth, w.cells, job.backward
+    p.depth, p.a_steps, p.accumulate, p.ahead = w.depth, w.cells, job.backward, NULL
     for i in range(w.panels):
         # To and fro, so that a step starts on the panels that are still in the cache.
         panel = w.panels - 1 - i if step % 2 else i

@@ -42,6 +42,7 @@ cdef extern from *:
 
 cdef enum:
     LEAST_TASK_CYCLES = 12000  # handing over less work than this costs more than it saves
+    MOST_TASK_CYCLES = 200000000  # Ctrl-C is noticed between tasks
 
 MAX_THREADS = NNKIT_MAX_THREADS
 
@@ -93,7 +94,8 @@ cdef ptrdiff_t cache_bytes() noexcept:
 
 cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept:
     """How many tasks to cut work into. Only for cuts that cannot change the result's bits."""
-    return <ptrdiff_t>max(1.0, min(cycles / LEAST_TASK_CYCLES, <double>(threads * per_thread)))
+    cdef double even = min(cycles / LEAST_TASK_CYCLES, <double>(threads * per_thread))
+    return <ptrdiff_t>max(1.0, even, cycles / MOST_TASK_CYCLES)
 
 
 cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:

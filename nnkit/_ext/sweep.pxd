@@ -1,4 +1,4 @@
-from nnkit._ext.primitives cimport Patch
+from nnkit._ext.primitives cimport Lookahead, Patch
 from nnkit._ext.tensor cimport Image
 
 
@@ -27,7 +27,12 @@ cdef struct Plan:
     const Axis *axes
     Image source, target
     ptrdiff_t taps, most_taps, regions, pixels, total_pixels
+    ptrdiff_t source_pixels, lead  # lead: how many pixels a window reads beyond its center
     ptrdiff_t parts[4]
+
+
+cdef struct Slice:
+    ptrdiff_t first, count  # of channels
 
 
 cdef struct Walk:
@@ -45,6 +50,10 @@ cdef struct Walk:
 
 cdef Plan make_plan(Sweep sweep, Image source, Image target) except *
 cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept
+cdef ptrdiff_t pixels_within(const Plan *plan, ptrdiff_t size) noexcept
+cdef void aim_at_region(
+    Lookahead *ahead, const Plan *plan, ptrdiff_t region, Slice source, Slice target, ptrdiff_t work
+) noexcept nogil
 cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept
 cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept nogil
 cdef bint next_patch(Walk *walk) noexcept nogil

@@ -13,6 +13,7 @@ cimport cython
 from libc.stdlib cimport calloc, free, realloc
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
+from nnkit._ext.lookahead cimport SOURCE, TARGET, aim_at_pixels
 from nnkit._ext.tensor cimport require
 
 from math import gcd
@@ -117,14 +118,19 @@ cdef class Sweep:
 cdef Plan make_plan(Sweep sweep, Image source, Image target) except *:
     cdef Plan plan
     cdef int i
+    cdef ptrdiff_t reach
     require(source.extent[0] == target.extent[0], "images of one batch size")
     require(source.itemsize == target.itemsize, "images of one dtype")
     plan.axes, plan.taps, plan.source, plan.target = sweep.axes, sweep.taps, source, target
     plan.most_taps, plan.total_pixels = sweep.most_taps, target.extent[0]
+    plan.source_pixels, plan.lead = source.extent[0], 0
     for i in range(3):
         require(source.extent[i + 1] == sweep.axes[i].source_size, "a source of the window's size")
         require(target.extent[i + 1] == sweep.axes[i].target_size, "a target of the window's size")
         plan.total_pixels *= target.extent[i + 1]
+        plan.source_pixels *= source.extent[i + 1]
+        reach = abs(sweep.axes[i].tap_reach) * (sweep.axes[i].ksize // sweep.axes[i].tap_step // 2)
+        plan.lead = plan.lead * source.extent[i + 1] + min(reach, source.extent[i + 1] - 1)
     return plan
 
 
@@ -138,6 +144,28 @@ cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept:
         plan.parts[i] = clamp((extent * plan.pixels + pixels // 2) // max(pixels, 1), 1, extent)
         plan.pixels *= ceil_div(extent, plan.parts[i])
         plan.regions *= plan.parts[i] if extent else 0
+
+
+cdef ptrdiff_t pixels_within(const Plan *plan, ptrdiff_t size) noexcept:
+    """How many target pixels take that many bytes, with their share of the source."""
+    cdef double sources = <double>plan.source_pixels / max(plan.total_pixels, 1)
+    cdef double channels = plan.target.channels + plan.source.channels * min(sources, plan.taps)
+    return <ptrdiff_t>(size / (max(channels, 16) * plan.target.itemsize))
+
+
+cdef void aim_at_region(
+    Lookahead *ahead, const Plan *plan, ptrdiff_t region, Slice source, Slice target, ptrdiff_t work
+) noexcept nogil:
+    """Regions lie in the order of memory, so a region's number tells nearly where it is."""
+    cdef double start = <double>region / plan.regions, stop = (region + 1.0) / plan.regions
+    if plan.source_pixels // plan.taps <= plan.total_pixels:  # else most would go unread
+        aim_at_pixels(
+            &ahead.streams[SOURCE], &plan.source, source.first, source.count, start, stop,
+            plan.lead, work,
+        )
+    aim_at_pixels(
+        &ahead.streams[TARGET], &plan.target, target.first, target.count, start, stop, 0, work
+    )
 
 
 cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept:

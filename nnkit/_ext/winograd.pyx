@@ -10,30 +10,32 @@ A NaN or an infinity would spread over its tile, so each function returns whethe
 are finite. If not, the caller uses the direct path.
 """
 
+from libc.string cimport memchr, memset
+
 from nnkit._ext.arithmetic cimport (
-    ceil_div, clamp, cut, even_block, progression, reserve, round_up,
+    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
 from nnkit._ext.filters cimport (
-    Filters, add_parts, filters, pack, packed_row_bytes, split_into_parts, unpack,
+    Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, section,
+    split_into_parts, unpack,
 )
+from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim_at_pixels, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.primitives cimport Product, Tile, Transform, Winograd
-from nnkit._ext.runtime cimport Task, run, thread_count
+from nnkit._ext.primitives cimport Lookahead, Product, Tile, Transform, Winograd
+from nnkit._ext.runtime cimport Task, run, thread_count, useful_tasks
 from nnkit._ext.tensor cimport Image, cells, channels_last, require
-
-from libc.string cimport memchr, memset
 
 cdef enum:
     PLANES = 36
     LINE = 64  # planes are this much apart beyond their size, or they would share cache sets
-    BLOCK_TILES = 36
+    BLOCK_TILES = 18
     FEW_TILES = 128  # up to here, tasks transform the filters as they go
     FEW_BLOCK_TILES = 66
-    FEW_CHUNK = 32
+    FEW_CHUNK = 64
     SHARED_CHUNK = 128
-    GRAD_TILES = 48
-    GRAD_SOURCES = 64
-    GRAD_TARGETS = 64
+    GRAD_TILES = 32
+    GRAD_SOURCES = 256
+    GRAD_TARGETS = 128
     LEAST_PART_TILES = 256
     GRAD_TASKS = 32
 
@@ -49,7 +51,7 @@ cdef struct Job:
     ptrdiff_t across[3]  # tiles along each axis
     ptrdiff_t tiles, block  # in all, and at most in one block
     ptrdiff_t chunk, width  # the source and target channels of a block of filters
-    ptrdiff_t chunks, panels, blocks, parts
+    ptrdiff_t chunks, panels, blocks, parts, runs
     char *shared  # all transformed filters, or NULL
     char *finite  # a flag for each task
     ptrdiff_t tile_list, tables, packed, U, V, M  # offsets into scratch
@@ -156,18 +158,30 @@ cdef inline ptrdiff_t filter_block_bytes(const Job *job) noexcept nogil:
     return job.layers * PLANES * plane_bytes(job, job.chunk, job.width)
 
 
+cdef void aim_at_tiles(
+    const Job *job, Lookahead *ahead, ptrdiff_t first, ptrdiff_t count, Section s, ptrdiff_t work
+) noexcept nogil:
+    """Tiles lie nearly in the order of memory; a row of them needs whole rows of the images."""
+    cdef double start = <double>first / job.tiles, stop = <double>(first + count) / job.tiles
+    cdef ptrdiff_t row = job.dilate[1] * job.target.extent[3]
+    aim_at_pixels(
+        &ahead.streams[SOURCE], &job.source, s.group * job.W.sources + s.source, s.sources, start,
+        stop, 5 * row, work,
+    )
+    aim_at_pixels(
+        &ahead.streams[TARGET], &job.target, s.group * job.W.targets + s.target, s.targets, start,
+        stop, 3 * row, work,
+    )
+
+
 cdef void transform_filters(const Job *job, ptrdiff_t index, char *U, char *scratch) noexcept nogil:
-    """Transforms one block of filters. Blocks are numbered by group, panel and chunk."""
-    cdef ptrdiff_t channel = index % job.chunks * job.chunk
-    cdef ptrdiff_t column = index // job.chunks % job.panels * job.width
-    cdef ptrdiff_t layer, group = index // job.chunks // job.panels
-    cdef ptrdiff_t channels = min(job.chunk, job.W.sources - channel)
-    cdef ptrdiff_t columns = min(job.width, job.W.targets - column)
+    cdef Section s = section(&job.W, index, job.chunk, job.width)
+    cdef ptrdiff_t layer, size = PLANES * plane_bytes(job, s.sources, s.targets)
     cdef Transform t
-    pack(&job.W, group, channel, channels, column, columns, scratch + job.packed)
+    pack(&job.W, s, scratch + job.packed)
     for layer in range(job.layers):
-        t = filter_tiles(job, channels, columns, layer, scratch)
-        use_planes(job, &t, U + layer * PLANES * plane_bytes(job, channels, columns), columns)
+        t = filter_tiles(job, s.sources, s.targets, layer, scratch)
+        use_planes(job, &t, U + layer * size, s.targets)
         job.transforms.filter(&t)
 
 
@@ -201,7 +215,7 @@ cdef inline ptrdiff_t *table(
 
 cdef bint convolve_panel(
     const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t group, ptrdiff_t panel,
-    char *scratch,
+    Lookahead *ahead, char *scratch,
 ) noexcept nogil:
     """Takes the transformed tiles in V to one panel of the target."""
     cdef ptrdiff_t chunk, layer, block, column = panel * job.width
@@ -211,7 +225,7 @@ cdef bint convolve_panel(
     cdef Product p
     p.rows, p.columns = count, min(job.width, job.W.targets - column)
     cdef ptrdiff_t row = packed_row_bytes(&job.W, p.columns)
-    p.c, p.bias, p.accumulate = scratch + job.M, NULL, False
+    p.c, p.bias, p.accumulate, p.ahead = scratch + job.M, NULL, False, ahead
     p.a_steps = table(job, 0, job.chunk, job.W.itemsize, scratch)
     p.b_steps = table(job, 1, job.chunk, row, scratch)
     p.c_rows = table(job, 2, count, row, scratch)
@@ -221,6 +235,11 @@ cdef bint convolve_panel(
             U = job.shared + block * filter_block_bytes(job)
         else:
             transform_filters(job, block, U, scratch)
+            if block + 1 < job.W.groups * job.panels * job.chunks:
+                upcoming = section(&job.W, block + 1, job.chunk, job.width)
+                aim_at_section(
+                    &ahead.streams[WEIGHTS], &job.W, upcoming, PLANES * count * job.chunk
+                )
         p.depth = min(job.chunk, job.W.sources - chunk * job.chunk)
         p.a_rows = table(job, 3, count, packed_row_bytes(&job.W, p.depth), scratch)
         a_plane, b_plane = plane_bytes(job, count, p.depth), plane_bytes(job, p.depth, p.columns)
@@ -242,12 +261,10 @@ cdef inline char *source_planes(
     return scratch + job.V + (layer * job.chunks + chunk) * size
 
 
-cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    """One block of tiles, for one part of the panels of one group."""
-    cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t part = index % job.parts, group = index // job.parts % job.W.groups
-    cdef ptrdiff_t first = index // job.parts // job.W.groups * job.block
-    cdef ptrdiff_t layer, chunk, channel, panel, count = min(job.block, job.tiles - first)
+cdef void transform_source(
+    const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t group, char *scratch
+) noexcept nogil:
+    cdef ptrdiff_t layer, chunk, channel
     cdef Transform t
     for layer in range(job.layers):
         t = image_tiles(job, True, first, count, layer, scratch)
@@ -259,9 +276,31 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
                 min(job.chunk, job.W.sources - channel),
             )
             job.transforms.input(&t)
-    for panel in range(cut(job.panels, job.parts, part), cut(job.panels, job.parts, part + 1)):
-        if not convolve_panel(job, first, count, group, panel, scratch):
-            job.finite[index] = False
+
+
+cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """One run of blocks of tiles, for one part of the panels of one group."""
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t part = index % job.parts, group = index // job.parts % job.W.groups
+    cdef ptrdiff_t block, first, count, panel, share = index // job.parts // job.W.groups
+    cdef ptrdiff_t low = cut(job.panels, job.parts, part)
+    cdef ptrdiff_t high = cut(job.panels, job.parts, part + 1)
+    cdef ptrdiff_t stop = cut(job.blocks, job.runs, share + 1), column = low * job.width
+    cdef Section channels = Section(
+        group, 0, job.W.sources, column, min(high * job.width, job.W.targets) - column
+    )
+    cdef ptrdiff_t work = PLANES * job.block * job.layers * job.W.sources * (high - low)
+    cdef Lookahead ahead
+    for block in range(cut(job.blocks, job.runs, share), stop):
+        first = block * job.block
+        count = min(job.block, job.tiles - first)
+        transform_source(job, first, count, group, scratch)
+        clear(&ahead)
+        if block + 1 < stop:
+            aim_at_tiles(job, &ahead, first + count, count, channels, work)
+        for panel in range(low, high):
+            if not convolve_panel(job, first, count, group, panel, &ahead, scratch):
+                job.finite[index] = False
 
 
 cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
@@ -304,12 +343,13 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
         &used, job.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
     )
     job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
+    cdef double cycles = PLANES * <double>job.tiles * job.W.size / job.W.taps / job.W.simd.lanes
+    job.runs = min(job.blocks, ceil_div(useful_tasks(cycles, 8), groups))
     # Each part repeats the source's transform, so make just enough to keep the threads even.
-    cdef ptrdiff_t tasks = groups * job.blocks
     job.parts = 1
-    while job.parts < job.panels and not is_balanced(tasks * job.parts):
+    while job.parts < job.panels and not is_balanced(groups * job.blocks * job.parts):
         job.parts = min(2 * job.parts, job.panels)
-    return run_checked(&job, convolve_task, tasks * job.parts, used)
+    return run_checked(&job, convolve_task, groups * job.runs * job.parts, used)
 
 
 cdef bint is_balanced(ptrdiff_t tasks) noexcept:
@@ -320,19 +360,20 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     """One packed block of the gradient, over one part of the tiles."""
     cdef const Job *job = <Job *>pointer
     cdef const Filters *W = &job.W
-    cdef ptrdiff_t column = index % job.panels * job.width
-    cdef ptrdiff_t channel = index // job.panels % job.chunks * job.chunk
-    cdef ptrdiff_t group = index // (job.panels * job.chunks) % W.groups
-    cdef ptrdiff_t part = index // (job.panels * job.chunks * W.groups)
+    cdef ptrdiff_t blocks = W.groups * job.panels * job.chunks, part = index // blocks
+    cdef Section s = section(W, index % blocks, job.chunk, job.width)
+    cdef Lookahead ahead
     cdef ptrdiff_t start = cut(job.tiles, job.parts, part)
     cdef ptrdiff_t stop = cut(job.tiles, job.parts, part + 1)
     cdef ptrdiff_t layer, first, block = even_block(stop - start, job.block)
     cdef Transform x, gy, gW
     cdef Product p
-    p.rows, p.columns = min(job.chunk, W.sources - channel), min(job.width, W.targets - column)
+    p.rows, p.columns = s.sources, s.targets
     cdef ptrdiff_t row = packed_row_bytes(W, p.columns)
     cdef ptrdiff_t c_plane = plane_bytes(job, p.rows, p.columns)
     p.a, p.b, p.c, p.bias = scratch + job.V, scratch + job.M, scratch + job.U, NULL
+    p.ahead = &ahead
+    cdef ptrdiff_t work = PLANES * p.rows * block * ceil_div(p.columns, W.simd.panel)
     p.a_rows = table(job, 0, p.rows, W.itemsize, scratch)
     p.a_steps = table(job, 1, block, packed_row_bytes(W, p.rows), scratch)
     p.b_steps = table(job, 2, block, row, scratch)
@@ -342,34 +383,46 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
         while first < stop:
             p.depth, p.accumulate = min(block, stop - first), first > start
             x = image_tiles(job, True, first, p.depth, layer, scratch)
-            x.image += (group * W.sources + channel) * W.itemsize
+            x.image += (s.group * W.sources + s.source) * W.itemsize
             use_planes(job, &x, scratch + job.V, p.rows)
             job.transforms.input(&x)
             gy = image_tiles(job, False, first, p.depth, 0, scratch)
-            gy.image += (group * W.targets + column) * W.itemsize
+            gy.image += (s.group * W.targets + s.target) * W.itemsize
             use_planes(job, &gy, scratch + job.M, p.columns)
             job.transforms.output_grad(&gy)
+            clear(&ahead)
+            if first + block < stop:
+                aim_at_tiles(job, &ahead, first + block, block, s, work)
             multiply_planes(job, p, x.plane_stride, gy.plane_stride, c_plane)
             first += block
         gW = filter_tiles(job, p.rows, p.columns, layer, scratch)
         use_planes(job, &gW, p.c, p.columns)
         if not job.transforms.filter_grad(&gW):
             job.finite[index] = False
-    unpack(W, part, group, channel, p.rows, column, p.columns, scratch + job.packed)
+    unpack(W, part, s, scratch + job.packed)
 
 
 def grad_weight(window, x, gy, gW, ptrdiff_t groups):
     """Writes the weight gradient to ``gW``."""
     cdef Job job = describe(window, x, gW, gy, groups, False, True)
     job.block = GRAD_TILES
-    cdef ptrdiff_t used = prepare(&job, GRAD_SOURCES, GRAD_TARGETS)
+    cdef ptrdiff_t sources = GRAD_SOURCES, targets = GRAD_TARGETS
+    cdef ptrdiff_t used = prepare(&job, sources, targets)
+    job.parts = ceil_div(GRAD_TASKS, groups * job.panels * job.chunks)
+    job.parts = power_of_two(min(job.parts, job.tiles // LEAST_PART_TILES))
+    # Smaller blocks repeat more transforms, but leave the bits as they are.
+    while sources > 16 and not is_balanced(groups * job.panels * job.chunks * job.parts):
+        if sources > targets or targets <= job.W.simd.panel:
+            sources //= 2
+        else:
+            targets //= 2
+        used = prepare(&job, sources, targets)
     job.U = reserve(&used, PLANES * plane_bytes(&job, job.chunk, job.width))
     job.V = reserve(&used, PLANES * plane_bytes(&job, job.block, job.chunk))
     job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
 
     cdef ptrdiff_t blocks = groups * job.panels * job.chunks
     cdef char *total = job.W.data
-    job.parts = clamp(ceil_div(GRAD_TASKS, blocks), 1, job.tiles // LEAST_PART_TILES)
     _room = split_into_parts(&job.W, job.parts)
     finite = run_checked(&job, grad_weight_task, blocks * job.parts, used)
     add_parts(&job.W, job.parts, total)

@@ -1,7 +1,7 @@
 // The register tile, under every matrix product and convolution, and the packing that feeds it.
 #pragma once
 
-#include "vector.h"
+#include "lookahead.h"
 
 namespace {
 
@@ -10,6 +10,7 @@ constexpr int tile_rows(int vectors) { return vectors == TILE_VECTORS ? 6 : 8; }
 
 template <class T, int ROWS, int VECTORS>
 __attribute__((noinline)) void tile(const Product &p, ptrdiff_t first_row) {
+    look_ahead(p.ahead, ROWS * p.depth);
     const char *a[ROWS];
     Vec<T> sums[ROWS][VECTORS];
     UNROLLED for (int r = 0; r < ROWS; r++) {

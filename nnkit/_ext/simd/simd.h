@@ -12,6 +12,14 @@
 extern "C" {
 #endif
 
+/* Rows of memory to prefetch: `lines` cache lines, at `pace` (in fixed point) per unit of work. */
+enum { PACE_BITS = 24 };
+typedef struct {
+    const char *row;
+    ptrdiff_t width, stride, column, lines, pace, credit;
+} Stream;
+typedef struct { Stream streams[3]; } Lookahead;
+
 /* c[c_rows[r]][j] = sum over k of a[a_rows[r] + a_steps[k]] * b[b_steps[k]][j], plus the old
  * value if `accumulate`, else plus bias[j]. The offset tables hide strides, dilation, padding and
  * transposes. `columns` is at most a panel, and rows of `b` are padded to whole vectors. */
@@ -21,6 +29,7 @@ typedef struct {
     char *c;
     const ptrdiff_t *a_rows, *a_steps, *b_steps, *c_rows;
     int accumulate;
+    Lookahead *ahead; /* or NULL; the work is rows times depth */
 } Product;
 
 /* Output pixels whose windows have the same taps inside the input. Pixel p is at targets[p], and
@@ -41,6 +50,7 @@ typedef struct {
     char *chosen;           /* max pooling: a tap id for each cell of the pooled image */
     ptrdiff_t chosen_size;  /* 1 or 4 bytes */
     double scale;           /* sum pooling */
+    Lookahead *ahead;       /* the work is pixels times channels */
 } Slide;
 
 enum { SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, SLIDE_SUM, SLIDE_MAX, SLIDE_GATHER, SLIDE_SCATTER,
@@ -114,6 +124,9 @@ typedef void (*ChannelFunction)(const Channels *);
 typedef struct {
     ptrdiff_t lanes, panel; /* the columns in one vector and in the widest tile */
     void (*product)(const Product *);
+    /* The product in which each step reads `run` consecutive values of a and of each column of b.
+     * Columns of b are `column_stride` apart, and padded to whole vectors. */
+    void (*dots)(const Product *, ptrdiff_t run, ptrdiff_t column_stride);
     /* target[j][i] = source[i][j]; with `pad`, rows of `target` are zero-filled to whole vectors */
     void (*transpose)(const char *source, ptrdiff_t source_stride, ptrdiff_t rows,
                       ptrdiff_t columns, char *target, ptrdiff_t target_stride, int pad);

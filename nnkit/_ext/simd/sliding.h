@@ -1,7 +1,7 @@
 // Window operations that treat each channel alone: depthwise convolution and pooling.
 #pragma once
 
-#include "vector.h"
+#include "lookahead.h"
 
 namespace {
 
@@ -14,7 +14,11 @@ INLINE void for_pixels(const Slide &s, const Patch &patch, Body body) {
         });
     };
     ptrdiff_t p = 0;
-    for (; p + PIXELS <= patch.pixels; p += PIXELS) sweep(p, Count<PIXELS>{});
+    for (; p + PIXELS <= patch.pixels; p += PIXELS) {
+        constexpr int RUN = PIXELS < 4 ? 4 : PIXELS;
+        if (p % RUN == 0) look_ahead(s.ahead, RUN * s.channels);
+        sweep(p, Count<PIXELS>{});
+    }
     for (; p < patch.pixels; p++) sweep(p, Count<1>{});
 }
 
@@ -51,6 +55,7 @@ template <class T> void depthwise_grad(const Slide *slide, const Patch *pixels) 
                 ptrdiff_t offsets[N], stop = lesser(start + RUN, patch.pixels);
                 UNROLLED for (int t = 0; t < N; t++) offsets[t] = patch.tap_offsets[tap + t];
                 for_vectors<T>(s.channels, [&](ptrdiff_t c, auto width) INLINED {
+                    if (tap == 0) look_ahead(s.ahead, (stop - start) * lanes<T>);
                     Vec<T> sums[N] = {};
                     for (ptrdiff_t p = start; p < stop; p++) {
                         Vec<T> gy = load(as<T>(s.target + patch.targets[p]) + c, width);

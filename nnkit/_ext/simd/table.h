@@ -3,6 +3,7 @@
 
 #include "channels.h"
 #include "gates.h"
+#include "dots.h"
 #include "pointwise.h"
 #include "product.h"
 #include "rows.h"
@@ -17,6 +18,7 @@ template <class T> constexpr Primitives primitives() {
     p.lanes = lanes<T>;
     p.panel = TILE_VECTORS * lanes<T>;
     p.product = product<T>;
+    p.dots = dots<T>;
     p.transpose = transpose<T>;
     p.pack_rows = pack_rows<T>;
     p.slide[SLIDE_DEPTHWISE] = depthwise<T>;

@@ -49,6 +49,10 @@ def _is_depthwise(W_shape: tuple[int, ...], groups: int) -> bool:
     return groups > 1 and W_shape[:2] == (groups, 1)
 
 
+def _lane_use(channels: int) -> float:
+    return channels / (16 * math.ceil(channels / 16))
+
+
 def _readable(x: np.ndarray) -> np.ndarray:
     return x if x.shape[1] <= _FEW_CHANNELS and memory_order(x) else in_order(x, CHANNELS_LAST)
 
@@ -102,18 +106,22 @@ def conv_grad_input(
 @up_to_rank_3
 def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int) -> np.ndarray:
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
-    gy = in_order(gy, CHANNELS_LAST)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
         return gW
     if _is_depthwise(shape, groups):
         by_tap = empty((window.taps, groups), x.dtype, C_ORDER)
-        depthwise.grad_weight(sweep(window, False), in_order(x, CHANNELS_LAST), gy, by_tap)
+        x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
+        depthwise.grad_weight(sweep(window, False), x, gy, by_tap)
         gW.reshape(groups, window.taps)[...] = by_tap.T
         return gW
     if _uses_winograd(window, len(x), shape, groups):
-        x = in_order(x, CHANNELS_LAST)
+        x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         if winograd.grad_weight(window, x, gy, gW, groups):
             return gW
-    conv.grad_weight(sweep(window, False), _readable(x), gy, gW, groups)
+    # The vectors run along the channels of either image, whichever fills them better.
+    backward = _lane_use(shape[1]) > 1.4 * _lane_use(shape[0] // groups)
+    source, target = (gy, x) if backward else (x, gy)
+    target = in_order(target, CHANNELS_LAST)
+    conv.grad_weight(sweep(window, backward), _readable(source), target, gW, groups)
     return gW
