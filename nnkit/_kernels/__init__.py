@@ -1,6 +1,7 @@
 """Arrays in, arrays out. Nothing here knows a Variable or checks a user's arguments."""
 
 # isort: off
+from nnkit._kernels.reference.activation import activation, activation_grad
 from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
@@ -21,7 +22,7 @@ from nnkit._kernels.reference.pooling import (
     sum_unpool,
 )
 from nnkit._kernels.reference.recurrent import recur, recur_grad
-from nnkit._kernels.reference.reduction import scaled_sum
+from nnkit._kernels.reference.reduction import scaled_sum, spread
 from nnkit._kernels.reference.update import (
     adabound_update,
     adadelta_update,

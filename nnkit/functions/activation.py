@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, array_module, widen
+from nnkit._arrays import FLOAT16, Array, array_module, widen
+from nnkit._kernels.reference.activation import SATURATED
+from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import Cellwise, masked, widened
-from nnkit.functions._erf import FAR, scaled_erfc
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -24,7 +25,7 @@ from nnkit.functions._op import (
 )
 from nnkit.functions.arithmetic import aligned
 from nnkit.functions.array import cast, reshape, unbroadcast
-from nnkit.functions.elementwise import Clip, square
+from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import exp
 from nnkit.functions.extrema import max
 from nnkit.functions.joining import concat
@@ -94,9 +95,41 @@ def crelu(x: Operand, axis: int = 1) -> Variable:
     return relu(concat((x, -x), axis))
 
 
-class ClippedReLU(Clip):
+class Activation(Cellwise):
+    """A function whose value and gradient take one kernel each.
+
+    Only a backward pass that is itself recorded calls ``gradient``, which composes it from ops.
+    """
+
+    name: str  # in the kernels' table
+    scalars: tuple[float, ...] = ()
+    # Whether the gradient reads y in place of x. The next layer keeps y anyway, so x is freed.
+    reads_output = False
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (self.retain_outputs if self.reads_output else self.retain_inputs)((0,))
+        return (_kernels.activation(inputs[0], self.name, self.scalars),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (kept,) = self.get_retained_outputs() if self.reads_output else self.get_retained_inputs()
+        (gy,) = grads
+        if config.enable_backprop:
+            return (cast(self.gradient(widened(kept), widened(gy)), gy.dtype),)
+        return (wrap(_kernels.activation_grad(kept.array, gy.array, self.name, self.scalars)),)
+
+
+class ClippedReLU(Activation):
+    name = "clipped_relu"
+
+    def __init__(self, z: float) -> None:
+        self.z, self.scalars = z, (z,)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.reads_output = inputs[0].dtype != FLOAT16  # where a clipped y may round to below z
+        return super().forward(inputs)
+
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return masked(gy, (self.x_min < x.array) & (x.array < self.x_max))
+        return masked(gy, (x.array > 0) & (x.array < x.dtype.type(self.z)))
 
 
 def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
@@ -104,12 +137,12 @@ def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
     z = real("clipped_relu", "z", z)
     if not z > 0:
         raise ValueError(f"clipped_relu: z, the upper limit, must be positive, got {z}.")
-    return ClippedReLU(0.0, z).of("clipped_relu", x)
+    return ClippedReLU(z).of("clipped_relu", x)
 
 
 def relu6(x: Operand) -> Variable:
     """Returns ``min(max(x, 0), 6)``, cell by cell. Its gradient at 0 and at 6 is zero."""
-    return ClippedReLU(0.0, 6.0).of("relu6", x)
+    return ClippedReLU(6.0).of("relu6", x)
 
 
 def _slopes(leaks: Array, slope: Array | float, dtype: np.dtype) -> Array:
@@ -120,14 +153,12 @@ def _slopes(leaks: Array, slope: Array | float, dtype: np.dtype) -> Array:
     return slopes
 
 
-class LeakyReLU(Cellwise):
-    def __init__(self, slope: float) -> None:
-        self.slope = slope
+class LeakyReLU(Activation):
+    name = "leaky_relu"
 
-    def value(self, xp: Any, x: Array) -> Array:
-        if 0 < self.slope <= 1:
-            return xp.maximum(x, x * self.slope)
-        return xp.where(x <= 0, x * self.slope, x)
+    def __init__(self, slope: float) -> None:
+        self.slope, self.scalars = slope, (slope,)
+        self.reads_output = slope > 0  # then y has the sign of x
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * _slopes(x.array <= 0, self.slope, x.dtype)
@@ -175,15 +206,11 @@ def prelu(x: Operand, W: Operand) -> Variable:
     return PReLU().apply(aligned("prelu", x, "W", W, 1))[0]
 
 
-class ELU(Cellwise):
-    def __init__(self, alpha: float) -> None:
-        self.alpha = alpha
+class ELU(Activation):
+    name = "elu"
 
-    def value(self, xp: Any, x: Array) -> Array:
-        y = xp.expm1(xp.minimum(x, 0))
-        y *= self.alpha
-        y += xp.maximum(x, 0)
-        return y
+    def __init__(self, alpha: float) -> None:
+        self.alpha, self.scalars = alpha, (alpha,)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         leaks = x.array <= 0
@@ -202,37 +229,11 @@ def selu(
     return ELU(real("selu", "alpha", alpha)).of("selu", x) * real("selu", "scale", scale)
 
 
-def _logistic(x: Array) -> Array:
-    with np.errstate(over="ignore"):  # 1 / inf is the right limit
-        denominator = array_module(x).exp(-x)
-    denominator += 1
-    return 1 / denominator
+class Sigmoid(Activation):
+    name, reads_output = "sigmoid", True
 
-
-class Sigmoid(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        return (_logistic(widen(x)).astype(x.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return SigmoidGrad().apply(self.get_retained_outputs() + grads)
-
-
-class SigmoidGrad(FunctionNode):
-    """(y, gy) -> gy * y * (1 - y)."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        y, gy = inputs
-        self.retain_inputs((0, 1))
-        gx = 1 - widen(y)
-        gx *= y
-        gx *= gy
-        return (gx.astype(y.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y, gy), (g,) = self.get_retained_inputs(), grads
-        return [SigmoidGrad().apply((y, g))[0] if i else g * gy * (1 - 2 * y) for i in indexes]
+    def gradient(self, y: Variable, gy: Variable) -> Variable:
+        return gy * y * (1 - y)
 
 
 def sigmoid(x: Operand) -> Variable:
@@ -241,7 +242,7 @@ def sigmoid(x: Operand) -> Variable:
     >>> F.sigmoid(np.array([-1000.0, 0.0, 1000.0])).array.tolist()
     [0.0, 0.5, 1.0]
     """
-    return Sigmoid().apply((floating("sigmoid", "x", x),))[0]
+    return Sigmoid().of("sigmoid", x)
 
 
 class HardSigmoid(Cellwise):
@@ -257,34 +258,16 @@ def hard_sigmoid(x: Operand) -> Variable:
     return HardSigmoid().of("hard_sigmoid", x)
 
 
-class Tanh(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        return (array_module(x).tanh(x),)
+class Tanh(Activation):
+    name, reads_output = "tanh", True
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return TanhGrad().apply(self.get_retained_outputs() + grads)
-
-
-class TanhGrad(FunctionNode):
-    """(y, gy) -> gy * (1 - y ** 2)."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        y, gy = inputs
-        self.retain_inputs((0, 1))
-        gx = 1 - widen(y) * y
-        gx *= gy
-        return (gx.astype(y.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y, gy), (g,) = self.get_retained_inputs(), grads
-        return [TanhGrad().apply((y, g))[0] if i else g * gy * y * -2 for i in indexes]
+    def gradient(self, y: Variable, gy: Variable) -> Variable:
+        return gy * (1 - square(y))
 
 
 def tanh(x: Operand) -> Variable:
     """Returns the hyperbolic tangent of ``x``, cell by cell."""
-    return Tanh().apply((floating("tanh", "x", x),))[0]
+    return Tanh().of("tanh", x)
 
 
 class Softplus(Cellwise):
@@ -311,15 +294,12 @@ def softplus(x: Operand, beta: float = 1.0) -> Variable:
     return Softplus(beta).of("softplus", x)
 
 
-class SiLU(Cellwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        y = _logistic(x)
-        y *= x
-        return y
+class SiLU(Activation):
+    name = "silu"
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         gate = sigmoid(x)
-        return gy * (gate + SigmoidGrad().apply((gate, x))[0])
+        return gy * gate * (1 + (1 - gate) * clip(x, -SATURATED, SATURATED))
 
 
 def silu(x: Operand) -> Variable:
@@ -339,17 +319,8 @@ def swish(x: Operand, beta: Operand) -> Variable:
     return cast(wide * sigmoid(wide * widened(beta)), x.dtype)
 
 
-def _normal_tail(xp: Any, x: Array) -> tuple[Array, Array, Array]:
-    """Returns ``a = |x|``, the normal density at ``a``, and the area beyond ``a`` over that."""
-    a = xp.minimum(abs(x), FAR * math.sqrt(2))
-    density = xp.exp(a * a * -0.5) / math.sqrt(2 * math.pi)
-    return a, density, scaled_erfc(a / math.sqrt(2)) * math.sqrt(math.pi / 2)
-
-
-class GELU(Cellwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        a, density, ratio = _normal_tail(xp, x)
-        return xp.maximum(x, 0) - a * density * ratio
+class GELU(Activation):
+    name = "gelu"
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * GELUSlope().apply((x,))[0]
@@ -357,9 +328,7 @@ class GELU(Cellwise):
 
 class GELUSlope(Cellwise):
     def value(self, xp: Any, x: Array) -> Array:
-        a, density, ratio = _normal_tail(xp, x)
-        left = density * (ratio - a)  # the slope at -a; the one at a makes 1 with it
-        return xp.where(x < 0, left, 1 - left)
+        return _kernels.activation_grad(x, xp.ones_like(x), "gelu", ())
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         squared = square(x)

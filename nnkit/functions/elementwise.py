@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from nnkit._arrays import Array, array_module, widen
+from nnkit._kernels.reference import erf as _erf
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions import _erf
 from nnkit.functions._cellwise import Cellwise, masked
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating, real
 from nnkit.functions.arithmetic import float_pair

@@ -19,13 +19,20 @@ from nnkit.functions._op import (
     floating,
     integer,
 )
-from nnkit.functions.array import broadcast_to, cast, reshape, transpose
+from nnkit.functions.array import BroadcastTo, cast, reshape, transpose
 
 __all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
 
 
 def _with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+class Spread(BroadcastTo):
+    """A broadcast that the device may write out, if that suits the kernels that will read it."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.spread(inputs[0], self.shape),)
 
 
 class Reduction(FunctionNode):
@@ -46,7 +53,7 @@ class Reduction(FunctionNode):
 
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
-        return broadcast_to(self.unsqueezed(gy), self.inputs[0].shape)
+        return Spread(self.inputs[0].shape).apply((self.unsqueezed(gy),))[0]
 
 
 class Sum(Reduction):

@@ -218,11 +218,23 @@ def channel_sum(make, shape):
     return Call((make.extreme(*shape),), _per_channel_count(shape))
 
 
+def _summed_axes(make, rank):
+    """Mostly the pixels of each image, or all but the channels."""
+    pixels, some = tuple(range(2, rank)), np.flatnonzero(make.rng.integers(2, size=rank))
+    return [pixels, (0, *pixels), tuple(some.tolist())][make.rng.integers(3)]
+
+
 @channels
 def scaled_sum(make, shape):
-    choices = [(), (0,), (len(shape) - 1,), tuple(range(len(shape)))[2:], tuple(range(len(shape)))]
-    axes = [*choices, (0, *range(2, len(shape)))][sum(shape) % 6]
+    axes = _summed_axes(make, len(shape))
     return Call((make.extreme(*shape), axes, 0.25), math.prod(shape[a] for a in axes) or 1)
+
+
+@channels
+def spread(make, shape):
+    axes = _summed_axes(make, len(shape))
+    y = make.extreme(*[1 if axis in axes else size for axis, size in enumerate(shape)])
+    return Call((y, shape), terms=0)
 
 
 @cases(shapes.filled_activations, LARGE_ACTIVATIONS)
@@ -262,6 +274,33 @@ def relu(make, shape):
 @pointwise
 def relu_grad(make, shape):
     return Call((make.extreme(*shape), make.extreme(*shape)), terms=0)
+
+
+# Each activation's scalars, in as many variants as matter.
+ACTIVATION_SCALARS = {
+    "tanh": [()],
+    "sigmoid": [()],
+    "leaky_relu": [(0.2,), (-1.5,)],
+    "clipped_relu": [(1.0,)],
+    "elu": [(1.7,)],
+    "silu": [()],
+    "gelu": [()],
+}
+ACTIVATION_VARIANTS = [(name, s) for name, options in ACTIVATION_SCALARS.items() for s in options]
+
+
+def _any_activation(make):
+    return ACTIVATION_VARIANTS[make.rng.integers(len(ACTIVATION_VARIANTS))]
+
+
+@pointwise
+def activation(make, shape):
+    return Call((make.extreme(*shape), *_any_activation(make)))
+
+
+@pointwise
+def activation_grad(make, shape):
+    return Call((make.extreme(*shape), make.finite(*shape), *_any_activation(make)))
 
 
 @pointwise

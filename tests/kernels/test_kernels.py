@@ -1,5 +1,7 @@
 """Every kernel in the registry, on each instruction set and at several thread counts."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -8,9 +10,11 @@ from hypothesis import strategies as st
 from nnkit import _kernels
 from nnkit._arrays import FLOAT16, FLOAT32, FLOAT64, FLOATS
 from nnkit._kernels.cpu import runtime
+from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.registry import KERNELS
+from tests.kernels import test_reference as definitions
 from tests.kernels.arrays import Arrays
-from tests.kernels.cases import CASES, LARGE_LAYERS
+from tests.kernels.cases import ACTIVATION_SCALARS, ACTIVATION_VARIANTS, CASES, LARGE_LAYERS, Call
 from tests.kernels.compare import assert_matches, expected_results, run
 
 EXAMPLES = 25
@@ -34,12 +38,13 @@ def check(name, call):
         assert len(bits) == 1, f"{name} on {isa}: the thread count changes the bits"
         if name in C_CONTIGUOUS:
             assert results[0].flags.c_contiguous
-        if name != "reshape":
+        if name not in ("reshape", "spread"):
             assert not any(np.may_share_memory(y, x) for y in results for x in inputs)
 
 
 def test_every_kernel_has_cases():
     assert sorted(CASES) == sorted(KERNELS)
+    assert sorted(ACTIVATION_SCALARS) == sorted(ACTIVATIONS)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -77,3 +82,46 @@ def test_winograd_keeps_a_non_finite_value_in_the_outputs_that_see_it(name, valu
     assert call.winograd
     call.args[0][-1, -1, 9, 14] = value
     check(name, call)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize(("name", "scalars"), ACTIVATION_VARIANTS, ids=str)
+def test_activation_is_accurate_from_zero_to_infinity(name, scalars, dtype):
+    sizes = np.concatenate([np.linspace(0, 40, 801), np.geomspace(1e-30, 1e30, 300)])
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]]).astype(dtype)
+    info, wide, gy = np.finfo(dtype), x.astype(FLOAT64), np.ones_like(x)
+    with np.errstate(invalid="ignore"):
+        y = definitions.activation(wide, name, scalars)
+        kept = y.astype(dtype) if name in ("tanh", "sigmoid") else x
+        gx = definitions.activation_grad(kept.astype(FLOAT64), gy, name, scalars)
+    # In gelu's left tail, exp magnifies the rounding of x * x.
+    roundings = 4 + (np.nan_to_num(np.clip(wide, -40, 0)) ** 2 if name == "gelu" else 0)
+    # silu's slope multiplies the rounding of 1 - sigmoid(x) by x, until the sigmoid is 1 at 37.
+    slack = (20 if name == "silu" else 4) * info.eps
+    references = KERNELS["activation"].reference, KERNELS["activation_grad"].reference
+    for isa in runtime.available_isas():
+        runtime.set_isa(isa)
+        for value, grad in [references, (_kernels.activation, _kernels.activation_grad)]:
+            actual = value(x, name, scalars)
+            close = np.isclose(actual, y, roundings * info.eps, 100 * info.tiny, equal_nan=True)
+            assert close.all(), f"{isa}: off at {x[~close]}"
+            np.testing.assert_allclose(grad(kept, gy, name, scalars), gx, 0, slack, err_msg=isa)
+
+
+@pytest.mark.parametrize("layout", ["C", "channels-last"])
+@pytest.mark.parametrize("axes", [(2, 3), (0, 2, 3), (0,), (1,), (2,), (0, 1), (0, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 37, 7, 9), (2, 5, 40, 33), (1, 70, 8, 6)], ids=str)
+def test_scaled_sum_of_an_image(shape, axes, layout):
+    x = Arrays(FLOAT32, layouts=(layout,)).finite(*shape)
+    check("scaled_sum", Call((x, axes, 0.25), math.prod(shape[axis] for axis in axes)))
+
+
+@pytest.mark.parametrize("side", [32, 500])
+def test_mean_of_an_image_does_not_drift(side):
+    x = np.full((2, side, side, 4), 1.1, FLOAT32).transpose(0, 3, 1, 2)
+    np.testing.assert_allclose(_kernels.scaled_sum(x, (2, 3), side**-2), 1.1, rtol=1e-6)
+
+
+def test_the_gradient_of_global_pooling_is_a_channels_last_image():
+    gx = _kernels.spread(np.ones((2, 3, 1, 1), FLOAT32), (2, 3, 4, 5))
+    assert gx.transpose(0, 2, 3, 1).flags.c_contiguous

@@ -1,5 +1,7 @@
 """The references themselves, against loops and formulas that share no code with them."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -127,6 +129,10 @@ def scaled_sum(x, axes, scale):
     return x * scale
 
 
+def spread(y, shape):
+    return y * np.ones(shape)
+
+
 def channel_sum(x):
     return np.array([x[:, c].sum() for c in range(x.shape[1])])
 
@@ -155,6 +161,48 @@ def cell_by_cell(formula):
 add = cell_by_cell(lambda a, b: a + b)
 relu = cell_by_cell(lambda x: 0.0 if x < 0 else x)
 relu_grad = cell_by_cell(lambda y, gy: gy if y > 0 else 0.0)
+
+
+def logistic(x):
+    return 1 / (1 + math.exp(-x)) if x > 0 else math.exp(x) / (1 + math.exp(x))
+
+
+def normal_area(x):
+    return math.erfc(-x / math.sqrt(2)) / 2
+
+
+def gated(x, gate):
+    """``x * gate``, for a gate that closes faster than ``x`` grows."""
+    return x * gate if gate else 0.0
+
+
+# Each activation's value and slope.
+ACTIVATIONS = {
+    "tanh": (math.tanh, lambda y: (1 - y) * (1 + y)),
+    "sigmoid": (logistic, lambda y: y * (1 - y)),
+    "leaky_relu": (lambda x, a: x if x > 0 else a * x, lambda x, a: a if x <= 0 else 1),
+    "clipped_relu": (lambda x, z: min(max(x, 0), z), lambda x, z: 0 < x < z),
+    "elu": (
+        lambda x, a: x if x > 0 else a * math.expm1(x),
+        lambda x, a: a * math.exp(x) if x <= 0 else 1,
+    ),
+    "silu": (
+        lambda x: gated(x, logistic(x)),
+        lambda x: logistic(x) + gated(x, logistic(x) * logistic(-x)),
+    ),
+    "gelu": (
+        lambda x: gated(x, normal_area(x)),
+        lambda x: normal_area(x) + gated(x, math.exp(-x * x / 2) / math.sqrt(2 * math.pi)),
+    ),
+}
+
+
+def activation(x, name, scalars):
+    return cell_by_cell(ACTIVATIONS[name][0])(x, *scalars)
+
+
+def activation_grad(x, gy, name, scalars):
+    return np.array(gy * cell_by_cell(ACTIVATIONS[name][1])(x, *scalars))
 
 
 def reshape(x, shape):

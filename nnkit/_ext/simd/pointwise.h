@@ -9,6 +9,76 @@ FORMULA(add) { v[2] = v[0] + v[1]; }
 FORMULA(relu) { v[1] = v[0] <= 0 ? Vec<T>{} : v[0]; }
 FORMULA(relu_grad) { v[2] = v[0] > 0 ? v[1] : Vec<T>{}; }
 
+// The other activations, as in _kernels/reference/activation.py. A value is (x, y), and a gradient
+// is (x or y, gy, gx). Comparisons are written so that a NaN passes through.
+template <class T> INLINE Vec<T> clamp(Vec<T> x, Vec<T> low, Vec<T> high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+FORMULA(tanh) { v[1] = hyperbolic_tangent<T>(v[0]); }
+FORMULA(tanh_grad) { v[2] = fma(-v[0], v[0], splat<T>(1)) * v[1]; }
+
+FORMULA(sigmoid) { v[1] = logistic<T>(v[0]); }
+FORMULA(sigmoid_grad) { v[2] = (1 - v[0]) * v[0] * v[1]; }
+
+FORMULA(leaky_relu) { v[1] = v[0] <= 0 ? v[0] * s[0] : v[0]; }
+FORMULA(leaky_relu_grad) { v[2] = v[0] <= 0 ? v[1] * s[0] : v[1]; }
+
+FORMULA(clipped_relu) { v[1] = clamp<T>(v[0], Vec<T>{}, s[0]); }
+FORMULA(clipped_relu_grad) { v[2] = (v[0] > 0) & (v[0] < s[0]) ? v[1] : Vec<T>{}; }
+
+FORMULA(elu) {
+    // exp(x) - 1, with the 1 taken from the power of two so that a small result keeps its digits.
+    Exponential<T> e = exponential_parts<T>(v[0] < -40 ? splat<T>(-40) : v[0]);
+    v[1] = v[0] <= 0 ? fma(e.series * e.r, e.power, e.power - 1) * s[0] : v[0];
+}
+FORMULA(elu_grad) { v[2] = v[0] <= 0 ? v[1] * exponential<T>(v[0]) * s[0] : v[1]; }
+
+// Beyond this a sigmoid is exactly 0 or 1. Stopping there avoids 0 * infinity.
+template <class T> constexpr T SATURATED = 800;
+
+FORMULA(silu) { v[1] = logistic<T>(v[0]) * (v[0] < -SATURATED<T> ? Vec<T>{} : v[0]); }
+FORMULA(silu_grad) {
+    Vec<T> x = clamp<T>(v[0], splat(-SATURATED<T>), splat(SATURATED<T>)), gate = logistic<T>(x);
+    v[2] = fma((1 - gate) * gate, x, gate) * v[1];
+}
+
+// The fits of _kernels/reference/erf.py.
+template <class T> constexpr T TAIL_FIT[] = {
+    -0.000283944381, -0.000403221017, 0.00308577887, -0.0012885973, -0.0268596005, 0.119544636,
+    -0.310460661, 0.590227017, -0.883394802, 1.07400692,
+};
+template <> constexpr double TAIL_FIT<double>[] = {
+    -2.9899720844114534e-09, -1.3625838478763073e-09, 3.711758008722039e-08,
+    4.2575172945714996e-08, -2.1584134251948163e-07, -4.011149500675881e-07,
+    9.850187404535528e-07, 2.7593436512725854e-06, -4.742312628919742e-06,
+    -1.746752460495402e-05, 3.0395933600042993e-05, 0.00010756056294457399,
+    -0.000276777385409292, -0.000548309523208722, 0.0030340619426476403,
+    -0.0012124166447237397, -0.0268272346202972, 0.11952776128820793, -0.3104672619007076,
+    0.5902283571040834, -0.8833944531698822, 1.0740069070883398,
+};
+
+// a = |x|, the normal density at a, and the area beyond a.
+template <class T> struct NormalTail { Vec<T> a, density, area; };
+
+template <class T> INLINE NormalTail<T> normal_tail(Vec<T> x) {
+    Vec<T> a = clamp<T>(x < 0 ? -x : x, Vec<T>{}, splat<T>(39)), scaled = a * T(0.7071067811865476);
+    Vec<T> bell = exponential<T>(a * a * T(-0.5)), shifted = scaled + 3, t = (scaled - 3) / shifted, fit{};
+    UNROLLED for (T coefficient : TAIL_FIT<T>) fit = fma(fit, t, splat(coefficient));
+    return {a, bell * T(0.3989422804014327), bell * fit / (2 * shifted)};
+}
+
+FORMULA(gelu) {
+    NormalTail<T> tail = normal_tail<T>(v[0]);
+    v[1] = fma(-tail.a, tail.area, v[0] < 0 ? Vec<T>{} : v[0]);
+}
+FORMULA(gelu_grad) {
+    NormalTail<T> tail = normal_tail<T>(v[0]);
+    Vec<T> left = fma(-tail.a, tail.density, tail.area);
+    v[2] = (v[0] < 0 ? left : 1 - left) * v[1];
+}
+
 // The compiler drops the loads of arrays that a formula only writes.
 template <class T, void (*formula)(Vec<T> *, const Vec<T> *), int ARRAYS, int SCALARS, int WRITTEN>
 void map(char *const *arrays, const double *scalars, ptrdiff_t count) {
@@ -27,11 +97,18 @@ void map(char *const *arrays, const double *scalars, ptrdiff_t count) {
 
 #define ROW(name, arrays, scalars, written) \
     {#name, arrays, scalars, written, map<T, name<T>, arrays, scalars, written>}
+#define ACTIVATION(name, scalars) ROW(name, 2, scalars, 0b10), ROW(name##_grad, 3, scalars, 0b100)
 
 template <class T> constexpr Pointwise POINTWISE[] = {
     ROW(add, 3, 0, 0b100),
-    ROW(relu, 2, 0, 0b10),
-    ROW(relu_grad, 3, 0, 0b100),
+    ACTIVATION(relu, 0),
+    ACTIVATION(tanh, 0),
+    ACTIVATION(sigmoid, 0),
+    ACTIVATION(leaky_relu, 1),
+    ACTIVATION(clipped_relu, 1),
+    ACTIVATION(elu, 1),
+    ACTIVATION(silu, 0),
+    ACTIVATION(gelu, 0),
     ROW(sgd_update, 2, 1, 0b01),
     ROW(momentum_update, 3, 2, 0b101),
     ROW(corrected_momentum_update, 3, 2, 0b101),

@@ -17,6 +17,7 @@ from nnkit._kernels.cpu import (
     pointwise,
     pooling,
     recurrent,
+    reduction,
     runtime,
     update,
 )

@@ -1,5 +1,7 @@
 """Cell-by-cell kernels. A result has the memory order of the first argument."""
 
+from itertools import repeat
+
 import numpy as np
 
 from nnkit._arrays import Shape
@@ -15,34 +17,48 @@ from nnkit._kernels.cpu.layout import (
     native,
     nearest_order,
 )
+from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import override
 
 _ADD, _RELU, _RELU_GRAD = map(Formula, ("add", "relu", "relu_grad"))
+_VALUES = {name: Formula(name) for name in ACTIVATIONS}
+_GRADS = {name: Formula(f"{name}_grad") for name in ACTIVATIONS}
 
 
-def _map(formula: Formula, *inputs: np.ndarray) -> np.ndarray:
+def _map(formula: Formula, inputs: tuple, scalars: tuple[float, ...] = ()) -> np.ndarray:
     first = inputs[0]
-    order = memory_order(first) or nearest_order(first)
-    out = empty(first.shape, first.dtype, order)
-    if not formula.run((*inputs, out), ()):
-        formula.run((*[in_order(x, memory_order(out)) for x in inputs], out), ())
+    out = empty(first.shape, first.dtype, memory_order(first) or nearest_order(first))
+    if not formula.run((*inputs, out), scalars):
+        formula.run((*map(in_order, inputs, repeat(memory_order(out))), out), scalars)
     return out
 
 
 @native()
 def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return _map(_ADD, a, b)
+    return _map(_ADD, (a, b))
 
 
 @native()
 def relu(x: np.ndarray) -> np.ndarray:
-    return _map(_RELU, x)
+    return _map(_RELU, (x,))
 
 
 @native()
 def relu_grad(y: np.ndarray, gy: np.ndarray) -> np.ndarray:
-    return _map(_RELU_GRAD, y, gy)
+    return _map(_RELU_GRAD, (y, gy))
+
+
+@native()
+def activation(x: np.ndarray, name: str, scalars: tuple[float, ...]) -> np.ndarray:
+    return _map(_VALUES[name], (x,), scalars)
+
+
+@native()
+def activation_grad(
+    x: np.ndarray, gy: np.ndarray, name: str, scalars: tuple[float, ...]
+) -> np.ndarray:
+    return _map(_GRADS[name], (x, gy), scalars)
 
 
 @override("cpu", NATIVE_FLOATS)

@@ -1,6 +1,6 @@
 """Sums over axes."""
 
-from nnkit._arrays import FLOAT64, Array, array_module
+from nnkit._arrays import FLOAT64, Array, Shape, array_module
 from nnkit._kernels.registry import kernel
 
 
@@ -10,3 +10,9 @@ def scaled_sum(x: Array, axes: tuple[int, ...], scale: float) -> Array:
     # NumPy sums pairwise only along the fastest axis; in float32 the others would drift.
     total = x.sum(axis=axes, dtype=FLOAT64, keepdims=True) * scale
     return array_module(x).asarray(total, x.dtype)
+
+
+@kernel
+def spread(y: Array, shape: Shape) -> Array:
+    """Repeats ``y`` along its axes of size 1, to the given shape. The result may be a view."""
+    return array_module(y).broadcast_to(y, shape)
