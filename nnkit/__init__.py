@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nnkit import backend, cuda, functions, initializers, optimizer, optimizers, reporter
 from nnkit._devices import get_device, using_device
 from nnkit._kernels import get_num_threads, set_num_threads
+from nnkit._profile import Profile, profile
 from nnkit._summary import summary
 from nnkit._version import __version__
 from nnkit.configuration import config, get_dtype, global_config, is_debug, set_debug, using_config
@@ -53,6 +54,7 @@ __all__ = [
     "Link",
     "Optimizer",
     "Parameter",
+    "Profile",
     "Reporter",
     "Sequential",
     "Summary",
@@ -82,6 +84,7 @@ __all__ = [
     "optimizer",
     "optimizer_hooks",
     "optimizers",
+    "profile",
     "report",
     "report_scope",
     "reporter",

@@ -19,6 +19,7 @@ from nnkit._arrays import FLOAT16, is_gpu_array, wide_dtype
 from nnkit._devices import is_on_current_gpu, on_device_of
 from nnkit._mixed_precision import MASTER, LossScale, gradients_are_finite, in_full_precision
 from nnkit.core import Link, Parameter
+from nnkit.core.profiling import current_profile, profiles
 from nnkit.optimizer_hooks import (
     GradientClipping,
     GradientHardClipping,
@@ -380,18 +381,23 @@ class GradientMethod(Optimizer):
         """
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
-        scaling = self._scaling
         if lossfun is not None:
             loss = lossfun(*args, **kwds)
             self.target.cleargrads()
-            if scaling is None:
+            if self._scaling is None:
                 loss.backward()
             else:
                 with np.errstate(over="ignore", invalid="ignore"):  # handled below
-                    loss.backward(loss_scale=scaling.value)
+                    loss.backward(loss_scale=self._scaling.value)
             del loss
+        if profiles and (profile := current_profile()):
+            arrays = [param._array for param in self.target.params()]
+            profile.step(type(self).__name__, "update", arrays, self._follow_gradients)
+        else:
+            self._follow_gradients()
 
-        params, imprecise = dict.fromkeys(self.target.params()), []
+    def _follow_gradients(self) -> None:
+        params, imprecise, scaling = dict.fromkeys(self.target.params()), [], self._scaling
         for param in params:
             if param.update_rule is None:  # it was added after setup
                 self._give_rule(param)

@@ -21,7 +21,7 @@ LAYERS = [
     ["backend", "reporter", "utils", "optimizer_hooks", "_mixed_precision"],
     ["cuda", "optimizer", "gradient_check", "_summary"],
     ["functions"],
-    ["links"],
+    ["links", "_profile"],
     ["optimizers"],
     ["datasets", "iterators", "serializers"],
     ["training"],

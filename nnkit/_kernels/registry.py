@@ -36,15 +36,17 @@ def kernel(reference: Function) -> Function:
     byte order and have the shapes and dtypes that the reference documents, with any strides.
     """
     entry = KERNELS[reference.__name__] = Kernel(reference)
-    chosen: dict[tuple[type, np.dtype], Callable[..., Any]] = {}
+    chosen: dict[type, dict[np.dtype, Callable[..., Any]]] = {}
 
     @functools.wraps(reference)
-    def dispatch(first: Array, *rest: Any) -> Any:
-        key = type(first), first.dtype
-        implementation = chosen.get(key)
-        if implementation is None:
-            implementation = chosen[key] = entry.implementation_for(first)
-        return implementation(first, *rest)
+    def dispatch(*arguments: Any) -> Any:
+        first = arguments[0]
+        try:
+            implementation = chosen[type(first)][first.dtype]
+        except KeyError:
+            implementation = entry.implementation_for(first)
+            chosen.setdefault(type(first), {})[first.dtype] = implementation
+        return implementation(*arguments)
 
     return cast(Function, dispatch)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from sys import getrefcount
 from typing import Any, TypeAlias
@@ -14,17 +15,20 @@ from numpy import ndarray
 from nnkit import _kernels
 from nnkit._arrays import Array
 from nnkit._checks import check_alike, check_device, check_same_device
-from nnkit._devices import HOST, Device, copy_of
+from nnkit._devices import HOST, copy_of
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.parameter import is_updatable
+from nnkit.core.profiling import current_profile, profiles
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, as_array, as_variable, wrap
 
 Gradients: TypeAlias = dict[VariableNode, Variable]
 Targets: TypeAlias = dict[FunctionNode, tuple[int, ...]]
+
+_SEQUENCES = (tuple, list)
 
 
 def _propagate(
@@ -38,7 +42,7 @@ def _propagate(
     their gradients are complete. Those are dropped there and then, unless ``on_complete`` keeps
     them. ``targets_of`` narrows which inputs of each function get a gradient.
     """
-    debug = config.debug
+    debug, profile = config.debug, current_profile()
     queue: list[tuple[int, int, FunctionNode]] = []
     seen: set[FunctionNode] = set()  # its size breaks ties, which keeps the order reproducible
     for node in grads:
@@ -62,11 +66,11 @@ def _propagate(
         inputs = function.inputs
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
-        elif function._gpu is None:
+        elif function._gpu is None and profile is None:
             grad_inputs = function.backward(targets, tuple(grad_outputs))
         else:
-            grad_inputs = _backward_on(function._gpu, function, targets, tuple(grad_outputs))
-        if not isinstance(grad_inputs, (tuple, list)) or len(grad_inputs) != len(inputs):
+            grad_inputs = _backward_on_device(function, targets, tuple(grad_outputs))
+        if type(grad_inputs) not in _SEQUENCES or len(grad_inputs) != len(inputs):
             grad_inputs = _one_per_input(function, targets, grad_inputs)
 
         for i in targets:
@@ -87,9 +91,14 @@ def _propagate(
         grad_inputs, gx = (), None  # only ``grads`` may keep a gradient alive
 
 
-def _backward_on(gpu: Device, function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
+def _backward_on_device(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
+    gpu, profile = function._gpu or HOST, current_profile()
     with gpu.create_context():
-        grad_inputs = _one_per_input(function, targets, function.backward(targets, gys))
+        if profile is None:
+            returned = function.backward(targets, gys)
+        else:
+            returned = profile.backward(function, targets, gys)
+    grad_inputs = _one_per_input(function, targets, returned)
     for i in targets:
         if isinstance(gx := grad_inputs[i], Variable):
             check_device(f"{function.label}.backward", "its gradient", gx._array, f"input {i}", gpu)
@@ -99,7 +108,7 @@ def _backward_on(gpu: Device, function: FunctionNode, targets: tuple, gys: tuple
 def _checked_backward(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
     # The ops that make up this backward go unchecked: the user knows only the one that they wrote.
     with using_config("debug", False):
-        grad_inputs = _backward_on(function._gpu or HOST, function, targets, gys)
+        grad_inputs = _backward_on_device(function, targets, gys)
     results = [as_array(gx) if i in targets else None for i, gx in enumerate(grad_inputs)]
     check_no_nan(f"{function.label}.backward", results, map(as_array, gys), function._applied_at)
     return grad_inputs
@@ -112,6 +121,12 @@ def _sum(a: Variable, b: Variable) -> Variable:
             total = _sum(a, b)
         check_no_nan("Adding two gradients", [total._array], [a._array, b._array], None)
         return total
+    if profiles and (profile := current_profile()):
+        return profile.step("Sum of gradients", "backward", [a._array], partial(_add, a, b))
+    return _add(a, b)
+
+
+def _add(a: Variable, b: Variable) -> Variable:
     if config.enable_backprop:
         return a + b
     if type(a._array) is type(b._array) is ndarray:
@@ -122,7 +137,7 @@ def _sum(a: Variable, b: Variable) -> Variable:
 
 def _one_per_input(function: FunctionNode, targets: tuple[int, ...], returned: Any) -> Sequence:
     count = len(function.inputs)
-    if not isinstance(returned, tuple | list):
+    if not isinstance(returned, _SEQUENCES):
         raise TypeError(
             f"{function.label}: backward must return a tuple of Variables, got "
             f"{type(returned).__name__}. For one input, write `return (gx,)`."
@@ -168,9 +183,8 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
     array, requires_grad = gradient._array, gradient.requires_grad
     history = gradient.node if config.enable_backprop else None
     del gradient
-    base = array.base
     is_ours = _kernels.owns_memory(array) or (
-        type(base) is type(array)
+        type(base := array.base) is type(array)
         and _kernels.owns_memory(base)
         and getrefcount(base) == _UNSHARED + 1
     )

@@ -12,11 +12,12 @@ from numpy import ndarray
 
 from nnkit._arrays import Array, is_gpu_array
 from nnkit._checks import check_same_device, plain_array
-from nnkit._devices import Device
+from nnkit._devices import HOST, Device
 from nnkit._type_check import InputTypes, run_check
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import calling_line, check_no_nan
 from nnkit.core.graph import VariableNode
+from nnkit.core.profiling import current_profile, profiles
 from nnkit.core.variable import Variable, wrap
 
 
@@ -56,6 +57,7 @@ class FunctionNode:
     _retained_outputs: Sequence[tuple[int, Array]] = ()
     _gpu: Device | None = None  # where the recorded inputs are, unless that is the host
     _applied_at: str | None = None  # the user's line, under config.debug
+    _layer: Any = None  # the link that applied it, under nnkit.profile
     _checks_types = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -97,7 +99,11 @@ class FunctionNode:
         if self._checks_types and config.type_check:
             run_check(self.label, self.check_type_forward, arrays)
 
-        results = self.forward(tuple(arrays)) if all_on_host else self._forward_on_gpu(arrays)
+        if all_on_host and not profiles:
+            results = self.forward(tuple(arrays))
+        else:
+            gpu = None if all_on_host else check_same_device(self.label, arrays)
+            results = self._forward_on(gpu, tuple(arrays))
         if type(results) is not tuple:
             raise TypeError(
                 f"{self.label}: forward must return a tuple of arrays, got "
@@ -117,10 +123,10 @@ class FunctionNode:
             self._record(inputs, arrays, outputs)
         return tuple(outputs)
 
-    def _forward_on_gpu(self, arrays: list[Array]) -> tuple[Array, ...]:
-        gpu = check_same_device(self.label, arrays)
-        with gpu.create_context():
-            results = self.forward(tuple(arrays))
+    def _forward_on(self, gpu: Device | None, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        profile = current_profile()
+        with (gpu or HOST).create_context():
+            results = self.forward(arrays) if profile is None else profile.forward(self, arrays)
         if config.enable_backprop:
             self._gpu = gpu
         return results
@@ -218,9 +224,9 @@ class FunctionNode:
 
     def get_retained_inputs(self) -> tuple[Variable, ...]:
         """Returns the retained inputs, each at its place in the graph."""
-        variables = []
+        variables, inputs, targets = [], self.inputs, self._targets
         for i, array in self._retained_inputs:
-            variables.append(wrap(array, self.inputs[i], i % len(self.inputs) in self._targets))
+            variables.append(wrap(array, inputs[i], i % len(inputs) in targets))
         return tuple(variables)
 
     def get_retained_outputs(self) -> tuple[Variable, ...]:

@@ -3,7 +3,7 @@
 from nnkit import _kernels
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
+from nnkit.functions._op import Arrays, Gradients, Indexes, Variables, gradient_by
 from nnkit.functions.array import broadcast_to, reshape
 
 
@@ -17,7 +17,8 @@ class ChannelSum(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        return (_kernels.channel_sum(x).astype(x.dtype, copy=False),)
+        total = _kernels.channel_sum(x)
+        return (total if total.dtype == x.dtype else total.astype(x.dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape = self.inputs[0].shape
@@ -26,3 +27,8 @@ class ChannelSum(FunctionNode):
 
 def channel_sum(x: Variable) -> Variable:
     return ChannelSum().apply((x,))[0]
+
+
+def bias_gradient(gy: Variable) -> Variable:
+    """``channel_sum``, for use in ``backward``."""
+    return gradient_by(ChannelSum(), gy)

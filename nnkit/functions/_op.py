@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from nnkit._arrays import Array, Shape, as_integer
 from nnkit._checks import check_device, plain_array
+from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 
@@ -29,17 +30,37 @@ class Product(FunctionNode):
     It retains an input only if the other needs a gradient.
     """
 
-    def apply(self, inputs: Sequence[Variable]) -> Variables:
-        if inputs[1].requires_grad:
-            self.retain_inputs((0, 1) if inputs[0].requires_grad else (0,))
+    def _record(
+        self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
+    ) -> None:
+        FunctionNode._record(self, inputs, arrays, outputs)
+        if 1 not in self._targets:
+            self._retained_inputs = ((1, arrays[1]),)
+        elif 0 not in self._targets:
+            self._retained_inputs = ((0, arrays[0]),)
         else:
-            self.retain_inputs((1,))
-        return FunctionNode.apply(self, inputs)
+            self._retained_inputs = (0, arrays[0]), (1, arrays[1])
 
     def factors(self) -> tuple[Variable, Variable]:
         """Returns the first two inputs. One that no gradient needs is only a stand-in."""
         retained = self.get_retained_inputs()
         return retained[0], retained[-1]
+
+    def factor_arrays(self) -> tuple[Array, Array]:
+        """``factors``, as arrays."""
+        return self._retained_inputs[0][1], self._retained_inputs[-1][1]
+
+
+def gradient_by(op: FunctionNode, first: Variable, second: Variable | None = None) -> Variable:
+    """Applies an op of one or two inputs and one output, for use in ``backward``.
+
+    The backward pass has chosen the device and checks the results, so unless the pass is itself
+    recorded, ``forward`` is all that need run. It must return an array, not a NumPy scalar.
+    """
+    if config.enable_backprop:
+        return op.apply((first,) if second is None else (first, second))[0]
+    arrays = (first._array,) if second is None else (first._array, second._array)
+    return wrap(op.forward(arrays)[0])
 
 
 def variable(op: str, name: str, value: Operand) -> Variable:

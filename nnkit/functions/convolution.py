@@ -10,7 +10,7 @@ from nnkit import _kernels
 from nnkit._arrays import Shape
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.variable import Variable
-from nnkit.functions._channels import channel_sum
+from nnkit.functions._channels import bias_gradient
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -18,6 +18,7 @@ from nnkit.functions._op import (
     Operand,
     Product,
     Variables,
+    gradient_by,
     integer,
     layout_advice,
     matching,
@@ -47,7 +48,7 @@ class ConvolutionPass(Product):
 
     def run(self, op: type["ConvolutionPass"], first: Variable, second: Variable) -> Variable:
         """Applies another pass of the same convolution."""
-        return op(self.window, self.groups).apply((first, second))[0]
+        return gradient_by(op(self.window, self.groups), first, second)
 
 
 class Convolution(ConvolutionPass):
@@ -61,7 +62,7 @@ class Convolution(ConvolutionPass):
         (x, W), (gy,) = self.factors(), grads
         gx = self.run(Deconvolution, gy, W) if 0 in indexes else None
         gW = self.run(ConvolutionGradWeight, x, gy) if 1 in indexes else None
-        return (gx, gW, channel_sum(gy) if 2 in indexes else None)[: len(self.inputs)]
+        return (gx, gW, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
 
 
 class Deconvolution(ConvolutionPass):
@@ -75,7 +76,7 @@ class Deconvolution(ConvolutionPass):
         (gy, W), (g,) = self.factors(), grads
         ggy = self.run(Convolution, g, W) if 0 in indexes else None
         gW = self.run(ConvolutionGradWeight, g, gy) if 1 in indexes else None
-        return (ggy, gW, channel_sum(g) if 2 in indexes else None)[: len(self.inputs)]
+        return (ggy, gW, bias_gradient(g) if 2 in indexes else None)[: len(self.inputs)]
 
 
 class ConvolutionGradWeight(ConvolutionPass):
@@ -169,7 +170,7 @@ def convolve(
     op: str, rank: int | None, x: Operand, W: Operand, b: Operand, *sizes: Any
 ) -> Variable:
     inputs = matching(op, x, W, b)
-    geometry = convolution_geometry(op, rank, tuple([v.array.shape for v in inputs]), *sizes)
+    geometry = convolution_geometry(op, rank, tuple([v._array.shape for v in inputs]), *sizes)
     return Convolution(*geometry).apply(inputs)[0]
 
 
@@ -177,7 +178,7 @@ def deconvolve(
     op: str, rank: int | None, x: Operand, W: Operand, b: Operand, *sizes: Any
 ) -> Variable:
     inputs = matching(op, x, W, b)
-    geometry = _deconvolution_geometry(op, rank, tuple([v.array.shape for v in inputs]), *sizes)
+    geometry = _deconvolution_geometry(op, rank, tuple([v._array.shape for v in inputs]), *sizes)
     return Deconvolution(*geometry).apply(inputs)[0]
 
 

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import FLOAT64, Array
 from nnkit._devices import HOST, device_of
+from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import widened
-from nnkit.functions._channels import channel_sum
+from nnkit.functions._channels import bias_gradient
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -39,26 +41,36 @@ class MatMul(Product):
         self.transa, self.transb = transa, transb
 
     def forward(self, inputs: Arrays) -> Arrays:
-        a = inputs[0].swapaxes(-1, -2) if self.transa else inputs[0]
-        b = inputs[1].swapaxes(-1, -2) if self.transb else inputs[1]
-        return (_kernels.matmul(a, b, inputs[2] if len(inputs) == 3 else None),)
+        bias = inputs[2] if len(inputs) == 3 else None
+        return (_multiply(inputs[0], inputs[1], self.transa, self.transb, bias),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (a, b), (gy,) = self.factors(), grads
-        transa, transb = self.transa, self.transb
-        gradients: list[Variable] = []
+        transa, transb, gy = self.transa, self.transb, grads[0]
+        product: Callable[[Any, Any, bool, bool], Variable]
+        if config.enable_backprop:
+            product, (a, b), g = _recorded_product, self.factors(), gy
+        else:  # small nets spend their time here, so the same formulas run on bare arrays
+            product, (a, b), g = _plain_product, self.factor_arrays(), gy._array
+        ga = gb = None
         # The gradient of a transposed operand is the transposed product: (PQ)' = Q'P'.
-        if 0 in indexes and transa:
-            gradients += MatMul(transb, True).apply((b, gy))
-        elif 0 in indexes:
-            gradients += MatMul(False, not transb).apply((gy, b))
-        if 1 in indexes and transb:
-            gradients += MatMul(True, transa).apply((gy, a))
-        elif 1 in indexes:
-            gradients += MatMul(not transa, False).apply((a, gy))
-        if 2 in indexes:
-            gradients.append(channel_sum(gy))
-        return gradients
+        if 0 in indexes:
+            ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
+        if 1 in indexes:
+            gb = product(g, a, True, transa) if transb else product(a, g, not transa, False)
+        return (ga, gb, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
+
+
+def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None) -> Array:
+    a, b = a.swapaxes(-1, -2) if transa else a, b.swapaxes(-1, -2) if transb else b
+    return _kernels.matmul(a, b, bias)
+
+
+def _plain_product(a: Array, b: Array, transa: bool, transb: bool) -> Variable:
+    return wrap(_multiply(a, b, transa, transb, None))
+
+
+def _recorded_product(a: Variable, b: Variable, transa: bool, transb: bool) -> Variable:
+    return MatMul(transa, transb).apply((a, b))[0]
 
 
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
@@ -134,8 +146,8 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     (2, 5)
     """
     inputs = matching("linear", x, W, b)
-    x_shape, W_shape = inputs[0].array.shape, inputs[1].array.shape
-    if b is not None and inputs[2].array.shape != W_shape[:1]:
+    x_shape, W_shape = inputs[0]._array.shape, inputs[1]._array.shape
+    if b is not None and inputs[2]._array.shape != W_shape[:1]:
         raise ValueError(
             f"linear: b has shape {b.shape}, but W has shape {W_shape}. Give one bias for each "
             f"row of W."

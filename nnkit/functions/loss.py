@@ -45,20 +45,30 @@ class SoftmaxCrossEntropy(FunctionNode):
         self.ignore_label, self.reduce, self.divisor = ignore_label, reduce, divisor
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, t = inputs[0], inputs[1].reshape(-1)
+        x, t = inputs[0], inputs[1].ravel()
         self.retain_inputs((0,))
-        xp, dtype = array_module(x), wide_dtype(x.dtype)
-        self.labels, counted = _checked_labels(
-            "softmax_cross_entropy", t, x.shape[1], self.ignore_label
-        )
-        self.weights = counted.astype(dtype)
-        if len(inputs) == 3:
-            self.weights *= inputs[2][self.labels * counted]
-        losses = _kernels.cross_entropy(x, self.labels, self.ignore_label)
-        if self.reduce == "no":
-            return ((losses * self.weights).astype(x.dtype, copy=False),)
-        self.weights /= self.divisor or xp.maximum(xp.count_nonzero(counted), 1, dtype=dtype)
-        return ((losses * self.weights).sum().astype(x.dtype, copy=False),)
+        self.labels, self.weights = self.weighted_labels(x, t, *inputs[2:])
+        losses = _kernels.cross_entropy(x, self.labels, self.ignore_label) * self.weights
+        return (array_module(x).asarray(losses if self.reduce == "no" else losses.sum(), x.dtype),)
+
+    def weighted_labels(self, x: Array, t: Array, class_weight: Array | None = None) -> Arrays:
+        """Returns a copy of the labels as int64, and the factor for each one's loss."""
+        xp, dtype, classes = array_module(x), wide_dtype(x.dtype), x.shape[1]
+        if class_weight is None and self.reduce == "mean" and not 0 <= self.ignore_label < classes:
+            labels = t.astype(np.int64)
+            # Usually every label is a class, which one search tells: unsigned, -1 is huge.
+            unsigned = labels.view(np.uint64)
+            if len(t) and int(unsigned[unsigned.argmax()]) < classes:
+                weights = xp.empty(len(t), dtype)
+                weights.fill(1 / (self.divisor or len(t)))
+                return labels, weights
+        labels, counted = _checked_labels("softmax_cross_entropy", t, classes, self.ignore_label)
+        weights = counted.astype(dtype)
+        if class_weight is not None:
+            weights *= class_weight[labels * counted]
+        if self.reduce == "mean":
+            weights /= self.divisor or xp.maximum(xp.count_nonzero(counted), 1, dtype=dtype)
+        return labels, weights
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (gy,) = self.get_retained_inputs(), grads
@@ -67,9 +77,9 @@ class SoftmaxCrossEntropy(FunctionNode):
             one_hot = self.labels[:, None] == array_module(x.array).arange(x.shape[1])
             scale = cast(gy, dtype) * self.weights
             return (cast((softmax(cast(x, dtype)) - one_hot) * scale[:, None], x.dtype),)
-        scale = self.weights * gy.array
-        gx = _kernels.cross_entropy_grad(x.array, self.labels, self.ignore_label, scale)
-        return (wrap(gx),)
+        scale = self.weights * gy._array
+        gx = _kernels.cross_entropy_grad(x._array, self.labels, self.ignore_label, scale)
+        return (wrap(gx), None, None)[: len(self.inputs)]
 
 
 def _checked_labels(
@@ -95,17 +105,18 @@ def _label_to_ignore(op: str, ignore_label: int | None) -> int:
 
 
 def _check_labels_fit(op: str, scores: Variable, t: Variable, expected: tuple[int, ...]) -> None:
-    if len(scores.shape) < 2 or scores.shape[1] == 0:
+    shape, labels = scores._array.shape, t._array
+    if len(shape) < 2 or shape[1] == 0:
         raise ValueError(
             f"{op}: the scores must have shape (batch, classes, ...), got {scores.shape}. For a "
             f"single sample, add the batch axis with x[None]."
         )
-    if t.dtype.kind not in "iu":
+    if labels.dtype.kind not in "iu":
         raise TypeError(
             f"{op}: the labels must be integers, got {t.dtype}. Convert them with "
             f"t.astype(np.int32)."
         )
-    if t.shape != expected:
+    if labels.shape != expected:
         advice = "Give one label for each sample, and put the classes on axis 1."
         if t.shape == scores.shape:
             advice = "Convert one-hot labels with t.argmax(axis=1)."
@@ -147,9 +158,9 @@ def softmax_cross_entropy(
     """
     op = "softmax_cross_entropy"
     x, t = floating(op, "x", x), variable(op, "t", t)
-    shape = x.array.shape
+    shape = x._array.shape
     check_choice(op, "reduce", reduce, "mean", "no")
-    if t.array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
+    if t._array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
         if class_weight is not None:
             raise ValueError(f"{op}: class_weight needs integer labels. Multiply t by it instead.")
         return reduced(_soft_target_losses(op, x, t, soft_target_loss), reduce, x.dtype)

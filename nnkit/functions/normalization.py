@@ -64,12 +64,12 @@ class BatchNormalization(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
-        count = max(_per_channel(x.array), 1)
+        count = max(_per_channel(x._array), 1)
         if config.enable_backprop:
             x, gamma, gy = widened(x, gamma, gy)
             composed = self.composed_gradients(x, gamma, gy, count)
             return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
-        fused = self.fused_gradients(x.array, gamma.array, gy.array, count, 0 in indexes)
+        fused = self.fused_gradients(x._array, gamma._array, gy._array, count, 0 in indexes)
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
 
     def composed_gradients(
@@ -158,12 +158,13 @@ def _channel_axes(op: str, x_shape: Shape, gamma_shape: Shape, axis: Axes) -> tu
 
 def per_channel_inputs(op: str, x: Variable, **named: Operand) -> list[Variable]:
     """Checks arrays that have the shape of ``gamma``, and the dtype of ``x`` or its wide one."""
-    dtypes = x.dtype, wide_dtype(x.dtype)
-    variables = [floating(op, name, value) for name, value in named.items()]
-    for name, value in zip(named, variables):
-        if value.array.dtype not in dtypes:
-            raise dtype_error(op, "x", x.dtype, name, value.dtype)
-        if value.array.shape != variables[0].array.shape:
+    dtype, variables = x._array.dtype, []
+    for name, value in named.items():
+        variables.append(value := floating(op, name, value))
+        array = value._array
+        if array.dtype != dtype and array.dtype != wide_dtype(dtype):
+            raise dtype_error(op, "x", dtype, name, array.dtype)
+        if array.shape != variables[0]._array.shape:
             raise ValueError(
                 f"{op}: {name} has shape {value.shape}, but gamma has shape "
                 f"{variables[0].shape}. Give both one value for each channel."
@@ -185,7 +186,8 @@ def _apply(
 
 
 def checked_eps(op: str, eps: Any) -> float:
-    eps = real(op, "eps", eps)
+    if type(eps) is not float:
+        eps = real(op, "eps", eps)
     if not eps >= 0:
         raise ValueError(f"{op}: eps must not be negative, got {eps}.")
     return eps
@@ -224,15 +226,19 @@ def batch_normalization(
     x, decay = variable(op, "x", x), real(op, "decay", decay)
     if not 0 <= decay <= 1:
         raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
-    given = {"running_mean": running_mean, "running_var": running_var}
-    running = {name: as_array(value) for name, value in given.items() if value is not None}
+    running = {}
+    if running_mean is not None:
+        running["running_mean"] = as_array(running_mean)
+    if running_var is not None:
+        running["running_var"] = as_array(running_var)
     gamma, beta, *_ = per_channel_inputs(op, x, gamma=gamma, beta=beta, **running)
+    device = device_of(x._array)
     for name, array in running.items():
-        check_device(op, name, array, "x", device_of(x.array))
+        check_device(op, name, array, "x", device)
         if not getattr(array.flags, "writeable", True):
             raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
-    axes = _channel_axes(op, x.shape, gamma.shape, axis)
-    count = x.size // max(gamma.size, 1)
+    axes = _channel_axes(op, x._array.shape, gamma._array.shape, axis)
+    count = x._array.size // (gamma._array.size or 1)
     if count == 1:
         warnings.warn(
             f"{op}: x of shape {x.shape} has one value per channel, so the result is just beta. "
@@ -242,12 +248,18 @@ def batch_normalization(
     node = BatchNormalization(checked_eps(op, eps))
     y = _apply(node, x, [gamma, beta], axes)
     if running and count and not config.in_recomputing:
-        with on_device_of(x.array):
-            unbiased = node.var * (count / max(count - 1, 1))
-            batch = {"running_mean": node.mean, "running_var": unbiased}
-            for name, array in running.items():
-                array[...] = decay * widen(array) + (1 - decay) * batch[name].reshape(array.shape)
+        with on_device_of(x._array):
+            if running_mean is not None:
+                _blend(running["running_mean"], decay, node.mean, 1 - decay)
+            if running_var is not None:
+                unbiasing = count / max(count - 1, 1)
+                _blend(running["running_var"], decay, node.var, (1 - decay) * unbiasing)
     return y
+
+
+def _blend(running: Array, decay: float, batch: Array, share: float) -> None:
+    """Sets ``running`` to ``decay * running + share * batch``."""
+    running[...] = decay * widen(running) + (share * batch).reshape(running.shape)
 
 
 def fixed_batch_normalization(
@@ -263,5 +275,5 @@ def fixed_batch_normalization(
     op = "fixed_batch_normalization"
     x = variable(op, "x", x)
     others = per_channel_inputs(op, x, gamma=gamma, beta=beta, mean=mean, var=var)
-    axes = _channel_axes(op, x.shape, others[0].shape, axis)
+    axes = _channel_axes(op, x._array.shape, others[0]._array.shape, axis)
     return _apply(FixedBatchNormalization(checked_eps(op, eps)), x, others, axes)

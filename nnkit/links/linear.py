@@ -49,7 +49,7 @@ class Linear(WeightedLink):
 
     def forward(self, x: Operand, n_batch_axes: int = 1) -> Variable:
         """(*batch, ...) -> (*batch, out_size), where ``batch`` has ``n_batch_axes`` sizes."""
-        if self.W.array is not None:
+        if self.W._array is not None:
             return linear(x, self.W, self.b, n_batch_axes)
         _, features = split_batch("Linear", variable("Linear", "x", x).shape, n_batch_axes)
         with inferring([(self.W, (self.out_size, features))]):

@@ -127,16 +127,15 @@ class BatchNormalization(Link):
         if self.avg_mean is None or self.avg_var is None:
             self._infer_shape(x)
         mean, var, gamma, beta = self.avg_mean, self.avg_var, self.gamma, self.beta
-        with on_device_of(mean):
-            if gamma is None:
-                gamma = array_module(mean).ones_like(mean)
-            if beta is None:
-                beta = array_module(mean).zeros_like(mean)
-            if not config.train:
-                # Copies, since a later call in training may update them before this one's backward.
-                return fixed_batch_normalization(
-                    x, gamma, beta, mean.copy(), var.copy(), self.eps, self.axis
-                )
+        if gamma is None or beta is None:
+            with on_device_of(mean):
+                gamma = array_module(mean).ones_like(mean) if gamma is None else gamma
+                beta = array_module(mean).zeros_like(mean) if beta is None else beta
+        if not config.train:
+            if config.enable_backprop:  # a call in training may update them before our backward
+                with on_device_of(mean):
+                    mean, var = mean.copy(), var.copy()
+            return fixed_batch_normalization(x, gamma, beta, mean, var, self.eps, self.axis)
         decay = 1 - 1 / (self.N + 1) if finetune else self.decay
         y = batch_normalization(
             x,
