@@ -8,7 +8,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
-.PHONY: demo test test-gpu gpu-check lint docs bench build clean
+.PHONY: demo test test-gpu gpu-check lint docs bench bench-all build clean
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -36,6 +36,20 @@ docs: build
 
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+# Every benchmark, into result/, then the tables and docs/performance.svg. Accuracy comes last, so
+# that the report is made even if it fails.
+bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all
+	mkdir -p result
+	$(BIN)/python -m benchmarks.race --json result/race.json
+	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json
+	$(BIN)/python -m benchmarks.sweep --json result/sweep.json
+	$(BIN)/python -m benchmarks.sweep --avx2 --json result/sweep-avx2.json
+	$(BIN)/python -m benchmarks.inference --json result/inference.json
+	$(BIN)/python -m benchmarks.scaling --json result/scaling.json
+	rm -f result/accuracy.json
+	$(BIN)/python -m benchmarks.accuracy --json result/accuracy.json; status=$$?; \
+		$(BIN)/python -m benchmarks.report && exit $$status
 
 # A second make, which sees that a fresh installation has already compiled everything.
 build: $(VENV)/installed

@@ -1,1 +1,5 @@
-"""Races nnkit against PyTorch: ``python -m benchmarks.race --help``."""
+"""nnkit against PyTorch. Each has ``python -m benchmarks.NAME --help``.
+
+race: a training step of nine nets. sweep: random convolution layers. inference: ResNet-18 on one
+image. scaling: threads and batch size. accuracy: errors against float64. report: tables and chart.
+"""

@@ -1,4 +1,4 @@
-"""What the timed benchmarks share: worker processes that take turns, and the command line."""
+"""What the benchmarks share: worker processes that take turns, tables and the command line."""
 
 import argparse
 import importlib.util
@@ -17,6 +17,12 @@ from pathlib import Path
 from benchmarks.workloads import WORKLOADS
 
 PEERS = "torch-nchw", "torch-channels-last"
+TITLES = {
+    "nnkit": "nnkit",
+    "torch-nchw": "PyTorch (NCHW)",
+    "torch-channels-last": "PyTorch (channels-last)",
+    "onnxruntime": "ONNX Runtime",
+}
 SLICE_SECONDS = 0.5
 PAUSE_SECONDS = 0.25  # long enough for the last runner's threads to stop spinning
 THREAD_VARIABLES = "NNKIT_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
@@ -103,6 +109,22 @@ def cpu_name() -> str:
 def print_setup(results: dict[str, dict]) -> None:
     for name, runner in ("nnkit", "nnkit"), ("PyTorch", PEERS[0]):
         print(name, "{version}, {isa}, threads: {threads}".format(**results[runner]))
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or the whole number if it has more."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def markdown(headings: list[str], rows: list[list[str]]) -> str:
+    """A table that also reads well as plain text. All columns but the first align right."""
+    widths = [max(3, *map(len, column)) for column in zip(headings, *rows)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    lines = [
+        " | ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for first, *rest in (headings, rule, *rows)
+    ]
+    return "\n".join(f"| {line} |" for line in lines)
 
 
 def save(path: Path | None, report: dict) -> None:

@@ -1,6 +1,8 @@
 """A workload in PyTorch at its best: in-place ReLU and adds, fused optimizers and a tuned cuDNN."""
 
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -129,6 +131,14 @@ def inference_step(
             return net(inputs).numpy()
 
     return step
+
+
+def export_onnx(workload: w.Workload, path: Path) -> None:
+    """Writes the net that ``inference_step`` runs, for one sample."""
+    x = torch.zeros(1, *workload.input_shape[1:])
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        # The newer exporter would need one more package.
+        torch.onnx.export(evaluation_net(workload), (x,), path, dynamo=False)
 
 
 def synchronize(gpu: int) -> None:

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import nnkit_side, runners
-from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
+from benchmarks import accuracy, layers, nnkit_side, report, runners, scaling, worker
+from benchmarks.workloads import CLASSES, LSTM, WORKLOADS, Conv
 from tests.kernels.process import error_of, output_of
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -82,3 +82,148 @@ def test_the_race_runs(tmp_path):
 
 def test_an_unknown_workload_is_refused():
     assert "small-cnn" in error_of("-m", "benchmarks.race", "smallcnn")
+
+
+def test_the_draw_is_seeded_and_spans_its_ranges():
+    drawn = layers.draw_layers(0, 100)
+    assert drawn[:10] == layers.draw_layers(0, 10) != layers.draw_layers(1, 10)
+    for layer in drawn:
+        assert min(layer.output_shape) > 0 and 7 <= min(layer.size) <= max(layer.size) <= 224
+        assert layer.inputs % layer.groups == layer.outputs % layer.groups == 0
+        assert layer.gflop <= layers.MAX_GFLOP and layer.megabytes <= layers.MAX_MB
+    for field, ends in {"batch": (1, 128), "inputs": (1, 512), "outputs": (1, 512)}.items():
+        values = [getattr(layer, field) for layer in drawn]
+        assert (min(values), max(values)) == ends
+    assert {layer.ksize for layer in drawn} == set(range(1, 8))
+    assert {len(layer.size) for layer in drawn} == {1, 2, 3}
+
+
+@needs_torch
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("size", [(11,), (9, 8), (7, 9, 8)])
+def test_both_sides_find_the_same_gradients_of_a_layer(size, channels_last):
+    from benchmarks import torch_side
+
+    layer = layers.Convolution(2, 6, 4, size, ksize=3, stride=2, pad=1, dilate=2, groups=2)
+    x, gy = worker.random_array(layer.input_shape), worker.random_array(layer.output_shape)
+    steps = nnkit_side.layer_step(layer, x, gy), torch_side.layer_step(layer, x, gy, channels_last)
+    steps[0]()  # were gradients to add up from step to step, these would now differ
+    for _ in range(2):
+        steps[1]()
+    (our_gx, *ours), (their_gx, *theirs) = (step() for step in steps)
+    assert our_gx.size == their_gx.numel() == x.size  # its values depend on each side's weights
+    for our, their in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(our, their.reshape(our.shape), rtol=1e-4, atol=1e-4)
+
+
+@needs_torch
+@needs_linux
+def test_the_sweep_runs_the_chosen_layers(tmp_path):
+    output_of("-m", "benchmarks.sweep", 52, 41, "--seconds", 0.01, "--json", tmp_path / "s.json")
+    sweep, drawn = json.loads((tmp_path / "s.json").read_text()), layers.draw_layers(0, 100)
+    for result, index in zip(sweep["layers"], [52, 41], strict=True):
+        assert result["name"] == str(drawn[index])
+        assert [runner["batch"] for runner in result["runners"].values()] == [
+            drawn[index].batch
+        ] * 3
+    assert f"{sweep['speed']:.2f}×" in report.sweep_table(sweep, "Layers").splitlines()[2]
+
+
+@needs_torch
+def test_onnx_runtime_runs_pytorchs_net(tmp_path, monkeypatch):
+    pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    from benchmarks import onnx_side, torch_side
+
+    workload, path = WORKLOADS["vgg"], tmp_path / "net.onnx"
+    x = small_batch(workload)[:1]
+    torch_side.export_onnx(workload, path)
+    expected = torch_side.inference_step(workload, x, channels_last=True)()
+    np.testing.assert_allclose(onnx_side.inference_step(str(path), x)(), expected, atol=1e-5)
+    assert nnkit_side.inference_step(workload, x)().shape == expected.shape
+
+
+@needs_linux
+def test_scaling_multiplies_the_batch():
+    result = scaling.scale_batch("tiny", 0.01, avx2=False)
+    assert (result["own"]["batch"], result["large"]["batch"]) == (32, 320)
+    assert f"{result['large']['ms'] / result['own']['ms']:.2f}×" in scaling.tables(
+        {"batch": {"tiny": result}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("siblings", "flags", "ending"),
+    [
+        (["0", "1"], "fpu", "a core of its own."),
+        (["0-1", "0-1"], "fpu", "share a core."),
+        (["0", "1"], "fpu hypervisor", "may hide shared cores."),
+        ([], "fpu", "whether the CPUs are physical cores."),
+    ],
+)
+def test_cores_are_described_as_the_system_tells(tmp_path, siblings, flags, ending):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text(f"flags : {flags}\n")
+    for cpu, text in enumerate(siblings):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu{cpu}/topology"
+        folder.mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(text)
+    assert scaling.describe_cores({0, 1}, tmp_path).endswith(ending)
+
+
+def test_accuracy_finds_the_layers_inside_residual_blocks():
+    names = accuracy.distinct_layers(["resnet18"])
+    assert len(names) == 11
+    assert {"16×256×14×14 → 512 k1 s2", "16×512×7×7 → 512 k3 p1"} <= names.keys()
+
+
+@needs_torch
+def test_accuracy_measures_both_algorithms():
+    errors = accuracy.measure(Conv(64, 64, 3, pad=1), (2, 64, 16, 16))
+    for algorithm, limit in accuracy.LIMITS.items():
+        assert all(1e-8 < errors[algorithm][name]["l2"] < limit for name in accuracy.PASSES)
+
+
+@pytest.mark.parametrize(("error", "count"), [(1e-6, 0), (3e-6, 1), (3e-5, 2), (np.nan, 2)])
+def test_each_algorithm_is_held_to_its_limit(error, count):
+    errors = {"forward": accuracy.relative_errors(np.array([1 + error, *[1] * 999]), np.ones(1000))}
+    failed = accuracy.failures({"layer": {"direct": errors, "winograd": errors}})
+    assert sum("max error" in line for line in failed) == count
+
+
+def test_the_report_shows_the_races_figures(tmp_path):
+    pytest.importorskip("matplotlib")
+    setup = {"version": "1", "isa": "avx2", "threads": 2}
+    for name, ms in ("race", 25), ("race-avx2", 17):
+        ours, theirs = {"ms": 10, "peak_mb": 100, **setup}, {"ms": ms, "peak_mb": 400, **setup}
+        result = runners.compare({"nnkit": ours, "torch-nchw": theirs})
+        runners.save(tmp_path / f"{name}.json", {"speed": ms / 10, "workloads": {"mlp": result}})
+    chart = tmp_path / "chart.svg"
+    row = output_of("-m", "benchmarks.report", tmp_path, "--chart", chart).splitlines()[4]
+    assert row.replace("|", "").split() == [
+        "mlp",
+        "10.0",
+        "25.0",
+        "2.50×",
+        "100",
+        "400",
+        "0.25×",
+        "1.70×",
+    ]
+    assert all(text in chart.read_text() for text in ("mlp", "2.50×", "1.70×"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sweep", 100], "0 to 99"),
+        (["sweep", "--count", 0], "positive"),
+        (["inference", "--seconds", "nan"], "positive"),
+        (["scaling", "--json", "no-such-folder/a.json"], "no folder"),
+        (["accuracy", "tiny"], "no convolutions"),
+        (["report", "no-such-folder"], "make bench-all"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    assert message in error_of("-m", f"benchmarks.{arguments[0]}", *arguments[1:])

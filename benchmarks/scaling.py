@@ -1,0 +1,109 @@
+"""Measures how a training step scales with threads and with the batch. Needs Linux.
+
+Threads: vgg on two against one, in nnkit and in PyTorch (its faster format for each count).
+Batch: each workload at ten times its batch against its own, in nnkit. Memory is the process's peak.
+"""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import runners as r
+from benchmarks.workloads import WORKLOADS
+
+THREADS_WORKLOAD = "vgg"
+BATCH_FACTOR = 10
+MIN_TURNS = 3
+
+
+def describe_cores(cpus: set[int], root: Path = Path("/")) -> str:
+    """Says whether the given logical CPUs are physical cores, as far as the system tells."""
+    folder = root / "sys/devices/system/cpu"
+    try:
+        cores = {(folder / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in cpus}
+        is_virtual = "hypervisor" in (root / "proc/cpuinfo").read_text().split()
+    except OSError:
+        return "The system does not tell whether the CPUs are physical cores."
+    kind = "each is a core of its own" if len(cores) == len(cpus) else "some share a core"
+    caveat = " This is a virtual machine, whose host may hide shared cores." if is_virtual else ""
+    return f"Usable CPUs: {len(cpus)}. By the system's account, {kind}.{caveat}"
+
+
+def scale_threads(seconds: float, avx2: bool) -> dict:
+    with ExitStack() as stack:
+        job = {"train": THREADS_WORKLOAD}
+        one, two = (r.line_up(r.PEERS, job, stack, threads, avx2) for threads in (1, 2))
+        r.take_turns(one + two, seconds, MIN_TURNS)
+    one, two = (r.compare(r.results_of(runners)) for runners in (one, two))
+    return {
+        "nnkit": {"one": one["runners"]["nnkit"], "two": two["runners"]["nnkit"]},
+        "PyTorch": {"one": one["runners"][one["peer"]], "two": two["runners"][two["peer"]]},
+    }
+
+
+def scale_batch(workload: str, seconds: float, avx2: bool) -> dict:
+    batch = WORKLOADS[workload].input_shape[0]
+    with ExitStack() as stack:
+        runners = [
+            r.Runner("nnkit", stack, None, avx2).prepare({"train": workload, "batch": size})
+            for size in (batch, BATCH_FACTOR * batch)
+        ]
+        r.take_turns(runners, seconds, MIN_TURNS)
+    own, large = (runner.result() for runner in runners)
+    time, memory = large["ms"] / own["ms"], large["peak_mb"] / own["peak_mb"]
+    return {"own": own, "large": large, "time": time, "memory": memory}
+
+
+def threads_table(threads: dict) -> str:
+    rows = []
+    for name, results in threads.items():
+        one, two = results["one"]["ms"], results["two"]["ms"]
+        rows.append([name, r.figure(one), r.figure(two), f"{one / two:.2f}×"])
+    return r.markdown([THREADS_WORKLOAD, "One thread, ms", "Two threads, ms", "Speed-up"], rows)
+
+
+def batch_table(batches: dict) -> str:
+    def both(result: dict, key: str) -> str:
+        return " → ".join(r.figure(result[size][key]) for size in ("own", "large"))
+
+    rows = [
+        [
+            name,
+            f"{result['own']['batch']} → {result['large']['batch']}",
+            both(result, "ms"),
+            f"{result['time']:.2f}×",
+            both(result, "peak_mb"),
+            f"{result['memory']:.2f}×",
+        ]
+        for name, result in batches.items()
+    ]
+    return r.markdown(["Workload", "Batch", "ms", "Time", "Peak MB", "Memory"], rows)
+
+
+def tables(report: dict) -> str:
+    parts = [threads_table(report["threads"]), report["cores"]] if "threads" in report else []
+    return "\n\n".join(parts + ([batch_table(report["batch"])] if "batch" in report else []))
+
+
+def main() -> None:
+    parser = r.new_parser("scaling", __doc__)
+    r.add_workloads(parser)
+    parser.add_argument("--only", choices=["threads", "batch"], help="(default: both)")
+    r.add_timing_options(parser, seconds=3, threads=False)
+    args = parser.parse_args()
+    workloads = r.chosen_workloads(parser, args.workloads)
+    r.require_linux(parser)
+    report = {}
+    if args.only != "batch":
+        r.require_packages(parser, "torch")
+        report["cores"] = describe_cores(os.sched_getaffinity(0))
+        report["threads"] = scale_threads(args.seconds, args.avx2)
+        print(tables(report), end="\n\n", flush=True)
+    if args.only != "threads":
+        report["batch"] = {name: scale_batch(name, args.seconds, args.avx2) for name in workloads}
+        print(batch_table(report["batch"]))
+    r.save(args.json, report)
+
+
+if __name__ == "__main__":
+    main()
