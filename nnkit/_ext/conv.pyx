@@ -124,27 +124,38 @@ cdef void pack_block(const Job *job, Section b, char *packed) noexcept nogil:
         pack(&job.W, b, packed)
 
 
-cdef void convolve_block(
-    const Job *job, ptrdiff_t region, Section b, const char *packed, Lookahead *ahead, char *scratch
+cdef void convolve_blocks(
+    const Job *job, ptrdiff_t region, ptrdiff_t first, ptrdiff_t stop, Lookahead *ahead,
+    char *scratch,
 ) noexcept nogil:
+    """Takes a region through some blocks of weights, which lie packed in scratch."""
     cdef const Filters *W = &job.W
-    cdef ptrdiff_t offset = (b.group * W.targets + b.target) * W.itemsize
-    cdef ptrdiff_t row_bytes = packed_row_bytes(W, b.sources if job.by_dots else b.targets)
+    cdef ptrdiff_t i, offset, row_bytes
     cdef Walk walk = start_walk(&job.plan, region, scratch)
+    cdef Section b, listed
     cdef Product p
-    p.a, p.b, p.c = source_channel(job, b.group, b.source), packed, job.plan.target.data + offset
-    p.columns, p.accumulate, p.ahead = b.targets, b.source > 0, ahead
-    p.bias = job.bias + offset if job.bias != NULL else NULL
-    p.a_rows, p.c_rows = walk.patch.sources, walk.patch.targets
+    p.a_rows, p.c_rows, p.ahead, p.depth = walk.patch.sources, walk.patch.targets, ahead, 0
     p.a_steps = <ptrdiff_t *>(scratch + job.in_image)
     p.b_steps = <ptrdiff_t *>(scratch + job.in_packed)
     while next_patch(&walk):
-        p.rows = walk.patch.pixels
-        p.depth = list_terms(job, &walk.patch, 1 if job.by_dots else b.sources, row_bytes, scratch)
-        if job.by_dots:
-            W.simd.dots(&p, b.sources, W.taps * row_bytes)
-        else:
-            multiply_in_slices(W, p)
+        p.rows, listed = walk.patch.pixels, Section(0, 0, 0, 0, 0)
+        for i in range(first, stop):
+            b = block_at(job, i)
+            offset = (b.group * W.targets + b.target) * W.itemsize
+            row_bytes = packed_row_bytes(W, b.sources if job.by_dots else b.targets)
+            if b.sources != listed.sources or b.targets != listed.targets:
+                listed = b
+                p.depth = list_terms(
+                    job, &walk.patch, 1 if job.by_dots else b.sources, row_bytes, scratch
+                )
+            p.a, p.c = source_channel(job, b.group, b.source), job.plan.target.data + offset
+            p.b = scratch + job.packed + (i - first) * job.block_bytes
+            p.columns, p.accumulate = b.targets, b.source > 0
+            p.bias = job.bias + offset if job.bias != NULL else NULL
+            if job.by_dots:
+                W.simd.dots(&p, b.sources, W.taps * row_bytes)
+            else:
+                multiply_in_slices(W, p)
 
 
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -161,28 +172,32 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     cdef Slice sources = Slice(low.group * W.sources, (high.group + 1 - low.group) * W.sources)
     cdef Slice targets = Slice(low.group * W.targets + low.target, 0)
     targets.count = high.group * W.targets + high.target + high.targets - targets.first
-    cdef ptrdiff_t blocks = last + 1 - first
     cdef Lookahead ahead
-    cdef char *packed
+    if job.resident:
+        work *= last + 1 - first
+        for i in range(first, last + 1):
+            pack_block(job, block_at(job, i), scratch + job.packed + (i - first) * job.block_bytes)
     for region in range(start, stop):
         clear(&ahead)
-        if job.resident and region + 1 < stop:
-            aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work * blocks)
+        if job.resident:
+            if region + 1 < stop:
+                aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work)
+            convolve_blocks(job, region, first, last + 1, &ahead, scratch)
+            continue
         for i in range(first, last + 1):
-            packed = scratch + job.packed + (i - first) * job.block_bytes * job.resident
-            if region == start or not job.resident:
-                pack_block(job, block_at(job, i), packed)
-                if i < last:
-                    aim_at_section(&ahead.streams[WEIGHTS], W, block_at(job, i + 1), work)
-            convolve_block(job, region, block_at(job, i), packed, &ahead, scratch)
+            pack_block(job, block_at(job, i), scratch + job.packed)
+            if i < last:
+                aim_at_section(&ahead.streams[WEIGHTS], W, block_at(job, i + 1), work)
+            convolve_blocks(job, region, i, i + 1, &ahead, scratch)
 
 
 cdef bint dots_are_cheaper(const Job *job) noexcept:
-    """Compares vector operations per pixel; adding up a dot product's lanes costs about eight."""
+    """Compares vector operations per pixel. A tile one vector wide waits for its loads, and adding
+    up a dot product's lanes costs about eight."""
     cdef const Filters *W = &job.W
     cdef double taps = <double>W.taps / job.phases
-    cdef double by_tile = taps * W.sources * ceil_div(W.targets, W.simd.lanes)
-    cdef double by_dots = W.targets * (1.3 * taps * ceil_div(W.sources, W.simd.lanes) + 8)
+    cdef double by_tile = taps * W.sources * max(1.7, ceil_div(W.targets, W.simd.lanes))
+    cdef double by_dots = W.targets * (taps * (1.3 * ceil_div(W.sources, W.simd.lanes) + 1) + 8)
     cdef bint is_possible = job.plan.source.channel_stride == W.itemsize and W.taps <= MOST_DEPTH
     return is_possible and by_dots < by_tile
 
@@ -199,15 +214,18 @@ def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups):
     cdef ptrdiff_t region, tasks = useful_tasks(cycles, 8)
     # Few weights stay packed while small regions stream past them. Many are packed a block at a
     # time for large regions, and more tasks then come first from the panels, which is free.
-    job.resident = panels * job.chunks * job.block_bytes <= cache_bytes() // 2
-    job.resident &= pixels >= 2 * tasks * LEAST_REGION_PIXELS
-    if job.resident:
+    cdef ptrdiff_t fitting = cache_bytes() // 2 // (job.chunks * job.block_bytes)
+    cdef bint streams = panels <= fitting and pixels >= 2 * tasks * LEAST_REGION_PIXELS
+    if streams:
         region = min(pixels_within(&job.plan, cache_bytes() // 8) // job.phases, pixels // tasks)
     else:
-        region = ceil_div(pixels, ceil_div(tasks, panels))
+        # Groups in one task share the walk, and the cache lines of the target.
+        region = ceil_div(pixels, ceil_div(tasks, job.panels))
     cut_regions(&job.plan, clamp(region, LEAST_REGION_PIXELS, REGION_PIXELS) * job.phases)
     job.runs = min(job.plan.regions, 2 * tasks - 1 if job.plan.regions < 2 * tasks else tasks)
-    job.parts = 1 if job.resident else clamp(ceil_div(tasks, max(1, job.runs)), 1, panels)
+    job.parts = 1 if streams else clamp(ceil_div(tasks, max(1, job.runs)), 1, panels)
+    panels = ceil_div(panels, job.parts)
+    job.resident = panels <= fitting and (streams or groups > 1)
     cdef ptrdiff_t used = reserve_scratch(&job, panels * job.chunks if job.resident else 1)
     run(convolve_task, &job, job.runs * job.parts, used)
 

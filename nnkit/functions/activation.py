@@ -20,6 +20,7 @@ from nnkit.functions._op import (
     Variables,
     axes_of,
     floating,
+    gradient_by,
     integer,
     real,
 )
@@ -59,7 +60,8 @@ class ReLU(FunctionNode):
         return (_kernels.relu(inputs[0]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return ReLUGrad(self.get_retained_outputs()[0].array).apply(grads)
+        ((_, y),) = self._retained_outputs
+        return (gradient_by(ReLUGrad(y), grads[0]),)
 
 
 class ReLUGrad(FunctionNode):

@@ -59,7 +59,7 @@ class Layer(NamedTuple):
     @property
     def allows_winograd(self):
         window = self.window
-        return self.winograd and window.ksize == (3, 3) and window.stride == window.dilate == (1, 1)
+        return self.winograd and window.ksize[-2:] in [(3, 3), (5, 5)] and max(window.stride) == 1
 
 
 class Product(NamedTuple):

@@ -297,7 +297,8 @@ def amsbound_update(param, grad, m, v, vhat, step, m_rate, v_rate, eps, decay, l
     param[...] = (1 - decay) * param - factor * blend(m, grad, m_rate)
 
 
-@pytest.mark.parametrize("name", KERNELS)
+# The recurrence is defined by the layer made of ordinary ops, and by Chainer's recorded results.
+@pytest.mark.parametrize("name", [name for name in KERNELS if not name.startswith("recur")])
 @settings(max_examples=25, phases=[Phase.generate])
 @given(data=st.data())
 def test_reference_matches_its_definition(name, data):

@@ -1,13 +1,12 @@
-"""The three passes of a convolution, each by one of three algorithms."""
-
-import functools
-import math
+"""The three passes of a convolution, each by one of four algorithms."""
 
 import numpy as np
 
-from nnkit._ext import conv, depthwise, winograd
+from nnkit._ext import conv, depthwise, planar, winograd
 from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use
 from nnkit._kernels.cpu.layout import (
+    ANY_ORDER,
     C_ORDER,
     CHANNELS_LAST,
     contiguous,
@@ -25,36 +24,12 @@ from nnkit.configuration import config
 _FEW_CHANNELS = 4
 
 
-@functools.lru_cache(maxsize=1024)
-def _winograd_pays(window: Window, batch: int, inputs: int, outputs: int) -> bool:
-    """Compares estimated multiply-adds, given the channels of one group."""
-    if window.ksize[-2:] not in ((3, 3), (5, 5)) or set(window.stride) != {1}:
-        return False
-    step = 7 - window.ksize[-1]
-    tiles = batch * math.prod(window.out_size[:-2])
-    for size, dilate in zip(window.out_size[-2:], window.dilate[-2:]):
-        tiles *= math.ceil(size / (step * dilate)) * dilate
-    layers = math.prod(window.ksize[:-2])
-    # Transforming a channel of a tile, or a filter, costs about as much as this many products.
-    per_tile = inputs * outputs + 16 * (max(inputs, 16) + max(outputs, 16))
-    transformed = 36 * layers * (tiles * per_tile + 6 * inputs * outputs)
-    return transformed < batch * math.prod(window.out_size) * window.taps * inputs * outputs
-
-
-def _uses_winograd(window: Window, batch: int, W_shape: tuple[int, ...], groups: int) -> bool:
-    return config.winograd and _winograd_pays(window, batch, W_shape[1], W_shape[0] // groups)
-
-
-def _is_depthwise(W_shape: tuple[int, ...], groups: int) -> bool:
-    return groups > 1 and W_shape[:2] == (groups, 1)
-
-
-def _lane_use(channels: int) -> float:
-    return channels / (16 * math.ceil(channels / 16))
-
-
 def _readable(x: np.ndarray) -> np.ndarray:
     return x if x.shape[1] <= _FEW_CHANNELS and memory_order(x) else in_order(x, CHANNELS_LAST)
+
+
+def _fill(target: np.ndarray, bias: np.ndarray | None) -> None:
+    target[...] = 0 if bias is None else along_channels(bias, target)
 
 
 def _convolve(
@@ -70,15 +45,23 @@ def _convolve(
     else:
         target = new_image(source, len(W), window.out_size)
     if not W.size:
-        target[...] = 0 if bias is None else along_channels(bias, target)
+        _fill(target, bias)
         return target
     W, bias = contiguous(W), contiguous(bias)
-    if _is_depthwise(W.shape, groups):
+    algorithm = choose(window, len(source), W.shape, groups, config.winograd)
+    if algorithm is Algorithm.PLANAR:
+        source = in_order(source, ANY_ORDER)
+        if backward and max(window.stride) > 1:  # it leaves out the cells that no tap sees
+            _fill(target, bias)
+        x, y = (target, source) if backward else (source, target)
+        planar.convolve(window, backward, x, W, bias, y, groups)
+        return target
+    if algorithm is Algorithm.DEPTHWISE:
         by_tap = W.reshape(groups, window.taps).T.copy()
         source = in_order(source, CHANNELS_LAST)
         depthwise.convolve(sweep(window, backward), source, by_tap, bias, target)
         return target
-    if _uses_winograd(window, len(source), W.shape, groups):
+    if algorithm is Algorithm.WINOGRAD:
         source = in_order(source, CHANNELS_LAST)
         if winograd.convolve(window, backward, source, W, bias, target, groups):
             return target
@@ -109,18 +92,22 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
         return gW
-    if _is_depthwise(shape, groups):
+    algorithm = choose(window, len(x), shape, groups, config.winograd)
+    if algorithm is Algorithm.PLANAR:
+        planar.grad_weight(window, in_order(x, ANY_ORDER), in_order(gy, ANY_ORDER), gW, groups)
+        return gW
+    if algorithm is Algorithm.DEPTHWISE:
         by_tap = empty((window.taps, groups), x.dtype, C_ORDER)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         depthwise.grad_weight(sweep(window, False), x, gy, by_tap)
         gW.reshape(groups, window.taps)[...] = by_tap.T
         return gW
-    if _uses_winograd(window, len(x), shape, groups):
+    if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         if winograd.grad_weight(window, x, gy, gW, groups):
             return gW
     # The vectors run along the channels of either image, whichever fills them better.
-    backward = _lane_use(shape[1]) > 1.4 * _lane_use(shape[0] // groups)
+    backward = lane_use(shape[1]) > 1.4 * lane_use(shape[0] // groups)
     source, target = (gy, x) if backward else (x, gy)
     target = in_order(target, CHANNELS_LAST)
     conv.grad_weight(sweep(window, backward), _readable(source), target, gW, groups)

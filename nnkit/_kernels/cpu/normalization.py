@@ -6,6 +6,8 @@ from nnkit._ext import norm
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.layout import CHANNELS_LAST, contiguous, in_order, native
 
+_FOLD = 16
+
 
 def _per_channel(x: np.ndarray) -> np.ndarray:
     return np.empty(x.shape[1], x.dtype)
@@ -13,8 +15,15 @@ def _per_channel(x: np.ndarray) -> np.ndarray:
 
 @native(wide_result=True)
 def channel_sum(x: np.ndarray) -> np.ndarray:
+    x, channels = in_order(x, CHANNELS_LAST), x.shape[1]
+    if 0 < channels < _FOLD and x.size >= _FOLD**4:
+        # So few channels would leave most of a vector idle, so several rows lie side by side.
+        rows = np.moveaxis(x, 1, -1).reshape(-1, channels)
+        whole = len(rows) - len(rows) % _FOLD
+        folded = channel_sum(rows[:whole].reshape(-1, _FOLD * channels)).reshape(_FOLD, channels)
+        x = np.concatenate([folded, rows[whole:]])
     total = _per_channel(x)
-    norm.total(in_order(x, CHANNELS_LAST), total)
+    norm.total(x, total)
     return total
 
 

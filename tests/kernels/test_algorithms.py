@@ -1,0 +1,105 @@
+"""Each algorithm of the CPU's convolution, also on shapes for which the rule would pick another."""
+
+from random import Random
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from nnkit._arrays import FLOAT32, FLOAT64
+from nnkit._kernels.cpu import convolution
+from nnkit._kernels.cpu.algorithms import Algorithm, choose
+from nnkit._kernels.window import Window
+from tests.kernels.arrays import Arrays
+from tests.kernels.cases import CASES
+from tests.kernels.shapes import Layer
+from tests.kernels.test_kernels import CONVOLUTIONS, check
+
+
+def over(*arguments):
+    return Window.over("test", *arguments)
+
+
+def draw_layer(random, algorithm):
+    is_winograd = algorithm is Algorithm.WINOGRAD
+    rank = random.randint(2 if is_winograd else 1, 3)
+
+    def each(*options):
+        return random.choices(options, k=rank)
+
+    ksize, stride, dilate = each(1, 2, 3, 4), each(1, 1, 2, 3, 4), each(1, 1, 2, 3)
+    if is_winograd:
+        ksize[-2:], stride = [random.choice([3, 5])] * 2, 1
+    pad = each(0, 1, 2, 5)
+    longest = [70, 20, 6][rank - 1]
+    size = tuple(
+        max(1, (k - 1) * d + 1 - 2 * p) + random.randrange(longest)
+        for k, d, p in zip(ksize, dilate, pad)
+    )
+    window = over(size, ksize, stride, pad, dilate, random.random() < 0.3)
+    groups = random.choice([1, 1, 2, 3])
+    channels = random.choices(
+        [1, 2, 3, 5, 9] if algorithm is Algorithm.PLANAR else [1, 3, 17, 35], k=2
+    )
+    if algorithm is Algorithm.DEPTHWISE:
+        groups, channels = random.choice([1, 3, 16, 37]), [1, 1]
+    inputs, outputs = (groups * count for count in channels)
+    return Layer(
+        random.randint(1, 3), inputs, outputs, window, groups, random.random() < 0.5, is_winograd
+    )
+
+
+def force(monkeypatch, algorithm):
+    monkeypatch.setattr(convolution, "choose", lambda *_: algorithm)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize("algorithm", Algorithm, ids=lambda algorithm: algorithm.name)
+def test_matches_reference(monkeypatch, algorithm, name):
+    force(monkeypatch, algorithm)
+
+    @settings(max_examples=40, phases=[Phase.generate])
+    @given(st.integers(0, 2**32))
+    def holds(seed):
+        random = Random(f"{algorithm} {name} {seed}")
+        arrays = Arrays.drawn(random, random.choice([FLOAT32, FLOAT64]))
+        check(name, CASES[name].build(arrays, draw_layer(random, algorithm)))
+
+    holds()
+
+
+# Large enough for several boxes, runs of regions, blocks of tiles and partial sums.
+LARGE = {
+    "planar 1-d": (Algorithm.PLANAR, Layer(2, 2, 3, over((9000,), 5, 2, 2))),
+    "planar 2-d": (Algorithm.PLANAR, Layer(1, 4, 6, over((21, 1100), 3, (1, 2), 1), groups=2)),
+    "planar 3-d": (Algorithm.PLANAR, Layer(1, 1, 2, over((14, 19, 70), 3, 1, 1))),
+    "streamed": (Algorithm.DIRECT, Layer(8, 24, 80, over((60, 50), 1))),
+    "streamed groups": (Algorithm.DIRECT, Layer(6, 36, 30, over((50, 50), 2), groups=3)),
+    "few targets": (Algorithm.DIRECT, Layer(3, 70, 3, over((40, 41), 3, 2, 1))),
+    "few sources": (Algorithm.DIRECT, Layer(3, 3, 70, over((40, 41), 4, 2, 1))),
+    "many tiles": (Algorithm.WINOGRAD, Layer(4, 18, 20, over((50, 47), 3, 1, 1))),
+    "many 5×5 tiles": (Algorithm.WINOGRAD, Layer(1, 34, 36, over((3, 20, 21), (2, 5, 5), 1, 2), 2)),
+    "deep tiles": (Algorithm.WINOGRAD, Layer(9, 270, 140, over((13, 13), 3, 1, 1))),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize(("algorithm", "layer"), LARGE.values(), ids=LARGE)
+def test_large_layer_matches_reference(monkeypatch, algorithm, layer, name):
+    force(monkeypatch, algorithm)
+    layer = layer._replace(winograd=algorithm is Algorithm.WINOGRAD)
+    check(name, CASES[name].build(Arrays(FLOAT32, layouts=("channels-last",)), layer))
+
+
+@pytest.mark.parametrize(
+    ("W_shape", "groups", "winograd", "expected"),
+    [
+        ((64, 64, 3, 3), 1, True, Algorithm.WINOGRAD),
+        ((64, 64, 3, 3), 1, False, Algorithm.DIRECT),
+        ((64, 3, 3, 3), 1, True, Algorithm.DIRECT),
+        ((64, 1, 3, 3), 64, True, Algorithm.DEPTHWISE),
+        ((2, 1, 7, 7), 1, True, Algorithm.PLANAR),
+    ],
+)
+def test_the_rule(W_shape, groups, winograd, expected):
+    assert choose(over((56, 56), W_shape[2:]), 16, W_shape, groups, winograd) is expected
