@@ -139,12 +139,12 @@ cdef void move(
     const ptrdiff_t *plane_stride, bint out,
 ) noexcept nogil:
     """Copies the cells of a box that lie in an image into a plane, or ``out`` of it."""
-    cdef const Image *image = &job.x if of_x else &job.y
+    cdef const Image *side = &job.x if of_x else &job.y
     cdef ptrdiff_t low[3]
     cdef ptrdiff_t high[3]
     cdef ptrdiff_t step[3]
-    cdef ptrdiff_t i, d, h, start, stride, size = image.itemsize
-    cdef char *corner = image.data + box.sample * image.stride[0] + channel * image.channel_stride
+    cdef ptrdiff_t i, d, h, start, stride, size = side.itemsize
+    cdef char *corner = side.data + box.sample * side.stride[0] + channel * side.channel_stride
     cdef const char *bias = job.bias + channel * size if out and job.bias != NULL else NULL
     cdef char *row
     cdef char *cell
@@ -155,8 +155,8 @@ cdef void move(
             start = start * stride + phase % job.axes[i].phases * job.axes[i].dilate
             start, phase = start - job.axes[i].pad, phase // job.axes[i].phases
         low[i] = clamp(ceil_div(-start, stride), 0, box.count[i])
-        high[i] = clamp(ceil_div(image.extent[i + 1] - start, stride), low[i], box.count[i])
-        corner, step[i] = corner + start * image.stride[i + 1], stride * image.stride[i + 1]
+        high[i] = clamp(ceil_div(side.extent[i + 1] - start, stride), low[i], box.count[i])
+        corner, step[i] = corner + start * side.stride[i + 1], stride * side.stride[i + 1]
     for d in range(low[0], high[0]):
         for h in range(low[1], high[1]):
             row = plane + d * plane_stride[0] + h * plane_stride[1]
@@ -210,7 +210,7 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     cdef const Filters *W = &job.W
     cdef Box box = box_at(job, index)
     cdef ptrdiff_t group, phase, d, k, offset, column, size = W.itemsize
-    cdef ptrdiff_t cells = (box.count[1] - 1) * job.plane_stride[1] // size + box.count[2]
+    cdef ptrdiff_t length = (box.count[1] - 1) * job.plane_stride[1] // size + box.count[2]
     cdef ptrdiff_t *in_planes = <ptrdiff_t *>table(job, 0, scratch)
     cdef ptrdiff_t *in_weights = <ptrdiff_t *>table(job, 1, scratch)
     cdef ptrdiff_t filter_bytes = (1 if W.backward else W.sources) * W.taps * size
@@ -227,10 +227,10 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
                 p.depth = list_terms(job, phase, in_planes, in_weights)
             # Rows run on into each other; what falls in the halo between them is never read.
             for d in range(box.count[0]):
-                for column in range(ceil_div(cells, W.simd.panel)):
+                for column in range(ceil_div(length, W.simd.panel)):
                     offset = d * job.plane_stride[0] + column * W.simd.panel * size
                     p.b, p.c = scratch + job.sources + offset, scratch + job.targets + offset
-                    p.columns = min(W.simd.panel, cells - column * W.simd.panel)
+                    p.columns = min(W.simd.panel, length - column * W.simd.panel)
                     W.simd.product(&p)
             for k in range(W.targets):
                 move(
