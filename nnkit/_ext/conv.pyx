@@ -29,6 +29,7 @@ cdef enum:
     MOST_DEPTH = 768  # longer float32 sums would lose accuracy
     GRAD_REGION_PIXELS = 256
     GRAD_ROWS = 768
+    GRAD_ROW_BYTES = 256  # several narrow panels share each pass over the source
     LEAST_PART_PIXELS = 1024  # enough to make a partial sum's own traffic negligible
     GRAD_TASKS = 64
 
@@ -38,7 +39,7 @@ cdef struct Job:
     Filters W
     const char *bias
     ptrdiff_t chunk, chunks  # source channels in one packed block, and blocks in one panel
-    ptrdiff_t panels  # in each group
+    ptrdiff_t width, panels  # target channels in one block, and such panels in each group
     ptrdiff_t block_bytes, phases
     ptrdiff_t parts, runs  # tasks share out the panels in parts, and the regions in runs
     bint resident  # whether a task keeps all its blocks packed from one region to the next
@@ -54,12 +55,13 @@ cdef Job describe(Sweep sweep, source, W, target, ptrdiff_t groups, bint gradien
         W, groups, job.plan.source.channels, job.plan.target.channels, sweep.taps,
         job.plan.target.itemsize, sweep.backward, gradient,
     )
-    job.panels, job.phases = ceil_div(job.W.targets, job.W.simd.panel), sweep.phases
+    job.width = GRAD_ROW_BYTES // job.W.itemsize if gradient else job.W.simd.panel
+    job.panels, job.phases = ceil_div(job.W.targets, job.width), sweep.phases
     return job
 
 
 cdef void cut_chunks(Job *job, ptrdiff_t most_rows) noexcept:
-    cdef ptrdiff_t lanes = job.W.simd.lanes, columns = min(job.W.targets, job.W.simd.panel)
+    cdef ptrdiff_t lanes = job.W.simd.lanes, columns = min(job.W.targets, job.width)
     job.chunk = even_block(job.W.sources, most_rows // job.W.taps)
     if job.chunk > lanes or job.by_dots:
         job.chunk = round_up(job.chunk, lanes)
@@ -112,7 +114,7 @@ cdef void multiply_in_slices(const Filters *W, Product p) noexcept nogil:
 
 
 cdef inline Section block_at(const Job *job, ptrdiff_t index) noexcept nogil:
-    return section(&job.W, index, job.chunk, job.W.simd.panel)
+    return section(&job.W, index, job.chunk, job.width)
 
 
 cdef void pack_block(const Job *job, Section b, char *packed) noexcept nogil:
@@ -248,22 +250,33 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     p.a, p.b, p.c = source_channel(job, b.group, b.source), scratch + job.gy, scratch + job.packed
     p.a_rows = <ptrdiff_t *>(scratch + job.in_image)
     p.c_rows = <ptrdiff_t *>(scratch + job.in_packed)
-    p.b_steps = progression(scratch + job.gy_rows, job.plan.pixels, row_bytes)
-    p.columns, p.bias, p.accumulate, p.ahead = b.targets, NULL, True, &ahead
+    p.bias, p.accumulate, p.ahead = NULL, True, &ahead
+    # Only the last panel can be narrower.
+    cdef ptrdiff_t panel, panels = ceil_div(b.targets, W.simd.panel)
+    cdef ptrdiff_t wide = W.simd.panel * W.itemsize
+    cdef ptrdiff_t *steps = progression(scratch + job.gy_rows, job.plan.pixels, wide)
+    cdef ptrdiff_t *last_steps = progression(
+        <char *>(steps + job.plan.pixels), job.plan.pixels, row_bytes - (panels - 1) * wide
+    )
     memset(p.c, 0, b.sources * W.taps * row_bytes)
     for region in range(cut(job.plan.regions, job.runs, part), stop):
         clear(&ahead)
         if region + 1 < stop:
-            aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work)
+            aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work * panels)
         walk = start_walk(&job.plan, region, scratch)
         p.a_steps = walk.patch.sources
         while next_patch(&walk):
             p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, scratch)
             p.depth = walk.patch.pixels
-            if p.rows:
-                W.simd.pack_rows(gy, walk.patch.targets, p.depth, p.columns, scratch + job.gy)
+            for panel in range(panels if p.rows else 0):
+                p.columns = min(W.simd.panel, b.targets - panel * W.simd.panel)
+                p.b_steps = last_steps if panel == panels - 1 else steps
+                p.c = scratch + job.packed + panel * wide
+                W.simd.pack_rows(
+                    gy + panel * wide, walk.patch.targets, p.depth, p.columns, scratch + job.gy
+                )
                 W.simd.product(&p)
-    unpack(W, part, b, p.c)
+    unpack(W, part, b, scratch + job.packed)
 
 
 def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups):
@@ -274,7 +287,7 @@ def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups):
     cut_regions(&job.plan, GRAD_REGION_PIXELS * job.phases)
     cdef ptrdiff_t used = reserve_scratch(&job, 1)
     job.gy = reserve(&used, job.plan.pixels * job.W.simd.panel * job.W.itemsize)
-    job.gy_rows = reserve(&used, job.plan.pixels * sizeof(ptrdiff_t))
+    job.gy_rows = reserve(&used, 2 * job.plan.pixels * sizeof(ptrdiff_t))
 
     cdef ptrdiff_t blocks = groups * job.panels * job.chunks
     cdef ptrdiff_t pixels = job.plan.total_pixels // job.phases

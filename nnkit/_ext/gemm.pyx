@@ -14,6 +14,7 @@ cdef enum:
     MOST_DEPTH = 512  # of one packed block of b
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
+    PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
 
 
 cdef struct Job:
@@ -23,7 +24,12 @@ cdef struct Job:
     const char *bias
     ptrdiff_t rows, depth  # of one block
     ptrdiff_t blocks, panels, parts, units, tasks
-    ptrdiff_t packed, a_rows, a_steps, b_rows, b_steps, c_rows  # offsets into scratch
+    bint packs_a
+    ptrdiff_t packed, packed_a, a_rows, a_steps, b_rows, b_steps, c_rows  # offsets into scratch
+
+
+cdef inline ptrdiff_t packed_stride(const Job *job) noexcept nogil:
+    return job.depth * job.a.itemsize + 64  # the extra line keeps rows in different cache sets
 
 
 cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
@@ -43,6 +49,12 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
         k = chunk * job.depth
         p.depth, p.accumulate = min(job.depth, a.columns - k), k > 0
         p.a = a.data + n * a.stride + row * a.row_stride + k * a.column_stride
+        if job.packs_a:
+            job.simd.transpose(
+                p.a, a.column_stride, p.depth, p.rows, scratch + job.packed_a, packed_stride(job),
+                True,
+            )
+            p.a = scratch + job.packed_a
         for panel in range(cut(job.panels, job.parts, part), cut(job.panels, job.parts, part + 1)):
             column = panel * job.simd.panel
             p.columns = min(job.simd.panel, b.columns - column)
@@ -64,10 +76,12 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
+    cdef const Matrices *a = &job.a
     cdef ptrdiff_t unit
-    progression(scratch + job.a_rows, job.rows, job.a.row_stride)
+    cdef ptrdiff_t row_stride = packed_stride(job) if job.packs_a else a.row_stride
+    progression(scratch + job.a_rows, job.rows, row_stride)
     progression(scratch + job.c_rows, job.rows, job.b.columns * job.b.itemsize)
-    progression(scratch + job.a_steps, job.depth, job.a.column_stride)
+    progression(scratch + job.a_steps, job.depth, a.itemsize if job.packs_a else a.column_stride)
     progression(scratch + job.b_rows, job.depth, job.b.row_stride)
     for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
         multiply_block(job, unit, scratch)
@@ -97,12 +111,20 @@ def matmul(a, b, bias, c):
     # More tasks come first from the panels, which is free, then from fewer rows.
     job.rows = ceil_div(job.a.rows, ceil_div(wanted, job.panels))
     job.rows = even_block(job.a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
+    # A transposed a costs a cache line for each step of each tile. If it is large, transposing
+    # it back pays, provided that a task then uses the copy for many panels.
+    job.packs_a = job.a.row_stride == size != job.a.column_stride and job.panels >= 8
+    job.packs_a &= job.a.rows >= 2 * PACKED_ROWS and job.a.columns >= PACKED_ROWS // 2
+    if job.packs_a:
+        job.rows = round_up(even_block(job.a.rows, PACKED_ROWS), 16)
+        wanted = ceil_div(wanted, 2)
     job.blocks = ceil_div(job.a.rows, job.rows)
     job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
     job.units = job.a.count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 1e6))
 
     job.packed = reserve(&used, job.depth * job.simd.panel * size)
+    job.packed_a = reserve(&used, job.rows * packed_stride(&job) if job.packs_a else 0)
     job.a_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     job.c_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     job.a_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))

@@ -11,7 +11,7 @@ from nnkit._kernels.cpu import convolution
 from nnkit._kernels.cpu.algorithms import Algorithm, choose
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
-from tests.kernels.cases import CASES
+from tests.kernels.cases import CASES, Call
 from tests.kernels.shapes import Layer
 from tests.kernels.test_kernels import CONVOLUTIONS, check
 
@@ -103,3 +103,9 @@ def test_large_layer_matches_reference(monkeypatch, algorithm, layer, name):
 )
 def test_the_rule(W_shape, groups, winograd, expected):
     assert choose(over((56, 56), W_shape[2:]), 16, W_shape, groups, winograd) is expected
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_a_large_transposed_operand_is_packed_correctly(dtype):
+    make = Arrays(dtype, layouts=("C",))
+    check("matmul", Call((make.finite(600, 300).T, make.finite(600, 530), make.finite(530)), 600))
