@@ -20,7 +20,7 @@ from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
-from nnkit.core.parameter import is_updatable
+from nnkit.core.parameter import Parameter, is_updatable
 from nnkit.core.profiling import current_profile, profiles
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, as_array, as_variable, wrap
@@ -173,7 +173,9 @@ _UNSHARED = _count_of_unshared()  # what getrefcount says of an object held by o
 
 
 def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
-    """Removes a gradient from ``grads``, and returns it in C-contiguous memory of its own.
+    """Removes a gradient from ``grads``, and returns it in writable memory of its own.
+
+    A parameter's is also C-contiguous; an image's keeps its order, which saves a slow copy.
 
     ``a + b`` hands one array to both inputs, but a weight's gradient is usually fresh and too
     large to copy for nothing. Reference counts tell the two apart: whoever else could reach the
@@ -188,8 +190,14 @@ def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
         and _kernels.owns_memory(base)
         and getrefcount(base) == _UNSHARED + 1
     )
-    if not (is_ours and getrefcount(array) == _UNSHARED and is_updatable(array)):
-        array = array.copy() if type(array) is ndarray else copy_of(array)
+    is_ours = is_ours and getrefcount(array) == _UNSHARED
+    if not (is_ours and is_updatable(array)):
+        if type(array) is not ndarray:
+            array = copy_of(array)
+        elif isinstance(node.get_variable_or_none(), Parameter):
+            array = array.copy()
+        elif not (is_ours and array.flags.writeable):
+            array = array.copy("K")
     if history is None:
         return wrap(array)
     owned = wrap(array, history, requires_grad)

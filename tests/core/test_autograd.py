@@ -403,3 +403,11 @@ def test_views_of_one_fresh_array_do_not_become_two_gradients():
     a, b = Parameter(np.ones(1)), Parameter(np.ones(1))
     custom(backward, a, b).backward()
     assert not np.shares_memory(a.grad, b.grad)
+
+
+def test_an_image_keeps_its_gradient_in_the_order_that_the_layer_gave_it():
+    x = nnkit.Variable(np.ones((2, 5, 6, 6), np.float32))
+    W = nnkit.Parameter(np.ones((3, 5, 1, 1), np.float32))
+    nnkit.functions.sum(nnkit.functions.convolution_2d(x, W)).backward()
+    assert x.grad.transpose(0, 2, 3, 1).flags.c_contiguous and (x.grad == 3).all()
+    assert W.grad.flags.c_contiguous
