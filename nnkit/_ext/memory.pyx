@@ -14,6 +14,7 @@ from posix.mman cimport (
     MADV_DONTNEED, MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, madvise, mmap,
     munmap,
 )
+from posix.resource cimport RLIM_INFINITY, RLIMIT_AS, getrlimit, rlimit
 
 from nnkit._ext.arithmetic cimport round_up
 
@@ -32,7 +33,7 @@ cdef extern from *:
 
 
 cdef enum:
-    REGION = 1 << 30  # the heap grows by this much address space; a larger block is mapped alone
+    LARGEST_BLOCK = 1 << 30  # a larger one is mapped alone
     HUGE_PAGE = 1 << 21
     TRIM_SECONDS = 20
 
@@ -100,9 +101,17 @@ cdef char *take_best_fit(ptrdiff_t size) noexcept:
     return start
 
 
+cdef ptrdiff_t region_bytes() noexcept:
+    """How much address space to grow by. One large region wastes fewer pages than several."""
+    cdef rlimit limit
+    if getrlimit(RLIMIT_AS, &limit) != 0 or limit.rlim_cur != RLIM_INFINITY:
+        return LARGEST_BLOCK
+    return max(<ptrdiff_t>LARGEST_BLOCK, round_up(physical_memory() // 2, HUGE_PAGE))
+
+
 cdef char *take(ptrdiff_t size) noexcept:
     cdef char *start = take_best_fit(size)
-    cdef ptrdiff_t region = REGION
+    cdef ptrdiff_t region = region_bytes()
     while start == NULL and region >= size:  # address space may be rationed
         start = map_pages(region)
         if start != NULL and region > size:
@@ -134,7 +143,7 @@ cdef class Block:
         global live_bytes
         if self.data == NULL:
             return
-        if self.size > REGION:
+        if self.size > LARGEST_BLOCK:
             munmap(self.data, self.size)
             return
         add_hole(self.data, self.size)
@@ -148,10 +157,10 @@ cdef Block allocate(ptrdiff_t size):
     cdef Block block = Block.__new__(Block)
     if 0 <= size < <ptrdiff_t>1 << 60:
         block.size = round_up(max(size, 1), 64)
-        block.data = map_pages(block.size) if block.size > REGION else take(block.size)
+        block.data = map_pages(block.size) if block.size > LARGEST_BLOCK else take(block.size)
     if block.data == NULL:
         raise MemoryError(f"Cannot allocate {size:,} bytes. Use a smaller batch or model.")
-    if block.size <= REGION:
+    if block.size <= LARGEST_BLOCK:
         live_bytes += block.size
         peak_bytes = max(peak_bytes, live_bytes)
     return block

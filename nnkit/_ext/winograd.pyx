@@ -344,7 +344,7 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
     )
     job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
     cdef double cycles = PLANES * <double>job.tiles * job.W.size / job.W.taps / job.W.simd.lanes
-    job.runs = min(job.blocks, ceil_div(useful_tasks(cycles, 8), groups))
+    job.runs = min(job.blocks, ceil_div(useful_tasks(cycles, 16), groups))
     # Each part repeats the source's transform, so make just enough to keep the threads even.
     job.parts = 1
     while job.parts < job.panels and not is_balanced(groups * job.blocks * job.parts):
@@ -406,12 +406,15 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups):
     """Writes the weight gradient to ``gW``."""
     cdef Job job = describe(window, x, gW, gy, groups, False, True)
     job.block = GRAD_TILES
-    cdef ptrdiff_t sources = GRAD_SOURCES, targets = GRAD_TARGETS
+    cdef ptrdiff_t tasks, sources = GRAD_SOURCES, targets = GRAD_TARGETS
     cdef ptrdiff_t used = prepare(&job, sources, targets)
     job.parts = ceil_div(GRAD_TASKS, groups * job.panels * job.chunks)
     job.parts = power_of_two(min(job.parts, job.tiles // LEAST_PART_TILES))
     # Smaller blocks repeat more transforms, but leave the bits as they are.
-    while sources > 16 and not is_balanced(groups * job.panels * job.chunks * job.parts):
+    while sources > 16:
+        tasks = groups * job.panels * job.chunks * job.parts
+        if is_balanced(tasks) and (tasks >= 8 * (thread_count() - 1) or targets <= 64):
+            break
         if sources > targets or targets <= job.W.simd.panel:
             sources //= 2
         else:

@@ -307,6 +307,11 @@ def test_a_long_window_does_not_drift():
     assert_allclose(F.convolution_1d(x, W).array, 1.1 * 65536, rtol=2e-5)
 
 
+def test_a_huge_dilation_of_one_tap_changes_nothing():
+    x = np.arange(400.0).reshape(1, 1, 400)
+    assert_array_equal(F.convolution_1d(x, np.ones((1, 1, 1)), dilate=2**30).array, x)
+
+
 def test_pooling_over_a_whole_long_signal():
     _, gx = value_and_gradient(lambda x: F.average_pooling_1d(x, 2**17), np.ones((1, 2, 2**17)))
     assert_array_equal(gx, 2.0**-17)

@@ -11,6 +11,7 @@ from nnkit._arrays import Shape
 from nnkit._kernels.window import Window
 
 _LANES = 16
+_LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
 
 
 class Algorithm(enum.Enum):
@@ -42,7 +43,8 @@ def _depthwise(window: Window, groups: int) -> float:
 
 def _planar(window: Window, inputs: int, outputs: int) -> float:
     halos = [(k - 1) * d // s for k, s, d in zip(window.ksize, window.stride, window.dilate)]
-    if inputs * outputs * window.taps > 4096 or max(*halos, *window.pad, *window.stride) > 60:
+    reach = max(*halos, *window.pad, *window.stride, *window.dilate)
+    if inputs * window.taps > _LONGEST_SUM or reach > 60:
         return math.inf
     *outer, width = window.out_size
     phases = math.prod(map(min, window.ksize, window.stride))
@@ -70,7 +72,7 @@ def choose(window: Window, batch: int, W_shape: Shape, groups: int, winograd: bo
     """Returns the algorithm for all three passes of a layer that has weights."""
     inputs, outputs = W_shape[1], W_shape[0] // groups
     cycles = {Algorithm.PLANAR: _planar(window, inputs, outputs)}
-    if inputs == outputs == 1:
+    if inputs == outputs == 1 and window.taps <= _LONGEST_SUM:
         cycles[Algorithm.DEPTHWISE] = _depthwise(window, groups)
     else:
         cycles[Algorithm.DIRECT] = _direct(window, inputs, outputs)
