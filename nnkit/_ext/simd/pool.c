@@ -1,5 +1,6 @@
-/* The caller works too, and tasks are claimed one at a time, so a worker that is asleep or
- * descheduled delays nobody. One loop has the workers at a time; any other runs on its caller. */
+/* Each thread starts on its own share of the tasks, so from one kernel to the next it meets the data
+ * that its caches hold. Then it takes what others have left, so a worker that is asleep or
+ * descheduled delays nobody. The caller works too. One loop has the workers at a time; any other runs on its caller. */
 #define _GNU_SOURCE
 #include "pool.h"
 
@@ -38,9 +39,14 @@ static void set_float_mode(uint64_t mode) { (void)mode; }
 static void relax(void) {}
 #endif
 
+/* The unclaimed tasks of one thread: the first in the low half, their end in the high half. */
+typedef struct { _Alignas(64) _Atomic uint64_t range; } Share;
+static const uint64_t END_UNIT = UINT64_C(1) << 32;
+
 static struct {
     /* A successful claim proves that `loop` is live: its caller waits for `unfinished` to be 0. */
-    _Alignas(64) atomic_ptrdiff_t unclaimed;
+    Share shares[NNKIT_MAX_THREADS];
+    _Alignas(64) atomic_uint round; /* changes whenever there is news for the workers */
     const Loop *loop;
     uint64_t mode;
     _Alignas(64) atomic_ptrdiff_t unfinished;
@@ -49,7 +55,7 @@ static struct {
     pthread_cond_t wake;
     int threads, workers; /* as asked for, and as started */
     pthread_t handles[NNKIT_MAX_THREADS];
-} pool = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+} pool;
 
 static int64_t now(void) {
     struct timespec time;
@@ -63,71 +69,6 @@ static int64_t idle(int64_t start) {
     if (waited < PAUSE_NS) relax();
     else sched_yield();
     return waited;
-}
-
-static int run_one_task(intptr_t thread) {
-    ptrdiff_t left = atomic_load(&pool.unclaimed);
-    while (left > 0 && !atomic_compare_exchange_weak(&pool.unclaimed, &left, left - 1)) {}
-    if (left <= 0) return 0;
-    const Loop *loop = pool.loop;
-    if (thread > 0 && float_mode() != pool.mode) set_float_mode(pool.mode);
-    loop->task(loop->job, loop->count - left, loop->scratch + thread * loop->scratch_bytes);
-    atomic_fetch_sub(&pool.unfinished, 1);
-    return 1;
-}
-
-static int has_news(void) { return atomic_load(&pool.unclaimed) > 0 || atomic_load(&pool.stopping); }
-
-static void *work(void *thread) {
-    while (!atomic_load(&pool.stopping)) {
-        while (run_one_task((intptr_t)thread)) {}
-        int64_t start = now();
-        while (!has_news() && idle(start) < SPIN_NS) {}
-        if (has_news()) continue;
-        pthread_mutex_lock(&pool.mutex);
-        atomic_fetch_add(&pool.sleepers, 1);
-        if (!has_news()) pthread_cond_wait(&pool.wake, &pool.mutex);
-        atomic_fetch_sub(&pool.sleepers, 1);
-        pthread_mutex_unlock(&pool.mutex);
-    }
-    return NULL;
-}
-
-static void wake_workers(void) {
-    if (atomic_load(&pool.sleepers) == 0) return;
-    pthread_mutex_lock(&pool.mutex);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.mutex);
-}
-
-/* A forked child has none of the workers, and may have inherited any state. */
-static void forget_workers(void) {
-    pool.unclaimed = pool.unfinished = pool.sleepers = pool.stopping = pool.taken = 0;
-    pool.threads = pool.workers = 0;
-    pthread_mutex_init(&pool.mutex, NULL);
-    pthread_cond_init(&pool.wake, NULL);
-}
-
-__attribute__((constructor)) static void watch_for_fork(void) {
-    pthread_atfork(NULL, NULL, forget_workers);
-}
-
-static void restart_workers(int threads) {
-    atomic_store(&pool.stopping, 1);
-    wake_workers();
-    while (pool.workers > 0) pthread_join(pool.handles[--pool.workers], NULL);
-    atomic_store(&pool.stopping, 0);
-
-    /* Signals are for Python's threads. If the system refuses a thread, fewer do the work. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (intptr_t thread = 1; thread < threads; thread++) {
-        if (pthread_create(&pool.handles[pool.workers], NULL, work, (void *)thread) != 0) break;
-        pool.workers++;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pool.threads = threads;
 }
 
 typedef struct {
@@ -144,6 +85,88 @@ static int is_interrupted(const Loop *loop, Caller *caller) {
     return interrupted;
 }
 
+/* Returns a task's index, or -1. The owner takes from the front, and others from the back. */
+static ptrdiff_t claim(Share *share, int is_owner) {
+    uint64_t range = atomic_load(&share->range);
+    while ((uint32_t)range < range >> 32)
+        if (atomic_compare_exchange_weak(&share->range, &range, is_owner ? range + 1 : range - END_UNIT))
+            return is_owner ? (uint32_t)range : (ptrdiff_t)(range >> 32) - 1;
+    return -1;
+}
+
+/* Runs a thread's own tasks and then the others'. Only the calling thread has a `caller`; once it
+ * is interrupted it drops the tasks that it claims, and returns -1. */
+static int run_tasks(int thread, Caller *caller) {
+    ptrdiff_t index, finished = 0;
+    int status = 0;
+    for (int i = 0; i < pool.threads; i++)
+        for (; (index = claim(&pool.shares[(thread + i) % pool.threads], i == 0)) >= 0; finished++) {
+            const Loop *loop = pool.loop;
+            if (status != 0) continue;
+            if (!caller && float_mode() != pool.mode) set_float_mode(pool.mode);
+            loop->task(loop->job, index, loop->scratch + thread * loop->scratch_bytes);
+            if (caller && is_interrupted(loop, caller)) status = -1;
+        }
+    if (finished) atomic_fetch_sub(&pool.unfinished, finished);
+    return status;
+}
+
+static void *work(void *thread) {
+    for (unsigned round = atomic_load(&pool.round); !atomic_load(&pool.stopping);) {
+        run_tasks((int)(intptr_t)thread, NULL);
+        for (int64_t start = now(); atomic_load(&pool.round) == round && idle(start) < SPIN_NS;) {}
+        if (atomic_load(&pool.round) == round) {
+            pthread_mutex_lock(&pool.mutex);
+            atomic_fetch_add(&pool.sleepers, 1);
+            if (atomic_load(&pool.round) == round) pthread_cond_wait(&pool.wake, &pool.mutex);
+            atomic_fetch_sub(&pool.sleepers, 1);
+            pthread_mutex_unlock(&pool.mutex);
+        }
+        round = atomic_load(&pool.round);
+    }
+    return NULL;
+}
+
+static void wake_workers(void) {
+    atomic_fetch_add(&pool.round, 1);
+    if (atomic_load(&pool.sleepers) == 0) return;
+    pthread_mutex_lock(&pool.mutex);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.mutex);
+}
+
+/* A forked child has none of the workers, and may have inherited any state. */
+static void forget_workers(void) {
+    for (int i = 0; i < pool.threads; i++) pool.shares[i].range = 0;
+    pool.unfinished = pool.sleepers = pool.stopping = pool.taken = 0;
+    pool.threads = pool.workers = 0;
+    pthread_mutex_init(&pool.mutex, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+}
+
+__attribute__((constructor)) static void set_up(void) {
+    forget_workers();
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+static void restart_workers(int threads) {
+    atomic_store(&pool.stopping, 1);
+    wake_workers();
+    while (pool.workers > 0) pthread_join(pool.handles[--pool.workers], NULL);
+    atomic_store(&pool.stopping, 0);
+    pool.threads = threads;
+
+    /* Signals are for Python's threads. If the system refuses a thread, fewer do the work. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (intptr_t thread = 1; thread < threads; thread++) {
+        if (pthread_create(&pool.handles[pool.workers], NULL, work, (void *)thread) != 0) break;
+        pool.workers++;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
 static int run_alone(const Loop *loop, Caller *caller) {
     for (ptrdiff_t index = 0; index < loop->count; index++) {
         if (index > 0 && is_interrupted(loop, caller)) return -1;
@@ -153,18 +176,17 @@ static int run_alone(const Loop *loop, Caller *caller) {
 }
 
 static int run_together(const Loop *loop, Caller *caller) {
-    int status = 0;
     if (pool.threads != loop->threads) restart_workers(loop->threads);
     pool.loop = loop;
     pool.mode = caller->mode | FLUSH_DENORMALS;
     atomic_store(&pool.unfinished, loop->count);
-    atomic_store(&pool.unclaimed, loop->count);
+    for (int i = 0; i < pool.threads; i++) {
+        uint64_t first = (loop->count * i + pool.threads - 1) / pool.threads;
+        uint64_t end = (loop->count * (i + 1) + pool.threads - 1) / pool.threads;
+        atomic_store(&pool.shares[i].range, end * END_UNIT + first);
+    }
     wake_workers();
-    while (run_one_task(0))
-        if (is_interrupted(loop, caller)) {
-            atomic_fetch_sub(&pool.unfinished, atomic_exchange(&pool.unclaimed, 0));
-            status = -1;
-        }
+    int status = run_tasks(0, caller);
     for (int64_t start = now(); atomic_load(&pool.unfinished) > 0;) idle(start);
     return status;
 }
@@ -173,7 +195,7 @@ int nnkit_parallel_for(const Loop *loop) {
     Caller caller = {loop->count > 1 ? now() + POLL_NS : 0, float_mode()};
     int status;
     set_float_mode(caller.mode | FLUSH_DENORMALS);
-    if (loop->count > 1 && loop->threads > 1 && !atomic_exchange(&pool.taken, 1)) {
+    if (loop->count > 1 && loop->count <= INT32_MAX && loop->threads > 1 && !atomic_exchange(&pool.taken, 1)) {
         status = run_together(loop, &caller);
         atomic_store(&pool.taken, 0);
     } else {
