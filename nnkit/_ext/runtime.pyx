@@ -43,6 +43,7 @@ cdef extern from *:
 cdef enum:
     LEAST_TASK_CYCLES = 12000  # handing over less work than this costs more than it saves
     MOST_TASK_CYCLES = 200000000  # Ctrl-C is noticed between tasks
+    STACK_BYTES = 8192  # the smallest calls would notice a visit to the heap
 
 MAX_THREADS = NNKIT_MAX_THREADS
 
@@ -102,12 +103,16 @@ cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) exc
     """Runs ``count`` tasks. Each thread has ``scratch_bytes`` of its own, uninitialised."""
     cdef Loop loop
     cdef Block scratch
+    cdef char stack[STACK_BYTES + 64]
     cdef int status
     loop.task, loop.job, loop.count, loop.interrupted = task, job, count, signal_raised
     loop.threads = threads if count > 1 else 1
     loop.scratch_bytes = round_up(scratch_bytes, 128)
-    scratch = allocate(loop.threads * loop.scratch_bytes)
-    loop.scratch = scratch.data
+    if loop.threads * loop.scratch_bytes <= STACK_BYTES:
+        loop.scratch = <char *>round_up(<ptrdiff_t>stack, 64)
+    else:
+        scratch = allocate(loop.threads * loop.scratch_bytes)
+        loop.scratch = scratch.data
     with nogil:
         status = nnkit_parallel_for(&loop)
     return status

@@ -17,6 +17,12 @@ __attribute__((noinline)) void tile(const Product &p, ptrdiff_t first_row) {
         a[r] = p.a + p.a_rows[first_row + r];
         UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = Vec<T>{};
     }
+    // The next tile's rows are too short for the hardware's prefetcher to find.
+    if (first_row + 2 * ROWS <= p.rows && p.depth > 1 && p.a_steps[1] - p.a_steps[0] == sizeof(T))
+        UNROLLED for (int r = 0; r < ROWS; r++) {
+            const char *next = p.a + p.a_rows[first_row + ROWS + r] + p.a_steps[0];
+            UNROLLED for (int line = 0; line < 4; line++) __builtin_prefetch(next + 64 * line);
+        }
     for (ptrdiff_t k = 0; k < p.depth; k++) {
         const T *b_row = as<T>(p.b + p.b_steps[k]);
         ptrdiff_t step = p.a_steps[k];
