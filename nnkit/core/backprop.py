@@ -29,6 +29,30 @@ Gradients: TypeAlias = dict[VariableNode, Variable]
 Targets: TypeAlias = dict[FunctionNode, tuple[int, ...]]
 
 _SEQUENCES = (tuple, list)
+_LEAST_SPARE_CELLS = 16384  # in a smaller array, overwriting saves less than the test costs
+
+
+class Overwriting(FunctionNode):
+    """An op of one output that can compute its input's gradient in the memory of its output's."""
+
+    def backward(
+        self, indexes: tuple[int, ...], grads: tuple[Any, ...], spare: bool = False
+    ) -> Sequence[Variable | None]:
+        """``spare`` says that the pass is not recorded, and that nothing else holds the array."""
+        raise NotImplementedError
+
+
+def _is_spare(grad_outputs: list) -> bool:
+    """Tells whether this list is the only way to reach its gradient's memory."""
+    gradient = grad_outputs[0]
+    array = gradient._array
+    return (
+        array.size >= _LEAST_SPARE_CELLS
+        and getrefcount(gradient) == getrefcount(array) == _UNSHARED + 1
+        and not config.enable_backprop
+        and _kernels.owns_memory(array)
+        and array.flags.writeable
+    )
 
 
 def _propagate(
@@ -67,7 +91,10 @@ def _propagate(
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif function._gpu is None and profile is None:
-            grad_inputs = function.backward(targets, tuple(grad_outputs))
+            if isinstance(function, Overwriting) and _is_spare(grad_outputs):
+                grad_inputs = function.backward(targets, tuple(grad_outputs), spare=True)
+            else:
+                grad_inputs = function.backward(targets, tuple(grad_outputs))
         else:
             grad_inputs = _backward_on_device(function, targets, tuple(grad_outputs))
         if type(grad_inputs) not in _SEQUENCES or len(grad_inputs) != len(inputs):

@@ -9,6 +9,7 @@ from nnkit import _kernels
 from nnkit._arrays import FLOAT16, Array, array_module, widen
 from nnkit._kernels.reference.activation import SATURATED
 from nnkit.configuration import config
+from nnkit.core.backprop import Overwriting
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import Cellwise, masked, widened
@@ -20,7 +21,6 @@ from nnkit.functions._op import (
     Variables,
     axes_of,
     floating,
-    gradient_by,
     integer,
     real,
 )
@@ -54,14 +54,16 @@ __all__ = [
 ]
 
 
-class ReLU(FunctionNode):
+class ReLU(Overwriting):
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_outputs((0,))
         return (_kernels.relu(inputs[0]),)
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+    def backward(self, indexes: Indexes, grads: Variables, spare: bool = False) -> Gradients:
         ((_, y),) = self._retained_outputs
-        return (gradient_by(ReLUGrad(y), grads[0]),)
+        if config.enable_backprop:
+            return ReLUGrad(y).apply(grads)
+        return (wrap(_kernels.relu_grad(y, grads[0]._array, spare)),)
 
 
 class ReLUGrad(FunctionNode):

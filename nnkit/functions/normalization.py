@@ -14,6 +14,7 @@ from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
 from nnkit._checks import check_device
 from nnkit._devices import device_of, on_device_of
 from nnkit.configuration import config
+from nnkit.core.backprop import Overwriting
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_array, wrap
 from nnkit.functions._channels import along_channels, channel_sum
@@ -46,7 +47,7 @@ def _per_channel(x: Array) -> int:
     return x.shape[0] * math.prod(x.shape[2:])
 
 
-class BatchNormalization(FunctionNode):
+class BatchNormalization(Overwriting):
     """(x, gamma, beta) -> y. It leaves the batch's statistics in ``mean`` and ``var``."""
 
     def __init__(self, eps: float) -> None:
@@ -62,14 +63,14 @@ class BatchNormalization(FunctionNode):
         self.inv_std = (self.var + self.eps) ** -0.5
         return (_kernels.channel_affine(x, self.mean, gamma * self.inv_std, widen(beta)),)
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+    def backward(self, indexes: Indexes, grads: Variables, spare: bool = False) -> Gradients:
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
         count = max(_per_channel(x._array), 1)
         if config.enable_backprop:
             x, gamma, gy = widened(x, gamma, gy)
             composed = self.composed_gradients(x, gamma, gy, count)
             return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
-        fused = self.fused_gradients(x._array, gamma._array, gy._array, count, 0 in indexes)
+        fused = self.fused_gradients(x._array, gamma._array, gy._array, count, 0 in indexes, spare)
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
 
     def composed_gradients(
@@ -86,7 +87,7 @@ class BatchNormalization(FunctionNode):
         return gx, ggamma, gbeta
 
     def fused_gradients(
-        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool
+        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool, spare: bool
     ) -> Arrays:
         """The same formulas in two passes over memory."""
         gbeta, moment = _kernels.channel_grad_sums(x, gy, self.mean)
@@ -95,7 +96,7 @@ class BatchNormalization(FunctionNode):
             scale = gamma * self.inv_std
             share = scale * (-1 / count)
             x_scale = share * self.inv_std * ggamma
-            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, share * gbeta, scale)
+            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, share * gbeta, scale, spare)
         return gx, ggamma, gbeta
 
 

@@ -61,8 +61,9 @@ def batch_norm_grad(
     x_scale: np.ndarray,
     shift: np.ndarray,
     gy_scale: np.ndarray,
+    spare: bool = False,
 ) -> np.ndarray:
-    gx = empty(x.shape, x.dtype, CHANNELS_LAST)
     x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
+    gx = gy if spare else empty(x.shape, x.dtype, CHANNELS_LAST)
     norm.affine(x, *map(contiguous, (center, x_scale, shift)), gy, contiguous(gy_scale), gx)
     return gx

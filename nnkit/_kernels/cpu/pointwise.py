@@ -45,7 +45,9 @@ def relu(x: np.ndarray) -> np.ndarray:
 
 
 @native()
-def relu_grad(y: np.ndarray, gy: np.ndarray) -> np.ndarray:
+def relu_grad(y: np.ndarray, gy: np.ndarray, spare: bool = False) -> np.ndarray:
+    if spare and _RELU_GRAD.run((y, gy, gy), ()):
+        return gy
     return _map(_RELU_GRAD, (y, gy))
 
 

@@ -86,7 +86,13 @@ def channel_affine(x: Array, center: Array, scale: Array, shift: Array) -> Array
 
 @override("gpu")
 def batch_norm_grad(
-    x: Array, gy: Array, center: Array, x_scale: Array, shift: Array, gy_scale: Array
+    x: Array,
+    gy: Array,
+    center: Array,
+    x_scale: Array,
+    shift: Array,
+    gy_scale: Array,
+    spare: bool = False,
 ) -> Array:
     factors = [along_channels(v, x) for v in (center, x_scale, shift, gy_scale)]
     return _BATCH_NORM_GRAD(x, gy, *factors)

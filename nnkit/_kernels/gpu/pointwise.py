@@ -34,7 +34,7 @@ def relu(x: Array) -> Array:
 
 
 @override("gpu")
-def relu_grad(y: Array, gy: Array) -> Array:
+def relu_grad(y: Array, gy: Array, spare: bool = False) -> Array:
     return _RELU_GRAD(y, gy)
 
 

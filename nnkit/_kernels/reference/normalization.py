@@ -47,9 +47,15 @@ def channel_grad_sums(x: Array, gy: Array, center: Array) -> tuple[Array, Array]
 
 @kernel
 def batch_norm_grad(
-    x: Array, gy: Array, center: Array, x_scale: Array, shift: Array, gy_scale: Array
+    x: Array,
+    gy: Array,
+    center: Array,
+    x_scale: Array,
+    shift: Array,
+    gy_scale: Array,
+    spare: bool = False,
 ) -> Array:
-    """Returns ``(x - center) * x_scale + shift + gy * gy_scale``."""
+    """Returns ``(x - center) * x_scale + shift + gy * gy_scale``, perhaps in a ``spare`` gy."""
     center, x_scale, shift, gy_scale = (
         along_channels(v, x) for v in (center, x_scale, shift, gy_scale)
     )

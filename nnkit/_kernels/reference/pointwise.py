@@ -17,8 +17,11 @@ def relu(x: Array) -> Array:
 
 
 @kernel
-def relu_grad(y: Array, gy: Array) -> Array:
-    """Returns ``gy`` where ``y`` is positive, and zero elsewhere."""
+def relu_grad(y: Array, gy: Array, spare: bool = False) -> Array:
+    """Returns ``gy`` where ``y`` is positive, and zero elsewhere.
+
+    If ``gy`` is ``spare``, the result may take its memory, which saves a pass over new memory.
+    """
     return array_module(y).where(y > 0, gy, gy.dtype.type(0))
 
 
