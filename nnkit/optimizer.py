@@ -198,8 +198,9 @@ class UpdateRule(_Hookable):
         """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
         if not self.enabled or param._grad is None:
             return
-        if type(param._array) is not ndarray and not is_on_current_gpu(param._array):
-            with on_device_of(param._array):
+        array = param._array
+        if type(array) is not ndarray and not is_on_current_gpu(array):
+            with on_device_of(array):
                 UpdateRule.update(self, param)
             return
         if param._loss_scale is not None or (self._keeps_master and param.dtype == FLOAT16):
@@ -208,7 +209,7 @@ class UpdateRule(_Hookable):
             return
         if self.state is None:
             self._create_state(param)
-        elif self._made_for != (param._array.shape, param._array.dtype):
+        elif self._made_for != (array.shape, array.dtype):
             self._check_state(param)
         self.t += 1
         if not self._hooks:

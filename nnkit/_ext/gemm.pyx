@@ -8,7 +8,9 @@ from nnkit._ext.arithmetic cimport (
 )
 from nnkit._ext.primitives cimport Primitives, Product
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.tensor cimport Matrices, cells, matrices, require
+from nnkit._ext.tensor cimport C_ORDER, Matrices, cells, describe, matrices, require
+
+from nnkit._ext.tensor import empty
 
 cdef enum:
     MOST_DEPTH = 512  # of one packed block of b
@@ -87,21 +89,25 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         multiply_block(job, unit, scratch)
 
 
-def matmul(a, b, bias, c):
-    """Writes ``a @ b + bias`` to ``c``. Returns False, having done nothing, unless ``a`` and ``b``
-    are aligned and the rows or the columns of ``b`` are contiguous."""
+def matmul(a, b, bias):
+    """Returns ``a @ b + bias``, or None unless all are aligned, ``bias`` is contiguous, and so are
+    the rows or the columns of ``b``."""
     cdef Job job
     job.a, job.b = matrices(a), matrices(b)
     cdef ptrdiff_t size = job.a.itemsize, used = 0
-    require(job.b.itemsize == size and c is not None, "matrices of one dtype")
+    require(job.b.itemsize == size, "matrices of one dtype")
     require(job.a.count == job.b.count and job.a.columns == job.b.rows, "matrices that match")
     if not (job.a.aligned and job.b.aligned and size in (job.b.row_stride, job.b.column_stride)):
-        return False
+        return None
+    if bias is not None and not describe(bias, False).order & C_ORDER:
+        return None
+    cdef tuple shape = (job.a.rows, job.b.columns)
+    c = empty(shape if a.ndim == 2 else (job.a.count, *shape), a.dtype, C_ORDER)
     job.simd = primitives(size)
     job.bias = cells(bias, job.b.columns, size, False)
-    job.c = cells(c, <object>(job.a.count * job.a.rows) * <object>job.b.columns, size, True)
+    job.c = cells(c, job.a.count * job.a.rows * job.b.columns, size, True)
     if job.a.count == 0 or job.a.rows == 0 or job.b.columns == 0:
-        return True
+        return c
 
     job.depth = round_up(even_block(job.a.columns, MOST_DEPTH), 16)
     job.panels = ceil_div(job.b.columns, job.simd.panel)
@@ -131,4 +137,4 @@ def matmul(a, b, bias, c):
     job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.b_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
     run(task, &job, job.tasks, used)
-    return True
+    return c

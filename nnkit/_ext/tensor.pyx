@@ -9,7 +9,7 @@ from nnkit._ext.memory cimport allocate
 
 import numpy as np
 
-cdef object ndarray = np.ndarray
+cdef object ndarray = np.ndarray, numpy_empty = np.empty
 
 cdef enum:
     SMALL_BYTES = 16384  # NumPy's own allocator is quicker for these
@@ -141,18 +141,20 @@ def memory_order(array):
 def empty(tuple shape, dtype, int order):
     """Returns an uninitialised array: in C order if ``order`` has that flag, else channels-last."""
     cdef ptrdiff_t axis, ndim = len(shape)
-    size = dtype.itemsize  # a Python integer, which cannot overflow
-    if order & C_ORDER or ndim <= 2:
-        strides = None
-        for extent in shape:
-            size *= extent
-    else:
-        strides = [size] * ndim
-        size *= shape[1]
-        for axis in range(ndim - 1, -1, -1):
-            if axis != 1:
-                strides[axis] = size
-                size *= shape[axis]
-    if size == 0 or (size < SMALL_BYTES and strides is None):
-        return ndarray(shape, dtype)
-    return ndarray(shape, dtype, allocate(min(size, 1 << 62)), 0, strides)
+    cdef ptrdiff_t stride = dtype.itemsize
+    cdef bint is_c_order = order & C_ORDER or ndim <= 2
+    cdef double size = stride  # cannot overflow, and is exact for all that memory can hold
+    for extent in shape:
+        size *= <double>extent
+    if size <= 0 or (size < SMALL_BYTES and is_c_order):
+        return numpy_empty(shape, dtype)
+    block = allocate(<ptrdiff_t>min(size, 2.0**62))
+    if is_c_order:
+        return ndarray(shape, dtype, block)
+    strides = [stride] * ndim
+    stride *= <ptrdiff_t>shape[1]
+    for axis in range(ndim - 1, -1, -1):
+        if axis != 1:
+            strides[axis] = stride
+            stride *= <ptrdiff_t>shape[axis]
+    return ndarray(shape, dtype, block, 0, strides)

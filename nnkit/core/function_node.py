@@ -89,6 +89,8 @@ class FunctionNode:
                 array = x._array
                 if x.requires_grad:
                     targets.append(len(arrays))
+            elif type(x) is ndarray and x.dtype.isnative:
+                array = x
             else:
                 array = plain_array(self.label, x)
             if type(array) is not ndarray:

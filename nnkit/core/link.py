@@ -69,6 +69,8 @@ class Link:
                 self.add_param(name, shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs:  # Python makes this call without unpacking
+            return self.forward(args[0])
         return self.forward(*args, **kwargs)
 
     @property

@@ -1,9 +1,11 @@
 """Between an (N, C, ...) array and one value for each of its channels."""
 
 from nnkit import _kernels
+from nnkit._arrays import Array
+from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Variables, gradient_by
+from nnkit.core.variable import Variable, wrap
+from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
 from nnkit.functions.array import broadcast_to, reshape
 
 
@@ -12,13 +14,16 @@ def along_channels(values: Variable, ndim: int) -> Variable:
     return reshape(values, values.shape + (1,) * (ndim - 2))
 
 
+def _summed(x: Array) -> Array:
+    total = _kernels.channel_sum(x)
+    return total if total.dtype == x.dtype else total.astype(x.dtype)
+
+
 class ChannelSum(FunctionNode):
     """(N, C, ...) -> (C,): the gradient of a bias."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        total = _kernels.channel_sum(x)
-        return (total if total.dtype == x.dtype else total.astype(x.dtype),)
+        return (_summed(inputs[0]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape = self.inputs[0].shape
@@ -31,4 +36,4 @@ def channel_sum(x: Variable) -> Variable:
 
 def bias_gradient(gy: Variable) -> Variable:
     """``channel_sum``, for use in ``backward``."""
-    return gradient_by(ChannelSum(), gy)
+    return channel_sum(gy) if config.enable_backprop else wrap(_summed(gy._array))

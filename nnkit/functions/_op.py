@@ -34,9 +34,10 @@ class Product(FunctionNode):
         self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
     ) -> None:
         FunctionNode._record(self, inputs, arrays, outputs)
-        if 1 not in self._targets:
+        targets = self._targets
+        if 1 not in targets:
             self._retained_inputs = ((1, arrays[1]),)
-        elif 0 not in self._targets:
+        elif 0 not in targets:
             self._retained_inputs = ((0, arrays[0]),)
         else:
             self._retained_inputs = (0, arrays[0]), (1, arrays[1])
@@ -48,7 +49,8 @@ class Product(FunctionNode):
 
     def factor_arrays(self) -> tuple[Array, Array]:
         """``factors``, as arrays."""
-        return self._retained_inputs[0][1], self._retained_inputs[-1][1]
+        retained = self._retained_inputs
+        return retained[0][1], retained[-1][1]
 
 
 def gradient_by(op: FunctionNode, first: Variable, second: Variable | None = None) -> Variable:
@@ -86,13 +88,13 @@ def floating(op: str, name: str, value: Operand) -> Variable:
 
 def matching(op: str, x: Operand, W: Operand, b: Operand | None) -> Variables:
     """Returns a layer's input, weights and bias, if any, as Variables of one float dtype."""
-    W = floating(op, "W", W)
-    dtype = W._array.dtype
-    x = variable(op, "x", x)
-    if x._array.dtype != dtype:
+    W, x = floating(op, "W", W), variable(op, "x", x)
+    weights, array = W._array, x._array
+    dtype = weights.dtype
+    if array.dtype != dtype:
         raise dtype_error(op, "x", x.dtype, "W", W.dtype)
-    if type(x._array) is not type(W._array):
-        check_device(op, "x", x._array, "W", W.device)
+    if type(array) is not type(weights):
+        check_device(op, "x", array, "W", W.device)
     if b is None:
         return x, W
     b = variable(op, "b", b)

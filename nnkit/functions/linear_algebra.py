@@ -61,7 +61,10 @@ class MatMul(Product):
 
 
 def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None) -> Array:
-    a, b = a.swapaxes(-1, -2) if transa else a, b.swapaxes(-1, -2) if transb else b
+    if transa:
+        a = a.T if a.ndim == 2 else a.swapaxes(1, 2)
+    if transb:
+        b = b.T if b.ndim == 2 else b.swapaxes(1, 2)
     return _kernels.matmul(a, b, bias)
 
 
@@ -152,7 +155,7 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             f"linear: b has shape {b.shape}, but W has shape {W_shape}. Give one bias for each "
             f"row of W."
         )
-    if n_batch_axes == 1 and len(x_shape) == 2 and x_shape[1:] == W_shape[1:]:
+    if n_batch_axes == 1 and len(x_shape) == 2 == len(W_shape) and x_shape[1] == W_shape[1]:
         return MatMul(False, True).apply(inputs)[0]
     batch, features = split_batch("linear", x_shape, n_batch_axes)
     if W_shape[1:] != (features,):

@@ -33,6 +33,7 @@ from nnkit.functions.reduction import sum
 __all__ = ["accuracy", "binary_accuracy", "hinge", "sigmoid_cross_entropy", "softmax_cross_entropy"]
 
 _NO_LABEL = -(2**63)  # stands for ignore_label=None
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
 class SoftmaxCrossEntropy(FunctionNode):
@@ -45,19 +46,19 @@ class SoftmaxCrossEntropy(FunctionNode):
         self.ignore_label, self.reduce, self.divisor = ignore_label, reduce, divisor
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, t = inputs[0], inputs[1].ravel()
+        x, t, class_weight = inputs[0], inputs[1].ravel(), inputs[2] if len(inputs) == 3 else None
         self.retain_inputs((0,))
-        self.labels, self.weights = self.weighted_labels(x, t, *inputs[2:])
+        self.labels, self.weights = self.weighted_labels(x, t, class_weight)
         losses = _kernels.cross_entropy(x, self.labels, self.ignore_label) * self.weights
         return (array_module(x).asarray(losses if self.reduce == "no" else losses.sum(), x.dtype),)
 
-    def weighted_labels(self, x: Array, t: Array, class_weight: Array | None = None) -> Arrays:
+    def weighted_labels(self, x: Array, t: Array, class_weight: Array | None) -> Arrays:
         """Returns a copy of the labels as int64, and the factor for each one's loss."""
         xp, dtype, classes = array_module(x), wide_dtype(x.dtype), x.shape[1]
         if class_weight is None and self.reduce == "mean" and not 0 <= self.ignore_label < classes:
-            labels = t.astype(np.int64)
+            labels = t.astype(_INT64)
             # Usually every label is a class, which one search tells: unsigned, -1 is huge.
-            unsigned = labels.view(np.uint64)
+            unsigned = labels.view(_UINT64)
             if len(t) and int(unsigned[unsigned.argmax()]) < classes:
                 weights = xp.empty(len(t), dtype)
                 weights.fill(1 / (self.divisor or len(t)))
@@ -71,14 +72,14 @@ class SoftmaxCrossEntropy(FunctionNode):
         return labels, weights
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (x,), (gy,) = self.get_retained_inputs(), grads
+        (gy,) = grads
         if config.enable_backprop:
-            dtype = self.weights.dtype
+            (x,), dtype = self.get_retained_inputs(), self.weights.dtype
             one_hot = self.labels[:, None] == array_module(x.array).arange(x.shape[1])
             scale = cast(gy, dtype) * self.weights
             return (cast((softmax(cast(x, dtype)) - one_hot) * scale[:, None], x.dtype),)
-        scale = self.weights * gy._array
-        gx = _kernels.cross_entropy_grad(x._array, self.labels, self.ignore_label, scale)
+        ((_, scores),), scale = self._retained_inputs, self.weights * gy._array
+        gx = _kernels.cross_entropy_grad(scores, self.labels, self.ignore_label, scale)
         return (wrap(gx), None, None)[: len(self.inputs)]
 
 

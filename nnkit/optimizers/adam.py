@@ -12,11 +12,11 @@ from nnkit.optimizers._fused import FusedMethod, FusedRule, zero_state
 def _corrected_alpha(hp: Hyperparameter, t: int) -> float:
     """The step size at step ``t``, which makes up for ``m`` and ``v`` having started at zero."""
     beta1, beta2 = hp.beta1, hp.beta2
-    if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
+    if not (0.0 <= beta1 < 1.0 and 0.0 <= beta2 < 1.0):
         raise ValueError(f"Adam: beta1 and beta2 must be in [0, 1), got {beta1} and {beta2}.")
     if t == 0:
         raise RuntimeError("Adam: the step size is not defined before the first update. Use alpha.")
-    return hp.alpha * math.sqrt(1 - beta2**t) / (1 - beta1**t)
+    return hp.alpha * math.sqrt(1.0 - beta2**t) / (1.0 - beta1**t)
 
 
 def _bounds(hp: Hyperparameter, t: int, initial_alpha: float) -> tuple[float, float]:
@@ -46,7 +46,7 @@ class AdamRule(FusedRule):
 
     def update_core(self, param: Parameter) -> None:
         hp, state, grad = self.hyperparam, self.state, param.grad
-        m, v, m_rate, v_rate = state["m"], state["v"], 1 - hp.beta1, 1 - hp.beta2
+        m, v, m_rate, v_rate = state["m"], state["v"], 1.0 - hp.beta1, 1.0 - hp.beta2
         step, decay = hp.eta * _corrected_alpha(hp, self.t), hp.eta * hp.weight_decay_rate
         if not (hp.amsgrad or hp.adabound):
             _kernels.adam_update(param._array, grad, m, v, step, m_rate, v_rate, hp.eps, decay)

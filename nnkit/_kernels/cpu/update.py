@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit._arrays import FLOAT16, widen
 from nnkit._ext.pointwise import Formula
-from nnkit._kernels.cpu.layout import contiguous
+from nnkit._kernels.cpu.layout import NATIVE_FLOATS, contiguous
 from nnkit._kernels.registry import KERNELS, override
 
 
@@ -15,17 +15,20 @@ def _register(name: str) -> None:
     count = formula.arrays  # the parameter, its gradient and then the state
 
     def update(*arguments: Any) -> None:
+        if not formula.run(arguments[:count], arguments[count:]):
+            update_copies(*arguments)
+
+    def update_copies(*arguments: Any) -> None:
         arrays: tuple[np.ndarray, ...] = arguments[:count]
-        if arrays[0].dtype != FLOAT16 and formula.run(arrays, arguments[count:]):
-            return
         copies = tuple(contiguous(widen(array)) for array in arrays)
         formula.run(copies, arguments[count:])
         for position, (array, copy) in enumerate(zip(arrays, copies)):
             if copy is not array and position != 1:
                 array[...] = copy
 
-    update.__name__ = name
-    override("cpu")(update)
+    update.__name__ = update_copies.__name__ = name
+    override("cpu", NATIVE_FLOATS)(update)
+    override("cpu", [FLOAT16])(update_copies)
 
 
 for _name in KERNELS:
