@@ -29,6 +29,7 @@ cdef enum:
     MOST_DEPTH = 768  # longer float32 sums would lose accuracy
     GRAD_REGION_PIXELS = 256
     GRAD_ROWS = 768
+    PACKING_ROWS = 128  # more rows than this reuse the target enough to pay for packing it
     GRAD_ROW_BYTES = 256  # several narrow panels share each pass over the source
     LEAST_PART_PIXELS = 1024  # enough to make a partial sum's own traffic negligible
     GRAD_TASKS = 64
@@ -247,10 +248,13 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     cdef Lookahead ahead
     cdef Walk walk
     cdef Product p
-    p.a, p.b, p.c = source_channel(job, b.group, b.source), scratch + job.gy, scratch + job.packed
+    p.a, p.c = source_channel(job, b.group, b.source), scratch + job.packed
     p.a_rows = <ptrdiff_t *>(scratch + job.in_image)
     p.c_rows = <ptrdiff_t *>(scratch + job.in_packed)
     p.bias, p.accumulate, p.ahead = NULL, True, &ahead
+    # The tile can read the target in place if its pixels are close and start on whole vectors.
+    cdef ptrdiff_t pixel_bytes = job.plan.target.channels * W.itemsize
+    cdef bint is_scattered = pixel_bytes > 2 * GRAD_ROW_BYTES or (<ptrdiff_t>gy | pixel_bytes) % 64
     # Only the last panel can be narrower.
     cdef ptrdiff_t panel, panels = ceil_div(b.targets, W.simd.panel)
     cdef ptrdiff_t wide = W.simd.panel * W.itemsize
@@ -270,11 +274,11 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
             p.depth = walk.patch.pixels
             for panel in range(panels if p.rows else 0):
                 p.columns = min(W.simd.panel, b.targets - panel * W.simd.panel)
-                p.b_steps = last_steps if panel == panels - 1 else steps
+                p.b, p.b_steps = gy + panel * wide, walk.patch.targets
                 p.c = scratch + job.packed + panel * wide
-                W.simd.pack_rows(
-                    gy + panel * wide, walk.patch.targets, p.depth, p.columns, scratch + job.gy
-                )
+                if p.columns % W.simd.lanes or is_scattered or p.rows > PACKING_ROWS:
+                    W.simd.pack_rows(p.b, p.b_steps, p.depth, p.columns, scratch + job.gy)
+                    p.b, p.b_steps = scratch + job.gy, last_steps if panel == panels - 1 else steps
                 W.simd.product(&p)
     unpack(W, part, b, scratch + job.packed)
 
