@@ -53,8 +53,11 @@ class Profile:
         return self.seconds - sum(row.seconds for row in self.rows)
 
     def __str__(self) -> str:
+        if not self.seconds:
+            return "The profile is still running. Print it after its `with` block."
+
         def time(seconds: float) -> tuple[str, str]:
-            return f"{seconds * 1000:,.3f}", f"{seconds / (self.seconds or 1):.1%}"
+            return f"{seconds * 1000:,.3f}", f"{seconds / self.seconds:.1%}"
 
         lines = [("Layer", "Op", "Phase", "Calls", "ms", "Share", "GFLOP/s")]
         for row in self.rows:

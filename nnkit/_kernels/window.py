@@ -76,7 +76,9 @@ class Window(NamedTuple):
         """Returns the window over an input of ``in_size``. Errors begin with ``op``."""
         k, s, p, d = _arguments(op, len(in_size), ksize, stride, pad, dilate)
         out_size = tuple(map(output_length, in_size, k, s, p, (cover_all,) * len(k), d))
-        if min(out_size) <= 0 or min(in_size) <= 0:
+        if min(in_size) <= 0:
+            raise ValueError(f"{op}: the input has size {in_size}, but needs a cell on each axis.")
+        if min(out_size) <= 0:
             raise ValueError(
                 f"{op}: a window of size {k} (stride {s}, pad {p}, dilate {d}) does not fit an "
                 f"input of size {in_size}: the output would have size {out_size}. Use a larger "

@@ -2,6 +2,7 @@
 
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -109,3 +110,19 @@ def test_the_rule(W_shape, groups, winograd, expected):
 def test_a_large_transposed_operand_is_packed_correctly(dtype):
     make = Arrays(dtype, layouts=("C",))
     check("matmul", Call((make.finite(600, 300).T, make.finite(600, 530), make.finite(530)), 600))
+
+
+def test_the_planar_path_is_not_chosen_for_long_sums_or_boxes_that_are_mostly_halo():
+    assert choose(over((96, 96), 15), 1, (64, 1, 15, 15), 1, True) is Algorithm.DIRECT
+    assert choose(over((64,) * 3, 3, 1, 24, 24), 1, (2, 2, 3, 3, 3), 1, True) is Algorithm.DIRECT
+
+
+def test_the_planar_path_keeps_infinities_away_from_padding(monkeypatch):
+    force(monkeypatch, Algorithm.PLANAR)
+    window, ones = over((20, 20), 3, 1, 1), np.ones((1, 1, 20, 20))
+    gy, W = ones.copy(), np.ones((1, 1, 3, 3))
+    gy[0, 0, 0, 0] = W[0, 0, 0, 0] = np.inf
+    gW = convolution.conv_grad_weight(ones, gy, window, 1)
+    assert np.isinf(gW[..., 1:, 1:]).all() and np.isfinite(gW).sum() == 5
+    assert np.isfinite(convolution.conv_forward(ones, W, None, window, 1)[0, 0, 0]).all()
+    assert np.isfinite(convolution.conv_grad_input(ones, W, None, window, 1)[0, 0, -1]).all()

@@ -11,6 +11,7 @@ from nnkit._arrays import Shape
 from nnkit._kernels.window import Window
 
 _LANES = 16
+_BOX_SIDE = 8
 _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
 
 
@@ -44,11 +45,12 @@ def _depthwise(window: Window, groups: int) -> float:
 def _planar(window: Window, inputs: int, outputs: int) -> float:
     halos = [(k - 1) * d // s for k, s, d in zip(window.ksize, window.stride, window.dilate)]
     reach = max(*halos, *window.pad, *window.stride, *window.dilate)
-    if inputs * window.taps > _LONGEST_SUM or reach > 60:
+    if max(inputs, outputs) * window.taps > _LONGEST_SUM or reach > 60:
         return math.inf
     *outer, width = window.out_size
     phases = math.prod(map(min, window.ksize, window.stride))
-    rows = math.prod(n + halo for n, halo in zip(outer, halos))
+    # Each box has a halo of its own, and is at least this many cells along an outer axis.
+    rows = math.prod(n + halo * math.ceil(n / _BOX_SIDE) for n, halo in zip(outer, halos))
     copies = (inputs * phases * rows + outputs * math.prod(outer)) * (1.2 * width + 12)
     products = window.taps * inputs * max(1.2, 0.6 * outputs)
     return 400 * phases + copies + products * math.prod(outer) * _vectors(width + halos[-1] // 2)

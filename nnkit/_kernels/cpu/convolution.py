@@ -49,7 +49,8 @@ def _convolve(
         return target
     W, bias = contiguous(W), contiguous(bias)
     algorithm = choose(window, len(source), W.shape, groups, config.winograd)
-    if algorithm is Algorithm.PLANAR:
+    # The planar path multiplies padding too, which only finite weights leave at zero.
+    if algorithm is Algorithm.PLANAR and np.isfinite(W).all():
         source = in_order(source, ANY_ORDER)
         if backward and max(window.stride) > 1:  # it leaves out the cells that no tap sees
             _fill(target, bias)
@@ -95,7 +96,8 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     algorithm = choose(window, len(x), shape, groups, config.winograd)
     if algorithm is Algorithm.PLANAR:
         planar.grad_weight(window, in_order(x, ANY_ORDER), in_order(gy, ANY_ORDER), gW, groups)
-        return gW
+        if np.isfinite(gW).all():
+            return gW
     if algorithm is Algorithm.DEPTHWISE:
         by_tap = empty((window.taps, groups), x.dtype, C_ORDER)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
