@@ -35,10 +35,11 @@ def test_shards_hold_every_test_once():
 
 
 def test_nnkits_side_of_the_race_runs_on_the_device():
+    requests = '{"train": "tiny", "gpu": 0}\n{"seconds": 0}'
     program = (
         "import io, sys; from tests.gpu import ways; ways.import_cupy(); "
-        "from benchmarks import worker; sys.stdin = io.StringIO('0'); "
-        "worker.main('nnkit', 'tiny', '0')"
+        f"from benchmarks import worker; sys.stdin = io.StringIO({requests!r}); "
+        "worker.main('nnkit')"
     )
     description, turn = map(json.loads, output_of("-c", program).splitlines())
     assert description["isa"].startswith("CuPy") and len(turn["times"]) == 1
