@@ -59,10 +59,11 @@ template <class T> void product(const Product *p) {
     with_count<TILE_VECTORS>((p->columns + lanes<T> - 1) / lanes<T>, [&](auto vectors) {
         constexpr int VECTORS = vectors.value, ROWS = tile_rows(VECTORS);
         ptrdiff_t row = 0;
-        for (; p->rows - row >= 2 * ROWS; row += ROWS) tile<T, ROWS, VECTORS>(*p, row);
+        for (; p->rows - row >= 5 * ROWS; row += ROWS) tile<T, ROWS, VECTORS>(*p, row);
         while (row < p->rows) {
-            // The last two tiles share their rows evenly: a very short tile waits for its loads.
-            ptrdiff_t left = p->rows - row, count = left > ROWS ? (left + 1) / 2 : left;
+            // The last few tiles share their rows evenly: a very short tile waits for its loads.
+            ptrdiff_t left = p->rows - row, tiles = (left + ROWS - 1) / ROWS;
+            ptrdiff_t count = (left + tiles - 1) / tiles;
             with_count<ROWS>(count, [&](auto rows) { tile<T, rows.value, VECTORS>(*p, row); });
             row += count;
         }
