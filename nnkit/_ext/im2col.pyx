@@ -4,7 +4,7 @@ from cython cimport floating
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.runtime cimport primitives, run
-from nnkit._ext.tensor cimport Image, cells, image, require
+from nnkit._ext.tensor cimport Image, cells, image, require, three_axes
 
 cdef enum:
     TASK_CELLS = 1 << 15
@@ -80,10 +80,9 @@ cdef int move(window, x, col, bint folds, double fill) except -1:
     cdef Job job
     job.x, job.folds, job.fill = image(x, folds), folds, fill
     primitives(job.x.itemsize)  # checks the dtype
-    rows = list(zip(*window))
-    require(1 <= len(rows) <= 3 and col is not None, "columns and a window of rank 1 to 3")
+    require(col is not None, "columns")
     plane_cells = 1
-    for i, row in enumerate([(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows):
+    for i, row in enumerate(three_axes(window)):
         size, ksize, stride, pad, dilate, positions = row
         require(min(ksize, stride, dilate, positions, pad + 1) >= 1, "positive sizes")
         require(pad + ksize * dilate + positions * stride < 2**62, "offsets that fit in 64 bits")

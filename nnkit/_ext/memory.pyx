@@ -120,7 +120,7 @@ cdef char *take(ptrdiff_t size) noexcept:
     return start
 
 
-cpdef void trim() noexcept:
+cdef void trim() noexcept:
     """Returns the pages of all holes to the system."""
     global peak_bytes, last_trim
     cdef ptrdiff_t i, first, stop
@@ -164,8 +164,3 @@ cdef Block allocate(ptrdiff_t size):
         live_bytes += block.size
         peak_bytes = max(peak_bytes, live_bytes)
     return block
-
-
-def bytes_in_use():
-    """Returns the size of the heap's live blocks."""
-    return live_bytes

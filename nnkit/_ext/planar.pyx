@@ -21,7 +21,7 @@ from nnkit._ext.filters cimport (
 )
 from nnkit._ext.primitives cimport Product
 from nnkit._ext.runtime cimport run
-from nnkit._ext.tensor cimport Image, cells, image, require
+from nnkit._ext.tensor cimport Image, cells, image, require, three_axes
 
 from math import gcd
 
@@ -60,9 +60,7 @@ cdef Job describe(window, x, W, y, ptrdiff_t groups, bint backward, bint gradien
     job.x, job.y = image(x, backward), image(y, not backward and not gradient)
     require(job.x.extent[0] == job.y.extent[0], "images of one batch size")
     require(job.x.itemsize == job.y.itemsize, "images of one dtype")
-    rows = list(zip(*window))
-    require(1 <= len(rows) <= 3, "a window of rank 1 to 3")
-    rows = [(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows
+    rows = three_axes(window)
     job.phases, job.boxes, job.plane_bytes, taps = 1, job.x.extent[0], job.x.itemsize, 1
     for i in range(2, -1, -1):
         size, ksize, stride, pad, dilate, positions = rows[i]

@@ -14,7 +14,7 @@ from libc.stdlib cimport calloc, free, realloc
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.lookahead cimport SOURCE, TARGET, aim_at_pixels
-from nnkit._ext.tensor cimport require
+from nnkit._ext.tensor cimport require, three_axes
 
 from math import gcd
 
@@ -83,11 +83,8 @@ cdef class Sweep:
 
     def __cinit__(self, window, bint backward):
         cdef Axis *axis
-        rows = list(zip(*window))
-        require(1 <= len(rows) <= 3, "a window of rank 1 to 3")
-        rows = [(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows
         taps = most_taps = phases = 1
-        for i, (size, ksize, stride, pad, dilate, positions) in enumerate(rows):
+        for i, (size, ksize, stride, pad, dilate, positions) in enumerate(three_axes(window)):
             require(min(size, ksize, stride, dilate, positions, pad + 1) >= 1, "positive sizes")
             reach = size + pad + ksize * dilate + positions * stride
             require(reach < 2**62 and stride < 2**31, "a window whose offsets fit in 64 bits")

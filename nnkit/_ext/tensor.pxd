@@ -33,3 +33,4 @@ cdef Dense describe(array, bint writable) except *
 cdef Dense dense(array, bint writable) except *
 cdef char *cells(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL
 cdef Matrices matrices(array) except *
+cdef list three_axes(window)

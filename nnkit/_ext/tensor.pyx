@@ -108,6 +108,13 @@ cdef Image image(array, bint writable) except *:
     return found
 
 
+cdef list three_axes(window):
+    """A window's fields for each spatial axis of an ``Image``, with unit axes in front."""
+    rows = list(zip(*window))
+    require(1 <= len(rows) <= 3, "a window of rank 1 to 3")
+    return [(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows
+
+
 cdef Image channels_last(array, bint writable) except *:
     cdef Image found = image(array, writable)
     require(describe(array, False).order & CHANNELS_LAST, "a channels-last array")
