@@ -4,7 +4,16 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nnkit import backend, cuda, functions, initializers, optimizer, optimizers, reporter
+from nnkit import (
+    backend,
+    cuda,
+    functions,
+    initializers,
+    optimizer,
+    optimizers,
+    reporter,
+    serializer,
+)
 from nnkit._devices import get_device, using_device
 from nnkit._kernels import get_num_threads, set_num_threads
 from nnkit._profile import Profile, profile
@@ -38,13 +47,29 @@ from nnkit.reporter import (
     report,
     report_scope,
 )
+from nnkit.serializer import AbstractSerializer, Deserializer, Serializer
 
 if TYPE_CHECKING:
-    from nnkit import gradient_check, links, ops, optimizer_hooks, utils
+    from nnkit import (
+        computational_graph,
+        dataset,
+        datasets,
+        gradient_check,
+        iterators,
+        links,
+        ops,
+        optimizer_hooks,
+        serializers,
+        training,
+        transforms,
+        utils,
+    )
 
 __all__ = [
+    "AbstractSerializer",
     "Chain",
     "ChainList",
+    "Deserializer",
     "DictSummary",
     "Function",
     "FunctionAdapter",
@@ -57,6 +82,7 @@ __all__ = [
     "Profile",
     "Reporter",
     "Sequential",
+    "Serializer",
     "Summary",
     "UpdateRule",
     "Variable",
@@ -65,8 +91,11 @@ __all__ = [
     "as_variable",
     "backend",
     "backward",
+    "computational_graph",
     "config",
     "cuda",
+    "dataset",
+    "datasets",
     "force_backprop_mode",
     "functions",
     "get_current_reporter",
@@ -78,6 +107,7 @@ __all__ = [
     "gradient_check",
     "initializers",
     "is_debug",
+    "iterators",
     "links",
     "no_backprop_mode",
     "ops",
@@ -88,16 +118,33 @@ __all__ = [
     "report",
     "report_scope",
     "reporter",
+    "serializer",
+    "serializers",
     "set_debug",
     "set_num_threads",
     "summary",
+    "training",
+    "transforms",
     "using_config",
     "using_device",
     "utils",
 ]
 
 # Imported at first use. ``functions`` cannot wait, because it gives Variable its operators.
-_LAZY_MODULES = ("gradient_check", "links", "ops", "optimizer_hooks", "utils")
+_LAZY_MODULES = (
+    "computational_graph",
+    "dataset",
+    "datasets",
+    "gradient_check",
+    "iterators",
+    "links",
+    "ops",
+    "optimizer_hooks",
+    "serializers",
+    "training",
+    "transforms",
+    "utils",
+)
 
 
 def __getattr__(name: str) -> ModuleType:

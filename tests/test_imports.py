@@ -10,7 +10,7 @@ from tests.kernels.process import ROOT, output_of
 
 # From the bottom up. A part may import itself and the rows before its own.
 LAYERS = [
-    ["_version", "_arrays", "configuration"],
+    ["_version", "_arrays", "configuration", "serializer", "_optional", "_files", "_random"],
     ["_devices"],
     ["_checks", "_type_check"],
     ["_ext"],
@@ -23,7 +23,8 @@ LAYERS = [
     ["functions"],
     ["links", "_profile"],
     ["optimizers"],
-    ["datasets", "iterators", "serializers"],
+    ["dataset", "serializers", "computational_graph"],
+    ["datasets", "iterators", "transforms"],
     ["training"],
     ["__init__"],
     ["models", "onnx", "distributed", "compat"],
