@@ -1,0 +1,29 @@
+"""What datasets and iterators are, how examples become a batch, and where downloads are kept.
+
+A dataset is anything with ``len`` and an integer index. ``nnkit.datasets`` has ready-made ones.
+"""
+
+from nnkit.dataset.convert import Converter, concat_examples, converter, to_device
+from nnkit.dataset.dataset_mixin import DatasetMixin
+from nnkit.dataset.download import (
+    cache_or_load_file,
+    cached_download,
+    get_dataset_directory,
+    get_dataset_root,
+    set_dataset_root,
+)
+from nnkit.dataset.iterator import Iterator
+
+__all__ = [
+    "Converter",
+    "DatasetMixin",
+    "Iterator",
+    "cache_or_load_file",
+    "cached_download",
+    "concat_examples",
+    "converter",
+    "get_dataset_directory",
+    "get_dataset_root",
+    "set_dataset_root",
+    "to_device",
+]

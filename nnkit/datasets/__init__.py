@@ -1,0 +1,38 @@
+"""Datasets: containers, splits, image files and ready-made data sets."""
+
+from nnkit.datasets.cifar import get_cifar10, get_cifar100
+from nnkit.datasets.containers import (
+    ConcatenatedDataset,
+    DictDataset,
+    TransformDataset,
+    TupleDataset,
+)
+from nnkit.datasets.mnist import get_fashion_mnist, get_fashion_mnist_labels, get_mnist
+from nnkit.datasets.sub_dataset import (
+    SubDataset,
+    get_cross_validation_datasets,
+    get_cross_validation_datasets_random,
+    split_dataset,
+    split_dataset_n,
+    split_dataset_n_random,
+    split_dataset_random,
+)
+
+__all__ = [
+    "ConcatenatedDataset",
+    "DictDataset",
+    "SubDataset",
+    "TransformDataset",
+    "TupleDataset",
+    "get_cifar10",
+    "get_cifar100",
+    "get_cross_validation_datasets",
+    "get_cross_validation_datasets_random",
+    "get_fashion_mnist",
+    "get_fashion_mnist_labels",
+    "get_mnist",
+    "split_dataset",
+    "split_dataset_n",
+    "split_dataset_n_random",
+    "split_dataset_random",
+]

@@ -1,0 +1,105 @@
+"""Datasets that join or change other datasets."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from nnkit._arrays import as_integer
+from nnkit.dataset import DatasetMixin
+
+
+def position(index: Any, length: int) -> int:
+    """Returns ``index``, counted from the end if it is negative, or raises an IndexError."""
+    i = as_integer(index)
+    if not -length <= i < length:
+        raise IndexError(f"Index {i} is out of range for a dataset of {length} examples.")
+    return i % length
+
+
+def _common_length(owner: str, datasets: Iterable[Any]) -> int:
+    lengths = [len(dataset) for dataset in datasets]
+    if len(set(lengths)) != 1:
+        raise ValueError(f"{owner}: needs one or more datasets of one length, got {lengths}.")
+    return lengths[0]
+
+
+class TupleDataset:
+    """Example ``i`` is the tuple of each dataset's example ``i``. A slice gives a list of tuples.
+
+    >>> nnkit.datasets.TupleDataset("abc", [1, 2, 3])[1]
+    ('b', 2)
+    """
+
+    def __init__(self, *datasets: Any) -> None:
+        self._length = _common_length("TupleDataset", datasets)
+        self._datasets = datasets
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = [dataset[index] for dataset in self._datasets]
+        return list(zip(*parts)) if type(index) is slice else tuple(parts)
+
+
+class DictDataset:
+    """Example ``i`` is the dict of each dataset's example ``i``. A slice gives a list of dicts.
+
+    >>> nnkit.datasets.DictDataset(x="abc", t=[1, 2, 3])[1]
+    {'x': 'b', 't': 2}
+    """
+
+    def __init__(self, /, **datasets: Any) -> None:
+        self._length = _common_length("DictDataset", datasets.values())
+        self._datasets = datasets
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = {key: dataset[index] for key, dataset in self._datasets.items()}
+        if type(index) is slice:
+            return [dict(zip(parts, values)) for values in zip(*parts.values())]
+        return parts
+
+
+class TransformDataset(DatasetMixin):
+    """Example ``i`` is ``transform(dataset[i])``, computed each time that it is read.
+
+    >>> nnkit.datasets.TransformDataset([1, -2, 3], abs)[:]
+    [1, 2, 3]
+    """
+
+    def __init__(self, dataset: Any, transform: Callable[[Any], Any]) -> None:
+        if not callable(transform):
+            raise TypeError(
+                f"TransformDataset: transform must be a function, got {type(transform).__name__}."
+            )
+        self._dataset, self._transform = dataset, transform
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def get_example(self, i: int) -> Any:
+        return self._transform(self._dataset[i])
+
+
+class ConcatenatedDataset(DatasetMixin):
+    """The examples of several datasets, one dataset after the other.
+
+    >>> nnkit.datasets.ConcatenatedDataset([1, 2], [3])[:]
+    [1, 2, 3]
+    """
+
+    def __init__(self, *datasets: Any) -> None:
+        self._datasets = datasets
+        self._starts = [0, *itertools.accumulate(map(len, datasets))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def get_example(self, i: int) -> Any:
+        i = position(i, len(self))
+        which = bisect.bisect_right(self._starts, i) - 1
+        return self._datasets[which][i - self._starts[which]]
