@@ -9,6 +9,7 @@ import numpy as np
 from nnkit._arrays import FLOAT16, FLOAT32, Array, array_module
 from nnkit._devices import Device, on_device_of
 from nnkit.core import Parameter
+from nnkit.serializer import AbstractSerializer, Deserializer
 
 MASTER = "fp32_param"  # the master weights' name in a rule's state
 LARGEST_SCALE = float(np.finfo(FLOAT16).max)
@@ -20,6 +21,13 @@ class LossScale:
     def __init__(self, value: float, interval: float | None) -> None:
         self.value, self.interval = value, interval
         self.growth = 2.0  # fast, until the first overflow shows where the limit is
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """A fixed scale is a setting, and is not saved. Chainer's files have no scale."""
+        is_absent = isinstance(serializer, Deserializer) and "value" not in serializer
+        if self.interval is not None and not is_absent:
+            self.value = serializer("value", self.value)
+            self.growth = serializer("growth", self.growth)
 
     def after_good_step(self) -> None:
         if self.interval is not None:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy import ndarray
 
 from nnkit._arrays import FLOAT16, is_gpu_array, wide_dtype
-from nnkit._devices import is_on_current_gpu, on_device_of
+from nnkit._devices import is_array, is_on_current_gpu, on_device_of
 from nnkit._mixed_precision import MASTER, LossScale, gradients_are_finite, in_full_precision
 from nnkit.core import Link, Parameter
 from nnkit.core.profiling import current_profile, profiles
@@ -27,6 +27,7 @@ from nnkit.optimizer_hooks import (
     Lasso,
     WeightDecay,
 )
+from nnkit.serializer import AbstractSerializer, Deserializer, converted_to
 
 __all__ = [
     "GradientClipping",
@@ -176,6 +177,9 @@ class UpdateRule(_Hookable):
         state: A dict of arrays, or None before the first update.
     """
 
+    _late_state: tuple[str, ...] = ()  # names that an update may add to the state
+    _loading_for: Parameter | None = None  # set by the optimizer, while it serializes the rule
+
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)
         self.enabled = True
@@ -240,6 +244,58 @@ class UpdateRule(_Hookable):
             )
         self._made_for = param.shape, param.dtype
 
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads ``t`` and the state. A rule that never updated has no state to save."""
+        self.t = serializer("t", self.t)
+        if isinstance(serializer, Deserializer):
+            self._load_state(serializer)
+        else:
+            for name, value in (self.state or {}).items():
+                serializer(name, value)
+
+    def _load_state(self, saved: Deserializer) -> None:
+        param = Parameter() if self._loading_for is None else self._loading_for
+        # Without a shape, a stand-in shows which names the state has.
+        model = param if param.is_initialized else Parameter(np.ones((2, 3), param.dtype))
+        fresh = self._fresh_state(model)
+        late = [*self._late_state, *[MASTER] * self._keeps_master]
+        for name in late:
+            if name in saved and name not in fresh:
+                with on_device_of(model.array):
+                    fresh[name] = model.xp.zeros(model.shape, wide_dtype(model.dtype))
+        old = self.state or {}
+        fresh |= {name: old[name] for name in old if name not in fresh and name in saved}
+        if not any(name in saved for name in fresh) and (self.t == 0 or model is not param):
+            if "t" in saved:  # saved before its first update
+                self.state = self._made_for = None
+            return
+
+        state, shape = {}, param.shape if model is param else None
+        for name, value in fresh.items():
+            if name in old and name not in saved:  # left out on purpose, or an error follows
+                state[name] = saved(name, old[name])
+            elif model is param or not is_array(value):
+                state[name] = saved(name, value)
+            elif (array := saved(name, None)) is not None:
+                array = converted_to(value.dtype, array) if is_array(array) else None
+                if array is not None and value.shape == model.shape and shape is None:
+                    shape = array.shape
+                if array is None or (value.shape == model.shape and array.shape != shape):
+                    saved._refuse(name, "does not fit the rest of the optimizer's state")
+                else:
+                    state[name] = param.device.send(array)
+        self.state = state if len(state) == len(fresh) else None
+        self._made_for = None if shape is None else (shape, param.dtype)
+
+    def _fresh_state(self, param: Parameter) -> dict[str, Any]:
+        kept, self.state = self.state, {}
+        try:
+            with on_device_of(param.array):
+                self.init_state(param)
+            return self.state
+        finally:
+            self.state = kept
+
     def init_state(self, param: Parameter) -> None:
         """Fills ``self.state``. It is called before the first update, when the shape is known."""
 
@@ -289,6 +345,25 @@ class Optimizer(_Hookable):
     def new_epoch(self) -> None:
         """Counts one more epoch."""
         self.epoch += 1
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads ``t``, ``epoch`` and each rule; not the link, nor the hyperparameters."""
+        if self.target is None:
+            raise RuntimeError(
+                f"{type(self).__name__}: call setup(model) before saving or loading."
+            )
+        self.t = serializer("t", self.t)
+        self.epoch = serializer("epoch", self.epoch)
+        for path, param in self.target.namedparams():
+            if (rule := self._rule_to_serialize(param, serializer)) is not None:
+                rule._loading_for = param
+                try:
+                    rule.serialize(serializer[path.lstrip("/")])
+                finally:
+                    rule._loading_for = None
+
+    def _rule_to_serialize(self, param: Parameter, serializer: AbstractSerializer) -> Any:
+        return param.update_rule
 
     def call_hooks(self, timing: str = "pre") -> None:
         """Calls the hooks of one timing."""
@@ -342,6 +417,17 @@ class GradientMethod(Optimizer):
             param.update_rule.enabled = False
         if self._keeps_master:
             param.update_rule.use_fp32_update()
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the counts, each rule and a dynamic loss scale; not the settings."""
+        super().serialize(serializer)
+        if self._scaling is not None:
+            self._scaling.serialize(serializer["_loss_scale"])
+
+    def _rule_to_serialize(self, param: Parameter, serializer: AbstractSerializer) -> Any:
+        if param.update_rule is None and isinstance(serializer, Deserializer):
+            self._give_rule(param)  # it was added after setup
+        return param.update_rule or self.create_update_rule()
 
     def use_fp32_update(self, flag: bool = True) -> None:
         """Keeps a float32 master copy of each float16 parameter. See ``UpdateRule``."""

@@ -1,5 +1,6 @@
 """Lets code deep inside a model hand values, such as its loss, to whoever runs it."""
 
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core import Variable, as_array
 from nnkit.core.variable import wrap
+from nnkit.serializer import AbstractSerializer, Deserializer
 
 __all__ = ["DictSummary", "Reporter", "Summary", "get_current_reporter", "report", "report_scope"]
 
@@ -177,6 +179,22 @@ class Summary:
             variance = self._squares / self._weight - offset * offset
             return mean, abs(variance) ** 0.5  # rounding can take zero just below itself
 
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the sums."""
+        weight = serializer("_n", float(self._weight))
+        total = serializer("_x", float(self._total))
+        squares = serializer("_x2", float(self._squares))
+        origin = None if self._origin is None else float(self._origin)
+        if not isinstance(serializer, Deserializer):
+            serializer("_origin", origin)
+            return
+        if "_origin" in serializer:
+            origin = serializer("_origin", origin)
+        elif "_x2" in serializer:  # Chainer takes its squares about zero
+            origin = 0.0 if weight else None
+        self._weight, self._total, self._squares = weight, total, squares
+        self._origin = None if origin is None else float(origin)
+
 
 class DictSummary:
     """A ``Summary`` for each key of a stream of observations.
@@ -212,3 +230,11 @@ class DictSummary:
         for key, summary in self._summaries.items():
             statistics[key], statistics[f"{key}.std"] = summary.make_statistics()
         return statistics
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the keys and their summaries."""
+        names = json.loads(serializer("_names", json.dumps(list(self._summaries))))
+        if isinstance(serializer, Deserializer):
+            self._summaries = defaultdict(Summary, {name: self._summaries[name] for name in names})
+        for index, name in enumerate(names):
+            self._summaries[name].serialize(serializer["_summaries"][str(index)])

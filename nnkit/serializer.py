@@ -9,6 +9,8 @@ One method serves both directions::
 
 from typing import Any, Self
 
+import numpy as np
+
 __all__ = ["AbstractSerializer", "Deserializer", "Serializer"]
 
 
@@ -39,6 +41,8 @@ class Serializer(AbstractSerializer):
 class Deserializer(AbstractSerializer):
     """The base of the serializers that load."""
 
+    _is_undoing = False  # whether it hands an object its own values back, after a failed load
+
     def load(self, obj: Any) -> None:
         """Loads into ``obj``, which has a ``serialize`` method."""
         obj.serialize(self)
@@ -46,3 +50,19 @@ class Deserializer(AbstractSerializer):
     def __contains__(self, key: str) -> bool:
         """Tells whether a value was saved under ``key``, which older files may lack."""
         return True
+
+    def _refuse(self, key: str, reason: str) -> None:
+        """Fails the load, now or once all faults are known. ``reason`` follows the key."""
+        raise ValueError(f"{key} {reason}.")
+
+
+def converted_to(dtype: np.dtype, array: np.ndarray) -> np.ndarray | None:
+    """Returns a loaded array as ``dtype``, or None if more than rounding would be lost."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        return None
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+    kept = np.isfinite(result) == np.isfinite(array) if dtype.kind in "fc" else result == array
+    return result if np.all(kept) else None

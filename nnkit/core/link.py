@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nnkit import core, initializers
-from nnkit._arrays import Array
+from nnkit._arrays import Array, Shape
 from nnkit._devices import (
     HOST,
     Device,
@@ -26,6 +26,7 @@ from nnkit._devices import (
 )
 from nnkit.core.parameter import Parameter
 from nnkit.core.variable import Variable
+from nnkit.serializer import AbstractSerializer, Deserializer, converted_to
 
 if TYPE_CHECKING:
     from nnkit.core.sequential import Sequential
@@ -347,6 +348,42 @@ class Link:
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
         """Returns a Sequential of ``n_repeat`` copies, made by ``copy(mode)``."""
         return core.Sequential(*(self.copy(mode) for _ in range(n_repeat)))
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the parameters, the persistent values and all links under this one.
+
+        A parameter that has no shape yet takes the file's, and keeps its own dtype and device.
+        """
+        for name, param in self._own_params():
+            array = serializer(name, param.array)
+            if isinstance(serializer, Deserializer) and array is not param.array:
+                self._load_param(serializer, name, array)
+        for name in sorted(self._persistent):
+            old = getattr(self, name)
+            value = serializer(name, old)
+            if isinstance(serializer, Deserializer) and value is not old:
+                setattr(self, name, self.device.send(value) if is_numeric_array(value) else value)
+        for name, child in self._named_children():
+            child.serialize(serializer[name])
+
+    def _load_param(self, deserializer: Deserializer, name: str, array: Array) -> None:
+        """Takes a value that could not be loaded in place: either it or the parameter is None."""
+        param = getattr(self, name)
+        if array is None:
+            if deserializer._is_undoing:
+                param.array = None
+            else:
+                deserializer._refuse(name, f"had no shape yet when saved, but has {param.shape}")
+        elif not is_numeric_array(array) or not self._can_infer(name, array.shape):
+            deserializer._refuse(name, f"has shape {np.shape(array)}, which this link cannot take")
+        elif (converted := converted_to(param.dtype, array)) is None:
+            deserializer._refuse(name, f"has {array.dtype} values that {param.dtype} cannot hold")
+        else:
+            param.array = param.device.send(converted)
+
+    def _can_infer(self, name: str, shape: Shape) -> bool:
+        """Tells whether some input would give the parameter ``name`` this shape."""
+        return True
 
     def _printed_parts(self) -> Sequence[tuple[Any, Any]]:
         return self._named_children()

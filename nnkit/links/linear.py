@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nnkit._arrays import Shape
 from nnkit.core import Variable
 from nnkit.functions._op import Operand, integer, variable
 from nnkit.functions.linear_algebra import linear, split_batch
@@ -46,6 +47,9 @@ class Linear(WeightedLink):
         self.in_size, self.out_size = in_size, out_size
         if in_size is not None:
             self.W.initialize((out_size, integer("Linear", "in_size", in_size, minimum=0)))
+
+    def _can_infer(self, name: str, shape: Shape) -> bool:
+        return name != "W" or (len(shape) == 2 and shape[0] == self.out_size)
 
     def forward(self, x: Operand, n_batch_axes: int = 1) -> Variable:
         """(*batch, ...) -> (*batch, out_size), where ``batch`` has ``n_batch_axes`` sizes."""

@@ -32,6 +32,7 @@ def _bounds(hp: Hyperparameter, t: int, initial_alpha: float) -> tuple[float, fl
 
 class AdamRule(FusedRule):
     state_names = ("m", "v")
+    _late_state = ("vhat",)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -1,0 +1,18 @@
+"""Saves and loads links, optimizers, iterators and whole trainers, in Chainer's key layout."""
+
+from nnkit.serializers._random_state import RandomState
+from nnkit.serializers._saving import DictionarySerializer
+from nnkit.serializers.hdf5 import HDF5Deserializer, HDF5Serializer, load_hdf5, save_hdf5
+from nnkit.serializers.npz import NpzDeserializer, load_npz, save_npz
+
+__all__ = [
+    "DictionarySerializer",
+    "HDF5Deserializer",
+    "HDF5Serializer",
+    "NpzDeserializer",
+    "RandomState",
+    "load_hdf5",
+    "load_npz",
+    "save_hdf5",
+    "save_npz",
+]

@@ -1,0 +1,85 @@
+"""Gathers an object's values as NumPy arrays, for any format to write."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from nnkit._devices import HOST, is_array
+from nnkit._files import PathLike, replacing
+from nnkit.serializer import Serializer
+from nnkit.serializers._tree import Branching, as_prefix, visit
+
+File = PathLike | BinaryIO
+
+
+class DictionarySerializer(Branching, Serializer):
+    """Saves into a flat dict of NumPy arrays, which ``NpzDeserializer`` can load.
+
+    The arrays are copies, so the dict keeps its values while training goes on.
+
+    Args:
+        target: The dict to fill. The default is a new one.
+        path: A prefix for every key.
+
+    >>> serializer = nnkit.serializers.DictionarySerializer()
+    >>> serializer.save(nnkit.Sequential(L.Linear(3, 2)))
+    >>> list(serializer.target)
+    ['0/W', '0/b']
+    """
+
+    def __init__(self, target: dict[str, Any] | None = None, path: str = "") -> None:
+        self.target = {} if target is None else target
+        self.path = as_prefix(path)
+
+    def __call__(self, key: str, value: Any) -> Any:
+        array = as_saved(self._full(key), value)
+        self.target[self._full(key)] = array.copy() if array is value else array
+        return value
+
+    def save(self, obj: Any) -> None:
+        """Saves ``obj``, which has a ``serialize`` method or is a dict of such objects."""
+        visit(obj, self)
+
+
+def as_saved(key: str, value: Any) -> np.ndarray:
+    """Returns ``value`` as an array on the host. Only None gives an array of objects."""
+    if value is None:
+        return np.asarray(None)
+    if is_array(value) or isinstance(value, int | float | complex | str | bytes | np.generic):
+        array = np.asarray(HOST.send_array(value) if is_array(value) else value)
+    else:
+        array = np.asarray(value if isinstance(value, list | tuple) else None)
+    if array.dtype.hasobject:
+        raise TypeError(
+            f"Cannot save {key}: this {type(value).__name__} could only be pickled. Save arrays, "
+            f"numbers, strings or None; for other things, a string from json.dumps."
+        )
+    return array
+
+
+def arrays_of(obj: Any) -> dict[str, np.ndarray]:
+    serializer = DictionarySerializer()
+    serializer.save(obj)
+    return serializer.target
+
+
+def is_path(file: Any, method: str) -> bool:
+    """Tells a file's name from a file object, which needs ``method``."""
+    if not (isinstance(file, str | os.PathLike) or hasattr(file, method)):
+        raise TypeError(
+            f"The first argument must be a file's name or a binary file, got "
+            f"{type(file).__name__}. The object to save or load comes second."
+        )
+    return isinstance(file, str | os.PathLike)
+
+
+@contextmanager
+def writing(file: Any) -> Iterator[BinaryIO]:
+    if is_path(file, "write"):
+        with replacing(file) as draft, open(draft, "wb") as stream:
+            yield stream
+    else:
+        yield file

@@ -1,0 +1,61 @@
+"""What a format's reader hands to the loader: arrays that are described, but not yet read."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from nnkit._arrays import Shape
+from nnkit.serializers._saving import is_path
+from nnkit.serializers._tree import NewerFormatError
+
+DEFLATE_RATIO = 1032  # the most that deflate can shrink anything by
+
+
+class Stored(NamedTuple):
+    """An array in a file. ``read`` returns a new, writable copy."""
+
+    shape: Shape
+    dtype: np.dtype
+    read: Callable[[], np.ndarray]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+Contents = dict[str, Stored | None]
+
+
+def check_room(key: str, nbytes: int, room: int) -> None:
+    """Refuses an array that its bytes in the file, or this machine, could not hold."""
+    if nbytes > room:
+        raise ValueError(f"{key} claims {nbytes} bytes, more than the file holds")
+    if nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise ValueError(f"{key} claims {nbytes} bytes, more than this machine's memory")
+
+
+@contextmanager
+def reading(file: Any) -> Iterator[BinaryIO]:
+    if is_path(file, "read"):
+        with open(file, "rb") as stream:
+            yield stream
+    else:
+        yield file
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Turns the many errors of a parser that meets a damaged file into one ValueError."""
+    try:
+        yield
+    except (NewerFormatError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"Cannot read {what}: {str(error).rstrip('.') or type(error).__name__}. The file is "
+            f"cut short, damaged or of another format. Use another copy, or its format's loader."
+        ) from error

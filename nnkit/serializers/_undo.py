@@ -1,0 +1,54 @@
+"""Takes back a load that failed, by loading what the object would have saved just before."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from nnkit._devices import HOST, copy_of, copyto, is_array
+from nnkit.serializer import Deserializer, Serializer
+from nnkit.serializers._tree import Branching, visit
+
+
+@contextmanager
+def all_or_nothing(obj: Any) -> Iterator[None]:
+    backup = _Backup()
+    visit(obj, backup)
+    try:
+        yield
+    except BaseException:
+        visit(obj, _Restorer(backup.values))
+        raise
+
+
+def can_write(array: Any) -> bool:
+    return getattr(array.flags, "writeable", True)  # CuPy has no such flag
+
+
+class _Backup(Branching, Serializer):
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+
+    def __call__(self, key: str, value: Any) -> Any:
+        self.values[self._full(key)] = copy_of(value, HOST) if is_array(value) else value
+        return value
+
+
+class _Restorer(Branching, Deserializer):
+    _is_undoing = True
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+    def __contains__(self, key: str) -> bool:
+        return self._full(key) in self.values
+
+    def __call__(self, key: str, value: Any) -> Any:
+        old = self.values.get(self._full(key), value)
+        in_place = is_array(old) and is_array(value) and can_write(value)
+        if in_place and (old.shape, old.dtype) == (value.shape, value.dtype):
+            copyto(value, old)
+            return value
+        return old
+
+    def _refuse(self, key: str, reason: str) -> None:
+        """The object held these values before, so it can again."""

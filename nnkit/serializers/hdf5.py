@@ -1,0 +1,116 @@
+"""The HDF5 format, through h5py: a group for each branch and a dataset for each value."""
+
+import functools
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nnkit._optional import require
+from nnkit.serializer import Serializer
+from nnkit.serializers._loading import Loader, Names
+from nnkit.serializers._saving import File, as_saved, writing
+from nnkit.serializers._stored import DEFLATE_RATIO, Stored, check_room, parsing, reading
+from nnkit.serializers._tree import VERSION, VERSION_KEY, Branching, check_version, visit
+
+__all__ = ["HDF5Deserializer", "HDF5Serializer", "load_hdf5", "save_hdf5"]
+
+
+def _h5py() -> Any:
+    return require("h5py", "The HDF5 format")
+
+
+def save_hdf5(filename: File, obj: Any, compression: int | None = 4) -> None:
+    """``save_npz`` for HDF5. ``compression`` is a gzip level from 0 to 9, or None."""
+    image = io.BytesIO()  # the HDF5 library does not recover well from a failed write
+    with _h5py().File(image, "w") as root:
+        HDF5Serializer(root, compression).save(obj)
+    with writing(filename) as stream:
+        stream.write(image.getbuffer())
+
+
+def load_hdf5(
+    filename: File, obj: Any, path: str = "", strict: bool = True, ignore_names: Names = None
+) -> None:
+    """``load_npz`` for HDF5. A file that refers to other files is refused."""
+    h5py = _h5py()
+    with reading(filename) as stream:
+        with parsing(f"{filename} as HDF5"):
+            root = h5py.File(stream, "r")
+        with root:
+            HDF5Deserializer(root, strict, path=path, ignore_names=ignore_names).load(obj)
+
+
+class HDF5Serializer(Branching, Serializer):
+    """Saves into an open ``h5py.Group``. ``compression`` is as in ``save_hdf5``."""
+
+    def __init__(self, group: Any, compression: int | None = 4) -> None:
+        self.group, self.compression = group, compression
+        group.attrs[VERSION_KEY] = VERSION
+
+    def __call__(self, key: str, value: Any) -> Any:
+        h5py, key = _h5py(), self._full(key)
+        array = as_saved(key, value)
+        data: Any = array
+        if value is None:
+            data = h5py.Empty("f")
+        elif array.dtype.kind == "U":
+            data = array.astype(h5py.string_dtype())
+        if key in self.group:
+            del self.group[key]
+        compression = self.compression if array.size > 1 else None
+        self.group.create_dataset(key, data=data, compression=compression)
+        return value
+
+    def save(self, obj: Any) -> None:
+        """Saves ``obj``, which has a ``serialize`` method or is a dict of such objects."""
+        visit(obj, self)
+
+
+class HDF5Deserializer(Loader):
+    """Loads from an open ``h5py.Group``. The other arguments are those of ``load_npz``."""
+
+    def __init__(
+        self, group: Any, strict: bool = True, *, path: str = "", ignore_names: Names = None
+    ) -> None:
+        self.group = group
+        with parsing("the HDF5 file"):
+            for holder in (group.file, group):
+                check_version(np.asarray(holder.attrs.get(VERSION_KEY, VERSION)).tolist())
+            contents = {key: _described(key, data) for key, data in _datasets(group, "", set())}
+        super().__init__(contents, path, strict, ignore_names)
+
+
+def _datasets(group: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+    h5py = _h5py()
+    if group.id in seen:
+        raise ValueError(f"the group {path} appears twice")
+    seen.add(group.id)
+    for name in group:
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            raise ValueError(f"{path}{name} is a link, which could lead to another file")
+        if isinstance(item := group[name], h5py.Group):
+            yield from _datasets(item, f"{path}{name}/", seen)
+        else:
+            yield path + name, item
+
+
+def _described(key: str, dataset: Any) -> Stored | None:
+    if dataset.external or dataset.is_virtual:
+        raise ValueError(f"{key} keeps its values in another file")
+    if dataset.shape is None:
+        return None
+    room = min(dataset.id.get_storage_size(), dataset.file.id.get_filesize())
+    room *= DEFLATE_RATIO if dataset.compression else 1
+    check_room(key, dataset.nbytes, room)
+    if dataset.chunks:  # a chunk is unpacked whole, and may be larger than the dataset
+        check_room(key, int(np.prod(dataset.chunks)) * dataset.dtype.itemsize * bool(room), room)
+    is_text = dataset.dtype.hasobject and _h5py().check_string_dtype(dataset.dtype)
+    dtype = np.dtype(str) if is_text else dataset.dtype.newbyteorder("=")
+    source = dataset.asstr() if is_text else dataset
+    return Stored(dataset.shape, dtype, functools.partial(_read, source, dtype))
+
+
+def _read(dataset: Any, dtype: np.dtype) -> np.ndarray:
+    return np.asarray(dataset[()], dtype)

@@ -1,0 +1,153 @@
+"""NumPy's npz format: a zip archive with one array for each key."""
+
+import functools
+import io
+import os
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from nnkit.serializers._loading import Loader, Names
+from nnkit.serializers._saving import File, arrays_of, writing
+from nnkit.serializers._stored import DEFLATE_RATIO, Contents, Stored, check_room, parsing, reading
+from nnkit.serializers._tree import VERSION, VERSION_KEY, check_version
+
+__all__ = ["NpzDeserializer", "load_npz", "save_npz"]
+
+_NONE_KEY = "__nnkit_none__"  # lists the keys whose value is None
+_LONGEST_HEADER = 10_000
+_CHUNK = 1 << 22
+# How the pickle of ``np.asarray(None)`` ends: its list of elements is [None].
+_PICKLED_NONE = re.compile(rb"\](q.|\x94)?Nat(q.|\x94)?b\.\Z", re.DOTALL)
+
+
+def save_npz(file: File, obj: Any, compression: bool = True) -> None:
+    """Saves an object in npz format. A kill or a full disk leaves the previous file whole.
+
+    Args:
+        file: A name, which is used as given, or a binary file.
+        obj: Anything with a ``serialize`` method, or a dict of such objects by name.
+        compression: Whether to deflate. Weights shrink little, and it takes far longer.
+    """
+    arrays = arrays_of(obj)
+    nones = [key for key, array in arrays.items() if array.dtype.hasobject]
+    arrays[VERSION_KEY] = np.asarray(VERSION)
+    if nones:
+        arrays[_NONE_KEY] = np.asarray(nones)
+    method = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
+    with writing(file) as stream, zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive:
+        for key, array in arrays.items():
+            if not array.dtype.hasobject:
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, array, allow_pickle=False)
+
+
+def load_npz(
+    file: File, obj: Any, path: str = "", strict: bool = True, ignore_names: Names = None
+) -> None:
+    """Loads an npz file into an object, wholly or not at all. It never unpickles.
+
+    Args:
+        file: A name or a binary file.
+        obj: Anything with a ``serialize`` method, or a dict of such objects by name.
+        path: The branch of the file to load, such as ``"updater/model:main/"``.
+        strict: Whether a key that only the file or only the object has is an error.
+        ignore_names: Keys to leave out, ``path`` included: a key, a function that tells whether
+            to leave a key out, or a list of these.
+    """
+    with reading(file) as stream:
+        with parsing(f"{file} as npz"):
+            contents = _contents_of(zipfile.ZipFile(stream))
+        Loader(contents, path, strict, ignore_names).load(obj)
+
+
+class NpzDeserializer(Loader):
+    """Loads from what ``numpy.load`` returns, or from a dict of arrays.
+
+    The other arguments are those of ``load_npz``.
+    """
+
+    def __init__(
+        self,
+        npz: Mapping[str, Any],
+        path: str = "",
+        strict: bool = True,
+        ignore_names: Names = None,
+    ) -> None:
+        self.npz = npz
+        with parsing("the npz file"):
+            if isinstance(npz, np.lib.npyio.NpzFile):  # indexing it might unpickle
+                contents = _contents_of(npz.zip)
+            else:
+                contents = _decoded({key: _in_memory(value) for key, value in npz.items()})
+        super().__init__(contents, path, strict, ignore_names)
+
+
+def _in_memory(value: Any) -> Stored | None:
+    array = np.asarray(value)
+    if array.shape == () and array[()] is None:
+        return None
+    return Stored(array.shape, array.dtype, array.copy)
+
+
+def _contents_of(archive: Any) -> Contents:
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    if sum(member.compress_size for member in members) > archive.fp.seek(0, os.SEEK_END):
+        raise ValueError("its arrays claim more bytes than the file holds")
+    return _decoded({m.filename.removesuffix(".npy"): _described(archive, m) for m in members})
+
+
+def _decoded(contents: Contents) -> Contents:
+    """Takes out the keys that describe the file. Chainer's files have neither."""
+    if version := contents.pop(VERSION_KEY, None):
+        check_version(version.read().tolist())
+    if nones := contents.pop(_NONE_KEY, None):
+        contents |= dict.fromkeys(map(str, nones.read()))
+    return contents
+
+
+def _described(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | None:
+    ratios = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}
+    if member.compress_type not in ratios:
+        raise ValueError(f"{member.filename} is compressed in a way that NumPy never uses")
+    with archive.open(member) as stream:
+        head = io.BytesIO(stream.read(_LONGEST_HEADER))
+    is_short = npy.read_magic(head) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(head)
+    start = head.tell()
+    if dtype.hasobject and shape == () and _PICKLED_NONE.search(head.read()):
+        return None
+    order = "F" if fortran else "C"
+    stored = Stored(
+        shape, dtype, functools.partial(_read, archive, member, start, shape, dtype, order)
+    )
+    if min(shape, default=0) < 0 or dtype.itemsize == 0:
+        raise ValueError(f"{member.filename} claims to be {dtype} of shape {shape}")
+    if not dtype.hasobject:
+        room = min(member.file_size, member.compress_size * ratios[member.compress_type])
+        check_room(member.filename, stored.nbytes, room - start)
+        if start + stored.nbytes != member.file_size:
+            raise ValueError(f"{member.filename} is longer than its header says")
+    return stored
+
+
+def _read(
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    start: int,
+    shape: Any,
+    dtype: Any,
+    order: Any,
+) -> np.ndarray:
+    data = bytearray()  # grows with what is really there; at the end, zipfile checks the CRC
+    with archive.open(member) as stream:
+        stream.read(start)
+        while chunk := stream.read(_CHUNK):
+            data += chunk
+    array = np.frombuffer(data, dtype).reshape(shape, order=order)
+    return array.astype(dtype.newbyteorder("="), order="C", copy=False)
