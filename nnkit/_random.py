@@ -5,16 +5,41 @@ item a generator of its own, which only the thread that loads the item sees.
 """
 
 import threading
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 
+class ItemGenerators:
+    """Inside its ``with`` block, ``get_rng`` gives the generator of the item ``number``.
+
+    Most items draw nothing, so the seed is asked for, and a generator made, only on demand.
+    """
+
+    def __init__(self, get_seed: Callable[[], int]) -> None:
+        self.number = 0
+        self._get_seed = get_seed
+        self._made: dict[int, np.random.RandomState] = {}
+
+    def current(self) -> np.random.RandomState:
+        if self.number not in self._made:
+            bits = np.random.PCG64([self._get_seed(), self.number])
+            self._made[self.number] = np.random.RandomState(bits)
+        return self._made[self.number]
+
+    def __enter__(self) -> "ItemGenerators":
+        self._outer, _loading.generators = _loading.generators, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _loading.generators = self._outer
+
+
 class _Loading(threading.local):
-    rng: Any = None
+    generators: ItemGenerators | None = None
 
 
-loading = _Loading()
+_loading = _Loading()
 
 
 def get_rng() -> np.random.RandomState:
@@ -22,4 +47,5 @@ def get_rng() -> np.random.RandomState:
 
     Augmentation that draws from it is repeatable with any iterator and any number of workers.
     """
-    return loading.rng or np.random.mtrand._rand
+    generators = _loading.generators
+    return np.random.mtrand._rand if generators is None else generators.current()
