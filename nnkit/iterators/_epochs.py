@@ -197,7 +197,9 @@ class EpochIterator(Iterator):
         return self._seed
 
     def _count(self, name: str, value: Any, least: int = 1) -> int:
-        problem = f"{type(self).__name__}: {name} must be an integer from {least} up, got {value!r}."
+        problem = (
+            f"{type(self).__name__}: {name} must be an integer from {least} up, got {value!r}."
+        )
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise TypeError(problem)
         if value < least:

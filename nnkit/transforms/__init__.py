@@ -1,0 +1,34 @@
+"""Preparing and augmenting images of shape (C, H, W).
+
+A transform returns a new array of the same dtype. Given ``(image, label, ...)``, it changes the
+image and keeps the rest. The random ones draw from ``get_rng()``.
+"""
+
+from nnkit._random import get_rng
+from nnkit.transforms.color import ColorJitter, Normalize
+from nnkit.transforms.compose import Compose
+from nnkit.transforms.geometry import (
+    CenterCrop,
+    Pad,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    RandomRotate,
+    Resize,
+    Rotate,
+)
+
+__all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "Compose",
+    "Normalize",
+    "Pad",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "RandomRotate",
+    "Resize",
+    "Rotate",
+    "get_rng",
+]
