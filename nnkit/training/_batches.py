@@ -1,0 +1,29 @@
+"""How a batch becomes the arguments of a model."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nnkit._devices import Device, GpuDevice, get_device
+from nnkit.dataset import Converter
+
+
+def by_name(things: Any) -> dict[str, Any]:
+    """One iterator, optimizer or model is called ``main``."""
+    return things if isinstance(things, dict) else {"main": things}
+
+
+def device_or_none(device: Any) -> Device | None:
+    return None if device is None else get_device(device)
+
+
+def convert(converter: Callable[..., Any], batch: Any, device: Any) -> Any:
+    """A plain function gets the device as a number, which is -1 for the CPU."""
+    if isinstance(device, Device) and not isinstance(converter, Converter):
+        device = device.device.id if isinstance(device, GpuDevice) else -1
+    return converter(batch, device)
+
+
+def as_arguments(arrays: Any) -> tuple[tuple, dict[str, Any]]:
+    if isinstance(arrays, dict):
+        return (), arrays
+    return arrays if isinstance(arrays, tuple) else (arrays,), {}

@@ -1,0 +1,88 @@
+"""Averages what is reported, and keeps the averages as a log."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from nnkit.reporter import DictSummary
+from nnkit.serializer import AbstractSerializer
+from nnkit.training._state import serialize_json, serialize_part, to_json
+from nnkit.training.extension import Extension
+from nnkit.training.extensions._output import replacing_output
+from nnkit.training.trainer import Trainer
+from nnkit.training.trigger import get_trigger
+
+
+class Averaging(Extension):
+    """Sums the observations, on their device, and hands ``_record`` each interval's means."""
+
+    def __init__(self, keys: Iterable[str] | None, trigger: Any) -> None:
+        self._keys = None if keys is None else as_names(keys)
+        self._trigger = get_trigger(trigger)
+        self._summary = DictSummary()
+
+    def __call__(self, trainer: Trainer) -> None:
+        observation = trainer.observation
+        if self._keys is not None:
+            observation = {key: observation[key] for key in self._keys if key in observation}
+        self._summary.add(observation)
+        if trainer.is_before_training or self._trigger(trainer):
+            means: dict[str, Any] = self._summary.compute_mean()
+            means = {key: float(mean) for key, mean in means.items()}
+            means |= {"epoch": trainer.updater.epoch, "iteration": trainer.updater.iteration}
+            self._summary = DictSummary()
+            self._record(trainer, means)
+
+    def _record(self, trainer: Trainer, means: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        serialize_part(serializer, "_trigger", self._trigger)
+        serialize_part(serializer, "_summary", self._summary)
+
+
+def as_names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+class LogReport(Averaging):
+    """Logs the mean of each reported number, with ``epoch``, ``iteration`` and ``elapsed_time``.
+
+    Args:
+        keys: The names to log, or None for all.
+        trigger: When an entry is added. The extension itself must run at every iteration.
+        postprocess: May change each entry, a dict, before it is added.
+        filename: The JSON file, formatted with the entry's values. The default is ``log_name``.
+        log_name: An older name for ``filename``. None writes no file.
+    """
+
+    def __init__(
+        self,
+        keys: Iterable[str] | None = None,
+        trigger: Any = (1, "epoch"),
+        postprocess: Callable[[dict[str, Any]], None] | None = None,
+        filename: str | None = None,
+        *,
+        log_name: str | None = "log",
+    ) -> None:
+        super().__init__(keys, trigger)
+        self._postprocess = postprocess
+        self._log_name = log_name if filename is None else filename
+        self._log: list[dict[str, Any]] = []
+
+    @property
+    def log(self) -> list[dict[str, Any]]:
+        """The entries so far."""
+        return self._log
+
+    def _record(self, trainer: Trainer, means: dict[str, Any]) -> None:
+        means["elapsed_time"] = trainer.elapsed_time
+        if self._postprocess is not None:
+            self._postprocess(means)
+        self._log.append(means)
+        if self._log_name is not None:
+            with replacing_output(trainer, str(self._log_name).format(**means)) as draft:
+                draft.write_text(to_json(self._log, indent=4), encoding="utf-8")
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        super().serialize(serializer)
+        self._log = serialize_json(serializer, "_log", self._log)

@@ -1,0 +1,60 @@
+"""Prints the log as a table."""
+
+import numbers
+import sys
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+from nnkit.serializer import AbstractSerializer
+from nnkit.training.extension import Extension
+from nnkit.training.extensions.log_report import LogReport, as_names
+from nnkit.training.trainer import Trainer
+
+
+class PrintReport(Extension):
+    """Prints a line for each new entry of a ``LogReport``, above any progress bar.
+
+    Args:
+        entries: The names of the columns.
+        log_report: The name of one of the trainer's extensions, or a ``LogReport`` that is not in
+            the trainer, which this one then runs.
+        out: A text stream. The default is ``sys.stdout``.
+    """
+
+    def __init__(
+        self,
+        entries: Iterable[str],
+        log_report: str | LogReport = "LogReport",
+        out: TextIO | None = None,
+    ) -> None:
+        self._entries, self._log_report, self._out = as_names(entries), log_report, out
+        self._printed = 0
+
+    def __call__(self, trainer: Trainer) -> None:
+        report = self._log_report
+        if isinstance(report, str):
+            report = trainer.get_extension(report)
+        elif all(report is not entry.extension for entry in trainer._extensions.values()):
+            report(trainer)  # or else the trainer does, and twice would count each value twice
+        for entry in report.log[self._printed :]:
+            if self._printed == 0:
+                self._print(self._entries)
+            self._print([entry.get(key, "") for key in self._entries])
+            self._printed += 1
+
+    def _print(self, cells: list[Any]) -> None:
+        texts = [f"{cell:g}" if _is_fraction(cell) else str(cell) for cell in cells]
+        widths = [max(10, len(key)) for key in self._entries]
+        out = self._out or sys.stdout
+        tqdm.write("  ".join(map(str.ljust, texts, widths)), file=out)
+        out.flush()
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        if not isinstance(self._log_report, str):
+            self._log_report.serialize(serializer["_log_report"])
+
+
+def _is_fraction(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)

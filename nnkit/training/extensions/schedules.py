@@ -1,0 +1,275 @@
+"""Schedules set one of an optimizer's attributes as a function of ``t``.
+
+``t`` is the number of times that the schedule has run: iterations, unless it is given a trigger.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from nnkit.serializer import AbstractSerializer
+from nnkit.training._state import has, serialize_float
+from nnkit.training.extension import Extension
+from nnkit.training.trainer import Trainer
+
+
+class _Shift(Extension):
+    """A subclass gives ``_value_at``, and may let the attribute alone at some calls."""
+
+    def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
+        self._attr, self._optimizer = attr, optimizer
+        self._init: Any = init
+        self._reads_init = init is None
+        self._t = 0
+        self._last_value: float | None = None
+        self._in_use: Any = None  # the optimizer, once the run has begun
+
+    def _value_at(self, t: int) -> float:
+        raise NotImplementedError
+
+    def _acts_at(self, t: int) -> bool:
+        return True
+
+    def initialize(self, trainer: Trainer) -> None:
+        optimizer = self._optimizer or trainer.updater.get_optimizer("main")
+        if not hasattr(optimizer, self._attr):
+            raise AttributeError(
+                f"{type(self).__name__}: {type(optimizer).__name__} has no attribute "
+                f"{self._attr!r} to schedule."
+            )
+        if self._init is None:
+            self._init = getattr(optimizer, self._attr)
+        value = self._value_at(self._t) if self._last_value is None else self._last_value
+        try:
+            setattr(optimizer, self._attr, value)
+        except AttributeError as error:
+            raise AttributeError(
+                f"{type(self).__name__}: {type(optimizer).__name__}.{self._attr} cannot be set. "
+                f"Schedule a hyperparameter, such as 'alpha' for Adam's step size."
+            ) from error
+        self._in_use = optimizer
+
+    def __call__(self, trainer: Trainer) -> None:
+        if self._in_use is None:  # another extension calls this one
+            self.initialize(trainer)
+        self._t += 1
+        if self._acts_at(self._t):
+            setattr(self._in_use, self._attr, self._value_at(self._t))
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        self._t = serializer("_t", self._t)
+        if has(serializer, "_last_value"):
+            # The value in force, which another schedule may have set.
+            value = self._last_value if self._in_use is None else getattr(self._in_use, self._attr)
+            self._last_value = serialize_float(serializer, "_last_value", value)
+        if has(serializer, "_init"):
+            init = serialize_float(serializer, "_init", self._init)
+            if self._reads_init:
+                self._init = init
+
+    def _check(self, name: str, value: float, least: float) -> Any:
+        if not value >= least:
+            raise ValueError(
+                f"{type(self).__name__}: {name} must be at least {least}, got {value}."
+            )
+        return value
+
+
+def _scaled(init: float, base: float, power: float, target: float | None, grows: bool) -> float:
+    """Returns ``init * base ** power``, whose size goes no further than ``target``'s."""
+    try:
+        value = init * base**power
+    except (OverflowError, ZeroDivisionError):
+        value = math.copysign(math.inf, init) if init else 0.0
+    if target is None:
+        return value
+    sign = math.copysign(1, init)
+    return target if (sign * value > sign * target) == grows else value
+
+
+class ExponentialShift(_Shift):
+    """Sets ``attr`` to ``init * rate ** t``, where ``t`` counts the calls of this extension.
+
+    Args:
+        attr: The optimizer's attribute, such as ``"lr"``, or ``"alpha"`` for Adam.
+        rate: The factor of each call.
+        init: The first value. The default is the optimizer's when the run begins.
+        target: A value to stop at.
+        optimizer: The default is the updater's main one.
+    """
+
+    def __init__(
+        self,
+        attr: str,
+        rate: float,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._rate, self._target = self._check("rate", rate, 0), target
+
+    def _value_at(self, t: int) -> float:
+        target = self._target if t else None
+        return _scaled(self._init, float(self._rate), t, target, self._rate > 1)
+
+
+class StepShift(_Shift):
+    """Sets ``attr`` to ``init * gamma ** (t // step)``. See ``ExponentialShift``."""
+
+    def __init__(
+        self,
+        attr: str,
+        gamma: float,
+        step: int,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._gamma, self._step, self._target = gamma, self._check("step", step, 1), target
+
+    def _value_at(self, t: int) -> float:
+        target = self._target if t else None
+        return _scaled(self._init, float(self._gamma), t // self._step, target, self._gamma > 1)
+
+
+class MultistepShift(_Shift):
+    """Multiplies ``init`` by ``gamma`` at each ``t`` in ``step_value``. See ``ExponentialShift``."""
+
+    def __init__(
+        self,
+        attr: str,
+        gamma: float,
+        step_value: Iterable[int],
+        init: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._gamma, self._steps = gamma, list(step_value)
+
+    def _steps_until(self, t: int) -> int:
+        return sum(step <= t for step in self._steps)
+
+    def _value_at(self, t: int) -> float:
+        return self._init * self._gamma ** self._steps_until(t)
+
+    def _acts_at(self, t: int) -> bool:
+        return self._steps_until(t) != self._steps_until(t - 1)
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        super().serialize(serializer)
+        serializer("_current_step", self._steps_until(self._t))  # Chainer's layout has it
+
+
+class PolynomialShift(_Shift):
+    """Sets ``attr`` to ``init * max(1 - t / max_count, 0) ** rate``. See ``ExponentialShift``."""
+
+    def __init__(
+        self,
+        attr: str,
+        rate: float,
+        max_count: int,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._rate, self._target = rate, target
+        self._max_count = self._check("max_count", max_count, 1)
+
+    def _value_at(self, t: int) -> float:
+        left = max(1 - t / self._max_count, 0.0)
+        return _scaled(self._init, left, self._rate, self._target if t else None, self._rate < 0)
+
+
+class InverseShift(_Shift):
+    """Sets ``attr`` to ``init * (1 + gamma * t) ** -power``. See ``ExponentialShift``."""
+
+    def __init__(
+        self,
+        attr: str,
+        gamma: float,
+        power: float,
+        init: float | None = None,
+        target: float | None = None,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._gamma, self._power, self._target = self._check("gamma", gamma, 0), power, target
+
+    def _value_at(self, t: int) -> float:
+        target = self._target if t else None
+        return _scaled(self._init, 1.0 + self._gamma * t, -self._power, target, self._power < 0)
+
+
+class CosineShift(_Shift):
+    """Takes ``attr`` from ``init`` to ``target`` along half a cosine, which ends at ``max_count``.
+
+    The value is ``target + (init - target) * (1 + cos(pi * t / max_count)) / 2``, and ``target``
+    afterwards. See ``ExponentialShift`` for the arguments and ``WarmupShift`` for a warm-up.
+    """
+
+    def __init__(
+        self,
+        attr: str,
+        max_count: int,
+        init: float | None = None,
+        target: float = 0.0,
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._max_count, self._target = self._check("max_count", max_count, 1), target
+
+    def _value_at(self, t: int) -> float:
+        share = (1 + math.cos(math.pi * min(t / self._max_count, 1))) / 2
+        return share * self._init + (1 - share) * self._target
+
+
+class LinearShift(_Shift):
+    """Takes ``attr`` along a straight line, and holds it at either end.
+
+    Args:
+        attr: The optimizer's attribute.
+        value_range: The first and the last value.
+        time_range: The ``t`` at which the line starts and ends. See ``ExponentialShift``.
+        optimizer: The default is the updater's main one.
+    """
+
+    def __init__(
+        self,
+        attr: str,
+        value_range: tuple[float, float],
+        time_range: tuple[float, float],
+        optimizer: Any = None,
+    ) -> None:
+        super().__init__(attr, value_range[0], optimizer)
+        self._value_range, self._time_range = value_range, time_range
+        self._check("the end of time_range", time_range[1], time_range[0])
+
+    def _value_at(self, t: int) -> float:
+        (first, last), (start, end) = self._value_range, self._time_range
+        if t <= start:
+            return first
+        return last if t >= end else first + (t - start) / (end - start) * (last - first)
+
+
+class WarmupShift(_Shift):
+    """Takes ``attr`` from ``warmup_start`` to ``init`` in ``warmup_iter`` calls, then leaves it.
+
+    Add it after a decay of the same attribute: it overrides the decay until the warm-up is over.
+    """
+
+    def __init__(
+        self, attr: str, warmup_start: float, warmup_iter: int, init: float, optimizer: Any = None
+    ) -> None:
+        super().__init__(attr, init, optimizer)
+        self._start, self._length = warmup_start, self._check("warmup_iter", warmup_iter, 0)
+
+    def _value_at(self, t: int) -> float:
+        if t >= self._length:
+            return self._init
+        return (t * self._init + (self._length - t) * self._start) / self._length
+
+    def _acts_at(self, t: int) -> bool:
+        return t <= self._length

@@ -1,0 +1,179 @@
+"""Saves a trainer or a model as training goes, and finds the latest file again."""
+
+import os
+import re
+import string
+from collections.abc import Callable
+from glob import escape, iglob
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import TracebackType
+from typing import Any
+
+from nnkit import serializers
+from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
+from nnkit.training.extensions._output import replacing_output
+from nnkit.training.trainer import Trainer
+
+# Fields of a file name that grow as training goes, and so put the files in order.
+_PROGRESS = re.compile(r"\.(iteration|epoch|epoch_detail|elapsed_time)$")
+_NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
+
+
+class _Snapshot(Extension):
+    trigger: Any = (1, "epoch")
+    priority = PRIORITY_SNAPSHOT
+
+    def __init__(
+        self,
+        savefun: Callable[[str, Any], None] | None,
+        filename: Any,
+        target: Any,
+        condition: Callable[[], bool] | None,
+        writer: Callable[[str, str, dict[str, Any]], None] | None,
+        snapshot_on_error: bool,
+        n_retains: int,
+        autoload: bool,
+    ) -> None:
+        if savefun is not None and not callable(savefun):
+            raise TypeError(f"snapshot: savefun must be a function. Pass filename={savefun!r}.")
+        if savefun is not None and writer is not None:
+            raise TypeError("snapshot: pass either savefun or writer, not both.")
+        if n_retains != -1 and n_retains < 1:
+            raise ValueError(f"snapshot: n_retains must be at least 1, or -1, got {n_retains}.")
+        if callable(filename) and (autoload or n_retains > 0):
+            raise ValueError("snapshot: autoload and n_retains need a string as the filename.")
+        self.filename = filename if callable(filename) else os.fspath(filename)
+        self.condition, self.writer = condition, writer
+        self.n_retains, self.autoload = n_retains, autoload
+        self._savefun, self._target = savefun or serializers.save_npz, target
+        self._saves_trainer = target is None or isinstance(target, Trainer)
+        self._snapshot_on_error = snapshot_on_error
+        self._saved_at = -1
+
+    def __call__(self, trainer: Trainer) -> None:
+        if self.condition is None or self.condition():
+            path = self._save(trainer)
+            if self.n_retains > 0 and path.exists():  # a writer may not have finished
+                self._remove_older_than(path, trainer)
+
+    def on_error(self, trainer: Trainer, exc: Exception, tb: TracebackType | None) -> None:
+        # A half-made update must not replace the clean snapshot of the same iteration.
+        if self._snapshot_on_error and self._saved_at != trainer.updater.iteration:
+            self._save(trainer)
+
+    def finalize(self) -> None:
+        if hasattr(self.writer, "finalize"):
+            self.writer.finalize()  # type: ignore[union-attr]
+
+    def _save(self, trainer: Trainer) -> Path:
+        target = trainer if self._target is None else self._target
+        name = self.filename(trainer) if callable(self.filename) else self.filename.format(trainer)
+        if self.writer is not None:
+            self.writer(name, os.fspath(trainer.out), serializers.serialize(target))
+        else:
+            with replacing_output(trainer, name) as draft:
+                _save_by(self._savefun, draft, Path(name).name, target)
+        self._saved_at = trainer.updater.iteration
+        return Path(trainer.out, name)
+
+    def _files(self, trainer: Trainer) -> list[Path]:
+        """Returns the files that ``filename`` can stand for, oldest first."""
+        pattern, glob = "", ""
+        for text, field, _, _ in string.Formatter().parse(self.filename):
+            pattern += re.escape(text)
+            glob += escape(text)
+            if field is not None:
+                pattern += (
+                    f"({_NUMBER})" if _PROGRESS.search(field) else _pattern_of(field, trainer)
+                )
+                glob += "" if glob.endswith("*") else "*"
+        folder, found = Path(trainer.out), []
+        matches = re.compile(os.path.normpath(os.path.join(re.escape(str(folder)), pattern)))
+        for path in map(Path, iglob(os.path.join(escape(str(folder)), glob))):
+            if path.is_file() and (match := matches.fullmatch(os.path.normpath(path))):
+                found.append(([*map(float, match.groups())], path.stat().st_mtime_ns, path))
+        return [path for _, _, path in sorted(found)]
+
+    def _remove_older_than(self, newest: Path, trainer: Trainer) -> None:
+        """Files that are further on, from some other run, are neither counted nor removed."""
+        files = self._files(trainer)
+        if newest in files:
+            for path in files[: files.index(newest) + 1][: -self.n_retains]:
+                path.unlink(missing_ok=True)
+
+    def _autoload(self, trainer: Trainer) -> None:
+        if not self.autoload or not (files := self._files(trainer)):
+            return
+        try:
+            _load(files[-1], trainer if self._target is None else self._target)
+        except Exception as error:
+            instead = f"resume from {files[-2].name}" if files[1:] else "start afresh"
+            error.add_note(f"autoload cannot use {files[-1]}. Move it away to {instead}.")
+            raise
+        self._saved_at = trainer.updater.iteration
+
+
+def _pattern_of(field: str, trainer: Trainer) -> str:
+    """A field that is text, such as a run's name, matches only its present value."""
+    try:
+        value, _ = string.Formatter().get_field(
+            field if field[:1] == "0" else f"0{field}", [trainer], {}
+        )
+    except KeyError:  # a value that has not been reported yet
+        value = 0
+    return re.escape(value) if isinstance(value, str) else f"(?:{_NUMBER})"
+
+
+def _save_by(savefun: Callable[[str, Any], None], draft: Path, name: str, target: Any) -> None:
+    """``savefun`` sees the real name, since it may go by the suffix, but in a hidden folder."""
+    with TemporaryDirectory(prefix=".snapshot.", suffix=".part", dir=draft.parent) as folder:
+        savefun(os.path.join(folder, name), target)
+        written = os.listdir(folder)
+        if len(written) != 1:
+            raise RuntimeError(f"snapshot: savefun must write one file, but wrote {written}.")
+        os.replace(os.path.join(folder, written[0]), draft)
+
+
+def _load(path: Path, target: Any) -> None:
+    with path.open("rb") as file:
+        is_hdf5 = file.read(4) == b"\x89HDF"
+    (serializers.load_hdf5 if is_hdf5 else serializers.load_npz)(path, target)
+
+
+def snapshot(
+    savefun: Callable[[str, Any], None] | None = None,
+    filename: Any = "snapshot_iter_{.updater.iteration}",
+    *,
+    target: Any = None,
+    condition: Callable[[], bool] | None = None,
+    writer: Callable[[str, str, dict[str, Any]], None] | None = None,
+    snapshot_on_error: bool = False,
+    n_retains: int = -1,
+    autoload: bool = False,
+) -> Extension:
+    """Returns an extension that saves the trainer after all the others, by default once an epoch.
+
+    Args:
+        savefun: ``savefun(path, target)``, by default ``save_npz``. Its file takes the real name
+            only when it is whole.
+        filename: A string that is formatted with the trainer, or a function of the trainer.
+        target: What to save in place of the trainer.
+        condition: Nothing is saved when ``condition()`` is false.
+        writer: ``writer(filename, folder, arrays)`` does the writing in place of ``savefun``, and
+            is itself in charge of doing so safely. ``arrays`` is a dict.
+        snapshot_on_error: Whether to save after an error too, which may be in mid-update.
+        n_retains: How many of the files that match ``filename`` to keep. -1 keeps all.
+        autoload: Whether ``run`` first loads the latest such file, npz or HDF5. That is the one
+            with the highest iteration or epoch in its name, or else the last one written.
+    """
+    return _Snapshot(
+        savefun, filename, target, condition, writer, snapshot_on_error, n_retains, autoload
+    )
+
+
+def snapshot_object(
+    target: Any, filename: Any, savefun: Callable[[str, Any], None] | None = None, **kwargs: Any
+) -> Extension:
+    """``snapshot`` of ``target``, usually the model."""
+    return snapshot(savefun, filename, target=target, **kwargs)

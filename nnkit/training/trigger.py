@@ -1,0 +1,104 @@
+"""A trigger is a function of the trainer that tells whether it is time to act."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from nnkit.serializer import AbstractSerializer
+
+if TYPE_CHECKING:
+    from nnkit.training.trainer import Trainer
+
+__all__ = ["IntervalTrigger", "get_trigger"]
+
+
+class ProgressTrigger:
+    """Compares the progress of training with what it was at the previous call."""
+
+    def __init__(self, unit: str) -> None:
+        if unit not in ("epoch", "iteration"):
+            raise ValueError(
+                f"{type(self).__name__}: unit must be 'epoch' or 'iteration', got {unit!r}."
+            )
+        self.unit = unit
+        self._previous_iteration = 0
+        self._previous_epoch_detail = 0.0
+
+    def _advance(self, trainer: Trainer) -> tuple[float, float]:
+        """Returns the progress then and now."""
+        updater = trainer.updater
+        iterations = self._previous_iteration, updater.iteration
+        self._previous_iteration = updater.iteration
+        if self.unit == "iteration":  # the iterator need not know of epochs
+            return iterations
+        epochs = self._previous_epoch_detail, updater.epoch_detail
+        self._previous_epoch_detail = float(epochs[1])
+        return epochs
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the progress at the previous call."""
+        self._previous_iteration = serializer("previous_iteration", self._previous_iteration)
+        self._previous_epoch_detail = serializer(
+            "previous_epoch_detail", self._previous_epoch_detail
+        )
+
+
+class IntervalTrigger(ProgressTrigger):
+    """Fires at each update that reaches or passes a multiple of ``period``.
+
+    Args:
+        period: A positive number, which may be a fraction.
+        unit: ``"epoch"`` or ``"iteration"``.
+    """
+
+    def __init__(self, period: float, unit: str) -> None:
+        super().__init__(unit)
+        self.period = check_period("IntervalTrigger", period)
+
+    def __call__(self, trainer: Trainer) -> bool:
+        before, now = self._advance(trainer)
+        return before // self.period != now // self.period
+
+    def get_training_length(self) -> tuple[float, str]:
+        """Returns ``(period, unit)``: the length of a run that this trigger stops."""
+        return self.period, self.unit
+
+    def _is_over(self, trainer: Trainer) -> bool:
+        return progress(trainer, self.unit) >= self.period
+
+
+def progress(trainer: Trainer, unit: str) -> float:
+    return trainer.updater.epoch_detail if unit == "epoch" else trainer.updater.iteration
+
+
+def check_period(owner: str, period: Any) -> Any:
+    if not (isinstance(period, numbers.Real) and float(period) > 0):
+        raise ValueError(f"{owner}: period must be a number above 0, got {period!r}.")
+    return period
+
+
+def should_stop(trigger: Callable[[Trainer], bool], trainer: Trainer) -> bool:
+    """A length of training stays reached: a finished run that is resumed does not go on."""
+    fired = trigger(trainer)
+    is_plain = "_is_over" in vars(type(trigger))  # a subclass decides for itself
+    return trigger._is_over(trainer) if is_plain else fired  # type: ignore[attr-defined]
+
+
+def _never(trainer: Trainer) -> bool:
+    return False
+
+
+def get_trigger(trigger: Any) -> Callable[[Trainer], bool]:
+    """Returns a trigger: ``(period, unit)`` is an ``IntervalTrigger``, and None never fires."""
+    if callable(trigger):
+        return trigger
+    if trigger is None:
+        return _never
+    if not (isinstance(trigger, tuple | list) and len(trigger) == 2):
+        raise TypeError(
+            f"A trigger is a pair such as (1, 'epoch'), a function of the trainer or None, got "
+            f"{trigger!r}."
+        )
+    return IntervalTrigger(*trigger)
