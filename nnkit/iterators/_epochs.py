@@ -97,6 +97,7 @@ class EpochIterator(Iterator):
 
     def __next__(self) -> list[Any]:
         if not self.repeat and (self.epoch > 0 or self._epoch_size == 0):
+            self.previous_epoch_detail = self.epoch_detail
             raise StopIteration
         if self._epoch_size == 0:
             raise ValueError(f"{type(self).__name__}: the data set is empty, so it has no batch.")

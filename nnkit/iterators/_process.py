@@ -37,22 +37,23 @@ class ProcessLoader:
     def __init__(self, dataset: Any) -> None:
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)  # Whatever socket.setdefaulttimeout says.
-        self._process = multiprocessing.Process(target=_work, args=(dataset, theirs), daemon=True)
-        try:
-            with theirs, _interrupts_held():
-                self._process.start()
-        except BaseException as error:
-            self.stop()
-            if isinstance(error, pickle.PicklingError | AttributeError | TypeError):
-                error.add_note(
-                    "MultiprocessIterator must pickle the data set, as processes here start by "
-                    f"{multiprocessing.get_start_method()}. Define its functions and classes at "
-                    "the top level of a module, or use MultithreadIterator."
-                )
-            raise
+        with theirs:
+            # As an argument, a large data set would hang start() if the worker died early.
+            self._unsent = _pickled_for_worker(dataset)
+            arguments = None if self._unsent else dataset, theirs
+            self._process = multiprocessing.Process(target=_work, args=arguments, daemon=True)
+            try:
+                with _interrupts_held():
+                    self._process.start()
+            except BaseException:
+                self.stop()
+                raise
 
     def load(self, indices: list[int], first_number: int, seed: int) -> list[Any]:
         try:
+            if self._unsent:
+                _send(self._socket, self._unsent)
+                self._unsent = b""
             _send(self._socket, pickle.dumps((indices, first_number, seed)))
             self._wait_for_answer()
             answer = _receive(self._socket)
@@ -83,6 +84,22 @@ class ProcessLoader:
         while not connection.wait([self._socket], _POLL_SECONDS):
             if not self._process.is_alive():
                 raise EOFError
+
+
+def _pickled_for_worker(dataset: Any) -> bytes:
+    """Returns nothing where the worker has to inherit the data set."""
+    method = multiprocessing.get_start_method()
+    try:
+        return b"" if method == "fork" else pickle.dumps(dataset)
+    except RuntimeError:  # It holds one of multiprocessing's locks or shared values.
+        return b""
+    except Exception as error:
+        error.add_note(
+            f"MultiprocessIterator must pickle the data set, as processes start by {method}. "
+            "Define its functions and classes at the top level of a module, or use "
+            "MultithreadIterator."
+        )
+        raise
 
 
 def _describe_death(code: int | None, indices: list[int]) -> str:
@@ -137,6 +154,8 @@ def _work(dataset: Any, end: socket.socket) -> None:
     set_num_threads(1)
     end.setblocking(True)
     with contextlib.suppress(EOFError, ConnectionError):
+        if dataset is None:
+            dataset = pickle.loads(_receive(end))
         while True:
             answer = _answer(dataset, *pickle.loads(_receive(end)))
             if sys.stdout:
