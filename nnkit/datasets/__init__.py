@@ -7,6 +7,9 @@ from nnkit.datasets.containers import (
     TransformDataset,
     TupleDataset,
 )
+from nnkit.datasets.image_dataset import ImageDataset, LabeledImageDataset
+from nnkit.datasets.image_folder import ImageFolder
+from nnkit.datasets.images import read_image
 from nnkit.datasets.mnist import get_fashion_mnist, get_fashion_mnist_labels, get_mnist
 from nnkit.datasets.sub_dataset import (
     SubDataset,
@@ -21,6 +24,9 @@ from nnkit.datasets.sub_dataset import (
 __all__ = [
     "ConcatenatedDataset",
     "DictDataset",
+    "ImageDataset",
+    "ImageFolder",
+    "LabeledImageDataset",
     "SubDataset",
     "TransformDataset",
     "TupleDataset",
@@ -31,6 +37,7 @@ __all__ = [
     "get_fashion_mnist",
     "get_fashion_mnist_labels",
     "get_mnist",
+    "read_image",
     "split_dataset",
     "split_dataset_n",
     "split_dataset_n_random",
