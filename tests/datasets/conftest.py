@@ -1,0 +1,1 @@
+from tests.dataset.conftest import cache, server  # noqa: F401
