@@ -67,7 +67,7 @@ class Transform:
 
     def _pair(self, setting: str, value: Any, least: int = 1) -> tuple[int, int]:
         pair = tuple(value) if np.iterable(value) else (value, value)
-        if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and n >= least for n in pair):
+        if len(pair) != 2 or not all(isinstance(n, int | np.integer) and n >= least for n in pair):
             raise self._fail(setting, f"an integer from {least} up, or (height, width)", value)
         return int(pair[0]), int(pair[1])
 
@@ -95,7 +95,7 @@ _MASK_HINT = ', or pass interpolation="nearest" for a mask.'
 
 def is_real_pair(value: Any) -> bool:
     return (
-        np.iterable(value)
+        isinstance(value, tuple | list | np.ndarray)
         and len(value) == 2
         and all(isinstance(end, numbers.Real) and np.isfinite(float(end)) for end in value)
     )

@@ -163,7 +163,7 @@ class Rotate(_Rotation):
     def __init__(self, degrees: float, interpolation: str = "bilinear", fill: float = 0) -> None:
         if not (isinstance(degrees, numbers.Real) and math.isfinite(degrees)):
             raise self._fail("degrees", "a finite number", degrees)
-        self.degrees = float(degrees)
+        self.degrees: float = float(degrees)
         super().__init__(interpolation, fill)
 
     def _apply(self, image: np.ndarray) -> np.ndarray:
