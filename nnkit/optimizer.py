@@ -354,11 +354,11 @@ class Optimizer(_Hookable):
             )
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
-        for path, param in self.target.namedparams():
+        for key, param in self.target._saved_params():
             if (rule := self._rule_to_serialize(param, serializer)) is not None:
                 rule._loading_for = param
                 try:
-                    rule.serialize(serializer[path.lstrip("/")])
+                    rule.serialize(serializer[key])
                 finally:
                     rule._loading_for = None
 

@@ -363,8 +363,17 @@ class Link:
             value = serializer(name, old)
             if isinstance(serializer, Deserializer) and value is not old:
                 setattr(self, name, self.device.send(value) if is_numeric_array(value) else value)
-        for name, child in self._named_children():
+        for name, child in self._saved_children():
             child.serialize(serializer[name])
+
+    def _saved_children(self) -> list[tuple[str, Link]]:
+        """The children, by the names that they have in a file."""
+        return self._named_children()
+
+    def _saved_params(self) -> Iterator[tuple[str, Parameter]]:
+        yield from self._own_params()
+        for name, child in self._saved_children():
+            yield from ((f"{name}/{key}", param) for key, param in child._saved_params())
 
     def _load_param(self, deserializer: Deserializer, name: str, array: Array) -> None:
         """Takes a value that could not be loaded in place: either it or the parameter is None."""

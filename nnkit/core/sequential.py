@@ -36,6 +36,18 @@ class Sequential(ChainList):
         self._layers = items
         super()._replace([layer for layer in items if isinstance(layer, Link)])
 
+    def _saved_children(self) -> list[tuple[str, Link]]:
+        """Numbers the links as Chainer does, or its files would load into the wrong layers.
+
+        The first link has 0, and one more follows in order for each function before it. The rest
+        count backwards: four links in a row are 0, 3, 2, 1.
+        """
+        links = self._children
+        in_order = self._layers.index(links[0]) + 1 if links else 0
+        numbers = list(range(len(links)))
+        numbers[in_order:] = reversed(numbers[in_order:])
+        return [(str(number), link) for number, link in zip(numbers, links)]
+
     def forward(self, *x: Any) -> Any:
         """Calls the layers in turn."""
         if not self._layers:

@@ -76,6 +76,10 @@ class _SlidingLayer(WeightedLink):
         with inferring([(self.W, self._weight_shape(channels))]):
             return self._slide(op, x)
 
+    def _can_infer(self, name: str, shape: Shape) -> bool:
+        channels = (size * factor for size in shape[:2] for factor in (1, self.groups))
+        return name != "W" or any(shape == self._weight_shape(count) for count in channels)
+
     def _weight_shape(self, in_channels: int) -> Shape:
         raise NotImplementedError
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nnkit import initializers
 from nnkit._arrays import FLOATS, Array, Shape, array_module, wide_dtype
 from nnkit._checks import check_device
@@ -11,6 +13,7 @@ from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Axes, Operand, axes_of, dtype_error, integers, variable
 from nnkit.functions.normalization import batch_normalization, fixed_batch_normalization
+from nnkit.serializer import AbstractSerializer, Deserializer
 
 __all__ = ["BatchNormalization"]
 
@@ -150,6 +153,23 @@ class BatchNormalization(Link):
         if finetune and y.size and not config.in_recomputing:
             self.N += 1
         return y
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the layer. One that has no size yet takes the file's."""
+        was_lazy = self.avg_mean is None or self.avg_var is None
+        super().serialize(serializer)
+        if not (was_lazy and isinstance(serializer, Deserializer)) or serializer._is_undoing:
+            return
+        arrays = {name: param.array for name, param in self._own_params()}
+        arrays |= {name: getattr(self, name) for name in self._initial_averages}
+        shapes = {name: np.shape(array) for name, array in arrays.items() if array is not None}
+        if len(set(shapes.values())) > 1:
+            serializer._refuse("avg_mean", f"and the others must have one shape, got {shapes}")
+        elif shapes:
+            self._initialize(shapes.popitem()[1])
+            with on_device_of(self.avg_mean):
+                for name in self._initial_averages:
+                    setattr(self, name, getattr(self, name).astype(wide_dtype(self._dtype)))
 
     def start_finetuning(self) -> None:
         """Starts the averages of ``finetune=True`` afresh."""

@@ -13,6 +13,7 @@ from nnkit.functions.array import copy
 from nnkit.functions.linear_algebra import split_batch
 from nnkit.functions.recurrent import lstm, with_first_rows
 from nnkit.links.linear import Linear
+from nnkit.serializer import AbstractSerializer, Deserializer
 
 __all__ = ["GRU", "LSTM", "StatefulGRU", "StatelessGRU", "StatelessLSTM"]
 
@@ -108,18 +109,30 @@ class _LSTMBase(Chain):
         if in_size is not None:
             self._draw_parameters()
 
-    def _draw_parameters(self) -> None:
+    def _set_initializers(self) -> tuple[_InQuarters, _InQuarters, _InQuarters]:
+        """The parameters keep these, for ``copy("init")``."""
         lateral, upward, bias = self.lateral.W, self.upward.W, self.upward.b
         assert bias is not None
         dtype, usual = lateral.dtype, self.bias_init
-        # The parameters keep these, for ``copy("init")``.
-        lateral.initializer = lateral_init = _InQuarters(dtype, *[self.lateral_init] * 4)
-        upward.initializer = upward_init = _InQuarters(dtype, *[self.upward_init] * 4)
+        lateral.initializer = _InQuarters(dtype, *[self.lateral_init] * 4)
+        upward.initializer = _InQuarters(dtype, *[self.upward_init] * 4)
         bias.initializer = _InQuarters(dtype, usual, usual, self.forget_bias_init, usual)
+        return lateral.initializer, upward.initializer, bias.initializer
+
+    def _draw_parameters(self) -> None:
+        lateral_init, upward_init, bias_init = self._set_initializers()
         for k in range(4):
-            lateral_init.fill(lateral.array, k)
-            upward_init.fill(upward.array, k)
-        bias.initializer(bias.array)
+            lateral_init.fill(self.lateral.W.array, k)
+            upward_init.fill(self.upward.W.array, k)
+        assert self.upward.b is not None
+        bias_init(self.upward.b.array)
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads the weights. As in Chainer, the state c and h is not saved."""
+        was_lazy = not self.upward.W.is_initialized
+        super().serialize(serializer)
+        if was_lazy and isinstance(serializer, Deserializer) and self.upward.W.is_initialized:
+            self._set_initializers()
 
     def _step(self, c: Any, h: Any, x: Operand) -> tuple[Variable, Variable]:
         x = _checked_input(self, x, self.lateral.W)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nnkit._arrays import Shape
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Operand, integer, variable
@@ -33,6 +34,10 @@ class _SampleNormalization(Link):
         size = shape[self._axis] if len(shape) > 1 else 1  # the function refuses fewer axes
         with inferring([(self.gamma, (size,)), (self.beta, (size,))]):
             return self._normalize(x)
+
+    def _can_infer(self, name: str, shape: Shape) -> bool:
+        shapes = {shape, *(param.shape for param in self.params(include_uninit=False))}
+        return name not in ("gamma", "beta") or (len(shape) == 1 and len(shapes) == 1)
 
     def _normalize(self, x: Operand) -> Variable:
         raise NotImplementedError

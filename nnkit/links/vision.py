@@ -93,6 +93,11 @@ class DepthwiseConvolution2D(Link):
         bias = [] if self.b is None else [(self.b, (channels * self.channel_multiplier,))]
         return [weights, *bias]
 
+    def _can_infer(self, name: str, shape: Shape) -> bool:
+        if name == "W":
+            return len(shape) == 4 and shape == self._shapes(shape[1])[0][1]
+        return name != "b" or self.W.array is None or shape == self._shapes(self.W.shape[1])[1][1]
+
     def forward(self, x: Operand) -> Variable:
         """(N, C, H, W) -> (N, C * channel_multiplier, out_h, out_w)."""
         shape = variable(type(self).__name__, "x", x).shape

@@ -1,6 +1,5 @@
 """NumPy's npz format: a zip archive with one array for each key."""
 
-import functools
 import io
 import os
 import re
@@ -122,10 +121,13 @@ def _described(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | No
     start = head.tell()
     if dtype.hasobject and shape == () and _PICKLED_NONE.search(head.read()):
         return None
-    order = "F" if fortran else "C"
-    stored = Stored(
-        shape, dtype, functools.partial(_read, archive, member, start, shape, dtype, order)
-    )
+
+    def read() -> np.ndarray:
+        array = np.frombuffer(_bytes_of(archive, member, start), dtype)
+        array = array.reshape(shape, order="F" if fortran else "C")
+        return array.astype(dtype.newbyteorder("="), order="C", copy=False)
+
+    stored = Stored(shape, dtype, read)
     if min(shape, default=0) < 0 or dtype.itemsize == 0:
         raise ValueError(f"{member.filename} claims to be {dtype} of shape {shape}")
     if not dtype.hasobject:
@@ -136,18 +138,10 @@ def _described(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | No
     return stored
 
 
-def _read(
-    archive: zipfile.ZipFile,
-    member: zipfile.ZipInfo,
-    start: int,
-    shape: Any,
-    dtype: Any,
-    order: Any,
-) -> np.ndarray:
+def _bytes_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int) -> bytearray:
     data = bytearray()  # grows with what is really there; at the end, zipfile checks the CRC
     with archive.open(member) as stream:
         stream.read(start)
         while chunk := stream.read(_CHUNK):
             data += chunk
-    array = np.frombuffer(data, dtype).reshape(shape, order=order)
-    return array.astype(dtype.newbyteorder("="), order="C", copy=False)
+    return data
