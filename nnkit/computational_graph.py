@@ -94,7 +94,7 @@ def build_computational_graph(
     for output in [outputs] if isinstance(outputs, Variable) else outputs:
         if not isinstance(output, Variable | VariableNode):
             raise TypeError(
-                f"build_computational_graph: outputs must be Variables, got {type(output).__name__}."
+                f"build_computational_graph: needs Variables, got {type(output).__name__}."
             )
         roots.append(output.node if isinstance(output, Variable) else output)
     functions = functions_behind(roots)

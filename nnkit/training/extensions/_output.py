@@ -7,8 +7,12 @@ from nnkit._files import replacing
 from nnkit.training.trainer import Trainer
 
 
-def replacing_output(trainer: Trainer, name: str) -> AbstractContextManager[Path]:
-    """``replacing`` for a file in the trainer's folder, or in a folder below it."""
+def output_path(trainer: Trainer, name: str) -> Path:
+    """Returns the path of a file in the trainer's folder, and makes any folders on the way."""
     path = Path(trainer.out, name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    return replacing(path)
+    return path
+
+
+def replacing_output(trainer: Trainer, name: str) -> AbstractContextManager[Path]:
+    return replacing(output_path(trainer, name))

@@ -26,7 +26,7 @@ class ProgressBar(Extension):
     """Shows the progress and the time left. It prints nothing unless ``out`` is a terminal.
 
     Args:
-        training_length: Such as ``(20, "epoch")``. The default is the stop trigger's, if it has one.
+        training_length: Such as ``(20, "epoch")``. The default is the stop trigger's, if any.
         update_interval: The most iterations between redraws. It also redraws twice a second.
         bar_length: The most characters in the bar itself.
         out: A text stream. The default is ``sys.stdout``.

@@ -135,7 +135,7 @@ class StepShift(_Shift):
 
 
 class MultistepShift(_Shift):
-    """Multiplies ``init`` by ``gamma`` at each ``t`` in ``step_value``. See ``ExponentialShift``."""
+    """Scales ``init`` by ``gamma`` at each ``t`` in ``step_value``. See ``ExponentialShift``."""
 
     def __init__(
         self,

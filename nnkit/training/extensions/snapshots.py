@@ -12,7 +12,7 @@ from typing import Any
 
 from nnkit import serializers
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
-from nnkit.training.extensions._output import replacing_output
+from nnkit.training.extensions._output import output_path, replacing_output
 from nnkit.training.trainer import Trainer
 
 # Fields of a file name that grow as training goes, and so put the files in order.
@@ -70,7 +70,11 @@ class _Snapshot(Extension):
         target = trainer if self._target is None else self._target
         name = self.filename(trainer) if callable(self.filename) else self.filename.format(trainer)
         if self.writer is not None:
-            self.writer(name, os.fspath(trainer.out), serializers.serialize(target))
+            arrays = serializers.DictionarySerializer()
+            arrays.save(target)
+            self.writer(name, os.fspath(trainer.out), arrays.target)
+        elif self._savefun in (serializers.save_npz, serializers.save_hdf5):  # atomic already
+            self._savefun(os.fspath(output_path(trainer, name)), target)
         else:
             with replacing_output(trainer, name) as draft:
                 _save_by(self._savefun, draft, Path(name).name, target)
@@ -88,10 +92,10 @@ class _Snapshot(Extension):
                     f"({_NUMBER})" if _PROGRESS.search(field) else _pattern_of(field, trainer)
                 )
                 glob += "" if glob.endswith("*") else "*"
-        folder, found = Path(trainer.out), []
-        matches = re.compile(os.path.normpath(os.path.join(re.escape(str(folder)), pattern)))
-        for path in map(Path, iglob(os.path.join(escape(str(folder)), glob))):
-            if path.is_file() and (match := matches.fullmatch(os.path.normpath(path))):
+        found = []
+        for name in iglob(glob, root_dir=trainer.out):
+            path, match = Path(trainer.out, name), re.fullmatch(pattern, name)
+            if match and path.is_file():
                 found.append(([*map(float, match.groups())], path.stat().st_mtime_ns, path))
         return [path for _, _, path in sorted(found)]
 
