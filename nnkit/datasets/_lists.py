@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 from nnkit._files import PathLike
 from nnkit.datasets.images import IMAGE_SUFFIXES, suffix_of
@@ -19,7 +20,8 @@ _BOMS = {
 _SEPARATORS = " \t\xa0,;|"
 _PADDING = _SEPARATORS + "\r\n\ufeff\x1a"  # files that were joined have a BOM in the middle
 _FIELD = re.compile(f"[^{_SEPARATORS}]+")
-_LABEL = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # spreadsheets write 3 as 3.0
+# Spreadsheets write 3 as 3.0, and np.savetxt as 3.000e+00.
+_NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{1,2})?")
 _HEADING = re.compile(r"\W*(file|image|img)?[ _]?(path|name|file|image|img|id)s?\b", re.I)
 
 
@@ -33,10 +35,10 @@ def read_pairs(file: PathLike, root: PathLike) -> list[tuple[str, int]]:
     pairs = []
     for where, line in _lines(file, root):
         text, label = _split(line)
-        if not text or not (number := _LABEL.fullmatch(_unquoted(label))):
+        if not text or (number := _whole_number(_unquoted(label))) is None:
             raise ValueError(
-                f"{where} needs a path and then a whole number, as in 'cats/1.jpg 0', got "
-                f"{line[:200]!r}."
+                f"{where} needs just a path and then a whole number, as in 'cats/1.jpg 0', got "
+                f"{line[:200]!r}. Correct it, or read the table yourself and pass the pairs."
             )
         path = _path(text, root)
         if suffix_of(path) not in IMAGE_SUFFIXES and not _exists(root, path):
@@ -44,8 +46,15 @@ def read_pairs(file: PathLike, root: PathLike) -> list[tuple[str, int]]:
                 f"{where} names {path[:200]!r}, which is not in {root} and has no image's suffix. "
                 f"A line needs just two columns: the path, then the label."
             )
-        pairs.append((path, int(number[1])))
+        pairs.append((path, number))
     return pairs
+
+
+def _whole_number(text: str) -> int | None:
+    if not _NUMBER.fullmatch(text):
+        return None
+    number = Decimal(text)
+    return int(number) if number == int(number) else None
 
 
 def _split(line: str) -> tuple[str, str]:
@@ -74,6 +83,8 @@ def _names_a_file(line: str, root: PathLike) -> bool:
 
 
 def _is_heading(line: str) -> bool:
+    if line == "sep=":  # Excel's, without the separator that it names
+        return True
     return bool(_HEADING.match(line)) and not re.search(r"[0-9./\\]", line)
 
 

@@ -222,6 +222,7 @@ def separated(form):
         *(separated(rf"\1{gap}\2\n") for gap in ["\t", "   ", ",", "; ", "\xa0"]),
         separated(r'"\1","\2"\n'),
         separated(r"  \1 \2.0\n"),
+        "sep=,\n" + separated(r"\1,\2.000e+00\n"),
         LIST.replace("/", "\\"),
         "# made in 2020\nfile_name,label\n" + LIST + "#old.png 3\n",
     ],
