@@ -154,9 +154,6 @@ class MultistepShift(_Shift):
     def _value_at(self, t: int) -> float:
         return self._init * self._gamma ** self._steps_until(t)
 
-    def _acts_at(self, t: int) -> bool:
-        return self._steps_until(t) != self._steps_until(t - 1)
-
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)
         serializer("_current_step", self._steps_until(self._t))  # Chainer's layout has it
