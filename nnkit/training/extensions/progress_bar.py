@@ -46,6 +46,8 @@ class ProgressBar(Extension):
         self._training_length, self._update_interval = training_length, update_interval
         self._bar_length, self._out = bar_length, out
         self._bar: Any = None
+        self._total: float | None = None
+        self._unit = "iteration"
 
     def _open(self, trainer: Trainer) -> None:
         try:
