@@ -6,26 +6,28 @@ import struct
 from pathlib import Path
 
 import numpy as np
-from fashion_mnist import CLASSES, SAMPLE, file_names, idx_magic, load
 
-IMAGES_PER_CLASS = {"train": 500, "t10k": 100}
+import nnkit
+
+SAMPLE = Path(__file__).parent / "data"
 
 
 def write_idx(path: Path, array: np.ndarray) -> None:
-    header = idx_magic(array.ndim) + struct.pack(f">{array.ndim}I", *array.shape)
-    path.write_bytes(gzip.compress(header + array.tobytes(), mtime=0))
+    header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+    path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes(), mtime=0))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with the four full IDX files")
-    folder = parser.parse_args().data
-    for split, count in IMAGES_PER_CLASS.items():
-        images, labels = load(folder, split)
-        chosen = np.sort(np.ravel([np.flatnonzero(labels == c)[:count] for c in range(CLASSES)]))
-        for name, array in zip(file_names(split), (images, labels)):
-            write_idx(SAMPLE / f"{name}.gz", array[chosen])
+def write_sample(source: Path, target: Path, train_per_class: int, test_per_class: int) -> None:
+    """Copies the first images of each class from one folder of IDX files to another."""
+    parts = nnkit.datasets.get_fashion_mnist(ndim=2, scale=255.0, root=source)
+    for split, part, count in zip(("train", "t10k"), parts, (train_per_class, test_per_class)):
+        images, labels = nnkit.dataset.concat_examples(part[:])
+        chosen = np.sort(np.ravel([np.flatnonzero(labels == c)[:count] for c in range(10)]))
+        write_idx(target / f"{split}-images-idx3-ubyte.gz", images[chosen])
+        write_idx(target / f"{split}-labels-idx1-ubyte.gz", labels[chosen])
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with the four full IDX files")
+    write_sample(parser.parse_args().data, SAMPLE, 500, 100)

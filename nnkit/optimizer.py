@@ -354,11 +354,11 @@ class Optimizer(_Hookable):
             )
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
-        for key, param in self.target._saved_params():
+        for branch, param in self.target._saved_params(serializer):
             if (rule := self._rule_to_serialize(param, serializer)) is not None:
                 rule._loading_for = param
                 try:
-                    rule.serialize(serializer[key])
+                    rule.serialize(branch)
                 finally:
                     rule._loading_for = None
 

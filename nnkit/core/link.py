@@ -363,17 +363,21 @@ class Link:
             value = serializer(name, old)
             if isinstance(serializer, Deserializer) and value is not old:
                 setattr(self, name, self.device.send(value) if is_numeric_array(value) else value)
-        for name, child in self._saved_children():
+        for name, child in self._saved_children(serializer):
             child.serialize(serializer[name])
 
-    def _saved_children(self) -> list[tuple[str, Link]]:
+    def _saved_children(self, serializer: AbstractSerializer) -> list[tuple[str, Link]]:
         """The children, by the names that they have in a file."""
         return self._named_children()
 
-    def _saved_params(self) -> Iterator[tuple[str, Parameter]]:
-        yield from self._own_params()
-        for name, child in self._saved_children():
-            yield from ((f"{name}/{key}", param) for key, param in child._saved_params())
+    def _saved_params(self, serializer: AbstractSerializer) -> Iterator[tuple[Any, Parameter]]:
+        """Each parameter under this link, with its own branch of ``serializer``."""
+        yield from ((serializer[name], param) for name, param in self._own_params())
+        for name, child in self._saved_children(serializer):
+            yield from child._saved_params(serializer[name])
+
+    def _serialize_memory(self, serializer: AbstractSerializer) -> None:
+        """Saves or loads what a link carries between calls. Only a training run needs that."""
 
     def _load_param(self, deserializer: Deserializer, name: str, array: Array) -> None:
         """Takes a value that could not be loaded in place: either it or the parameter is None."""

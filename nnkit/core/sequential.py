@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from nnkit.core.containers import ChainList
 from nnkit.core.link import Link
+from nnkit.serializer import AbstractSerializer, Deserializer
 
 
 class Sequential(ChainList):
@@ -19,6 +23,8 @@ class Sequential(ChainList):
     >>> [path for path, _ in model.namedparams()]
     ['/0/W', '/0/b', '/1/W', '/1/b']
     """
+
+    _was_rearranged = False
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
         super().__init__(*layers)
@@ -33,20 +39,38 @@ class Sequential(ChainList):
                     f"Sequential: a layer must be a link or a function, got "
                     f"{type(layer).__name__}. Unpack a list with *."
                 )
+        before = self.__dict__.get("_layers", [])
+        self._was_rearranged |= any(old is not new for old, new in zip(before, items))
         self._layers = items
         super()._replace([layer for layer in items if isinstance(layer, Link)])
 
-    def _saved_children(self) -> list[tuple[str, Link]]:
-        """Numbers the links as Chainer does, or its files would load into the wrong layers.
+    def _saved_children(self, serializer: AbstractSerializer) -> list[tuple[str, Link]]:
+        """Files number the links as Chainer does, so that either can load the other's.
 
-        The first link has 0, and one more follows in order for each function before it. The rest
-        count backwards: four links in a row are 0, 3, 2, 1.
+        Those numbers depend on the layers around a link. So our files list them too, and the nth
+        link that was saved always loads into the nth link.
         """
-        links = self._children
-        in_order = self._layers.index(links[0]) + 1 if links else 0
-        numbers = list(range(len(links)))
-        numbers[in_order:] = reversed(numbers[in_order:])
-        return [(str(number), link) for number, link in zip(numbers, links)]
+        numbers = self._chainer_numbers()
+        if not isinstance(serializer, Deserializer):
+            serializer("_numbers", np.array(numbers, np.int32))
+        elif "_numbers" in serializer:
+            saved = np.ravel(serializer("_numbers", None)).tolist()
+            if set(saved) != set(range(len(saved))):
+                raise ValueError(f"Sequential: the file is damaged. It numbers the links {saved}.")
+            numbers = [*map(int, saved), *range(len(saved), len(numbers))]
+        elif self._was_rearranged and len(numbers) > 1:
+            warnings.warn(
+                "This Sequential had layers inserted, replaced or removed, and Chainer's files do "
+                "not say in which order such a one was saved. Check the loaded model's results.",
+                stacklevel=2,
+            )
+        return [(str(number), link) for number, link in zip(numbers, self._children)]
+
+    def _chainer_numbers(self) -> list[int]:
+        """0, then one more for each function before the first link; the rest count backwards."""
+        in_order = self._layers.index(self._children[0]) + 1 if self._children else 0
+        numbers = list(range(len(self._children)))
+        return numbers[:in_order] + numbers[in_order:][::-1]
 
     def forward(self, *x: Any) -> Any:
         """Calls the layers in turn."""

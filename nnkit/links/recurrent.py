@@ -5,7 +5,7 @@ from typing import Any
 from nnkit import initializers
 from nnkit._arrays import Array
 from nnkit._devices import on_device_of
-from nnkit.core import Chain, Link, Variable
+from nnkit.core import Chain, Link, Variable, as_array
 from nnkit.core.transfer import Move
 from nnkit.functions._op import Operand, dtype_error, floating, integer, matching, variable
 from nnkit.functions.activation import sigmoid, tanh
@@ -78,6 +78,14 @@ class _Stateful(Chain):
         given = [floating(op, name, state) for name, state in zip(self._states, states)]
         for name, state in zip(self._states, given):
             setattr(self, name, state if state.device == device else copy(state, device))
+
+    def _serialize_memory(self, serializer: AbstractSerializer) -> None:
+        for name in self._states:
+            if not isinstance(serializer, Deserializer):
+                serializer(name, as_array(getattr(self, name)))
+            elif name in serializer:
+                array = self.device.send(serializer(name, None))
+                setattr(self, name, None if array is None else Variable(array))
 
     def _plan_move(self, move: Move) -> None:
         super()._plan_move(move)

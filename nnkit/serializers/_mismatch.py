@@ -24,7 +24,7 @@ def describe(
     wanted = [key.removeprefix(path) for key in missing]
     if paths := [f"path={found!r}" for found in _paths_with(wanted, keys) if found != path]:
         lines.append(f"The missing keys are elsewhere in the file. Pass {' or '.join(paths[:4])}.")
-    elif parts := _paths_with(extra, wanted):
+    elif parts := _paths_with([key for key in extra if not key.endswith("_numbers")], wanted):
         lines.append(f"The file holds the part {parts[0].rstrip('/')!r}. Load it into that part.")
     else:
         lines.append("Build the object as it was when saved.")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from nnkit.serializer import AbstractSerializer
+from nnkit.training._state import has
 
 if TYPE_CHECKING:
     from nnkit.training.trainer import Trainer
@@ -39,6 +40,8 @@ class ProgressTrigger:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the progress at the previous call."""
+        if not has(serializer, "previous_iteration"):  # its extension is new since the snapshot
+            return
         self._previous_iteration = serializer("previous_iteration", self._previous_iteration)
         self._previous_epoch_detail = serializer(
             "previous_epoch_detail", self._previous_epoch_detail

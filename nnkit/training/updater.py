@@ -150,6 +150,8 @@ class StandardUpdater(Updater):
         for name, optimizer in self._optimizers.items():
             optimizer.target.serialize(serializer[f"model:{name}"])  # first: it may lack shapes
             optimizer.serialize(serializer[f"optimizer:{name}"])
+            for path, link in optimizer.target.namedlinks():
+                link._serialize_memory(serializer[f"memory:{name}{path.rstrip('/')}"])
         self.iteration = serializer("iteration", self.iteration)
 
 

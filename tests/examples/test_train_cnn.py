@@ -1,63 +1,58 @@
-import gzip
-import re
-import struct
+import json
 
 import numpy as np
 import pytest
 
-from examples import fashion_mnist
+import nnkit
+from examples.make_sample import SAMPLE, write_sample
+from tests.examples.clothes import write_photos
 from tests.kernels.process import error_of, output_of
 
-IMAGES, LABELS = fashion_mnist.file_names("train")
+# Runs the example, and interrupts it in its third epoch.
+INTERRUPTED = """
+import runpy, nnkit
+update = nnkit.training.StandardUpdater.update
+def interrupted(self):
+    if self.epoch_detail > 2:
+        raise SystemExit(0)
+    update(self)
+nnkit.training.StandardUpdater.update = interrupted
+runpy.run_path("examples/train_cnn.py", run_name="__main__")
+"""
 
 
-def idx(array):
-    header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-    return header + array.astype(np.uint8).tobytes()
+def accuracies(out):
+    return [entry["test/main/accuracy"] for entry in json.loads((out / "log").read_text())]
 
 
-@pytest.fixture
-def small_data(tmp_path):
-    """A folder with the start of the sample, not gzipped."""
-    for split, count in ("train", 640), ("t10k", 200):
-        arrays = fashion_mnist.load(fashion_mnist.SAMPLE, split)
-        for name, array in zip(fashion_mnist.file_names(split), arrays):
-            (tmp_path / name).write_bytes(idx(array[:count]))
-    return tmp_path
+def test_the_sample_is_balanced():
+    for part, per_class in zip(nnkit.datasets.get_fashion_mnist(ndim=2, root=SAMPLE), (500, 100)):
+        images, labels = nnkit.dataset.concat_examples(part[:])
+        assert images.shape == (10 * per_class, 28, 28)
+        assert np.bincount(labels).tolist() == [per_class] * 10
 
 
-@pytest.mark.parametrize(("split", "per_class"), [("train", 500), ("t10k", 100)])
-def test_the_sample_is_balanced(split, per_class):
-    images, labels = fashion_mnist.load(fashion_mnist.SAMPLE, split)
-    assert images.shape == (10 * per_class, 28, 28)
-    assert np.bincount(labels).tolist() == [per_class] * 10
+def test_it_learns_from_idx_files(tmp_path):
+    write_sample(SAMPLE, tmp_path, 64, 20)
+    output_of("examples/train_cnn.py", "--data", tmp_path, "--epochs", 5, "--out", tmp_path)
+    assert len(accuracies(tmp_path)) == 5 and accuracies(tmp_path)[-1] > 0.7
+    assert (tmp_path / "predictions.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_train_cnn_learns(small_data):
-    output = output_of("examples/train_cnn.py", "--data", small_data, "--epochs", 5)
-    accuracies = re.findall(r"test accuracy ([\d.]+)%", output)
-    assert len(accuracies) == 5
-    assert float(accuracies[-1]) > 70
+def test_it_learns_from_photos_and_resumes(tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    options = "--data", write_photos(tmp_path / "photos", 70), "--size", 16, "--epochs", 10
+    output_of("examples/train_cnn.py", *options, "--out", whole)
+    assert accuracies(whole)[-1] > 0.8
+
+    output_of("-c", INTERRUPTED, *options, "--out", broken)
+    assert len(accuracies(broken)) == 2
+    # Another seed: the weights could only be equal by way of the snapshot.
+    output_of("examples/train_cnn.py", *options, "--out", broken, "--resume", "--seed", 1)
+    with np.load(whole / "model.npz") as expected, np.load(broken / "model.npz") as resumed:
+        np.testing.assert_equal(dict(resumed), dict(expected))
 
 
-def test_train_cnn_names_a_missing_file(tmp_path):
-    assert f"neither {IMAGES} nor" in error_of("examples/train_cnn.py", "--data", tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        (IMAGES, b"", "not an IDX file"),
-        (IMAGES, b"<html>Not found</html>", "not an IDX file"),
-        (IMAGES, idx(np.zeros(640)), "not an IDX file of bytes with 3 axes"),
-        (IMAGES, idx(np.zeros((2, 3, 3)))[:-1], r"shape \(2, 3, 3\) but holds 17 bytes"),
-        (IMAGES, gzip.compress(idx(np.zeros((2, 3, 3))))[:-9], "damaged"),
-        (LABELS, idx(np.zeros(7)), "640 train images and 7 labels"),
-        (LABELS, idx(np.full(640, 10)), "label 10"),
-    ],
-    ids=["empty", "html", "swapped", "truncated", "truncated gzip", "few labels", "large label"],
-)
-def test_a_bad_file_is_explained(small_data, name, content, message):
-    (small_data / name).write_bytes(content)
-    with pytest.raises(ValueError, match=message):
-        fashion_mnist.load(small_data, "train")
+@pytest.mark.parametrize("name", ["missing", "."])
+def test_a_folder_without_data_is_named(tmp_path, name):
+    assert str(tmp_path) in error_of("examples/train_cnn.py", "--data", tmp_path / name)

@@ -1,10 +1,9 @@
 """Whole programs: the device must follow the CPU step by step."""
 
 import functools
-import re
+import json
 import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,13 +11,10 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
-from examples import fashion_mnist
+from examples.make_sample import SAMPLE, write_sample
 from tests import hostcuda
 from tests.gpu import ways
 from tests.gpu.test_optimizers import OPTIMIZERS
-from tests.test_examples import idx
-
-EXAMPLES = Path(fashion_mnist.__file__).parent
 
 
 def convnet():
@@ -91,18 +87,16 @@ def test_a_step_transfers_nothing_but_one_small_read(cupy, on_host, kind):
     assert spent["d2h"] <= 1 and spent["d2h_bytes"] <= 16 and spent["synchronized"] <= 1
 
 
-def test_the_example_follows_the_cpu(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("tqdm", reason="the example needs tqdm")
-    for split, count in ("train", 16), ("t10k", 4):
-        arrays = fashion_mnist.load(fashion_mnist.SAMPLE, split)
-        for name, array in zip(fashion_mnist.file_names(split), arrays):
-            (tmp_path / name).write_bytes(idx(array[:count]))
-    monkeypatch.syspath_prepend(EXAMPLES)
+def test_the_example_follows_the_cpu(tmp_path, monkeypatch):
+    for package in "tqdm", "matplotlib":
+        pytest.importorskip(package, reason=f"the example needs {package}")
+    write_sample(SAMPLE, tmp_path, 2, 1)
 
     def printed_losses(*options):
-        monkeypatch.setattr(sys, "argv", ["", "--data", str(tmp_path), "--epochs", "4", *options])
-        runpy.run_path(str(EXAMPLES / "train_cnn.py"), run_name="__main__")
-        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", capsys.readouterr().out)]
+        folders = "--data", str(tmp_path), "--out", str(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["", *folders, "--epochs", "4", *options])
+        runpy.run_path(str(SAMPLE.parent / "train_cnn.py"), run_name="__main__")
+        return [entry["main/loss"] for entry in json.loads((tmp_path / "log").read_text())]
 
     expected, launched = printed_losses(), hostcuda.stats["launched"]
     assert len(expected) == 4

@@ -36,7 +36,7 @@ def test_a_model_and_its_optimizer(folder, name):
 def test_the_keys_are_chainer_s():
     model, _ = record.build(nnkit)
     with np.load(HERE / "chainer" / "model.npz") as file:
-        assert set(contents(model)) == set(file.files)
+        assert set(contents(model)) == {*file.files, "net/_numbers"}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,36 @@ def test_the_keys_are_chainer_s():
 )
 def test_a_sequential_numbers_its_links_as_chainer_does(layers, numbers):
     model = nnkit.Sequential(*(nnkit.Link(W=1) if kind == "L" else abs for kind in layers))
-    assert list(contents(model)) == [f"{number}/W" for number in numbers]
+    assert list(contents(model)) == ["_numbers", *(f"{number}/W" for number in numbers)]
+
+
+def numbered(layers, first=0):
+    model = nnkit.Sequential(*(nnkit.Link(W=1) if kind == "L" else abs for kind in layers))
+    for value, param in enumerate(model.params(), first):
+        param.array[...] = value
+    return model
+
+
+@pytest.mark.parametrize(
+    ("saved", "loaded", "values"),
+    [
+        ("LfLfL", "fLfLfL", [0, 1, 2]),
+        ("LLLL", "LLL", [0, 1, 2]),
+        ("LLLL", "LLLLL", [0, 1, 2, 3, 14]),
+    ],
+)
+def test_the_nth_link_loads_into_the_nth_link(saved, loaded, values, tmp_path):
+    nnkit.serializers.save_npz(tmp_path / "f", numbered(saved))
+    model = numbered(loaded, first=10)
+    nnkit.serializers.load_npz(tmp_path / "f", model, strict=saved.count("L") == len(values))
+    assert [param.item() for param in model.params()] == values
+
+
+def test_a_rearranged_sequential_warns_of_chainer_s_files():
+    model, _ = record.build(nnkit)
+    model.net.insert(2, abs)
+    with pytest.warns(UserWarning, match="which order"):
+        nnkit.serializers.load_npz(HERE / "chainer" / "model.npz", model)
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -126,7 +126,8 @@ def test_n_retains_removes_only_its_own_older_files(tmp_path, monkeypatch, out):
 def test_autoload_goes_by_progress(tmp_path, savefun):
     name = "saved/{0.updater.epoch:02d}-{0.updater.iteration}.x"
     run(tmp_path, 10, savefun, name)
-    os.utime(tmp_path / "saved/04-10.x", (0, 0))
+    for path in (tmp_path / "saved").iterdir():  # as a copy of the folder may date them
+        os.utime(path, (0, 0 if path.name == "04-10.x" else 1))
     assert run(tmp_path, 1, savefun, name, autoload=True).updater.iteration == 10
 
 
@@ -176,3 +177,28 @@ def test_once_trigger(tmp_path, call_on_resume, expected):
         trainer.extend(extensions.snapshot(autoload=True), trigger=(1, "iteration"))
         trainer.run()
     assert seen == expected
+
+
+def recurrent_trainer(out, stop, *more):
+    np.random.seed(0)
+    model = L.Classifier(nnkit.Sequential(L.LSTM(None, 4), L.Linear(2)))
+    iterator, optimizer = nnkit.iterators.SerialIterator(examples(), 4), nnkit.optimizers.SGD()
+    updater = training.StandardUpdater(iterator, optimizer.setup(model))
+    trainer = training.Trainer(updater, (stop, "iteration"), out, more)
+    trainer.extend(lambda _: [s.unchain() for s in (model.predictor[0].c, model.predictor[0].h)])
+    trainer.extend(extensions.snapshot(autoload=True), trigger=(1, "iteration"))
+    trainer.run()
+    return [param.array for param in model.params()]
+
+
+def test_inside_a_sequence_and_with_a_new_extension(tmp_path):
+    recurrent_trainer(tmp_path / "broken", 2)
+    resumed = recurrent_trainer(tmp_path / "broken", 5, extensions.observe_lr())
+    np.testing.assert_equal(resumed, recurrent_trainer(tmp_path / "whole", 5))
+
+
+def test_autoload_does_not_choose_between_two_runs(tmp_path):
+    recurrent_trainer(tmp_path, 3)
+    os.utime(tmp_path / "snapshot_iter_3", (0, 0))
+    with pytest.raises(RuntimeError, match=r"snapshot_iter_3 is the furthest on.*two runs"):
+        recurrent_trainer(tmp_path, 5)

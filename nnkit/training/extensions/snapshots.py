@@ -11,12 +11,14 @@ from types import TracebackType
 from typing import Any
 
 from nnkit import serializers
+from nnkit.serializers._mismatch import MismatchError
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
 from nnkit.training.extensions._output import output_path, replacing_output
 from nnkit.training.trainer import Trainer
 
 # Fields of a file name that grow as training goes, and so put the files in order.
 _PROGRESS = re.compile(r"\.(iteration|epoch|epoch_detail|elapsed_time)$")
+_SECONDS_TO_COPY = 2  # a copy of the folder dates its files in any order
 _NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
 
 
@@ -109,8 +111,20 @@ class _Snapshot(Extension):
     def _autoload(self, trainer: Trainer) -> None:
         if not self.autoload or not (files := self._files(trainer)):
             return
+        latest = max(files, key=lambda path: path.stat().st_mtime)
+        if latest.stat().st_mtime > files[-1].stat().st_mtime + _SECONDS_TO_COPY:
+            raise RuntimeError(
+                f"autoload: {files[-1]} is the furthest on, but {latest.name} was written later, "
+                f"so the folder holds two runs. Move one's files away, or `touch` the first."
+            )
         try:
             _load(files[-1], trainer if self._target is None else self._target)
+        except MismatchError as error:
+            error.add_note(
+                f"autoload cannot use {files[-1]}. Build the trainer as it was then, or load that "
+                f"file yourself with strict=False."
+            )
+            raise
         except Exception as error:
             instead = f"resume from {files[-2].name}" if files[1:] else "start afresh"
             error.add_note(f"autoload cannot use {files[-1]}. Move it away to {instead}.")
