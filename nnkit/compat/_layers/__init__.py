@@ -1,0 +1,1 @@
+"""Links, functions, models and distributions that Chainer has and nnkit leaves out."""

@@ -1,0 +1,1 @@
+"""Idioms that Chainer's later versions removed, and its habits that nnkit does not share."""

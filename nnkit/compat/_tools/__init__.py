@@ -1,0 +1,1 @@
+"""Updaters, data sets, test helpers and utilities that Chainer has and nnkit leaves out."""
