@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import sys
 
 import numpy as np
 
@@ -39,11 +40,51 @@ def info(args: argparse.Namespace) -> None:
         print(f"{name + ':':<17}{value}")
 
 
+def run(args: argparse.Namespace) -> None:
+    """Run a Chainer program on nnkit."""
+    from nnkit.compat import _run
+
+    _run.run(args.program, args.arguments, args.is_module)
+
+
+def check(args: argparse.Namespace) -> None:
+    """List the Chainer names that a program uses and nnkit lacks."""
+    from nnkit.compat import _check
+
+    sys.exit(_check.check(args.paths))
+
+
+def _split_after_program(words: list[str]) -> tuple[list[str], list[str]]:
+    """Sets a program's own arguments aside, since argparse would act on ``--help`` and ``--``."""
+    if words[:1] == ["run"]:
+        for i, word in enumerate(words[1:], 1):
+            if not word.startswith("-"):
+                return words[: i + 1], words[i + 1 :]
+    return words, []
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m nnkit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("info", help=info.__doc__).set_defaults(run=info)
-    args = parser.parse_args()
+    words, arguments = _split_after_program(sys.argv[1:])
+
+    command = commands.add_parser(
+        "run", help=run.__doc__, usage="%(prog)s [-h] [-m] PROGRAM [ARGUMENT ...]"
+    )
+    command.add_argument("-m", dest="is_module", action="store_true", help="PROGRAM is a module")
+    command.add_argument("program", metavar="PROGRAM", help="a script, or a folder with __main__.py")
+    command.set_defaults(run=run, arguments=arguments)
+
+    command = commands.add_parser(
+        "check",
+        help=check.__doc__,
+        epilog="Exit code: 1 if a name is missing, else 2 if a file could not be read, else 0.",
+    )
+    command.add_argument("paths", metavar="PATH", nargs="+", help="a script, notebook or folder")
+    command.set_defaults(run=check)
+
+    args = parser.parse_args(words)
     args.run(args)
 
 

@@ -1,0 +1,178 @@
+"""What a name such as ``chainer.links.Linear`` means, for the importer and ``check``."""
+
+import difflib
+import functools
+import importlib
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NoReturn
+
+from nnkit.compat._advice import instead_of
+from nnkit.compat._modules import MODULES
+from nnkit.compat._registry import ADDED
+from nnkit.core import Link
+
+MISSING = object()
+
+
+@dataclass(frozen=True)
+class Module:
+    """Stands for a module, so that names resolve without the importer."""
+
+    name: str
+
+
+class ndarray:
+    """ChainerX's array type, for ``isinstance``. It has no instances."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[misc]
+        raise RuntimeError("ChainerX is not available: use NumPy or CuPy arrays")
+
+
+# The top-level packages that the importer answers for, and their fixed names.
+ROOTS: dict[str, dict[str, Any]] = {
+    "chainer": {"__version__": "7.8.1"},
+    "chainerx": {"is_available": lambda: False, "ndarray": ndarray},
+}
+
+# Second names of a module.
+_ALIASES = {
+    "chainer.backends.cuda": "chainer.cuda",
+    "chainer.backend.cuda": "chainer.cuda",
+    "chainer.backend.intel64": "chainer.backends.intel64",
+    "chainer.array": "chainer.functions.array",
+    "chainer.basic_math": "chainer.functions.math.basic_math",
+}
+
+# More places to look for a module's names, where its parent packages do not export them.
+_HOMES = {
+    "_backend": ["backend"],
+    "backends._cpu": ["backend"],
+    "cuda": ["backends.cuda"],
+    "configuration": [""],
+    "function": ["core.function"],
+    "initializer": ["initializers"],
+    "link": ["core.link"],
+    "optimizer": ["optimizer_hooks"],
+    "optimizers": ["optimizers.adaptive", "optimizers.momentum_sgd"],
+    "training.trigger": ["training.triggers"],
+    "training.updater": ["training.updaters"],
+    "training.util": ["training.trigger"],
+    "variable": ["core.variable", "core.graph"],
+}
+
+# Functions that hide the module of the same path.
+_HIDDEN_MODULES = {"dataset.tabular.from_data", "utils.experimental", "utils.nondeterministic"}
+
+
+def load_providers() -> None:
+    for package in "_legacy", "_layers", "_tools":
+        importlib.import_module(f"nnkit.compat.{package}")
+
+
+def find_module(dotted: str) -> str | None:
+    """Returns the first name of the module ``dotted``, or None if there is no such module."""
+    dotted = _ALIASES.get(dotted, dotted)
+    root, _, path = dotted.partition(".")
+    if root != "chainer":
+        return dotted if dotted in ROOTS else None
+    exists = path in MODULES or any(added.startswith(f"{path}.") for added in ADDED)
+    return dotted if exists else None
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}".strip(".")
+
+
+@functools.cache
+def _counterpart(path: str) -> ModuleType | None:
+    """nnkit's module of the same path."""
+    if path:
+        parent = _counterpart(path.rpartition(".")[0])
+        if not hasattr(parent, "__path__") or not importlib.util.find_spec(f"nnkit.{path}"):
+            return None
+    return importlib.import_module(_join("nnkit", path))
+
+
+def _places(path: str, name: str) -> Iterator[str]:
+    """Yields where to look for ``name`` of the module ``path``, the nearest first."""
+    yield path
+    yield from _HOMES.get(path, [])
+    if name in _defined(path):
+        parent = path.rpartition(".")[0]
+        while parent:
+            yield parent
+            yield from _HOMES.get(parent, [])
+            parent = parent.rpartition(".")[0]
+        if "." not in path:  # or links.Parameter could turn into chainer.Parameter
+            yield ""
+
+
+def _defined(path: str) -> list[str]:
+    return MODULES.get(path, [])
+
+
+def _own(path: str, name: str) -> Any:
+    if _join(path, name) in ADDED:
+        return ADDED[_join(path, name)]
+    module = _counterpart(path)
+    value = getattr(module, name, MISSING) if module else MISSING
+    is_ours = isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "nnkit"
+    return MISSING if is_ours else value
+
+
+def lookup(module: str, name: str) -> Any:
+    """Returns an attribute of ``module``: a value, a `Module` or ``MISSING``."""
+    root, _, path = module.partition(".")
+    if not path and name in ROOTS[root]:
+        return ROOTS[root][name]
+    if root != "chainer" or name.startswith("__"):
+        return MISSING
+    full = _join(path, name)
+    if full not in ADDED and full not in _HIDDEN_MODULES:
+        if submodule := find_module(f"{module}.{name}"):
+            return Module(submodule)
+    for place in _places(path, name):
+        value = _own(place, name)
+        # F.BatchNormalization was a link in v1, but its namesake further down is a function.
+        is_namesake = place == "functions" != path and _is_link_class(value)
+        if value is not MISSING and not is_namesake:
+            return value
+    return MISSING
+
+
+def _is_link_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, Link)
+
+
+def public_names(module: str) -> list[str]:
+    """What a star import of ``module`` binds."""
+    root, _, path = module.partition(".")
+    names = set() if path else set(ROOTS[root])
+    if root == "chainer":
+        prefix = f"{path}." if path else ""
+        below = (each for each in [*MODULES, *ADDED] if each.startswith(prefix))
+        names |= {each.removeprefix(prefix).partition(".")[0] for each in below}
+        names |= {*_defined(path), *getattr(_counterpart(path), "__all__", [])}
+    return sorted(name for name in names if name[:1] not in "_" and _has(module, name))
+
+
+def _has(module: str, name: str) -> bool:
+    try:
+        return lookup(module, name) is not MISSING
+    except (ImportError, RuntimeError):  # cuda.cupy without CuPy
+        return False
+
+
+def describe_missing(module: str, name: str) -> str:
+    """Says that nnkit lacks ``name`` of ``module``, and what to use instead."""
+    dotted = _join(module, name)
+    advice = instead_of(dotted)
+    if advice is None and module:
+        scope = "chainer.functions" if module.startswith("chainer.functions.") else module
+        names = {each.lower(): each for each in public_names(scope) if each != name}
+        for near in difflib.get_close_matches(name.lower(), names, 1, cutoff=0.85):
+            advice = f"the nearest name is {scope}.{names[near]}"
+    return f"nnkit lacks {dotted}" + (f": {advice}" if advice else "")
