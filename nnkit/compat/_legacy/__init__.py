@@ -1,1 +1,13 @@
 """Idioms that Chainer's later versions removed, and its habits that nnkit does not share."""
+
+from nnkit.compat._legacy import (  # noqa: F401
+    environment,
+    files,
+    function_classes,
+    functions,
+    layers,
+    link_hooks,
+    links,
+    optimizers,
+    variables,
+)

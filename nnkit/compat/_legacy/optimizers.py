@@ -1,0 +1,116 @@
+"""The optimizer's removed methods, and Chainer's way with idle and frozen parameters."""
+
+import math
+from typing import Any
+
+from nnkit import optimizer_hooks
+from nnkit._devices import HOST
+from nnkit.compat._legacy.members import method_of
+from nnkit.compat._registry import patches, provides
+from nnkit.core import Parameter
+from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
+from nnkit.optimizers import adam, adaptive, momentum_sgd, sgd
+from nnkit.optimizers._fused import FusedMethod
+
+_RULES = {
+    "ada_delta": adaptive.AdaDeltaRule,
+    "ada_grad": adaptive.AdaGradRule,
+    "adam": adam.AdamRule,
+    "corrected_momentum_sgd": momentum_sgd.CorrectedMomentumSGDRule,
+    "momentum_sgd": momentum_sgd.MomentumSGDRule,
+    "nesterov_ag": momentum_sgd.NesterovAGRule,
+    "rmsprop": adaptive.RMSpropRule,
+    "rmsprop_graves": adaptive.RMSpropGravesRule,
+    "sgd": sgd.SGDRule,
+}
+for _module, _rule in _RULES.items():
+    provides(f"optimizers.{_module}.{_rule.__name__}")(_rule)
+
+
+@method_of(Optimizer)
+def zero_grads(self: Optimizer) -> None:
+    self.target.zerograds()
+
+
+@method_of(Optimizer)
+def compute_grads_norm(self: Optimizer) -> float:
+    """Returns the L2 norm of all gradients together."""
+    grads = (param.grad.astype(float) for param in self._params_to_update())
+    return math.sqrt(sum(float((grad * grad).sum()) for grad in grads))
+
+
+@method_of(Optimizer)
+def clip_grads(self: Optimizer, maxnorm: float) -> None:
+    self.call_hook(optimizer_hooks.GradientClipping(maxnorm))
+
+
+@method_of(GradientMethod)
+def weight_decay(self: Any, decay: float) -> None:
+    self.reallocate_cleared_grads()
+    self.call_hook(optimizer_hooks.WeightDecay(decay))
+
+
+@method_of(GradientMethod)
+def use_cleargrads(self: GradientMethod, use: bool = True) -> None:
+    """Changes nothing: ``update`` gives the same result after clearing as after zeroing."""
+
+
+@method_of(GradientMethod)
+def reallocate_cleared_grads(self: GradientMethod) -> None:
+    for param in self.target.params():
+        if param._grad is None:
+            param.zerograd()
+
+
+@patches(GradientMethod, "_step")
+def _moving_idle_parameters(original: Any) -> Any:
+    """Momentum and weight decay go on for a parameter that this batch did not use."""
+
+    def _step(self: GradientMethod, params: Any) -> None:
+        for param in params:
+            if param._grad is None:
+                param.zerograd()
+        original(self, params)
+
+    return _step
+
+
+@method_of(Optimizer)
+def _params_to_update(self: Optimizer) -> list[Parameter]:
+    """Hooks see frozen parameters too, so their gradients count towards a clipped norm."""
+    return [param for param in dict.fromkeys(self.target.params()) if param._grad is not None]
+
+
+class DelegatingRule(UpdateRule):
+    """Runs a Chainer 1 optimizer, which had ``init_state`` and ``update_one`` and no rules."""
+
+    def __init__(self, optimizer: Any) -> None:
+        super().__init__()
+        self.optimizer = optimizer
+
+    def _method(self, name: str, param: Parameter) -> Any:
+        variant = f"{name}_cpu" if param.device == HOST else f"{name}_gpu"
+        return getattr(self.optimizer, name, None) or getattr(self.optimizer, variant, None)
+
+    def init_state(self, param: Parameter) -> None:
+        if method := self._method("init_state", param):
+            method(param, self.state)
+
+    def update_core(self, param: Parameter) -> None:
+        method = self._method("update_one", param)
+        if method is None:
+            name = type(self.optimizer).__name__
+            raise NotImplementedError(f"{name} has no update_one for {param.device}.")
+        method(param, self.state)
+
+
+def _or_delegating(original: Any) -> Any:
+    def create_update_rule(self: GradientMethod) -> UpdateRule:
+        is_old = any(hasattr(self, f"update_one{where}") for where in ("", "_cpu", "_gpu"))
+        return DelegatingRule(self) if is_old else original(self)
+
+    return create_update_rule
+
+
+patches(GradientMethod, "create_update_rule")(_or_delegating)
+patches(FusedMethod, "create_update_rule")(_or_delegating)
