@@ -73,7 +73,9 @@ def main() -> None:
         "run", help=run.__doc__, usage="%(prog)s [-h] [-m] PROGRAM [ARGUMENT ...]"
     )
     command.add_argument("-m", dest="is_module", action="store_true", help="PROGRAM is a module")
-    command.add_argument("program", metavar="PROGRAM", help="a script, or a folder with __main__.py")
+    command.add_argument(
+        "program", metavar="PROGRAM", help="a script, or a folder with __main__.py"
+    )
     command.set_defaults(run=run, arguments=arguments)
 
     command = commands.add_parser(

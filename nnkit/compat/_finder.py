@@ -9,8 +9,6 @@ from typing import Any
 
 from nnkit.compat import _names
 
-_GUIDE = "See docs/chainer.md in nnkit's repository"
-
 
 def _is_importing_from(frame: FrameType) -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
@@ -26,7 +24,7 @@ class View(ModuleType):
         if value is _names.MISSING:
             if name.startswith("__"):
                 raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-            message = f"{_names.describe_missing(self.__name__, name)}. {_GUIDE}"
+            message = f"{_names.describe_missing(self.__name__, name)}. {_names.GUIDE}"
             # ``from ... import`` would replace an AttributeError's message with its own.
             if _is_importing_from(sys._getframe(1)):
                 raise ImportError(message, name=self.__name__)
@@ -39,10 +37,9 @@ class View(ModuleType):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Importing a submodule binds it in its parent, where it must not replace a function.
-        if isinstance(value, View) and value.__name__ == f"{self.__name__}.{name}":
-            if callable(_names.lookup(self.__name__, name)):
-                return
-        super().__setattr__(name, value)
+        is_submodule = isinstance(value, View) and value.__name__ == f"{self.__name__}.{name}"
+        if not (is_submodule and callable(_names.lookup(self.__name__, name))):
+            super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return sorted({*vars(self), *self.__all__})
@@ -59,7 +56,7 @@ class Finder:
             if sys._getframe(2).f_globals.get("__name__") == "importlib.util":
                 return None
             parent, _, last = name.rpartition(".")
-            message = f"{_names.describe_missing(parent, last)}. {_GUIDE}"
+            message = f"{_names.describe_missing(parent, last)}. {_names.GUIDE}"
             raise ModuleNotFoundError(message, name=name)
         return ModuleSpec(name, self, origin="nnkit", is_package=True)  # type: ignore[arg-type]
 

@@ -15,6 +15,7 @@ from nnkit.compat._registry import ADDED
 from nnkit.core import Link
 
 MISSING = object()
+GUIDE = "See docs/chainer.md in nnkit's repository"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,6 @@ _HOMES = {
     "_backend": ["backend"],
     "backends._cpu": ["backend"],
     "cuda": ["backends.cuda"],
-    "configuration": [""],
     "function": ["core.function"],
     "initializer": ["initializers"],
     "link": ["core.link"],
@@ -100,7 +100,7 @@ def _places(path: str, name: str) -> Iterator[str]:
     """Yields where to look for ``name`` of the module ``path``, the nearest first."""
     yield path
     yield from _HOMES.get(path, [])
-    if name in _defined(path):
+    if name in MODULES.get(path, []):
         parent = path.rpartition(".")[0]
         while parent:
             yield parent
@@ -110,17 +110,17 @@ def _places(path: str, name: str) -> Iterator[str]:
             yield ""
 
 
-def _defined(path: str) -> list[str]:
-    return MODULES.get(path, [])
-
-
-def _own(path: str, name: str) -> Any:
+def _own(path: str, name: str, is_asked: bool) -> Any:
     if _join(path, name) in ADDED:
         return ADDED[_join(path, name)]
     module = _counterpart(path)
     value = getattr(module, name, MISSING) if module else MISSING
-    is_ours = isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "nnkit"
-    return MISSING if is_ours else value
+    if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "nnkit":
+        return MISSING
+    if is_asked or name in getattr(module, "__all__", []):
+        return value
+    # A search elsewhere must not find what that module merely imports.
+    return value if getattr(value, "__module__", None) == f"nnkit.{path}" else MISSING
 
 
 def lookup(module: str, name: str) -> Any:
@@ -131,11 +131,11 @@ def lookup(module: str, name: str) -> Any:
     if root != "chainer" or name.startswith("__"):
         return MISSING
     full = _join(path, name)
-    if full not in ADDED and full not in _HIDDEN_MODULES:
-        if submodule := find_module(f"{module}.{name}"):
-            return Module(submodule)
+    is_hidden = full in _HIDDEN_MODULES or (full in ADDED and full not in MODULES)
+    if not is_hidden and (submodule := find_module(f"{module}.{name}")):
+        return Module(submodule)
     for place in _places(path, name):
-        value = _own(place, name)
+        value = _own(place, name, is_asked=place == path)
         # F.BatchNormalization was a link in v1, but its namesake further down is a function.
         is_namesake = place == "functions" != path and _is_link_class(value)
         if value is not MISSING and not is_namesake:
@@ -155,24 +155,58 @@ def public_names(module: str) -> list[str]:
         prefix = f"{path}." if path else ""
         below = (each for each in [*MODULES, *ADDED] if each.startswith(prefix))
         names |= {each.removeprefix(prefix).partition(".")[0] for each in below}
-        names |= {*_defined(path), *getattr(_counterpart(path), "__all__", [])}
+        names |= {*MODULES.get(path, []), *getattr(_counterpart(path), "__all__", [])}
     return sorted(name for name in names if name[:1] not in "_" and _has(module, name))
 
 
 def _has(module: str, name: str) -> bool:
-    try:
-        return lookup(module, name) is not MISSING
-    except (ImportError, RuntimeError):  # cuda.cupy without CuPy
-        return False
+    return _needs_cupy(module, name) or lookup(module, name) is not MISSING
+
+
+def _needs_cupy(module: str, name: str) -> bool:
+    """Such a name always exists, and looking it up would import CuPy."""
+    return module == "chainer.cuda" and name in ("available", "cupy", "cupyx", "Device", "ndarray")
+
+
+def chainer_defines(module: str, name: str) -> bool:
+    """Whether Chainer defines ``name`` in ``module`` or, for a subpackage, anywhere below it."""
+    path = module.partition(".")[2]
+    return any(
+        name in names and (f"{each}.".startswith(f"{path}.") if path else "." not in each)
+        for each, names in MODULES.items()
+    )
+
+
+def fault_of(dotted: str) -> str | None:
+    """Says why a program cannot use ``dotted``. Attributes of objects are taken on trust."""
+    module, *names = dotted.split(".")
+    if module not in ROOTS:
+        return describe_missing("", module)
+    for name in names:
+        if _needs_cupy(module, name):
+            break
+        value = lookup(module, name)
+        if value is MISSING:
+            return describe_missing(module, name)
+        if isinstance(advice := getattr(value, "_unsupported", None), str):
+            return f"nnkit does not support {module}.{name}: {advice}"
+        if not isinstance(value, Module):
+            break
+        module = value.name
+    return None
 
 
 def describe_missing(module: str, name: str) -> str:
     """Says that nnkit lacks ``name`` of ``module``, and what to use instead."""
     dotted = _join(module, name)
     advice = instead_of(dotted)
-    if advice is None and module:
-        scope = "chainer.functions" if module.startswith("chainer.functions.") else module
-        names = {each.lower(): each for each in public_names(scope) if each != name}
-        for near in difflib.get_close_matches(name.lower(), names, 1, cutoff=0.85):
-            advice = f"the nearest name is {scope}.{names[near]}"
+    # A name that Chainer has is no misspelling, and a similar one would compute something else.
+    if advice is None and module and not chainer_defines(module, name):
+        names = {each.lower(): each for each in public_names(module)}
+        for near in difflib.get_close_matches(name.lower(), names, 1, cutoff=0.8):
+            advice = f"the nearest name is {module}.{names[near]}"
+    elif advice is None and module.startswith("chainer.functions."):
+        function = module.rpartition(".")[2]
+        if callable(lookup("chainer.functions", function)) and name[0].isupper():
+            advice = f"call chainer.functions.{function}"
     return f"nnkit lacks {dotted}" + (f": {advice}" if advice else "")
