@@ -1,0 +1,87 @@
+"""The links, functions and distributions that exist only under the name chainer."""
+
+import numpy as np
+import pytest
+
+from tests.compat.test_layers_recording import CASES, RECORDED, ints, normal
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+def test_matches_chainer(chainer, case):
+    if case.__name__ == "prepare":
+        pytest.importorskip("PIL")
+    with np.load(RECORDED) as file:
+        recorded = [file[key] for key in file if key.startswith(case.__name__ + "/")]
+    for i, (actual, expected) in enumerate(zip(case(chainer), recorded, strict=True)):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), i
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, err_msg=str(i))
+        else:
+            np.testing.assert_array_equal(actual, expected, err_msg=str(i))
+
+
+@pytest.mark.parametrize("root", ["CHAINER_DATASET_ROOT", "NNKIT_DATASET_ROOT"])
+def test_auto_names_the_missing_file_and_then_loads_it(chainer, root, tmp_path, monkeypatch):
+    for name in "CHAINER_DATASET_ROOT", "NNKIT_DATASET_ROOT":
+        monkeypatch.setenv(name, str(tmp_path / name))
+    path = tmp_path / root / "pfnet/chainer/models/bvlc_googlenet.npz"
+    with pytest.raises(FileNotFoundError) as error:
+        chainer.links.GoogLeNet()
+    assert str(path) in str(error.value)
+    path.parent.mkdir(parents=True)
+    path.touch()
+    loaded = []
+    monkeypatch.setattr(chainer.links.GoogLeNet, "_load", lambda _, path: loaded.append(path))
+    chainer.links.GoogLeNet()
+    assert loaded == [path]
+
+
+def test_a_model_loads_its_file_and_gives_the_layers_asked_for(chainer, tmp_path):
+    pytest.importorskip("PIL")
+    model, images = chainer.links.GoogLeNet(None), [np.full((8, 8, 3), 200)]
+    chainer.serializers.save_npz(tmp_path / "model.npz", model, compression=False)
+    twin = chainer.links.GoogLeNet(tmp_path / "model.npz")
+    outputs = twin.extract(images, ["loss1_fc2", "prob"], test=True, volatile="on")
+    assert {k: v.shape for k, v in outputs.items()} == {"loss1_fc2": (1, 1000), "prob": (1, 1000)}
+    assert outputs["prob"].creator is None
+    expected = model.predict(images, oversample=False).array
+    np.testing.assert_allclose(outputs["prob"].array, expected, rtol=1e-4, atol=1e-9)
+    with pytest.raises(ValueError, match=r"no \['fc7'\]"):
+        model(normal(1, 3, 8, 8), layers=["fc7"])
+
+
+def test_caffe_imports_and_refuses(chainer):
+    from chainer.exporters import caffe
+    from chainer.functions.caffe import CaffeFunction
+    from chainer.links.caffe.caffe_function import _layer
+
+    assert CaffeFunction is chainer.links.caffe.CaffeFunction
+    convert = chainer.links.VGG16Layers.convert_caffemodel_to_npz
+    for refusing in CaffeFunction, caffe.export, _layer, convert:
+        with pytest.raises(NotImplementedError, match="Caffe") as error:
+            refusing("model.caffemodel")
+        assert refusing._unsupported in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c: c.utils.WalkerAlias([0, 0]), "not all of them 0"),
+        (lambda c: c.links.NegativeSampling(3, [1], 1)(normal(2, 3), ints(0)), "N integers"),
+        (lambda c: c.links.BinaryHierarchicalSoftmax(3, (0, 1, 2)), "pair"),
+        (lambda c: c.links.BinaryHierarchicalSoftmax(3, (0, 1))(normal(1, 3), ints(-1)), "0 to 1"),
+        (lambda c: c.links.CRF1d(3).argmax([normal(1, 3), normal(2, 3)]), "longest first"),
+        (lambda c: c.functions.local_convolution_2d(normal(1, 1, 3, 3), normal(2, 2)), "suit"),
+        (lambda c: c.distributions.Normal(normal(2)), "scale or log_scale"),
+    ],
+)
+def test_bad_input(chainer, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(chainer)
+
+
+def test_mul(chainer):
+    from chainer.functions.math.basic_math import mul
+
+    x = chainer.Variable(normal(3))
+    np.testing.assert_array_equal(mul(x, x).array, x.array * x.array)
