@@ -20,7 +20,15 @@ from nnkit.configuration import using_config
 Arguments = dict[str, Any]
 
 _WITHOUT_EFFECT = ("use_cudnn", "deterministic")  # they chose among cuDNN's algorithms
-_SWITCHES = {"nobias", "cover_all", "normalize", "cache_score", "return_indices", "finetune"}
+_SWITCHES = {
+    "nobias",
+    "cover_all",
+    "normalize",
+    "cache_score",
+    "return_indices",
+    "finetune",
+    "enable_double_backprop",
+}
 
 
 def _is_bool(value: Any) -> bool:
@@ -34,7 +42,7 @@ def _suits(name: str, value: Any) -> bool:
     if name in _WITHOUT_EFFECT:
         return _is_bool(value)
     if name in _SWITCHES:
-        return _is_bool(value) or (isinstance(value, int) and value in (0, 1))
+        return value is None or _is_bool(value) or (isinstance(value, int) and value in (0, 1))
     if name == "wscale":
         return isinstance(value, Real) and not _is_bool(value)
     return not _is_bool(value)

@@ -114,3 +114,20 @@ def _or_delegating(original: Any) -> Any:
 
 patches(GradientMethod, "create_update_rule")(_or_delegating)
 patches(FusedMethod, "create_update_rule")(_or_delegating)
+
+
+@patches(Optimizer, "setup")
+def _dropping_hooks(original: Any) -> Any:
+    """A program that sets an optimizer up again also adds its hooks again."""
+
+    def setup(self: Optimizer, link: Any) -> Any:
+        original(self, link)
+        self._hooks = {}
+        return self
+
+    return setup
+
+
+@patches(Optimizer, "new_epoch")
+def _taking_auto(original: Any) -> Any:
+    return lambda self, auto=False: original(self)

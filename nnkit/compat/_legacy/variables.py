@@ -10,6 +10,7 @@ from nnkit.compat._legacy.members import add
 from nnkit.compat._registry import patches, provides
 from nnkit.configuration import config
 from nnkit.core import FunctionAdapter, FunctionNode, Parameter, Variable, no_backprop_mode
+from nnkit.core.graph import VariableNode
 
 
 @provides("Flag", "flag.Flag")
@@ -127,3 +128,11 @@ def _with_a_gradient(original: Any) -> Any:
         self.zerograd()
 
     return initialize
+
+
+def _variable_at(node: VariableNode) -> Variable:
+    variable = node.get_variable_or_none()
+    return Variable() if variable is None else variable
+
+
+add(VariableNode, get_variable=_variable_at, data=property(lambda node: _variable_at(node).array))
