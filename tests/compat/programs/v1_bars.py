@@ -1,11 +1,10 @@
 #!/usr/bin/env python
 # ruff: noqa: I001, UP010, UP032
-"""Tells horizontal, vertical and diagonal bars apart. Requires Chainer 1.5."""
+"""Tells horizontal, vertical and diagonal bars apart. Requires Chainer 1."""
 
 from __future__ import print_function
 
 import argparse
-import math
 
 import numpy as np
 import chainer.functions as F
@@ -34,9 +33,9 @@ x_train, x_test = np.split(data, [N])
 y_train, y_test = np.split(target, [N])
 
 np.random.seed(0)
-conv = F.Convolution2D(1, 4, 3, pad=1, wscale=math.sqrt(2), use_cudnn=False)
-l1 = F.Linear(64, 16, wscale=math.sqrt(2))
-l2 = F.Linear(16, 3, wscale=0.1)
+conv = F.Convolution2D(1, 4, 3, pad=1, wscale=2, use_cudnn=False)
+l1 = F.Linear(64, 16, wscale=2)
+l2 = F.Linear(16, 3, wscale=0.01)
 model = FunctionSet(conv=conv, bn=F.BatchNormalization(4), l1=l1, l2=l2)
 if args.gpu >= 0:
     cuda.get_device(args.gpu).use()

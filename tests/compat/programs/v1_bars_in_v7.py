@@ -1,6 +1,9 @@
 #!/usr/bin/env python
 # ruff: noqa: I001, UP010, UP032
-"""v1_bars.py, translated line by line for Chainer 7."""
+"""v1_bars.py, translated line by line for Chainer 7.
+
+Chainer 1.24, the last with ``wscale``, multiplies the weights by its square root.
+"""
 
 from __future__ import print_function
 
