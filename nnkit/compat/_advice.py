@@ -12,7 +12,6 @@ _INSTEAD = {
     "chainer.backends.intel64": "use NumPy arrays, which nnkit's CPU kernels take",
     "chainer.backend.Intel64Device": "use chainer.get_device('@numpy')",
     "chainer.backend.ChainerxDevice": "use chainer.get_device('@numpy') or '@cupy:0'",
-    "chainer.iterators.DaliIterator": "use chainer.iterators.MultiprocessIterator",
     "chainer.dataset.TabularDataset": "use chainer.datasets.TupleDataset or DictDataset",
     "chainer.dataset.tabular": "use chainer.datasets.TupleDataset or DictDataset",
     "chainer.functions.connection.convolution_2d.Convolution2DFunction": (

@@ -72,5 +72,5 @@ def call_in_workers(function: Callable[[], None]) -> None:
         from multiprocessing import forkserver
 
         # The server gets no such call, so it must leave the main module to the workers.
-        preload = getattr(forkserver._forkserver, "_preload_modules", [])  # type: ignore[attr-defined]
+        preload = getattr(forkserver._forkserver, "_preload_modules", [])
         forkserver.set_forkserver_preload([name for name in preload if name != "__main__"])

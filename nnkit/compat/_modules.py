@@ -512,3 +512,15 @@ def _parse(tree: str) -> dict[str, list[str]]:
 
 
 MODULES = _parse(_TREE)  # by path below ``chainer``
+
+# Where earlier versions kept things.
+MODULES |= {
+    "function_set": ["FunctionSet"],
+    "functions.pooling.max_pooling_2d": ["MaxPooling2D", "max_pooling_2d"],
+    "functions.activation.lstm": MODULES["functions.rnn.lstm"],
+    **{
+        path.replace(".rnn.", ".connection."): names
+        for path, names in MODULES.items()
+        if path.startswith(("links.rnn.", "functions.rnn.n_step_"))
+    },
+}

@@ -28,7 +28,7 @@ class Module:
 class ndarray:
     """ChainerX's array type, for ``isinstance``. It has no instances."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[misc]
+    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError("ChainerX is not available: use NumPy or CuPy arrays")
 
 

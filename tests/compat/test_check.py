@@ -22,7 +22,7 @@ BAD = "import chainer\nchainer.nothing\n"
         ("import chainer\nG = chainer.functions\nG.nope", ["3 functions.nope"]),
         ("def f():\n  return L.Nope\nfrom chainer import links as L", ["2 links.Nope"]),
         ("from chainer import *\nlinks.Nope, Variable, mine", ["2 links.Nope"]),
-        ("from chainer.iterators import *\nDaliIterator()", ["2 iterators.DaliIterator"]),
+        ("from chainer.links import *\nTheanoFunction()", ["2 links.TheanoFunction"]),
         ("try: import chainer\nexcept ImportError: chainer = None\nchainer.nope", ["3 nope"]),
         ("import chainer\nclass A(chainer.Nope):\n  chainer = 1", ["2 Nope"]),
         ("import chainer\nclass A:\n  chainer = 1\n  def f(): chainer.nope", ["4 nope"]),

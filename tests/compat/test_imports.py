@@ -21,6 +21,8 @@ SAME = {
     "functions.array.reshape.reshape": "functions.reshape",
     "functions.math.exponential.exp": "functions.exp",
     "functions.loss.huber_loss.huber_loss": "functions.huber_loss",
+    "links.connection.lstm.LSTM": "links.LSTM",
+    "links.rnn.lstm.LSTM": "links.LSTM",
     "variable.Variable": "Variable",
     "variable.Parameter": "Parameter",
     "link.Chain": "Chain",
@@ -96,7 +98,7 @@ def test_provided_names_imply_modules_and_survive_imports(chainer, monkeypatch):
     ("program", "error", "words"),
     [
         ("chainer.links.Linaer", AttributeError, "nearest name is chainer.links.Linear"),
-        ("chainer.iterators.DaliIterator", AttributeError, "use .*MultiprocessIterator"),
+        ("chainer.cuda.Stream", AttributeError, "use cupy.cuda.Stream"),
         ("chainer.links.connection.linear.LSTM", AttributeError, "linear.LSTM"),
         ("chainer.functions.array.pad.Pad", AttributeError, "call chainer.functions.pad"),
         ("chainer.functions.arithmetic", AttributeError, "arithmetic"),
