@@ -310,3 +310,11 @@ def test_nodes_lead_to_living_variables(chainer, F):
     assert node.data is X
     del x
     assert node.data is None
+
+
+def test_a_parameter_announced_before_its_shape_is_known(chainer):
+    link = chainer.Link()
+    link.add_uninitialized_param("W")
+    assert link.has_uninitialized_params
+    link.add_param("W", (2,))
+    assert not link.has_uninitialized_params

@@ -8,6 +8,7 @@ from nnkit import functions, links
 from nnkit._arrays import Array
 from nnkit._kernels.window import per_axis
 from nnkit.compat import _layers  # noqa: F401 (some of the links are registered there)
+from nnkit.compat._legacy.members import add_to_functions
 from nnkit.compat._registry import ADDED, provides
 from nnkit.core import Function, Variable, as_array, force_backprop_mode, grad
 from nnkit.core.function import Arrays
@@ -81,7 +82,6 @@ def _as_tuple(outputs: Any) -> tuple[Variable, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-@provides("functions.Pooling2D")
 class Pooling2D(Function):
     """Holds a window as ``kh``, ``kw``, ``sy``, ``sx``, ``ph`` and ``pw``."""
 
@@ -103,7 +103,6 @@ class Pooling2D(Function):
         return (self.kh, self.kw), (self.sy, self.sx), (self.ph, self.pw)
 
 
-@provides("functions.MaxPooling2D")
 class MaxPooling2D(Pooling2D, Configured):
     """``max_pooling_2d``. After a call, ``indexes`` is what ``upsampling_2d`` takes."""
 
@@ -114,7 +113,6 @@ class MaxPooling2D(Pooling2D, Configured):
         return y
 
 
-@provides("functions.AveragePooling2D")
 class AveragePooling2D(Pooling2D, Configured):
     """``average_pooling_2d``, on which ``cover_all`` never had an effect."""
 
@@ -161,4 +159,6 @@ _CLASSES: dict[str, tuple[Callable[..., Any], str]] = {
 for _name, (_function, _order) in _CLASSES.items():
     _members = {"_function": staticmethod(_function), "_order": _order.split()}
     _class = type(_name, (Configured,), _members | {"__module__": "chainer.functions"})
-    provides(f"functions.{_name}")(_class)
+    add_to_functions(_name, _class)
+for _class in (Pooling2D, MaxPooling2D, AveragePooling2D):
+    add_to_functions(_class.__name__, _class)

@@ -121,8 +121,10 @@ def _dropping_hooks(original: Any) -> Any:
     """A program that sets an optimizer up again also adds its hooks again."""
 
     def setup(self: Optimizer, link: Any) -> Any:
+        is_again = self.target is not None
         original(self, link)
-        self._hooks = {}
+        if is_again:
+            self._hooks = {}
         return self
 
     return setup
