@@ -134,7 +134,8 @@ def lookup(module: str, name: str) -> Any:
     is_hidden = full in _HIDDEN_MODULES or (full in ADDED and full not in MODULES)
     if not is_hidden and (submodule := find_module(f"{module}.{name}")):
         return Module(submodule)
-    for place in _places(path, name):
+    # What a provider adds comes first, so that a deep path gives its wrapper too.
+    for place in sorted(_places(path, name), key=lambda place: _join(place, name) not in ADDED):
         value = _own(place, name, is_asked=place == path)
         # F.BatchNormalization was a link in v1, but its namesake further down is a function.
         is_namesake = place == "functions" != path and _is_link_class(value)

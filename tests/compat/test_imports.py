@@ -79,6 +79,18 @@ def test_every_module_imports_and_leaves_nnkit_alone(chainer):
     assert nnkit.functions.array.__name__ == "nnkit.functions.array"
 
 
+def test_a_deep_function_is_the_short_one_even_if_wrapped(chainer):
+    compared = 0
+    for path, names in MODULES.items():
+        if path.startswith(("functions.", "links.", "datasets.", "serializers.", "dataset.")):
+            package = getattr(chainer, path.partition(".")[0])
+            for name in {*names} & {*dir(package)}:
+                if isinstance(short := getattr(package, name), types.FunctionType):
+                    assert getattr(importlib.import_module(f"chainer.{path}"), name) is short
+                    compared += 1
+    assert compared > 150
+
+
 def test_a_deep_name_does_not_turn_into_a_namesake(chainer, monkeypatch):
     monkeypatch.setitem(_registry.ADDED, "functions.BatchNormalization", nnkit.Chain)
     module = chainer.functions.normalization.batch_normalization
