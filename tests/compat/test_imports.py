@@ -17,7 +17,7 @@ from tests.kernels.process import output_of
 SAME = {
     "links.connection.linear.Linear": "links.Linear",
     "links.normalization.batch_normalization.BatchNormalization": "links.BatchNormalization",
-    "functions.activation.tanh.tanh": "functions.tanh",
+    "functions.activation.elu.elu": "functions.elu",
     "functions.array.reshape.reshape": "functions.reshape",
     "functions.math.exponential.exp": "functions.exp",
     "functions.loss.huber_loss.huber_loss": "functions.huber_loss",
