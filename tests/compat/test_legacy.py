@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkit
 
+pytestmark = pytest.mark.filterwarnings("ignore:wscale multiplies")
+
 X = np.arange(6, dtype="f").reshape(2, 3)
 IMAGES = np.random.default_rng(0).normal(size=(2, 1, 5, 5)).astype("f")
 
@@ -70,6 +72,17 @@ def test_train_and_test_win_over_the_config(chainer, F, L):
         norm(X, False, True)
         assert not chainer.config.train
     assert_allclose(norm.avg_mean, X.mean(0))
+
+
+def test_replacing_a_parameter_by_a_variable_warns(chainer, L):
+    with pytest.warns(UserWarning, match="assign to .W.data"):
+        L.Linear(3, 2).W = chainer.Variable(X)
+
+
+def test_wscale_names_both_of_its_meanings(L):
+    with pytest.warns(UserWarning, match="square root.*wscale itself"):
+        L.Linear(3, 2, wscale=4)
+    assert_array_equal(L.Linear(3, 2, 0, X).W.data, X)  # no program scaled by 0
 
 
 def test_wscale_scales_the_variance_and_bias_yields(L):

@@ -5,6 +5,7 @@ from nnkit.compat._legacy import (  # noqa: F401
     files,
     function_classes,
     functions,
+    iterators,
     layers,
     link_hooks,
     links,

@@ -7,6 +7,7 @@ call is read in both orders, and a reading is dropped if its values or keywords 
 import functools
 import inspect
 import math
+import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -44,7 +45,7 @@ def _suits(name: str, value: Any) -> bool:
     if name in _SWITCHES:
         return value is None or _is_bool(value) or (isinstance(value, int) and value in (0, 1))
     if name == "wscale":
-        return isinstance(value, Real) and not _is_bool(value)
+        return isinstance(value, Real) and not _is_bool(value) and value != 0
     return not _is_bool(value)
 
 
@@ -111,7 +112,12 @@ class Signatures:
             new["train"] = bool(old["train"]) if "train" in old else not old["test"]
         if "bias" in old and new.get("initial_bias") is None:
             new["initial_bias"] = old["bias"]
-        if old.get("wscale", 1) != 1:  # it scaled the variance, whatever the initializer
+        if old.get("wscale", 1) != 1:
+            warnings.warn(
+                "wscale multiplies the weights by its square root, as in Chainer 1.24. Early "
+                "versions such as 1.8 multiplied by wscale itself: for that, pass its square.",
+                stacklevel=1,  # so that it shows once
+            )
             name = "initialW" if "initialW" in self.parameters else "conv_init"
             new[name] = Scaled(new.get(name), math.sqrt(old["wscale"]))
         return new

@@ -1,13 +1,14 @@
 """``FunctionSet``, and what old programs expect of every link."""
 
 import inspect
+import warnings
 from typing import Any, Self
 
 from nnkit._arrays import Array
 from nnkit._devices import HOST, Device, copyto, get_device, get_gpu
 from nnkit.compat._legacy.members import Computed, add, method_of
-from nnkit.compat._registry import provides
-from nnkit.core import Chain, Link
+from nnkit.compat._registry import patches, provides
+from nnkit.core import Chain, Link, Variable
 from nnkit.core.transfer import move_to
 
 
@@ -88,6 +89,24 @@ def add_uninitialized_param(self: Any, name: str) -> None:
     """Announces a parameter that ``add_param`` will make once its shape is known."""
     self._check_unused(name)
     self._promised_params = (*self._promised_params, name)
+
+
+@patches(Link, "__setattr__")
+def _warning_of_lost_parameters(original: Any) -> Any:
+    def __setattr__(self: Link, name: str, value: Any) -> None:
+        if (
+            type(value) is Variable
+            and value.creator_node is None
+            and name in vars(self).get("_params", ())
+        ):
+            warnings.warn(
+                f"{type(self).__name__}.{name} is now a plain Variable, which Chainer 1 trained "
+                f"and saved but nnkit does not. For that, assign to .{name}.data.",
+                stacklevel=2,
+            )
+        original(self, name, value)
+
+    return __setattr__
 
 
 # A link with arrays of its own overrides these three, and counts on its parent to call them.
