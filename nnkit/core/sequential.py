@@ -50,6 +50,8 @@ class Sequential(ChainList):
         Those numbers depend on the layers around a link. So our files list them too, and the nth
         link that was saved always loads into the nth link.
         """
+        if getattr(serializer, "_keys_by_position", False):  # a format that Chainer lacks
+            return self._named_children()
         numbers = self._chainer_numbers()
         if not isinstance(serializer, Deserializer):
             serializer("_numbers", np.array(numbers, np.int32))

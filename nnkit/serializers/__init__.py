@@ -4,15 +4,19 @@ from nnkit.serializers._random_state import RandomState
 from nnkit.serializers._saving import DictionarySerializer
 from nnkit.serializers.hdf5 import HDF5Deserializer, HDF5Serializer, load_hdf5, save_hdf5
 from nnkit.serializers.npz import NpzDeserializer, load_npz, save_npz
+from nnkit.serializers.safetensors import LoadReport, load_safetensors, save_safetensors
 
 __all__ = [
     "DictionarySerializer",
     "HDF5Deserializer",
     "HDF5Serializer",
+    "LoadReport",
     "NpzDeserializer",
     "RandomState",
     "load_hdf5",
     "load_npz",
+    "load_safetensors",
     "save_hdf5",
     "save_npz",
+    "save_safetensors",
 ]

@@ -20,6 +20,14 @@ Name = str | Callable[[str], bool]
 Names = Name | Iterable[Name] | None
 
 
+def name_list(names: Names) -> list[Name]:
+    return [names] if isinstance(names, str) or callable(names) else list(names or ())
+
+
+def matches(key: str, names: list[Name]) -> bool:
+    return any(name(key) if callable(name) else name == key for name in names)
+
+
 @dataclass
 class _Findings:
     """What one pass over an object has found. All branches share it."""
@@ -44,15 +52,13 @@ class Loader(Branching, Deserializer):
         self, contents: Contents, path: str = "", strict: bool = True, ignore_names: Names = None
     ) -> None:
         self._contents, self.path, self.strict = contents, as_prefix(path), strict
-        if isinstance(ignore_names, str) or callable(ignore_names):
-            ignore_names = [ignore_names]
-        self.ignore_names = list(ignore_names or ())
+        self.ignore_names = name_list(ignore_names)
 
     def __contains__(self, key: str) -> bool:
         return self._full(key) in self._contents and not self._ignores(self._full(key))
 
     def _ignores(self, key: str) -> bool:
-        return any(name(key) if callable(name) else name == key for name in self.ignore_names)
+        return matches(key, self.ignore_names)
 
     def __call__(self, key: str, value: Any) -> Any:
         full, findings = self._full(key), self._findings

@@ -8,6 +8,7 @@ from nnkit.serializer import AbstractSerializer
 
 VERSION = 1
 VERSION_KEY = "__nnkit_format__"
+NONE_KEY = "__nnkit_none__"  # lists the keys whose value is None
 
 
 class Branching(AbstractSerializer):

@@ -13,11 +13,10 @@ from numpy.lib import format as npy
 from nnkit.serializers._loading import Loader, Names
 from nnkit.serializers._saving import File, arrays_of, writing
 from nnkit.serializers._stored import DEFLATE_RATIO, Contents, Stored, check_room, parsing, reading
-from nnkit.serializers._tree import VERSION, VERSION_KEY, check_version
+from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, check_version
 
 __all__ = ["NpzDeserializer", "load_npz", "save_npz"]
 
-_NONE_KEY = "__nnkit_none__"  # lists the keys whose value is None
 _LONGEST_HEADER = 10_000
 _CHUNK = 1 << 22
 # How the pickle of ``np.asarray(None)`` ends: its list of elements is [None].
@@ -36,7 +35,7 @@ def save_npz(file: File, obj: Any, compression: bool = True) -> None:
     nones = [key for key, array in arrays.items() if array.dtype.hasobject]
     arrays[VERSION_KEY] = np.asarray(VERSION)
     if nones:
-        arrays[_NONE_KEY] = np.asarray(nones)
+        arrays[NONE_KEY] = np.asarray(nones)
     method = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
     with writing(file) as stream, zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive:
         for key, array in arrays.items():
@@ -104,7 +103,7 @@ def _decoded(contents: Contents) -> Contents:
     """Takes out the keys that describe the file. Chainer's files have neither."""
     if version := contents.pop(VERSION_KEY, None):
         check_version(version.read().tolist())
-    if nones := contents.pop(_NONE_KEY, None):
+    if nones := contents.pop(NONE_KEY, None):
         contents |= dict.fromkeys(map(str, nones.read()))
     return contents
 
