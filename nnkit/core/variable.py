@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from nnkit import _kernels, core
-from nnkit._arrays import Array, Shape
+from nnkit._arrays import Array, Shape, is_gpu_array
 from nnkit._checks import check_alike, check_alike_in_form, plain_array
 from nnkit._devices import Device, copy_of, copyto, device_of, get_device, get_gpu, on_device_of
 from nnkit.core.graph import VariableNode, functions_behind, nothing
@@ -17,9 +17,15 @@ if TYPE_CHECKING:
     from nnkit.core.function_node import FunctionNode
     from nnkit.core.transfer import Move
 
+# NumPy functions whose results have no gradient to lose.
+_HARMLESS = {np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.argmax, np.argmin}
+
 
 class Variable:
     """An array with a gradient, and a record of the functions that led to it.
+
+    ``np.asarray``, ``float``, ``int`` and DLPack give its values without the graph. NumPy's
+    computing functions, such as ``np.exp``, refuse it, because they would drop the gradient.
 
     Args:
         data: A NumPy or CuPy array, or None to give one later. It is not copied, unless its byte
@@ -287,6 +293,51 @@ class Variable:
     def __len__(self) -> int:
         return len(self._initialized_array())
 
+    def __float__(self) -> float:
+        return float(self._only_element("float"))
+
+    def __int__(self) -> int:
+        return int(self._only_element("int"))
+
+    def _only_element(self, op: str) -> Any:
+        if self.size != 1:
+            raise TypeError(f"{op}: needs a Variable of one element, got shape {self.shape}.")
+        return self.item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        array: Any = self._initialized_array()
+        if is_gpu_array(array):
+            raise TypeError(
+                f"This Variable is on a GPU ({self.device}), and NumPy reads only the host's "
+                f"memory. Use .array.get() for a copy on the host, or .array for CuPy."
+            )
+        dtype = array.dtype if dtype is None else np.dtype(dtype)
+        if copy is False and dtype != array.dtype:
+            raise ValueError(f"A Variable of {array.dtype} cannot become {dtype} without a copy.")
+        return array.astype(dtype, copy=bool(copy))
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if func is np.transpose:
+            return self.transpose(*args[1:], *([kwargs["axes"]] if "axes" in kwargs else []))
+        if func not in _HARMLESS:
+            _refuse_numpy(func.__name__)
+        return func(*map(as_array, args), **{key: as_array(x) for key, x in kwargs.items()})
+
+    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> NoReturn:
+        # Ufuncs end here. An __array_ufunc__ would also take ``ndarray += v`` from our __radd__.
+        _refuse_numpy(context[0].__name__ if context else "function")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        array = self._initialized_array()
+        if min(array.strides, default=0) < 0:  # would abort PyTorch's process
+            if options.get("copy") is False:
+                raise BufferError("A reversed Variable cannot be exported without a copy.")
+            array = copy_of(array)
+        return array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._initialized_array().__dlpack_device__()
+
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Copies and pickles are leaves: the graph stays behind."""
         state: Any = super().__getstate__()
@@ -336,6 +387,13 @@ class Variable:
         def T(self) -> Variable: ...
 
 
+def _refuse_numpy(name: str) -> NoReturn:
+    raise TypeError(
+        f"NumPy's {name} would drop the gradient of a Variable. Use nnkit.functions to keep it, "
+        f"or pass the Variable's .array."
+    )
+
+
 _new = object.__new__
 
 
@@ -354,6 +412,15 @@ def as_variable(obj: Variable | Array) -> Variable:
     if isinstance(obj, Variable):
         return obj
     return wrap(plain_array("as_variable", obj), None, False)
+
+
+def holds_variable(obj: Any) -> bool:
+    """Tells whether ``np.asarray(obj)`` would take the values of a Variable, without its graph."""
+    if not isinstance(obj, list | tuple):
+        return isinstance(obj, Variable)
+    suspects = Variable | list | tuple  # long lists of numbers are common, so types come first
+    may_hold = any(issubclass(kind, suspects) for kind in set(map(type, obj)))
+    return may_hold and any(map(holds_variable, obj))
 
 
 def as_array(obj: Variable | Array) -> Array:
