@@ -32,17 +32,25 @@ def patches(owner: Any, name: str) -> Callable[[Callable[[Any], Any]], Callable[
     return register
 
 
+def removes(owner: Any, *names: str) -> None:
+    """Registers attributes that ``owner`` is to lose."""
+    PATCHES.extend((owner, name, lambda _: _ABSENT) for name in names)
+
+
 def apply_patches() -> None:
     for owner, name, replace in PATCHES[len(_originals) :]:
         replacement = replace(getattr(owner, name, None))
         _originals.append((owner, name, vars(owner).get(name, _ABSENT)))
-        setattr(owner, name, replacement)
+        _assign(owner, name, replacement)
 
 
 def undo_patches() -> None:
     while _originals:
-        owner, name, original = _originals.pop()
-        if original is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+        _assign(*_originals.pop())
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if value is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit._arrays import Array, array_module, is_gpu_array
 from nnkit._devices import get_device, on_device_of
-from nnkit.core import Variable
+from nnkit.core.variable import holds_variable
 
 
 class Converter:
@@ -96,7 +96,7 @@ def _check_parts(batch: Sequence[Any], kind: type, measure: Callable[..., Any], 
 
 def _stack(arrays: Sequence[Any], device: Any, padding: Any) -> Array:
     first = arrays[0]
-    if isinstance(first, Variable):
+    if holds_variable(arrays):
         raise TypeError("concat_examples: an example holds a Variable. Give its .array instead.")
     if padding is not None and len({np.shape(array) for array in arrays}) > 1:
         stacked = _stack_padded(arrays, padding)

@@ -154,7 +154,8 @@ def integers(op: str, name: str, value: Any) -> tuple[int, ...]:
 
 def real(op: str, name: str, value: Any) -> float:
     """Returns an argument as a Python float, which never promotes an array as NumPy's do."""
-    if not hasattr(value, "__float__") or getattr(value, "shape", ()) != ():
+    is_number = hasattr(value, "__float__") and not isinstance(value, Variable)
+    if not is_number or getattr(value, "shape", ()) != ():
         raise TypeError(f"{op}: {name} must be a number, got {value!r}.")
     return float(value)
 

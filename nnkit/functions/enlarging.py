@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit._arrays import Shape, array_module, wide_dtype
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, holds_variable
 from nnkit.functions._arguments import check_joinable, one_axis, variable_list
 from nnkit.functions._op import (
     Arrays,
@@ -85,6 +85,8 @@ class FoldBorders(Borders):
 
 
 def _pairs(name: str, value: Any, shape: Shape) -> np.ndarray:
+    if holds_variable(value):
+        raise TypeError(f"pad: {name} must hold numbers, got {value!r}.")
     try:
         return np.broadcast_to(value, (len(shape), 2))
     except ValueError:
@@ -96,7 +98,7 @@ def _pairs(name: str, value: Any, shape: Shape) -> np.ndarray:
 
 def _fill_values(op: str, name: str, value: Any, dtype: np.dtype) -> Any:
     """Returns numbers as Python's, after checking that an array of ``dtype`` can hold them."""
-    given = np.asarray(value)
+    given = np.asarray(None if holds_variable(value) else value)
     if given.dtype.kind not in "biuf":
         raise TypeError(f"{op}: {name} must hold numbers, got {value!r}.")
     with np.errstate(invalid="ignore", over="ignore"):

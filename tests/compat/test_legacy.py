@@ -331,3 +331,9 @@ def test_a_parameter_announced_before_its_shape_is_known(chainer):
     assert link.has_uninitialized_params
     link.add_param("W", (2,))
     assert not link.has_uninitialized_params
+
+
+def test_numpy_sums_a_list_of_losses_with_their_graph(chainer):
+    x = chainer.Variable(np.array(2, "f"))
+    np.sum([x * x, 3 * x]).backward()
+    assert x.grad == 7

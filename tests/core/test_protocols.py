@@ -142,3 +142,19 @@ def test_twin_of_a_model_in_training(clone, name, steps, with_optimizer):
     if with_optimizer:
         step(other)
         np.testing.assert_array_equal(twin(x).array, model(x).array)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, v: F.clip(x, v, 1),
+        lambda x, v: F.leaky_relu(x, v),
+        lambda x, v: F.pad(x, 1, "constant", constant_values=(v, v)),
+        lambda x, v: F.pad_sequence([x], padding=v),
+        lambda x, v: nnkit.dataset.concat_examples([v.array, v]),
+        lambda x, v: nnkit.dataset.concat_examples([[v], [v]]),
+    ],
+)
+def test_a_variable_is_not_taken_for_a_constant(call):
+    with pytest.raises(TypeError, match=r"number|holds a Variable"):
+        call(np.ones(2), nnkit.Variable(np.array(0.5)))

@@ -7,7 +7,7 @@ from typing import Any
 from nnkit import functions
 from nnkit._arrays import Array
 from nnkit.compat._legacy.members import add
-from nnkit.compat._registry import patches, provides
+from nnkit.compat._registry import patches, provides, removes
 from nnkit.configuration import config
 from nnkit.core import FunctionAdapter, FunctionNode, Parameter, Variable, no_backprop_mode
 from nnkit.core.graph import VariableNode
@@ -68,6 +68,8 @@ def _creator(self: Variable) -> Any:
     return node.function if isinstance(node, FunctionAdapter) else node
 
 
+# To Chainer's programs a Variable is an object, so that np.sum([loss1, loss2]) keeps the graph.
+removes(Variable, "__array__", "__array_function__", "__array_wrap__")
 add(Parameter, _volatile=Flag.AUTO)
 add(
     Variable,
