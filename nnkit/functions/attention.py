@@ -4,7 +4,6 @@ import numpy as np
 
 from nnkit._arrays import Array, Shape, array_module
 from nnkit._checks import check_device
-from nnkit._devices import on_device_of
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import widened
 from nnkit.functions._loss import alike
@@ -20,9 +19,9 @@ __all__ = ["scaled_dot_product_attention"]
 class MaskedSoftmax(Softmax):
     """The softmax of the ``allowed`` cells of the last axis. A row with none gives zeros."""
 
-    def __init__(self, allowed: Array | None) -> None:
+    def __init__(self, allowed: Array | None, causal: bool) -> None:
         super().__init__(axis=-1)
-        self.allowed = allowed
+        self.allowed, self.causal = allowed, causal
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
@@ -30,8 +29,12 @@ class MaskedSoftmax(Softmax):
         if x.size == 0:
             return inputs
         xp = array_module(x)
-        if self.allowed is not None:
-            x = xp.where(self.allowed, x, x.dtype.type(-np.inf))
+        allowed = self.allowed
+        if self.causal:
+            earlier = xp.arange(x.shape[-1]) <= xp.arange(x.shape[-2])[:, None]
+            allowed = earlier if allowed is None else allowed & earlier
+        if allowed is not None:
+            x = xp.where(allowed, x, x.dtype.type(-np.inf))
         y = x - xp.maximum(x.max(axis=-1, keepdims=True), np.finfo(x.dtype).min)
         xp.exp(y, out=y)
         y /= xp.maximum(y.sum(axis=-1, keepdims=True), 1)  # the peak alone gives 1, if there is one
@@ -82,12 +85,7 @@ def scaled_dot_product_attention(
         allowed = mask.array
     elif mask is not None:
         scores = scores + widened(mask)
-    if causal:
-        with on_device_of(query.array):
-            arange = query.xp.arange
-            earlier = arange(shape[-1]) <= arange(shape[-2])[:, None]
-            allowed = earlier if allowed is None else allowed & earlier
-    (weights,) = MaskedSoftmax(allowed).apply((scores,))
+    (weights,) = MaskedSoftmax(allowed, bool(causal)).apply((scores,))
     if dropout_ratio:
         weights = dropout(weights, dropout_ratio)
     return cast(matmul(weights, widened(value)), query.dtype)

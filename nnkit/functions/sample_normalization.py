@@ -186,6 +186,13 @@ def local_response_normalization(
     return cast(wide * (energy * alpha + k) ** -beta, x.dtype)
 
 
+class IsZero(FunctionNode):
+    """1 where x is 0, and 0 elsewhere. As an op, it is seen by an export."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return ((inputs[0] == 0).astype(inputs[0].dtype),)
+
+
 def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     """Returns ``x / (norm + eps)``, with the Euclidean norm over ``axis``, in the shape of ``x``.
 
@@ -195,8 +202,7 @@ def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     x, eps = floating("normalize", "x", x), checked_eps("normalize", eps)
     (wide,) = widened(x)
     squares = sum(wide * wide, axes_of("normalize", axis, x.shape), keepdims=True)
-    with on_device_of(x.array):
-        is_zero = squares.array == 0
+    (is_zero,) = IsZero().apply((squares.array,))
     # The root's slope at 0 is infinite, so a zero vector takes the root of 1 and then drops it.
     norm = sqrt(squares + is_zero) - is_zero
     return cast(wide / (norm + eps), x.dtype)

@@ -1,0 +1,146 @@
+"""Rules for convolution, pooling, normalization, attention, resizing and the LSTM cell."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit._arrays import Array
+from nnkit._kernels.window import Window
+from nnkit.functions.attention import MaskedSoftmax
+from nnkit.functions.columns import Col2Im, Im2Col
+from nnkit.functions.convolution import Convolution, Deconvolution
+from nnkit.functions.normalization import BatchNormalization, FixedBatchNormalization
+from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
+from nnkit.functions.recurrent import LSTM
+from nnkit.functions.sample_normalization import IsZero, NeighborSum, Standardize
+from nnkit.functions.sampling import ResizeImages
+from nnkit.onnx._graph import Builder, Inexpressible, Value
+from nnkit.onnx._math_rules import Rules
+
+
+def _overhangs(window: Window) -> list[int]:
+    """How far the last position reaches past the end of each axis. It can be negative."""
+    return [s * (out - 1) + d * (k - 1) + 1 - p - size for size, k, s, p, d, out in zip(*window)]
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    """``cover_all`` becomes more padding at the end, as runtimes disagree about ``ceil_mode``."""
+    pads = [*window.pad, *map(max, window.pad, _overhangs(window))]
+    return {"kernel_shape": window.ksize, "strides": window.stride, "pads": pads}
+
+
+def _convolution(g: Builder, op: Convolution, *inputs: Array) -> Value:
+    return g.Conv(*inputs, **_sliding(op.window), dilations=op.window.dilate, group=op.groups)
+
+
+def _transposed(g: Builder, window: Window, groups: int, *inputs: Any) -> Value:
+    ends = _overhangs(window)
+    return g.ConvTranspose(
+        *inputs,
+        kernel_shape=window.ksize,
+        strides=window.stride,
+        dilations=window.dilate,
+        group=groups,
+        pads=[*window.pad, *(max(end, 0) for end in ends)],
+        output_padding=[max(-end, 0) for end in ends],
+    )
+
+
+def _pool(g: Builder, kind: str, window: Window, x: Array, **attributes: Any) -> Value:
+    if window.rank > 3:
+        raise Inexpressible("ONNX Runtime pools over three axes at most.")
+    return g.node(kind, x, **_sliding(window), **attributes)
+
+
+def _sum_pooling(g: Builder, op: SumPooling, x: Array) -> Value:
+    y = _pool(g, "AveragePool", op.window, x, count_include_pad=1)
+    factor = op.scale * op.window.taps
+    return y if math.isclose(factor, 1) else g.Mul(y, factor)
+
+
+def _unpooling(g: Builder, op: Unpooling, x: Array) -> Value:
+    W = np.full((x.shape[1], 1, *op.window.ksize), op.scale, g.dtype)
+    return _transposed(g, op.window, x.shape[1], x, W)
+
+
+def _im2col(g: Builder, op: Im2Col, x: Array) -> Value:
+    y = g.Pad(x, _sliding(op.window)["pads"], 0, [2, 3])
+    for axis, (_, k, s, _, d, out) in zip((2, 4), zip(*op.window)):
+        y = g.take(y, np.arange(k)[:, None] * d + np.arange(out) * s, axis)
+    return g.Transpose(y, perm=(0, 1, 2, 4, 3, 5))
+
+
+def _col2im(g: Builder, op: Col2Im, x: Array) -> Value:
+    window, channels = op.window, x.shape[1]
+    W = np.tile(np.eye(window.taps, dtype=g.dtype), (channels, 1)).reshape(-1, 1, *window.ksize)
+    return _transposed(g, window, channels, g.reshape(x, (len(x), len(W), *window.out_size)), W)
+
+
+def _standardized(g: Builder, x: Any, axes: list[int], eps: float) -> Value:
+    centered = g.Sub(x, g.ReduceMean(x, axes))
+    return g.Div(centered, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centered, centered), axes), eps)))
+
+
+def _standardize(g: Builder, op: Standardize, x: Array) -> Value:
+    grouped = g.reshape(x, (len(x), op.groups, math.prod(x.shape[1:]) // op.groups))
+    return g.reshape(_standardized(g, grouped, [2], op.eps), x.shape)
+
+
+def _batch_normalization(g: Builder, op: BatchNormalization, x: Array, *affine: Array) -> Value:
+    gamma, beta = (g.reshape(v, v.shape + (1,) * (x.ndim - 2)) for v in affine)
+    return g.Add(g.Mul(_standardized(g, x, [0, *range(2, x.ndim)], op.eps), gamma), beta)
+
+
+def _neighbor_sum(g: Builder, op: NeighborSum, x: Array) -> Value:
+    padded, channels = g.Pad(x, (op.reach, op.reach), 0, [1]), x.shape[1]
+    return g.Sum(*[g.Slice(padded, [i], [i + channels], [1]) for i in range(2 * op.reach + 1)])
+
+
+def _masked_softmax(g: Builder, op: MaskedSoftmax, x: Array) -> Value:
+    scores: Any = x
+    if op.allowed is not None:
+        scores = g.Where(op.allowed, scores, -math.inf)
+    if op.causal:
+        queries, keys = (np.arange(size, dtype=np.int64) for size in x.shape[-2:])
+        scores = g.Where(g.LessOrEqual(keys, g.Unsqueeze(queries, [1])), scores, -math.inf)
+    sees_nothing = g.Equal(g.ReduceMax(scores, [-1]), -math.inf)
+    return g.Where(sees_nothing, 0, g.Softmax(scores, axis=-1))
+
+
+def _resize(g: Builder, op: ResizeImages, x: Array) -> Value:
+    if op.mode == "nearest":  # in integers, since Resize's floats can round to another pixel
+        y: Any = x
+        for axis, (size, out) in enumerate(zip(op.in_size, op.out_size), 2):
+            y = g.take(y, np.arange(out) * size // out, axis)
+        return y
+    mode, unused = "align_corners" if op.align_corners else "half_pixel", np.empty(0, np.float32)
+    return g.Resize(
+        x, unused, unused, g.y.shape, mode="linear", coordinate_transformation_mode=mode
+    )
+
+
+def _lstm(g: Builder, op: LSTM, c_prev: Array, x: Array) -> list[Value]:
+    gates = g.reshape(x, (len(x), x.shape[1] // 4, 4, *x.shape[2:]))
+    a, i, f, o = (g.take(gates, k, 2) for k in range(4))
+    c = g.Add(g.Mul(g.Sigmoid(f), c_prev), g.Mul(g.Sigmoid(i), g.Tanh(a)))
+    return [c, g.Mul(g.Sigmoid(o), g.Tanh(c))]
+
+
+RULES: Rules = {
+    Convolution: _convolution,
+    Deconvolution: lambda g, op, *inputs: _transposed(g, op.window, op.groups, *inputs),
+    MaxPooling: lambda g, op, x: _pool(g, "MaxPool", op.window, x),
+    SumPooling: _sum_pooling,
+    Unpooling: _unpooling,
+    Im2Col: _im2col,
+    Col2Im: _col2im,
+    FixedBatchNormalization: lambda g, op, *inputs: g.BatchNormalization(*inputs, epsilon=op.eps),
+    BatchNormalization: _batch_normalization,
+    Standardize: _standardize,
+    NeighborSum: _neighbor_sum,
+    IsZero: lambda g, op, x: g.cast(g.Equal(x, 0), g.dtype),
+    MaskedSoftmax: _masked_softmax,
+    ResizeImages: _resize,
+    LSTM: _lstm,
+}

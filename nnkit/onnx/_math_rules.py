@@ -1,0 +1,162 @@
+"""Rules for arithmetic, activations and reductions.
+
+A rule takes a Builder, the op and its input arrays, and returns the output or a list of them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnkit._arrays import Array
+from nnkit.functions.activation import (
+    ELU,
+    GELU,
+    ClippedReLU,
+    HardSigmoid,
+    LeakyReLU,
+    LogSoftmax,
+    PReLU,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from nnkit.functions.arithmetic import (
+    Absolute,
+    Add,
+    AddConstant,
+    Div,
+    DivByConstant,
+    FloorDiv,
+    Mul,
+    MulConstant,
+    Neg,
+    Pow,
+    PowConstant,
+    Sub,
+)
+from nnkit.functions.elementwise import Clip, Erf, Erfc, Fmod, Square, Staircase
+from nnkit.functions.exponential import Exp, Expm1, Log, Log1p, Log2, Log10, Sqrt
+from nnkit.functions.extrema import Choice, Extremum, LogSumExp, Position
+from nnkit.functions.linear_algebra import Det, MatMul
+from nnkit.functions.reduction import Cumsum, Mean, Sum
+from nnkit.functions.regression_loss import Huber
+from nnkit.functions.trigonometric import (
+    Arccos,
+    Arcsin,
+    Arctan,
+    Arctan2,
+    Arctanh,
+    Cos,
+    Cosh,
+    Sin,
+    Sinh,
+    Tan,
+)
+from nnkit.onnx._graph import Builder, Value
+
+Rules = dict[type, Callable[..., Any]]
+
+
+def _plain(kind: str, **attributes: Any) -> Callable[..., Value]:
+    return lambda g, op, *inputs: g.node(kind, *inputs, **attributes)
+
+
+def _with_constant(kind: str) -> Callable[..., Value]:
+    return lambda g, op, x: g.node(kind, x, op.value)
+
+
+def _reduce(g: Builder, kind: str, op: Any, x: Array) -> Any:
+    return g.node(kind, x, op.axes, keepdims=int(op.keepdims)) if op.axes else x
+
+
+def _floor_div(g: Builder, op: FloorDiv, a: Array, b: Array) -> Value:
+    if a.dtype.kind != "f":
+        return g.Div(g.Sub(a, g.Mod(a, b)), b)
+    # By the remainder, as in NumPy: 1 / 0.1 rounds up to 10, but 1 // 0.1 is 9.
+    rest = g.Mod(a, b, fmod=1)
+    is_negative = g.Less(g.Mul(g.Sign(rest), g.Sign(b)), 0)
+    return g.Sub(g.Round(g.Div(g.Sub(a, rest), b)), g.cast(is_negative, g.dtype))
+
+
+def _arctan2(g: Builder, op: Arctan2, y: Array, x: Array) -> Value:
+    angle = g.Where(g.Equal(y, 0), 0, g.Atan(g.Div(y, g.Abs(x))))
+    half_turn = g.Where(g.Less(y, 0), -math.pi, math.pi)
+    return g.Where(g.Less(x, 0), g.Sub(half_turn, angle), angle)
+
+
+def _staircase(g: Builder, op: Staircase, x: Array) -> Value:
+    if op.ufunc == "trunc":
+        return g.Where(g.Less(x, 0), g.Ceil(x), g.Floor(x))
+    return g.node(op.ufunc.title(), x)
+
+
+def _huber(g: Builder, op: Huber, x: Array) -> Value:
+    slope = g.Clip(x, -op.delta, op.delta)
+    return g.Mul(slope, g.Sub(x, g.Div(slope, 2)))
+
+
+def _position(g: Builder, op: Position, x: Array) -> Value:
+    kind = "ArgMax" if op.method == "argmax" else "ArgMin"
+    searched = g.Reshape(x, [-1]) if op.axis is None else x
+    return g.cast(g.node(kind, searched, axis=op.axis or 0, keepdims=0), g.dtype)
+
+
+def _matmul(g: Builder, op: MatMul, a: Array, b: Array, *bias: Array) -> Value:
+    if a.ndim == 2:
+        return g.Gemm(a, b, *bias, transA=int(op.transa), transB=int(op.transb))
+    left = g.Transpose(a, perm=(0, 2, 1)) if op.transa else a
+    y = g.MatMul(left, g.Transpose(b, perm=(0, 2, 1)) if op.transb else b)
+    return g.Add(y, *bias) if bias else y
+
+
+_SAME_NAME = (Add, Sub, Mul, Div, Pow, Neg, Exp, Log, Sqrt, Erf, Det)
+_SAME_NAME_TOO = (Sin, Cos, Tan, Sinh, Cosh, Tanh, Sigmoid)
+
+RULES: Rules = {
+    **{op: _plain(op.__name__) for op in (*_SAME_NAME, *_SAME_NAME_TOO)},
+    Absolute: _plain("Abs"),
+    Arcsin: _plain("Asin"),
+    Arccos: _plain("Acos"),
+    Arctan: _plain("Atan"),
+    Arctanh: _plain("Atanh"),
+    Arctan2: _arctan2,
+    AddConstant: _with_constant("Add"),
+    MulConstant: _with_constant("Mul"),
+    DivByConstant: _with_constant("Div"),
+    PowConstant: _with_constant("Pow"),
+    FloorDiv: _floor_div,
+    Fmod: _plain("Mod", fmod=1),
+    Square: lambda g, op, x: g.Mul(x, x),
+    Clip: lambda g, op, x: g.Clip(x, op.x_min, op.x_max),
+    Staircase: _staircase,
+    Erfc: lambda g, op, x: g.Sub(1, g.Erf(x)),
+    Expm1: lambda g, op, x: g.Sub(g.Exp(x), 1),
+    Log1p: lambda g, op, x: g.Log(g.Add(x, 1)),
+    Log2: lambda g, op, x: g.Div(g.Log(x), math.log(2)),
+    Log10: lambda g, op, x: g.Div(g.Log(x), math.log(10)),
+    Huber: _huber,
+    MatMul: _matmul,
+    ReLU: _plain("Relu"),
+    ClippedReLU: lambda g, op, x: g.Clip(x, 0, op.z),
+    LeakyReLU: lambda g, op, x: g.LeakyRelu(x, alpha=op.slope),
+    PReLU: _plain("PRelu"),
+    ELU: lambda g, op, x: g.Elu(x, alpha=op.alpha),
+    HardSigmoid: _plain("HardSigmoid", alpha=0.2, beta=0.5),
+    Softplus: lambda g, op, x: g.Div(g.Softplus(g.Mul(x, op.beta)), op.beta),
+    SiLU: lambda g, op, x: g.Mul(x, g.Sigmoid(x)),
+    GELU: lambda g, op, x: g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1)), 0.5),
+    Softmax: lambda g, op, x: g.Softmax(x, axis=op.axis),
+    LogSoftmax: lambda g, op, x: g.LogSoftmax(x, axis=op.axis),
+    Choice: lambda g, op, a, b: g.node(op.ufunc[:3].title(), a, b),
+    Sum: lambda g, op, x: _reduce(g, "ReduceSum", op, x),
+    Mean: lambda g, op, x: _reduce(g, "ReduceMean", op, x),
+    Extremum: lambda g, op, x: _reduce(g, f"Reduce{op.method.title()}", op, x),
+    LogSumExp: lambda g, op, x: _reduce(g, "ReduceLogSumExp", op, x),
+    Position: _position,
+    Cumsum: lambda g, op, x: g.CumSum(x, np.array(op.axis, np.int64), reverse=int(op.reverse)),
+}

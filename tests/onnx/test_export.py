@@ -1,0 +1,257 @@
+"""Whole models, what must be refused, and what an export must leave alone."""
+
+import re
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import nnkit
+import nnkit.functions as F
+import nnkit.links as L
+from nnkit.onnx import ExportError, _merging, export
+from tests.kernels.process import ROOT
+from tests.onnx.runtime import assert_agrees, session_of
+
+
+def normal(*shape):
+    return np.random.standard_normal(shape).astype(np.float32)
+
+
+def ids(*shape):
+    return np.random.randint(-1, 4, shape).astype(np.int32)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+class ConvNet(nnkit.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.conv, self.fc = L.Convolution2D(3, 4, 3, pad=1), L.Linear(4 * 5 * 5, 3)
+            self.bn = L.BatchNormalization(4, initial_avg_mean=normal(4), initial_avg_var=2)
+
+    def forward(self, x):
+        h = F.max_pooling_2d(F.relu(self.bn(self.conv(x))), 3, 2, 1)
+        return self.fc(F.dropout(h.reshape(len(h), -1)))
+
+    def inputs(self, n):
+        return [normal(n, 3, 8, 8)]
+
+
+class Transformer(nnkit.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.embed, self.norm = L.EmbedID(4, 8, ignore_label=-1), L.LayerNormalization(8)
+            self.attention, self.fc = L.MultiHeadAttention(8, 2), L.Linear(8, 8)
+
+    def forward(self, tokens, mask):
+        h = self.embed(tokens)
+        h += self.attention(self.norm(h), mask=mask, causal=True)
+        h += F.gelu(self.fc(h, n_batch_axes=2))
+        return F.linear(h, self.embed.W, n_batch_axes=2)
+
+    def inputs(self, n):
+        return [ids(n, 5), normal(n, 1, 5) > 0]
+
+
+class UNet(nnkit.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.down, self.norm = L.Convolution2D(3, 4, 3, 2, 1), L.GroupNormalization(2, 4)
+            self.up = L.Deconvolution2D(4, 2, 3, 2, 1, outsize=(6, 6))
+
+    def forward(self, x, style):
+        h = F.silu(self.norm(self.down(F.spatial_concat(x, style))))
+        joined = F.concat([x, self.up(h), F.resize_images(h, (6, 6), align_corners=False)])
+        return {"pixels": joined, "code": [F.normalize(F.mean(h, (2, 3))), style]}
+
+    def inputs(self, n):
+        return [normal(n, 2, 6, 6), normal(n, 1)]
+
+
+class Reader(nnkit.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.lstm, self.gru = L.LSTM(2, 3), L.GRU(3, 3)
+
+    def forward(self, x):
+        self.lstm.reset_state()
+        self.gru.reset_state()
+        return [self.gru(self.lstm(x[:, t])) for t in range(x.shape[1])][-1]
+
+    def inputs(self, n):
+        return [normal(n, 3, 2)]
+
+
+@pytest.mark.parametrize("kind", [ConvNet, Transformer, UNet, Reader])
+def test_a_model_runs_at_any_batch_size(kind, path):
+    model = kind()
+    export(model, [np.zeros_like(x) for x in model.inputs(1)], path)
+    onnx.checker.check_model(path, full_check=True)
+    session = session_of(path)
+    assert {port.shape[0] for port in session.get_inputs() + session.get_outputs()} == {"batch"}
+    for n in 1, 2, 7:
+        assert_agrees(session, model, model.inputs(n))
+
+
+FOLLOWERS = {
+    "number": lambda x: F.sum(x, axis=0) / len(x),
+    "zeros": lambda x: F.concat([x, np.zeros((len(x), 2), np.float32)]),
+    "rows": lambda x: x + np.tile(np.float32([1, 2, 3]), (len(x), 1)),
+    "count": lambda x: x[np.arange(len(x)), F.argmax(x, axis=1)],
+    "pairs": lambda x: F.reshape(x[:, None] - x[None], (len(x) ** 2, 3)),
+    "halves": lambda x: F.split_axis(F.concat([x, -x], axis=0), 2, 0),
+    "apart": lambda x: x[:, :, None, None][:, [0, 2], None, :, [0, 0]],
+    "backwards": lambda x: (x[::-1, -9::-1], x[:, 9:0:-2]),
+    "mask": lambda x: x * F.cast(F.argmax(x, axis=1), np.float32)[:, None],
+    "unused op": lambda x: (F.inv(np.eye(2, dtype=np.float32)), F.relu(x))[1],
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWERS)
+def test_what_follows_the_batch_becomes_an_expression(name, path):
+    export(FOLLOWERS[name], normal(1, 3), path)
+    session = session_of(path)
+    for n in 1, 2, 7:
+        assert_agrees(session, FOLLOWERS[name], [normal(n, 3)])
+
+
+def in_place(x):
+    h = F.relu(x)
+    h.array[:, 0] = 1
+    return h + 1
+
+
+class Twice(F.activation.ReLU):
+    def forward(self, inputs):
+        return (inputs[0] * 2,)
+
+
+REFUSED = {
+    "array": (lambda x: x + x.array.mean(axis=1, keepdims=True), "Add in layer /0.*outside any op"),
+    "number": (lambda x: x * float(x.array.max()), "MulConstant in layer /0.*outside any op"),
+    "zero mask": (lambda x: F.where(x.array != 0, x, x + 1), r"Where \(F.where\) in layer /0"),
+    "random": (lambda x: F.gaussian(x, x), r"F.gaussian\) in layer /0.*at random"),
+    "branch": (lambda x: F.relu(x) if x.array.sum() > 0 else F.tanh(x), "layer /0.*which ops"),
+    "one sample": (lambda x: F.relu(x) if len(x) == 1 else F.tanh(x), "layer /0.*batch size 1"),
+    "squeeze": (F.squeeze, "give it an axis"),
+    "loop": (lambda x: F.stack([F.relu(row) for row in F.separate(x)]), "fixed_shapes=True"),
+    "not linear": (lambda x: x * len(x) ** 0.5, "MulConstant in layer /0.*batch size"),
+    "in place": (in_place, "layer /0.*changed in place"),
+    "own op": (lambda x: Twice().apply((x,))[0], r"Twice in layer /0 \(Layer\).*no ONNX rule"),
+    "float64": (lambda x: F.exp(F.cast(x, np.float64)), "Exp.*Use float32"),
+}
+
+
+class Layer(nnkit.Link):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_names_the_place_and_keeps_the_old_file(name, path):
+    function, message = REFUSED[name]
+    path.write_bytes(b"old")
+    with pytest.raises(ExportError, match=message):
+        export(nnkit.Sequential(Layer(function)), np.zeros((1, 3), np.float32), path)
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == b"old"
+    assert sys.getprofile() is None
+
+
+@pytest.mark.parametrize("padding", [-1, 0])
+def test_a_mask_computed_from_ids_is_found_though_the_example_has_no_padding(padding, path):
+    embed = L.EmbedID(9, 2, ignore_label=-1)
+
+    def model(tokens):
+        return embed(tokens) * (tokens.array != padding)[..., None]
+
+    with pytest.raises(ExportError, match="outside any op"):
+        export(model, np.int32([[5, 6, 7]]), path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "one batch size"),
+        ({"unbatched": "z"}, "must be among"),
+        ({"input_names": ["a", "a"]}, "2 different strings"),
+        ({"output_names": ["a", "b"], "fixed_shapes": True}, "1 different strings"),
+        ({"output_names": "input_0", "fixed_shapes": True}, "both 'input_0'"),
+    ],
+)
+def test_bad_arguments(options, message, path):
+    with pytest.raises(ExportError, match=message):
+        export(F.add, (normal(2, 3), normal(3)), path, **options)
+
+
+def test_names_and_shared_weights(path):
+    model = Transformer()
+    export(model, dict(zip(["tokens", "mask"], model.inputs(2))), path, output_names="logits")
+    graph = onnx.load(path).graph
+    assert [port.name for port in [*graph.input, *graph.output]] == ["tokens", "mask", "logits"]
+    assert [w.name for w in graph.initializer if list(w.dims) == [4, 8]] == ["embed.W"]
+    assert "attention.query.W" in [w.name for w in graph.initializer]
+
+
+def test_float16(path):
+    with nnkit.using_config("dtype", np.dtype(np.float16)):
+        model = ConvNet()
+    export(model, normal(1, 3, 8, 8).astype(np.float16), path)
+    assert_agrees(session_of(path), model, [normal(7, 3, 8, 8).astype(np.float16)], 1e-2)
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_the_model_is_left_as_it_was(as_function, path):
+    model = nnkit.Sequential(L.LSTM(2, 3), L.BatchNormalization(3))
+    F.sum(model(normal(4, 2))).backward()
+    state, grad, mean = model[0].h, model[0].upward.W.grad, model[1].avg_mean.copy()
+    x, saved_grad = normal(7, 2), grad.copy()
+    np.random.seed(1)
+    export((lambda x: model(x)) if as_function else model, x[:1], path)
+    assert np.random.rand() == np.random.RandomState(1).rand()
+    assert model[0].h is state
+    assert model[0].upward.W.grad is grad
+    np.testing.assert_array_equal(grad, saved_grad)
+    np.testing.assert_array_equal(model[1].avg_mean, mean)
+    assert nnkit.config.train
+    assert nnkit.config.enable_backprop
+    model[0].reset_state()
+    assert_agrees(session_of(path), model, [x])
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_a_lazy_model_is_refused_and_stays_lazy(as_function, path):
+    model = L.Linear(None, 3)
+    with pytest.raises(ExportError, match="/W: this parameter has no values"):
+        export((lambda x: model(x)) if as_function else model, normal(1, 2), path)
+    assert model.W.array is None
+
+
+def test_too_many_weights_are_refused(path, monkeypatch):
+    monkeypatch.setattr(_merging, "MOST_BYTES", 35)
+    with pytest.raises(ExportError, match=r"36 bytes.*2 GB"):
+        export(L.Linear(2, 3), normal(1, 2), path)
+    assert not path.exists()
+
+
+def test_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert [port.shape for port in session_of("encoder.onnx").get_inputs()] == [
+        ["batch", 5],
+        [5, 5],
+    ]
