@@ -1,0 +1,101 @@
+"""What the models share: stages that can be frozen, and a head that can be replaced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import nnkit.functions as F
+from nnkit.configuration import using_config
+from nnkit.core import Chain, ChainList, Link, Variable
+from nnkit.core.function_node import no_backprop_mode
+from nnkit.functions._op import Operand, integer
+from nnkit.links import Linear
+from nnkit.models._layers import linear
+from nnkit.models._preprocessing import preprocessing
+
+__all__ = ["ImageClassifier"]
+
+
+class ImageClassifier(Chain):
+    """A backbone and a linear head. It maps images (N, 3, H, W) to scores (N, classes).
+
+    Args:
+        stages: The links that turn images into a feature map, one after another.
+        neck: The link that turns that map into vectors (N, width). It is frozen whenever the last
+            stage is.
+        width: The length of those vectors.
+        dropout: The ratio of dropout before the head.
+
+    Attributes:
+        stages: A ``ChainList``.
+        neck: As given.
+        head: An ``L.Linear``.
+        preprocess: The transform that the weights expect, for an RGB image (3, H, W) from 0 to 1:
+            a ``Compose`` of ``Resize``, ``CenterCrop`` and ``Normalize``.
+    """
+
+    head: Linear
+
+    def __init__(
+        self, stages: Sequence[Link], neck: Link, width: int, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.stages = ChainList(*stages)
+            self.neck = neck
+        self.dropout = dropout
+        self.preprocess = preprocessing({})
+        self._width = width
+        self._frozen_stages = 0
+
+    def replace_head(self, num_classes: int) -> None:
+        """Puts in a new, untrained head, on the model's device."""
+        num_classes = integer(type(self).__name__, "num_classes", num_classes, minimum=1)
+        # Small weights: a head that starts out sure of wrong answers would spoil the backbone.
+        head = linear(self._width, num_classes, scale=0.1).to_device(self.device)
+        if hasattr(self, "head"):
+            del self.head
+        self.add_link("head", head)
+
+    def freeze_backbone(self, except_last: int = 0) -> None:
+        """Freezes all but the head and the last ``except_last`` stages, which it unfreezes.
+
+        A frozen stage runs as in evaluation, so its batch-norm statistics stay too. It records no
+        graph: the backward pass stops short of it, and the images get no gradient.
+        """
+        op, count = "freeze_backbone", len(self.stages)
+        if integer(op, "except_last", except_last, minimum=0) > count:
+            raise ValueError(f"{op}: except_last is {except_last}, but there are {count} stages.")
+        self._frozen_stages = count - except_last
+        for index, link in [*enumerate(self.stages), (count - 1, self.neck)]:
+            if index < self._frozen_stages:
+                link.disable_update()
+            else:
+                link.enable_update()
+
+    def unfreeze_backbone(self) -> None:
+        """Undoes ``freeze_backbone``."""
+        self.freeze_backbone(except_last=len(self.stages))
+
+    def _run(self, index: int, link: Callable[[Any], Variable], x: Operand) -> Variable:
+        if index >= self._frozen_stages:
+            return link(x)
+        with using_config("train", False), no_backprop_mode():
+            y = link(x)
+        y.requires_grad = False  # or the next layer would compute a gradient for it
+        return y
+
+    def features(self, x: Operand) -> Variable:
+        """Returns the last stage's map: (N, 3, H, W) -> about (N, channels, H / 32, W / 32)."""
+        h: Any = x
+        for index, stage in enumerate(self.stages):
+            h = self._run(index, stage, h)
+        return h
+
+    def embed(self, x: Operand) -> Variable:
+        """Returns the vectors that the head reads: (N, 3, H, W) -> (N, width)."""
+        return self._run(len(self.stages) - 1, self.neck, self.features(x))
+
+    def forward(self, x: Operand) -> Variable:
+        """Returns scores before softmax: (N, 3, H, W) -> (N, classes)."""
+        h = self.embed(x)
+        return self.head(F.dropout(h, self.dropout) if self.dropout else h)

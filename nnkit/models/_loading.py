@@ -1,0 +1,117 @@
+"""Builds a model and fills it from a checkpoint, whichever library wrote that."""
+
+import functools
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from nnkit import serializers
+from nnkit._arrays import Shape
+from nnkit._files import PathLike
+from nnkit._optional import require
+from nnkit.functions._op import integer
+from nnkit.models._base import ImageClassifier
+from nnkit.models._finding import find
+from nnkit.models._layers import without_drawing
+from nnkit.models._names import Scheme, translate
+from nnkit.models._preprocessing import preprocessing
+from nnkit.serializers._mismatch import MismatchError
+from nnkit.serializers._stored import parsing
+from nnkit.transforms import Compose
+
+Weights = PathLike | None
+Shapes = dict[str, Shape]
+
+
+def build(
+    name: str,
+    make: Callable[[Shapes], ImageClassifier],
+    schemes: Callable[[ImageClassifier], list[Scheme]],
+    weights: Weights,
+    num_classes: int | None,
+) -> ImageClassifier:
+    """``make`` takes the shapes in the checkpoint, and returns the model without its head."""
+    if num_classes is not None:
+        num_classes = integer(name, "num_classes", num_classes, minimum=1)
+    if weights is None:
+        model = make({})
+        model.replace_head(num_classes or 1000)
+        return model
+
+    path, config = find(weights)
+    preprocess = _read_config(config, name) if config else preprocessing({})
+    shapes = _shapes_in(path)
+    with without_drawing():
+        model = make(shapes)
+        names = _naming(model, schemes(model), shapes)
+        saved_classes = (shapes.get(names("head/W") or "") or (0,))[0]
+        if saved_classes:
+            model.replace_head(saved_classes)
+    try:
+        if _is_npz(path):
+            serializers.load_npz(path, model)
+        else:
+            serializers.load_safetensors(path, model, names, ignore=_is_counter)
+    except MismatchError as error:
+        details = [line for line in str(error).splitlines() if line[0] == " " or line[-1] == ":"]
+        advice = f"{weights} does not hold a {name}. Call the function of its own architecture."
+        raise MismatchError("\n".join([advice, *details])) from None
+    if not saved_classes and num_classes is None:
+        raise ValueError(f"{weights} has no head. Pass num_classes= for a new one.")
+    if num_classes is not None and num_classes != saved_classes:
+        model.replace_head(num_classes)
+    model.preprocess = preprocess
+    return model
+
+
+def _is_counter(name: str) -> bool:
+    return name.endswith(".num_batches_tracked")
+
+
+def _naming(
+    model: ImageClassifier, schemes: list[Scheme], shapes: Shapes
+) -> Callable[[str], str | None]:
+    """Returns the naming, our own or one of ``schemes``, that finds the most in the file."""
+    namings: list[Callable[[str], str | None]] = [functools.partial(translate, s) for s in schemes]
+    keys = [path[1:] for path, _ in model.namedparams()]
+    return max([*namings, str], key=lambda names: sum(names(key) in shapes for key in keys))
+
+
+def _is_npz(path: Path) -> bool:
+    with open(path, "rb") as file:
+        if file.read(4) != b"PK\3\4":
+            return False
+    with parsing(str(path)), zipfile.ZipFile(path) as archive:
+        if any(name.endswith(".npy") for name in archive.namelist()):
+            return True
+    raise ValueError(
+        f"{path} seems to be a PyTorch pickle, which can run code and is never loaded. Get the "
+        f"model's .safetensors file."
+    )
+
+
+def _shapes_in(path: Path) -> Shapes:
+    if _is_npz(path):
+        with parsing(str(path)), np.load(path) as arrays:
+            return {key: arrays[key].shape for key in arrays}
+    library = require("safetensors", "Loading weights")
+    with parsing(f"{path} as safetensors"), library.safe_open(path, "numpy") as file:
+        names = file.keys()
+        return {name: tuple(file.get_slice(name).get_shape()) for name in names}
+
+
+def _read_config(path: Path, name: str) -> Compose:
+    try:
+        config = json.loads(path.read_text("utf-8"))
+        preprocess = preprocessing(config.get("pretrained_cfg", {}))
+        architecture = config.get("architecture")
+        # Variants such as resnetblur50 have the very same arrays, and compute something else.
+        fits = not architecture or name.replace("_", "") in architecture.split("_")
+    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot use {path}: {error}") from error
+    if not fits:
+        raise MismatchError(f"{path} says that these weights are a {architecture}, not a {name}.")
+    return preprocess

@@ -1,0 +1,93 @@
+"""ResNets (He et al., 2015), with a bottleneck's stride in its 3×3 convolution."""
+
+from collections.abc import Sequence
+
+import nnkit.functions as F
+from nnkit.core import Chain, Sequential, Variable
+from nnkit.models import _names
+from nnkit.models._base import ImageClassifier
+from nnkit.models._layers import GlobalAverage, conv, norm
+from nnkit.models._loading import Weights, build
+
+__all__ = ["resnet18", "resnet34", "resnet50"]
+
+
+class Stem(Chain):
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.conv1, self.bn1 = conv(3, 64, 7, stride=2), norm(64)
+
+    def forward(self, x: Variable) -> Variable:
+        h = F.relu(self.bn1(self.conv1(x)))
+        return F.max_pooling_2d(h, 3, stride=2, pad=1, cover_all=False)  # rounds the size down
+
+
+def shortcut(inputs: int, outputs: int, stride: int) -> Sequential | None:
+    """What gives a block's input the shape of its output, if they differ."""
+    if inputs == outputs and stride == 1:
+        return None
+    return Sequential(conv(inputs, outputs, 1, stride), norm(outputs))
+
+
+class BasicBlock(Chain):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.conv1, self.bn1 = conv(inputs, outputs, 3, stride), norm(outputs)
+            self.conv2, self.bn2 = conv(outputs, outputs, 3), norm(outputs)
+            self.downsample = shortcut(inputs, outputs, stride)
+
+    def forward(self, x: Variable) -> Variable:
+        h = F.relu(self.bn1(self.conv1(x)))
+        h = self.bn2(self.conv2(h))
+        return F.relu(h + (self.downsample(x) if self.downsample else x))
+
+
+class Bottleneck(Chain):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        narrow = outputs // 4
+        with self.init_scope():
+            self.conv1, self.bn1 = conv(inputs, narrow, 1), norm(narrow)
+            self.conv2, self.bn2 = conv(narrow, narrow, 3, stride), norm(narrow)
+            self.conv3, self.bn3 = conv(narrow, outputs, 1), norm(outputs)
+            self.downsample = shortcut(inputs, outputs, stride)
+
+    def forward(self, x: Variable) -> Variable:
+        h = F.relu(self.bn1(self.conv1(x)))
+        h = F.relu(self.bn2(self.conv2(h)))
+        h = self.bn3(self.conv3(h))
+        return F.relu(h + (self.downsample(x) if self.downsample else x))
+
+
+class ResNet(ImageClassifier):
+    def __init__(self, block: type[BasicBlock | Bottleneck], depths: Sequence[int]) -> None:
+        widths = (64, 128, 256, 512) if block is BasicBlock else (256, 512, 1024, 2048)
+        stages, inputs = [], 64
+        for depth, width, stride in zip(depths, widths, (1, 2, 2, 2)):
+            first = block(inputs, width, stride)
+            stages.append(Sequential(first, *(block(width, width, 1) for _ in range(depth - 1))))
+            inputs = width
+        super().__init__([Stem(), *stages], GlobalAverage(), inputs)
+
+
+def resnet18(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:
+    """ResNet-18: 11.7 million parameters, 5 stages, 512 features. See ``nnkit.models``."""
+    return build(
+        "resnet18", lambda _: ResNet(BasicBlock, (2, 2, 2, 2)), _names.resnet, weights, num_classes
+    )
+
+
+def resnet34(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:
+    """ResNet-34: 21.8 million parameters, 5 stages, 512 features. See ``nnkit.models``."""
+    return build(
+        "resnet34", lambda _: ResNet(BasicBlock, (3, 4, 6, 3)), _names.resnet, weights, num_classes
+    )
+
+
+def resnet50(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:
+    """ResNet-50: 25.6 million parameters, 5 stages, 2,048 features. See ``nnkit.models``."""
+    return build(
+        "resnet50", lambda _: ResNet(Bottleneck, (3, 4, 6, 3)), _names.resnet, weights, num_classes
+    )

@@ -1,0 +1,81 @@
+"""VGG-16 (Simonyan and Zisserman, 2014)."""
+
+import math
+
+import numpy as np
+
+import nnkit.functions as F
+from nnkit.core import Chain, ChainList, Variable
+from nnkit.models import _names
+from nnkit.models._base import ImageClassifier
+from nnkit.models._layers import conv, linear, unpadded_conv
+from nnkit.models._loading import Shapes, Weights, build
+
+__all__ = ["vgg16"]
+
+
+class Stage(ChainList):
+    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
+        sizes = [inputs] + [outputs] * (depth - 1)
+        super().__init__(*(conv(size, outputs, 3, bias=True) for size in sizes))
+
+    def forward(self, x: Variable) -> Variable:
+        for layer in self:
+            x = F.relu(layer(x))
+        return F.max_pooling_2d(x, 2, cover_all=False)  # rounds the size down
+
+
+def average_to(x: Variable, height: int, width: int) -> Variable:
+    """Adaptive average pooling: (N, C, H, W) -> (N, C, height, width)."""
+    for new in width, height:
+        old = x.shape[3]
+        if old != new:
+            shares = np.zeros((new, old), x.dtype)
+            for i in range(new):
+                start, stop = i * old // new, math.ceil((i + 1) * old / new)
+                shares[i, start:stop] = 1 / (stop - start)
+            x = F.linear(x, x.device.send(shares), n_batch_axes=3)
+        x = F.swapaxes(x, 2, 3)
+    return x
+
+
+class DenseNeck(Chain):
+    """torchvision's: any map is averaged to 7×7 for two dense layers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.fc1, self.fc2 = linear(512 * 7 * 7, 4096), linear(4096, 4096)
+
+    def forward(self, x: Variable) -> Variable:
+        h = F.dropout(F.relu(self.fc1(average_to(x, 7, 7))))
+        return F.relu(self.fc2(h))
+
+
+class SlidingNeck(Chain):
+    """timm's: the same layers as convolutions, which slide over a map larger than 7×7."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.fc1, self.fc2 = unpadded_conv(512, 4096, 7), unpadded_conv(4096, 4096, 1)
+
+    def forward(self, x: Variable) -> Variable:
+        h = average_to(x, max(x.shape[2], 7), max(x.shape[3], 7))
+        h = F.dropout(F.relu(self.fc1(h)))
+        return F.mean(F.relu(self.fc2(h)), axis=(2, 3))
+
+
+class VGG16(ImageClassifier):
+    def __init__(self, saved: Shapes) -> None:
+        sizes = (3, 64, 2), (64, 128, 2), (128, 256, 3), (256, 512, 3), (512, 512, 3)
+        neck = SlidingNeck() if (4096, 512, 7, 7) in saved.values() else DenseNeck()
+        super().__init__([Stage(*size) for size in sizes], neck, 4096, dropout=0.5)
+
+
+def vgg16(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:
+    """VGG-16: 138 million parameters, 5 stages, 512 features. See ``nnkit.models``.
+
+    From 256 pixels up, torchvision's and timm's differ. This follows the one whose weights it has.
+    """
+    return build("vgg16", VGG16, _names.vgg, weights, num_classes)
