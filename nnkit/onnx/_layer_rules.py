@@ -47,6 +47,10 @@ def _transposed(g: Builder, window: Window, groups: int, *inputs: Any) -> Value:
     )
 
 
+def _deconvolution(g: Builder, op: Deconvolution, *inputs: Array) -> Value:
+    return _transposed(g, op.window, op.groups, *inputs)
+
+
 def _pool(g: Builder, kind: str, window: Window, x: Array, **attributes: Any) -> Value:
     if window.rank > 3:
         raise Inexpressible("ONNX Runtime pools over three axes at most.")
@@ -92,6 +96,10 @@ def _batch_normalization(g: Builder, op: BatchNormalization, x: Array, *affine: 
     return g.Add(g.Mul(_standardized(g, x, [0, *range(2, x.ndim)], op.eps), gamma), beta)
 
 
+def _fixed_batch_normalization(g: Builder, op: FixedBatchNormalization, *inputs: Array) -> Value:
+    return g.BatchNormalization(*inputs, epsilon=op.eps)
+
+
 def _neighbor_sum(g: Builder, op: NeighborSum, x: Array) -> Value:
     padded, channels = g.Pad(x, (op.reach, op.reach), 0, [1]), x.shape[1]
     return g.Sum(*[g.Slice(padded, [i], [i + channels], [1]) for i in range(2 * op.reach + 1)])
@@ -129,13 +137,13 @@ def _lstm(g: Builder, op: LSTM, c_prev: Array, x: Array) -> list[Value]:
 
 RULES: Rules = {
     Convolution: _convolution,
-    Deconvolution: lambda g, op, *inputs: _transposed(g, op.window, op.groups, *inputs),
+    Deconvolution: _deconvolution,
     MaxPooling: lambda g, op, x: _pool(g, "MaxPool", op.window, x),
     SumPooling: _sum_pooling,
     Unpooling: _unpooling,
     Im2Col: _im2col,
     Col2Im: _col2im,
-    FixedBatchNormalization: lambda g, op, *inputs: g.BatchNormalization(*inputs, epsilon=op.eps),
+    FixedBatchNormalization: _fixed_batch_normalization,
     BatchNormalization: _batch_normalization,
     Standardize: _standardize,
     NeighborSum: _neighbor_sum,
