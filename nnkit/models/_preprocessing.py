@@ -4,7 +4,7 @@ from typing import Any
 
 from nnkit.transforms import CenterCrop, Compose, Normalize, Resize
 
-_IMAGENET = {
+_IMAGENET: dict[str, Any] = {
     "input_size": (3, 224, 224),
     "crop_pct": 0.875,
     "crop_mode": "center",

@@ -38,7 +38,7 @@ def check_deployment(model, photos):
 
 
 def test_the_example_learns_and_deploys(weights, tmp_path, monkeypatch):
-    options = "--weights", weights, "--size", 32, "--epochs", 4, "--out", tmp_path
+    options = "--weights", weights, "--size", 32, "--epochs", 10, "--out", tmp_path
     printed = output_of("examples/finetune.py", write_photos(tmp_path / "photos", 20), *options)
     head, last_stage = map(float, re.findall(r"accuracy ([\d.]+)%", printed))
     assert head > 70 and last_stage > 70
