@@ -55,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of images for each class")
     parser.add_argument("--weights", default="timm/resnet18.a1_in1k", help="a hub id or a file")
-    parser.add_argument("--size", type=int, default=224, help="in pixels; 128 is 3 times as fast")
+    parser.add_argument("--size", type=int, default=224, help="in pixels; smaller is faster")
     parser.add_argument("--epochs", type=int, default=5, help="of the last stage; 0 for none")
     parser.add_argument("--device", default="-1", help="a GPU's number, or -1 for the CPU")
     parser.add_argument("--seed", type=int, default=0)
