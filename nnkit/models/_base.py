@@ -1,6 +1,6 @@
 """What the models share: stages that can be frozen, and a head that can be replaced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import nnkit.functions as F
@@ -76,8 +76,9 @@ class ImageClassifier(Chain):
         """Undoes ``freeze_backbone``."""
         self.freeze_backbone(except_last=len(self.stages))
 
-    def _run(self, index: int, link: Callable[[Any], Variable], x: Operand) -> Variable:
-        if index >= self._frozen_stages:
+    def _run(self, index: int, link: Link, x: Operand) -> Variable:
+        was_enabled = not all(param._frozen for param in self.stages[index].params())
+        if index >= self._frozen_stages or was_enabled:
             return link(x)
         with using_config("train", False), no_backprop_mode():
             y = link(x)

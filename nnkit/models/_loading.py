@@ -58,6 +58,8 @@ def build(
     except MismatchError as error:
         details = [line for line in str(error).splitlines() if line[0] == " " or line[-1] == ":"]
         advice = f"{weights} does not hold a {name}. Call the function of its own architecture."
+        if all(key.startswith(("predictor", "_")) for key in shapes):
+            advice = f"{weights} holds a Classifier. Save its .predictor, which is the {name}."
         raise MismatchError("\n".join([advice, *details])) from None
     if not saved_classes and num_classes is None:
         raise ValueError(f"{weights} has no head. Pass num_classes= for a new one.")

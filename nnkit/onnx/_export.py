@@ -15,7 +15,7 @@ from nnkit.core.variable import Variable, as_array, as_variable
 from nnkit.onnx._graph import ExportError, Graph, Value
 from nnkit.onnx._links import Links
 from nnkit.onnx._merging import FIX_SHAPES, Merger, check_single_sample
-from nnkit.onnx._probes import MARKERS, resized, varied
+from nnkit.onnx._probes import MARKERS, large_batch, resized, varied
 from nnkit.onnx._tracing import Tracer
 from nnkit.reporter import Discarding
 
@@ -34,7 +34,7 @@ def export(
 ) -> None:
     """Writes what a model computes in evaluation mode as an ONNX file, for any batch size.
 
-    The model is run up to five times, with other values and batch sizes, and is left as it was.
+    The model is run up to six times, with other values and batch sizes, and is left as it was.
     This needs the ``onnx`` package.
 
     Args:
@@ -60,18 +60,20 @@ def export(
     runner = _Runner(model, example_input, input_names, output_names)
     batched = _batched(runner.examples, unbatched, fixed_shapes)
     # 1 is checked apart, because ops skip work at that size, such as a broadcast.
-    batches = [2, 2, 3, max(5, len(runner.examples[batched[0]]))] if batched else [0] * 4
+    large = large_batch([runner.examples[name] for name in batched]) if batched else 0
+    batches = [2, 2, 3, large, 2] if batched else [0] * 5
     random_state = np.random.get_state(legacy=False)
     try:
         graphs = [runner.probe(run, batch, batched) for run, batch in enumerate(batches)]
-        if batched and (single := runner.single_sample(batched)):
-            check_single_sample(graphs[0], single)
+        single = runner.single_sample(batched) if batched else None
     finally:
         np.random.set_state(random_state)
     with np.errstate(all="ignore"):
         proto = Merger(onnx, graphs, batches, batched[0] if batched else None).model()
+        if single:
+            check_single_sample(single, graphs[0], graphs[2])
     contents = proto.SerializeToString()
-    del proto, graphs, runner  # each holds a copy of the weights
+    del proto, graphs, single, runner  # each holds a copy of the weights
     try:
         onnx.checker.check_model(contents, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

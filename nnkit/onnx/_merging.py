@@ -24,11 +24,26 @@ def _outline(node: Node | None) -> Any:
     return node and (node.kind, node.attributes, len(node.inputs), len(node.outputs))
 
 
-def check_single_sample(general: Graph, single: Graph) -> None:
-    """Raises if the model treats a batch of one as a special case."""
+def _out_of_line(one: Value, two: Value, three: Value) -> bool:
+    """Tells whether a number at batch size 1 is not where those at 2 and 3 point."""
+    a, b, c = one.data, two.data, three.data
+    if a is None or b is None or c is None or a.dtype.kind != "f" or a.size > 1:
+        return False
+    if not a.shape == b.shape == c.shape:
+        return False
+    return not (same(a, b) if same(b, c) else np.allclose(a, 2 * b - c, rtol=1e-5))
+
+
+def check_single_sample(single: Graph, general: Graph, larger: Graph) -> None:
+    """Raises if the model treats a batch of one as a special case. The others have 2 and 3."""
     skippable = ("Reshape", "Expand", "Cast")
-    runs = [[n for n in graph.nodes if n.kind not in skippable] for graph in (general, single)]
-    culprits = [(a or b).origin for a, b in zip_longest(*runs) if _outline(a) != _outline(b)]
+    runs = [
+        [n for n in graph.nodes if n.kind not in skippable] for graph in (single, general, larger)
+    ]
+    culprits = [(b or a).origin for a, b in zip_longest(*runs[:2]) if _outline(a) != _outline(b)]
+    culprits += [
+        b.origin for a, b, c in zip(*runs) if any(map(_out_of_line, a.inputs, b.inputs, c.inputs))
+    ]
     for usual, port in zip(general.outputs, single.outputs):
         if len(usual.shape) != len(port.shape):
             culprits.append(f"output {port.name!r}")

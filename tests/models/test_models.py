@@ -154,3 +154,11 @@ def test_bad_arguments_are_explained(checkpoint, tmp_path):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_enable_update_unfreezes():
+    model = nnkit.models.mobilenet_v2(num_classes=2)
+    model.freeze_backbone()
+    model.enable_update()
+    nnkit.functions.sum(model(np.ones((2, 3, 33, 33), np.float32))).backward()
+    assert all(param.grad is not None for param in model.params())

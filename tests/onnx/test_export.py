@@ -171,6 +171,22 @@ def test_a_refusal_names_the_place_and_keeps_the_old_file(name, path):
     assert sys.getprofile() is None
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: F.concat([2 * x[i : i + 32] for i in range(0, len(x), 32)], 0),
+        lambda x: x / min(len(x), 16),
+        lambda x: x / max(len(x) - 1, 1),
+        lambda x: x * (2.0 if len(x) == 1 else 3.0),
+        lambda x: F.where(np.isnan(x.array), np.zeros(x.shape, "f"), x),
+        lambda x: x * (x.array < 20).astype("f"),
+    ],
+)
+def test_what_shows_only_at_other_sizes_or_values_is_refused(model, path):
+    with pytest.raises(ExportError):
+        export(model, np.ones((1, 4), np.float32), path)
+
+
 @pytest.mark.parametrize("padding", [-1, 0])
 def test_a_mask_computed_from_ids_is_found_though_the_example_has_no_padding(padding, path):
     embed = L.EmbedID(9, 2, ignore_label=-1)
