@@ -1,3 +1,10 @@
-"""To be written."""
+"""Data-parallel training across processes and machines, on MPI, with ChainerMN's names."""
 
-__all__: list[str] = []
+from nnkit.distributed.communicator import Communicator, create_communicator
+from nnkit.distributed.optimizer import create_multi_node_optimizer
+
+__all__ = [
+    "Communicator",
+    "create_communicator",
+    "create_multi_node_optimizer",
+]

@@ -1,0 +1,27 @@
+"""Divides a machine's cores among its ranks."""
+
+import os
+
+from nnkit._kernels.cpu import runtime
+
+
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def fair_share(mine: set[int], everyones: list[set[int]], quota: float) -> int:
+    """Each core is split among the ranks that may run on it, and the quota among them all."""
+    cores = sum(1 / sum(core in theirs for theirs in everyones) for core in mine)
+    return max(1, int(min(cores, quota / len(everyones)) + 1e-6))
+
+
+def take_share(everyones: list[set[int]]) -> None:
+    """Lowers the number of threads, unless the user has chosen one."""
+    names = "NNKIT_NUM_THREADS", "OMP_NUM_THREADS"
+    is_chosen = any(os.environ.get(name, "").strip() for name in names)
+    threads = runtime.get_num_threads()
+    if len(everyones) > 1 and not is_chosen and threads == runtime._default_threads():
+        share = fair_share(allowed_cores(), everyones, runtime.cgroup_quota())
+        runtime.set_num_threads(min(threads, share))

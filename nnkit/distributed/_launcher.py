@@ -1,0 +1,52 @@
+"""Finds the job that this process was launched into."""
+
+import multiprocessing
+import os
+from typing import Any
+
+from nnkit._optional import require
+
+# Slurm's count is the step's: SLURM_NTASKS is also set for a batch script, which is one process.
+_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+_RANKS = "PMIX_RANK", "PMI_RANK", "PMI_ID"
+
+
+def _sign_of_peers() -> str | None:
+    """Returns the launcher's variable, as text, if it shows that there are other ranks."""
+    numbers = {
+        name: int(os.environ[name])
+        for name in _SIZES + _RANKS
+        if os.environ.get(name, "").isdecimal()
+    }
+    for name, number in numbers.items():  # the first is that of the innermost launcher
+        return f"{name}={number}" if number > (name in _SIZES) else None
+    return None
+
+
+def world() -> Any:
+    """Returns MPI's world, or None for a lone process that has no MPI."""
+    sign = _sign_of_peers()
+    if sign and multiprocessing.current_process().name != "MainProcess":
+        raise RuntimeError(
+            "create_communicator: this is a worker process, not a rank. Create the communicator "
+            'under `if __name__ == "__main__":`.'
+        )
+    if not any(name in os.environ for name in _SIZES + _RANKS):
+        try:
+            return require("mpi4py.MPI", "create_communicator").COMM_WORLD
+        except (ImportError, RuntimeError):  # mpi4py raises the latter if it finds no library
+            return None
+    try:
+        mpi = require("mpi4py.MPI", "create_communicator")
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            "create_communicator: a launcher started this process, but MPI does not load. Run "
+            "`pip install mpi4py`, and `pip install mpich` if the machine has no MPI library."
+        ) from error
+    if sign and mpi.COMM_WORLD.size == 1:
+        raise RuntimeError(
+            f"create_communicator: the launcher started several ranks ({sign}), but each is alone "
+            f"in its world. mpi4py uses {mpi.get_vendor()[0]}: launch with that MPI's mpiexec, or "
+            f"give srun the --mpi option that suits it."
+        )
+    return mpi.COMM_WORLD
