@@ -17,6 +17,7 @@ import numpy as np
 from nnkit.core import Link, Parameter
 from nnkit.distributed import _replicas
 from nnkit.distributed._lazy import SharedInitializer
+from nnkit.distributed._team import Ranks
 from nnkit.distributed.communicator import Communicator
 from nnkit.optimizer import Optimizer
 from nnkit.serializer import AbstractSerializer, Deserializer
@@ -102,6 +103,10 @@ class _MultiNodeOptimizer:
         self._make_equal(has_gradients=True)
         self.communicator.multi_node_mean_grad(self.target)
         self.actual_optimizer.update()
+
+    def _make_team(self) -> Ranks:
+        """A ``Trainer`` calls this, and then logs and saves as one with those of the others."""
+        return Ranks(self.communicator)
 
     def _compute_gradients(self, loss: Any) -> None:
         self.target.cleargrads()

@@ -34,6 +34,7 @@ class Extension:
     trigger: Any = (1, "iteration")
     priority: int = PRIORITY_READER
     name: str | None = None
+    _leader_only = False  # whether, of several processes that have it, only the first runs it
 
     # Not read-only, so that a subclass or an instance can simply assign to it.
     class _ClassName:

@@ -16,6 +16,7 @@ from nnkit.reporter import DictSummary, Reporter
 from nnkit.serializer import AbstractSerializer, Deserializer
 from nnkit.serializers import RandomState
 from nnkit.training._state import has, serialize_json, serialize_part
+from nnkit.training._team import team_of
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
 from nnkit.training.trigger import get_trigger, should_stop
 
@@ -62,6 +63,7 @@ class Trainer:
             self.reporter.add_observer(name, optimizer.target)
             self.reporter.add_observers(name, optimizer.target.namedlinks(skipself=True))
         self._extensions: dict[str, _Entry] = {}
+        self._team = team_of(updater)
         self._done = False
         self._has_begun = False  # also in an earlier run
         self._seconds_before = 0.0
@@ -141,7 +143,7 @@ class Trainer:
             )
         os.makedirs(self.out, exist_ok=True)
         entries = sorted(
-            self._extensions.values(),
+            self._team.assign(self),
             key=lambda entry: (-entry.priority, getattr(entry.extension, "_saves_trainer", False)),
         )
         self._done, self._started_at = True, time.perf_counter()
@@ -162,6 +164,7 @@ class Trainer:
     def _initialize(self, entries: list[_Entry]) -> None:
         for entry in entries:  # first, since the others start from what is loaded
             entry.hook("_autoload")(self)
+        self._team.check_start(self)
         for entry in entries:
             iteration, states = self.updater.iteration, (np.random.get_state(), random.getstate())
             entry.hook("initialize")(self)
@@ -180,7 +183,7 @@ class Trainer:
 
         early = [entry for entry in entries if entry.priority > PRIORITY_SNAPSHOT]
         late = entries[len(early) :]
-        while not should_stop(self.stop_trigger, self):
+        while not self._team.should_stop(should_stop(self.stop_trigger, self)):
             self.observation = {}
             with self.reporter.scope(self.observation):
                 try:
@@ -209,6 +212,7 @@ class Trainer:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the updater, the extensions, the triggers and the random state."""
+        serializer = self._team.own_part(serializer)
         self.updater.serialize(serializer["updater"])
         serialize_part(serializer, "stop_trigger", self.stop_trigger)
         for name, entry in self._extensions.items():

@@ -25,6 +25,7 @@ class DumpGraph(Extension):
     """
 
     default_name = "dump_graph"
+    _leader_only = True
 
     def __init__(
         self,

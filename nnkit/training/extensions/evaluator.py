@@ -102,7 +102,7 @@ class Evaluator(Extension):
         return {key: v if isinstance(v, tuple) else (v, size) for key, v in observation.items()}
 
     def _summarize(self, observations: Iterable[dict[str, Any]]) -> DictSummary:
-        """Sums the values and the weights. Several processes would merge theirs here."""
+        """Sums the values and the weights. Several processes merge theirs here."""
         summary = DictSummary()
         for observation in observations:
             summary.add(observation)

@@ -6,6 +6,7 @@ from typing import Any
 from nnkit.reporter import DictSummary
 from nnkit.serializer import AbstractSerializer
 from nnkit.training._state import serialize_json, serialize_part, to_json
+from nnkit.training._team import ALONE
 from nnkit.training.extension import Extension
 from nnkit.training.extensions._output import replacing_output
 from nnkit.training.trainer import Trainer
@@ -55,6 +56,8 @@ class LogReport(Averaging):
         log_name: An older name for ``filename``. None writes no file.
     """
 
+    _team = ALONE  # each of several processes keeps a log, and the first writes its own
+
     def __init__(
         self,
         keys: Iterable[str] | None = None,
@@ -79,7 +82,7 @@ class LogReport(Averaging):
         if self._postprocess is not None:
             self._postprocess(means)
         self._log.append(means)
-        if self._log_name is not None:
+        if self._log_name is not None and self._team.rank == 0:
             with replacing_output(trainer, str(self._log_name).format(**means)) as draft:
                 draft.write_text(to_json(self._log, indent=4), encoding="utf-8")
 

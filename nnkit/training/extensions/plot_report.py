@@ -27,6 +27,8 @@ class PlotReport(Averaging):
         file_name: An older name for ``filename``.
     """
 
+    _leader_only = True
+
     def __init__(
         self,
         y_keys: str | Iterable[str],

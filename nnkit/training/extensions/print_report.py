@@ -23,6 +23,8 @@ class PrintReport(Extension):
         out: A text stream. The default is ``sys.stdout``.
     """
 
+    _leader_only = True
+
     def __init__(
         self,
         entries: Iterable[str],

@@ -32,6 +32,8 @@ class ProgressBar(Extension):
         out: A text stream. The default is ``sys.stdout``.
     """
 
+    _leader_only = True
+
     def __init__(
         self,
         training_length: tuple[float, str] | None = None,

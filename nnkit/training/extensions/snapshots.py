@@ -8,10 +8,12 @@ from glob import escape, iglob
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import TracebackType
-from typing import Any
+from typing import Any, BinaryIO
 
 from nnkit import serializers
 from nnkit.serializers._mismatch import MismatchError
+from nnkit.serializers._stored import reading
+from nnkit.training._team import ALONE, TeamSizeError
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
 from nnkit.training.extensions._output import output_path, replacing_output
 from nnkit.training.trainer import Trainer
@@ -25,6 +27,7 @@ _NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
 class _Snapshot(Extension):
     trigger: Any = (1, "epoch")
     priority = PRIORITY_SNAPSHOT
+    _team = ALONE  # the processes that have this extension
 
     def __init__(
         self,
@@ -54,23 +57,34 @@ class _Snapshot(Extension):
         self._saved_at = -1
 
     def __call__(self, trainer: Trainer) -> None:
-        if self.condition is None or self.condition():
-            path = self._save(trainer)
+        if self.condition is not None and not self._team.ask_leader(self.condition):
+            return
+        target = self._target_in(trainer)
+        if self._saves_trainer:
+            target = self._team.collect(target)
+        if self._team.rank == 0:
+            path = self._save(trainer, target)
             if self.n_retains > 0 and path.exists():  # a writer may not have finished
                 self._remove_older_than(path, trainer)
+        self._saved_at = trainer.updater.iteration
 
     def on_error(self, trainer: Trainer, exc: Exception, tb: TracebackType | None) -> None:
         # A half-made update must not replace the clean snapshot of the same iteration.
         if self._snapshot_on_error and self._saved_at != trainer.updater.iteration:
-            self._save(trainer)
+            # The other processes cannot be asked now, and a part must not pass for the whole.
+            suffix = f".rank{self._team.rank}" if self._team.size > 1 else ""
+            self._save(trainer, self._target_in(trainer), suffix)
 
     def finalize(self) -> None:
         if hasattr(self.writer, "finalize"):
             self.writer.finalize()  # type: ignore[union-attr]
 
-    def _save(self, trainer: Trainer) -> Path:
-        target = trainer if self._target is None else self._target
+    def _target_in(self, trainer: Trainer) -> Any:
+        return trainer if self._target is None else self._target
+
+    def _save(self, trainer: Trainer, target: Any, suffix: str = "") -> Path:
         name = self.filename(trainer) if callable(self.filename) else self.filename.format(trainer)
+        name = os.fspath(name) + suffix
         if self.writer is not None:
             arrays = serializers.DictionarySerializer()
             arrays.save(target)
@@ -80,7 +94,6 @@ class _Snapshot(Extension):
         else:
             with replacing_output(trainer, name) as draft:
                 _save_by(self._savefun, draft, Path(name).name, target)
-        self._saved_at = trainer.updater.iteration
         return Path(trainer.out, name)
 
     def _files(self, trainer: Trainer) -> list[Path]:
@@ -108,17 +121,25 @@ class _Snapshot(Extension):
             for path in files[: files.index(newest) + 1][: -self.n_retains]:
                 path.unlink(missing_ok=True)
 
-    def _autoload(self, trainer: Trainer) -> None:
-        if not self.autoload or not (files := self._files(trainer)):
-            return
+    def _files_of_one_run(self, trainer: Trainer) -> list[Path]:
+        if not (files := self._files(trainer)):
+            return files
         latest = max(files, key=lambda path: path.stat().st_mtime)
         if latest.stat().st_mtime > files[-1].stat().st_mtime + _SECONDS_TO_COPY:
             raise RuntimeError(
                 f"autoload: {files[-1]} is the furthest on, but {latest.name} was written later, "
                 f"so the folder holds two runs. Move one's files away, or `touch` the first."
             )
+        return files
+
+    def _autoload(self, trainer: Trainer) -> None:
+        files = self.autoload and self._team.ask_leader(lambda: self._files_of_one_run(trainer))
+        if not files:
+            return
         try:
-            _load(files[-1], trainer if self._target is None else self._target)
+            self._team.load(_load, files[-1], self._target_in(trainer))
+        except TeamSizeError:
+            raise
         except MismatchError as error:
             error.add_note(
                 f"autoload cannot use {files[-1]}. Build the trainer as it was then, or load that "
@@ -153,10 +174,11 @@ def _save_by(savefun: Callable[[str, Any], None], draft: Path, name: str, target
         os.replace(os.path.join(folder, written[0]), draft)
 
 
-def _load(path: Path, target: Any) -> None:
-    with path.open("rb") as file:
-        is_hdf5 = file.read(4) == b"\x89HDF"
-    (serializers.load_hdf5 if is_hdf5 else serializers.load_npz)(path, target)
+def _load(file: Path | BinaryIO, target: Any) -> None:
+    with reading(file) as stream:
+        is_hdf5 = stream.read(4) == b"\x89HDF"
+        stream.seek(0)
+    (serializers.load_hdf5 if is_hdf5 else serializers.load_npz)(file, target)
 
 
 def snapshot(
