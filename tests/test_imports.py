@@ -27,7 +27,8 @@ LAYERS = [
     ["datasets", "iterators", "transforms"],
     ["training"],
     ["__init__"],
-    ["models", "onnx", "distributed", "compat"],
+    ["models", "onnx", "distributed"],
+    ["compat"],
     ["__main__"],
 ]
 HEIGHTS = {part: height for height, row in enumerate(LAYERS) for part in row}

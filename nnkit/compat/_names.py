@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NoReturn
 
+from nnkit.compat import _chainermn
 from nnkit.compat._advice import instead_of
 from nnkit.compat._modules import MODULES
 from nnkit.compat._registry import ADDED
@@ -35,6 +36,7 @@ class ndarray:
 # The top-level packages that the importer answers for, and their fixed names.
 ROOTS: dict[str, dict[str, Any]] = {
     "chainer": {"__version__": "7.8.1"},
+    "chainermn": {},
     "chainerx": {"is_available": lambda: False, "ndarray": ndarray},
 }
 
@@ -76,6 +78,8 @@ def find_module(dotted: str) -> str | None:
     """Returns the first name of the module ``dotted``, or None if there is no such module."""
     dotted = _ALIASES.get(dotted, dotted)
     root, _, path = dotted.partition(".")
+    if root == "chainermn":
+        return dotted if path in _chainermn.MODULES else None
     if root != "chainer":
         return dotted if dotted in ROOTS else None
     exists = path in MODULES or any(added.startswith(f"{path}.") for added in ADDED)
@@ -128,6 +132,10 @@ def lookup(module: str, name: str) -> Any:
     root, _, path = module.partition(".")
     if not path and name in ROOTS[root]:
         return ROOTS[root][name]
+    if root == "chainermn":
+        if name in _chainermn.MODULES[path]:
+            return _chainermn.value_of(name)
+        return Module(f"{module}.{name}") if _join(path, name) in _chainermn.MODULES else MISSING
     if root != "chainer" or name.startswith("__"):
         return MISSING
     full = _join(path, name)
@@ -157,6 +165,9 @@ def public_names(module: str) -> list[str]:
         below = (each for each in [*MODULES, *ADDED] if each.startswith(prefix))
         names |= {each.removeprefix(prefix).partition(".")[0] for each in below}
         names |= {*MODULES.get(path, []), *getattr(_counterpart(path), "__all__", [])}
+    elif root == "chainermn":
+        names |= {each.rpartition(".")[2] for each in _chainermn.MODULES}
+        names |= set(_chainermn.MODULES[path])
     return sorted(name for name in names if name[:1] not in "_" and _has(module, name))
 
 
@@ -171,8 +182,8 @@ def _needs_cupy(module: str, name: str) -> bool:
 
 def chainer_defines(module: str, name: str) -> bool:
     """Whether Chainer defines ``name`` in ``module`` or, for a subpackage, anywhere below it."""
-    path = module.partition(".")[2]
-    return any(
+    root, _, path = module.partition(".")
+    return root == "chainer" and any(
         name in names and (f"{each}.".startswith(f"{path}.") if path else "." not in each)
         for each, names in MODULES.items()
     )

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from nnkit.compat import _names
 
-_PACKAGES = {*_names.ROOTS, "chainermn"}
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
@@ -50,7 +49,7 @@ class _Visitor(ast.NodeVisitor):
             self.visit(node)
 
     def use(self, node: ast.stmt | ast.expr | ast.alias, dotted: str | None) -> None:
-        if dotted and dotted.partition(".")[0] in _PACKAGES:
+        if dotted and dotted.partition(".")[0] in _names.ROOTS:
             self.uses.append((self.index, node.lineno, dotted))
 
     def meaning(self, node: ast.expr) -> str | None:
