@@ -2,12 +2,14 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from nnkit.distributed import _launcher
 from nnkit.distributed._channel import Channel
 
 _channels: list[Channel] = []
@@ -16,10 +18,13 @@ _guarded_pid: int | None = None  # a forked worker inherits the hooks, but is no
 
 def guard(channel: Channel) -> None:
     """Tells the channel's other ranks when this one ends, and aborts the job if it fails."""
+    if channel.size > 1:
+        _channels.append(channel)
+        _install_hooks()
+
+
+def _install_hooks() -> None:
     global _guarded_pid
-    if channel.size == 1:
-        return
-    _channels.append(channel)
     if _guarded_pid is not None:
         return
     _guarded_pid = os.getpid()
@@ -52,28 +57,37 @@ class _FailingExit(SystemExit):
         return status
 
 
-def _is_rank() -> bool:
-    return os.getpid() == _guarded_pid and not sys.modules["mpi4py.MPI"].Is_finalized()
+def _running_world() -> Any:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
 
 
 def _abort(reason: str, status: int) -> None:
-    if not _is_rank():
+    if os.getpid() != _guarded_pid:
         return
-    world = sys.modules["mpi4py.MPI"].COMM_WORLD
+    world = _running_world()
+    who = "a rank outside MPI" if world is None else f"rank {world.rank} of {world.size}"
     try:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
-        sys.stderr.write(f"Ending the job: rank {world.rank} of {world.size} {reason}\n")
+        sys.stderr.write(f"Ending the job: {who} {reason}\n")
         sys.stderr.flush()
         time.sleep(0.2)  # an abort drops the output that the launcher has not yet passed on
     finally:
+        if world is None:  # MPICH's launcher ignores such a rank's exit status, but not a signal
+            os.kill(os.getpid(), signal.SIGKILL)
         world.Abort(status % 256 or 1)
 
 
 def _leave() -> None:
     """A rank that still needs this one gets an error, and aborts the job."""
-    if _is_rank():
+    if os.getpid() == _guarded_pid and _running_world() is not None:
         for channel in _channels:
             channel.say_goodbye()
         for channel in _channels:
             channel.wait_for_goodbyes()
+
+
+# A rank may fail before it has a communicator, while the others wait for it to join.
+if _launcher.sign_of_peers() and not _launcher.is_worker():
+    _install_hooks()

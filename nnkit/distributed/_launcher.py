@@ -11,7 +11,7 @@ _SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_
 _RANKS = "PMIX_RANK", "PMI_RANK", "PMI_ID"
 
 
-def _sign_of_peers() -> str | None:
+def sign_of_peers() -> str | None:
     """Returns the launcher's variable, as text, if it shows that there are other ranks."""
     numbers = {
         name: int(os.environ[name])
@@ -23,10 +23,14 @@ def _sign_of_peers() -> str | None:
     return None
 
 
+def is_worker() -> bool:
+    return multiprocessing.current_process().name != "MainProcess"
+
+
 def world() -> Any:
     """Returns MPI's world, or None for a lone process that has no MPI."""
-    sign = _sign_of_peers()
-    if sign and multiprocessing.current_process().name != "MainProcess":
+    sign = sign_of_peers()
+    if sign and is_worker():
         raise RuntimeError(
             "create_communicator: this is a worker process, not a rank. Create the communicator "
             'under `if __name__ == "__main__":`.'

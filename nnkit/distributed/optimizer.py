@@ -7,16 +7,14 @@ that happens before ``update`` is called, so the weights are made equal as early
 
 from __future__ import annotations
 
-import pickle
-import zlib
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from nnkit.core import Link, Parameter
+from nnkit.core import Link
 from nnkit.distributed import _replicas
-from nnkit.distributed._lazy import SharedInitializer
+from nnkit.distributed._lazy import share_first_draws
 from nnkit.distributed._team import Ranks
 from nnkit.distributed.communicator import Communicator
 from nnkit.optimizer import Optimizer
@@ -125,22 +123,7 @@ class _MultiNodeOptimizer:
         is_underway = self.t > 0 or any(param._grad is not None for param in model.params())
         if not any(channel.share(is_underway, "the optimizer's setup")):
             _replicas.synchronize(channel, model)
-        self._share_initializers()
-
-    def _share_initializers(self) -> None:
-        channel = self.communicator._channel
-        mine = zlib.crc32(pickle.dumps(np.random.get_state()))  # draws nothing
-        seed = channel.share(mine, "choosing a seed")[0]
-        for path, param in _replicas.distinct_params(self.target).items():
-            self._restore_initializer(param)
-            if not param.is_initialized:
-                tag = "initial values", channel._begun, path
-                param.initializer = SharedInitializer(param.initializer, channel, path, seed, tag)
-
-    def _restore_initializer(self, param: Parameter) -> None:
-        if isinstance(param.initializer, SharedInitializer):
-            self.communicator._channel.discard(0, param.initializer.tag)
-            param.initializer = param.initializer.original
+        share_first_draws(channel, model)
 
     def _make_equal(self, has_gradients: bool) -> None:
         """Checks the models at the first update, and whenever one has gained a parameter."""
@@ -169,7 +152,7 @@ class _MultiNodeOptimizer:
         _replicas.copy_params(channel, behind, shapes)
         if any(firsts) and not has_gradients and (unequal or self.t == 0):
             _replicas.copy_persistents(channel, model)
-        self._share_initializers()
+        share_first_draws(channel, model)
         self._checked = self._census()
 
     def _census(self) -> list[tuple[int, bool]]:
