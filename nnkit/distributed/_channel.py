@@ -32,7 +32,8 @@ class Channel:
     """Collectives and mail on a private copy of an MPI communicator. None is a world of one."""
 
     def __init__(self, mpi_comm: Any) -> None:
-        self.rank, self.size = (0, 1) if mpi_comm is None else (mpi_comm.rank, mpi_comm.size)
+        self.rank: int = 0 if mpi_comm is None else mpi_comm.rank
+        self.size: int = 1 if mpi_comm is None else mpi_comm.size
         self._comm: Any = mpi_comm.Dup() if self.size > 1 else None
         self._begun = 0  # the number of collectives so far
         self._sending: list[Any] = []
@@ -60,9 +61,9 @@ class Channel:
             if waited > _LONG_WAIT and not has_told:
                 self._notify(purpose)
                 has_told = True
-        for rank in np.flatnonzero(headers["digest"] != mine["digest"]):
+        for rank in np.flatnonzero(headers["digest"] != mine["digest"]).tolist():
             theirs = headers["purpose"][rank].decode(errors="replace")
-            raise self._out_of_step(purpose, int(rank), f"is at {theirs}")
+            raise self._out_of_step(purpose, rank, f"is at {theirs}")
         return headers["size"].tolist()
 
     def _out_of_step(self, purpose: str, rank: int, state: str) -> OutOfStepError:
