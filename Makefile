@@ -48,6 +48,7 @@ bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all
 	$(BIN)/python -m benchmarks.inference --json result/inference.json
 	$(BIN)/python -m benchmarks.scaling --json result/scaling.json
 	$(BIN)/python -m benchmarks.trainer --json result/trainer.json
+	$(BIN)/python -m benchmarks.distributed --json result/distributed.json
 	rm -f result/accuracy.json
 	$(BIN)/python -m benchmarks.accuracy --json result/accuracy.json; status=$$?; \
 		$(BIN)/python -m benchmarks.report && exit $$status

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +67,25 @@ def unequal_params(channel: Channel, params: dict[str, Parameter]) -> list[str]:
     mine = [None if a is None else hashlib.sha256(bytes_of(a).data).digest() for a in arrays]
     digests = zip(*channel.share(mine, "comparing the parameters"), strict=True)
     return [path for path, row in zip(params, digests, strict=True) if len(set(row) - {None}) > 1]
+
+
+def fingerprint(model: Link) -> bytes:
+    """Hashes a few cells of each parameter: cheap enough to compare at every step."""
+    arrays = [param.array for param in model.params(include_uninit=False)]
+    cells = _staging.on_host([array.ravel()[:: array.size // 8 + 1] for array in arrays])
+    return hashlib.sha256(b"".join(part.tobytes() for part in cells)).digest()
+
+
+@contextmanager
+def drawing_alike(channel: Channel) -> Iterator[None]:
+    """Gives all ranks one random stream for a while, so that a hook adds the same noise on each."""
+    seed = channel.begin("the optimizer's hooks", np.random.randint(2**31))[0]
+    own = np.random.get_state()
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(own)
 
 
 def copy_params(channel: Channel, params: dict[str, Parameter], shapes: dict[str, list]) -> None:

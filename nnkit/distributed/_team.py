@@ -51,6 +51,9 @@ class Ranks(Team):
                 if getattr(entry.extension, "_leader_only", False):
                     if self.rank > 0:
                         continue
+                elif self.rank > 0 and isinstance(entry.trigger, triggers.BestValueTrigger):
+                    # Its value may be reported on rank 0 alone, whose decision holds anyway.
+                    entry = dataclasses.replace(entry, trigger=self._agreed(lambda _: False))
                 elif type(entry.trigger) not in _IN_STEP:
                     entry = dataclasses.replace(entry, trigger=self._agreed(entry.trigger))
             assigned.append(entry)

@@ -49,8 +49,8 @@ class _BatchNormalization(normalization.BatchNormalization):
     Those of ``gamma`` and ``beta`` are this rank's share, since the optimizer averages them.
     """
 
-    def __init__(self, eps: float, comm: Communicator) -> None:
-        self.eps, self.comm = eps, comm
+    def __init__(self, eps: float, comm: Communicator, name: str | None) -> None:
+        self.eps, self.comm, self.name = eps, comm, name
 
     def forward(self, inputs: Arrays) -> Arrays:
         x, gamma, beta = inputs
@@ -59,7 +59,8 @@ class _BatchNormalization(normalization.BatchNormalization):
         if x.size:
             mine[0] = x.size // len(gamma)
             mine[1:] = HOST.send_array(array_module(x).stack(_kernels.channel_moments(x)))
-        everyones = self.comm._channel.share(mine, f"batch normalization of {len(gamma)} channels")
+        purpose = f"batch normalization {self.name or ''} of {len(gamma)} channels"
+        everyones = self.comm._channel.share(mine, purpose)
         counts, means, variances = np.stack(everyones, axis=1)
         self.count = int(counts[:, :1].sum())
         shares = counts / max(self.count, 1)
@@ -148,7 +149,9 @@ class MultiNodeBatchNormalization(BatchNormalization):
             beta = xp.zeros_like(self.avg_mean) if self.beta is None else self.beta
             others = normalization.per_channel_inputs(op, x, gamma=gamma, beta=beta)
             axes = normalization._channel_axes(op, x.shape, others[0].shape, self.axis)
-            node = _BatchNormalization(normalization.checked_eps(op, self.eps), self.comm)
+            node = _BatchNormalization(
+                normalization.checked_eps(op, self.eps), self.comm, self.name
+            )
             y = normalization._apply(node, x, others, axes)
             if node.count and not config.in_recomputing:
                 unbiasing = node.count / max(node.count - 1, 1)

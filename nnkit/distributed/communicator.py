@@ -35,6 +35,7 @@ _NAMES = [
 # Communicators of the same ranks share a channel, so that their calls are checked against each
 # other's.
 _channels: list[tuple[Any, Channel]] = []
+_first: dict[str, Communicator] = {}
 
 
 def create_communicator(
@@ -69,6 +70,11 @@ def create_communicator(
             f"{type(mpi_comm).__name__}."
         )
     return Communicator(_launcher.world() if mpi_comm is None else mpi_comm, dtype)
+
+
+def _unpickled() -> Communicator:
+    """A pickled layer joins the job of the process that loads it, or else a world of one."""
+    return _first.get("communicator") or Communicator(None)
 
 
 def _channel_of(mpi_comm: Any) -> Channel:
@@ -112,10 +118,14 @@ class Communicator:
         machines = list(dict.fromkeys(hosts))
         self.intra_rank, self.intra_size = hosts[: self.rank].count(host), hosts.count(host)
         self.inter_rank, self.inter_size = machines.index(host), len(machines)
+        _first.setdefault("communicator", self)
         _cores.take_share([cores for name, cores in places if name == host])
 
     def __deepcopy__(self, memo: dict) -> Communicator:
         return self  # a copy of a link or an optimizer belongs to the same job
+
+    def __reduce__(self) -> tuple:
+        return _unpickled, ()
 
     def __repr__(self) -> str:
         return f"<Communicator: rank {self.rank} of {self.size}>"

@@ -8,6 +8,7 @@ that happens before ``update`` is called, so the weights are made equal as early
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -60,12 +61,13 @@ def create_multi_node_optimizer(
 class _MultiNodeOptimizer:
     """Reads and writes of all other attributes go to ``actual_optimizer``."""
 
-    __slots__ = ("__weakref__", "_checked", "actual_optimizer", "communicator")
+    __slots__ = ("__weakref__", "_checked", "_number", "actual_optimizer", "communicator")
 
     def __init__(self, actual_optimizer: Optimizer, communicator: Communicator) -> None:
         self.actual_optimizer, self.communicator = actual_optimizer, communicator
         # The parameters at the last check, and whether each had a shape. None before the first.
         self._checked: list[tuple[int, bool]] | None = None
+        self._number = 0  # tells it from the job's other optimizers
         if actual_optimizer.target is not None:
             self._start()
 
@@ -100,7 +102,11 @@ class _MultiNodeOptimizer:
             self._compute_gradients(lossfun(*args, **kwds))
         self._make_equal(has_gradients=True)
         self.communicator.multi_node_mean_grad(self.target)
-        self.actual_optimizer.update()
+        has_hooks = self._hooks or any(
+            param.update_rule and param.update_rule._hooks for param in self.target.params()
+        )
+        with _replicas.drawing_alike(self.communicator._channel) if has_hooks else nullcontext():
+            self.actual_optimizer.update()
 
     def _make_team(self) -> Ranks:
         """A ``Trainer`` calls this, and then logs and saves as one with those of the others."""
@@ -118,6 +124,7 @@ class _MultiNodeOptimizer:
         channel, model = self.communicator._channel, self.target
         if channel.size == 1:
             return
+        self._number = channel._begun
         # Gradients that are there already belong to the weights as they are, and a resumed job's
         # ranks may each have running statistics of their own. The first update sees to both.
         is_underway = self.t > 0 or any(param._grad is not None for param in model.params())
@@ -126,18 +133,26 @@ class _MultiNodeOptimizer:
         share_first_draws(channel, model)
 
     def _make_equal(self, has_gradients: bool) -> None:
-        """Checks the models at the first update, and whenever one has gained a parameter."""
+        """Checks the models at the first update, and whenever they seem to have changed."""
         channel, model = self.communicator._channel, self.target
         is_first = self._checked is None
-        mine = is_first, self._census() != self._checked, self.t
-        purpose = "the optimizer's update" if has_gradients else "the start of an update"
-        firsts, changes, counts = zip(*channel.share(mine, purpose), strict=True)
+        is_changed, sample = self._census() != self._checked, _replicas.fingerprint(model)
+        mine = is_first, is_changed, self.t, sample, repr(getattr(self, "hyperparam", None))
+        purpose = (
+            f"{'the' if has_gradients else 'the start of an'} update (optimizer {self._number})"
+        )
+        firsts, changes, counts, samples, settings = zip(*channel.share(mine, purpose), strict=True)
         if len(set(counts)) > 1:
             raise ValueError(
                 f"update: the ranks' optimizers have taken different numbers of steps, {counts}. "
                 f"To resume a job, load the snapshot on every rank."
             )
-        if not any(changes):
+        if len(set(settings)) > 1:
+            raise ValueError(
+                f"update: the ranks' optimizers differ: {' and '.join(dict.fromkeys(settings))}. "
+                f"Set the rate, or add its schedule, on every rank."
+            )
+        if not any(changes) and len(set(samples)) == 1:
             return
 
         params, shapes = _replicas.distinct_params(model), _replicas.compare(channel, model)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import signal
 import sys
 import time
@@ -10,7 +11,7 @@ import numpy as np
 
 import nnkit.functions as F
 import nnkit.links as L
-from nnkit import iterators, optimizers, serializers
+from nnkit import iterators, optimizer_hooks, optimizers, serializers
 from nnkit.distributed import create_communicator, create_multi_node_optimizer
 
 
@@ -20,6 +21,10 @@ def main(fault, snapshot):
     comm = create_communicator()
     model = L.Linear(2, 1 + (fault == "model" and comm.rank == 1))
     optimizer = create_multi_node_optimizer(optimizers.SGD(), comm).setup(model)
+    twin = create_multi_node_optimizer(optimizers.SGD(), comm).setup(L.Linear(2, 1))
+    if fault == "drift":
+        np.random.seed(comm.rank)
+        optimizer.add_hook(optimizer_hooks.GradientNoise(0.01))
     data = np.ones((8, 2), np.float32)
     forks = fault in ("none", "kill")
     iterator = (
@@ -47,12 +52,20 @@ def main(fault, snapshot):
             return
         elif fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
+        elif fault == "rate":
+            optimizer.lr = 0.5
+        elif fault == "twin":
+            twin.update(lambda: F.sum(twin.target(data)))
+        elif fault == "drift":
+            model.W.array += 1
         elif fault == "step":
             comm.barrier()
         else:
             with contextlib.suppress(SystemExit):
                 sys.exit(4)
     iterator.finalize()
+    np.testing.assert_array_equal(*comm.allgather(model.W.array)[:2])
+    assert pickle.loads(pickle.dumps(comm)) is comm
 
 
 if __name__ == "__main__":
