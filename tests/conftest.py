@@ -14,6 +14,7 @@ with contextlib.suppress(ImportError):  # `make gpu-check` makes do with what is
     settings.load_profile("nnkit")
 
 GPU_TESTS = Path(__file__).parent / "gpu"
+SLOW_TESTS = Path(__file__).parent / "slow"
 
 
 @pytest.fixture(autouse=True)
@@ -36,13 +37,21 @@ def pytest_addoption(parser):
 
 
 def names_gpu_tests(config):
+    return names(config, GPU_TESTS)
+
+
+def names(config, folder):
     paths = [config.invocation_params.dir / arg.partition("::")[0] for arg in config.args]
-    return any(path.resolve().is_relative_to(GPU_TESTS.resolve()) for path in paths)
+    return any(path.resolve().is_relative_to(folder.resolve()) for path in paths)
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The GPU tests run only when they are named, so that the others never load CuPy."""
-    return True if collection_path == GPU_TESTS and not names_gpu_tests(config) else None
+    """The GPU tests run only when they are named, so that the others never load CuPy.
+
+    So do the slow ones.
+    """
+    is_optional = collection_path in (GPU_TESTS, SLOW_TESTS)
+    return True if is_optional and not names(config, collection_path) else None
 
 
 def pytest_collection_modifyitems(config, items):
