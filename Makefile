@@ -8,7 +8,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
-.PHONY: demo test test-gpu gpu-check lint docs bench bench-all build clean
+.PHONY: demo test test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -52,6 +52,19 @@ bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all
 	rm -f result/accuracy.json
 	$(BIN)/python -m benchmarks.accuracy --json result/accuracy.json; status=$$?; \
 		$(BIN)/python -m benchmarks.report && exit $$status
+
+# The sdist, and a wheel built from that sdist, into dist/. For Linux.
+wheel: $(VENV)/has-wheel
+	rm -rf dist build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	mv build/wheel/*.tar.gz dist
+	$(BIN)/abi3audit --strict --summary dist/*.whl
+	$(BIN)/python -m checks.wheel dist/*.whl
+
+# Installs what `make wheel` built, and the last commit. More Pythons: ARGS="--python python3.14".
+check-install: | $(BIN)/python
+	$(BIN)/python -m checks.install $(ARGS)
 
 # A second make, which sees that a fresh installation has already compiled everything.
 build: $(VENV)/installed
