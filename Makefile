@@ -8,7 +8,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
-.PHONY: demo test test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
+.PHONY: demo test test-slow check-memory test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -20,6 +20,14 @@ test: build $(VENV)/has-test
 test-gpu: build $(VENV)/has-test
 	-@$(MAKE) --silent --no-print-directory $(VENV)/has-test-gpu
 	$(BIN)/python -m pytest -n 2 tests/gpu $(ARGS)
+
+# Arrays of more than 2^31 cells among them, so one test at a time. They skip without 12 GB free.
+test-slow: build $(VENV)/has-test
+	$(BIN)/python -m pytest -rs tests/slow $(ARGS)
+
+# Trains for 20 minutes on changing shapes, and fails if memory grows.
+check-memory: build
+	$(BIN)/python -m benchmarks.memory $(ARGS)
 
 # Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
 gpu-check:
