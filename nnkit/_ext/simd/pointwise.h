@@ -26,7 +26,7 @@ FORMULA(leaky_relu) { v[1] = v[0] <= 0 ? v[0] * s[0] : v[0]; }
 FORMULA(leaky_relu_grad) { v[2] = v[0] <= 0 ? v[1] * s[0] : v[1]; }
 
 FORMULA(clipped_relu) { v[1] = clamp<T>(v[0], Vec<T>{}, s[0]); }
-FORMULA(clipped_relu_grad) { v[2] = (v[0] > 0) & (v[0] < s[0]) ? v[1] : Vec<T>{}; }
+FORMULA(clipped_relu_grad) { v[2] = ((v[0] > 0) & (v[0] < s[0])) ? v[1] : Vec<T>{}; }
 
 FORMULA(elu) {
     // exp(x) - 1, with the 1 taken from the power of two so that a small result keeps its digits.

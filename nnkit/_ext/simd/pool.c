@@ -138,7 +138,10 @@ static void wake_workers(void) {
 /* A forked child has none of the workers, and may have inherited any state. */
 static void forget_workers(void) {
     for (int i = 0; i < pool.threads; i++) pool.shares[i].range = 0;
-    pool.unfinished = pool.sleepers = pool.stopping = pool.taken = 0;
+    atomic_store(&pool.unfinished, 0);
+    atomic_store(&pool.sleepers, 0);
+    atomic_store(&pool.stopping, 0);
+    atomic_store(&pool.taken, 0);
     pool.threads = pool.workers = 0;
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
