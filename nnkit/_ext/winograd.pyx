@@ -23,7 +23,7 @@ from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim_at_pixels, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport Lookahead, Product, Tile, Transform, Winograd
 from nnkit._ext.runtime cimport Task, run, thread_count, useful_tasks
-from nnkit._ext.tensor cimport Image, cells, channels_last, require
+from nnkit._ext.tensor cimport Image, cells, channels_last, require, three_axes
 
 cdef enum:
     PLANES = 36
@@ -61,11 +61,9 @@ cdef Job describe(
     window, source, W, target, ptrdiff_t groups, bint backward, bint gradient
 ) except *:
     cdef Job job
-    cdef int i, missing = 3 - len(window.ksize)
-    require(0 <= missing <= 1, "a window of rank 2 or 3")
-    ksize, pad, dilate = (1,) * missing + window.ksize, (0,) * missing + window.pad, window.dilate
-    dilate = (1,) * missing + dilate
-    require(ksize[1:] in ((3, 3), (5, 5)) and set(window.stride) == {1}, "a Winograd window")
+    cdef int i
+    _, ksize, stride, pad, dilate, _ = zip(*three_axes(window))
+    require(ksize[1:] in ((3, 3), (5, 5)) and stride == (1, 1, 1), "a Winograd window")
     require(0 < min(ksize + dilate) and max(ksize + pad + dilate) < 2**31, "sizes within limits")
     job.source, job.target = channels_last(source, False), channels_last(target, not gradient)
     require(job.source.extent[0] == job.target.extent[0], "images of one batch size")
