@@ -1,5 +1,6 @@
-"""Checks on the arrays that users hand over."""
+"""Checks on the arrays and numbers that users hand over."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,13 @@ def plain_array(op: str, value: Any) -> Array:
             raise TypeError(f"{op}: a masked array would lose its mask. Pass value.filled(0).")
         value = np.asarray(value)
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+
+
+def real_number(op: str, name: str, value: Any) -> float:
+    """Returns a setting as a Python float, or raises a TypeError."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{op}: {name} must be a number, got {type(value).__name__}.")
+    return float(value)
 
 
 def _place(device: Device) -> str:

@@ -7,13 +7,13 @@ gradient. All but ``GradientClipping`` can also go on one parameter's ``update_r
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit._arrays import FLOAT64, Array, Shape, wide_dtype, widen
+from nnkit._checks import real_number
 from nnkit._devices import on_device_of
 from nnkit._kernels.reference.pointwise import mix_bits
 
@@ -26,12 +26,11 @@ __all__ = ["GradientClipping", "GradientHardClipping", "GradientNoise", "Lasso",
 
 def _number(owner: object, name: str, value: Any, least: float = -math.inf) -> float:
     op = type(owner).__name__
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{op}: {name} must be a number, got {type(value).__name__}.")
-    if not float(value) >= least:
+    number = real_number(op, name, value)
+    if not number >= least:
         allowed = "a number" if least == -math.inf else f"at least {least}"
         raise ValueError(f"{op}: {name} must be {allowed}, got {value}.")
-    return float(value)
+    return number
 
 
 class _ParameterHook:

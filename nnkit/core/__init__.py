@@ -1,7 +1,7 @@
 """Automatic differentiation, and the links that own parameters.
 
 Read in this order: ``variable``, ``graph``, ``function_node``, ``backprop``, ``link``,
-``transfer``.
+``transfer``. ``ownership`` only saves copies, and can wait.
 """
 
 from nnkit.core import transfer  # noqa: F401

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from heapq import heappop, heappush
-from sys import getrefcount
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,44 +13,19 @@ from numpy import ndarray
 from nnkit import _kernels
 from nnkit._arrays import Array
 from nnkit._checks import check_alike, check_device, check_same_device
-from nnkit._devices import HOST, copy_of
+from nnkit._devices import HOST
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
-from nnkit.core.parameter import Parameter, is_updatable
+from nnkit.core.ownership import Gradients, Overwriting, is_spare, pop_owned
 from nnkit.core.profiling import current_profile, profiles
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, as_array, as_variable, wrap
 
-Gradients: TypeAlias = dict[VariableNode, Variable]
 Targets: TypeAlias = dict[FunctionNode, tuple[int, ...]]
 
 _SEQUENCES = (tuple, list)
-_LEAST_SPARE_CELLS = 16384  # in a smaller array, overwriting saves less than the test costs
-
-
-class Overwriting(FunctionNode):
-    """An op of one output that can compute its input's gradient in the memory of its output's."""
-
-    def backward(
-        self, indexes: tuple[int, ...], grads: tuple[Any, ...], spare: bool = False
-    ) -> Sequence[Variable | None]:
-        """``spare`` says that the pass is not recorded, and that nothing else holds the array."""
-        raise NotImplementedError
-
-
-def _is_spare(grad_outputs: list) -> bool:
-    """Tells whether this list is the only way to reach its gradient's memory."""
-    gradient = grad_outputs[0]
-    array = gradient._array
-    return (
-        array.size >= _LEAST_SPARE_CELLS
-        and getrefcount(gradient) == getrefcount(array) == _UNSHARED + 1
-        and not config.enable_backprop
-        and _kernels.owns_memory(array)
-        and array.flags.writeable
-    )
 
 
 def _propagate(
@@ -91,7 +64,7 @@ def _propagate(
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif function._gpu is None and profile is None:
-            if isinstance(function, Overwriting) and _is_spare(grad_outputs):
+            if isinstance(function, Overwriting) and is_spare(grad_outputs):
                 grad_inputs = function.backward(targets, tuple(grad_outputs), spare=True)
             else:
                 grad_inputs = function.backward(targets, tuple(grad_outputs))
@@ -191,48 +164,6 @@ def _bad_gradient(function: FunctionNode, i: int, gx: Any) -> Exception:
     return TypeError(f"{got} {gx.dtype}, but the input is {node.dtype}.")
 
 
-def _count_of_unshared() -> int:
-    local = object()
-    return getrefcount(local)
-
-
-_UNSHARED = _count_of_unshared()  # what getrefcount says of an object held by one local name
-
-
-def _pop_owned(grads: Gradients, node: VariableNode) -> Variable:
-    """Removes a gradient from ``grads``, and returns it in writable memory of its own.
-
-    A parameter's is also C-contiguous; an image's keeps its order, which saves a slow copy.
-
-    ``a + b`` hands one array to both inputs, but a weight's gradient is usually fresh and too
-    large to copy for nothing. Reference counts tell the two apart: whoever else could reach the
-    memory holds either this array or, through a view, its base.
-    """
-    gradient = grads.pop(node)
-    array, requires_grad = gradient._array, gradient.requires_grad
-    history = gradient.node if config.enable_backprop else None
-    del gradient
-    is_ours = _kernels.owns_memory(array) or (
-        type(base := array.base) is type(array)
-        and _kernels.owns_memory(base)
-        and getrefcount(base) == _UNSHARED + 1
-    )
-    is_ours = is_ours and getrefcount(array) == _UNSHARED
-    if not (is_ours and is_updatable(array)):
-        if type(array) is not ndarray:
-            array = copy_of(array)
-        elif isinstance(node.get_variable_or_none(), Parameter):
-            array = array.copy()
-        elif not (is_ours and array.flags.writeable):
-            array = array.copy("K")
-    if history is None:
-        return wrap(array)
-    owned = wrap(array, history, requires_grad)
-    if history.get_variable_or_none() is None:
-        history.get_variable_or_none = weakref.ref(owned)
-    return owned
-
-
 def _retain(node: VariableNode, gradient: Variable) -> None:
     variable = node.get_variable_or_none()
     if variable is not None:
@@ -259,7 +190,7 @@ def _accumulate(grads: Gradients, retain_grad: bool, record: bool, scale: float 
                     grads[node] = _sent_to(leaf, grads[node])
                 if leaf._grad is not None:
                     grads[node] = _sum(leaf._grad, grads[node])
-                leaf._grad = _pop_owned(grads, node)
+                leaf._grad = pop_owned(grads, node)
                 leaf._loss_scale = scale
     finally:
         if previous is None:
@@ -411,7 +342,7 @@ def grad(
         found.update(grads)
         if grad_inputs is not None:
             _add_given("grad", "grad_inputs", found, inputs, grad_inputs)
-        owned = {node: _pop_owned(found, node) for node in wanted if node in found}
+        owned = {node: pop_owned(found, node) for node in wanted if node in found}
 
     results = [None if x._node is None else owned.get(x._node) for x in inputs]
     if set_grad:

@@ -9,8 +9,8 @@ from nnkit import _kernels
 from nnkit._arrays import FLOAT16, Array, array_module, widen
 from nnkit._kernels.reference.activation import SATURATED
 from nnkit.configuration import config
-from nnkit.core.backprop import Overwriting
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import Cellwise, masked, widened
 from nnkit.functions._op import (

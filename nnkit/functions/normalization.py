@@ -14,8 +14,8 @@ from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
 from nnkit._checks import check_device
 from nnkit._devices import device_of, on_device_of
 from nnkit.configuration import config
-from nnkit.core.backprop import Overwriting
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, as_array, wrap
 from nnkit.functions._channels import along_channels, channel_sum
 from nnkit.functions._op import (

@@ -1,0 +1,91 @@
+"""Settings that a parameter's rule inherits from its optimizer."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+
+class Hyperparameter:
+    """Named settings. One that is not set here has the value that it has in ``parent``.
+
+    >>> shared = nnkit.optimizer.Hyperparameter()
+    >>> own = nnkit.optimizer.Hyperparameter(shared)
+    >>> shared.lr = 0.1
+    >>> own.lr
+    0.1
+    """
+
+    # Reads far outnumber writes. So a write is handed down to the children at once, and
+    # __dict__ always holds the values in force.
+    __slots__ = ("__dict__", "__weakref__", "_children", "_own", "_parent")
+    _children: weakref.WeakSet[Hyperparameter]
+    _own: set[str]
+    _parent: Hyperparameter | None
+
+    def __init__(self, parent: Hyperparameter | None = None) -> None:
+        object.__setattr__(self, "_children", weakref.WeakSet())
+        object.__setattr__(self, "_own", set())
+        object.__setattr__(self, "_parent", parent)
+        if parent is not None:
+            parent._children.add(self)
+            self.__dict__.update(parent.__dict__)
+
+    @property
+    def parent(self) -> Hyperparameter | None:
+        """Where the settings that are not set here come from."""
+        return self._parent
+
+    def get_dict(self) -> dict[str, Any]:
+        """Returns all settings, inherited ones included."""
+        return dict(self.__dict__)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A NumPy float64 would promote float32 arrays.
+        self.__dict__[name] = value.item() if isinstance(value, np.generic) else value
+        self._own.add(name)
+        for child in self._children:
+            child._inherit(name)
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self._own:
+            raise AttributeError(f"The hyperparameter {name} is not set here.")
+        self._own.remove(name)
+        self._inherit(name)
+
+    def _inherit(self, name: str) -> None:
+        if name in self._own:
+            return
+        if self._parent is not None and name in self._parent.__dict__:
+            self.__dict__[name] = self._parent.__dict__[name]
+        else:
+            del self.__dict__[name]
+        for child in self._children:
+            child._inherit(name)
+
+    def __reduce__(self) -> tuple:
+        own = {name: self.__dict__[name] for name in sorted(self._own)}
+        return type(self), (self._parent,), (None, own)  # restored by setattr
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value!r}" for name, value in sorted(self.__dict__.items()))
+        return f"Hyperparameter({', '.join(settings)})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class HyperparameterProxy:
+    """A class attribute that makes ``optimizer.lr`` stand for ``optimizer.hyperparam.lr``."""
+
+    def __init__(self, attr_name: str) -> None:
+        self._name = attr_name
+
+    def __get__(self, obj: Any, owner: type | None = None) -> Any:
+        return self if obj is None else getattr(obj.hyperparam, self._name)
+
+    def __set__(self, obj: Any, value: Any) -> None:
+        setattr(obj.hyperparam, self._name, value)
