@@ -9,6 +9,7 @@ NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
 .PHONY: demo test test-slow check-memory test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
+.PHONY: sanitize check-compilers check-arm
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -32,6 +33,16 @@ check-memory: build
 # Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+# Each of these compiles the kernels anew, under build/. Its script says what it needs.
+sanitize: $(VENV)/has-build $(VENV)/has-test
+	$(BIN)/python -m checks.sanitize $(ARGS)
+
+check-compilers: $(VENV)/has-build $(VENV)/has-test
+	$(BIN)/python -m checks.compilers $(ARGS)
+
+check-arm: $(VENV)/has-build
+	$(BIN)/python -m checks.arm $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

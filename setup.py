@@ -66,8 +66,8 @@ def extension(pyx: Path) -> Extension:
     )
 
 
-setup(
-    ext_modules=cythonize(
+def cythonized() -> list[Extension]:
+    return cythonize(
         [extension(pyx) for pyx in sorted(EXT.glob("*.pyx"))],
         build_dir="build/cython",
         compiler_directives={
@@ -78,7 +78,12 @@ setup(
             "auto_pickle": False,
             "binding": False,
         },
-    ),
-    cmdclass={"build_ext": BuildWithInstructionSets},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
-)
+    )
+
+
+if __name__ == "__main__":  # checks/native.py imports the flags and sources
+    setup(
+        ext_modules=cythonized(),
+        cmdclass={"build_ext": BuildWithInstructionSets},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    )

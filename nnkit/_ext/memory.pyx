@@ -7,7 +7,7 @@ serve any later one. The GIL is the lock.
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
-from libc.stdlib cimport realloc
+from libc.stdlib cimport free, realloc
 from libc.string cimport memmove
 from libc.time cimport time, time_t
 from posix.mman cimport (
@@ -15,6 +15,7 @@ from posix.mman cimport (
     munmap,
 )
 from posix.resource cimport RLIM_INFINITY, RLIMIT_AS, getrlimit, rlimit
+from posix.stdlib cimport posix_memalign
 
 from nnkit._ext.arithmetic cimport round_up
 
@@ -143,6 +144,9 @@ cdef class Block:
         global live_bytes
         if self.data == NULL:
             return
+        if EXACT_BLOCKS:
+            free(self.data)
+            return
         if self.size > LARGEST_BLOCK:
             munmap(self.data, self.size)
             return
@@ -155,7 +159,11 @@ cdef class Block:
 cdef Block allocate(ptrdiff_t size):
     global live_bytes, peak_bytes
     cdef Block block = Block.__new__(Block)
-    if 0 <= size < <ptrdiff_t>1 << 60:
+    if EXACT_BLOCKS:
+        block.size = size
+        if posix_memalign(<void **>&block.data, 64, size) == 0:
+            return block
+    elif 0 <= size < <ptrdiff_t>1 << 60:
         block.size = round_up(max(size, 1), 64)
         block.data = map_pages(block.size) if block.size > LARGEST_BLOCK else take(block.size)
     if block.data == NULL:

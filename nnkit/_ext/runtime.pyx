@@ -1,7 +1,7 @@
 """The chosen instruction set, and running a driver's tasks on the pool without the GIL."""
 
 from nnkit._ext.arithmetic cimport clamp, round_up
-from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.memory cimport EXACT_BLOCKS, Block, allocate
 from nnkit._ext.primitives cimport InstructionSet, nnkit_instruction_set
 from nnkit._ext.tensor cimport require
 
@@ -108,7 +108,9 @@ cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) exc
     loop.task, loop.job, loop.count, loop.interrupted = task, job, count, signal_raised
     loop.threads = threads if count > 1 else 1
     loop.scratch_bytes = round_up(scratch_bytes, 128)
-    if loop.threads * loop.scratch_bytes <= STACK_BYTES:
+    if EXACT_BLOCKS and loop.threads == 1:
+        loop.scratch_bytes = scratch_bytes
+    if loop.threads * loop.scratch_bytes <= STACK_BYTES and not EXACT_BLOCKS:
         loop.scratch = <char *>round_up(<ptrdiff_t>stack, 64)
     else:
         scratch = allocate(loop.threads * loop.scratch_bytes)
