@@ -44,6 +44,11 @@ check-compilers: $(VENV)/has-build $(VENV)/has-test
 check-arm: $(VENV)/has-build
 	$(BIN)/python -m checks.arm $(ARGS)
 
+# Mutated files for each reader, under caps on memory and time. Linux only.
+.PHONY: fuzz
+fuzz: build $(VENV)/has-test
+	$(BIN)/python -m checks.fuzz $(ARGS)
+
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
