@@ -1,23 +1,11 @@
 """A define-by-run neural network toolkit with fast CPU kernels and Chainer's API."""
 
 import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nnkit import (
-    backend,
-    cuda,
-    functions,
-    initializers,
-    optimizer,
-    optimizers,
-    reporter,
-    serializer,
-)
+from nnkit import backend, functions, initializers, reporter, serializer
 from nnkit._devices import get_device, using_device
 from nnkit._kernels import get_num_threads, set_num_threads
-from nnkit._profile import Profile, profile
-from nnkit._summary import summary
 from nnkit._version import __version__
 from nnkit.configuration import config, get_dtype, global_config, is_debug, set_debug, using_config
 from nnkit.core import (
@@ -38,7 +26,6 @@ from nnkit.core import (
     no_backprop_mode,
 )
 from nnkit.initializers import Initializer
-from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
 from nnkit.reporter import (
     DictSummary,
     Reporter,
@@ -52,6 +39,7 @@ from nnkit.serializer import AbstractSerializer, Deserializer, Serializer
 if TYPE_CHECKING:
     from nnkit import (
         computational_graph,
+        cuda,
         dataset,
         datasets,
         distributed,
@@ -61,12 +49,17 @@ if TYPE_CHECKING:
         models,
         onnx,
         ops,
+        optimizer,
         optimizer_hooks,
+        optimizers,
         serializers,
         training,
         transforms,
         utils,
     )
+    from nnkit._profile import Profile, profile
+    from nnkit._summary import summary
+    from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
 
 __all__ = [
     "AbstractSerializer",
@@ -139,6 +132,7 @@ __all__ = [
 # Imported at first use. ``functions`` cannot wait, because it gives Variable its operators.
 _LAZY_MODULES = (
     "computational_graph",
+    "cuda",
     "dataset",
     "datasets",
     "distributed",
@@ -148,19 +142,31 @@ _LAZY_MODULES = (
     "models",
     "onnx",
     "ops",
+    "optimizer",
     "optimizer_hooks",
+    "optimizers",
     "serializers",
     "training",
     "transforms",
     "utils",
 )
+_LAZY_NAMES = {
+    "GradientMethod": "optimizer",
+    "Optimizer": "optimizer",
+    "Profile": "_profile",
+    "UpdateRule": "optimizer",
+    "profile": "_profile",
+    "summary": "_summary",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY_MODULES})
+    return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})

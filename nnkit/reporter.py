@@ -1,6 +1,5 @@
 """Lets code deep inside a model hand values, such as its loss, to whoever runs it."""
 
-import json
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -233,8 +232,12 @@ class DictSummary:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the keys and their summaries."""
+        import json  # here, to keep `import nnkit` quick
+
         names = json.loads(serializer("_names", json.dumps(list(self._summaries))))
         if isinstance(serializer, Deserializer):
+            if not isinstance(names, list) or len(set(names)) < len(names):
+                return serializer._refuse("_names", "is not a list of distinct names")
             self._summaries = defaultdict(Summary, {name: self._summaries[name] for name in names})
         for index, name in enumerate(names):
             self._summaries[name].serialize(serializer["_summaries"][str(index)])

@@ -1,6 +1,5 @@
 """What ``config.debug`` does: it stops at the first NaN, and says where that came from."""
 
-import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +11,8 @@ _PACKAGE = Path(__file__).parents[1]
 
 def calling_line() -> str:
     """Returns the innermost running line that is not nnkit's own."""
+    import traceback  # here, to keep `import nnkit` quick
+
     for frame, line in traceback.walk_stack(None):
         if not Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
             return f"{frame.f_code.co_filename}:{line}"

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import string
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +18,7 @@ __all__ = ["einsum", "tensordot"]
 
 Labels: TypeAlias = list[Hashable]
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _SUBSCRIPT = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
