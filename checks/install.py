@@ -18,7 +18,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 WAYS = "wheel", "sdist", "git"
 OLDEST_NUMPY = "numpy==1.26.*"
-MIN_ACCURACY = 0.95
 MAX_IMPORT_SECONDS = 0.1
 
 # Prints the CPU time that nnkit adds to NumPy's import, and the other packages that it loads.
@@ -64,8 +63,6 @@ class Environment:
         facts = json.loads(self.run("-W", "error", program, emulator=emulator))
         line = "{}: Python {python}, NumPy {numpy}, {isa} kernels, accuracy {accuracy:.3f}"
         print(line.format(title, **facts), flush=True)
-        require(facts["is_installed"], "nnkit was imported from outside the environment")
-        require(facts["accuracy"] >= MIN_ACCURACY, f"the accuracy is under {MIN_ACCURACY}")
         return facts
 
 

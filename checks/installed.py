@@ -1,4 +1,4 @@
-"""What ``checks.install`` runs in each environment. It trains a convnet and prints JSON."""
+"""Trains a convnet with an installed nnkit and prints JSON, for checks.install and cibuildwheel."""
 
 import json
 import platform
@@ -11,6 +11,8 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit._kernels.cpu.runtime import get_isa
+
+MIN_ACCURACY = 0.95
 
 
 def make_batch(size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -44,12 +46,15 @@ def trained_accuracy() -> float:
         return float(F.accuracy(model(x), labels).array)
 
 
+def main() -> None:
+    if not Path(nnkit.__file__).resolve().is_relative_to(Path(sys.prefix).resolve()):
+        sys.exit(f"nnkit was imported from {nnkit.__file__}, outside this environment.")
+    accuracy = trained_accuracy()
+    if accuracy < MIN_ACCURACY:
+        sys.exit(f"The accuracy is {accuracy:.3f}, under {MIN_ACCURACY}.")
+    versions = {"python": platform.python_version(), "numpy": np.__version__}
+    print(json.dumps({**versions, "isa": get_isa(), "accuracy": accuracy}))
+
+
 if __name__ == "__main__":
-    facts = {
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        "isa": get_isa(),
-        "accuracy": trained_accuracy(),
-        "is_installed": Path(nnkit.__file__).is_relative_to(sys.prefix),
-    }
-    print(json.dumps(facts))
+    main()
