@@ -17,7 +17,6 @@ from nnkit.serializer import Deserializer
 class PrefetchingIterator(EpochIterator):
     """Shares each batch among workers, which start at the first ``next``."""
 
-    n_prefetch = 1
     _n_workers: int
     _pool: Pool | None = None
     _pending: deque[tuple[Plan, list[futures.Future]]]
@@ -53,7 +52,7 @@ class PrefetchingIterator(EpochIterator):
             self._drop_pending()
         if not self._pending:
             self._submit(plan)
-        while len(self._pending) <= self.n_prefetch:
+        while len(self._pending) <= self._batches_ahead():
             start = self._pending[-1][0].end
             if start[0] > 0 and not self.repeat:
                 break
@@ -84,3 +83,6 @@ class PrefetchingIterator(EpochIterator):
 
     def _make_loader(self) -> Loader:
         raise NotImplementedError
+
+    def _batches_ahead(self) -> int:
+        return 1

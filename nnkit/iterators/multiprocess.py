@@ -76,3 +76,6 @@ class MultiprocessIterator(PrefetchingIterator):
                 stacklevel=5,
             )
             futures.wait(parts)
+
+    def _batches_ahead(self) -> int:
+        return self.n_prefetch
