@@ -114,7 +114,7 @@ class Text(str):
 def signature(value):
     """Returns the parameters, without the annotations, whose text varies with Python's version."""
     if inspect.isclass(value):
-        value = value.__init__
+        value = value.__new__ if issubclass(value, tuple) else value.__init__
     if not inspect.isfunction(inspect.unwrap(value)):
         return "()"
     parameters = []
@@ -126,7 +126,7 @@ def signature(value):
             default = Text("np." * (default.__module__ == "numpy") + default.__name__)
         elif " at 0x" in repr(default):
             default = Text("...")
-        if parameter.name not in ("self", "cls"):
+        if parameter.name not in ("self", "cls", "_cls"):
             parameters.append(parameter.replace(annotation=parameter.empty, default=default))
     return str(inspect.Signature(parameters))
 

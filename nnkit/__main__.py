@@ -63,11 +63,10 @@ def _split_after_program(words: list[str]) -> tuple[list[str], list[str]]:
     return words, []
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m nnkit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("info", help=info.__doc__).set_defaults(run=info)
-    words, arguments = _split_after_program(sys.argv[1:])
 
     command = commands.add_parser(
         "run", help=run.__doc__, usage="%(prog)s [-h] [-m] PROGRAM [ARGUMENT ...]"
@@ -76,7 +75,7 @@ def main() -> None:
     command.add_argument(
         "program", metavar="PROGRAM", help="a script, or a folder with __main__.py"
     )
-    command.set_defaults(run=run, arguments=arguments)
+    command.set_defaults(run=run)
 
     command = commands.add_parser(
         "check",
@@ -85,8 +84,12 @@ def main() -> None:
     )
     command.add_argument("paths", metavar="PATH", nargs="+", help="a script, notebook or folder")
     command.set_defaults(run=check)
+    return parser
 
-    args = parser.parse_args(words)
+
+def main() -> None:
+    words, arguments = _split_after_program(sys.argv[1:])
+    args = _parser().parse_args(words, argparse.Namespace(arguments=arguments))
     args.run(args)
 
 
