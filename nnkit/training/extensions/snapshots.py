@@ -143,7 +143,7 @@ class _Snapshot(Extension):
         except MismatchError as error:
             error.add_note(
                 f"autoload cannot use {files[-1]}. Build the trainer as it was then, or load that "
-                f"file yourself with strict=False."
+                f"file yourself with strict=False. To start afresh, choose another `out`."
             )
             raise
         except Exception as error:
