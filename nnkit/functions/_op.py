@@ -181,6 +181,11 @@ def memoized(check: Check) -> Check:
 
     @functools.wraps(check)
     def lookup(*args: Any) -> Any:
+        for arg in args:
+            if isinstance(arg, tuple):
+                for size in arg:
+                    if type(size) is not int:  # as a key, (1.0, 1.0) would pass for (1, 1)
+                        return check(*args)
         try:
             return cached(*args)
         except TypeError:

@@ -47,7 +47,7 @@ def _boxes(op: str, rois: Operand, columns: Sequence[str]) -> np.ndarray:
 def _image_indices(op: str, indices: np.ndarray, x: Variable) -> np.ndarray:
     for index in indices[~np.isin(indices, np.arange(len(x)))]:
         raise ValueError(
-            f"{op}: a region names image {index:g}, but x of shape {x.shape} has {len(x)}. "
+            f"{op}: a region names image {index:.15g}, but x of shape {x.shape} has {len(x)}. "
             f"Count the images of this batch from 0."
         )
     return indices.astype(np.int64)

@@ -65,8 +65,8 @@ class Classifier(Chain):
         self.loss = loss = self.lossfun(self.y, t)
         report({"loss": loss}, self)
         if self.compute_accuracy:
-            # The default loss has checked the labels' range, which on a GPU means waiting for it.
-            is_default = self.lossfun is softmax_cross_entropy and self.accfun is accuracy
-            self.accuracy = (accuracy_of_valid_labels if is_default else self.accfun)(self.y, t)
+            # The loss checks the labels' range, since only it knows which label it ignores.
+            accfun = accuracy_of_valid_labels if self.accfun is accuracy else self.accfun
+            self.accuracy = accfun(self.y, t)
             report({"accuracy": self.accuracy}, self)
         return loss

@@ -53,8 +53,7 @@ def test_classifier_finds_the_labels():
 
 def test_classifier_with_another_loss():
     model = L.Classifier(F.identity, lossfun=lambda y, t: F.sum(y))
-    with pytest.raises(ValueError, match="accuracy: t holds the label 3"):
-        model(X, T + 2)
+    assert model(X, T + 9).item() == 3 and model.accuracy.item() == 0
     model.compute_accuracy = False
     assert model(X, T + 2).item() == 3 and model.accuracy is None
 

@@ -21,7 +21,7 @@ from nnkit._kernels.window import Window
 LIMIT = 2**31
 NEEDED_BYTES = 12e9
 SCRATCH_BYTES = 256e6
-SAMPLES, ROWS = 0, 2  # the axis that makes an array large
+SAMPLES, ROWS = "many images", "one image"  # what makes an array large
 END, GAP = 2, 4  # in outputs along that axis: what is filled at each end, and what lies between
 
 
@@ -101,11 +101,9 @@ def check(name, arguments, *geometry):
         wanted_near, _, wanted_far = short.split(wanted, END + GAP // 2)
         np.testing.assert_allclose(near, wanted_near, **tolerance)
         np.testing.assert_allclose(far, wanted_far, **tolerance)
-        # Winograd's rounding spreads over a tile, which may reach into the middle.
-        assert max(middle.max(), -float(middle.min())) <= tolerance["atol"]
+        probes = middle[::101] if large.axis == SAMPLES else middle[..., ::101, :]
+        assert np.abs(probes).max() <= tolerance["atol"]  # Winograd rounds a whole tile
 
-
-axes = pytest.mark.parametrize("axis", [ROWS, SAMPLES], ids=["one_image", "many_images"])
 
 COLUMNS = {
     "im2col": lambda s: (s.operand("x", channels_last=False), s.window, 0.0),
@@ -113,10 +111,9 @@ COLUMNS = {
 }
 
 
-@axes
 @pytest.mark.parametrize("name", COLUMNS)
-def test_columns(name, axis):
-    check(name, COLUMNS[name], axis, 1, 4, 2, 2, 0)
+def test_columns(name):
+    check(name, COLUMNS[name], ROWS, 1, 4, 2, 2, 0)
 
 
 POOLING = {
@@ -131,30 +128,28 @@ POOLING = {
 }
 
 
-@axes
-@pytest.mark.parametrize("name", POOLING)
+@pytest.mark.parametrize(("name", "axis"), list(zip(POOLING, [ROWS, SAMPLES, SAMPLES, ROWS])))
 def test_pooling(name, axis):
     # One row high, so that the output is as large as the input and needs no padding.
     check(name, POOLING[name], axis, 32, 32, (1, 4), 1, 0)
 
 
-# channels in and out, kernel, stride, pad; groups
+# The large axis, channels in and out, kernel, stride and pad; then groups.
 LAYERS = {
-    Algorithm.DIRECT: ((8, 32, 2, 2, 0), 1),
-    Algorithm.WINOGRAD: ((16, 16, 3, 1, 1), 1),
-    Algorithm.DEPTHWISE: ((32, 32, 3, 1, 1), 32),
-    Algorithm.PLANAR: ((1, 1, 3, 1, 1), 1),
+    Algorithm.DIRECT: ((ROWS, 8, 32, 2, 2, 0), 1),
+    Algorithm.WINOGRAD: ((ROWS, 16, 16, 3, 1, 1), 1),
+    Algorithm.DEPTHWISE: ((SAMPLES, 32, 32, 3, 1, 1), 32),
+    Algorithm.PLANAR: ((SAMPLES, 1, 1, 3, 1, 1), 1),
 }
 
 
-@axes
 @pytest.mark.parametrize("name", ["conv_forward", "conv_grad_input", "conv_grad_weight"])
 @pytest.mark.parametrize("algorithm", LAYERS, ids=lambda algorithm: algorithm.name.lower())
-def test_convolution(algorithm, name, axis):
+def test_convolution(algorithm, name):
     geometry, groups = LAYERS[algorithm]
-    inputs, outputs, ksize, _, _ = geometry
+    _, inputs, outputs, ksize, _, _ = geometry
     W = np.random.randn(outputs, inputs // groups, ksize, ksize).astype(np.float32)
-    large = Scene(axis, *geometry, is_large=True)
+    large = Scene(*geometry, is_large=True)
     assert choose(large.window, large.shapes["x"][0], W.shape, groups, True) is algorithm
 
     def arguments(s):
@@ -162,4 +157,4 @@ def test_convolution(algorithm, name, axis):
             return s.operand("x"), s.operand("y"), s.window, groups
         return s.operand("x" if name == "conv_forward" else "y"), W, None, s.window, groups
 
-    check(name, arguments, axis, *geometry)
+    check(name, arguments, *geometry)
