@@ -191,7 +191,7 @@ class Summary:
             origin = serializer("_origin", origin)
         elif "_x2" in serializer:  # Chainer takes its squares about zero
             origin = 0.0 if weight else None
-        self._weight, self._total, self._squares = weight, total, squares
+        self._weight, self._total, self._squares = float(weight), float(total), float(squares)
         self._origin = None if origin is None else float(origin)
 
 

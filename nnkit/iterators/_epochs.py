@@ -138,10 +138,19 @@ class EpochIterator(Iterator):
             keys = [key for key in ("order", "_order") if key in serializer][:1] or keys
         if not loading or "orders_ahead" in serializer:
             count = int(serializer("orders_ahead", len(self._orders) - 1))
+            are_saved = (f"order_ahead_{k}" in serializer for k in range(count))
+            if loading and (count < 0 or not all(are_saved)):
+                return serializer._refuse("orders_ahead", "is not the number of orders saved")
             keys += [f"order_ahead_{k}" for k in range(count)]
         # Arrays are loaded in place, and a copy of this iterator shares them.
         known = self._orders + self._orders[:1] * len(keys)
-        self._orders = tuple(serializer(key, known[k].copy()) for k, key in enumerate(keys))
+        orders = tuple(serializer(key, known[k].copy()) for k, key in enumerate(keys))
+        if loading and not serializer._is_undoing:
+            size = len(self.dataset)
+            for key, order in zip(keys, orders):
+                if order is None or ((order < -size) | (order >= size)).any():
+                    return serializer._refuse(key, f"is not an order of {size} items")
+        self._orders = orders
 
     def _load(self, plan: Plan) -> list[Any]:
         raise NotImplementedError

@@ -39,10 +39,27 @@ class ShuffleOrderSampler(OrderSampler):
         loading = isinstance(serializer, Deserializer)
         if self._random is None or (loading and "random_state" not in serializer):
             return
-        bits = getattr(self._random, "bit_generator", None)  # Only a Generator has one.
-        state = bits.state if bits else self._random.get_state(legacy=False)
-        text = serializer("random_state", json.dumps(state, default=np.ndarray.tolist))
-        if loading and bits:
-            bits.state = json.loads(text)
-        elif loading:
-            self._random.set_state(json.loads(text))
+        text = serializer("random_state", _state_of(self._random))
+        if loading and not _takes_state(self._random, text):
+            serializer._refuse("random_state", "is not a state of this sampler's generator")
+
+
+def _state_of(random: Any) -> str:
+    bits = getattr(random, "bit_generator", None)  # Only a Generator has one.
+    state = bits.state if bits else random.get_state(legacy=False)
+    return json.dumps(state, default=np.ndarray.tolist)
+
+
+def _takes_state(random: Any, text: str) -> bool:
+    try:
+        state = json.loads(text)
+        # NumPy trusts these positions, and would read out of bounds.
+        if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+            return False
+        if hasattr(random, "bit_generator"):
+            random.bit_generator.state = state
+        else:
+            random.set_state(state)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+        return False
+    return json.loads(_state_of(random)) == state

@@ -1,6 +1,7 @@
 """Loads an object from the contents of a file of any format, wholly or not at all."""
 
 import copy
+import json
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -19,6 +20,9 @@ from nnkit.serializers._undo import all_or_nothing, can_write
 Name = str | Callable[[str], bool]
 Names = Name | Iterable[Name] | None
 
+# What a ``serialize`` method raises when it is handed a value of a kind that it never saved.
+_SURPRISES = TypeError, AttributeError, OverflowError, RecursionError, json.JSONDecodeError
+
 
 def name_list(names: Names) -> list[Name]:
     return [names] if isinstance(names, str) or callable(names) else list(names or ())
@@ -33,6 +37,7 @@ class _Findings:
     """What one pass over an object has found. All branches share it."""
 
     stop_at_missing: bool
+    latest: str | None = None  # the key that was read last
     asked: set[str] = field(default_factory=set)
     missing: list[str] = field(default_factory=list)
     unfit: dict[str, str] = field(default_factory=dict)
@@ -70,6 +75,7 @@ class Loader(Branching, Deserializer):
             return value
         if findings is not None:
             findings.asked.add(full)
+            findings.latest = full
         stored = self._contents[full]
         if stored is None:
             return None
@@ -100,8 +106,13 @@ class Loader(Branching, Deserializer):
                 visit(obj, loader)
             except _MissingKeyError:
                 raise
-            except Exception:
+            except Exception as error:
                 loader._check(finished=False)  # a refused value may be the cause
+                if isinstance(error, _SURPRISES) and loader._findings and loader._findings.latest:
+                    raise ValueError(
+                        f"Cannot load {loader._findings.latest} or a key just before it: {error}. "
+                        f"The file is damaged, or serialize expects another kind of value."
+                    ) from error
                 raise
             return loader._check(finished=True)
         with all_or_nothing(obj):  # once more, to list every fault

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 MOST_LISTED = 20
+LONGEST_QUOTE = 500  # characters; a damaged file may have a key of any length
 
 
 class MismatchError(KeyError, ValueError):
@@ -36,7 +37,7 @@ def describe(
 
 
 def listed(title: str, items: list[str]) -> list[str]:
-    lines = [f"  {item}" for item in items[:MOST_LISTED]]
+    lines = [f"  {item[:LONGEST_QUOTE]}" for item in items[:MOST_LISTED]]
     if len(items) > MOST_LISTED:
         lines.append(f"  and {len(items) - MOST_LISTED} more")
     return [f"{title}:", *lines] if items else []

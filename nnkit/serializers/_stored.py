@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from nnkit._arrays import Shape
+from nnkit.serializers._mismatch import LONGEST_QUOTE
 from nnkit.serializers._saving import is_path
 from nnkit.serializers._tree import NewerFormatError
 
@@ -39,6 +40,18 @@ def check_room(key: str, nbytes: int, room: int) -> None:
 
 
 @contextmanager
+def naming(file: Any) -> Iterator[None]:
+    """Puts the file's name before the text of a ValueError that lacks it."""
+    try:
+        yield
+    except ValueError as error:
+        name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "")
+        if error.args == (str(error),) and str(name) not in str(error):
+            error.args = (f"{name}: {error}",)
+        raise
+
+
+@contextmanager
 def reading(file: Any) -> Iterator[BinaryIO]:
     if is_path(file, "read"):
         with open(file, "rb") as stream:
@@ -55,7 +68,8 @@ def parsing(what: str) -> Iterator[None]:
     except (NewerFormatError, MemoryError):
         raise
     except Exception as error:
+        reason = str(error)[:LONGEST_QUOTE].rstrip(".") or type(error).__name__
         raise ValueError(
-            f"Cannot read {what}: {str(error).rstrip('.') or type(error).__name__}. The file is "
-            f"cut short, damaged or of another format. Use another copy, or its format's loader."
+            f"Cannot read {what}: {reason}. The file is cut short, damaged or of another format. "
+            f"Use another copy, or its format's loader."
         ) from error

@@ -11,7 +11,7 @@ from nnkit._optional import require
 from nnkit.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names
 from nnkit.serializers._saving import File, as_saved, writing
-from nnkit.serializers._stored import DEFLATE_RATIO, Stored, check_room, parsing, reading
+from nnkit.serializers._stored import DEFLATE_RATIO, Stored, check_room, naming, parsing, reading
 from nnkit.serializers._tree import VERSION, VERSION_KEY, Branching, check_version, visit
 
 __all__ = ["HDF5Deserializer", "HDF5Serializer", "load_hdf5", "save_hdf5"]
@@ -35,7 +35,7 @@ def load_hdf5(
 ) -> None:
     """``load_npz`` for HDF5. A file that refers to other files is refused."""
     h5py = _h5py()
-    with reading(filename) as stream:
+    with naming(filename), reading(filename) as stream:
         with parsing(f"{filename} as HDF5"):
             root = h5py.File(stream, "r")
         with root:

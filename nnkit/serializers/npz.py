@@ -12,7 +12,15 @@ from numpy.lib import format as npy
 
 from nnkit.serializers._loading import Loader, Names
 from nnkit.serializers._saving import File, arrays_of, writing
-from nnkit.serializers._stored import DEFLATE_RATIO, Contents, Stored, check_room, parsing, reading
+from nnkit.serializers._stored import (
+    DEFLATE_RATIO,
+    Contents,
+    Stored,
+    check_room,
+    naming,
+    parsing,
+    reading,
+)
 from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, check_version
 
 __all__ = ["NpzDeserializer", "load_npz", "save_npz"]
@@ -57,7 +65,7 @@ def load_npz(
         ignore_names: Keys to leave out, ``path`` included: a key, a function that tells whether
             to leave a key out, or a list of these.
     """
-    with reading(file) as stream:
+    with naming(file), reading(file) as stream:
         with parsing(f"{file} as npz"):
             contents = _contents_of(zipfile.ZipFile(stream))
         Loader(contents, path, strict, ignore_names).load(obj)
@@ -114,7 +122,9 @@ def _described(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | No
         raise ValueError(f"{member.filename} is compressed in a way that NumPy never uses")
     with archive.open(member) as stream:
         head = io.BytesIO(stream.read(_LONGEST_HEADER))
-    is_short = npy.read_magic(head) == (1, 0)
+    if (version := npy.read_magic(head)) not in [(1, 0), (2, 0), (3, 0)]:
+        raise ValueError(f"{member.filename} has the unknown .npy version {version}")
+    is_short = version == (1, 0)
     read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
     shape, fortran, dtype = read_header(head)
     start = head.tell()

@@ -13,7 +13,7 @@ from nnkit.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names, matches, name_list
 from nnkit.serializers._mismatch import MismatchError, listed
 from nnkit.serializers._saving import File, as_saved, writing
-from nnkit.serializers._stored import Contents, Stored, parsing, reading
+from nnkit.serializers._stored import Contents, Stored, naming, parsing, reading
 from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, Branching, check_version, visit
 
 __all__ = ["LoadReport", "load_safetensors", "save_safetensors"]
@@ -86,13 +86,15 @@ def load_safetensors(
     wanted = {
         k: name for k, name in _file_names(values, names).items() if not matches(name, ignored)
     }
-    tensors = {name: t for name, t in _contents_of(path).items() if not matches(name, ignored)}
+    with naming(path):
+        tensors = {name: t for name, t in _contents_of(path).items() if not matches(name, ignored)}
     contents = {key: tensors[name] for key, name in wanted.items() if name in tensors}
     owners = _owners(link, values)
     found = {owners[key] for key in contents}  # files often hold a shared parameter only once
     missing = [key for key in wanted if owners[key] not in found]
     unexpected = sorted(tensors.keys() - wanted.values())
-    unfit = _conflicts(contents, owners)
+    with naming(path):
+        unfit = _conflicts(contents, owners)
 
     def faults() -> list[str]:
         label = {key: key if key == name else f"{name} ({key})" for key, name in wanted.items()}
@@ -110,7 +112,8 @@ def load_safetensors(
     while True:  # a link may refuse a value after it took it, so undo, and go again without
         usable = {key: stored for key, stored in contents.items() if key not in unfit}
         try:
-            _WeightLoader(usable, judge).load(link)
+            with naming(path):
+                _WeightLoader(usable, judge).load(link)
             break
         except MismatchError:
             if strict or usable.keys().isdisjoint(unfit):

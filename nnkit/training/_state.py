@@ -27,7 +27,11 @@ def serialize_json(serializer: AbstractSerializer, key: str, value: Any) -> Any:
     """Saves or loads lists and dicts. Floats come back with the same bits."""
     text = to_json(value)
     loaded = str(serializer(key, text))
-    return value if loaded == text else json.loads(loaded)
+    if loaded == text:
+        return value
+    if type(result := json.loads(loaded)) is not type(expected := json.loads(text)):
+        raise ValueError(f"The file is damaged: {key} does not hold a {type(expected).__name__}.")
+    return result
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -88,4 +88,7 @@ class LogReport(Averaging):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)
-        self._log = serialize_json(serializer, "_log", self._log)
+        log = serialize_json(serializer, "_log", self._log)
+        if log is not self._log and not all(isinstance(entry, dict) for entry in log):
+            raise ValueError("The file is damaged: an entry of _log is not a dict.")
+        self._log = log
