@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import accuracy, layers, nnkit_side, report, runners, scaling, worker
+from benchmarks import accuracy, layers, memory, nnkit_side, report, runners, scaling, worker
 from benchmarks.workloads import CLASSES, LSTM, WORKLOADS, Conv
 from tests.kernels.process import error_of, output_of
 
@@ -227,3 +227,15 @@ def test_the_report_shows_the_races_figures(tmp_path):
 )
 def test_bad_arguments_are_refused(arguments, message):
     assert message in error_of("-m", f"benchmarks.{arguments[0]}", *arguments[1:])
+
+
+def test_the_memory_check_sees_growth_but_not_the_warm_up():
+    flat, rising = [0] + [50] * 19, list(range(20))
+    assert memory.growth(flat, flat) == (0, 0)
+    assert memory.growth(rising, flat)[0] > memory.MARGIN < memory.growth(flat, rising)[1]
+
+
+def test_the_memory_check_changes_its_shapes():
+    batches = memory.ChangingShapes()
+    shapes = [(len(batch), *batch[0][0].shape[1:]) for batch in (batches.next() for _ in range(9))]
+    assert all(len(set(sizes)) > 3 for sizes in zip(*shapes))
