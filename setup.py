@@ -82,6 +82,8 @@ def cythonized() -> list[Extension]:
 
 
 if __name__ == "__main__":  # checks/native.py imports the flags and sources
+    if "universal" in sysconfig.get_platform():  # one file cannot take both architectures' flags
+        os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
     setup(
         ext_modules=cythonized(),
         cmdclass={"build_ext": BuildWithInstructionSets},
