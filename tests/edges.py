@@ -107,7 +107,7 @@ def check_a_second_call_leaves_the_first_alone(row, move=np.asarray):
     call = Caller(row, move)
     first = call(arrays_of(row))
     others = [
-        np.flip(array).copy() if spec.role == "variable" else array
+        np.array(np.flip(array)) if spec.role == "variable" else array
         for spec, array in zip(row.inputs, arrays_of(row))
     ]
     call(others)
