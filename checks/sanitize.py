@@ -16,13 +16,14 @@ BUILD = Build(
     "clang",
     "clang++",
     [
-        "-O1",
+        "-O0",
         "-gline-tables-only",
         "-fsanitize=address,undefined",
         "-fno-sanitize=vptr,function",  # these need run-time types, which the kernels go without
         "-fno-sanitize-recover=all",
         "-DNNKIT_EXACT_BLOCKS=1",
-        # Unrolled loops make the same accesses, and take far longer to instrument.
+        # Unrolled and inlined code makes the same accesses, and takes minutes to instrument.
+        "-Dalways_inline=",
         "-D_Pragma(text)=",
         "-Wno-builtin-macro-redefined",
     ],
