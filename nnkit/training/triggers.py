@@ -247,6 +247,6 @@ class EarlyStoppingTrigger(_MeanWatcher):
         if has(serializer, "best"):
             super().serialize(serializer)
             serialize_part(serializer, "max_trigger", self._max_trigger)
-            self.best = serializer("best", float(self.best))
+            self.best = float(serializer("best", float(self.best)))
             self.count = serializer("count", self.count)
             self._seen_iteration = serializer("seen_iteration", self._seen_iteration)

@@ -66,8 +66,8 @@ class MicroAverage(Extension):
             self._numerator = self._denominator = 0.0
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        self._numerator = serializer("_numerator", float(self._numerator))
-        self._denominator = serializer("_denominator", float(self._denominator))
+        self._numerator = float(serializer("_numerator", float(self._numerator)))
+        self._denominator = float(serializer("_denominator", float(self._denominator)))
         if has(serializer, "_has_trigger"):
             serializer("_has_trigger", True)
             serialize_part(serializer, "_trigger", self._trigger)
