@@ -27,7 +27,9 @@ def run(target: str, arguments: list[str], is_module: bool) -> None:
     """Runs a script, a folder, a zip file or a module as ``__main__``."""
     prepare()
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     sys.argv[:] = ["-m" if is_module else target, *arguments]
     try:
         if is_module:
@@ -58,7 +60,9 @@ def _run_path(path: str, main: ModuleType) -> None:
         reason = f"[Errno {error.errno}] {error.strerror}"
         print(f"python -m nnkit run: can't open file {path!r}: {reason}", file=sys.stderr)
         sys.exit(2)
-    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    vars(main).update(__file__=path, __loader__=loader)
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     code: Any = loader.get_code("__main__") if is_compiled else compile(source, path, "exec")
     exec(code, vars(main))
 
