@@ -1,7 +1,7 @@
-"""Cross-compiles the extensions for aarch64, and runs a share of the kernels' tests under QEMU.
+"""Cross-compiles the extensions for aarch64, and runs the kernels' property tests under QEMU.
 
 Needs Debian with g++-aarch64-linux-gnu and qemu-user. It unpacks Debian's arm64 Python into
-build/arm, and installs nothing on the system. Arguments go to pytest.
+build/arm, and installs nothing on the system. Arguments go to pytest, as in ``--shard 0/4``.
 """
 
 import re
@@ -66,11 +66,10 @@ def main(arguments: list[str]) -> None:
     check_tile(build.object_of("isa_base.cpp"))
     build.test(
         ["qemu-aarch64", "-L", ROOT, ROOT / "usr/bin" / headers.name],
-        # The tests that start another Python would need the system to know about QEMU.
-        ["tests/kernels/test_kernels.py", "tests/kernels/test_algorithms.py", *arguments],
+        ["tests/kernels", "-k", "test_matches_reference", *arguments],
         PYTHONPATH=str(SITE),
     )
 
 
 if __name__ == "__main__":
-    main(["--shard=0/4", *sys.argv[1:]])
+    main(sys.argv[1:])

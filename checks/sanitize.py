@@ -1,6 +1,7 @@
 """Runs the pool under ThreadSanitizer, and the kernels' tests under AddressSanitizer and UBSan.
 
-Needs Linux, and Clang with its sanitizer runtimes. Arguments go to pytest, as in ``--shard 0/4``.
+Needs Linux, and Clang with its sanitizer runtimes. Arguments go to pytest: ``--shard 0/4`` runs
+a quarter of the property tests, and ``-k large`` the fixed large cases, which are slow here.
 """
 
 import platform
@@ -47,7 +48,7 @@ def check_kernels(arguments: list[str]) -> None:
     BUILD.test(
         [sys.executable],
         # A report goes to file descriptor 2 as the process dies, so pytest must not hold that.
-        ["tests/kernels", "--capture=sys", *arguments],
+        ["tests/kernels", "--capture=sys", "-k", "test_matches_reference", *arguments],
         LD_PRELOAD=run("clang", f"-print-file-name={library}", stdout=subprocess.PIPE).strip(),
         # Python frees little at exit, and some tests ask for more memory than there is.
         ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
