@@ -76,7 +76,7 @@ def installed(python: str, *requirements: str | Path, can_compile: bool) -> Iter
 
 
 def check_import(environment: Environment) -> None:
-    runs = [environment.run("-c", IMPORT).split() for _ in range(7)]
+    runs = [environment.run("-c", IMPORT).split() for _ in range(15)]
     seconds, others = min(float(run[0]) for run in runs), runs[0][1:]
     print(f"  `import nnkit` adds {seconds:.3f} s to `import numpy`", flush=True)
     require(not others, f"importing nnkit loads {', '.join(others)}")
