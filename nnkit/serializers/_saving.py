@@ -25,7 +25,7 @@ class DictionarySerializer(Branching, Serializer):
         path: A prefix for every key.
 
     >>> serializer = nnkit.serializers.DictionarySerializer()
-    >>> serializer.save(nnkit.Sequential(L.Linear(3, 2)))
+    >>> serializer.save(nnkit.ChainList(L.Linear(3, 2)))
     >>> list(serializer.target)
     ['0/W', '0/b']
     """
