@@ -7,6 +7,7 @@ import argparse
 import ast
 import functools
 import inspect
+import re
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import nnkit
 from docs import make_api
 from nnkit.__main__ import _parser
+from nnkit.compat import _chainermn, _names
 from nnkit.configuration import LocalConfig
 
 RECORD = Path(__file__).with_suffix(".txt")
@@ -29,6 +31,7 @@ SPECIAL_NAMES = """
 """
 SPECIAL_METHODS = {f"__{name}__" for name in SPECIAL_NAMES.split()}
 PLAIN_TYPES = bool, int, float, str, type(None)
+VARIABLE = r'environ\.get\("(\w+)"'
 
 
 def describe_value(value):
@@ -51,9 +54,27 @@ def describe_member(name, value):
     return "attribute"
 
 
+@functools.cache
+def instance_attributes(cls):
+    """The names that a class annotates or documents, or that its methods set on ``self``."""
+    methods = [value for value in vars(cls).values() if inspect.isfunction(value)]
+    sources = [inspect.getsource(each) for each in methods if each.__code__.co_filename[0] != "<"]
+    assigned = {
+        node.attr
+        for source in sources
+        for node in ast.walk(ast.parse(f"if True:\n{source}" if source[0] == " " else source))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and getattr(node.value, "id", None) == "self"
+    }
+    section = inspect.cleandoc(cls.__doc__ or "").partition("Attributes:\n")[2].split("\n\n")[0]
+    return {*assigned, *inspect.get_annotations(cls), *re.findall(r"^    (\w+):", section, re.M)}
+
+
 def members(cls):
     own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "nnkit"]
-    values = {name: value for base in reversed(own) for name, value in vars(base).items()}
+    values = {name: None for base in own for name in instance_attributes(base)}
+    values |= {name: value for base in reversed(own) for name, value in vars(base).items()}
     return {
         name: describe_member(name, values[name])
         for name in sorted(values)
@@ -113,6 +134,27 @@ def describe_command(path, parser):
     yield path, f"command{''.join(required)}", False
 
 
+@functools.cache
+def describe_chainer():
+    """The names in each of Chainer's modules, and the signatures of those that only it has."""
+    _names.load_providers()
+    entries = []
+    for root, paths in ("chainer", _names.MODULES), ("chainermn", _chainermn.MODULES):
+        for module in sorted(f"{root}.{path}".strip(".") for path in paths):
+            if names := _names.public_names(module):
+                entries.append((f"from {module}", f"import {' '.join(names)}", False))
+    for path, value in sorted(_names.ADDED.items()):
+        if inspect.isclass(value) or inspect.isfunction(value):
+            entries.append((f"chainer.{path}", describe_function(value), False))
+    return [("chainer", "module", False), *entries]
+
+
+@functools.cache
+def environment_variables():
+    sources = (path.read_text("utf-8") for path in Path(nnkit.__file__).parent.rglob("*.py"))
+    return sorted({name for text in sources for name in re.findall(VARIABLE, text)})
+
+
 def describe():
     modules = make_api.public_modules()
     homes = make_api.homes_of(modules)
@@ -122,6 +164,9 @@ def describe():
         default = getattr(nnkit.global_config, name)
         yield f"nnkit.config.{name}", f"= {default}", False
     yield from sorted(describe_command("python -m nnkit", _parser()))
+    for name in environment_variables():
+        yield f"${name}", "environment variable", False
+    yield from describe_chainer()
 
 
 def as_text(entries):
@@ -207,7 +252,9 @@ def breaks(recorded, entries):
         elif kind in ("def ", "class ") and new.startswith(kind):
             reasons = broken_calls(old.removeprefix(kind), new.removeprefix(kind))
             found += [f"{key}: {reason}" for reason in reasons]
-        elif (old, new) != ("property", "settable property"):
+        elif old.startswith("import "):
+            found += [f"{key}: {name} was removed" for name in {*old.split()} - {*new.split()}]
+        elif new != "settable property" or old not in ("property", "attribute"):
             found.append(f"{key} was `{old}`, and is `{new}`")
     return found
 

@@ -33,6 +33,13 @@ def parser_with(*flags):
     return public_api, "_parser", lambda: parser
 
 
+def chainer_without(name):
+    def describe_chainer(original=public_api.describe_chainer):
+        return [(key, text.replace(f" {name} ", " "), False) for key, text, _ in original()]
+
+    return public_api, "describe_chainer", describe_chainer
+
+
 F, L = nnkit.functions, nnkit.links
 
 
@@ -51,6 +58,9 @@ F, L = nnkit.functions, nnkit.links
         ((nnkit.Variable, "__matmul__", None), "nnkit.Variable.__matmul__ was `operator`"),
         ((nnkit.training, "PRIORITY_READER", 1), "PRIORITY_READER was `= 100`, and is `= 1`"),
         ((type(nnkit.config), "train", False), "nnkit.config.train was `= True`"),
+        ((public_api, "instance_attributes", lambda _: []), "links.Linear.W was removed"),
+        ((public_api, "environment_variables", list), "$NNKIT_ISA was removed"),
+        (chainer_without("relu"), "from chainer.functions: relu was removed"),
         (parser_with("-m"), "python -m nnkit info was removed"),
         (parser_with("--module"), "python -m nnkit run -m was removed"),
     ],

@@ -48,7 +48,7 @@ class Transform:
             raise TypeError(
                 f"{name} takes an image of floats, got {image.dtype}. Convert it with "
                 "`image.astype(np.float32) / 255`"
-                + ("." if not hasattr(self, "interpolation") else _MASK_HINT)
+                + (_MASK_HINT if isinstance(self, Resampling) else ".")
             )
 
     def _fail(self, setting: str, rule: str, value: Any) -> ValueError:
@@ -82,6 +82,10 @@ class Transform:
             rule = f"a number from 0 up, or (low, high), that stays within {limits}"
             raise self._fail(setting, rule, value)
         return float(ends[0]), float(ends[1])
+
+
+class Resampling(Transform):
+    """A transform that reads between pixels."""
 
     def _set_interpolation(self, value: str, choices: Iterable[str]) -> None:
         if value not in choices:

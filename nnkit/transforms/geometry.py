@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit._random import get_rng
 from nnkit.transforms import _resample
-from nnkit.transforms._base import Size, Transform, is_real_pair
+from nnkit.transforms._base import Resampling, Size, Transform, is_real_pair
 
 __all__ = [
     "CenterCrop",
@@ -24,7 +24,7 @@ __all__ = [
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
-class Resize(Transform):
+class Resize(Resampling):
     """Resizes (C, H, W) to ``size``: ``(height, width)``, or an int for the shorter side.
 
     ``interpolation`` is "bilinear", "bicubic" or "lanczos", all antialiased as Pillow's are, or
@@ -88,7 +88,7 @@ class RandomCrop(Transform):
         return _random_window(image, _spare(self, image, self.size), self.size).copy()
 
 
-class RandomResizedCrop(Transform):
+class RandomResizedCrop(Resampling):
     """Cuts a random part of (C, H, W) and resizes it to ``size``; an int means a square.
 
     The part's share of the area lies in ``scale``, and its width over its height in ``ratio``.
@@ -144,7 +144,7 @@ class RandomFlip(Transform):
         return image.copy()
 
 
-class _Rotation(Transform):
+class _Rotation(Resampling):
     def __init__(self, interpolation: str, fill: float) -> None:
         self._set_interpolation(interpolation, _resample.ROTATE_INTERPOLATIONS)
         self.fill = self._number("fill", fill)
