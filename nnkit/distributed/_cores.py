@@ -19,9 +19,6 @@ def fair_share(mine: set[int], everyones: list[set[int]], quota: float) -> int:
 
 def take_share(everyones: list[set[int]]) -> None:
     """Lowers the number of threads, unless the user has chosen one."""
-    names = "NNKIT_NUM_THREADS", "OMP_NUM_THREADS"
-    is_chosen = any(os.environ.get(name, "").strip() for name in names)
-    threads = runtime.get_num_threads()
-    if len(everyones) > 1 and not is_chosen and threads == runtime._default_threads():
+    if len(everyones) > 1:
         share = fair_share(allowed_cores(), everyones, runtime.cgroup_quota())
-        runtime.set_num_threads(min(threads, share))
+        runtime.limit_default_threads(share)

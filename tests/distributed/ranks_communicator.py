@@ -60,9 +60,10 @@ if __name__ == "__main__":
     assert (comm.intra_rank, comm.intra_size) == (comm.rank, comm.size)
     assert (comm.inter_rank, comm.inter_size) == (0, 1)
     assert nnkit.get_num_threads() <= max(1, len(_cores.allowed_cores()) // comm.size)
-    nnkit.set_num_threads(before + 1)
-    create_communicator()
-    assert nnkit.get_num_threads() == before + 1
+    for chosen in before, before + 1:
+        nnkit.set_num_threads(chosen)
+        create_communicator()
+        assert nnkit.get_num_threads() == chosen
     for check in check_arrays, check_objects, check_steps:
         check(comm)
     print("passed")

@@ -37,9 +37,7 @@ def test_a_container_on_a_64_core_host(membership, files, threads, tmp_path, mon
     quota = runtime.cgroup_quota(tmp_path, tmp_path / "membership")
     monkeypatch.setattr(runtime, "cgroup_quota", lambda: quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.delenv("NNKIT_NUM_THREADS", raising=False)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert runtime._default_threads() == threads
+    assert runtime.usable_cores() == threads
 
 
 RNG = np.random.default_rng(0)

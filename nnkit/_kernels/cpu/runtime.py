@@ -8,6 +8,7 @@ from pathlib import Path
 from nnkit._ext import runtime as native
 
 _ISA_CAPS = ("base", "avx2", "avx512")
+_count_is_chosen = False
 
 
 def get_num_threads() -> int:
@@ -21,6 +22,7 @@ def set_num_threads(count: int) -> None:
     The default is ``NNKIT_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the number of cores that
     the process's affinity and its container's quota allow.
     """
+    global _count_is_chosen
     try:
         count = operator.index(count)
     except TypeError:
@@ -30,6 +32,13 @@ def set_num_threads(count: int) -> None:
             f"set_num_threads: count must be from 1 to {native.MAX_THREADS}, got {count}."
         )
     native.set_threads(count)
+    _count_is_chosen = True
+
+
+def limit_default_threads(count: int) -> None:
+    """Lowers the number of threads to ``count``, unless the user has chosen a number."""
+    if not _count_is_chosen:
+        native.set_threads(min(count, native.get_threads()))
 
 
 def available_isas() -> list[str]:
@@ -88,7 +97,7 @@ def usable_cores() -> int:
     return math.ceil(min(cores, cgroup_quota()))
 
 
-def _default_threads() -> int:
+def _threads_in_environment() -> int | None:
     ours = os.environ.get("NNKIT_NUM_THREADS", "").strip()
     if ours and not (ours.isdecimal() and 1 <= int(ours) <= native.MAX_THREADS):
         raise ValueError(
@@ -97,9 +106,11 @@ def _default_threads() -> int:
         )
     # OpenMP's variable may be a list, and is not ours to reject.
     asked = ours or os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    count = int(asked) if asked.isdecimal() and int(asked) else usable_cores()
-    return min(count, native.MAX_THREADS)
+    return min(int(asked), native.MAX_THREADS) if asked.isdecimal() and int(asked) else None
 
 
 set_isa(_default_isa())
-set_num_threads(_default_threads())
+if _asked := _threads_in_environment():
+    set_num_threads(_asked)
+else:
+    native.set_threads(min(usable_cores(), native.MAX_THREADS))
