@@ -35,7 +35,7 @@ _NAMES = [
 # Communicators of the same ranks share a channel, so that their calls are checked against each
 # other's.
 _channels: list[tuple[Any, Channel]] = []
-_first: dict[str, Communicator] = {}
+_first: Communicator | None = None
 
 
 def create_communicator(
@@ -74,7 +74,7 @@ def create_communicator(
 
 def _unpickled() -> Communicator:
     """A pickled layer joins the job of the process that loads it, or else a world of one."""
-    return _first.get("communicator") or Communicator(None)
+    return _first or Communicator(None)
 
 
 def _channel_of(mpi_comm: Any) -> Channel:
@@ -105,6 +105,7 @@ class Communicator:
     """
 
     def __init__(self, mpi_comm: Any, allreduce_grad_dtype: np.dtype | None = None) -> None:
+        global _first
         self.mpi_comm, self.allreduce_grad_dtype = mpi_comm, allreduce_grad_dtype
         self._channel = _channel_of(mpi_comm)
         self.rank, self.size = self._channel.rank, self._channel.size
@@ -118,7 +119,7 @@ class Communicator:
         machines = list(dict.fromkeys(hosts))
         self.intra_rank, self.intra_size = hosts[: self.rank].count(host), hosts.count(host)
         self.inter_rank, self.inter_size = machines.index(host), len(machines)
-        _first.setdefault("communicator", self)
+        _first = _first or self
         _cores.take_share([cores for name, cores in places if name == host])
 
     def __deepcopy__(self, memo: dict) -> Communicator:

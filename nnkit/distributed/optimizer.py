@@ -11,8 +11,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Self
 
-import numpy as np
-
 from nnkit.core import Link
 from nnkit.distributed import _replicas
 from nnkit.distributed._lazy import share_first_draws
@@ -99,7 +97,7 @@ class _MultiNodeOptimizer:
             return
         if lossfun is not None:
             self._make_equal(has_gradients=False)
-            self._compute_gradients(lossfun(*args, **kwds))
+            self.actual_optimizer._compute_gradients(lossfun(*args, **kwds))
         self._make_equal(has_gradients=True)
         self.communicator.multi_node_mean_grad(self.target)
         has_hooks = self._hooks or any(
@@ -111,14 +109,6 @@ class _MultiNodeOptimizer:
     def _make_team(self) -> Ranks:
         """A ``Trainer`` calls this, and then logs and saves as one with those of the others."""
         return Ranks(self.communicator)
-
-    def _compute_gradients(self, loss: Any) -> None:
-        self.target.cleargrads()
-        if (scale := getattr(self, "loss_scale", None)) is None:
-            loss.backward()
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):  # all ranks then skip the step
-                loss.backward(loss_scale=scale)
 
     def _start(self) -> None:
         channel, model = self.communicator._channel, self.target

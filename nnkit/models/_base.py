@@ -77,8 +77,8 @@ class ImageClassifier(Chain):
         self.freeze_backbone(except_last=len(self.stages))
 
     def _run(self, index: int, link: Link, x: Operand) -> Variable:
-        was_enabled = not all(param._frozen for param in self.stages[index].params())
-        if index >= self._frozen_stages or was_enabled:
+        # The user may have called enable_update on a stage since it was frozen.
+        if index >= self._frozen_stages or not all(p._frozen for p in self.stages[index].params()):
             return link(x)
         with using_config("train", False), no_backprop_mode():
             y = link(x)

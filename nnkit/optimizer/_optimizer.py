@@ -32,6 +32,7 @@ class Optimizer(Hookable):
     target: Any = None
     t = 0
     epoch = 0
+    _scaling: LossScale | None = None
 
     def setup(self, link: Link) -> Self:
         """Starts afresh on ``link``, whose shapes need not be known yet. Returns the optimizer."""
@@ -46,6 +47,14 @@ class Optimizer(Hookable):
     def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
         """Takes one step."""
         raise NotImplementedError(f"{type(self).__name__} does not define update.")
+
+    def _compute_gradients(self, loss: Any) -> None:
+        self.target.cleargrads()
+        if self._scaling is None:
+            loss.backward()
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):  # the update then skips the step
+                loss.backward(loss_scale=self._scaling.value)
 
     def new_epoch(self) -> None:
         """Counts one more epoch."""
@@ -101,7 +110,6 @@ class GradientMethod(Optimizer):
     """
 
     _keeps_master = False
-    _scaling: LossScale | None = None
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -174,14 +182,7 @@ class GradientMethod(Optimizer):
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
         if lossfun is not None:
-            loss = lossfun(*args, **kwds)
-            self.target.cleargrads()
-            if self._scaling is None:
-                loss.backward()
-            else:
-                with np.errstate(over="ignore", invalid="ignore"):  # handled below
-                    loss.backward(loss_scale=self._scaling.value)
-            del loss
+            self._compute_gradients(lossfun(*args, **kwds))
         if profiles and (profile := current_profile()):
             arrays = [param._array for param in self.target.params()]
             profile.step(type(self).__name__, "update", arrays, self._follow_gradients)

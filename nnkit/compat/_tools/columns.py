@@ -1,12 +1,13 @@
 """Images to windows and back, on either device: (N, C, *size) and (N, C, *window, *places)."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module
+from nnkit._arrays import Array
 from nnkit._devices import on_device_of
+from nnkit._kernels.reference.columns import fold, unfold
+from nnkit._kernels.window import Window
 from nnkit.compat._registry import provides
 from nnkit.utils import get_conv_outsize
 
@@ -21,38 +22,17 @@ def as_tuple(x: Any, n: int) -> tuple:
     return values
 
 
-def _taps(ksize: Any, stride: Any, dilate: Any, outs: Any) -> Iterator[tuple[tuple, tuple]]:
-    """Yields each cell of the window, as an index of the columns and one of the padded image."""
-    for tap in np.ndindex(*ksize):
-        cells = (slice(t * d, t * d + s * n, s) for t, s, d, n in zip(tap, stride, dilate, outs))
-        yield (slice(None), slice(None), *tap), (..., *cells)
-
-
-def _padded(like: Array, dims: Any, window: tuple, outs: Any, fill: Any) -> tuple[Array, tuple]:
-    """Returns an array that every window fits in, and the index of the image in it."""
-    ksize, stride, pad, dilate = window
-    reach = [d * (k - 1) + s * (n - 1) + 1 for k, s, d, n in zip(ksize, stride, dilate, outs)]
-    shape = (*like.shape[:2], *(max(r, p + n) for r, p, n in zip(reach, pad, dims)))
-    inside = (..., *(slice(p, p + n) for p, n in zip(pad, dims)))
-    return array_module(like).full(shape, fill, like.dtype), inside
-
-
 def _im2col(img: Array, window: tuple, pval: Any, cover_all: bool, outs: Any = None) -> Array:
     dims = img.shape[2:]
-    ksize, stride, pad, dilate = window = tuple(as_tuple(each, len(dims)) for each in window)
-    outs = [
+    ksize, stride, pad, dilate = (as_tuple(each, len(dims)) for each in window)
+    outs = tuple(
         get_conv_outsize(size, k, s, p, cover_all, d) if n is None else n
-        for n, size, k, s, p, d in zip(outs or [None] * len(dims), dims, *window)
-    ]
+        for n, size, k, s, p, d in zip(outs or [None] * len(dims), dims, ksize, stride, pad, dilate)
+    )
     if min(outs) < 1:
         raise ValueError(f"im2col: a window of {ksize} does not fit {dims} padded by {pad}.")
     with on_device_of(img):
-        padded, inside = _padded(img, dims, window, outs, pval)
-        padded[inside] = img
-        col = array_module(img).empty((*img.shape[:2], *ksize, *outs), img.dtype)
-        for tap, cells in _taps(ksize, stride, dilate, outs):
-            col[tap] = padded[cells]
-    return col
+        return unfold(img, Window(dims, ksize, stride, pad, dilate, outs), pval)
 
 
 @provides("utils.conv_nd.im2col_nd_cpu")
@@ -81,10 +61,7 @@ def col2im_nd(col: Array, stride: Any, pad: Any, dims: Any, dilate: Any = 1) -> 
     ksize, outs = col.shape[2 : 2 + n], col.shape[2 + n :]
     stride, pad, dilate = (as_tuple(each, n) for each in (stride, pad, dilate))
     with on_device_of(col):
-        padded, inside = _padded(col, dims, (ksize, stride, pad, dilate), outs, 0)
-        for tap, cells in _taps(ksize, stride, dilate, outs):
-            padded[cells] += col[tap]
-        return padded[inside].copy()
+        return fold(col, Window(tuple(dims), ksize, stride, pad, dilate, outs))
 
 
 @provides("utils.conv.im2col_cpu")
