@@ -9,7 +9,7 @@ NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
 .PHONY: demo test test-slow check-memory test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
-.PHONY: sanitize check-compilers check-arm
+.PHONY: sanitize check-compilers check-arm check-hard-use fuzz
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -22,13 +22,17 @@ test-gpu: build $(VENV)/has-test
 	-@$(MAKE) --silent --no-print-directory $(VENV)/has-test-gpu
 	$(BIN)/python -m pytest -n 2 tests/gpu $(ARGS)
 
-# Arrays of more than 2^31 cells among them, so one test at a time. They skip without 12 GB free.
-test-slow: build $(VENV)/has-test
+# Arrays of more than 2^31 cells among them, so one test at a time. They need 12 GB free.
+test-slow: build $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -rs tests/slow $(ARGS)
 
 # Trains for 20 minutes on changing shapes, and fails if memory grows.
 check-memory: build
 	$(BIN)/python -m benchmarks.memory $(ARGS)
+
+# Times two trainings on the same cores, denormal weights and Ctrl-C. Needs a quiet machine.
+check-hard-use: build
+	$(BIN)/python -m benchmarks.hard_use $(ARGS)
 
 # Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
 gpu-check:
@@ -45,7 +49,6 @@ check-arm: $(VENV)/has-build
 	$(BIN)/python -m checks.arm $(ARGS)
 
 # Mutated files for each reader, under caps on memory and time. Linux only.
-.PHONY: fuzz
 fuzz: build $(VENV)/has-test
 	$(BIN)/python -m checks.fuzz $(ARGS)
 

@@ -65,7 +65,8 @@ def main(arguments: list[str]) -> None:
     build.make()
     check_tile(build.object_of("isa_base.cpp"))
     build.test(
-        ["qemu-aarch64", "-L", ROOT, ROOT / "usr/bin" / headers.name],
+        # On QEMU's default CPU, NumPy's matmul raises floating-point flags without cause.
+        ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", ROOT, ROOT / "usr/bin" / headers.name],
         ["tests/kernels", "-k", "test_matches_reference", *arguments],
         PYTHONPATH=str(SITE),
     )

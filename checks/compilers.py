@@ -1,6 +1,6 @@
 """Compiles the extensions with GCC and with Clang, optimized as for users. A warning is an error.
 
-Then it runs a share of the kernels' tests on Clang's build. Arguments go to pytest.
+Then it runs the kernels' tests on Clang's build. Arguments go to pytest.
 """
 
 import sys
@@ -14,4 +14,4 @@ CLANG = Build("clang", "clang", "clang++", FLAGS)
 if __name__ == "__main__":
     GCC.make(link=False)
     CLANG.make()
-    CLANG.test([sys.executable], ["tests/kernels", "--shard=0/8", *sys.argv[1:]])
+    CLANG.test([sys.executable], ["tests/kernels", "-n", "2", *sys.argv[1:]])

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import sys
 from pathlib import Path
 
@@ -58,6 +59,10 @@ def pytest_collection_modifyitems(config, items):
     if shard := config.getoption("--shard"):
         first, step = map(int, shard.split("/"))
         items[:] = items[first::step]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk thousands of tests and their tables
 
 
 def pytest_sessionstart(session):

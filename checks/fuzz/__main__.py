@@ -22,6 +22,7 @@ INPUTS = {
     snapshots.snapshot_npz: 400,
     snapshots.snapshot_hdf5: 30,
 }
+ENOUGH_TO_EXPECT_BOTH = 100
 
 
 def main():
@@ -46,6 +47,9 @@ def main():
         kinds = ", ".join(f"{tally[kind]} {kind}" for kind in ("read", "refused", "failed"))
         print(f"{name}: {count} inputs, {kinds}", flush=True)
         failures += tally["failed"]
+        if count >= ENOUGH_TO_EXPECT_BOTH and not (tally["read"] and tally["refused"]):
+            print(f"{name}: a sound reader takes some of these inputs, and refuses others.")
+            failures += 1
     return int(failures > 0)
 
 

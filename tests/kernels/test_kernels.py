@@ -23,6 +23,11 @@ CONVOLUTIONS = ("conv_forward", "conv_grad_input", "conv_grad_weight")
 C_CONTIGUOUS = ("conv_grad_weight", "matmul")
 
 
+def bits_of(array):
+    """IEEE 754 leaves a NaN's sign open, and it follows the compiler's order of operands."""
+    return (np.where(array != array, np.nan, array) if array.dtype.kind == "f" else array).tobytes()
+
+
 def check(name, call):
     kernel = getattr(_kernels, name)
     expected = expected_results(KERNELS[name].reference, call)
@@ -33,7 +38,7 @@ def check(name, call):
         for threads in THREAD_COUNTS:
             runtime.set_num_threads(threads)
             results = run(kernel, call)
-            bits.add(tuple(result.tobytes() for result in results))
+            bits.add(tuple(bits_of(result) for result in results))
         assert_matches(results, expected, call, f"{name} on {isa}")
         assert len(bits) == 1, f"{name} on {isa}: the thread count changes the bits"
         if name in C_CONTIGUOUS:

@@ -39,7 +39,7 @@ def enough_memory():
     if quota.exists() and quota.read_text().strip().isdecimal():
         free = min(free, int(quota.read_text()))
     if free < NEEDED_BYTES:
-        pytest.skip(f"needs {NEEDED_BYTES / 1e9:.0f} GB of memory, and {free / 1e9:.1f} are free")
+        pytest.fail(f"needs {NEEDED_BYTES / 1e9:.0f} GB of memory, and {free / 1e9:.1f} are free")
 
 
 class Scene:
