@@ -31,6 +31,10 @@ def as_integer(value: Any) -> int:
     return int(value) if isinstance(value, np.bool_) else operator.index(value)
 
 
+def can_write(array: Array) -> bool:
+    return getattr(array.flags, "writeable", True)  # CuPy has no such flag
+
+
 def wide_dtype(dtype: np.dtype) -> np.dtype:
     """Returns the dtype in which sums of ``dtype`` are kept: float32 for float16."""
     return FLOAT32 if dtype == FLOAT16 else dtype

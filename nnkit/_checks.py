@@ -37,6 +37,16 @@ def real_number(op: str, name: str, value: Any) -> float:
     return float(value)
 
 
+def flag(op: str, name: str, value: Any) -> bool:
+    """Returns a switch as a bool. Any other value was probably meant for another argument."""
+    if value is None or (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
+        return bool(value)
+    raise TypeError(
+        f"{op}: {name} must be True or False, got {value!r}. Check the order of the arguments, or "
+        f"pass them by name."
+    )
+
+
 def _place(device: Device) -> str:
     if device == HOST:
         return f"on the host ({device}, numpy.ndarray)"

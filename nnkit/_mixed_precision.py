@@ -67,15 +67,14 @@ def in_full_precision(params: Iterable[Parameter]) -> Iterator[None]:
     try:
         for param in params:
             with on_device_of(param.array):
+                scale = param._loss_scale
                 if param.dtype == FLOAT16:
                     half, grad = param.array, param.grad.astype(FLOAT32)
                     wide = _wide_values(param)
                     halves[param] = half
                     param.array, param.grad = wide, grad
-                if param._loss_scale is not None:
-                    param.grad = (param.grad / float(param._loss_scale)).astype(
-                        param.dtype, copy=False
-                    )
+                if scale is not None:
+                    param.grad = (param.grad / scale).astype(param.dtype, copy=False)
                     param._loss_scale = None
         yield
     finally:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._arrays import can_write
 from nnkit._devices import copy_of, copyto, is_array
 from nnkit.configuration import using_config
 from nnkit.core import Link, Parameter, Variable, no_backprop_mode
@@ -112,5 +113,5 @@ def _preserved(link: Link) -> Iterator[None]:
                 else:
                     delattr(link, name)
         for array, saved in arrays:
-            if getattr(array.flags, "writeable", True):
+            if can_write(array):
                 copyto(array, saved)

@@ -1,5 +1,6 @@
 """Settings that change how ops run: process-wide defaults with per-thread overrides."""
 
+import numbers
 import threading
 import warnings
 from collections.abc import Iterator
@@ -38,6 +39,19 @@ class LocalConfig(threading.local):
     keep_graph_on_report: bool = False
     in_recomputing: bool = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        _check_setting(name, value)
+        super().__setattr__(name, value)
+
+
+def _check_setting(name: str, value: Any) -> None:
+    if LocalConfig.__annotations__.get(name) is bool and value not in (True, False):
+        raise TypeError(f"config.{name} must be True or False, got {value!r}.")
+    if name == "dtype" and np.dtype(value) not in (np.float16, np.float32, np.float64):
+        raise TypeError(f"config.dtype must be float16, float32 or float64, got {np.dtype(value)}.")
+    if name == "max_workspace_size" and not (isinstance(value, numbers.Real) and float(value) >= 0):
+        raise ValueError(f"config.max_workspace_size must be a number of bytes, got {value!r}.")
+
 
 class GlobalConfig:
     """The defaults of ``config``, shared by all threads."""
@@ -46,6 +60,7 @@ class GlobalConfig:
         return getattr(LocalConfig, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        _check_setting(name, value)
         setattr(LocalConfig, name, value)
 
     def __delattr__(self, name: str) -> None:

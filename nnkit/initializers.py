@@ -35,7 +35,6 @@ __all__ = [
     "UpsamplingDeconvFilter",
     "Zero",
     "generate_array",
-    "get_fans",
 ]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, as_integer
+from nnkit._arrays import Array, Shape, as_integer, can_write
 from nnkit._checks import check_alike, check_device, plain_array
 from nnkit._devices import device_of, is_array, on_device_of
 from nnkit._kernels.reference.pooling import tap_dtype
@@ -83,7 +83,7 @@ def _deliver(op: str, result: Array, out: Array | None) -> Array:
     if not is_array(out):
         raise TypeError(f"{op}: out must be an array, got {type(out).__name__}.")
     check_alike(op, "out", out, result)
-    if not getattr(out.flags, "writeable", True):
+    if not can_write(out):
         raise ValueError(f"{op}: out is read-only. Pass a writable array, or none.")
     with on_device_of(out):
         out[...] = result

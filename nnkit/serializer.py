@@ -13,6 +13,8 @@ import numpy as np
 
 __all__ = ["AbstractSerializer", "Deserializer", "Serializer"]
 
+NUMBERS_KEY = "_numbers"  # says under which keys a Sequential's links are, and so is never ignored
+
 
 class AbstractSerializer:
     """A place in a tree of named values."""
@@ -54,6 +56,16 @@ class Deserializer(AbstractSerializer):
     def _refuse(self, key: str, reason: str) -> None:
         """Fails the load, now or once all faults are known. ``reason`` follows the key."""
         raise ValueError(f"{key} {reason}.")
+
+
+def parsed_json(key: str, text: str) -> Any:
+    """Returns the value that a loaded string holds."""
+    import json  # here, to keep `import nnkit` quick
+
+    try:
+        return json.loads(text)
+    except ValueError as error:  # not only JSONDecodeError: an integer may be too long
+        raise ValueError(f"The file is damaged: {key} does not hold JSON.") from error
 
 
 def converted_to(dtype: np.dtype, array: np.ndarray) -> np.ndarray | None:

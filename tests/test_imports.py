@@ -18,6 +18,7 @@ LAYERS = [
     ["ops"],
     ["initializers"],
     ["core"],
+    ["_statistics"],
     ["backend", "reporter", "utils", "optimizer_hooks", "_mixed_precision"],
     ["cuda", "optimizer", "gradient_check", "_summary"],
     ["functions"],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkit._arrays import Shape, as_integer
+from nnkit._checks import flag
 
 Sizes: TypeAlias = int | Sequence[int]  # one value for all spatial axes, or one for each
 
@@ -75,6 +76,7 @@ class Window(NamedTuple):
     ) -> "Window":
         """Returns the window over an input of ``in_size``. Errors begin with ``op``."""
         k, s, p, d = _arguments(op, len(in_size), ksize, stride, pad, dilate)
+        cover_all = flag(op, "cover_all", cover_all)
         out_size = tuple(map(output_length, in_size, k, s, p, (cover_all,) * len(k), d))
         if min(in_size) <= 0:
             raise ValueError(f"{op}: the input has size {in_size}, but needs a cell on each axis.")
@@ -108,7 +110,7 @@ class Window(NamedTuple):
             return tuple(map(input_length, out_size, k, s, p, (cover_all,) * len(k), d))
 
         if in_size is None:
-            size = shortest_input(cover_all)
+            size = shortest_input(flag(op, "cover_all", cover_all))
         else:
             size = per_axis(op, "outsize", in_size, len(k), 1)
             least = shortest_input(True)

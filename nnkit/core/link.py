@@ -354,7 +354,9 @@ class Link:
 
         A parameter that has no shape yet takes the file's, and keeps its own dtype and device.
         """
-        for name, param in self._own_params():
+        for name in sorted(self._params):
+            if (param := getattr(self, name)) is None:  # a Variable in its place is saved too
+                continue
             array = serializer(name, param.array)
             if isinstance(serializer, Deserializer) and array is not param.array:
                 self._load_param(serializer, name, array)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from nnkit.core.containers import ChainList
 from nnkit.core.link import Link
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.serializer import NUMBERS_KEY, AbstractSerializer, Deserializer
 
 
 class Sequential(ChainList):
@@ -44,6 +44,11 @@ class Sequential(ChainList):
         self._layers = items
         super()._replace([layer for layer in items if isinstance(layer, Link)])
 
+    def _sharing_copy(self) -> Self:
+        twin = super()._sharing_copy()
+        twin._was_rearranged = self._was_rearranged
+        return twin
+
     def _saved_children(self, serializer: AbstractSerializer) -> list[tuple[str, Link]]:
         """Files number the links as Chainer does, so that either can load the other's.
 
@@ -54,9 +59,9 @@ class Sequential(ChainList):
             return self._named_children()
         numbers = self._chainer_numbers()
         if not isinstance(serializer, Deserializer):
-            serializer("_numbers", np.array(numbers, np.int32))
-        elif "_numbers" in serializer:
-            saved = np.ravel(serializer("_numbers", None)).tolist()
+            serializer(NUMBERS_KEY, np.array(numbers, np.int32))
+        elif NUMBERS_KEY in serializer:
+            saved = np.ravel(serializer(NUMBERS_KEY, None)).tolist()
             if set(saved) != set(range(len(saved))):
                 raise ValueError(f"Sequential: the file is damaged. It numbers the links {saved}.")
             numbers = [*map(int, saved), *range(len(saved), len(numbers))]

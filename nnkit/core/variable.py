@@ -127,6 +127,8 @@ class Variable:
                 )
             array = value._initialized_array()
             check_alike("Variable.grad", "the gradient", array, self._initialized_array())
+            if self._grad is None:  # one that replaces another is usually made from it
+                self._loss_scale = None
         self._grad = value
 
     @property
@@ -229,7 +231,7 @@ class Variable:
         """Sets the gradient to zeros. ``cleargrad`` is faster."""
         if self._array is not None:
             with on_device_of(self._array):
-                self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
+                self._grad, self._loss_scale = wrap(self.xp.zeros(self.shape, self.dtype)), None
 
     def addgrad(self, var: Variable) -> None:
         """Adds the gradient of ``var``, if it has one, to this variable's, on any devices."""
@@ -242,8 +244,16 @@ class Variable:
             total = copy_of(var.grad, self.device)
         else:
             with on_device_of(self._array):
-                total = _kernels.add(self.grad, self.device.send_array(var.grad))
+                held = self._grad_at_scale(var._loss_scale)._array
+                total = _kernels.add(held, self.device.send_array(var.grad))
         self._grad, self._loss_scale = wrap(total), var._loss_scale
+
+    def _grad_at_scale(self, scale: float | None) -> Variable:
+        """Returns the gradient as it would be with another loss scale."""
+        assert self._grad is not None
+        if scale == self._loss_scale:
+            return self._grad
+        return self._grad * ((scale or 1) / (self._loss_scale or 1))
 
     def copydata(self, var: Variable) -> None:
         """Copies the values of ``var``, from any device. If only one has an array, both get one."""
@@ -274,8 +284,8 @@ class Variable:
         Args:
             retain_grad: Also set ``grad`` of the variables on the way, this one included.
             enable_double_backprop: Record the pass, so that ``grad_var`` can be differentiated.
-            loss_scale: Start from this in place of 1, so that small float16 gradients survive.
-                Optimizers divide by it again.
+            loss_scale: A factor for all gradients, so that small float16 ones survive. Optimizers
+                divide by it again.
         """
         core.backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
 

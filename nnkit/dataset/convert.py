@@ -9,6 +9,7 @@ import numpy as np
 from nnkit._arrays import Array, array_module, is_gpu_array
 from nnkit._devices import get_device, on_device_of
 from nnkit.core.variable import holds_variable
+from nnkit.serializer import converted_to
 
 
 class Converter:
@@ -141,7 +142,13 @@ def _stack_padded(arrays: Sequence[Any], padding: Any) -> Array:
         # An empty list is float64 to NumPy, which must not make floats of the others.
         dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
         shape = map(max, zip(*(array.shape for array in arrays)))
-        stacked = xp.full((len(arrays), *shape), padding, np.result_type(*dtypes))
+        dtype = np.result_type(*dtypes)
+        if dtype.kind in "iu" and converted_to(dtype, np.asarray(padding)) is None:
+            raise ValueError(
+                f"concat_examples: arrays of {dtype} cannot hold the padding {padding!r}. Give "
+                f"another value for this part of the example, or convert the arrays."
+            )
+        stacked = xp.full((len(arrays), *shape), padding, dtype)
         for i, array in enumerate(arrays):
             stacked[(i, *map(slice, array.shape))] = array
     return stacked

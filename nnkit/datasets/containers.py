@@ -17,14 +17,24 @@ def position(index: Any, length: int) -> int:
     return i % length
 
 
-def _common_length(owner: str, datasets: Iterable[Any]) -> int:
-    lengths = [len(dataset) for dataset in datasets]
-    if len(set(lengths)) != 1:
-        raise ValueError(f"{owner}: needs one or more datasets of one length, got {lengths}.")
-    return lengths[0]
+class _Columns:
+    """Datasets of one length, side by side."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        lengths = [len(dataset) for dataset in datasets]
+        if len(set(lengths)) != 1:
+            raise ValueError(
+                f"{type(self).__name__}: needs one or more datasets of one length, got {lengths}."
+            )
+        self._length = lengths[0]
+
+    def __len__(self) -> int:
+        return self._length
+
+    __iter__ = DatasetMixin.__iter__
 
 
-class TupleDataset:
+class TupleDataset(_Columns):
     """Example ``i`` is the tuple of each dataset's example ``i``. A slice gives a list of tuples.
 
     >>> nnkit.datasets.TupleDataset("abc", [1, 2, 3])[1]
@@ -32,18 +42,15 @@ class TupleDataset:
     """
 
     def __init__(self, *datasets: Any) -> None:
-        self._length = _common_length("TupleDataset", datasets)
+        super().__init__(datasets)
         self._datasets = datasets
-
-    def __len__(self) -> int:
-        return self._length
 
     def __getitem__(self, index: Any) -> Any:
         parts = [dataset[index] for dataset in self._datasets]
         return list(zip(*parts)) if type(index) is slice else tuple(parts)
 
 
-class DictDataset:
+class DictDataset(_Columns):
     """Example ``i`` is the dict of each dataset's example ``i``. A slice gives a list of dicts.
 
     >>> nnkit.datasets.DictDataset(x="abc", t=[1, 2, 3])[1]
@@ -51,11 +58,8 @@ class DictDataset:
     """
 
     def __init__(self, /, **datasets: Any) -> None:
-        self._length = _common_length("DictDataset", datasets.values())
+        super().__init__(datasets.values())
         self._datasets = datasets
-
-    def __len__(self) -> int:
-        return self._length
 
     def __getitem__(self, index: Any) -> Any:
         parts = {key: dataset[index] for key, dataset in self._datasets.items()}

@@ -47,6 +47,14 @@ class ImageDataset(DatasetMixin):
         return decode(os.path.join(self._root, self._paths[i]), self._mode, self._dtype)
 
 
+def _is_whole(label: Any, low: int, high: int) -> bool:
+    """Tells whether a label, or each of its numbers, is a whole number within the limits."""
+    if isinstance(label, int):
+        return low <= label <= high
+    values = np.asarray(label, np.float64)
+    return bool(np.all((values == np.floor(values)) & (low <= values) & (values <= high)))
+
+
 class LabeledImageDataset(DatasetMixin):
     """Pairs of an image, as ``ImageDataset`` reads it, and its label.
 
@@ -74,7 +82,7 @@ class LabeledImageDataset(DatasetMixin):
         if np.dtype(label_dtype).kind in "iu":
             low, high = np.iinfo(label_dtype).min, np.iinfo(label_dtype).max
             for path, label in self._pairs:
-                if isinstance(label, int | np.integer) and not low <= label <= high:
+                if not _is_whole(label, low, high):
                     raise ValueError(
                         f"The label of {path}, {label}, does not fit {np.dtype(label_dtype)}. "
                         f"Correct it, or choose another label_dtype."

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnkit.distributed.communicator import Communicator
-from nnkit.serializer import AbstractSerializer
+from nnkit.serializer import AbstractSerializer, parsed_json
 from nnkit.serializers._loading import Loader
 from nnkit.serializers._saving import arrays_of
 from nnkit.serializers._tree import visit
@@ -102,7 +102,8 @@ class Ranks(Team):
         if not isinstance(serializer, Loader) or SIZE_KEY not in serializer:
             return serializer
         root, contents = serializer.path, serializer._contents
-        lacks = json.loads(serializer(f"_job/{self.rank}/_lacks", "[]")) if self.rank else []
+        key = f"_job/{self.rank}/_lacks"
+        lacks = parsed_json(key, serializer(key, "[]")) if self.rank else []
         others = {key for key in contents if key.startswith(f"{root}_job/")}
         others |= {root + key for key in lacks}
         if serializer._findings is not None:  # a strict load must not miss them

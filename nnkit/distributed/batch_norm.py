@@ -7,27 +7,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, array_module, wide_dtype, widen
+from nnkit._arrays import Array, array_module, wide_dtype
 from nnkit._checks import check_device
 from nnkit._devices import HOST, device_of, on_device_of
 from nnkit.configuration import config
 from nnkit.core import FunctionNode, Link, Variable
 from nnkit.distributed.communicator import Communicator
 from nnkit.functions import normalization
-from nnkit.functions._channels import along_channels, channel_sum
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, variable
-from nnkit.functions.exponential import rsqrt
 from nnkit.links.normalization import BatchNormalization
 
 __all__ = ["MultiNodeBatchNormalization", "create_mnbn_model"]
 
 AnyLink = TypeVar("AnyLink", bound=Link)
-
-
-def _sum_over_ranks(comm: Communicator, array: Array) -> Array:
-    total = np.array(HOST.send_array(array), np.float64)
-    comm._sum_in_place(total, "batch normalization's gradient")
-    return device_of(array).send_array(total.astype(array.dtype))
 
 
 class _SumOverRanks(FunctionNode):
@@ -37,7 +29,10 @@ class _SumOverRanks(FunctionNode):
         self.comm = comm
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_sum_over_ranks(self.comm, inputs[0]),)
+        mine = array_module(inputs[0]).stack(inputs)
+        totals = np.array(HOST.send_array(mine), np.float64)
+        self.comm._sum_in_place(totals, "batch normalization's gradient")
+        return tuple(device_of(mine).send_array(totals.astype(mine.dtype)))
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return _SumOverRanks(self.comm).apply(grads)
@@ -52,51 +47,25 @@ class _BatchNormalization(normalization.BatchNormalization):
     def __init__(self, eps: float, comm: Communicator, name: str | None) -> None:
         self.eps, self.comm, self.name = eps, comm, name
 
-    def forward(self, inputs: Arrays) -> Arrays:
-        x, gamma, beta = inputs
-        self.retain_inputs((0, 1))
-        mine = np.zeros((3, len(gamma)))
+    def statistics(self, x: Array) -> tuple[int, Array, Array]:
+        channels = x.shape[1]
+        mine = np.zeros((3, channels))
         if x.size:
-            mine[0] = x.size // len(gamma)
+            mine[0] = x.size // channels
             mine[1:] = HOST.send_array(array_module(x).stack(_kernels.channel_moments(x)))
-        purpose = f"batch normalization {self.name or ''} of {len(gamma)} channels"
+        purpose = f"batch normalization {self.name or ''} of {channels} channels"
         everyones = self.comm._channel.share(mine, purpose)
         counts, means, variances = np.stack(everyones, axis=1)
-        self.count = int(counts[:, :1].sum())
-        shares = counts / max(self.count, 1)
+        count = int(counts[:, :1].sum())
+        shares = counts / max(count, 1)
         mean = (shares * means).sum(axis=0)
         # The spread within the ranks and that between them. No large squares are subtracted.
-        var = (shares * (variances + (means - mean) ** 2)).sum(axis=0) if self.count else mean + 1
-        self.mean, self.var = device_of(x).send_array(np.array([mean, var], wide_dtype(x.dtype)))
-        self.inv_std = (self.var + self.eps) ** -0.5
-        return (_kernels.channel_affine(x, self.mean, gamma * self.inv_std, widen(beta)),)
+        var = (shares * (variances + (means - mean) ** 2)).sum(axis=0) if count else mean + 1
+        mean, var = device_of(x).send_array(np.array([mean, var], wide_dtype(x.dtype)))
+        return count, mean, var
 
-    def composed_gradients(
-        self, x: Variable, gamma: Variable, gy: Variable, count: int
-    ) -> Variables:
-        def average(sums: Variable) -> Variable:
-            (total,) = _SumOverRanks(self.comm).apply((sums,))
-            return along_channels(total / max(self.count, 1), x.ndim)
-
-        centered = x - average(channel_sum(x))
-        inv_std = rsqrt(average(channel_sum(centered * centered)) + self.eps)
-        normalized = centered * inv_std
-        ggamma, gbeta = channel_sum(gy * normalized), channel_sum(gy)
-        scale = along_channels(gamma, x.ndim) * inv_std
-        return scale * (gy - average(gbeta) - normalized * average(ggamma)), ggamma, gbeta
-
-    def fused_gradients(
-        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool, spare: bool
-    ) -> Arrays:
-        gbeta, moment = _kernels.channel_grad_sums(x, gy, self.mean)
-        ggamma, gx = moment * self.inv_std, None
-        if wants_gx:
-            totals = _sum_over_ranks(self.comm, array_module(x).stack([ggamma, gbeta]))
-            scale = gamma * self.inv_std
-            share = scale * (-1 / max(self.count, 1))
-            x_scale, shift = share * self.inv_std * totals[0], share * totals[1]
-            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, shift, scale, spare)
-        return gx, ggamma, gbeta
+    def whole_batch(self, *sums: Variable) -> Variables:
+        return _SumOverRanks(self.comm).apply(sums)
 
 
 class MultiNodeBatchNormalization(BatchNormalization):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sized
 from typing import Any
 
+from nnkit._statistics import DictSummary, is_number
 from nnkit.core import as_array
 from nnkit.datasets import SubDataset
 from nnkit.distributed.communicator import Communicator
 from nnkit.distributed.data import Shard
-from nnkit.reporter import DictSummary, _is_number
 
 __all__ = ["create_multi_node_evaluator"]
 
@@ -48,7 +48,7 @@ def create_multi_node_evaluator(actual_evaluator: Any, communicator: Communicato
 
     def evaluate_all(*args: Any, **kwargs: Any) -> dict[str, Any]:
         result = evaluate(*args, **kwargs)
-        mine = {key: (float(as_array(v)), count) for key, v in result.items() if _is_number(v)}
+        mine = {key: (float(as_array(v)), count) for key, v in result.items() if is_number(v)}
         return {**result, **_means(comm.allgather_obj(mine if count else {}))}
 
     evaluator._summarize, evaluator.evaluate = summarize_all, evaluate_all

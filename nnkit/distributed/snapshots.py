@@ -9,7 +9,7 @@ from nnkit._files import PathLike
 from nnkit.distributed._team import Ranks
 from nnkit.distributed.communicator import Communicator
 from nnkit.serializer import AbstractSerializer
-from nnkit.serializers import RandomState, load_npz, save_npz
+from nnkit.serializers import GlobalRandomState, load_npz, save_npz
 from nnkit.serializers._tree import visit
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
 from nnkit.training.extensions.snapshots import _Snapshot
@@ -46,7 +46,7 @@ class _WithRandomState:
     def serialize(self, serializer: AbstractSerializer) -> None:
         visit(self._target, serializer)
         if not isinstance(self._target, Trainer):
-            RandomState().serialize(serializer["_random"])
+            GlobalRandomState().serialize(serializer["_random"])
 
 
 class _Checkpointer(Extension):

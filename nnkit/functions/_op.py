@@ -160,6 +160,14 @@ def real(op: str, name: str, value: Any) -> float:
     return float(value)
 
 
+def fraction(op: str, name: str, value: Any) -> float:
+    """Returns an argument, such as a dropout ratio, as a float from 0 to below 1."""
+    value = real(op, name, value)
+    if not 0 <= value < 1:
+        raise ValueError(f"{op}: {name} must be at least 0 and less than 1, got {value}.")
+    return value
+
+
 def axes_of(op: str, axis: Axes, shape: Shape) -> tuple[int, ...]:
     """Returns distinct axes of ``shape``, counted from the front. None means all of them."""
     ndim = len(shape)

@@ -7,7 +7,7 @@ from nnkit._checks import check_device
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import widened
 from nnkit.functions._loss import alike
-from nnkit.functions._op import Arrays, Operand, dtype_error, real, variable
+from nnkit.functions._op import Arrays, Operand, dtype_error, fraction, real, variable
 from nnkit.functions.activation import Softmax
 from nnkit.functions.array import cast
 from nnkit.functions.linear_algebra import matmul
@@ -76,7 +76,7 @@ def scaled_dot_product_attention(
     query, key, value = alike(op, query=query, key=key, value=value)
     shape = _shape_of_scores(op, query.shape, key.shape, value.shape)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else real(op, "scale", scale)
-    dropout_ratio = checked_dropout_ratio(op, dropout_ratio)
+    dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
     if mask is not None:
         mask = _checked_mask(op, mask, shape, query)
 
@@ -89,13 +89,6 @@ def scaled_dot_product_attention(
     if dropout_ratio:
         weights = dropout(weights, dropout_ratio)
     return cast(matmul(weights, widened(value)), query.dtype)
-
-
-def checked_dropout_ratio(op: str, ratio: float) -> float:
-    ratio = real(op, "dropout_ratio", ratio)
-    if not 0 <= ratio < 1:
-        raise ValueError(f"{op}: dropout_ratio must be at least 0 and less than 1, got {ratio}.")
-    return ratio
 
 
 def _broadcast(*shapes: Shape) -> Shape | None:

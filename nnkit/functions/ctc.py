@@ -61,6 +61,11 @@ def connectionist_temporal_classification(
 
     is_label = np.arange(labels.shape[1]) < n_labels[:, None]
     _check_range("t", labels[is_label], symbols - 1, "Give label_length if that is padding.")
+    if blank in labels[is_label]:
+        raise ValueError(
+            f"{_OP}: t holds the blank symbol, {blank}, which no frames collapse to. Give "
+            f"label_length if that is padding, or keep a symbol apart as the blank."
+        )
     path = np.full((batch, 2 * labels.shape[1] + 1), blank)
     path[:, 1::2][is_label] = labels[is_label]
 

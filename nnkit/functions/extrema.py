@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnkit._arrays import Array, array_module, widen
+from nnkit._checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import masked, widened
@@ -103,8 +104,8 @@ def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     >>> F.max(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
     [4.0, 3.0]
     """
-    x = floating("max", "x", x)
-    return Extremum("max", _filled_axes("max", x, axis), bool(keepdims)).apply((x,))[0]
+    x, keepdims = floating("max", "x", x), flag("max", "keepdims", keepdims)
+    return Extremum("max", _filled_axes("max", x, axis), keepdims).apply((x,))[0]
 
 
 def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -112,8 +113,8 @@ def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
 
     In a tie each of the cells gets the whole gradient.
     """
-    x = floating("min", "x", x)
-    return Extremum("min", _filled_axes("min", x, axis), bool(keepdims)).apply((x,))[0]
+    x, keepdims = floating("min", "x", x), flag("min", "keepdims", keepdims)
+    return Extremum("min", _filled_axes("min", x, axis), keepdims).apply((x,))[0]
 
 
 class Position(FunctionNode):

@@ -189,6 +189,11 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variabl
     check_choice(op, "soft_target_loss", kind, "cross-entropy", "kl-divergence")
     if t.dtype != x.dtype:
         raise dtype_error(op, "t", t.dtype, "x", x.dtype)
+    if x.shape[1] == 1:
+        raise ValueError(
+            f"{op}: x of shape {x.shape} has one class, so the loss would always be 0. For a score "
+            f"that means yes or no, use F.sigmoid_cross_entropy."
+        )
     # Labels get no gradient, so that a student does not train the teacher that gave them.
     log_p, t = log_softmax(widened(x)), widened(variable(op, "t", t.array))
     with check_same_device(op, (x.array, t.array)).create_context():

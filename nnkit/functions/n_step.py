@@ -19,8 +19,8 @@ from nnkit.functions._op import (
     Variables,
     dtype_error,
     floating,
+    fraction,
     integer,
-    real,
     variable,
 )
 from nnkit.functions._recurrence import Recurrence
@@ -61,14 +61,6 @@ def _starts(sizes: Sequence[int]) -> list[int]:
     return [0, *itertools.accumulate(sizes[:-1])]
 
 
-def check_dropout(op: str, name: str, ratio: float) -> float:
-    """Returns a dropout ratio as a float. A single layer would never show it to ``dropout``."""
-    ratio = real(op, name, ratio)
-    if not 0 <= ratio < 1:
-        raise ValueError(f"{op}: {name} must be at least 0 and less than 1, got {ratio}.")
-    return ratio
-
-
 class Layers:
     """A stack of layers whose arguments have been checked, for one call.
 
@@ -83,7 +75,7 @@ class Layers:
     ) -> None:
         self.op, self.cell, self.directions = op, cell, directions
         self.count = integer(op, "n_layers", n_layers, minimum=1) * directions
-        self.ratio, gates = check_dropout(op, "dropout_ratio", ratio), CELLS[cell].gates
+        self.ratio, gates = fraction(op, "dropout_ratio", ratio), CELLS[cell].gates
         for name, table in ("ws", ws), ("bs", bs):
             rows = table if isinstance(table, Sequence) else ()
             lengths = [len(row) if isinstance(row, Sequence) else None for row in rows]

@@ -19,7 +19,7 @@ from nnkit.functions._op import (
     Variables,
     dtype_error,
     floating,
-    real,
+    fraction,
     variable,
 )
 from nnkit.functions.array import cast
@@ -58,9 +58,7 @@ def dropout(
     >>> sorted(set(y.array.tolist()))
     [0.0, 2.0]
     """
-    x, ratio = floating("dropout", "x", x), real("dropout", "ratio", ratio)
-    if not 0 <= ratio < 1:
-        raise ValueError(f"dropout: ratio must be at least 0 and less than 1, got {ratio}.")
+    x, ratio = floating("dropout", "x", x), fraction("dropout", "ratio", ratio)
     if not config.train:
         y, mask = x, None
     elif mask is not None:

@@ -10,13 +10,14 @@ import warnings
 from typing import Any
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._arrays import Array, Shape, array_module, can_write, wide_dtype, widen
 from nnkit._checks import check_device
 from nnkit._devices import device_of, on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, as_array, wrap
+from nnkit.functions._cellwise import widened
 from nnkit.functions._channels import along_channels, channel_sum
 from nnkit.functions._op import (
     Arrays,
@@ -39,10 +40,6 @@ from nnkit.functions.exponential import rsqrt
 __all__ = ["batch_normalization", "fixed_batch_normalization"]
 
 
-def widened(*variables: Variable) -> list[Variable]:
-    return [cast(v, wide_dtype(v.dtype)) for v in variables]
-
-
 def _per_channel(x: Array) -> int:
     return x.shape[0] * math.prod(x.shape[2:])
 
@@ -56,18 +53,26 @@ class BatchNormalization(Overwriting):
     def forward(self, inputs: Arrays) -> Arrays:
         x, gamma, beta = inputs
         self.retain_inputs((0, 1))
-        if x.size:
-            self.mean, self.var = _kernels.channel_moments(x)
-        else:
-            self.mean = self.var = array_module(x).ones(len(gamma), wide_dtype(x.dtype))
+        self.count, self.mean, self.var = self.statistics(x)
         self.inv_std = (self.var + self.eps) ** -0.5
         return (_kernels.channel_affine(x, self.mean, gamma * self.inv_std, widen(beta)),)
 
+    def statistics(self, x: Array) -> tuple[int, Array, Array]:
+        """Returns the number of values in a channel, and each channel's mean and variance."""
+        if not x.size:
+            ones = array_module(x).ones(x.shape[1], wide_dtype(x.dtype))
+            return 0, ones, ones
+        return _per_channel(x), *_kernels.channel_moments(x)
+
+    def whole_batch(self, *sums: Variable) -> Variables:
+        """Completes sums over ``x``, for a subclass whose batch is spread over processes."""
+        return sums
+
     def backward(self, indexes: Indexes, grads: Variables, spare: bool = False) -> Gradients:
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
-        count = max(_per_channel(x._array), 1)
+        count = max(self.count, 1)
         if config.enable_backprop:
-            x, gamma, gy = widened(x, gamma, gy)
+            x, gamma, gy = map(widened, (x, gamma, gy))
             composed = self.composed_gradients(x, gamma, gy, count)
             return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
         fused = self.fused_gradients(x._array, gamma._array, gy._array, count, 0 in indexes, spare)
@@ -76,15 +81,15 @@ class BatchNormalization(Overwriting):
     def composed_gradients(
         self, x: Variable, gamma: Variable, gy: Variable, count: int
     ) -> Variables:
-        def spread(values: Variable) -> Variable:
-            return along_channels(values, x.ndim)
+        def average(sums: Variable) -> Variable:
+            return along_channels(self.whole_batch(sums)[0] / count, x.ndim)
 
-        centered = x - spread(channel_sum(x) / count)
-        inv_std = rsqrt(channel_sum(centered * centered) / count + self.eps)
-        normalized = centered * spread(inv_std)
+        centered = x - average(channel_sum(x))
+        inv_std = rsqrt(average(channel_sum(centered * centered)) + self.eps)
+        normalized = centered * inv_std
         ggamma, gbeta = channel_sum(gy * normalized), channel_sum(gy)
-        gx = spread(gamma * inv_std) * (gy - (spread(gbeta) + normalized * spread(ggamma)) / count)
-        return gx, ggamma, gbeta
+        scale = along_channels(gamma, x.ndim) * inv_std
+        return scale * (gy - average(gbeta) - normalized * average(ggamma)), ggamma, gbeta
 
     def fused_gradients(
         self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool, spare: bool
@@ -93,10 +98,11 @@ class BatchNormalization(Overwriting):
         gbeta, moment = _kernels.channel_grad_sums(x, gy, self.mean)
         ggamma, gx = moment * self.inv_std, None
         if wants_gx:
+            all_ggamma, all_gbeta = self.whole_batch(wrap(ggamma), wrap(gbeta))
             scale = gamma * self.inv_std
             share = scale * (-1 / count)
-            x_scale = share * self.inv_std * ggamma
-            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, share * gbeta, scale, spare)
+            x_scale, shift = share * self.inv_std * all_ggamma._array, share * all_gbeta._array
+            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, shift, scale, spare)
         return gx, ggamma, gbeta
 
 
@@ -113,7 +119,7 @@ class FixedBatchNormalization(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, *retained), (gy,) = self.get_retained_inputs(), grads
-        gamma, mean, var = widened(*retained)
+        gamma, mean, var = map(widened, retained)
         inv_std = rsqrt(var + self.eps)
         scale = gamma * inv_std
         gradients = {0: _scaled(gy, scale)} if 0 in indexes else {}
@@ -135,7 +141,7 @@ def _scaled(gy: Variable, scale: Variable) -> Variable:
 def _grad_sums(x: Variable, gy: Variable, mean: Variable) -> Variables:
     """Returns each channel's sums of ``gy`` and of ``gy * (x - mean)``."""
     if config.enable_backprop:
-        x, gy = widened(x, gy)
+        x, gy = widened(x), widened(gy)
         return channel_sum(gy), channel_sum(gy * (x - along_channels(mean, x.ndim)))
     return tuple(map(wrap, _kernels.channel_grad_sums(x.array, gy.array, mean.array)))
 
@@ -236,7 +242,7 @@ def batch_normalization(
     device = device_of(x._array)
     for name, array in running.items():
         check_device(op, name, array, "x", device)
-        if not getattr(array.flags, "writeable", True):
+        if not can_write(array):
             raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
     axes = _channel_axes(op, x._array.shape, gamma._array.shape, axis)
     count = x._array.size // (gamma._array.size or 1)

@@ -4,6 +4,7 @@ import math
 
 from nnkit import _kernels
 from nnkit._arrays import FLOAT64, Array, Shape
+from nnkit._checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import widened
@@ -82,7 +83,7 @@ def sum(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     [3.0, 3.0]
     """
     x = floating("sum", "x", x)
-    return Sum(axes_of("sum", axis, x.shape), bool(keepdims)).apply((x,))[0]
+    return Sum(axes_of("sum", axis, x.shape), flag("sum", "keepdims", keepdims)).apply((x,))[0]
 
 
 def mean(
@@ -97,9 +98,9 @@ def mean(
     2.0
     """
     x = floating("mean", "x", x)
-    axes = axes_of("mean", axis, x.shape)
+    axes, keepdims = axes_of("mean", axis, x.shape), flag("mean", "keepdims", keepdims)
     if weights is None:
-        return Mean(axes, bool(keepdims)).apply((x,))[0]
+        return Mean(axes, keepdims).apply((x,))[0]
     weights = floating("mean", "weights", weights)
     if weights.dtype != x.dtype:
         raise dtype_error("mean", "weights", weights.dtype, "x", x.dtype)
@@ -124,7 +125,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     [24.0]
     """
     x = floating("prod", "x", x)
-    axes = axes_of("prod", axis, x.shape)
+    axes, keepdims = axes_of("prod", axis, x.shape), flag("prod", "keepdims", keepdims)
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 0:
         return sum(x, axes, keepdims) + 1

@@ -6,6 +6,7 @@ from nnkit._arrays import array_module
 from nnkit._devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -26,7 +27,6 @@ from nnkit.functions.normalization import (
     FixedBatchNormalization,
     checked_eps,
     per_channel_inputs,
-    widened,
 )
 from nnkit.functions.reduction import mean, sum
 
@@ -81,7 +81,7 @@ class Standardize(FunctionNode):
 def _standardized(
     x: Variable, groups: int, gamma: Variable, beta: Variable, eps: float
 ) -> Variable:
-    y, _ = Standardize(groups, eps).apply(widened(x))
+    y, _ = Standardize(groups, eps).apply((widened(x),))
     xp = array_module(y.array)
     with on_device_of(y.array):
         zeros, ones = xp.zeros(gamma.shape, y.dtype), xp.ones(gamma.shape, y.dtype)
@@ -181,7 +181,7 @@ def local_response_normalization(
             f"{op}: x must have a batch axis and a channel axis, got shape {x.shape}. "
             f"{layout_advice(x.shape, 0)}"
         )
-    (wide,) = widened(x)
+    wide = widened(x)
     (energy,) = NeighborSum(n // 2).apply((wide * wide,))
     return cast(wide * (energy * alpha + k) ** -beta, x.dtype)
 
@@ -200,7 +200,7 @@ def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     [[0.6, 0.8]]
     """
     x, eps = floating("normalize", "x", x), checked_eps("normalize", eps)
-    (wide,) = widened(x)
+    wide = widened(x)
     squares = sum(wide * wide, axes_of("normalize", axis, x.shape), keepdims=True)
     (is_zero,) = IsZero().apply((squares.array,))
     # The root's slope at 0 is infinite, so a zero vector takes the root of 1 and then drops it.

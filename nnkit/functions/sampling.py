@@ -15,6 +15,7 @@ from nnkit._devices import device_of, on_device_of
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import widened
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -31,7 +32,6 @@ from nnkit.functions.array import cast, reshape, transpose
 from nnkit.functions.convolution import convolution_geometry, convolve
 from nnkit.functions.joining import concat, stack
 from nnkit.functions.linear_algebra import matmul
-from nnkit.functions.normalization import widened
 
 __all__ = [
     "deformable_convolution_2d_sampler",
@@ -273,7 +273,7 @@ def spatial_transformer_sampler(x: Operand, grid: Operand) -> Variable:
             f"{op}: grid has shape {grid.shape}, but x of shape {x.shape} needs "
             f"({len(x)}, 2, out_h, out_w). Put the two coordinates on axis 1."
         )
-    images, grid = widened(x, grid)
+    images, grid = widened(x), widened(grid)
     rows = (grid[:, 1] + 1) * ((x.shape[2] - 1) / 2)
     columns = (grid[:, 0] + 1) * ((x.shape[3] - 1) / 2)
     with on_device_of(x.array):
@@ -317,7 +317,7 @@ def deformable_convolution_2d_sampler(
             f"{W.shape} need {(len(x), 2 * taps, *window.out_size)}. Compute it with a "
             f"convolution of the same ksize, stride and pad, and {2 * taps} output channels."
         )
-    images, offset = widened(x, transpose(offset, TO_NHWC))
+    images, offset = widened(x), widened(transpose(offset, TO_NHWC))
     with on_device_of(x.array):
         xp = array_module(x.array)
         top, left = (
@@ -331,6 +331,6 @@ def deformable_convolution_2d_sampler(
     # With each window's cells as its channels, what is left is a 1 x 1 convolution.
     depth = taps * x.shape[1]
     patches = transpose(reshape(patches, (*offset.shape[:3], depth)), TO_NCHW)
-    filters, *bias = widened(reshape(transpose(W, TO_NHWC), (len(W), depth, 1, 1)), *bias)
+    filters, *bias = map(widened, (reshape(transpose(W, TO_NHWC), (len(W), depth, 1, 1)), *bias))
     y = convolve(op, 2, patches, filters, bias[0] if bias else None, 1, 0, False, 1, 1)
     return cast(y, x.dtype)

@@ -19,6 +19,7 @@ class PrefetchingIterator(EpochIterator):
 
     _n_workers: int
     _pool: Pool | None = None
+    _served: Any = None  # the data set that the pool's workers have
     _pending: deque[tuple[Plan, list[futures.Future]]]
 
     def __init__(self, *arguments: Any) -> None:
@@ -48,6 +49,8 @@ class PrefetchingIterator(EpochIterator):
         return self.__dict__ | {"_pool": None, "_pending": deque()}
 
     def _load(self, plan: Plan) -> list[Any]:
+        if self._served is not self.dataset:
+            self.finalize()
         if self._pending and self._pending[0][0] != plan:  # The position or batch_size was set.
             self._drop_pending()
         if not self._pending:
@@ -64,7 +67,7 @@ class PrefetchingIterator(EpochIterator):
 
     def _submit(self, plan: Plan) -> None:
         if self._pool is None:
-            self._pool = Pool(self._make_loader, self._n_workers)
+            self._pool, self._served = Pool(self._make_loader, self._n_workers), self.dataset
         seed = self._get_seed()
         share = max(math.ceil(len(plan.indices) / self._n_workers), 1)
         parts = [

@@ -3,6 +3,7 @@
 from typing import Any
 
 from nnkit import initializers
+from nnkit._checks import flag
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter
 
@@ -16,7 +17,7 @@ class WeightedLink(Link):
     def __init__(self, outputs: int, nobias: bool, initialW: Any, initial_bias: Any) -> None:
         super().__init__()
         self.add_param("W", None, config.dtype, initializers._get_initializer(initialW))
-        if nobias:
+        if flag(type(self).__name__, "nobias", nobias):
             self.b = None
         else:
             self.add_param("b", outputs, self.W.dtype, 0 if initial_bias is None else initial_bias)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from nnkit.core import Chain, Variable
-from nnkit.functions._op import Operand, dtype_error, integer, variable
+from nnkit.functions._op import Operand, dtype_error, fraction, integer, variable
 from nnkit.functions.array import reshape, transpose
-from nnkit.functions.attention import checked_dropout_ratio, scaled_dot_product_attention
+from nnkit.functions.attention import scaled_dot_product_attention
 from nnkit.links.linear import Linear
 
 __all__ = ["MultiHeadAttention"]
@@ -52,7 +52,7 @@ class MultiHeadAttention(Chain):
         self.n_heads = n_heads = integer(op, "n_heads", n_heads, minimum=1)
         if n_units % n_heads:
             raise ValueError(f"{op}: n_units, {n_units}, must be a multiple of n_heads, {n_heads}.")
-        self.dropout_ratio = checked_dropout_ratio(op, dropout_ratio)
+        self.dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
         key_size = n_units if key_size is None else integer(op, "key_size", key_size, 1)
         value_size = key_size if value_size is None else integer(op, "value_size", value_size, 1)
         with self.init_scope():

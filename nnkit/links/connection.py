@@ -3,6 +3,7 @@
 from typing import Any
 
 from nnkit import initializers
+from nnkit._checks import flag
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Operand, integer
@@ -94,7 +95,7 @@ class Bilinear(Link):
                 f"Bilinear: initial_bias must be a tuple of initializers for (V1, V2, b), got "
                 f"{initial_bias!r}."
             )
-        self.in_sizes, self.nobias = (left, right), bool(nobias)
+        self.in_sizes, self.nobias = (left, right), flag("Bilinear", "nobias", nobias)
         self._add("W", (left, right, out), initialW)
         if nobias:
             self.V1 = self.V2 = self.b = None

@@ -7,8 +7,8 @@ from nnkit import initializers
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit.configuration import config
 from nnkit.core import ChainList, Link, Parameter, Variable
-from nnkit.functions._op import Operand, integer
-from nnkit.functions.n_step import Layers, check_dropout
+from nnkit.functions._op import Operand, fraction, integer
+from nnkit.functions.n_step import Layers
 
 __all__ = [
     "NStepBiGRU",
@@ -43,7 +43,7 @@ class _NStep(ChainList):
         self.n_layers = integer(op, "n_layers", n_layers, minimum=1)
         in_size = integer(op, "in_size", in_size, minimum=0)
         self.out_size = out_size = integer(op, "out_size", out_size, minimum=0)
-        self.dropout, self.n_weights = check_dropout(op, "dropout", dropout), 2 * gates
+        self.dropout, self.n_weights = fraction(op, "dropout", dropout), 2 * gates
         initialW = initializers._get_initializer(initialW)
         initial_bias = 0 if initial_bias is None else initial_bias
         for k in range(self.n_layers * self.direction):

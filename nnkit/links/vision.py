@@ -7,6 +7,7 @@ from typing import Any
 
 from nnkit import initializers
 from nnkit._arrays import Shape
+from nnkit._checks import flag
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.configuration import config
 from nnkit.core import Chain, ChainList, Link, Parameter, Variable
@@ -80,7 +81,7 @@ class DepthwiseConvolution2D(Link):
         self.stride = per_axis(op, "stride", stride, 2, 1)
         self.pad = per_axis(op, "pad", pad, 2, 0)
         self.add_param("W", None, config.dtype, initializers._get_initializer(initialW))
-        if nobias:
+        if flag(type(self).__name__, "nobias", nobias):
             self.b = None
         else:
             self.add_param("b", None, self.W.dtype, initializer_or(initial_bias, 0))

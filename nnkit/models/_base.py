@@ -18,6 +18,8 @@ __all__ = ["ImageClassifier"]
 class ImageClassifier(Chain):
     """A backbone and a linear head. It maps images (N, 3, H, W) to scores (N, classes).
 
+    To make one from links of your own, construct it and then call ``replace_head``.
+
     Args:
         stages: The links that turn images into a feature map, one after another.
         neck: The link that turns that map into vectors (N, width). It is frozen whenever the last

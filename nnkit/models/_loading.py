@@ -54,7 +54,7 @@ def build(
         if _is_npz(path):
             serializers.load_npz(path, model)
         else:
-            serializers.load_safetensors(path, model, names, ignore=_is_counter)
+            serializers.load_safetensors(path, model, names, ignore_names=_is_counter)
     except MismatchError as error:
         details = [line for line in str(error).splitlines() if line[0] == " " or line[-1] == ":"]
         advice = f"{weights} does not hold a {name}. Call the function of its own architecture."

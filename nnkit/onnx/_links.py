@@ -7,6 +7,7 @@ from copy import copy
 from types import FrameType
 from typing import Any
 
+from nnkit._arrays import can_write
 from nnkit._devices import copy_of, copyto, is_numeric_array
 from nnkit._profile import _running_links
 from nnkit.core import Link, Parameter
@@ -92,7 +93,7 @@ class Links:
 
 
 def _is_writeable(value: Any) -> bool:
-    return is_numeric_array(value) and getattr(value.flags, "writeable", True)
+    return is_numeric_array(value) and can_write(value)
 
 
 def _refill(container: Any, contents: Any) -> None:

@@ -1,6 +1,6 @@
 """Saves and loads links, optimizers, iterators and whole trainers, in Chainer's key layout."""
 
-from nnkit.serializers._random_state import RandomState
+from nnkit.serializers._random_state import GlobalRandomState
 from nnkit.serializers._saving import DictionarySerializer
 from nnkit.serializers.hdf5 import HDF5Deserializer, HDF5Serializer, load_hdf5, save_hdf5
 from nnkit.serializers.npz import NpzDeserializer, load_npz, save_npz
@@ -8,11 +8,11 @@ from nnkit.serializers.safetensors import LoadReport, load_safetensors, save_saf
 
 __all__ = [
     "DictionarySerializer",
+    "GlobalRandomState",
     "HDF5Deserializer",
     "HDF5Serializer",
     "LoadReport",
     "NpzDeserializer",
-    "RandomState",
     "load_hdf5",
     "load_npz",
     "load_safetensors",

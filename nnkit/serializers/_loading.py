@@ -10,12 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnkit._arrays import can_write
 from nnkit._devices import copyto, is_array
-from nnkit.serializer import Deserializer, converted_to
+from nnkit.serializer import NUMBERS_KEY, Deserializer, converted_to
 from nnkit.serializers._mismatch import MismatchError, describe, listed
 from nnkit.serializers._stored import Contents, Stored, parsing
 from nnkit.serializers._tree import Branching, as_prefix, visit
-from nnkit.serializers._undo import all_or_nothing, can_write
+from nnkit.serializers._undo import all_or_nothing
 
 Name = str | Callable[[str], bool]
 Names = Name | Iterable[Name] | None
@@ -60,7 +61,8 @@ class Loader(Branching, Deserializer):
         self.ignore_names = name_list(ignore_names)
 
     def __contains__(self, key: str) -> bool:
-        return self._full(key) in self._contents and not self._ignores(self._full(key))
+        full = self._full(key)
+        return full in self._contents and (not self._ignores(full) or key == NUMBERS_KEY)
 
     def _ignores(self, key: str) -> bool:
         return matches(key, self.ignore_names)
@@ -137,6 +139,8 @@ class Loader(Branching, Deserializer):
         if findings.missing or findings.unfit or (extra and not self._extra_keys_only_warn):
             faults = findings.missing, extra, findings.unfit
             raise MismatchError(describe(*faults, self.path, self._contents))
+        if finished and self.path and not any(key.startswith(self.path) for key in self._contents):
+            warnings.warn(f"Nothing was loaded: no key starts with {self.path!r}.", stacklevel=4)
         if extra:
             warnings.warn("\n".join(listed("In the file, but not loaded", extra)), stacklevel=4)
 

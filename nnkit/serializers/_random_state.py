@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.serializer import AbstractSerializer, Deserializer
 
 
-class RandomState:
+class GlobalRandomState:
     """Stands for the global generators of ``numpy.random`` and of Python's ``random``.
 
     Save it beside a model, and a resumed loop draws the numbers that the unbroken one would.

@@ -10,7 +10,7 @@ import numpy as np
 from nnkit._devices import HOST, is_array
 from nnkit._files import PathLike, replacing
 from nnkit.serializer import Serializer
-from nnkit.serializers._tree import Branching, as_prefix, visit
+from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, Branching, as_prefix, visit
 
 File = PathLike | BinaryIO
 
@@ -57,6 +57,12 @@ def as_saved(key: str, value: Any) -> np.ndarray:
             f"Cannot save {key}: this {type(value).__name__} could only be pickled. Save arrays, "
             f"numbers, strings or None; for other things, a string from json.dumps."
         )
+    is_text = array.dtype.kind in "SU" and not is_array(value)
+    if is_text and array.tolist() != np.asarray(value, object).tolist():
+        raise TypeError(
+            f"Cannot save {key}: an array would change it, since it mixes text with numbers or "
+            f"ends in a null character. Save a string from json.dumps, or an array of uint8."
+        )
     return array
 
 
@@ -64,6 +70,17 @@ def arrays_of(obj: Any) -> dict[str, np.ndarray]:
     serializer = DictionarySerializer()
     serializer.save(obj)
     return serializer.target
+
+
+def npz_arrays_of(obj: Any) -> dict[str, np.ndarray]:
+    """Returns the contents of an npz file, with its version. None of them needs a pickle."""
+    values = arrays_of(obj)
+    arrays = {key: array for key, array in values.items() if not array.dtype.hasobject}
+    nones = [key for key in values if key not in arrays]
+    arrays[VERSION_KEY] = np.asarray(VERSION)
+    if nones:
+        arrays[NONE_KEY] = np.asarray(nones)
+    return arrays
 
 
 def is_path(file: Any, method: str) -> bool:

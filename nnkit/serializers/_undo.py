@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nnkit._arrays import can_write
 from nnkit._devices import HOST, copy_of, copyto, is_array
 from nnkit.serializer import Deserializer, Serializer
 from nnkit.serializers._tree import Branching, visit
@@ -18,10 +19,6 @@ def all_or_nothing(obj: Any) -> Iterator[None]:
     except BaseException:
         visit(obj, _Restorer(backup.values))
         raise
-
-
-def can_write(array: Any) -> bool:
-    return getattr(array.flags, "writeable", True)  # CuPy has no such flag
 
 
 class _Backup(Branching, Serializer):

@@ -57,11 +57,21 @@ class HDF5Serializer(Branching, Serializer):
             data = h5py.Empty("f")
         elif array.dtype.kind == "U":
             data = array.astype(h5py.string_dtype())
-        if key in self.group:
-            del self.group[key]
+        self._make_room(key)
         compression = self.compression if array.size > 1 else None
         self.group.create_dataset(key, data=data, compression=compression)
         return value
+
+    def _make_room(self, key: str) -> None:
+        parts = key.split("/")
+        for name in ("/".join(parts[: i + 1]) for i in range(len(parts))):
+            if name in self.group and isinstance(self.group[name], _h5py().Group) == (name == key):
+                raise ValueError(
+                    f"Cannot save {key}: in HDF5, {name} cannot name both a value and a branch. "
+                    f"Rename one of them, or use save_npz."
+                )
+        if key in self.group:
+            del self.group[key]
 
     def save(self, obj: Any) -> None:
         """Saves ``obj``, which has a ``serialize`` method or is a dict of such objects."""

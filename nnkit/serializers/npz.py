@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnkit.serializers._loading import Loader, Names
-from nnkit.serializers._saving import File, arrays_of, writing
+from nnkit.serializers._saving import File, npz_arrays_of, writing
 from nnkit.serializers._stored import (
     DEFLATE_RATIO,
     Contents,
@@ -21,7 +21,7 @@ from nnkit.serializers._stored import (
     parsing,
     reading,
 )
-from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, check_version
+from nnkit.serializers._tree import NONE_KEY, VERSION_KEY, check_version
 
 __all__ = ["NpzDeserializer", "load_npz", "save_npz"]
 
@@ -39,17 +39,12 @@ def save_npz(file: File, obj: Any, compression: bool = True) -> None:
         obj: Anything with a ``serialize`` method, or a dict of such objects by name.
         compression: Whether to deflate. Weights shrink little, and it takes far longer.
     """
-    arrays = arrays_of(obj)
-    nones = [key for key, array in arrays.items() if array.dtype.hasobject]
-    arrays[VERSION_KEY] = np.asarray(VERSION)
-    if nones:
-        arrays[NONE_KEY] = np.asarray(nones)
+    arrays = npz_arrays_of(obj)
     method = zipfile.ZIP_DEFLATED if compression else zipfile.ZIP_STORED
     with writing(file) as stream, zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive:
         for key, array in arrays.items():
-            if not array.dtype.hasobject:
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, array, allow_pickle=False)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
 
 
 def load_npz(

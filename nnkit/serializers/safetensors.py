@@ -66,7 +66,12 @@ def save_safetensors(path: File, link: Any, names: Renaming = None) -> None:
 
 
 def load_safetensors(
-    path: File, link: Any, names: Renaming = None, strict: bool = True, *, ignore: Names = None
+    path: File,
+    link: Any,
+    names: Renaming = None,
+    strict: bool = True,
+    *,
+    ignore_names: Names = None,
 ) -> LoadReport:
     """Loads weights into a link, wholly or not at all. Each keeps the link's dtype and device.
 
@@ -76,13 +81,13 @@ def load_safetensors(
         names: As in ``save_safetensors``. A value that is left out stays as it is.
         strict: Whether a missing, extra or misshapen tensor is an error. If not, it is skipped
             with a warning.
-        ignore: Tensors of the file to pass over in silence: a name, a function that tells whether
-            to pass a name over, or a list of these.
+        ignore_names: Tensors of the file to pass over in silence: a name, a function that tells
+            whether to pass a name over, or a list of these.
 
     Returns:
         What was skipped.
     """
-    values, ignored = _values_of(link), name_list(ignore)
+    values, ignored = _values_of(link), name_list(ignore_names)
     wanted = {
         k: name for k, name in _file_names(values, names).items() if not matches(name, ignored)
     }
@@ -125,8 +130,8 @@ def load_safetensors(
 
 _NOT_LOADED = "The file does not fit the link, so nothing was loaded."
 _ADVICE = (
-    "Pass names= to match the link's keys to the file's, ignore= to pass over tensors, or "
-    "strict=False to load what fits."
+    "Pass names= to match the link's keys to the file's, ignore_names= to pass over tensors, "
+    "or strict=False to load what fits."
 )
 
 

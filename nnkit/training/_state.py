@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.serializer import AbstractSerializer, Deserializer, parsed_json
 
 
 def has(serializer: AbstractSerializer, key: str) -> bool:
@@ -29,7 +29,7 @@ def serialize_json(serializer: AbstractSerializer, key: str, value: Any) -> Any:
     loaded = str(serializer(key, text))
     if loaded == text:
         return value
-    if type(result := json.loads(loaded)) is not type(expected := json.loads(text)):
+    if type(result := parsed_json(key, loaded)) is not type(expected := json.loads(text)):
         raise ValueError(f"The file is damaged: {key} does not hold a {type(expected).__name__}.")
     return result
 

@@ -14,7 +14,7 @@ import numpy as np
 from nnkit._files import PathLike
 from nnkit.reporter import DictSummary, Reporter
 from nnkit.serializer import AbstractSerializer, Deserializer
-from nnkit.serializers import RandomState
+from nnkit.serializers import GlobalRandomState
 from nnkit.training._state import has, serialize_json, serialize_part
 from nnkit.training._team import team_of
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
@@ -231,7 +231,7 @@ class Trainer:
                     for key, value in loaded.items()
                 }
             self._has_begun = serializer("_has_begun", self._has_begun)
-            RandomState().serialize(serializer["random"])  # last: loading the rest may draw
+            GlobalRandomState().serialize(serializer["random"])  # last: loading the rest may draw
 
 
 def _numbers_in(observation: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -62,7 +63,10 @@ class IntervalTrigger(ProgressTrigger):
 
     def __call__(self, trainer: Trainer) -> bool:
         before, now = self._advance(trainer)
-        return before // self.period != now // self.period
+        return self._periods_in(before) != self._periods_in(now)
+
+    def _periods_in(self, progress: float) -> int:
+        return math.floor(progress / self.period * (1 + 1e-14))  # 0.3 / 0.1 falls just short of 3
 
     def get_training_length(self) -> tuple[float, str]:
         """Returns ``(period, unit)``: the length of a run that this trigger stops."""

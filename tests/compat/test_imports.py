@@ -84,8 +84,8 @@ def test_a_deep_function_is_the_short_one_even_if_wrapped(chainer):
     for path, names in MODULES.items():
         if path.startswith(("functions.", "links.", "datasets.", "serializers.", "dataset.")):
             package = getattr(chainer, path.partition(".")[0])
-            for name in {*names} & {*dir(package)}:
-                if isinstance(short := getattr(package, name), types.FunctionType):
+            for name in names:
+                if isinstance(short := getattr(package, name, None), types.FunctionType):
                     assert getattr(importlib.import_module(f"chainer.{path}"), name) is short
                     compared += 1
     assert compared > 150

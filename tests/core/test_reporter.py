@@ -110,3 +110,9 @@ def test_a_failed_summary_leaves_the_model_too():
     with pytest.raises(ValueError, match="linear"):
         nnkit.summary(model, X[:, :2])
     assert type(model) is Net and not model.calls.any() and nnkit.config.train
+
+
+def test_values_without_weight_have_the_mean_nan():
+    summary = nnkit.Summary()
+    summary.add(1.0, weight=0)
+    assert np.isnan(summary.make_statistics()).all()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nnkit import datasets
 from nnkit import datasets as D
 
 TEN = list(range(10))
@@ -86,3 +87,9 @@ def test_a_dataset_is_indexed_like_a_list(data, examples):
 def test_a_bad_argument_is_explained(function, args, message):
     with pytest.raises((ValueError, TypeError), match=message):
         function(*args)
+
+
+@pytest.mark.parametrize("join", [datasets.TupleDataset, lambda x: datasets.DictDataset(x=x)])
+def test_an_index_error_inside_does_not_end_a_loop(join):
+    with pytest.raises(IndexError):
+        list(join(datasets.TransformDataset([[1], [], [3]], lambda row: row[0])))

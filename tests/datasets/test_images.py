@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from nnkit import datasets
 from nnkit import datasets as D
 from tests.kernels.process import ROOT
 
@@ -271,3 +272,9 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     page, names = (ROOT / "docs/data.md").read_text("utf-8"), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["x"].shape == (8, 1, 28, 28) and len(names["listed"]) == 2
+
+
+@pytest.mark.parametrize("label", [1.7, [0.2, 0.8], np.nan, np.int64(2**40)])
+def test_a_label_is_never_rounded(label):
+    with pytest.raises(ValueError, match=r"a\.png.*does not fit int32.*label_dtype"):
+        datasets.LabeledImageDataset([("a.png", label)])

@@ -28,6 +28,11 @@ C = f(3)
 
 # Each row is a call, and pieces of its message in order, separated by " ~ ".
 VALUE_ERRORS = [
+    (lambda: F.softmax_cross_entropy(f(4, 1), f(4, 1)), "one class ~ sigmoid_cross_entropy"),
+    (
+        lambda: F.connectionist_temporal_classification(f(3, 1, 2), i([1, 0]), 0),
+        "holds the blank symbol, 0 ~ label_length",
+    ),
     (
         lambda: F.convolution_2d(f(2, 8, 9, 3), FILTERS),
         "convolution_2d ~ (2, 8, 9, 3) ~ (4, 3, 3, 3) ~ NHWC ~ (0, 3, 1, 2)",
@@ -153,3 +158,22 @@ def test_a_list_is_refused_by_name(case):
 def test_an_index_out_of_range():
     with pytest.raises(IndexError, match=r"get_item: .*\(2, 3\).*5"):
         v(2, 3)[:, [5]]
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: F.convolution_2d(IMAGE, FILTERS, None, 1, 0, 2), "cover_all"),
+        (lambda: F.max_pooling_2d(IMAGE, 2, 2, 0, (1, 1)), "cover_all"),
+        (lambda: F.unpooling_2d(IMAGE, 2, cover_all="no"), "cover_all"),
+        *[(lambda op=op: op(IMAGE, 1, 2), "keepdims") for op in (F.sum, F.prod, F.max, F.min)],
+        (lambda: F.mean(IMAGE, keepdims="no"), "keepdims"),
+        (lambda: nnkit.links.Linear(3, 2, nnkit.initializers.HeNormal()), "nobias"),
+        (lambda: nnkit.links.Convolution2D(3, 2, 3, 1, 1, 0.5), "nobias"),
+        (lambda: nnkit.links.Bilinear(3, 2, 3, 0.5), "nobias"),
+        (lambda: nnkit.links.DepthwiseConvolution2D(3, 2, 3, 1, 1, 2), "nobias"),
+    ],
+)
+def test_a_switch_refuses_what_was_meant_for_another_argument(call, name):
+    with pytest.raises(TypeError, match=f"{name} must be True or False"):
+        call()

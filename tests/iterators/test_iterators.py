@@ -255,3 +255,11 @@ def test_the_next_batch_loads_in_the_background():
     with MultithreadIterator(data, 2, shuffle=False) as it:
         it.next()
         assert data.reached.wait(60)
+
+
+def test_a_replaced_dataset_is_served_after_reset(make):
+    with make([1, 2], 2, shuffle=False) as iterator:
+        assert next(iterator) == [1, 2]
+        iterator.dataset = [10, 20]
+        iterator.reset()
+        assert next(iterator) == [10, 20]

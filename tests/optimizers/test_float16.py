@@ -162,3 +162,67 @@ def test_a_failing_hook_leaves_the_parameter_as_it_was():
 def test_a_bad_scale_is_refused(options, error):
     with pytest.raises(error, match=next(iter(options))):
         SGD().loss_scaling(**options)
+
+
+def two_scales(link):
+    loss_of(link, 1).backward(loss_scale=128)
+    loss_of(link, 1).backward()
+
+
+def two_scales_by_addgrads(link):
+    other = weight(0, np.float32)
+    loss_of(link, 1).backward(loss_scale=4)
+    loss_of(other, 1).backward(loss_scale=128)
+    link.addgrads(other)
+
+
+def set_after_clearing(link):
+    loss_of(link, 5).backward(loss_scale=128)
+    link.cleargrads()
+    link.w.grad = np.float32(2)
+
+
+def changed_by_hand(link):
+    loss_of(link, 4).backward(loss_scale=128)
+    link.w.grad = link.w.grad / 2
+
+
+def from_a_given_gradient(link):
+    loss = loss_of(link, 1)
+    loss.grad = np.float32(2)
+    loss.backward(loss_scale=128)
+
+
+def twice_with_retained_gradients(link):
+    loss = loss_of(link, 1)
+    for _ in range(2):
+        loss.backward(retain_grad=True, loss_scale=128)
+
+
+def by_grad(link):
+    nnkit.grad([loss_of(link, 1)], [link.w], [np.float32(2)], set_grad=True, loss_scale=128)
+
+
+@pytest.mark.parametrize(
+    "make_gradient",
+    [
+        two_scales,
+        two_scales_by_addgrads,
+        set_after_clearing,
+        changed_by_hand,
+        from_a_given_gradient,
+        twice_with_retained_gradients,
+        by_grad,
+    ],
+)
+def test_a_loss_scale_never_changes_the_step(make_gradient):
+    link = weight(0, np.float32)
+    make_gradient(link)
+    SGD(1).setup(link).update()
+    assert link.w.item() == -2
+
+
+@pytest.mark.parametrize("scale", [0, -1, np.nan, np.inf])
+def test_backward_refuses_a_scale_that_cannot_be_divided_out(scale):
+    with pytest.raises(ValueError, match="loss_scale must be finite and above 0"):
+        loss_of(weight(), 1).backward(loss_scale=scale)

@@ -24,7 +24,11 @@ def lazy_model():
 def lazy_run(kind=nnkit.optimizers.Adam):
     """The optimizer comes first, so it is loaded while the model has no shapes."""
     model = lazy_model()
-    return {"optimizer": kind().setup(model), "model": model, "random": serializers.RandomState()}
+    return {
+        "optimizer": kind().setup(model),
+        "model": model,
+        "random": serializers.GlobalRandomState(),
+    }
 
 
 def train(run, steps):

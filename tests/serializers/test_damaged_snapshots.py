@@ -38,6 +38,7 @@ FAR_POSITION = {
         (LOG + "_summary/_names", "[[]]"),
         (LOG + "_log", "{"),
         (LOG + "_log", "[" * 100_000),
+        (LOG + "_log", "9" * 5000),
         (LOG + "_log", "1"),
         (LOG + "_log", "[1]"),
         ("_observation", "[]"),

@@ -154,9 +154,9 @@ def test_a_lazy_link_works_once_loaded(name):
     link(x), link(x)  # a GRU's reset gate waits for the second step
     getattr(link, "reset_state", bool)()
     twin, other = build(3), build(2)
-    drawn = contents(serializers.RandomState())
+    drawn = contents(serializers.GlobalRandomState())
     carry(link, twin)
-    assert contents(serializers.RandomState()) == drawn
+    assert contents(serializers.GlobalRandomState()) == drawn
     assert str(twin) == str(link) and twin.count_params() == link.count_params()
     assert twin(x).array.tobytes() == link(x).array.tobytes()
     assert contents(twin) == contents(link)
@@ -198,9 +198,9 @@ def test_random_state(save, load, draws):
     np.random.seed(1), random.seed(1)
     for _ in range(draws):
         draw()
-    save(file := io.BytesIO(), serializers.RandomState())
+    save(file := io.BytesIO(), serializers.GlobalRandomState())
     expected = [draw() for _ in range(3)]
-    load(file, serializers.RandomState())
+    load(file, serializers.GlobalRandomState())
     assert [draw() for _ in range(3)] == expected
 
 
@@ -216,3 +216,53 @@ def test_random_state(save, load, draws):
 def test_loading_a_part(save, load, options):
     source = {"m": Values(a=1, b=2), "other": Values(a=5)}
     assert vars(carry(source, Values(a=0, c=7), save, load, path="m", **options)) == dict(a=1, c=7)
+
+
+@each_format
+def test_a_variable_in_the_place_of_a_parameter_is_saved(save, load):
+    layer = L.Linear(1, 1, initialW=3)
+    layer.W -= 1
+    assert carry(layer, L.Linear(1, 1), save, load).W.item() == 2
+
+
+@each_format
+@pytest.mark.parametrize("value", [(0.5, "adam"), [["a"], [1]], b"ab\0", "a\0"])
+def test_text_that_an_array_would_change_is_refused(save, load, value):
+    with pytest.raises(TypeError, match="Cannot save v: an array would change it"):
+        save(io.BytesIO(), Values(v=value))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_hdf5_refuses_a_name_for_both_a_value_and_a_branch(order):
+    pytest.importorskip("h5py")
+    values = Values(**dict([("best", 0.5), ("best/W", 1)][::order]))
+    with pytest.raises(ValueError, match=r"best cannot name both.*save_npz"):
+        serializers.save_hdf5(io.BytesIO(), values)
+
+
+@each_format
+def test_a_path_that_the_file_lacks_gives_a_warning(save, load):
+    with pytest.warns(UserWarning, match="Nothing was loaded.*'modle/'"):
+        carry({"model": L.Linear(1, 1)}, L.Linear(1, 1), save, load, path="modle", strict=False)
+
+
+def test_ignoring_keys_keeps_the_links_of_a_sequential_in_order():
+    source = nnkit.Sequential(*(L.Linear(1, 1, initialW=i) for i in range(4)))
+    target = nnkit.Sequential(*(L.Linear(1, 1) for _ in range(3)))
+    carry(source, target, strict=False, ignore_names=lambda key: not key.endswith("/W"))
+    assert [link.W.item() for link in target] == [0, 1, 2]
+
+
+def test_a_copied_sequential_loads_chainers_keys_without_a_warning():
+    twin = nnkit.Sequential(L.Linear(1, 1, True), L.Linear(1, 1, True)).copy()
+    serializers.NpzDeserializer({"0/W": [[1.0]], "1/W": [[2.0]]}).load(twin)
+    assert [link.W.item() for link in twin] == [1, 2]
+
+
+def test_a_lazy_lstm_keeps_what_was_loaded_into_it():
+    source = L.LSTM(3, 2, bias_init=0.5)
+    target = carry(source, L.LSTM(None, 2), ignore_names="upward/W")
+    target(np.ones((1, 5), np.float32))
+    np.testing.assert_array_equal(target.lateral.W.array, source.lateral.W.array)
+    np.testing.assert_array_equal(target.upward.b.array, source.upward.b.array)
+    assert target.upward.W.array.all()

@@ -115,7 +115,7 @@ def test_names_and_ignore(ignore):
     file = saved(link, {"0/W": "first"})
     with pytest.raises(KeyError, match=r"(?s)Missing.*weight \(0/W\).*not in the link.*first"):
         load_safetensors(file, other, {"0/W": "weight"})
-    load_safetensors(file, other, {"0/W": "first", "1/N": None}, ignore=ignore)
+    load_safetensors(file, other, {"0/W": "first", "1/N": None}, ignore_names=ignore)
     assert state(other) == state(link) | {"/1/N": 0}
 
 

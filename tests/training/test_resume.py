@@ -158,6 +158,24 @@ def test_writer_and_condition(tmp_path):
     assert (name, out, arrays["updater/iteration"]) == ("snapshot_iter_2", str(tmp_path), 2)
 
 
+def test_what_a_writer_gets_makes_a_snapshot(tmp_path):
+    def writer(name, out, arrays):
+        np.savez(Path(out, "written.npz"), **arrays)
+
+    trainers = [small_trainer(nnkit, tmp_path, (2, "iteration")) for _ in range(2)]
+    for trainer in trainers:
+        trainer.extend(extensions.observe_lr())
+        trainer.extend(extensions.snapshot(writer=writer), trigger=(2, "iteration"))
+    trainers[0].run()
+    with np.load(tmp_path / "written.npz") as file:
+        arrays = dict(file)  # fails on a pickle
+    assert arrays["__nnkit_format__"] == 1
+    names = {key.split("/")[1] for key in arrays if key.startswith("extension_triggers/")}
+    assert names == {"_Snapshot", "_observe_value"}  # private, but part of the format
+    serializers.load_npz(tmp_path / "written.npz", trainers[1])
+    assert trainers[1].updater.iteration == 2
+
+
 def test_snapshot_on_error(tmp_path):
     trainer = small_trainer(nnkit, tmp_path)
     trainer.extend(lambda trainer: 1 / 0, trigger=(2, "iteration"))

@@ -220,3 +220,19 @@ def test_the_manual_runs_and_plots_without_pyplot(tmp_path):
     assert output_of("-c", "\n".join(program)).endswith("False")
     assert (tmp_path / "result/loss.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "result/best.npz").exists()
+
+
+@pytest.mark.parametrize("parts", [3, 10, 49, 100])
+def test_a_fraction_of_an_epoch_is_never_skipped(parts):
+    trigger = training.IntervalTrigger(1 / parts, "epoch")
+    updaters = (SimpleNamespace(iteration=i, epoch_detail=i / parts) for i in range(1, 500))
+    assert all(trigger(SimpleNamespace(updater=updater)) for updater in updaters)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: extensions.StepShift("lr", -0.5, 1), lambda: extensions.MultistepShift("lr", -1, [1])],
+)
+def test_a_schedule_refuses_a_negative_factor(make):
+    with pytest.raises(ValueError, match="gamma"):
+        make()

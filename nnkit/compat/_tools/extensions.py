@@ -15,6 +15,7 @@ from nnkit.compat._registry import patches, provides
 from nnkit.core import Variable
 from nnkit.reporter import DictSummary, report
 from nnkit.serializers import save_hdf5, save_npz
+from nnkit.serializers._tree import NONE_KEY, VERSION_KEY
 from nnkit.training import Extension, Trainer, extensions, get_trigger
 from nnkit.training.extensions.snapshots import _save_by
 
@@ -120,7 +121,8 @@ class _Arrays:
     """What has been serialized already, in the form that a serializer takes."""
 
     def __init__(self, arrays: dict[str, Any]) -> None:
-        self._arrays = arrays
+        self._arrays = {k: array for k, array in arrays.items() if k not in (VERSION_KEY, NONE_KEY)}
+        self._arrays |= dict.fromkeys(map(str, arrays.get(NONE_KEY, ())))
 
     def serialize(self, serializer: Any) -> None:
         for path, array in self._arrays.items():

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit._devices import on_device_of
+from nnkit._statistics import as_float64
 from nnkit.core import as_array
-from nnkit.reporter import _as_float64
 from nnkit.serializer import AbstractSerializer
 from nnkit.training._state import has, serialize_part
 from nnkit.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension, make_extension
@@ -18,7 +18,7 @@ def observe_value(observation_key: str, target_func: Callable[[Trainer], Any]) -
     """Returns an extension that reports ``target_func(trainer)``, by default once an epoch."""
 
     @make_extension(trigger=(1, "epoch"), priority=PRIORITY_WRITER)
-    def _observe_value(trainer: Trainer) -> None:
+    def _observe_value(trainer: Trainer) -> None:  # snapshots have this name in their keys
         trainer.observation[observation_key] = target_func(trainer)
 
     return _observe_value
@@ -57,7 +57,7 @@ class MicroAverage(Extension):
 
     def __call__(self, trainer: Trainer) -> None:
         if all(key in trainer.observation for key in self._keys):
-            above, below = (_as_float64(key, trainer.observation[key]) for key in self._keys)
+            above, below = (as_float64(key, trainer.observation[key]) for key in self._keys)
             self._numerator = _add(self._numerator, above)
             self._denominator = _add(self._denominator, below)
         if self._trigger(trainer):

@@ -127,7 +127,8 @@ class StepShift(_Shift):
         optimizer: Any = None,
     ) -> None:
         super().__init__(attr, init, optimizer)
-        self._gamma, self._step, self._target = gamma, self._check("step", step, 1), target
+        self._gamma, self._step = self._check("gamma", gamma, 0), self._check("step", step, 1)
+        self._target = target
 
     def _value_at(self, t: int) -> float:
         target = self._target if t else None
@@ -146,7 +147,7 @@ class MultistepShift(_Shift):
         optimizer: Any = None,
     ) -> None:
         super().__init__(attr, init, optimizer)
-        self._gamma, self._steps = gamma, list(step_value)
+        self._gamma, self._steps = self._check("gamma", gamma, 0), list(step_value)
 
     def _steps_until(self, t: int) -> int:
         return sum(step <= t for step in self._steps)

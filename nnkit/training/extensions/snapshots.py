@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from nnkit import serializers
 from nnkit.serializers._mismatch import MismatchError
+from nnkit.serializers._saving import npz_arrays_of
 from nnkit.serializers._stored import reading
 from nnkit.training._team import ALONE, TeamSizeError
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
@@ -25,6 +26,7 @@ _NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
 
 
 class _Snapshot(Extension):
+    default_name = "_Snapshot"  # snapshots have it in their keys
     trigger: Any = (1, "epoch")
     priority = PRIORITY_SNAPSHOT
     _team = ALONE  # the processes that have this extension
@@ -86,9 +88,7 @@ class _Snapshot(Extension):
         name = self.filename(trainer) if callable(self.filename) else self.filename.format(trainer)
         name = os.fspath(name) + suffix
         if self.writer is not None:
-            arrays = serializers.DictionarySerializer()
-            arrays.save(target)
-            self.writer(name, os.fspath(trainer.out), arrays.target)
+            self.writer(name, os.fspath(trainer.out), npz_arrays_of(target))
         elif self._savefun in (serializers.save_npz, serializers.save_hdf5):  # atomic already
             self._savefun(os.fspath(output_path(trainer, name)), target)
         else:
@@ -201,7 +201,7 @@ def snapshot(
         target: What to save in place of the trainer.
         condition: Nothing is saved when ``condition()`` is false.
         writer: ``writer(filename, folder, arrays)`` does the writing in place of ``savefun``, and
-            is itself in charge of doing so safely. ``arrays`` is a dict.
+            is itself in charge of doing so safely. ``np.savez(file, **arrays)`` makes a snapshot.
         snapshot_on_error: Whether to save after an error too, which may be in mid-update.
         n_retains: How many of the files that match ``filename`` to keep. -1 keeps all.
         autoload: Whether ``run`` first loads the latest such file, npz or HDF5. That is the one
