@@ -39,6 +39,8 @@ def real_number(op: str, name: str, value: Any) -> float:
 
 def flag(op: str, name: str, value: Any) -> bool:
     """Returns a switch as a bool. Any other value was probably meant for another argument."""
+    if value is True or value is False:
+        return value
     if value is None or (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
         return bool(value)
     raise TypeError(

@@ -45,12 +45,15 @@ class LocalConfig(threading.local):
 
 
 def _check_setting(name: str, value: Any) -> None:
-    if LocalConfig.__annotations__.get(name) is bool and value not in (True, False):
+    if LocalConfig.__annotations__.get(name) is bool and isinstance(value, str):
         raise TypeError(f"config.{name} must be True or False, got {value!r}.")
     if name == "dtype" and np.dtype(value) not in (np.float16, np.float32, np.float64):
         raise TypeError(f"config.dtype must be float16, float32 or float64, got {np.dtype(value)}.")
-    if name == "max_workspace_size" and not (isinstance(value, numbers.Real) and float(value) >= 0):
-        raise ValueError(f"config.max_workspace_size must be a number of bytes, got {value!r}.")
+    if name == "max_workspace_size" and not (isinstance(value, numbers.Real) and float(value) > 0):
+        raise ValueError(
+            f"config.max_workspace_size must be a positive number of bytes, such as 2**30, got "
+            f"{value!r}."
+        )
 
 
 class GlobalConfig:

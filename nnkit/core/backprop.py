@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from nnkit import _kernels
 from nnkit._arrays import Array
-from nnkit._checks import check_alike, check_device, check_same_device, real_number
+from nnkit._checks import check_alike, check_device, check_same_device
 from nnkit._devices import HOST
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
@@ -212,8 +212,7 @@ def _filled_like(y: Variable, value: float | None) -> Variable:
 
 
 def _checked_scale(op: str, value: Any) -> float:
-    scale = real_number(op, "loss_scale", value)
-    if not 0 < scale < np.inf:
+    if not 0 < (scale := float(value)) < np.inf:
         raise ValueError(f"{op}: loss_scale must be finite and above 0, got {value}.")
     return scale
 
@@ -225,9 +224,7 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | N
         return
     if scale is not None:
         scale = _checked_scale("backward", scale)
-    if seed is not None:
-        seed = y._grad_at_scale(scale)
-    else:
+    if seed is None:
         if y._array.size != 1:
             raise ValueError(
                 f"backward: needs a single value to start from, got shape {y.shape}. Reduce it "
@@ -235,9 +232,7 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | N
             )
         seed = _filled_like(y, scale)
     _accumulate({node: seed}, retain_grad, record, scale)
-    if retain_grad:
-        y._loss_scale = scale
-    else:
+    if not retain_grad:
         y._grad = None
 
 
@@ -323,7 +318,7 @@ def grad(
         set_grad: Also set ``grad`` of each input.
         retain_grad: Also set ``grad`` of the variables on the way.
         enable_double_backprop: Record the pass, so that the results can be differentiated.
-        loss_scale: A factor for the gradients of the outputs, as in ``Variable.backward``.
+        loss_scale: The value to use in place of those ones.
 
     >>> x = nnkit.Variable(np.array(2.0))
     >>> (slope,) = nnkit.grad([x * x * x], [x], enable_double_backprop=True)
@@ -348,7 +343,6 @@ def grad(
         _add_given("grad", "grad_outputs", grads, outputs, grad_outputs)
         if loss_scale is not None:
             loss_scale = _checked_scale("grad", loss_scale)
-            grads.update({node: gradient * loss_scale for node, gradient in grads.items()})
         ones = [
             _filled_like(y, loss_scale) if given is None else None
             for y, given in zip(outputs, grad_outputs)

@@ -127,8 +127,6 @@ class Variable:
                 )
             array = value._initialized_array()
             check_alike("Variable.grad", "the gradient", array, self._initialized_array())
-            if self._grad is None:  # one that replaces another is usually made from it
-                self._loss_scale = None
         self._grad = value
 
     @property
@@ -231,7 +229,7 @@ class Variable:
         """Sets the gradient to zeros. ``cleargrad`` is faster."""
         if self._array is not None:
             with on_device_of(self._array):
-                self._grad, self._loss_scale = wrap(self.xp.zeros(self.shape, self.dtype)), None
+                self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
 
     def addgrad(self, var: Variable) -> None:
         """Adds the gradient of ``var``, if it has one, to this variable's, on any devices."""
@@ -284,8 +282,8 @@ class Variable:
         Args:
             retain_grad: Also set ``grad`` of the variables on the way, this one included.
             enable_double_backprop: Record the pass, so that ``grad_var`` can be differentiated.
-            loss_scale: A factor for all gradients, so that small float16 ones survive. Optimizers
-                divide by it again.
+            loss_scale: Start from this in place of 1, so that small float16 gradients survive.
+                Optimizers divide by it again. A ``grad`` that you set must carry it already.
         """
         core.backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
 

@@ -143,7 +143,7 @@ def _stack_padded(arrays: Sequence[Any], padding: Any) -> Array:
         dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
         shape = map(max, zip(*(array.shape for array in arrays)))
         dtype = np.result_type(*dtypes)
-        if dtype.kind in "iu" and converted_to(dtype, np.asarray(padding)) is None:
+        if dtype.kind in "biu" and converted_to(dtype, np.asarray(padding)) is None:
             raise ValueError(
                 f"concat_examples: arrays of {dtype} cannot hold the padding {padding!r}. Give "
                 f"another value for this part of the example, or convert the arrays."

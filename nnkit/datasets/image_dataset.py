@@ -49,8 +49,8 @@ class ImageDataset(DatasetMixin):
 
 def _is_whole(label: Any, low: int, high: int) -> bool:
     """Tells whether a label, or each of its numbers, is a whole number within the limits."""
-    if isinstance(label, int):
-        return low <= label <= high
+    if isinstance(label, int | np.integer):
+        return low <= int(label) <= high
     values = np.asarray(label, np.float64)
     return bool(np.all((values == np.floor(values)) & (low <= values) & (values <= high)))
 

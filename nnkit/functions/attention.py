@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnkit._arrays import Array, Shape, array_module
-from nnkit._checks import check_device
+from nnkit._checks import check_device, flag
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import widened
 from nnkit.functions._loss import alike
@@ -72,6 +72,7 @@ def scaled_dot_product_attention(
     >>> F.scaled_dot_product_attention(same, same, values, causal=True).array.round(6).tolist()
     [[2.0], [3.0], [4.0]]
     """
+    causal = flag("scaled_dot_product_attention", "causal", causal)
     op = "scaled_dot_product_attention"
     query, key, value = alike(op, query=query, key=key, value=value)
     shape = _shape_of_scores(op, query.shape, key.shape, value.shape)

@@ -5,6 +5,7 @@ frame it stays, moves one place on, or skips a blank between two different symbo
 all alignments is a recursion over frames, in logarithms, and its gradient follows by autograd.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,9 +63,10 @@ def connectionist_temporal_classification(
     is_label = np.arange(labels.shape[1]) < n_labels[:, None]
     _check_range("t", labels[is_label], symbols - 1, "Give label_length if that is padding.")
     if blank in labels[is_label]:
-        raise ValueError(
+        warnings.warn(
             f"{_OP}: t holds the blank symbol, {blank}, which no frames collapse to. Give "
-            f"label_length if that is padding, or keep a symbol apart as the blank."
+            f"label_length if that is padding, or keep a symbol apart as the blank.",
+            stacklevel=2,
         )
     path = np.full((batch, 2 * labels.shape[1] + 1), blank)
     path[:, 1::2][is_label] = labels[is_label]

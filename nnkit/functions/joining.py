@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._arrays import Shape, array_module
-from nnkit._checks import check_device
+from nnkit._checks import check_device, flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import check_joinable, new_axis, one_axis, variable_list
@@ -179,6 +179,7 @@ def split_axis(
     >>> [y.shape for y in F.split_axis(np.ones((2, 6)), [1, 4], axis=1)]
     [(2, 1), (2, 3), (2, 2)]
     """
+    force_tuple = flag("split_axis", "force_tuple", force_tuple)
     op, name = "split_axis", "indices_or_sections"
     x = variable(op, "x", x)
     axis = one_axis(op, axis, x.shape)

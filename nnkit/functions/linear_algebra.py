@@ -8,6 +8,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import FLOAT64, Array
+from nnkit._checks import flag
 from nnkit._devices import HOST, device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
@@ -85,10 +86,11 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
     >>> F.matmul(np.ones((5, 2, 3)), np.ones((4, 3)), transb=True).shape
     (5, 2, 4)
     """
+    transa, transb = flag("matmul", "transa", transa), flag("matmul", "transb", transb)
     a, b = floating("matmul", "a", a), floating("matmul", "b", b)
     if a.dtype != b.dtype:
         raise dtype_error("matmul", "a", a.dtype, "b", b.dtype)
-    transa, transb = bool(transa) and a.ndim > 1, bool(transb) and b.ndim > 1
+    transa, transb = transa and a.ndim > 1, transb and b.ndim > 1
     # A vector has no rows, or no columns, so these are lists of one size or none.
     a_sizes, b_sizes = a.shape[-2:][:: -1 if transa else 1], b.shape[-2:][:: -1 if transb else 1]
     rows, columns = a_sizes[:-1], b_sizes[1:]

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, array_module, wide_dtype
-from nnkit._checks import check_device, check_same_device
+from nnkit._checks import check_device, check_same_device, flag
 from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
@@ -161,6 +161,7 @@ def softmax_cross_entropy(
     x, t = floating(op, "x", x), variable(op, "t", t)
     shape = x._array.shape
     check_choice(op, "reduce", reduce, "mean", "no")
+    normalize, _ = flag(op, "normalize", normalize), flag(op, "cache_score", cache_score)
     if t._array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
         if class_weight is not None:
             raise ValueError(f"{op}: class_weight needs integer labels. Multiply t by it instead.")
@@ -231,6 +232,7 @@ def sigmoid_cross_entropy(
     >>> F.sigmoid_cross_entropy(np.array([-100.0, 5.0]), np.array([1, -1])).item()
     100.0
     """
+    normalize = flag("sigmoid_cross_entropy", "normalize", normalize)
     op = "sigmoid_cross_entropy"
     check_choice(op, "reduce", reduce, "mean", "no")
     x = floating(op, "x", x)

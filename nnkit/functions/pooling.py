@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, wide_dtype
-from nnkit._checks import check_device
+from nnkit._checks import check_device, flag
 from nnkit._devices import device_of, on_device_of
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Sizes, Window
@@ -148,6 +148,7 @@ def _indexable(op: str, window: Window) -> Window:
 
 
 def _max_pool(op: str, rank: int | None, x: Operand, return_indices: bool, *sizes: Any) -> Any:
+    return_indices = flag(op, "return_indices", return_indices)
     x = floating(op, "x", x)
     pooling = MaxPooling(_window(op, rank, x.array.shape, *sizes))
     (y,) = pooling.apply((x,))

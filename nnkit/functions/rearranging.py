@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit._arrays import Array, array_module
+from nnkit._checks import flag
 from nnkit._devices import HOST
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -150,6 +151,7 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
     >>> F.permutate(np.array([1.0, 2.0, 3.0]), np.array([1, 2, 0])).array.tolist()
     [2.0, 3.0, 1.0]
     """
+    inv = flag("permutate", "inv", inv)
     x, indices = variable("permutate", "x", x), integral("permutate", "indices", indices)
     axis = one_axis("permutate", axis, x.shape)
     size = x.shape[axis]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from nnkit._arrays import Array, array_module, wide_dtype, widen
-from nnkit._checks import check_device
+from nnkit._checks import check_device, flag
 from nnkit._devices import on_device_of
 from nnkit.core.variable import Variable
 from nnkit.functions._op import (
@@ -91,6 +91,10 @@ def sparse_matmul(
     >>> F.sparse_matmul(sparse, np.array([[1.0], [3.0]])).array.tolist()
     [[6.0], [0.0]]
     """
+    transa, transb = (
+        flag("sparse_matmul", "transa", transa),
+        flag("sparse_matmul", "transb", transb),
+    )
     if isinstance(a, CooMatrix) and not isinstance(b, CooMatrix):
         return _product(a, floating("sparse_matmul", "b", b), transa, transb)
     if isinstance(b, CooMatrix) and not isinstance(a, CooMatrix):  # AB = (B'A')'

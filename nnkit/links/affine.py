@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nnkit._checks import flag
 from nnkit.configuration import config
 from nnkit.core import Chain, Link, Parameter, Variable
 from nnkit.functions._op import Operand, integer
@@ -69,6 +70,7 @@ class Scale(Chain):
         bias_term: bool = False,
         bias_shape: int | Sequence[int] | None = None,
     ) -> None:
+        bias_term = flag("Scale", "bias_term", bias_term)
         super().__init__()
         self.axis = integer("Scale", "axis", axis)
         if W_shape is not None:

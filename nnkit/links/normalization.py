@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit import initializers
 from nnkit._arrays import FLOATS, Array, Shape, array_module, wide_dtype
-from nnkit._checks import check_device
+from nnkit._checks import check_device, flag
 from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
@@ -73,6 +73,7 @@ class BatchNormalization(Link):
     ) -> None:
         super().__init__()
         op = type(self).__name__
+        use_gamma, use_beta = flag(op, "use_gamma", use_gamma), flag(op, "use_beta", use_beta)
         if size is None and axis is None:
             raise ValueError(
                 f"{op}: needs size or axis. Give the number of channels, or axis=(0, 2, 3) to "

@@ -128,18 +128,18 @@ class _LSTMBase(Chain):
         return lateral.initializer, upward.initializer, bias.initializer
 
     def _draw_parameters(self) -> None:
-        """Values that were loaded or set before the first input stay: the others are still 0."""
+        """Values that were loaded or set before the first input stay. The others are still 0."""
         lateral_init, upward_init, bias_init = self._set_initializers()
         assert self.upward.b is not None
         lateral, bias = self.lateral.W.array, self.upward.b.array
         with on_device_of(lateral):
-            has_lateral, has_bias = bool(lateral.any()), bool(bias.any())
-        for k in range(4):
-            if not has_lateral:
+            before = lateral.copy(), bias.copy()
+            for k in range(4):
                 lateral_init.fill(lateral, k)
-            upward_init.fill(self.upward.W.array, k)
-        if not has_bias:
+                upward_init.fill(self.upward.W.array, k)
             bias_init(bias)
+            for array, given in zip((lateral, bias), before):
+                self.xp.copyto(array, given, where=given != 0)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the weights. As in Chainer, the state c and h is not saved."""

@@ -5,11 +5,12 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from nnkit._arrays import Array, wide_dtype
+from nnkit._checks import flag
 from nnkit.core import Parameter
 from nnkit.optimizer import GradientMethod, Hyperparameter, HyperparameterProxy, UpdateRule
+
+_SWITCHES = "amsgrad", "adabound", "eps_inside_sqrt"
 
 
 class FusedRule(UpdateRule):
@@ -64,7 +65,9 @@ def zero_state(param: Parameter) -> Array:
 def _set(owner: FusedRule | FusedMethod, hyperparams: dict[str, Any]) -> None:
     op = type(owner).__name__
     for name, value in hyperparams.items():
-        if not isinstance(value, numbers.Real | np.bool_):
+        if name in _SWITCHES:
+            value = flag(op, name, value)
+        elif not isinstance(value, numbers.Real):
             raise TypeError(
                 f"{op}: {name} must be a number, got {type(value).__name__}. The model goes to "
                 f"setup(model)."

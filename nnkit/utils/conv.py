@@ -1,5 +1,6 @@
 """The sizes that convolution and pooling give."""
 
+from nnkit._checks import flag
 from nnkit._kernels.window import input_length, output_length
 
 __all__ = ["get_conv_outsize", "get_deconv_outsize"]
@@ -15,7 +16,7 @@ def get_conv_outsize(size: int, k: int, s: int, p: int, cover_all: bool = False,
     16
     """
     _check_window("get_conv_outsize", k, s, p, d)
-    return output_length(size, k, s, p, cover_all, d)
+    return output_length(size, k, s, p, flag("get_conv_outsize", "cover_all", cover_all), d)
 
 
 def get_deconv_outsize(
@@ -29,7 +30,7 @@ def get_deconv_outsize(
     31
     """
     _check_window("get_deconv_outsize", k, s, p, d)
-    return input_length(size, k, s, p, cover_all, d)
+    return input_length(size, k, s, p, flag("get_deconv_outsize", "cover_all", cover_all), d)
 
 
 def _check_window(op: str, k: int, s: int, p: int, d: int) -> None:

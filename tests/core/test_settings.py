@@ -9,7 +9,12 @@ import nnkit
 @pytest.mark.parametrize("config", [nnkit.config, nnkit.global_config])
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("train", "False"), ("winograd", None), ("dtype", np.int32), ("max_workspace_size", -1)],
+    [
+        ("train", "False"),
+        ("winograd", "never"),
+        ("dtype", np.int32),
+        *[("max_workspace_size", size) for size in (0, -1, np.nan, None, "1 GB")],
+    ],
 )
 def test_a_bad_value_changes_nothing(config, name, value):
     before = getattr(config, name)

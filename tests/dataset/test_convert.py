@@ -108,7 +108,9 @@ def test_an_iterator_is_finalized_after_its_block():
     assert not batches.is_open
 
 
-@pytest.mark.parametrize(("dtype", "padding"), [("i4", 0.5), ("i8", np.nan), ("u1", -1)])
+@pytest.mark.parametrize(
+    ("dtype", "padding"), [("i4", 0.5), ("i8", np.nan), ("u1", -1), (bool, -1)]
+)
 def test_padding_must_fit_the_dtype(dtype, padding):
     with pytest.raises(ValueError, match="cannot hold the padding"):
         nnkit.dataset.concat_examples([np.ones(1, dtype), np.ones(2, dtype)], padding=padding)

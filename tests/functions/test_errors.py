@@ -30,10 +30,6 @@ C = f(3)
 VALUE_ERRORS = [
     (lambda: F.softmax_cross_entropy(f(4, 1), f(4, 1)), "one class ~ sigmoid_cross_entropy"),
     (
-        lambda: F.connectionist_temporal_classification(f(3, 1, 2), i([1, 0]), 0),
-        "holds the blank symbol, 0 ~ label_length",
-    ),
-    (
         lambda: F.convolution_2d(f(2, 8, 9, 3), FILTERS),
         "convolution_2d ~ (2, 8, 9, 3) ~ (4, 3, 3, 3) ~ NHWC ~ (0, 3, 1, 2)",
     ),
@@ -168,6 +164,21 @@ def test_an_index_out_of_range():
         (lambda: F.unpooling_2d(IMAGE, 2, cover_all="no"), "cover_all"),
         *[(lambda op=op: op(IMAGE, 1, 2), "keepdims") for op in (F.sum, F.prod, F.max, F.min)],
         (lambda: F.mean(IMAGE, keepdims="no"), "keepdims"),
+        (lambda: F.max_pooling_2d(IMAGE, 2, return_indices=2), "return_indices"),
+        (lambda: F.matmul(f(2, 2), f(2, 2), 0.5), "transa"),
+        (lambda: F.sparse_matmul(nnkit.utils.to_coo(f(2, 2)), f(2, 2), False, 2), "transb"),
+        (lambda: F.permutate(C, i(0, 1, 2), 0, "no"), "inv"),
+        (lambda: F.split_axis(C, 3, 0, 2), "force_tuple"),
+        (lambda: F.scaled_dot_product_attention(IMAGE, IMAGE, IMAGE, causal=0.1), "causal"),
+        (lambda: F.softmax_cross_entropy(f(1, 2), i(0), [1.0, 5.0]), "normalize"),
+        (lambda: F.softmax_cross_entropy(f(1, 2), i(0), True, f(2)), "cache_score"),
+        (lambda: F.sigmoid_cross_entropy(f(1), i(0), "no"), "normalize"),
+        (lambda: nnkit.utils.get_conv_outsize(8, 3, 2, 0, 2), "cover_all"),
+        (lambda: nnkit.utils.get_deconv_outsize(8, 3, 2, 0, 2), "cover_all"),
+        (lambda: nnkit.optimizers.RMSprop(0.01, 0.99, 1e-8, 0.9), "eps_inside_sqrt"),
+        (lambda: nnkit.optimizers.Adam(amsgrad=0.01), "amsgrad"),
+        (lambda: nnkit.links.BatchNormalization(3, use_gamma=0.5), "use_gamma"),
+        (lambda: nnkit.links.Scale(1, (3,), (3,)), "bias_term"),
         (lambda: nnkit.links.Linear(3, 2, nnkit.initializers.HeNormal()), "nobias"),
         (lambda: nnkit.links.Convolution2D(3, 2, 3, 1, 1, 0.5), "nobias"),
         (lambda: nnkit.links.Bilinear(3, 2, 3, 0.5), "nobias"),
@@ -177,3 +188,8 @@ def test_an_index_out_of_range():
 def test_a_switch_refuses_what_was_meant_for_another_argument(call, name):
     with pytest.raises(TypeError, match=f"{name} must be True or False"):
         call()
+
+
+def test_a_blank_among_ctc_labels_gives_a_warning():
+    with pytest.warns(UserWarning, match="holds the blank symbol, 0.*label_length"):
+        F.connectionist_temporal_classification(f(3, 1, 2), i([1, 0]), 0)

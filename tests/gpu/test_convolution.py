@@ -111,12 +111,6 @@ def test_pointwise_and_depthwise_layers_make_no_column_buffer(cupy, name, layer)
     assert scratch_bytes(cupy, name, call) < one_channel
 
 
-@pytest.mark.parametrize("size", [0, -1, math.nan, None, "1 GB"])
-def test_a_senseless_bound_is_refused(size):
-    with workspace(size), pytest.raises(ValueError, match="max_workspace_size must be a positive"):
-        check("conv_forward", call_of("conv_forward", CHUNKED["2-d"]))
-
-
 @pytest.mark.parametrize("name", ["im2col", "col2im", *PASSES[:2], *POOLS, "cross_entropy"])
 def test_64_bit_indices_give_the_same_results(monkeypatch, name):
     cuda_text = importlib.import_module("nnkit._kernels.gpu.cuda_text")

@@ -162,3 +162,10 @@ def test_native_activations_keep_their_relative_accuracy(dtype):
             np.testing.assert_allclose(saved[:, 4], np.tanh(exact), rtol, err_msg=isa)
     finally:
         runtime.set_isa(chosen)
+
+
+def test_a_lazy_lstm_draws_only_what_has_not_been_set():
+    layer = L.LSTM(None, 1)
+    layer.upward.b.array[0] = 0.5
+    layer(np.ones((1, 2), np.float32))
+    assert layer.upward.b.array.tolist() == [0.5, 0, 1, 0]

@@ -177,9 +177,10 @@ def two_scales_by_addgrads(link):
 
 
 def set_after_clearing(link):
-    loss_of(link, 5).backward(loss_scale=128)
+    loss_of(link, 2).backward(loss_scale=128)
+    kept = link.w.grad
     link.cleargrads()
-    link.w.grad = np.float32(2)
+    link.w.grad = kept
 
 
 def changed_by_hand(link):
@@ -188,9 +189,11 @@ def changed_by_hand(link):
 
 
 def from_a_given_gradient(link):
-    loss = loss_of(link, 1)
-    loss.grad = np.float32(2)
-    loss.backward(loss_scale=128)
+    first_half = loss_of(link, 1)
+    cut = nnkit.Variable(first_half.array)
+    (cut * 2).backward(loss_scale=128)
+    first_half.grad = cut.grad
+    first_half.backward(loss_scale=128)
 
 
 def twice_with_retained_gradients(link):
@@ -200,7 +203,7 @@ def twice_with_retained_gradients(link):
 
 
 def by_grad(link):
-    nnkit.grad([loss_of(link, 1)], [link.w], [np.float32(2)], set_grad=True, loss_scale=128)
+    nnkit.grad([loss_of(link, 2)], [link.w], set_grad=True, loss_scale=128)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import numbers
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -31,20 +30,10 @@ def _chunk(window: Window, samples: slice, positions: list[slice]) -> Chunk:
     return Chunk((samples, channels, *cells), (samples, channels, *positions), Window(*zip(*axes)))
 
 
-def _workspace_size() -> float:
-    size = config.max_workspace_size
-    if not isinstance(size, numbers.Real) or not size > 0:
-        raise ValueError(
-            f"convolution: config.max_workspace_size must be a positive number of bytes, such as "
-            f"2**30, got {size!r}."
-        )
-    return size
-
-
 def chunks(batch: int, window: Window, bytes_per_position: int) -> Iterator[Chunk]:
     """Yields runs of whole samples if one fits, else runs of rows, and so on to one position."""
     # cuBLAS counts a matrix's columns in 32 bits.
-    room = max(1, int(min(_workspace_size() / max(bytes_per_position, 1), INT32_MAX)))
+    room = max(1, int(min(config.max_workspace_size / max(bytes_per_position, 1), INT32_MAX)))
     shape = (batch, *window.out_size)
     spans = []
     for axis, length in enumerate(shape):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import backend, cuda, initializers
-from nnkit.compat._legacy.members import add
+from nnkit.compat._members import add
 from nnkit.compat._registry import provides
 from nnkit.configuration import LocalConfig
 

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from nnkit.compat._legacy.members import add
+from nnkit.compat._members import add
 from nnkit.compat._registry import patches
 from nnkit.links import BatchNormalization
 from nnkit.optimizer import GradientMethod, UpdateRule

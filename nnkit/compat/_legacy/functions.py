@@ -2,7 +2,7 @@
 
 from nnkit import functions
 from nnkit.compat._legacy.arguments import with_old_arguments
-from nnkit.compat._legacy.members import add_to_functions
+from nnkit.compat._members import add_to_functions
 
 _STACK = "n_layers dropout_ratio hx ws bs xs train use_cudnn"
 _LSTM_STACK = "n_layers dropout_ratio hx cx ws bs xs train use_cudnn"

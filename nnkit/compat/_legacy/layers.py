@@ -8,7 +8,7 @@ from typing import Any
 from nnkit import functions, links
 from nnkit._kernels.window import per_axis
 from nnkit.compat._legacy.arguments import with_old_arguments
-from nnkit.compat._legacy.members import add, method_of
+from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches
 from nnkit.functions._op import integers
 from nnkit.links.convolution import _SlidingLayer

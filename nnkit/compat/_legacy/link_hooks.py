@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any, Self
 
-from nnkit.compat._legacy.members import add, method_of
+from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import provides
 from nnkit.core import Link
 

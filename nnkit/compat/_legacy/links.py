@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from nnkit._arrays import Array
 from nnkit._devices import HOST, Device, copyto, get_device, get_gpu
-from nnkit.compat._legacy.members import Computed, add, method_of
+from nnkit.compat._members import Computed, add, method_of
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Chain, Link, Variable
 from nnkit.core.transfer import move_to
@@ -101,7 +101,7 @@ def _warning_of_lost_parameters(original: Any) -> Any:
         ):
             warnings.warn(
                 f"{type(self).__name__}.{name} is now a plain Variable, which Chainer 1 trained "
-                f"and saved but nnkit does not. For that, assign to .{name}.data.",
+                f"but nnkit does not. For that, assign to .{name}.data.",
                 stacklevel=2,
             )
         original(self, name, value)

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnkit import optimizer_hooks
 from nnkit._devices import HOST
-from nnkit.compat._legacy.members import method_of
+from nnkit.compat._members import method_of
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Parameter
 from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnkit import functions
 from nnkit._arrays import Array
-from nnkit.compat._legacy.members import add
+from nnkit.compat._members import add
 from nnkit.compat._registry import patches, provides, removes
 from nnkit.configuration import config
 from nnkit.core import FunctionAdapter, FunctionNode, Parameter, Variable, no_backprop_mode

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.compat._registry import patches
+from nnkit.compat._members import Computed, add
 from nnkit.datasets import LabeledImageDataset, SubDataset
 from nnkit.iterators._epochs import EpochIterator
 from nnkit.reporter import DictSummary
@@ -12,21 +12,6 @@ from nnkit.training import StandardUpdater, Trainer, extensions
 from nnkit.training.extensions.log_report import Averaging
 from nnkit.training.extensions.schedules import _Shift
 from nnkit.training.triggers import BestValueTrigger
-
-
-class _Derived:
-    """Is computed when read, until an instance sets a value of its own."""
-
-    def __init__(self, compute: Any) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: Any, owner: type) -> Any:
-        return self if instance is None else self._compute(instance)
-
-
-def _add(owner: type, **attributes: Any) -> None:
-    for name, value in attributes.items():
-        patches(owner, name)(lambda _, value=value: value)  # type: ignore[misc]
 
 
 def _alias(name: str) -> property:
@@ -74,7 +59,7 @@ def _update_value(self: Any, optimizer: Any, value: float) -> None:
     self._last_value = value
 
 
-_add(
+add(
     EpochIterator,
     _repeat=_alias("repeat"),
     _shuffle=property(_get_shuffle, _alias("shuffle").fset),
@@ -86,7 +71,7 @@ _add(
     order_sampler=None,
     previous_epoch_detail=None,
 )
-_add(
+add(
     StandardUpdater,
     _device=_alias("device"),
     _input_device=None,
@@ -95,18 +80,18 @@ _add(
     loss_scale=None,
     auto_new_epoch=True,
 )
-_add(
+add(
     Trainer,
     _start_at=_alias("_started_at"),
     _snapshot_elapsed_time=_alias("_seconds_before"),
 )
-_add(Averaging, _init_summary=_init_summary)
-_add(BestValueTrigger, _init_summary=_init_summary)
-_add(extensions.PrintReport, _log_len=_alias("_printed"))
-_add(_Shift, _get_optimizer=_get_optimizer, _update_value=_update_value)
-_add(SubDataset, _size=_Derived(lambda self: self._finish - self._start))
-_add(
+add(Averaging, _init_summary=_init_summary)
+add(BestValueTrigger, _init_summary=_init_summary)
+add(extensions.PrintReport, _log_len=_alias("_printed"))
+add(_Shift, _get_optimizer=_get_optimizer, _update_value=_update_value)
+add(SubDataset, _size=Computed(lambda self: self._finish - self._start))
+add(
     LabeledImageDataset,
-    _root=_Derived(lambda self: self._images._root),
-    _dtype=_Derived(lambda self: self._images._dtype),
+    _root=Computed(lambda self: self._images._root),
+    _dtype=Computed(lambda self: self._images._dtype),
 )
