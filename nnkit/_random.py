@@ -1,11 +1,12 @@
-"""Where random augmentation draws from.
+"""Where random augmentation draws from, and seeding NumPy for a while.
 
 Threads that share ``numpy.random`` take its numbers in no fixed order. So an iterator gives each
 item a generator of its own, which only the thread that loads the item sees.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -49,3 +50,14 @@ def get_rng() -> np.random.RandomState:
     """
     generators = _loading.generators
     return np.random.mtrand._rand if generators is None else generators.current()
+
+
+@contextmanager
+def seeded(seed: int | Sequence[int]) -> Iterator[None]:
+    """Seeds NumPy's global generator for a ``with`` block, and then gives it its state back."""
+    state = np.random.get_state()
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(state)

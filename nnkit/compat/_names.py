@@ -82,13 +82,9 @@ def find_module(dotted: str) -> str | None:
         return dotted if path in _chainermn.MODULES else None
     if root != "chainer":
         return dotted if dotted in ROOTS else None
-    return dotted if path in MODULES or path in _added_modules(len(ADDED)) else None
-
-
-@functools.lru_cache(maxsize=1)
-def _added_modules(count: int) -> set[str]:
-    """The paths that have an added name below them. ``count`` renews the cache as those grow."""
-    return {added[:i] for added in ADDED for i, letter in enumerate(added) if letter == "."}
+    prefix = f"{path}."
+    exists = path in MODULES or any(added.startswith(prefix) for added in ADDED)
+    return dotted if exists else None
 
 
 def _join(path: str, name: str) -> str:

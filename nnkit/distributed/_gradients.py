@@ -101,9 +101,7 @@ class GradientExchange:
             for device in {param.device for param in params}
         }
         for index, param in enumerate(params):
-            scale = param._loss_scale
             param.grad = on_device[param.device][index]
-            param._loss_scale = scale
 
     def _average_as(self, dtype: np.dtype, flat: np.ndarray, views: list[np.ndarray]) -> None:
         """Scales each gradient by a power of two, so that it neither overflows nor vanishes."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from nnkit import initializers
 from nnkit._arrays import Array
+from nnkit._random import seeded
 from nnkit.core import Link
 from nnkit.distributed import _replicas, _staging
 from nnkit.distributed._channel import Channel, OutOfStepError
@@ -61,12 +62,8 @@ class _Draw:
         try:
             values = self._channel.receive(0, self._tag, f"initializing {self._path}")
         except OutOfStepError:  # rank 0 went another way: those who came this way draw alike
-            state = np.random.get_state()
-            np.random.seed([self._seed, zlib.crc32(self._path.encode())])
-            try:
+            with seeded([self._seed, zlib.crc32(self._path.encode())]):
                 fill()
-            finally:
-                np.random.set_state(state)
             return
         if [a.shape for a in values] == [a.shape for a in arrays]:  # else the update names it
             _staging.write(arrays, values)

@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit._arrays import Shape
 from nnkit._devices import is_numeric_array
+from nnkit._random import seeded
 from nnkit.core import Link, Parameter
 from nnkit.distributed import _staging
 from nnkit.distributed._channel import Channel, bytes_of
@@ -76,16 +76,9 @@ def fingerprint(model: Link) -> bytes:
     return hashlib.sha256(b"".join(part.tobytes() for part in cells)).digest()
 
 
-@contextmanager
-def drawing_alike(channel: Channel) -> Iterator[None]:
+def drawing_alike(channel: Channel) -> AbstractContextManager[None]:
     """Gives all ranks one random stream for a while, so that a hook adds the same noise on each."""
-    seed = channel.begin("the optimizer's hooks", np.random.randint(2**31))[0]
-    own = np.random.get_state()
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(own)
+    return seeded(channel.begin("the optimizer's hooks", np.random.randint(2**31))[0])
 
 
 def copy_params(channel: Channel, params: dict[str, Parameter], shapes: dict[str, list]) -> None:

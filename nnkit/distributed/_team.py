@@ -18,7 +18,7 @@ import numpy as np
 from nnkit.distributed.communicator import Communicator
 from nnkit.serializer import AbstractSerializer, parsed_json
 from nnkit.serializers._loading import Loader
-from nnkit.serializers._saving import arrays_of
+from nnkit.serializers._saving import Gathered, arrays_of
 from nnkit.serializers._tree import visit
 from nnkit.training import triggers
 from nnkit.training._team import SIZE_KEY, Team
@@ -95,7 +95,7 @@ class Ranks(Team):
             return None
         for rank, part in enumerate(parts[1:], 1):
             arrays |= {f"_job/{rank}/{key}": array for key, array in part.items()}
-        return _Arrays(arrays | {SIZE_KEY: np.asarray(self.size)})
+        return Gathered(arrays | {SIZE_KEY: np.asarray(self.size)})
 
     def own_part(self, serializer: AbstractSerializer) -> AbstractSerializer:
         super().own_part(serializer)
@@ -150,14 +150,3 @@ class _OwnPart:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         visit(self.target, self.team.own_part(serializer))
-
-
-@dataclasses.dataclass
-class _Arrays:
-    """Saves arrays that are already gathered."""
-
-    arrays: dict[str, np.ndarray]
-
-    def serialize(self, serializer: AbstractSerializer) -> None:
-        for key, array in self.arrays.items():
-            serializer(key, None if array.dtype.hasobject else array)

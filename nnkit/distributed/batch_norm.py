@@ -9,8 +9,7 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._arrays import Array, array_module, wide_dtype
 from nnkit._checks import check_device
-from nnkit._devices import HOST, device_of, on_device_of
-from nnkit.configuration import config
+from nnkit._devices import HOST, device_of
 from nnkit.core import FunctionNode, Link, Variable
 from nnkit.distributed.communicator import Communicator
 from nnkit.functions import normalization
@@ -100,34 +99,20 @@ class MultiNodeBatchNormalization(BatchNormalization):
         )
         self.comm = _checked("MultiNodeBatchNormalization", comm)
 
-    def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
-        """Returns a Variable of the shape of ``x``. ``finetune`` is as in the base class."""
-        if not config.train or self.comm.size == 1:
-            return super().forward(x, finetune=finetune)
+    def _normalize_batch(
+        self, x: Operand, gamma: Operand, beta: Operand, decay: float
+    ) -> tuple[Variable, bool]:
+        if self.comm.size == 1:
+            return super()._normalize_batch(x, gamma, beta, decay)
         op = type(self).__name__
-        x = variable(op, "x", x)
-        if self.avg_mean is None or self.avg_var is None:
-            self._infer_shape(x)
-        decay = 1 - 1 / (self.N + 1) if finetune else self.decay
-        if not 0 <= decay <= 1:
-            raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
+        x, decay = variable(op, "x", x), normalization.checked_decay(op, decay)
         check_device(op, "x", x.array, "the layer", device_of(self.avg_mean))
-        with on_device_of(self.avg_mean):
-            xp = array_module(self.avg_mean)
-            gamma = xp.ones_like(self.avg_mean) if self.gamma is None else self.gamma
-            beta = xp.zeros_like(self.avg_mean) if self.beta is None else self.beta
-            others = normalization.per_channel_inputs(op, x, gamma=gamma, beta=beta)
-            axes = normalization._channel_axes(op, x.shape, others[0].shape, self.axis)
-            node = _BatchNormalization(
-                normalization.checked_eps(op, self.eps), self.comm, self.name
-            )
-            y = normalization._apply(node, x, others, axes)
-            if node.count and not config.in_recomputing:
-                unbiasing = node.count / max(node.count - 1, 1)
-                normalization._blend(self.avg_mean, decay, node.mean, 1 - decay)
-                normalization._blend(self.avg_var, decay, node.var, (1 - decay) * unbiasing)
-                self.N += bool(finetune)
-        return y
+        others = normalization.per_channel_inputs(op, x, gamma=gamma, beta=beta)
+        axes = normalization._channel_axes(op, x.shape, others[0].shape, self.axis)
+        node = _BatchNormalization(normalization.checked_eps(op, self.eps), self.comm, self.name)
+        y = normalization._apply(node, x, others, axes)
+        node.update_running(self.avg_mean, self.avg_var, decay)
+        return y, node.count > 0
 
 
 def _checked(op: str, comm: Any) -> Communicator:

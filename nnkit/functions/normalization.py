@@ -64,6 +64,16 @@ class BatchNormalization(Overwriting):
             return 0, ones, ones
         return _per_channel(x), *_kernels.channel_moments(x)
 
+    def update_running(self, mean: Array | None, var: Array | None, decay: float) -> None:
+        """Blends the batch's mean and unbiased variance into the running ones, in place."""
+        if self.count and not config.in_recomputing:
+            with on_device_of(self.mean):
+                if mean is not None:
+                    _blend(mean, decay, self.mean, 1 - decay)
+                if var is not None:
+                    unbiasing = self.count / max(self.count - 1, 1)
+                    _blend(var, decay, self.var, (1 - decay) * unbiasing)
+
     def whole_batch(self, *sums: Variable) -> Variables:
         """Completes sums over ``x``, for a subclass whose batch is spread over processes."""
         return sums
@@ -200,6 +210,13 @@ def checked_eps(op: str, eps: Any) -> float:
     return eps
 
 
+def checked_decay(op: str, decay: Any) -> float:
+    decay = real(op, "decay", decay)
+    if not 0 <= decay <= 1:
+        raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
+    return decay
+
+
 def batch_normalization(
     x: Operand,
     gamma: Operand,
@@ -230,9 +247,7 @@ def batch_normalization(
            [ 1.]])
     """
     op = "batch_normalization"
-    x, decay = variable(op, "x", x), real(op, "decay", decay)
-    if not 0 <= decay <= 1:
-        raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
+    x, decay = variable(op, "x", x), checked_decay(op, decay)
     running = {}
     if running_mean is not None:
         running["running_mean"] = as_array(running_mean)
@@ -245,8 +260,7 @@ def batch_normalization(
         if not can_write(array):
             raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
     axes = _channel_axes(op, x._array.shape, gamma._array.shape, axis)
-    count = x._array.size // (gamma._array.size or 1)
-    if count == 1:
+    if x._array.size // (gamma._array.size or 1) == 1:
         warnings.warn(
             f"{op}: x of shape {x.shape} has one value per channel, so the result is just beta. "
             f'Use a larger batch, or evaluate under nnkit.using_config("train", False).',
@@ -254,13 +268,7 @@ def batch_normalization(
         )
     node = BatchNormalization(checked_eps(op, eps))
     y = _apply(node, x, [gamma, beta], axes)
-    if running and count and not config.in_recomputing:
-        with on_device_of(x._array):
-            if running_mean is not None:
-                _blend(running["running_mean"], decay, node.mean, 1 - decay)
-            if running_var is not None:
-                unbiasing = count / max(count - 1, 1)
-                _blend(running["running_var"], decay, node.var, (1 - decay) * unbiasing)
+    node.update_running(running.get("running_mean"), running.get("running_var"), decay)
     return y
 
 

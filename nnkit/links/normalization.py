@@ -141,19 +141,26 @@ class BatchNormalization(Link):
                     mean, var = mean.copy(), var.copy()
             return fixed_batch_normalization(x, gamma, beta, mean, var, self.eps, self.axis)
         decay = 1 - 1 / (self.N + 1) if finetune else self.decay
+        y, has_values = self._normalize_batch(x, gamma, beta, decay)
+        if finetune and has_values and not config.in_recomputing:
+            self.N += 1
+        return y
+
+    def _normalize_batch(
+        self, x: Operand, gamma: Operand, beta: Operand, decay: float
+    ) -> tuple[Variable, bool]:
+        """Returns the result in training, and whether the batch had any values."""
         y = batch_normalization(
             x,
             gamma,
             beta,
             eps=self.eps,
-            running_mean=mean,
-            running_var=var,
+            running_mean=self.avg_mean,
+            running_var=self.avg_var,
             decay=decay,
             axis=self.axis,
         )
-        if finetune and y.size and not config.in_recomputing:
-            self.N += 1
-        return y
+        return y, y.size > 0
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the layer. One that has no size yet takes the file's."""

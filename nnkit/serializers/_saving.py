@@ -72,6 +72,18 @@ def arrays_of(obj: Any) -> dict[str, np.ndarray]:
     return serializer.target
 
 
+class Gathered:
+    """What ``arrays_of`` or ``npz_arrays_of`` returned, as an object that can be saved."""
+
+    def __init__(self, arrays: dict[str, Any]) -> None:
+        self._arrays = {k: array for k, array in arrays.items() if k not in (VERSION_KEY, NONE_KEY)}
+        self._arrays |= dict.fromkeys(map(str, arrays.get(NONE_KEY, ())))
+
+    def serialize(self, serializer: Serializer) -> None:
+        for key, array in self._arrays.items():
+            serializer(key, None if np.asarray(array).dtype.hasobject else array)
+
+
 def npz_arrays_of(obj: Any) -> dict[str, np.ndarray]:
     """Returns the contents of an npz file, with its version. None of them needs a pickle."""
     values = arrays_of(obj)

@@ -15,7 +15,7 @@ from nnkit.compat._registry import patches, provides
 from nnkit.core import Variable
 from nnkit.reporter import DictSummary, report
 from nnkit.serializers import save_hdf5, save_npz
-from nnkit.serializers._tree import NONE_KEY, VERSION_KEY
+from nnkit.serializers._saving import Gathered
 from nnkit.training import Extension, Trainer, extensions, get_trigger
 from nnkit.training.extensions.snapshots import _save_by
 
@@ -111,24 +111,10 @@ class Writer:
         path = Path(outdir, filename)
         path.parent.mkdir(parents=True, exist_ok=True)
         if savefun in (save_npz, save_hdf5):
-            savefun(os.fspath(path), _Arrays(target) if type(target) is dict else target, **kwds)
+            savefun(os.fspath(path), Gathered(target) if type(target) is dict else target, **kwds)
             return
         with replacing(path) as draft:
             _save_by(functools.partial(savefun, **kwds), draft, path.name, target)
-
-
-class _Arrays:
-    """What has been serialized already, in the form that a serializer takes."""
-
-    def __init__(self, arrays: dict[str, Any]) -> None:
-        self._arrays = {k: array for k, array in arrays.items() if k not in (VERSION_KEY, NONE_KEY)}
-        self._arrays |= dict.fromkeys(map(str, arrays.get(NONE_KEY, ())))
-
-    def serialize(self, serializer: Any) -> None:
-        for path, array in self._arrays.items():
-            *branches, key = path.split("/")
-            branch = functools.reduce(lambda parent, name: parent[name], branches, serializer)
-            branch(key, None if np.asarray(array).dtype.hasobject else array)
 
 
 @provides(*(f"{_WRITERS}.{kind}Writer" for kind in ("Simple", "Thread", "Process")))

@@ -14,6 +14,7 @@ import numpy as np
 from nnkit import serializers
 from nnkit._devices import HOST, is_array
 from nnkit._optional import require
+from nnkit._random import seeded
 from nnkit.compat._registry import provides
 from nnkit.compat._tools.utils import usable_gpus
 from nnkit.core import as_array
@@ -131,23 +132,13 @@ def _describe(param: dict[str, Any]) -> str:
     )
 
 
-@contextmanager
-def _fixed_random() -> Iterator[None]:
-    state = np.random.get_state()
-    np.random.seed(_FIXED_SEED)
-    try:
-        yield
-    finally:
-        np.random.set_state(state)
-
-
 @provides("testing.fix_random")
 def fix_random(*, setup_method: str = "setUp", teardown_method: str = "tearDown") -> Decorator:
     """Seeds ``numpy.random`` for a test, or for each one of a class, and restores it after."""
 
     def decorate(target: Any) -> Any:
         if not isinstance(target, type):
-            return _fixed_random()(target)
+            return seeded(_FIXED_SEED)(target)
         set_up, tear_down = getattr(target, setup_method), getattr(target, teardown_method)
         states = []
 
