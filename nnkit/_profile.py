@@ -155,6 +155,9 @@ class _Recorder:
         self.gpus: dict[int, Any] = {}
         self.since = perf_counter()
 
+    def applied(self, op: FunctionNode, inputs: tuple, outputs: list) -> list:
+        return outputs
+
     def forward(self, op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
         outer = self._stop_clock(arrays)
         op._layer = layer = self._calling_layer() or outer.layer

@@ -116,6 +116,8 @@ class FunctionNode:
             if type(y) is not ndarray:
                 y = plain_array(f"{self.label}.forward", y)
             outputs.append(wrap(y, None, y.dtype.kind == "f" if targets else False))
+        if profiles and (profile := current_profile()):
+            outputs = profile.applied(self, inputs, outputs)
         if config.debug:
             self._applied_at = line = calling_line()
             check_no_nan(f"{self.label}.forward", [y._array for y in outputs], arrays, line)

@@ -94,6 +94,9 @@ class Tracer:
         )
         self.graph.outputs.append(Port(name, value, array.shape, array.dtype))
 
+    def applied(self, op: FunctionNode, inputs: tuple, outputs: list) -> list:
+        return outputs
+
     def forward(self, op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
         if self.is_inside_op:
             return op.forward(arrays)
