@@ -173,7 +173,7 @@ class _Recorder:
         if not tally.has_formula:
             flops = _flops(op, [node.shape for node in op.inputs], targets)
             tally = self._count(op._layer, op.label, "backward", flops)
-        return self._run(tally, op.backward, targets, grads)
+        return self._run(tally, op._gradients, targets, grads)
 
     def step(self, name: str, phase: str, arrays: Iterable[Array], work: Callable[[], Any]) -> Any:
         """Times work on ``arrays`` that is no op, and belongs to no layer."""

@@ -1,19 +1,25 @@
 """Settings that change how ops run: process-wide defaults with per-thread overrides."""
 
+import functools
 import numbers
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+
+from nnkit._threads import wrap_tasks
 
 __all__ = ["config", "get_dtype", "global_config", "is_debug", "set_debug", "using_config"]
 
 
 class LocalConfig(threading.local):
     """The calling thread's settings. One that it has not set comes from ``global_config``.
+
+    A task that it gives to a pool of the standard library takes the settings that it has set at
+    that moment. So does a thread that it starts, except for ``enable_backprop``.
 
     Attributes:
         train: Whether dropout and batch normalization behave as in training.
@@ -41,6 +47,7 @@ class LocalConfig(threading.local):
 
     def __setattr__(self, name: str, value: Any) -> None:
         _check_setting(name, value)
+        _carry_settings_into_tasks()
         super().__setattr__(name, value)
 
 
@@ -74,6 +81,28 @@ config = LocalConfig()
 global_config = GlobalConfig()
 
 
+@functools.cache  # once, and only in a program that changes a setting
+def _carry_settings_into_tasks() -> None:
+    # A thread may well outlive the block that starts it, and is never harmed by a graph.
+    wrap_tasks(_with_settings, functools.partial(_with_settings, left_out="enable_backprop"))
+
+
+def _settings_to_carry() -> dict[str, Any]:
+    return {name: x for name, x in vars(config).items() if name in LocalConfig.__annotations__}
+
+
+def _with_settings(task: Callable[..., Any], left_out: str = "") -> Callable[..., Any]:
+    settings = {name: x for name, x in _settings_to_carry().items() if name != left_out}
+    return functools.partial(_run_with, settings, task) if settings else task
+
+
+def _run_with(settings: dict[str, Any], task: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with ExitStack() as stack:
+        for name, value in settings.items():
+            stack.enter_context(using_config(name, value))
+        return task(*args, **kwargs)
+
+
 def _warn_if_misspelt(name: str) -> None:
     """Programs may add settings of their own, so an unknown name is no error."""
     import difflib
@@ -86,7 +115,9 @@ def _warn_if_misspelt(name: str) -> None:
 def using_config(
     name: str, value: Any, config: LocalConfig | GlobalConfig = config
 ) -> Iterator[None]:
-    """Changes one setting for the length of a ``with`` block, in this thread by default.
+    """Changes one setting for the length of a ``with`` block.
+
+    By default that holds for this thread, and for the work that it hands to others meanwhile.
 
     >>> with nnkit.using_config("train", False):
     ...     nnkit.config.train

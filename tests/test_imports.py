@@ -10,6 +10,7 @@ from tests.kernels.process import ROOT, output_of
 
 # From the bottom up. A part may import itself and the rows before its own.
 LAYERS = [
+    ["_threads"],
     ["_version", "_arrays", "configuration", "serializer", "_optional", "_files", "_random"],
     ["_devices"],
     ["_checks", "_type_check"],

@@ -17,8 +17,8 @@ def add_to_functions(name: str, value: Any) -> None:
     provides(*(f"{path}.{name}" for path in ("functions", *homes)))(value)
 
 
-def add(owner: type, **values: Any) -> None:
-    """Gives ``owner`` these class attributes."""
+def add(owner: Any, **values: Any) -> None:
+    """Gives ``owner`` these attributes."""
 
     def constant(value: Any) -> Callable[[Any], Any]:
         return lambda _: value

@@ -10,22 +10,26 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from nnkit import _kernels
-from nnkit._arrays import Array
-from nnkit._checks import check_alike, check_device, check_same_device
+from nnkit._arrays import FLOAT16, Array
+from nnkit._checks import check_alike, check_device
 from nnkit._devices import HOST
+from nnkit._threads import Lock
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.ownership import Gradients, Overwriting, is_spare, pop_owned
-from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.parameter import latest_pass
+from nnkit.core.profiling import current_profile
+from nnkit.core.retention import Loan
+from nnkit.core.summing import SparseGradient, Total, add, add_to_held
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, as_array, as_variable, wrap
 
 Targets: TypeAlias = dict[FunctionNode, tuple[int, ...]]
 
 _SEQUENCES = (tuple, list)
+_leaves = Lock()  # several threads may add to the gradient of one leaf
 
 
 def _propagate(
@@ -42,6 +46,7 @@ def _propagate(
     debug, profile = config.debug, current_profile()
     queue: list[tuple[int, int, FunctionNode]] = []
     seen: set[FunctionNode] = set()  # its size breaks ties, which keeps the order reproducible
+    totals: dict[VariableNode, Total] = {}  # sums that are under way, in place of ``grads``
     for node in grads:
         creator = node.creator_node
         if creator is not None and creator not in seen:
@@ -53,6 +58,8 @@ def _propagate(
         grad_outputs = []
         for reference in function.outputs:
             output: Any = reference()
+            if totals and output in totals:
+                grads[output] = totals.pop(output).result()
             if on_complete is not None and output in grads:
                 on_complete(output, grads[output])
             grad_outputs.append(grads.pop(output, None))
@@ -61,9 +68,11 @@ def _propagate(
             continue
 
         inputs = function.inputs
+        if function._loans:
+            function._settle_loans()
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
-        elif function._gpu is None and profile is None:
+        elif function._gpu is None and profile is None and not function._accumulates:
             if isinstance(function, Overwriting) and is_spare(grad_outputs):
                 grad_inputs = function.backward(targets, tuple(grad_outputs), spare=True)
             else:
@@ -77,25 +86,39 @@ def _propagate(
             node, gx = inputs[i], grad_inputs[i]
             if gx is None:
                 continue
-            if (
-                not isinstance(gx, Variable)
-                or gx._array.shape != node.shape
-                or gx._array.dtype != node.dtype
-            ):
+            if not isinstance(gx, Variable):
+                if not isinstance(gx, SparseGradient):
+                    raise _bad_gradient(function, i, gx)
+                _total_at(node, totals, grads).add(gx)
+            elif gx._array.shape != node.shape or gx._array.dtype != node.dtype:
                 raise _bad_gradient(function, i, gx)
-            grads[node] = _sum(grads[node], gx) if node in grads else gx
+            elif (totals and node in totals) or (node in grads and node.dtype == FLOAT16):
+                _total_at(node, totals, grads).add(gx)
+            else:
+                grads[node] = add(grads[node], gx) if node in grads else gx
             creator = node.creator_node
             if creator is not None and creator not in seen:
                 seen.add(creator)
                 heappush(queue, (-creator.rank, len(seen), creator))
         grad_inputs, gx = (), None  # only ``grads`` may keep a gradient alive
+    while totals:
+        node = next(reversed(totals))
+        grads[node] = totals.pop(node).result()
+
+
+def _total_at(node: VariableNode, totals: dict[VariableNode, Total], grads: Gradients) -> Total:
+    if node not in totals:
+        totals[node] = Total(node)
+        if node in grads:
+            totals[node].add(grads.pop(node))
+    return totals[node]
 
 
 def _backward_on_device(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
     gpu, profile = function._gpu or HOST, current_profile()
     with gpu.create_context():
         if profile is None:
-            returned = function.backward(targets, gys)
+            returned = function._gradients(targets, gys)
         else:
             returned = profile.backward(function, targets, gys)
     grad_inputs = _one_per_input(function, targets, returned)
@@ -109,30 +132,10 @@ def _checked_backward(function: FunctionNode, targets: tuple, gys: tuple) -> Seq
     # The ops that make up this backward go unchecked: the user knows only the one that they wrote.
     with using_config("debug", False):
         grad_inputs = _backward_on_device(function, targets, gys)
-    results = [as_array(gx) if i in targets else None for i, gx in enumerate(grad_inputs)]
+    values = [gx.values if isinstance(gx, SparseGradient) else gx for gx in grad_inputs]
+    results = [as_array(gx) if i in targets else None for i, gx in enumerate(values)]
     check_no_nan(f"{function.label}.backward", results, map(as_array, gys), function._applied_at)
     return grad_inputs
-
-
-def _sum(a: Variable, b: Variable) -> Variable:
-    """Adds two gradients, never in place: other branches may hold the same arrays."""
-    if config.debug:
-        with using_config("debug", False):
-            total = _sum(a, b)
-        check_no_nan("Adding two gradients", [total._array], [a._array, b._array], None)
-        return total
-    if profiles and (profile := current_profile()):
-        return profile.step("Sum of gradients", "backward", [a._array], partial(_add, a, b))
-    return _add(a, b)
-
-
-def _add(a: Variable, b: Variable) -> Variable:
-    if config.enable_backprop:
-        return a + b
-    if type(a._array) is type(b._array) is ndarray:
-        return wrap(_kernels.add(a._array, b._array))
-    with check_same_device("backward", (a._array, b._array)).create_context():
-        return wrap(_kernels.add(a._array, b._array))
 
 
 def _one_per_input(function: FunctionNode, targets: tuple[int, ...], returned: Any) -> Sequence:
@@ -164,10 +167,11 @@ def _bad_gradient(function: FunctionNode, i: int, gx: Any) -> Exception:
     return TypeError(f"{got} {gx.dtype}, but the input is {node.dtype}.")
 
 
-def _retain(node: VariableNode, gradient: Variable) -> None:
+def _retain(node: VariableNode, gradient: Variable, scale: float | None) -> None:
     variable = node.get_variable_or_none()
     if variable is not None:
         variable._grad = gradient if variable._anchor is None else _sent_to(variable, gradient)
+        variable._carry_scale(scale)
 
 
 def _sent_to(variable: Variable, gradient: Variable) -> Variable:
@@ -182,21 +186,35 @@ def _accumulate(grads: Gradients, retain_grad: bool, record: bool, scale: float 
     previous = settings.get("enable_backprop")
     settings["enable_backprop"] = record
     try:
-        _propagate(grads, None, _retain if retain_grad else None)
-        for node in list(grads):
-            leaf = node.get_variable_or_none()
-            if leaf is not None:
-                if leaf._anchor is not None:
-                    grads[node] = _sent_to(leaf, grads[node])
-                if leaf._grad is not None:
-                    grads[node] = _sum(leaf._grad_at_scale(scale), grads[node])
-                leaf._grad = pop_owned(grads, node)
-                leaf._loss_scale = scale
+        _propagate(grads, None, partial(_retain, scale=scale) if retain_grad else None)
+        with _leaves.held:
+            _add_to_leaves(grads, scale)
     finally:
         if previous is None:
             del settings["enable_backprop"]
         else:
             settings["enable_backprop"] = previous
+
+
+def _add_to_leaves(grads: Gradients, scale: float | None) -> None:
+    parameters = 0
+    for node in list(grads):
+        leaf = node.get_variable_or_none()
+        if leaf is None:
+            continue
+        parameters += type(node.lender) is Loan
+        if leaf._anchor is not None:
+            grads[node] = _sent_to(leaf, grads[node])
+        if leaf._grad is None:
+            leaf._grad = pop_owned(grads, node)
+        else:
+            grads[node], unrounded = add_to_held(leaf._grad_at_scale(scale), grads[node])
+            leaf._grad = pop_owned(grads, node)
+            if unrounded is not None:
+                leaf._grad._unrounded = unrounded
+        if scale is not None or leaf._loss_scale is not None:
+            leaf._carry_scale(scale)
+    latest_pass.parameters = parameters
 
 
 def _filled_like(y: Variable, value: float | None) -> Variable:
@@ -217,6 +235,16 @@ def _checked_scale(op: str, value: Any) -> float:
     return scale
 
 
+def _seed_of(y: Variable, scale: float | None) -> Variable:
+    """Returns the ``grad`` that a pass starts from, with the pass's loss scale."""
+    return y._grad_at_scale(scale)
+
+
+def _scaled(given: Variable, scale: float | None) -> Variable:
+    """The same for a gradient that is passed as an argument."""
+    return given if scale is None else given * scale
+
+
 def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | None) -> None:
     """``Variable.backward``."""
     node, seed = y._node, y._grad
@@ -231,6 +259,8 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | N
                 f"with F.sum or F.mean, or set its .grad first."
             )
         seed = _filled_like(y, scale)
+    else:
+        seed = _seed_of(y, scale)
     _accumulate({node: seed}, retain_grad, record, scale)
     if not retain_grad:
         y._grad = None
@@ -245,7 +275,12 @@ def _check_variables(op: str, name: str, values: Any) -> None:
 
 
 def _add_given(
-    op: str, name: str, grads: Gradients, variables: Sequence[Variable], given: Any
+    op: str,
+    name: str,
+    grads: Gradients,
+    variables: Sequence[Variable],
+    given: Any,
+    scale: float | None = None,
 ) -> None:
     """Adds the gradients that the user gave for ``variables`` to ``grads``."""
     if not isinstance(given, tuple | list):
@@ -256,7 +291,8 @@ def _add_given(
         if gradient is not None:
             node, gradient = variable.node, as_variable(gradient)
             check_alike(op, f"{name}[{i}]", gradient._initialized_array(), variable._array)
-            grads[node] = _sum(grads[node], gradient) if node in grads else gradient
+            gradient = _scaled(gradient, scale)
+            grads[node] = add(grads[node], gradient) if node in grads else gradient
 
 
 def backward(
@@ -276,7 +312,9 @@ def backward(
     if grad_outputs is None:
         if all(y._grad is None for y in outputs):
             raise ValueError("backward: no output has a .grad to start from. Pass grad_outputs.")
-        grad_outputs = [None if y.creator is None else y._grad for y in outputs]
+        grad_outputs = [
+            None if y.creator is None or y._grad is None else _seed_of(y, None) for y in outputs
+        ]
     grads: Gradients = {}
     with using_config("enable_backprop", enable_double_backprop):
         _add_given("backward", "grad_outputs", grads, outputs, grad_outputs)
@@ -314,11 +352,11 @@ def grad(
         outputs: The variables to differentiate.
         inputs: The variables to differentiate by. They need not be leaves.
         grad_outputs: The gradient of each output; None stands for ones.
-        grad_inputs: Gradients to add to the results.
+        grad_inputs: Gradients that the inputs start with. They flow on to earlier inputs.
         set_grad: Also set ``grad`` of each input.
         retain_grad: Also set ``grad`` of the variables on the way.
         enable_double_backprop: Record the pass, so that the results can be differentiated.
-        loss_scale: The value to use in place of those ones.
+        loss_scale: A factor for all that the pass starts from, and so for the results.
 
     >>> x = nnkit.Variable(np.array(2.0))
     >>> (slope,) = nnkit.grad([x * x * x], [x], enable_double_backprop=True)
@@ -329,6 +367,8 @@ def grad(
     _check_variables("grad", "inputs", inputs)
     if grad_outputs is None:
         grad_outputs = [None] * len(outputs)
+    if loss_scale is not None:
+        loss_scale = _checked_scale("grad", loss_scale)
     wanted = {x.node for x in inputs if x._array is not None}
     grads: Gradients = {}
     found: Gradients = {}
@@ -337,26 +377,24 @@ def grad(
         if node in wanted:
             found[node] = gradient
         elif retain_grad:
-            _retain(node, gradient)
+            _retain(node, gradient, loss_scale)
 
     with using_config("enable_backprop", enable_double_backprop):
-        _add_given("grad", "grad_outputs", grads, outputs, grad_outputs)
-        if loss_scale is not None:
-            loss_scale = _checked_scale("grad", loss_scale)
+        _add_given("grad", "grad_outputs", grads, outputs, grad_outputs, loss_scale)
         ones = [
             _filled_like(y, loss_scale) if given is None else None
             for y, given in zip(outputs, grad_outputs)
         ]
         _add_given("grad", "grad_outputs", grads, outputs, ones)
+        if grad_inputs is not None:
+            _add_given("grad", "grad_inputs", grads, inputs, grad_inputs, loss_scale)
         _propagate(grads, _targets_leading_to(wanted, grads), on_complete)
         found.update(grads)
-        if grad_inputs is not None:
-            _add_given("grad", "grad_inputs", found, inputs, grad_inputs)
         owned = {node: pop_owned(found, node) for node in wanted if node in found}
 
     results = [None if x._node is None else owned.get(x._node) for x in inputs]
     if set_grad:
         for x, gradient in zip(inputs, results):
             x._grad = None if gradient is None else _sent_to(x, gradient)
-            x._loss_scale = loss_scale
+            x._carry_scale(loss_scale)
     return results

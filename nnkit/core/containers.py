@@ -6,6 +6,7 @@ from collections.abc import Iterator, MutableSequence
 from typing import Any, Self
 
 from nnkit.core.link import Link
+from nnkit.core.sharing import note_change
 
 
 class Chain(Link):
@@ -73,9 +74,6 @@ class Chain(Link):
     def _sharing_copy(self) -> Self:
         twin = super()._sharing_copy()
         twin._children = set(self._children)
-        for name, child in self._named_children():
-            twin.__dict__[name] = child = child.copy()
-            child.name = name
         return twin
 
 
@@ -96,16 +94,26 @@ class ChainList(Link, MutableSequence):
         return self._children
 
     def _replace(self, items: list[Any]) -> None:
-        """Makes ``items`` the content. Every change comes through here."""
+        """Makes ``items`` the content. Every change but ``_append`` comes through here."""
         for item in items:
-            if not isinstance(item, Link):
-                raise TypeError(
-                    f"{type(self).__name__}: needs Links, got {type(item).__name__}. Unpack a "
-                    f"list with *, and use Sequential for plain functions."
-                )
+            self._check_item(item)
+        note_change()
         self._children = items
         for name, child in self._named_children():
             child.name = name
+
+    def _append(self, item: Any) -> None:
+        self._check_item(item)
+        note_change()
+        item.name = str(len(self._children))
+        self._children.append(item)
+
+    def _check_item(self, item: Any) -> None:
+        if not isinstance(item, Link):
+            raise TypeError(
+                f"{type(self).__name__}: needs Links, got {type(item).__name__}. Unpack a list "
+                f"with *, and use Sequential for plain functions."
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._within_init_scope and isinstance(value, Link):
@@ -136,7 +144,10 @@ class ChainList(Link, MutableSequence):
 
     def insert(self, index: int, link: Any) -> None:
         """Inserts a child before ``index``."""
-        self[index:index] = [link]
+        if index >= len(self):
+            self._append(link)
+        else:
+            self[index:index] = [link]
 
     def add_link(self, link: Link) -> None:
         """Appends a child."""
@@ -150,5 +161,5 @@ class ChainList(Link, MutableSequence):
 
     def _sharing_copy(self) -> Self:
         twin = super()._sharing_copy()
-        twin._replace([item.copy() if isinstance(item, Link) else item for item in self])
+        twin._replace(list(self))
         return twin

@@ -18,6 +18,7 @@ from nnkit.configuration import config, using_config
 from nnkit.core.debug import calling_line, check_no_nan
 from nnkit.core.graph import VariableNode
 from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.retention import CALLER, Loan, pass_on_to_views, private_copy
 from nnkit.core.variable import Variable, wrap
 
 
@@ -58,11 +59,15 @@ class FunctionNode:
     _gpu: Device | None = None  # where the recorded inputs are, unless that is the host
     _applied_at: str | None = None  # the user's line, under config.debug
     _layer: Any = None  # the link that applied it, under nnkit.profile
+    _loans: tuple[tuple[int, Loan], ...] = ()  # by position among the retained inputs
+    _tickets: tuple[object, ...] = ()  # of those loans, until the first backward
     _checks_types = False
+    _accumulates = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._checks_types = cls.check_type_forward is not FunctionNode.check_type_forward
+        cls._accumulates = cls.backward_accumulate is not FunctionNode.backward_accumulate
 
     @property
     def label(self) -> str:
@@ -159,11 +164,32 @@ class FunctionNode:
         if self._input_indexes:
             self._retained_inputs = retained = []
             for i in self._input_indexes:
-                retained.append((i, arrays[i]))
+                array, lender = arrays[i], nodes[i].lender
+                if lender is CALLER:
+                    array = private_copy(array)
+                elif lender is not None:
+                    self._loans += ((len(retained), lender),)
+                    self._tickets += (lender.ticket,)
+                retained.append((i, array))
+        else:  # only such an op returns views
+            for node, array in zip(nodes, arrays):
+                if node.lender is not None:
+                    pass_on_to_views(node.lender, array, outputs)
         if self._output_indexes:
             self._retained_outputs = retained = []
             for i in self._output_indexes:
                 retained.append((i, outputs[i]._array))
+
+    def _settle_loans(self) -> None:
+        """Before backward: takes the old values of parameters that have changed since forward."""
+        for position, loan in self._loans:
+            if loan.saved is not None:
+                retained = list(self._retained_inputs)
+                i, array = retained[position]
+                retained[position] = i, loan.as_lent(array, f"{self.label}.backward")
+                self._retained_inputs = retained
+                self._loans = tuple(other for other in self._loans if other[0] != position)
+        self._tickets = ()
 
     def _as_tuple(self, inputs: Any) -> tuple:
         if hasattr(inputs, "shape"):
@@ -182,7 +208,8 @@ class FunctionNode:
         for reference in self.outputs:
             if (node := reference()) is not None:
                 node.creator_node = earlier
-        self.outputs, self._gpu = (), None
+        self.outputs = self._loans = self._tickets = ()
+        self._gpu = None
 
     def check_type_forward(self, in_types: InputTypes) -> None:
         """Override this to reject inputs by their number, shape or dtype.
@@ -218,8 +245,32 @@ class FunctionNode:
         """
         return (None,) * len(target_input_indexes)
 
+    def backward_accumulate(
+        self,
+        target_input_indexes: tuple[int, ...],
+        grad_outputs: tuple[Any, ...],
+        grad_inputs: tuple[Variable | None, ...],
+    ) -> Sequence[Variable | None]:
+        """Returns the gradient of each target plus its item of ``grad_inputs``, which may be None.
+
+        A subclass may override this in place of ``backward``.
+        """
+        gradients = self.backward(target_input_indexes, grad_outputs)
+        if len(gradients) == len(self.inputs):
+            gradients = [gradients[i] for i in target_input_indexes]
+        return tuple(
+            held if gx is None else gx if held is None else gx + held
+            for gx, held in zip(gradients, grad_inputs, strict=True)
+        )
+
+    def _gradients(self, targets: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Sequence:
+        """Runs whichever of the two backward methods the subclass wrote."""
+        if self._accumulates:
+            return self.backward_accumulate(targets, grad_outputs, (None,) * len(targets))
+        return self.backward(targets, grad_outputs)
+
     def retain_inputs(self, indexes: Sequence[int]) -> None:
-        """Call this in ``forward`` to keep these inputs for ``backward``."""
+        """Call this in ``forward`` to keep these inputs, as they are now, for ``backward``."""
         self._input_indexes = indexes
 
     def retain_outputs(self, indexes: Sequence[int]) -> None:
@@ -258,6 +309,7 @@ class FunctionNode:
             if (node := reference()) is not None:
                 node.creator_node = None
         self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
+        self._loans = self._tickets = ()
         self._gpu = None
 
 

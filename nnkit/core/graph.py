@@ -11,9 +11,10 @@ last result. A node holds no array: only those that a function retains outlive t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nnkit._arrays import Array
+from nnkit.core.retention import CALLER
 
 if TYPE_CHECKING:
     from nnkit.core.function_node import FunctionNode
@@ -33,9 +34,18 @@ class VariableNode:
         creator_node: The function that made it, or None for a leaf.
         rank: The length of the longest path to it from a leaf.
         get_variable_or_none: Returns the Variable, if that is still alive.
+        lender: Who may write to its array: ``CALLER``, a parameter's ``Loan``, or None.
     """
 
-    __slots__ = ("__weakref__", "creator_node", "dtype", "get_variable_or_none", "rank", "shape")
+    __slots__ = (
+        "__weakref__",
+        "creator_node",
+        "dtype",
+        "get_variable_or_none",
+        "lender",
+        "rank",
+        "shape",
+    )
 
     def __init__(
         self,
@@ -49,6 +59,7 @@ class VariableNode:
         self.get_variable_or_none = variable
         self.creator_node = creator
         self.rank = rank
+        self.lender: Any = CALLER if creator is None else None
 
     @property
     def creator(self) -> FunctionNode | None:

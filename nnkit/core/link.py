@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from nnkit import core, initializers
 from nnkit._arrays import Array, Shape
+from nnkit._checks import flag
 from nnkit._devices import (
     HOST,
     Device,
@@ -24,21 +26,25 @@ from nnkit._devices import (
     is_array,
     is_numeric_array,
 )
+from nnkit.core.holding import held_by, with_replaced
+from nnkit.core.modes import in_mode_of_link, run_in_mode
 from nnkit.core.parameter import Parameter
+from nnkit.core.sharing import Shareable, latest_change, note_change
 from nnkit.core.variable import Variable
-from nnkit.serializer import AbstractSerializer, Deserializer, converted_to
+from nnkit.serializer import AbstractSerializer, Deserializer, Serializer, converted_to
 
 if TYPE_CHECKING:
     from nnkit.core.sequential import Sequential
     from nnkit.core.transfer import Move
 
 
-class Link:
+class Link(Shareable):
     """A building block of a model. A subclass defines ``forward``, or ``__call__``.
 
     Parameters that are assigned inside ``init_scope`` are registered, so that optimizers find
-    them. Persistent values, such as running statistics, belong to the link but are not trained.
-    Every walk over a link visits names in sorted order.
+    them. Holding one that is not registered is an error once the link is trained or saved, unless
+    ``outside_scope`` says that this is meant. Persistent values, such as running statistics,
+    belong to the link but are not trained. Every walk over a link visits names in sorted order.
 
     Args:
         **params: Parameters to add, each given as a shape or as ``(shape, dtype)``.
@@ -59,8 +65,20 @@ class Link:
     name: str | None = None
     _within_init_scope = False
     _anchor: Array = None  # set once it has moved: see ``Move``
+    _within_outside_scope = False
+    _outside: frozenset[str] = frozenset()  # the attributes assigned in ``outside_scope``
+    _checked_at: object = None  # ``Shareable``'s stamp at the latest ``_check_registered``
+    _is_evaluating: bool | None = None  # set by ``eval`` and ``train``
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, method in list(vars(cls).items()):
+            is_entry = name == "__call__" or not (name.startswith("_") or hasattr(Link, name))
+            if is_entry and inspect.isfunction(method):
+                setattr(cls, name, in_mode_of_link(method))
 
     def __init__(self, **params: Any) -> None:
+        note_change()
         self._params: set[str] = set()
         self._persistent: set[str] = set()
         for name, shape in params.items():
@@ -70,9 +88,37 @@ class Link:
                 self.add_param(name, shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._is_evaluating is not None:
+            return run_in_mode(self, self.forward, args, kwargs)
         if len(args) == 1 and not kwargs:  # Python makes this call without unpacking
             return self.forward(args[0])
         return self.forward(*args, **kwargs)
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        self.__dict__.update(attributes or {})
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        self._rejoin_twins()
+
+    def eval(self) -> Self:
+        """Makes this link and all under it run with ``config.train`` off, in any thread.
+
+        That holds in a call of the link and in its public methods, until ``train``. The graph is
+        still recorded; ``no_backprop_mode`` saves that. Returns the link.
+
+        >>> model = nnkit.Sequential(F.dropout).eval()
+        >>> model(np.ones(4, np.float32))
+        variable([1., 1., 1., 1.])
+        """
+        return Link.train(self, False)
+
+    def train(self, mode: bool = True) -> Self:
+        """Undoes ``eval``, so that ``config.train`` decides again. ``train(False)`` is ``eval``."""
+        is_evaluating = not flag("train", "mode", mode)
+        for link in self.links():
+            link._is_evaluating = is_evaluating
+        return self
 
     @property
     def within_init_scope(self) -> bool:
@@ -90,19 +136,65 @@ class Link:
         finally:
             self._within_init_scope = previous
 
+    @contextmanager
+    def outside_scope(self) -> Iterator[None]:
+        """Returns a context for attributes whose links and parameters are not part of this link.
+
+        They are not trained, saved or moved with it, as suits a teacher or a target network.
+
+        >>> student = nnkit.Chain()
+        >>> with student.outside_scope():
+        ...     student.teacher = L.Linear(3, 2)
+        >>> student.count_params()
+        0
+        """
+        previous = self._within_init_scope, self._within_outside_scope
+        self._within_init_scope, self._within_outside_scope = False, True
+        try:
+            yield
+        finally:
+            self._within_init_scope, self._within_outside_scope = previous
+
+    def _check_registered(self, op: str) -> None:
+        """Refuses a link that holds parameters or links which no walk over it would reach."""
+        if self._checked_at is latest_change[0]:
+            return
+        links = list(self.namedlinks())
+        reached = {id(part) for part in (*self.params(), *(link for _, link in links))}
+        for path, link in links:
+            for name, value in list(vars(link).items()):
+                if name not in link._outside and name not in link._persistent:
+                    for part in held_by(value):
+                        if not _is_within(part, reached):
+                            raise _unregistered(op, link, path, name, part)
+        for _, link in links:
+            link.__dict__["_checked_at"] = latest_change[0]
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Shareable):
+            note_change()
         if self._within_init_scope and isinstance(value, Parameter):
             if self._anchor is not None and value.device == HOST:
                 value.to_device(self.device)
             value.name = name
             self._params.add(name)
             self._persistent.discard(name)
-        elif name in getattr(self, "_params", ()) and not isinstance(value, Variable | None):
-            raise TypeError(
-                f"{type(self).__name__}.{name} is a parameter and cannot be replaced by a "
-                f"{type(value).__name__}. To change its values, assign to .{name}.array."
-            )
+        elif name in getattr(self, "_params", ()):
+            if value is not None and not self._may_stand_in(name, value):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a parameter, and would no longer be trained "
+                    f"as a plain {type(value).__name__}. To change its values, assign to "
+                    f".{name}.array, or assign a Parameter."
+                )
+        elif self._within_outside_scope and not name.startswith("_within_"):
+            self.__dict__["_outside"] = self._outside | {name}
         super().__setattr__(name, value)
+
+    def _may_stand_in(self, name: str, value: Any) -> bool:
+        """A parameter's place may go to a computed Variable, or to a declared constant."""
+        return isinstance(value, Parameter) or (
+            isinstance(value, Variable) and not (value._is_handmade and value.requires_grad)
+        )
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
@@ -143,6 +235,14 @@ class Link:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r} to register.")
         self._persistent.add(name)
         self._params.discard(name)
+
+    def _set_persistent(self, name: str, value: Any) -> None:
+        """Sets a persistent value here, and in the twins that still share it."""
+        old, device = getattr(self, name), self.device
+        for link in self._twins or ():
+            if getattr(link, name, None) is old and link.device == device:
+                setattr(link, name, value)
+        setattr(self, name, value)
 
     def children(self) -> Iterator[Link]:
         """Iterates over the links directly under this one."""
@@ -209,6 +309,7 @@ class Link:
         Parameters, gradients, persistent arrays and optimizer state move, and those that have no
         shape yet will be made there. If the move fails, nothing has changed. Returns the link.
         """
+        self._check_registered("to_device")
         core.transfer.move_to(get_device(device), self)
         return self
 
@@ -236,15 +337,17 @@ class Link:
                 "count_params leaves out parameters that have no shape yet. Call the link first.",
                 stacklevel=2,
             )
-        return sum(param.size for param in params if param.is_initialized)
+        return sum({id(p._array): p.size for p in params if p.is_initialized}.values())
 
     def cleargrads(self) -> None:
         """Forgets all gradients. Call this before each ``backward``, which adds to them."""
+        self._check_registered("cleargrads")
         for param in self.params():
             param._grad = None
 
     def zerograds(self) -> None:
         """Sets all gradients to zeros. ``cleargrads`` is faster."""
+        self._check_registered("zerograds")
         for param in self.params():
             param.zerograd()
 
@@ -287,6 +390,7 @@ class Link:
 
         The two may be on different devices, and each stays where it is.
         """
+        self._check_registered("copyparams")
         pairs = self._paired_params("copyparams", link)
         values = []
         if copy_persistent:
@@ -303,9 +407,9 @@ class Link:
             if is_array(current) and is_array(value) and current.shape == value.shape:
                 copyto(current, value)
             elif is_numeric_array(value):
-                setattr(mine, name, copy_of(value, mine.device))
+                mine._set_persistent(name, copy_of(value, mine.device))
             else:
-                setattr(mine, name, copy.deepcopy(value))
+                mine._set_persistent(name, copy.deepcopy(value))
 
     def addgrads(self, link: Link) -> None:
         """Adds the gradients of a link of the same structure to this one's."""
@@ -317,14 +421,16 @@ class Link:
 
         Args:
             mode: ``"share"`` makes new parameters on the same arrays, with gradients of their
-                own; ``"copy"`` copies everything; ``"init"`` also draws the parameters anew.
+                own. An array that one of them gets later, by assignment, loading or its first call,
+                is shared too, until it moves to another device. ``"copy"`` copies everything;
+                ``"init"`` also draws the parameters anew. Tied parameters stay tied.
         """
         if mode not in ("share", "copy", "init"):
             raise ValueError(f"copy: mode must be 'share', 'copy' or 'init', got {mode!r}.")
         # A copy of an initializer's generator would repeat the same draws in every twin.
         not_copied = {id(param.initializer): param.initializer for param in self.params()}
         twin = (
-            self._sharing_copy()
+            _sharing_copy_of(self)
             if mode == "share"
             else copy.deepcopy(self, not_copied if mode == "init" else None)
         )
@@ -337,12 +443,9 @@ class Link:
         return twin
 
     def _sharing_copy(self) -> Self:
-        twin = copy.copy(self)
+        """Returns a twin of this link alone, which still holds the same parameters and links."""
+        twin = self._twin()
         twin._params, twin._persistent = set(self._params), set(self._persistent)
-        for name, param in self._own_params():
-            param = copy.copy(param)
-            param._grad = param.update_rule = None
-            setattr(twin, name, param)
         return twin
 
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
@@ -354,17 +457,26 @@ class Link:
 
         A parameter that has no shape yet takes the file's, and keeps its own dtype and device.
         """
+        self._check_registered("serialize")
+        may_load = not isinstance(serializer, Serializer)  # any callable will do
         for name in sorted(self._params):
             if (param := getattr(self, name)) is None:  # a Variable in its place is saved too
                 continue
+            if may_load:
+                param._before_write()
             array = serializer(name, param.array)
-            if isinstance(serializer, Deserializer) and array is not param.array:
-                self._load_param(serializer, name, array)
+            if isinstance(serializer, Deserializer):
+                if array is not param.array:
+                    self._load_param(serializer, name, array)
+            elif may_load and array is not None and array is not param.array:
+                self._load_param(Deserializer(), name, array)
         for name in sorted(self._persistent):
             old = getattr(self, name)
             value = serializer(name, old)
-            if isinstance(serializer, Deserializer) and value is not old:
-                setattr(self, name, self.device.send(value) if is_numeric_array(value) else value)
+            has_value = value is not None or isinstance(serializer, Deserializer)
+            if may_load and has_value and value is not old:
+                value = self.device.send(value) if is_numeric_array(value) else value
+                self._set_persistent(name, value)
         for name, child in self._saved_children(serializer):
             child.serialize(serializer[name])
 
@@ -389,7 +501,11 @@ class Link:
                 param.array = None
             else:
                 deserializer._refuse(name, f"had no shape yet when saved, but has {param.shape}")
-        elif not is_numeric_array(array) or not self._can_infer(name, array.shape):
+        elif not is_numeric_array(array) or not (
+            self._can_infer(name, array.shape)
+            if param.array is None
+            else array.shape == param.shape
+        ):
             deserializer._refuse(name, f"has shape {np.shape(array)}, which this link cannot take")
         elif (converted := converted_to(param.dtype, array)) is None:
             deserializer._refuse(name, f"has {array.dtype} values that {param.dtype} cannot hold")
@@ -409,6 +525,58 @@ class Link:
             return f"{type(self).__name__}(\n{textwrap.indent(lines, '  ')})"
         shapes = (f"{n}={p.shape if p.is_initialized else None}" for n, p in self._own_params())
         return f"{type(self).__name__}({', '.join(shapes)})"
+
+
+def _is_within(part: Any, reached: set[int]) -> bool:
+    """Tells whether all that there is to train or save in a parameter or link is reached."""
+    if id(part) in reached:
+        return True
+    return isinstance(part, Link) and not (
+        any(id(param) not in reached for param in part.params())
+        or any(link._persistent and id(link) not in reached for link in part.links())
+    )
+
+
+def _unregistered(op: str, link: Link, path: str, name: str, part: Any) -> ValueError:
+    kind, owner = type(part).__name__, type(link).__name__
+    if getattr(link, name) is not part:
+        fix = "Put links in a ChainList or Chain, or assign each by its own name,"
+    elif isinstance(part, Link) and not isinstance(link, core.Chain):
+        fix = f"Derive {owner} from Chain, and assign it"
+    else:
+        fix = "Assign it"
+    place = "" if path == "/" else f" (at {path})"
+    return ValueError(
+        f"{op}: {owner}.{name}{place} holds a {kind} that is not registered, so it would be "
+        f"neither trained nor saved. {fix} inside `with self.init_scope():`. If that is meant, "
+        f"assign {name} inside `with self.outside_scope():`."
+    )
+
+
+def _sharing_copy_of(root: Any) -> Any:
+    """Makes one twin of each link and parameter, so that ties and aliases stay as they are."""
+    twins: dict[int, Any] = {}
+    made, unvisited = [], [root]
+    while unvisited:
+        link = unvisited.pop()
+        if id(link) in twins:
+            continue
+        if link is not root and type(link).copy is not Link.copy:
+            twins[id(link)] = twin = link.copy()
+            twin.name = link.name
+            for own, theirs in zip(link.params(), twin.params()):
+                twins.setdefault(id(own), theirs)
+            continue
+        twins[id(link)] = twin = link._sharing_copy()
+        made.append(twin)
+        unvisited += link.children()
+        for _, param in link._own_params():
+            if id(param) not in twins:
+                twins[id(param)] = param = param._twin()
+                param._grad = param.update_rule = None
+    for twin in made:
+        vars(twin).update({name: with_replaced(x, twins) for name, x in vars(twin).items()})
+    return twins[id(root)]
 
 
 def _is_dtype(value: Any) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +14,27 @@ from nnkit import initializers
 from nnkit._arrays import Array, is_gpu_array
 from nnkit._checks import plain_array
 from nnkit._devices import copy_of, is_array
+from nnkit._threads import Lock
+from nnkit.core.graph import VariableNode
+from nnkit.core.retention import HELD_ONCE, Loan
+from nnkit.core.sharing import Shareable, note_change
 from nnkit.core.variable import Variable
 
 if TYPE_CHECKING:
     from nnkit.core.transfer import Move
 
 
-class Parameter(Variable):
+initializing = Lock()  # threads that call a lazy link at once must shape it once
+
+
+class _LatestPass(threading.local):
+    parameters = 0  # how many got a gradient from this thread's latest backward
+
+
+latest_pass = _LatestPass()
+
+
+class Parameter(Variable, Shareable):
     """A variable with an initializer and an update rule. Its array is C-contiguous.
 
     Args:
@@ -47,6 +63,7 @@ class Parameter(Variable):
     ) -> None:
         is_data = shape is None and is_array(initializer)
         super().__init__(initializer if is_data else None, name=name)
+        note_change()
         self.update_rule: Any = None
         if is_data:
             initializer = initializers.Constant(self._array, self._array.dtype)
@@ -59,6 +76,42 @@ class Parameter(Variable):
     def _accept(self, value: Any) -> Array:
         array = plain_array("Parameter", value)
         return array if is_updatable(array) else copy_of(array)
+
+    def _new_node(self) -> VariableNode:
+        node = super()._new_node()
+        node.lender = Loan(self.name)
+        return node
+
+    def _set_array(self, array: Array | None) -> None:
+        """Reaches the twins that ``copy("share")`` made, unless they have moved elsewhere."""
+        was_written = array is self._array  # as in ``W.array -= step``
+        for param in self._sharing():
+            if was_written:
+                param._end_loan(keep=False)
+            elif param._node is not None:  # earlier ops keep the old array, which stays as it is
+                param._node.lender = Loan(param.name)
+            Variable._set_array(param, array)
+
+    def _sharing(self) -> list[Parameter]:
+        """This parameter, and the twins that still have its array."""
+        if self._twins is None:
+            return [self]
+        return [p for p in self._twins if p._array is self._array and p.device == self.device]
+
+    def _before_write(self) -> None:
+        for param in self._sharing():
+            param._end_loan(keep=True)
+
+    def _end_loan(self, keep: bool) -> None:
+        node = self._node
+        if node is not None and getrefcount(node.lender) > HELD_ONCE:
+            node.lender.end(self._array, keep)
+            node.lender = Loan(self.name)
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        for name, value in ((state[0] or {}) | state[1]).items():
+            setattr(self, name, value)
+        self._rejoin_twins()
 
     @property
     def is_initialized(self) -> bool:
@@ -74,11 +127,15 @@ class Parameter(Variable):
 
     def initialize(self, shape: int | Sequence[int]) -> None:
         """Gives the parameter a new array from its initializer, and clears the gradient."""
-        self.array = initializers.generate_array(
-            self.initializer, shape, self.xp, None, self.device
-        )
-        self._grad = None
-        Parameter._draws += 1
+        before = self._array
+        with initializing.held:
+            if before is None and self._array is not None:
+                return  # another thread came first, and may be using its array already
+            self.array = initializers.generate_array(
+                self.initializer, shape, self.xp, None, self.device
+            )
+            self._grad = None
+            Parameter._draws += 1
 
     def _plan_belongings(self, move: Move) -> None:
         super()._plan_belongings(move)
@@ -99,6 +156,24 @@ class Parameter(Variable):
         """Takes one step of the update rule, if there is one."""
         if self.update_rule is not None:
             self.update_rule.update(self)
+
+
+def before_step(params: Sequence[Parameter]) -> None:
+    """Tells the graphs that hold ``params`` that an optimizer is about to overwrite them.
+
+    Usually the only such graph has had its backward, and copying for it would be a waste. The old
+    values are kept if a graph is still waiting, or if the latest one has other parameters too,
+    whose optimizer may walk it again, as in a GAN.
+    """
+    keep, lent = latest_pass.parameters > len(params), []
+    for param in params:
+        for each in (param,) if param._twins is None else param._sharing():
+            node = each._node
+            if node is not None and getrefcount(node.lender) > HELD_ONCE:
+                keep = keep or node.lender.is_awaited()
+                lent.append(each)
+    for param in lent:
+        param._end_loan(keep)
 
 
 def is_updatable(array: Array) -> bool:

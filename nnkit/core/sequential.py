@@ -32,13 +32,23 @@ class Sequential(ChainList):
     def _items(self) -> list[Any]:
         return self._layers
 
+    def _check_item(self, item: Any) -> None:
+        if not callable(item):
+            raise TypeError(
+                f"Sequential: a layer must be a link or a function, got {type(item).__name__}. "
+                f"Unpack a list with *."
+            )
+
+    def _append(self, item: Any) -> None:
+        if isinstance(item, Link):
+            super()._append(item)
+        else:
+            self._check_item(item)
+        self._layers.append(item)
+
     def _replace(self, items: list[Any]) -> None:
         for layer in items:
-            if not callable(layer):
-                raise TypeError(
-                    f"Sequential: a layer must be a link or a function, got "
-                    f"{type(layer).__name__}. Unpack a list with *."
-                )
+            self._check_item(layer)
         before = self.__dict__.get("_layers", [])
         self._was_rearranged |= any(old is not new for old, new in zip(before, items))
         self._layers = items

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,6 +12,7 @@ from nnkit import _kernels, core
 from nnkit._arrays import Array, Shape, is_gpu_array
 from nnkit._checks import check_alike, check_alike_in_form, plain_array
 from nnkit._devices import Device, copy_of, copyto, device_of, get_device, get_gpu, on_device_of
+from nnkit._threads import Lock
 from nnkit.core.graph import VariableNode, functions_behind, nothing
 
 if TYPE_CHECKING:
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
 
 # NumPy functions whose results have no gradient to lose.
 _HARMLESS = {np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.argmax, np.argmin}
+# Where NumPy's functions that compute are written, as opposed to those that only convert.
+_COMPUTING = ("fromnumeric", "function_base", "nanfunctions", "einsumfunc", "linalg")
+
+_joining = Lock()  # two threads must not give one variable two nodes
 
 
 class Variable:
@@ -44,7 +50,10 @@ class Variable:
     __array_priority__ = 200  # makes ``ndarray * Variable`` call our __rmul__
 
     name: str | None = None
+    _is_handmade = False  # made by the constructor, and not by an op
     _loss_scale: float | None = None  # the factor that ``grad`` still carries
+    _grad_was_read = False  # since it got that factor
+    _unrounded: Array = None  # on a float16 gradient of several passes: their sum in float32
     _anchor: Array = None  # set once it has moved or lost its array: see ``Move``
 
     def __init__(
@@ -60,6 +69,7 @@ class Variable:
         self._grad: Variable | None = None
         self._node: VariableNode | None = None  # made when the variable first joins a graph
         self.requires_grad = requires_grad and (array is None or array.dtype.kind == "f")
+        self._is_handmade = True
         if name is not None:
             self.name = name
         if grad is not None:
@@ -86,7 +96,11 @@ class Variable:
 
     @array.setter
     def array(self, value: Array | None) -> None:
-        array = None if value is None else self._accept(value)
+        self._set_array(None if value is None else self._accept(value))
+
+    data = array
+
+    def _set_array(self, array: Array | None) -> None:
         device = self.device if array is None else device_of(array)
         if array is None or device != self.device:
             move = core.transfer.Move(device)
@@ -95,17 +109,17 @@ class Variable:
         self._array = array
         if array is not None and self._node is not None:
             self._node.shape, self._node.dtype = array.shape, array.dtype
-        grad = self.grad
+        grad = self._grad
         if grad is not None and (
             array is None or grad.shape != array.shape or grad.dtype != array.dtype
         ):
             self._grad = None
 
-    data = array
-
     @property
     def grad(self) -> Array:
         """The gradient, an array of the same shape and dtype, or None."""
+        if self._loss_scale is not None:
+            self._grad_was_read = True
         return None if self._grad is None else self._grad._array
 
     @grad.setter
@@ -115,6 +129,8 @@ class Variable:
     @property
     def grad_var(self) -> Variable | None:
         """The gradient as a Variable, which has a graph after ``enable_double_backprop``."""
+        if self._loss_scale is not None:
+            self._grad_was_read = True
         return self._grad
 
     @grad_var.setter
@@ -127,7 +143,27 @@ class Variable:
                 )
             array = value._initialized_array()
             check_alike("Variable.grad", "the gradient", array, self._initialized_array())
+        if self._loss_scale is not None:
+            self._loss_scale = self._scale_of_assigned(value)
         self._grad = value
+
+    def _carry_scale(self, scale: float | None) -> None:
+        """Notes the loss scale of the gradient that was just put in place."""
+        self._loss_scale, self._grad_was_read = scale, False
+
+    def _scale_of_assigned(self, gradient: Variable | None) -> float | None:
+        """An assigned gradient is the true one, unless it may have been made from a scaled one."""
+        if gradient is None or self._grad is None:
+            return None
+        if gradient._array is self._grad._array:  # as in ``grad *= 2``
+            return self._loss_scale
+        if self._grad_was_read:
+            raise ValueError(
+                f"Variable.grad: the gradient that you read carries the loss scale "
+                f"{self._loss_scale:g}, and it is unknown whether the new one does. If so, write "
+                f"it in place, as in x.grad[...] = new. If not, call x.cleargrad() first."
+            )
+        return None
 
     @property
     def shape(self) -> Shape:
@@ -197,8 +233,13 @@ class Variable:
     def node(self) -> VariableNode:
         """This variable's place in the graph."""
         if self._node is None:
-            self._node = VariableNode(self._initialized_array(), weakref.ref(self))
+            node = self._new_node()
+            with _joining.held:
+                self._node = self._node or node
         return self._node
+
+    def _new_node(self) -> VariableNode:
+        return VariableNode(self._initialized_array(), weakref.ref(self))
 
     @property
     def creator_node(self) -> FunctionNode | None:
@@ -230,21 +271,24 @@ class Variable:
         if self._array is not None:
             with on_device_of(self._array):
                 self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
+            self._carry_scale(None)
 
     def addgrad(self, var: Variable) -> None:
         """Adds the gradient of ``var``, if it has one, to this variable's, on any devices."""
-        if var.grad is None:
+        if var._grad is None:
             return
+        gradient = var._grad._array
         if self._array is None:
             self._take_shape_of(var)
-        check_alike_in_form("addgrad", "the gradient", var.grad, self._array)
+        check_alike_in_form("addgrad", "the gradient", gradient, self._array)
         if self._grad is None:
-            total = copy_of(var.grad, self.device)
+            total = copy_of(gradient, self.device)
         else:
             with on_device_of(self._array):
                 held = self._grad_at_scale(var._loss_scale)._array
-                total = _kernels.add(held, self.device.send_array(var.grad))
-        self._grad, self._loss_scale = wrap(total), var._loss_scale
+                total = _kernels.add(held, self.device.send_array(gradient))
+        self._grad = wrap(total)
+        self._carry_scale(var._loss_scale)
 
     def _grad_at_scale(self, scale: float | None) -> Variable:
         """Returns the gradient as it would be with another loss scale."""
@@ -264,7 +308,11 @@ class Variable:
         elif var.shape != self.shape:
             raise ValueError(f"copydata: the source has shape {var.shape}, but needs {self.shape}.")
         else:
+            self._before_write()
             copyto(self._array, var._array)
+
+    def _before_write(self) -> None:
+        """Called before the array is overwritten. Ops keep copies of a plain variable's."""
 
     def _take_shape_of(self, other: Variable) -> None:
         self.array = self.device.send_array(np.full(other.shape, np.nan, other.dtype))
@@ -282,8 +330,8 @@ class Variable:
         Args:
             retain_grad: Also set ``grad`` of the variables on the way, this one included.
             enable_double_backprop: Record the pass, so that ``grad_var`` can be differentiated.
-            loss_scale: Start from this in place of 1, so that small float16 gradients survive.
-                Optimizers divide by it again. A ``grad`` that you set must carry it already.
+            loss_scale: Multiply the starting gradient by this, so that small float16 gradients
+                survive. Optimizers divide by it again.
         """
         core.backprop.backward_from(self, retain_grad, enable_double_backprop, loss_scale)
 
@@ -319,6 +367,8 @@ class Variable:
                 f"This Variable is on a GPU ({self.device}), and NumPy reads only the host's "
                 f"memory. Use .array.get() for a copy on the host, or .array for CuPy."
             )
+        if self.requires_grad and (name := _computing_caller()) is not None:
+            _refuse_numpy(name)
         dtype = array.dtype if dtype is None else np.dtype(dtype)
         if copy is False and dtype != array.dtype:
             raise ValueError(f"A Variable of {array.dtype} cannot become {dtype} without a copy.")
@@ -395,10 +445,20 @@ class Variable:
         def T(self) -> Variable: ...
 
 
+def _computing_caller() -> str | None:
+    """Names the NumPy function, such as ``sum``, that is converting a list to compute with it."""
+    frame: Any = sys._getframe(1).f_back
+    name, module = None, ""
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("numpy."):
+        name, module, frame = frame.f_code.co_name, frame.f_globals["__name__"], frame.f_back
+    is_harmless = any(name == function.__name__ for function in _HARMLESS)
+    return name if not is_harmless and any(part in module for part in _COMPUTING) else None
+
+
 def _refuse_numpy(name: str) -> NoReturn:
     raise TypeError(
-        f"NumPy's {name} would drop the gradient of a Variable. Use nnkit.functions to keep it, "
-        f"or pass the Variable's .array."
+        f"NumPy's {name} would drop the gradient of a Variable. Use nnkit.functions to keep it "
+        f"(or Python's sum, for a list), or pass the Variable's .array."
     )
 
 

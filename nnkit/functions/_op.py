@@ -33,14 +33,9 @@ class Product(FunctionNode):
     def _record(
         self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
     ) -> None:
-        FunctionNode._record(self, inputs, arrays, outputs)
         targets = self._targets
-        if 1 not in targets:
-            self._retained_inputs = ((1, arrays[1]),)
-        elif 0 not in targets:
-            self._retained_inputs = ((0, arrays[0]),)
-        else:
-            self._retained_inputs = (0, arrays[0]), (1, arrays[1])
+        self._input_indexes = (1,) if 1 not in targets else (0,) if 0 not in targets else (0, 1)
+        FunctionNode._record(self, inputs, arrays, outputs)
 
     def factors(self) -> tuple[Variable, Variable]:
         """Returns the first two inputs. One that no gradient needs is only a stand-in."""

@@ -5,10 +5,12 @@ from nnkit.compat._legacy import (  # noqa: F401
     files,
     function_classes,
     functions,
+    habits,
     iterators,
     layers,
     link_hooks,
     links,
+    numbers,
     optimizers,
     variables,
 )

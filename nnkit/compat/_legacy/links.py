@@ -7,7 +7,7 @@ from typing import Any, Self
 from nnkit._arrays import Array
 from nnkit._devices import HOST, Device, copyto, get_device, get_gpu
 from nnkit.compat._members import Computed, add, method_of
-from nnkit.compat._registry import patches, provides
+from nnkit.compat._registry import provides
 from nnkit.core import Chain, Link, Variable
 from nnkit.core.transfer import move_to
 
@@ -91,22 +91,15 @@ def add_uninitialized_param(self: Any, name: str) -> None:
     self._promised_params = (*self._promised_params, name)
 
 
-@patches(Link, "__setattr__")
-def _warning_of_lost_parameters(original: Any) -> Any:
-    def __setattr__(self: Link, name: str, value: Any) -> None:
-        if (
-            type(value) is Variable
-            and value.creator_node is None
-            and name in vars(self).get("_params", ())
-        ):
-            warnings.warn(
-                f"{type(self).__name__}.{name} is now a plain Variable, which Chainer 1 trained "
-                f"but nnkit does not. For that, assign to .{name}.data.",
-                stacklevel=2,
-            )
-        original(self, name, value)
-
-    return __setattr__
+@method_of(Link)
+def _may_stand_in(self: Link, name: str, value: Any) -> bool:
+    if type(value) is Variable and value._is_handmade:
+        warnings.warn(
+            f"{type(self).__name__}.{name} is now a plain Variable, which Chainer 1 trained but "
+            f"nnkit does not. For that, assign to .{name}.data.",
+            stacklevel=3,
+        )
+    return isinstance(value, Variable)
 
 
 # A link with arrays of its own overrides these three, and counts on its parent to call them.

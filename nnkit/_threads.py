@@ -1,0 +1,67 @@
+"""Carrying a thread's settings into the work that it hands to other threads and processes.
+
+Python tells a worker nothing about who gave it a task. So the standard library's ways to hand work
+over are wrapped, and behave as before for a caller that has changed no setting.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+_POOL_METHODS = "apply_async map map_async starmap starmap_async imap imap_unordered"
+_POOL_MODULES = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing.pool")
+
+Task = Callable[..., Any]
+
+
+class Lock:
+    """A reentrant lock that is open in a forked child, whichever thread held it."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self.held = threading.RLock()
+
+
+def wrap_tasks(wrap: Callable[[Task], Task], wrap_run: Callable[[Task], Task]) -> None:
+    """From now on wraps each pool's tasks, and each new thread's ``run``, in the caller."""
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+    from multiprocessing.pool import Pool
+
+    def wrapping_its_task(method: Task) -> Task:
+        @functools.wraps(method)
+        def hand_over(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if args:
+                args = (wrap(args[0]), *args[1:])
+            elif "func" in kwargs:
+                kwargs["func"] = wrap(kwargs["func"])
+            return method(pool, *args, **kwargs)
+
+        return hand_over
+
+    methods = [(ThreadPoolExecutor, "submit"), (ProcessPoolExecutor, "submit")]
+    for owner, name in [*methods, *((Pool, name) for name in _POOL_METHODS.split())]:
+        setattr(owner, name, wrapping_its_task(getattr(owner, name)))
+
+    plain_start = threading.Thread.start
+
+    @functools.wraps(plain_start)
+    def start(thread: Any) -> None:
+        # A pool's thread outlives the caller's settings, and gets them with each task instead.
+        if getattr(getattr(thread, "_target", None), "__module__", None) not in _POOL_MODULES:
+            run = thread.run
+            if (wrapped := wrap_run(run)) is not run:
+                thread.run = functools.partial(_run_once, thread, wrapped)
+        plain_start(thread)
+
+    threading.Thread.start = start  # type: ignore[method-assign,assignment]
+
+
+def _run_once(thread: Any, run: Task) -> None:
+    del thread.run  # it refers to the thread, and would keep that alive
+    run()

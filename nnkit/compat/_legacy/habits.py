@@ -1,0 +1,13 @@
+"""What Chainer lets pass and its programs count on, where nnkit refuses it or knows better."""
+
+from nnkit import configuration
+from nnkit.compat._members import add
+from nnkit.core import Link, Parameter, Variable, backprop
+
+add(Link, _check_registered=lambda self, op: None)  # a link outside init_scope is just left out
+add(Parameter, _end_loan=lambda self, keep: None)  # backward uses the weights as they are by then
+add(configuration, _settings_to_carry=dict)  # each thread starts from the defaults
+
+# A gradient that the program gives carries the loss scale already.
+add(Variable, _scale_of_assigned=lambda self, gradient: self._loss_scale)
+add(backprop, _seed_of=lambda y, scale: y._grad, _scaled=lambda given, scale: given)

@@ -1,0 +1,120 @@
+"""Adding up the gradients that reach one variable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from nnkit import _kernels
+from nnkit._arrays import FLOAT16, FLOAT32, Array, array_module
+from nnkit._checks import check_same_device
+from nnkit._devices import on_device_of
+from nnkit.configuration import config, using_config
+from nnkit.core.debug import check_no_nan
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.graph import VariableNode
+from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.variable import Variable, wrap
+
+
+def add(a: Variable, b: Variable) -> Variable:
+    """Adds two gradients, never in place: other branches may hold the same arrays."""
+    if config.debug:
+        with using_config("debug", False):
+            total = add(a, b)
+        check_no_nan("Adding two gradients", [total._array], [a._array, b._array], None)
+        return total
+    if profiles and (profile := current_profile()):
+        return profile.step("Sum of gradients", "backward", [a._array], partial(_add, a, b))
+    return _add(a, b)
+
+
+def _add(a: Variable, b: Variable) -> Variable:
+    if config.enable_backprop:
+        return a + b
+    if type(a._array) is type(b._array) is ndarray:
+        return wrap(_kernels.add(a._array, b._array))
+    with check_same_device("backward", (a._array, b._array)).create_context():
+        return wrap(_kernels.add(a._array, b._array))
+
+
+class Convert(FunctionNode):
+    """Changes the dtype of a gradient."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        with np.errstate(over="ignore"):  # loss scaling looks for the infinity
+            return (inputs[0].astype(self.dtype),)
+
+    def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> tuple[Variable, ...]:
+        return Convert(self.inputs[0].dtype).apply(grads)
+
+
+def _as_dtype(gradient: Variable, dtype: np.dtype) -> Variable:
+    return gradient if gradient.dtype == dtype else Convert(dtype).apply((gradient,))[0]
+
+
+class SparseGradient:
+    """A gradient that is zero except for ``values``, which ``backward`` may return as it is.
+
+    Spreading each of T such gradients over the whole input, as for ``x[t]`` in a loop over time,
+    would take a time of T squared. So they are collected, and spread together.
+    """
+
+    values: Variable
+
+    def spread(self, parts: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> Variable:
+        """Returns the sum of ``parts``, which are of this class, as an ordinary gradient."""
+        raise NotImplementedError
+
+
+class Total:
+    """A sum that needs more than ``add``: of sparse gradients, or of float16 ones in float32."""
+
+    def __init__(self, node: VariableNode) -> None:
+        self.node = node
+        self.dtype = FLOAT32 if node.dtype == FLOAT16 else node.dtype
+        self.dense: Variable | None = None
+        self.sparse: list[SparseGradient] = []
+        self.room = math.prod(node.shape)  # the parts may take as much memory as their sum
+
+    def add(self, gradient: Variable | SparseGradient) -> None:
+        if isinstance(gradient, SparseGradient):
+            self.sparse.append(gradient)
+            self.room -= gradient.values.size
+            if self.room < 0:
+                self._spread()
+        else:
+            gradient = _as_dtype(gradient, self.dtype)
+            self.dense = gradient if self.dense is None else add(self.dense, gradient)
+
+    def _spread(self) -> None:
+        parts, self.sparse, self.room = self.sparse, [], math.prod(self.node.shape)
+        self.add(parts[0].spread(parts, self.node.shape, self.dtype))
+
+    def result(self) -> Variable:
+        if self.sparse:
+            self._spread()
+        assert self.dense is not None
+        return _as_dtype(self.dense, self.node.dtype)
+
+
+def add_to_held(held: Variable, gradient: Variable) -> tuple[Variable, Array | None]:
+    """Adds a pass's gradient to that of earlier passes. Also gives float16's unrounded sum."""
+    if held._array.dtype != FLOAT16 or config.enable_backprop:
+        return add(held, gradient), None
+    array = held._array
+    with on_device_of(array), np.errstate(over="ignore"):
+        earlier = array.astype(FLOAT32)
+        if (unrounded := held._unrounded) is not None:  # valid where nobody has written since
+            is_valid = unrounded.astype(FLOAT16) == array
+            earlier = array_module(array).where(is_valid, unrounded, earlier)
+    total = add(wrap(earlier), _as_dtype(gradient, FLOAT32))
+    return _as_dtype(total, FLOAT16), total._array
