@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from nnkit._arrays import FLOAT16, FLOAT32, Array, array_module
-from nnkit._devices import Device, on_device_of
+from nnkit._devices import Device, device_of, on_device_of
 from nnkit.core import Parameter
 from nnkit.serializer import AbstractSerializer, Deserializer
 
@@ -56,46 +57,67 @@ def gradients_are_finite(params: Iterable[Parameter]) -> bool:
     return all(flags.values())
 
 
+def pass_master(source: Any, target: Any) -> None:
+    """Hands the master weights from one of a parameter's rules to another. Either may be None."""
+    if source and target and source is not target and source._keeps_master and target._keeps_master:
+        target._master = source._master
+
+
 @contextmanager
-def in_full_precision(params: Iterable[Parameter]) -> Iterator[None]:
+def in_full_precision(params: Iterable[Parameter], keep_scale: bool = False) -> Iterator[None]:
     """Divides the loss scale out of the gradients, and makes float16 parameters float32 meanwhile.
 
     Dividing in float16 would flush to zero the very gradients that the scale was there to save.
     This way hooks and rules, users' own too, see true gradients and need know nothing of scales.
+    With ``keep_scale``, the gradients carry it again afterwards, for the step that is yet to come.
     """
-    halves: dict[Parameter, Array] = {}
+    before = [(param, param.array, param.grad, param._loss_scale) for param in params]
+    wide: dict[int, Array] = {}  # parameters that share an array go on sharing one
+    changed = []
     try:
-        for param in params:
-            with on_device_of(param.array):
-                scale = param._loss_scale
-                if param.dtype == FLOAT16:
-                    half, grad = param.array, param.grad.astype(FLOAT32)
-                    wide = _wide_values(param)
-                    halves[param] = half
-                    param.array, param.grad = wide, grad
-                if scale is not None:
-                    param.grad = (param.grad / scale).astype(param.dtype, copy=False)
-                    param._loss_scale = None
+        for param, array, grad, scale in before:
+            with on_device_of(array):
+                values = array
+                if array.dtype == FLOAT16:
+                    if id(array) not in wide:
+                        wide[id(array)] = _wide_values(array, param.update_rule)
+                    values, grad = wide[id(array)], grad.astype(FLOAT32)
+                _assign(param, values, grad if scale is None else grad / scale, None)
+            changed.append((param, array, scale if keep_scale else None))
         yield
     finally:
-        for param, half in halves.items():
-            with on_device_of(half):
-                _narrow(param, half)
+        after = [(param.array, param.grad) for param, _, _ in changed]
+        for (param, array, scale), (values, grad) in zip(changed, after):
+            with on_device_of(array):
+                if array.dtype == FLOAT16:
+                    _keep_as_master(values, param.update_rule)
+                    array[...] = values
+                    values = array
+                if scale is not None and grad is not None:
+                    grad = grad * scale
+                _assign(param, values, grad, scale)
 
 
-def _wide_values(param: Parameter) -> Array:
+def _assign(param: Parameter, array: Array, grad: Array | None, scale: float | None) -> None:
+    # Not through ``param.array``, which would take the gradients of its twins for the wrong dtype.
+    param._array, param._loss_scale = array, None
+    if param._node is not None:
+        param._node.dtype = array.dtype
+    param.grad = None if grad is None else grad.astype(array.dtype, copy=False)
+    param._loss_scale = scale
+
+
+def _wide_values(half: Array, rule: Any) -> Array:
     """Returns the master weights, save where the parameter has been written to since."""
-    half, master = param.array, (param.update_rule.state or {}).get(MASTER)
+    master = rule and rule._master
     if master is None or master.shape != half.shape:
         return half.astype(FLOAT32)
-    return array_module(half).where(master.astype(FLOAT16) == half, master, half)
+    values = device_of(half).send_array(master).copy()
+    was_written = values.astype(FLOAT16).view(np.uint16) != half.view(np.uint16)  # bits are quicker
+    array_module(half).copyto(values, half, where=was_written)
+    return values
 
 
-def _narrow(param: Parameter, half: Array) -> None:
-    """Gives the parameter its float16 array back, with the new values."""
-    wide, grad, rule = param.array, param.grad, param.update_rule
-    param.array = half
-    half[...] = wide
-    param.grad = None if grad is None else grad.astype(FLOAT16)
-    if rule._keeps_master and rule.state is not None:
-        rule.state[MASTER] = wide
+def _keep_as_master(values: Array, rule: Any) -> None:
+    if rule is not None and rule._keeps_master and rule.state is not None:
+        rule._master = values

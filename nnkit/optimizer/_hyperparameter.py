@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -42,9 +43,22 @@ class Hyperparameter:
         """Returns all settings, inherited ones included."""
         return dict(self.__dict__)
 
+    def _checked(self, name: str, value: Any) -> Any:
+        """Refuses what is wrong for any optimizer."""
+        if isinstance(value, np.generic):  # a NumPy float64 would promote float32 arrays
+            value = value.item()
+        if isinstance(value, float) and math.isnan(value):
+            raise ValueError(f"The hyperparameter {name} must be a number, got nan.")
+        if name == "lr" and isinstance(value, int | float):
+            self._check_range(name, value)
+        return value
+
+    def _check_range(self, name: str, value: float) -> None:
+        if not 0 <= value < math.inf:
+            raise ValueError(f"The hyperparameter {name} must be finite and >= 0, got {value}.")
+
     def __setattr__(self, name: str, value: Any) -> None:
-        # A NumPy float64 would promote float32 arrays.
-        self.__dict__[name] = value.item() if isinstance(value, np.generic) else value
+        self.__dict__[name] = self._checked(name, value)
         self._own.add(name)
         for child in self._children:
             child._inherit(name)

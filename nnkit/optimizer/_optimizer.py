@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
-from nnkit._arrays import FLOAT16
-from nnkit._checks import real_number
+from nnkit import _checks
 from nnkit._devices import on_device_of
-from nnkit._mixed_precision import LossScale, gradients_are_finite, in_full_precision
-from nnkit.core import Link, Parameter
+from nnkit._mixed_precision import LossScale, gradients_are_finite, in_full_precision, pass_master
+from nnkit.core import Link, Parameter, Variable
 from nnkit.core.profiling import current_profile, profiles
 from nnkit.optimizer._hookable import Hookable
 from nnkit.optimizer._hyperparameter import Hyperparameter
-from nnkit.optimizer._rule import UpdateRule
+from nnkit.optimizer._own_rules import OwnRules
+from nnkit.optimizer._rule import UpdateRule, set_unchecked
 from nnkit.serializer import AbstractSerializer, Deserializer
 
 
@@ -33,6 +35,7 @@ class Optimizer(Hookable):
     t = 0
     epoch = 0
     _scaling: LossScale | None = None
+    _is_stepping = False  # whether the rules are in place, and the loss scale divided out
 
     def setup(self, link: Link) -> Self:
         """Starts afresh on ``link``, whose shapes need not be known yet. Returns the optimizer."""
@@ -49,12 +52,30 @@ class Optimizer(Hookable):
         raise NotImplementedError(f"{type(self).__name__} does not define update.")
 
     def _compute_gradients(self, loss: Any) -> None:
+        if not isinstance(loss, Variable):
+            raise TypeError(
+                f"{type(self).__name__}.update: lossfun must return the loss as a Variable, got "
+                f"{type(loss).__name__}. Compute it with nnkit.functions, without taking .array."
+            )
         self.target.cleargrads()
         if self._scaling is None:
             loss.backward()
         else:
             with np.errstate(over="ignore", invalid="ignore"):  # the update then skips the step
                 loss.backward(loss_scale=self._scaling.value)
+
+    def _check_trained_by(self, loss: Variable, params: Iterable[Parameter]) -> None:
+        for param in params:
+            if param._grad is not None:
+                return
+        if loss.creator is None or not loss.requires_grad:
+            cause = "has no graph. Compute it outside no_backprop_mode, from the model's Variables"
+        else:
+            cause = "depends on no parameter of the link given to setup. Compute it with that link"
+        raise ValueError(
+            f"{type(self).__name__}.update: nothing would be trained, because the loss {cause}, "
+            f"without taking .array on the way."
+        )
 
     def new_epoch(self) -> None:
         """Counts one more epoch."""
@@ -69,12 +90,14 @@ class Optimizer(Hookable):
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
         for branch, param in self.target._saved_params(serializer):
-            if (rule := self._rule_to_serialize(param, serializer)) is not None:
+            if (rule := self._rule_to_serialize(param, branch)) is not None:
                 rule._loading_for = param
+                pass_master(param.update_rule, rule)
                 try:
                     rule.serialize(branch)
                 finally:
                     rule._loading_for = None
+                pass_master(rule, param.update_rule)
 
     def _rule_to_serialize(self, param: Parameter, serializer: AbstractSerializer) -> Any:
         return param.update_rule
@@ -86,6 +109,14 @@ class Optimizer(Hookable):
 
     def call_hook(self, hook: Callable[..., None]) -> None:
         """Calls one hook, in the way that ``add_hook`` describes."""
+        if self._is_stepping:
+            self._call_hook(hook)
+            return
+        scaled = [param for param in self._params_to_update() if param._loss_scale is not None]
+        with in_full_precision(scaled, keep_scale=True):
+            self._call_hook(hook)
+
+    def _call_hook(self, hook: Callable[..., None]) -> None:
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
             return
@@ -93,11 +124,15 @@ class Optimizer(Hookable):
             with on_device_of(param._array):
                 hook(param.update_rule, param)
 
+    def _take_params(self) -> Iterable[Parameter]:
+        """Returns each parameter once, with this optimizer's rule as its ``update_rule``."""
+        return dict.fromkeys(self.target.params())
+
     def _params_to_update(self) -> list[Parameter]:
         """Returns, once each, the parameters that have a gradient and are not frozen."""
         return [
             param
-            for param in dict.fromkeys(self.target.params())
+            for param in self._take_params()
             if param._grad is not None and (param.update_rule is None or param.update_rule.enabled)
         ]
 
@@ -107,9 +142,13 @@ class GradientMethod(Optimizer):
 
     A subclass sets ``self.hyperparam`` and overrides ``create_update_rule``. A parameter that has
     no gradient or is frozen is skipped, state and all; a shared one is updated once.
+
+    Several optimizers may train one parameter, each with its own rule and state.
+    ``param.update_rule`` is the rule of the one that was last set up or stepped.
     """
 
-    _keeps_master = False
+    _keeps_master = True
+    _rules: OwnRules
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -120,16 +159,25 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
+        self._rules = OwnRules()
         for param in link.params():
-            self._give_rule(param)
+            self._rules.install(param, self._new_rule(param))
         return self
 
-    def _give_rule(self, param: Parameter) -> None:
-        param.update_rule = self.create_update_rule()
+    def _new_rule(self, param: Parameter) -> UpdateRule:
+        rule = self.create_update_rule()
         if param._frozen:
-            param.update_rule.enabled = False
-        if self._keeps_master:
-            param.update_rule.use_fp32_update()
+            rule.enabled = False
+        if not self._keeps_master:
+            rule.use_fp32_update(False)
+        return rule
+
+    def _take_params(self) -> Iterable[Parameter]:
+        params, rules = dict.fromkeys(self.target.params()), self._rules
+        for param in params:
+            if getattr(param, "_rule_owner", None) is not rules or param.update_rule is None:
+                rules.activate(param, self._new_rule)
+        return params
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the counts, each rule and a dynamic loss scale; not the settings."""
@@ -138,16 +186,27 @@ class GradientMethod(Optimizer):
             self._scaling.serialize(serializer["_loss_scale"])
 
     def _rule_to_serialize(self, param: Parameter, serializer: AbstractSerializer) -> Any:
-        if param.update_rule is None and isinstance(serializer, Deserializer):
-            self._give_rule(param)  # it was added after setup
-        return param.update_rule or self.create_update_rule()
+        rule = self._rules.find(param)
+        if not isinstance(serializer, Deserializer):
+            return rule or self._new_rule(param)
+        if rule is None:  # the parameter was added after setup
+            self._rules.activate(param, self._new_rule)
+            return param.update_rule
+        if _holds_state_of(serializer, param.update_rule, rule, param):
+            # In format version 1, each optimizer of a parameter may hold the state of the last to
+            # be set up, which has it in its own file too. This one's rule had never stepped.
+            rule.t, rule.state = 0, None
+            stand_in = copy.copy(param.update_rule)
+            stand_in.state = None
+            return stand_in
+        return rule
 
     def use_fp32_update(self, flag: bool = True) -> None:
-        """Keeps a float32 master copy of each float16 parameter. See ``UpdateRule``."""
-        self._keeps_master = bool(flag)
+        """Sets whether float16 parameters have float32 master weights, as they do by default."""
+        self._keeps_master = _checks.flag("use_fp32_update", "flag", flag)
         for param in () if self.target is None else self.target.params():
-            if param.update_rule is not None:
-                param.update_rule.use_fp32_update(flag)
+            if (rule := self._rules.find(param)) is not None:
+                rule.use_fp32_update(flag)
 
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Makes ``update(lossfun)`` scale the loss, so that small float16 gradients survive.
@@ -177,26 +236,30 @@ class GradientMethod(Optimizer):
     def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
         """Takes one step along the gradients.
 
-        With ``lossfun``, they are first computed afresh from ``lossfun(*args, **kwds)``.
+        With ``lossfun``, they are first computed afresh from ``lossfun(*args, **kwds)``. A loss
+        that gives no parameter a gradient is an error.
         """
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
-        if lossfun is not None:
-            self._compute_gradients(lossfun(*args, **kwds))
-        if profiles and (profile := current_profile()):
-            arrays = [param._array for param in self.target.params()]
-            profile.step(type(self).__name__, "update", arrays, self._follow_gradients)
+        if lossfun is None:
+            params = self._take_params()
         else:
-            self._follow_gradients()
+            self._compute_gradients(loss := lossfun(*args, **kwds))
+            self._check_trained_by(loss, params := self._take_params())
+            del loss  # its graph holds the activations
+        if profiles and (profile := current_profile()):
+            arrays = [param._array for param in params]
+            step = functools.partial(self._follow_gradients, params)
+            profile.step(type(self).__name__, "update", arrays, step)
+        else:
+            self._follow_gradients(params)
 
-    def _follow_gradients(self) -> None:
-        params, imprecise, scaling = dict.fromkeys(self.target.params()), [], self._scaling
+    def _follow_gradients(self, params: Iterable[Parameter]) -> None:
+        imprecise, scaling = [], self._scaling
         for param in params:
-            if param.update_rule is None:  # it was added after setup
-                self._give_rule(param)
             if param._grad is not None and (
                 param._loss_scale is not None
-                or (param.update_rule._keeps_master and param.dtype == FLOAT16)
+                or (param._array.itemsize == 2 and param.update_rule._keeps_master)
             ):
                 imprecise.append(param)
 
@@ -212,18 +275,37 @@ class GradientMethod(Optimizer):
         else:
             self._step(params)
         if self._hooks:
-            self.call_hooks("post")
+            self._call_hooks_in_step("post")
 
     def _step(self, params: Iterable[Parameter]) -> None:
         if self._hooks:
-            self.call_hooks("pre")
-        self.t += 1
+            self._call_hooks_in_step("pre")
+        set_unchecked(self, "t", self.t + 1)
         for param in params:
             param.update_rule.update(param)
 
+    def _call_hooks_in_step(self, timing: str) -> None:
+        if self._hooks_at(timing):
+            set_unchecked(self, "_is_stepping", True)
+            try:
+                self.call_hooks(timing)
+            finally:
+                set_unchecked(self, "_is_stepping", False)
+
+
+def _holds_state_of(
+    saved: Deserializer, other: UpdateRule | None, own: UpdateRule, param: Parameter
+) -> bool:
+    """Tells whether a saved state has the names of the ``other`` rule's, and not of ``own``."""
+    if other is None or other is own or "t" not in saved:
+        return False
+    theirs, mine = (set(rule._fresh_state(rule._model_for(param))) for rule in (other, own))
+    found = {name for name in theirs | mine if name in saved}
+    return found == theirs != mine and saved("t", 0) > 0
+
 
 def _positive(name: str, value: Any, least: float = 0) -> float:
-    number = real_number("loss_scaling", name, value)
+    number = _checks.real_number("loss_scaling", name, value)
     if not (0 < number < math.inf and number >= least):
         allowed = f"at least {least}" if least else "above 0"
         raise ValueError(f"loss_scaling: {name} must be finite and {allowed}, got {value}.")

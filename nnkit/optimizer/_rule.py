@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from nnkit._arrays import FLOAT16, is_gpu_array, wide_dtype
+from nnkit import _checks
+from nnkit._arrays import FLOAT16, FLOAT32, Array, is_gpu_array, wide_dtype
 from nnkit._devices import is_array, is_on_current_gpu, on_device_of
 from nnkit._mixed_precision import MASTER, in_full_precision
 from nnkit.core import Parameter
@@ -15,37 +16,54 @@ from nnkit.optimizer._hookable import Hookable
 from nnkit.optimizer._hyperparameter import Hyperparameter
 from nnkit.serializer import AbstractSerializer, Deserializer, converted_to
 
+set_unchecked = object.__setattr__  # in a step: built-in rules and optimizers check assignments
+
 
 class UpdateRule(Hookable):
     """How one parameter is updated. A subclass overrides ``init_state`` and ``update_core``.
 
     Attributes:
         hyperparam: Its settings, which default to those of ``parent_hyperparam``.
-        enabled: False freezes the parameter.
+        enabled: False makes the rule's optimizer skip the parameter.
         t: The number of updates so far, the current one included.
         state: A dict of arrays, or None before the first update.
     """
 
+    enabled = True
+    t = 0
+    state: Any = None
     _late_state: tuple[str, ...] = ()  # names that an update may add to the state
     _loading_for: Parameter | None = None  # set by the optimizer, while it serializes the rule
+    _keeps_master = True
+    _early_master: Array | None = None  # another rule's master weights, until there is a state
+    _made_for: tuple | None = None  # the parameter's shape and dtype at the last update
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)
-        self.enabled = True
-        self.t = 0
-        self.state: Any = None
-        self._keeps_master = False
-        self._made_for: tuple | None = None  # the parameter's shape and dtype at the last update
+        # Python reads an instance's attribute faster than its class's.
+        self.enabled, self.t, self.state, self._hooks = True, 0, None, self._hooks
 
     def use_fp32_update(self, flag: bool = True) -> None:
-        """Keeps a float32 master copy of a float16 parameter, as ``state["fp32_param"]``.
+        """Sets whether a float16 parameter has float32 master weights, as it does by default.
 
-        Steps too small to change a float16 number then still add up. Values that are written to
-        the parameter from outside replace the master's.
+        They are ``state["fp32_param"]``, and add up steps too small to change a float16 number.
+        Values that are written to the parameter from outside replace the master's.
         """
-        self._keeps_master = bool(flag)
-        if not flag and self.state:
+        self._keeps_master = _checks.flag("use_fp32_update", "flag", flag)
+        if not flag:
+            self._master = None
+
+    @property
+    def _master(self) -> Array | None:
+        return self._early_master if self.state is None else self.state.get(MASTER)
+
+    @_master.setter
+    def _master(self, master: Array | None) -> None:
+        self._early_master = master if self.state is None else None
+        if self.state is not None:
             self.state.pop(MASTER, None)
+            if master is not None:
+                self.state[MASTER] = master
 
     def update(self, param: Parameter) -> None:
         """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
@@ -56,7 +74,7 @@ class UpdateRule(Hookable):
             with on_device_of(array):
                 UpdateRule.update(self, param)
             return
-        if param._loss_scale is not None or (self._keeps_master and param.dtype == FLOAT16):
+        if param._loss_scale is not None or (array.itemsize == 2 and self._keeps_master):
             with in_full_precision([param]):
                 UpdateRule.update(self, param)
             return
@@ -64,7 +82,7 @@ class UpdateRule(Hookable):
             self._create_state(param)
         elif self._made_for != (array.shape, array.dtype):
             self._check_state(param)
-        self.t += 1
+        set_unchecked(self, "t", self.t + 1)
         if not self._hooks:
             self.update_core(param)
             return
@@ -85,6 +103,7 @@ class UpdateRule(Hookable):
 
     def _check_state(self, param: Parameter) -> None:
         shape, dtype = self._made_for or (param.shape, param.dtype)
+        self._master = None  # a float16 parameter's step has read them, and puts them back
         if self.state and (shape, wide_dtype(dtype)) != (param.shape, wide_dtype(param.dtype)):
             raise ValueError(
                 f"{type(self).__name__}: parameter {param.name} is now {param.dtype} of shape "
@@ -97,33 +116,54 @@ class UpdateRule(Hookable):
         """Saves or loads ``t`` and the state. A rule that never updated has no state to save."""
         self.t = serializer("t", self.t)
         if isinstance(serializer, Deserializer):
-            self._load_state(serializer)
-        else:
-            for name, value in (self.state or {}).items():
-                serializer(name, value)
+            param = Parameter() if self._loading_for is None else self._loading_for
+            self._master = None
+            self._load_state(serializer, param)
+            if MASTER in serializer:  # a file may lack them: they then start from the weights
+                self._load_master(serializer, param)
+            return
+        for name, value in (self.state or {}).items():
+            serializer(name, value)
+        if self._early_master is not None:
+            serializer(MASTER, self._early_master)
 
-    def _load_state(self, saved: Deserializer) -> None:
-        param = Parameter() if self._loading_for is None else self._loading_for
-        # Without a shape, a stand-in shows which names the state has.
-        model = param if param.is_initialized else Parameter(np.ones((2, 3), param.dtype))
+    def _load_master(self, saved: Deserializer, param: Parameter) -> None:
+        shape = param.shape if param.is_initialized else self._made_for and self._made_for[0]
+        master = saved(MASTER, None if shape is None else np.zeros(shape, FLOAT32))
+        if not is_array(master) or (master := converted_to(FLOAT32, master)) is None:
+            saved._refuse(MASTER, "does not fit the rest of the optimizer's state")
+        elif self._keeps_master and (param.dtype == FLOAT16 or self._loading_for is None):
+            self._master = param.device.send(master)
+
+    def _model_for(self, param: Parameter) -> Parameter:
+        """Returns ``param`` as ``init_state`` sees it in a step. A stand-in, if it has no shape."""
+        dtype = wide_dtype(param.dtype) if self._keeps_master else param.dtype
+        if not param.is_initialized:
+            return Parameter(np.ones((2, 3), dtype))
+        if dtype == param.dtype:
+            return param
+        with on_device_of(param.array):
+            return Parameter(param.array.astype(dtype), name=param.name)
+
+    def _load_state(self, saved: Deserializer, param: Parameter) -> None:
+        model, is_shaped = self._model_for(param), param.is_initialized
         fresh = self._fresh_state(model)
-        late = [*self._late_state, *[MASTER] * self._keeps_master]
-        for name in late:
+        for name in self._late_state:
             if name in saved and name not in fresh:
                 with on_device_of(model.array):
                     fresh[name] = model.xp.zeros(model.shape, wide_dtype(model.dtype))
         old = self.state or {}
         fresh |= {name: old[name] for name in old if name not in fresh and name in saved}
-        if not any(name in saved for name in fresh) and (self.t == 0 or model is not param):
+        if not any(name in saved for name in fresh) and (self.t == 0 or (fresh and not is_shaped)):
             if "t" in saved:  # saved before its first update
                 self.state = self._made_for = None
             return
 
-        state, shape = {}, param.shape if model is param else None
+        state, shape = {}, param.shape if is_shaped else None
         for name, value in fresh.items():
             if name in old and name not in saved:  # left out on purpose, or an error follows
                 state[name] = saved(name, old[name])
-            elif model is param or not is_array(value):
+            elif is_shaped or not is_array(value):
                 state[name] = saved(name, value)
             elif (array := saved(name, None)) is not None:
                 array = converted_to(value.dtype, array) if is_array(array) else None

@@ -1,7 +1,9 @@
 """Optimizers. Each step of a parameter is one fused kernel.
 
-A constructor's arguments are also attributes, which are read at each update. The arrays that a
-formula carries from step to step start at zero, and are in ``param.update_rule.state``.
+A constructor's arguments are also attributes, which are read at each update. A value out of range,
+such as a negative rate or NaN, and a name that the optimizer lacks are errors wherever they are
+set. The arrays that a formula carries from step to step start at zero, and are in
+``param.update_rule.state``.
 """
 
 from nnkit.optimizers.adam import AdaBound, Adam, AdamW, AMSBound, AMSGrad

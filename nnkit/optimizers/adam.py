@@ -4,35 +4,68 @@ import math
 from typing import Any
 
 from nnkit import _kernels
-from nnkit.core import Parameter
 from nnkit.optimizer import Hyperparameter
 from nnkit.optimizers._fused import FusedMethod, FusedRule, zero_state
+from nnkit.optimizers._settings import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Settings
 
 
 def _corrected_alpha(hp: Hyperparameter, t: int) -> float:
     """The step size at step ``t``, which makes up for ``m`` and ``v`` having started at zero."""
-    beta1, beta2 = hp.beta1, hp.beta2
-    if not (0.0 <= beta1 < 1.0 and 0.0 <= beta2 < 1.0):
-        raise ValueError(f"Adam: beta1 and beta2 must be in [0, 1), got {beta1} and {beta2}.")
     if t == 0:
         raise RuntimeError("Adam: the step size is not defined before the first update. Use alpha.")
-    return hp.alpha * math.sqrt(1.0 - beta2**t) / (1.0 - beta1**t)
+    return hp.alpha * math.sqrt(1.0 - hp.beta2**t) / (1.0 - hp.beta1**t)
 
 
 def _bounds(hp: Hyperparameter, t: int, initial_alpha: float) -> tuple[float, float]:
     """AdaBound's limits on the learning rate at step ``t``."""
-    if not (hp.gamma > 0 and initial_alpha > 0 and hp.final_lr >= 0):
+    if initial_alpha == 0:
         raise ValueError(
-            f"Adam: adabound needs gamma > 0, final_lr >= 0 and, at setup, alpha > 0. Got "
-            f"{hp.gamma}, {hp.final_lr} and {initial_alpha}."
+            "Adam: adabound needs alpha > 0 at setup, since its bounds scale with that."
         )
     final = hp.final_lr * hp.alpha / initial_alpha
     return final * (1 - 1 / (hp.gamma * t + 1)), final * (1 + 1 / (hp.gamma * t))
 
 
+def _refuse_lr(owner: Any, value: float) -> None:
+    raise AttributeError(
+        f"{type(owner).__name__}: lr is the bias-corrected step size, and cannot be set. Set "
+        f"alpha, which is Adam's learning rate."
+    )
+
+
+class _RuleSettings(Settings):
+    """``lr`` stands for ``alpha``, so that one parameter's rate is set as with other optimizers."""
+
+    __slots__ = ()
+
+    @property
+    def lr(self) -> float:
+        return self.alpha
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__("alpha" if name == "lr" else name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__("alpha" if name == "lr" else name)
+
+
 class AdamRule(FusedRule):
     state_names = ("m", "v")
+    initial_alpha = 0.0
     _late_state = ("vhat",)
+    _settings = _RuleSettings
+    _ranges = {
+        "alpha": NOT_NEGATIVE,
+        "beta1": BELOW_ONE,
+        "beta2": BELOW_ONE,
+        "eps": NOT_NEGATIVE,
+        "eta": NOT_NEGATIVE,
+        "weight_decay_rate": NOT_NEGATIVE,
+        "amsgrad": SWITCH,
+        "adabound": SWITCH,
+        "final_lr": NOT_NEGATIVE,
+        "gamma": POSITIVE,
+    }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -43,10 +76,10 @@ class AdamRule(FusedRule):
         """The step size of the latest update. Also known as ``lr``."""
         return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = alpha_t
+    lr = alpha_t.setter(_refuse_lr)  # type: ignore[attr-defined]
 
-    def update_core(self, param: Parameter) -> None:
-        hp, state, grad = self.hyperparam, self.state, param.grad
+    def update_core(self, param: Any) -> None:
+        hp, state, grad = self.hyperparam, self.state, param._grad._array
         m, v, m_rate, v_rate = state["m"], state["v"], 1.0 - hp.beta1, 1.0 - hp.beta2
         step, decay = hp.eta * _corrected_alpha(hp, self.t), hp.eta * hp.weight_decay_rate
         if not (hp.amsgrad or hp.adabound):
@@ -76,6 +109,8 @@ class Adam(FusedMethod, rule=AdamRule):
     ``alpha`` is the learning rate. Unlike in PyTorch, ``eps`` is added to the uncorrected root,
     and the weight decay is not scaled by ``alpha``. ``amsgrad`` and ``adabound`` change ``rate``
     as in ``AMSGrad`` and ``AdaBound``; only the latter reads ``final_lr`` and ``gamma``.
+
+    In one parameter's ``update_rule.hyperparam``, ``lr`` is another name for ``alpha``.
     """
 
     def __init__(
@@ -103,9 +138,7 @@ class Adam(FusedMethod, rule=AdamRule):
             final_lr=final_lr,
             gamma=gamma,
         )
-        # These refuse bad values now, not at the first update.
-        _corrected_alpha(self.hyperparam, 1)
-        if adabound:
+        if adabound:  # refuses an alpha of 0 now, not at the first update
             _bounds(self.hyperparam, 1, alpha)
 
     @property
@@ -113,7 +146,7 @@ class Adam(FusedMethod, rule=AdamRule):
         """The step size of the latest update. Also known as ``lr``; to change it, set ``alpha``."""
         return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = alpha_t
+    lr = alpha_t.setter(_refuse_lr)  # type: ignore[attr-defined]
 
 
 class AdamW(Adam):

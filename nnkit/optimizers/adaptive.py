@@ -1,23 +1,19 @@
-"""Optimizers that divide each cell's step by the size of its past gradients."""
+"""Optimizers that divide each element's step by the size of its past gradients."""
+
+from typing import Any
 
 from nnkit import _kernels
-from nnkit.core import Parameter
 from nnkit.optimizers._fused import FusedMethod, FusedRule
-
-
-def _check_decay(optimizer: FusedMethod, name: str) -> None:
-    """Outside this range a mean square can turn negative."""
-    value = getattr(optimizer.hyperparam, name)
-    if not 0 <= value <= 1:
-        raise ValueError(f"{type(optimizer).__name__}: {name} must be from 0 to 1, got {value}.")
+from nnkit.optimizers._settings import NOT_NEGATIVE, POSITIVE, SWITCH, UP_TO_ONE
 
 
 class AdaGradRule(FusedRule):
     state_names = ("h",)
+    _ranges = {"lr": NOT_NEGATIVE, "eps": NOT_NEGATIVE}
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp = self.hyperparam
-        _kernels.adagrad_update(param._array, param.grad, self.state["h"], hp.lr, hp.eps)
+        _kernels.adagrad_update(param._array, param._grad._array, self.state["h"], hp.lr, hp.eps)
 
 
 class AdaGrad(FusedMethod, rule=AdaGradRule):
@@ -35,10 +31,11 @@ class AdaGrad(FusedMethod, rule=AdaGradRule):
 
 class AdaDeltaRule(FusedRule):
     state_names = ("msg", "msdx")
+    _ranges = {"rho": UP_TO_ONE, "eps": POSITIVE}  # without eps, it never takes a step
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp, msg, msdx = self.hyperparam, self.state["msg"], self.state["msdx"]
-        _kernels.adadelta_update(param._array, param.grad, msg, msdx, 1 - hp.rho, hp.eps)
+        _kernels.adadelta_update(param._array, param._grad._array, msg, msdx, 1 - hp.rho, hp.eps)
 
 
 class AdaDelta(FusedMethod, rule=AdaDeltaRule):
@@ -54,16 +51,23 @@ class AdaDelta(FusedMethod, rule=AdaDeltaRule):
 
     def __init__(self, rho: float = 0.95, eps: float = 1e-6) -> None:
         super().__init__(rho=rho, eps=eps)
-        _check_decay(self, "rho")
 
 
 class RMSpropRule(FusedRule):
     state_names = ("ms",)
+    _ranges = {
+        "lr": NOT_NEGATIVE,
+        "alpha": UP_TO_ONE,
+        "eps": NOT_NEGATIVE,
+        "eps_inside_sqrt": SWITCH,
+    }
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp, ms = self.hyperparam, self.state["ms"]
         inner, outer = (hp.eps, 0.0) if hp.eps_inside_sqrt else (0.0, hp.eps)
-        _kernels.rmsprop_update(param._array, param.grad, ms, hp.lr, 1 - hp.alpha, inner, outer)
+        _kernels.rmsprop_update(
+            param._array, param._grad._array, ms, hp.lr, 1 - hp.alpha, inner, outer
+        )
 
 
 class RMSprop(FusedMethod, rule=RMSpropRule):
@@ -83,16 +87,16 @@ class RMSprop(FusedMethod, rule=RMSpropRule):
         eps_inside_sqrt: bool = False,
     ) -> None:
         super().__init__(lr=lr, alpha=alpha, eps=eps, eps_inside_sqrt=eps_inside_sqrt)
-        _check_decay(self, "alpha")
 
 
 class RMSpropGravesRule(FusedRule):
     state_names = ("n", "g", "delta")
+    _ranges = {"lr": NOT_NEGATIVE, "alpha": UP_TO_ONE, "momentum": UP_TO_ONE, "eps": NOT_NEGATIVE}
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp, n, g, delta = self.hyperparam, self.state["n"], self.state["g"], self.state["delta"]
         _kernels.rmsprop_graves_update(
-            param._array, param.grad, n, g, delta, hp.lr, 1 - hp.alpha, hp.momentum, hp.eps
+            param._array, param._grad._array, n, g, delta, hp.lr, 1 - hp.alpha, hp.momentum, hp.eps
         )
 
 
@@ -111,4 +115,3 @@ class RMSpropGraves(FusedMethod, rule=RMSpropGravesRule):
         self, lr: float = 1e-4, alpha: float = 0.95, momentum: float = 0.9, eps: float = 1e-4
     ) -> None:
         super().__init__(lr=lr, alpha=alpha, momentum=momentum, eps=eps)
-        _check_decay(self, "alpha")

@@ -1,16 +1,19 @@
 """Gradient descent with momentum."""
 
+from typing import Any
+
 from nnkit import _kernels
-from nnkit.core import Parameter
 from nnkit.optimizers._fused import FusedMethod, FusedRule
+from nnkit.optimizers._settings import NOT_NEGATIVE, UP_TO_ONE
 
 
 class MomentumSGDRule(FusedRule):
     state_names = ("v",)
+    _ranges = {"lr": NOT_NEGATIVE, "momentum": UP_TO_ONE}
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp, v = self.hyperparam, self.state["v"]
-        _kernels.momentum_update(param._array, param.grad, v, hp.lr, hp.momentum)
+        _kernels.momentum_update(param._array, param._grad._array, v, hp.lr, hp.momentum)
 
 
 class MomentumSGD(FusedMethod, rule=MomentumSGDRule):
@@ -28,10 +31,11 @@ class MomentumSGD(FusedMethod, rule=MomentumSGDRule):
 
 class CorrectedMomentumSGDRule(FusedRule):
     state_names = ("v",)
+    _ranges = {"lr": NOT_NEGATIVE, "momentum": UP_TO_ONE}
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp, v = self.hyperparam, self.state["v"]
-        _kernels.corrected_momentum_update(param._array, param.grad, v, hp.lr, hp.momentum)
+        _kernels.corrected_momentum_update(param._array, param._grad._array, v, hp.lr, hp.momentum)
 
 
 class CorrectedMomentumSGD(FusedMethod, rule=CorrectedMomentumSGDRule):
@@ -49,10 +53,11 @@ class CorrectedMomentumSGD(FusedMethod, rule=CorrectedMomentumSGDRule):
 
 class NesterovAGRule(FusedRule):
     state_names = ("v",)
+    _ranges = {"lr": NOT_NEGATIVE, "momentum": UP_TO_ONE}
 
-    def update_core(self, param: Parameter) -> None:
+    def update_core(self, param: Any) -> None:
         hp, v = self.hyperparam, self.state["v"]
-        _kernels.nesterov_update(param._array, param.grad, v, hp.lr, hp.momentum)
+        _kernels.nesterov_update(param._array, param._grad._array, v, hp.lr, hp.momentum)
 
 
 class NesterovAG(FusedMethod, rule=NesterovAGRule):

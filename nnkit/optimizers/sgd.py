@@ -1,13 +1,17 @@
 """Stochastic gradient descent."""
 
+from typing import Any
+
 from nnkit import _kernels
-from nnkit.core import Parameter
 from nnkit.optimizers._fused import FusedMethod, FusedRule
+from nnkit.optimizers._settings import NOT_NEGATIVE
 
 
 class SGDRule(FusedRule):
-    def update_core(self, param: Parameter) -> None:
-        _kernels.sgd_update(param._array, param.grad, self.hyperparam.lr)
+    _ranges = {"lr": NOT_NEGATIVE}
+
+    def update_core(self, param: Any) -> None:
+        _kernels.sgd_update(param._array, param._grad._array, self.hyperparam.lr)
 
 
 class SGD(FusedMethod, rule=SGDRule):

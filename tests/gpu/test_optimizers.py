@@ -88,3 +88,14 @@ def test_hooks_transfer_nothing_and_loss_scaling_reads_one_flag(on_host, scaling
     spent = hostcuda.stats - before
     assert spent["launched"] > 0
     assert (spent["h2d"], spent["d2h"]) == (0, int(scaling))
+
+
+def test_a_waiting_rules_state_follows_the_model():
+    link = nnkit.Link(p=(2, np.float16))
+    link.p.array[...] = 0
+    first, second = (nnkit.optimizers.MomentumSGD(1, 0.5).setup(link) for _ in range(2))
+    for device in -1, 0, -1:
+        link.to_device(device)
+        for optimizer in first, second:
+            optimizer.update(lambda: nnkit.functions.sum(link.p))
+    assert link.p.array.tolist() == [-8.5, -8.5]

@@ -30,7 +30,6 @@ class Case:
             link.to_device(to_device)
         optimizer = getattr(toolkit.optimizers, self.optimizer)(**self.options)
         optimizer.setup(link)
-        optimizer.use_fp32_update(dtype == np.float16)
         for name, arguments in self.hooks.items():
             optimizer.add_hook(getattr(toolkit.optimizer_hooks, name)(*arguments))
         rate = next(n for n in ("lr", "alpha", "rho") if hasattr(optimizer.hyperparam, n))

@@ -1,14 +1,17 @@
 """Loss scaling and master weights."""
 
 import copy
+import io
 
 import numpy as np
 import pytest
 
 import nnkit
 import nnkit.functions as F
+from nnkit import serializers
 from nnkit.optimizer_hooks import GradientClipping, WeightDecay
 from nnkit.optimizers import SGD, Adam, MomentumSGD
+from tests.optimizers.cases import HOOKS, OPTIONS
 
 
 def weight(value=1, dtype=np.float16):
@@ -69,6 +72,32 @@ def test_hooks_see_true_gradients(dtype):
     assert (seen, link.w.item()) == ([2.0**-29, dtype], 0.75)
 
 
+def halve(optimizer):
+    optimizer.target.w.grad = optimizer.target.w.grad / 2
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    "name, is_direct", [*((name, is_direct) for name in HOOKS for is_direct in (0, 1)), (None, 0)]
+)
+def test_a_hook_called_before_the_update_keeps_the_loss_scale(name, is_direct, dtype):
+    def step(scale):
+        link = weight(1, dtype)
+        optimizer = SGD(1).setup(link)
+        hook = getattr(nnkit.optimizer_hooks, name)(*HOOKS[name]) if name else halve
+        loss_of(link, 3).backward(loss_scale=scale)
+        if not is_direct:
+            optimizer.call_hook(hook)
+        elif name == "GradientClipping":
+            hook(optimizer)
+        else:
+            hook(link.w.update_rule, link.w)
+        optimizer.update()
+        return link.w.item()
+
+    assert step(128) == step(None) != -2
+
+
 def test_the_dynamic_scale_follows_overflows():
     link, scales = weight(), []
     optimizer = SGD(2**-4).setup(link)
@@ -102,23 +131,154 @@ def test_a_bad_step_changes_no_parameter_and_warns_if_the_scale_cannot_fall(slop
     assert optimizer.loss_scale == (scale or 1)
 
 
-@pytest.mark.parametrize("when, expected", [("never", 1), ("before", 0.99), ("after", 0.99)])
-def test_master_weights_add_up_small_steps(when, expected):
-    link, optimizer = weight(), SGD(1e-4)
+@pytest.mark.parametrize("off, expected", [("never", 0.99), ("before", 1), ("after", 1)])
+@pytest.mark.parametrize("kind", [SGD, Adam])
+def test_master_weights_add_up_small_steps(kind, off, expected):
+    link, optimizer = weight(), kind(1e-4)
     array = link.w.array
-    optimizer.use_fp32_update(when == "before")
+    if off == "before":
+        optimizer.use_fp32_update(False)
     optimizer.setup(link)
-    if when == "after":
-        optimizer.use_fp32_update()
+    if off == "after":
+        optimizer.use_fp32_update(False)
     for _ in range(100):
         optimizer.update(loss_of, link, 1)
     assert link.w.array is array and array == np.float16(expected)
 
 
+def test_two_optimizers_add_up_each_others_small_steps():
+    link = weight()
+    down, up = SGD(3e-5).setup(link), MomentumSGD(2e-5, 0).setup(link)
+    for _ in range(500):
+        down.update(loss_of, link, 1)
+        up.update(loss_of, link, -1)
+    assert link.w.array == np.float16(0.995)
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_parameters_that_share_an_array_both_step(together):
+    first = weight()
+    links = [first, first.copy("share")]
+    targets = [nnkit.ChainList(*links)] if together else links
+    optimizers = [SGD(0.125).setup(target) for target in targets]
+    (loss_of(links[0], 1) + loss_of(links[1], 2)).backward()
+    for optimizer in optimizers:
+        optimizer.update()
+    assert links[0].w.array is links[1].w.array and first.w.item() == 0.625
+
+
+def write_in_place(link):
+    link.w.array[...] = 5
+
+
+def load_from_a_file(link):
+    serializers.save_npz(file := io.BytesIO(), weight(5))
+    serializers.load_npz(file, link)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        write_in_place,
+        load_from_a_file,
+        lambda link: link.copyparams(weight(5)),
+        lambda link: setattr(link.w, "array", np.array(5, np.float16)),
+        lambda link: setattr(link.w, "array", np.array([5, 5], np.float16)),
+        lambda link: setattr(link.w, "array", np.array(5, np.float64)),
+    ],
+)
+def test_master_weights_follow_any_change(change):
+    link = weight()
+    optimizer = SGD(0.25).setup(link)
+    optimizer.update(loss_of, link, 1.001)
+    change(link)
+    optimizer.update(lambda: F.sum(link.w * 1))
+    assert (link.w.array == 4.75).all()
+
+
+class Summing(nnkit.GradientMethod):
+    class Rule(nnkit.UpdateRule):
+        def init_state(self, param):
+            self.state["sum"] = np.zeros_like(param.array)
+
+        def update_core(self, param):
+            self.state["sum"] += param.grad
+            param.array -= 1e-5 * self.state["sum"]
+
+    def create_update_rule(self):
+        return self.Rule()
+
+
+KINDS = [*(getattr(nnkit.optimizers, name) for name in OPTIONS), Summing]
+
+
+def half_run(*kinds, size=None):
+    with nnkit.using_config("dtype", np.float16):
+        model = nnkit.links.Linear(size, 3)
+    return {f"optimizer{i}": kind().setup(model) for i, kind in enumerate(kinds)} | {"model": model}
+
+
+def trained(run, turns):
+    """Returns all that the run would save, after a step of the optimizer of each turn."""
+    x = np.linspace(-1, 2, 8, dtype=np.float16).reshape(2, 4)
+    for turn in turns:
+        run[f"optimizer{turn}"].update(lambda: F.sum(F.sin(run["model"](x))))
+    serializers.save_npz(file := io.BytesIO(), run)
+    file.seek(0)
+    with np.load(file) as saved:
+        return {key: saved[key] for key in saved}
+
+
+def loaded(run, arrays):
+    np.savez(file := io.BytesIO(), **arrays)
+    serializers.load_npz(file, run)
+    return run
+
+
+def assert_same(arrays, expected):
+    assert arrays.keys() == expected.keys()
+    for key, array in arrays.items():
+        np.testing.assert_array_equal(array, expected[key], key, strict=True)
+
+
+@pytest.mark.parametrize("size", [None, 4], ids=["lazy", "shaped"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_master_weights_resume_bit_for_bit(kind, size):
+    saved = trained(run := half_run(kind), [0] * 3)
+    assert (saved["optimizer0/W/fp32_param"] != saved["model/W"]).any()
+    resumed = loaded(half_run(kind, size=size), saved)
+    assert_same(trained(resumed, [0] * 3), trained(run, [0] * 3))
+
+
+@pytest.mark.parametrize("before", [[0], [1], [0, 1], [1, 0, 0]])
+@pytest.mark.parametrize("after", [[0, 1], [1, 0]])
+def test_two_optimizers_resume_bit_for_bit(before, after):
+    saved = trained(run := half_run(MomentumSGD, Adam), before)
+    resumed = loaded(half_run(MomentumSGD, Adam), saved)
+    expected = trained(run, after)
+    assert_same(trained(resumed, after), expected)
+    assert_same(trained(loaded(run, saved), after), expected)
+
+
+@pytest.mark.parametrize("size", [None, 4], ids=["lazy", "shaped"])
+@pytest.mark.parametrize("kind", [SGD, Adam, Summing])
+def test_a_file_without_master_weights_starts_them_from_the_weights(kind, size):
+    saved = trained(half_run(kind), [0] * 3)
+    without = {key: array for key, array in saved.items() if "fp32_param" not in key}
+    rounded = {f"optimizer0/{p}/fp32_param": saved[f"model/{p}"].astype("f") for p in "Wb"}
+    expected = trained(loaded(half_run(kind), without | rounded), [0])
+    assert_same(trained(loaded(half_run(kind, size=size), without), [0]), expected)
+
+
+def test_master_weights_load_into_a_float32_run():
+    model = nnkit.links.Linear(4, 3)
+    loaded({"optimizer0": Adam().setup(model), "model": model}, trained(half_run(Adam), [0]))
+    assert list(model.W.update_rule.state) == ["m", "v"]
+
+
 def test_master_weights_follow_writes_copies_and_the_switch():
     link = weight()
     optimizer = MomentumSGD(0.25, 0).setup(link)
-    optimizer.use_fp32_update()
     optimizer.update(loss_of, link, 1)
     link.w.array[...] = 5
     optimizer = copy.deepcopy(optimizer)
@@ -137,7 +297,6 @@ def test_a_users_rule_gets_master_weights():
 
     link = weight()
     link.w.update_rule = Rule()
-    link.w.update_rule.use_fp32_update()
     for _ in range(100):
         link.cleargrads()
         loss_of(link, 1).backward()

@@ -104,6 +104,15 @@ def test_the_seed_fixes_the_noise():
         (lambda: GradientHardClipping(1, -1), ValueError, "upper_bound must be at least 1"),
         (lambda: GradientNoise(-1), ValueError, "eta must be at least 0"),
         (lambda: GradientNoise(1, 0.55), TypeError, "noise_func"),
+        (lambda: WeightDecay(-0.1), ValueError, "WeightDecay: rate must be at least 0"),
+        (lambda: Lasso(np.inf), ValueError, "Lasso: rate must be .* finite"),
+        (lambda: setattr(WeightDecay(1), "rate", -1), ValueError, "rate"),
+        (lambda: setattr(WeightDecay(1), "decay", 0.1), AttributeError, "Set rate"),
+        (lambda: setattr(GradientClipping(1), "threshold", np.nan), ValueError, "above 0"),
+        (lambda: setattr(GradientHardClipping(0, 1), "lower_bound", 2), ValueError, "at most 1"),
+        (lambda: setattr(GradientHardClipping(0, 1), "upper_bound", np.nan), ValueError, "least 0"),
+        (lambda: setattr(GradientNoise(1), "eta", np.inf), ValueError, "eta"),
+        (lambda: setattr(GradientNoise(1), "noise_func", None), TypeError, "noise_func"),
     ],
 )
 def test_misuse_is_explained(misuse, error, message):

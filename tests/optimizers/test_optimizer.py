@@ -1,10 +1,17 @@
+import copy
+import io
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 
 import nnkit
+from nnkit import serializers
 from nnkit.optimizer import GradientMethod, Hyperparameter, HyperparameterProxy, UpdateRule
 from nnkit.optimizers import SGD, Adam, MomentumSGD
 from nnkit.optimizers.adam import AdamRule
+from tests.optimizers.cases import OPTIONS
 
 
 class Weight(nnkit.Link):
@@ -105,6 +112,166 @@ def test_a_parameter_can_have_another_rule():
     model.b.w.update_rule = AdamRule(alpha=0.25)
     optimizer.update(lambda: model.a(3) + model.b(3))
     assert values(model) == pytest.approx([-3, -0.25])
+
+
+@pytest.mark.parametrize("clone", [None, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_each_optimizer_has_its_own_rules_state_and_hooks(clone):
+    model = pair()
+    whole = MomentumSGD(1, 0.5).setup(model)
+    model.b.w.update_rule.add_hook(nnkit.optimizer_hooks.GradientHardClipping(0, 0.5))
+    part = SGD(100).setup(model.b)
+    whole.update(lambda: model.a() + model.b())
+    assert values(model) == [-1, -0.5]
+    part.update(model.b)
+    assert values(model) == [-1, -100.5]
+    if clone:
+        model, whole, part = clone((model, whole, part))
+    whole.update(lambda: model.a() + model.b())
+    assert values(model) == [-2.5, -101.25]
+    assert model.b.w.update_rule.hyperparam.parent is whole.hyperparam
+
+
+def test_what_is_set_on_a_rule_stays_with_its_optimizer():
+    model = pair()
+    first = SGD(1).setup(model)
+    model.a.w.update_rule, model.b.w.update_rule.enabled = AdamRule(alpha=0.25), False
+    second = SGD(10).setup(model)
+    model.a.w.update_rule.enabled = False
+    for optimizer in first, second, first:
+        optimizer.update(lambda: model.a() + model.b())
+    assert values(model) == pytest.approx([-0.5, -10])
+
+
+def test_freezing_holds_for_every_optimizer():
+    model = Weight()
+    optimizers = SGD(1).setup(model), SGD(10).setup(model)
+    for switch, expected in (model.disable_update, 0), (model.enable_update, -11):
+        switch()
+        for optimizer in optimizers:
+            optimizer.update(model)
+        assert values(model) == [expected]
+
+
+def test_a_link_added_after_setup_leaves_its_old_rule_behind():
+    model, late = nnkit.ChainList(), Weight()
+    optimizer, old = SGD(1).setup(model), SGD(10).setup(late)
+    model.append(late)
+    optimizer.update(late)
+    old.update(late)
+    assert values(model) == [-11]
+
+
+def test_a_replaced_optimizers_state_is_freed():
+    model = Weight()
+    Adam().setup(model).update(model)
+    state = weakref.ref(model.w.update_rule.state["m"])
+    SGD().setup(model)
+    assert state() is None
+
+
+def saved(optimizer):
+    serializers.save_npz(file := io.BytesIO(), optimizer)
+    return file
+
+
+def test_each_optimizer_saves_and_loads_its_own_state():
+    def build():
+        model = Weight()
+        return model, MomentumSGD(1, 0.5).setup(model), Adam().setup(model)
+
+    model, momentum, adam = build()
+    momentum.update(model)
+    adam.update(model, 5)
+    twin, resumed, other = build()
+    serializers.load_npz(saved(momentum), resumed)
+    assert twin.w.update_rule.state is None and model.w.update_rule.state["m"] == 0.5
+    serializers.load_npz(saved(adam), other)
+    assert twin.w.update_rule.state["m"] == 0.5
+    resumed.update(twin)
+    assert values(twin) == [-1.5]
+
+
+@pytest.mark.parametrize("kinds", [(SGD, Adam), (MomentumSGD, Adam), (Adam, SGD)])
+def test_an_old_file_in_which_both_optimizers_hold_the_seconds_state_opens(kinds):
+    model, twin = Weight(), Weight()
+    only = kinds[1]().setup(model)
+    only.update(model)
+    run = {"first": kinds[0]().setup(twin), "second": kinds[1]().setup(twin)}
+    serializers.load_npz(saved({"first": only, "second": only}), run)
+    assert (twin.w.update_rule.t, twin.w.update_rule.state) == (1, model.w.update_rule.state)
+    run["first"].update(twin)
+    assert (run["first"].t, twin.w.update_rule.t) == (2, 1)
+
+
+def unrecorded(model):
+    with nnkit.no_backprop_mode():
+        return model()
+
+
+@pytest.mark.parametrize(
+    "lossfun, error, message",
+    [
+        (unrecorded, ValueError, "no graph"),
+        (lambda model: nnkit.Variable(model().array), ValueError, "no graph"),
+        (lambda model: nnkit.functions.sum(model().array), ValueError, "no graph"),
+        (lambda model: copy.deepcopy(model)(), ValueError, "no parameter of the link"),
+        (lambda model: model().array, TypeError, "as a Variable, got"),
+        (lambda model: None, TypeError, "NoneType"),
+    ],
+)
+def test_a_loss_that_trains_nothing_is_refused(lossfun, error, message):
+    model = Weight()
+    optimizer = SGD().setup(model)
+    with pytest.raises(error, match=message):
+        optimizer.update(lossfun, model)
+    assert optimizer.t == 0
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_every_hyperparameter_is_checked_wherever_it_is_set(name):
+    kind, model = getattr(nnkit.optimizers, name), Weight()
+    optimizer = copy.deepcopy(kind().setup(model))
+    rule, defaults = optimizer.target.w.update_rule, optimizer.hyperparam.get_dict()
+    for owner in optimizer, optimizer.hyperparam, rule, rule.hyperparam:
+        for key in defaults:
+            above = [1.5] if key in ("momentum", "rho", "beta1", "beta2") else []
+            for value in -0.1, np.nan, np.float32("inf"), "0.1", *above:
+                with pytest.raises((ValueError, TypeError), match=f"{key} must"):
+                    setattr(owner, key, value)
+        with pytest.raises(AttributeError, match="no hyperparameter 'learning_rate'"):
+            owner.learning_rate = 0.1
+    assert rule.hyperparam.get_dict() == defaults
+    for key in OPTIONS[name]:
+        with pytest.raises(ValueError, match=f"{name}: {key} must"):
+            kind(**{key: -0.1})
+
+
+@pytest.mark.parametrize("name, value", [("lr", -1), ("lr", np.inf), ("rate", np.nan)])
+def test_a_users_hyperparameters_are_checked_too(name, value):
+    with pytest.raises(ValueError, match=f"{name} must"):
+        setattr(Hyperparameter(), name, value)
+
+
+def test_a_subclass_may_have_hyperparameters_of_its_own():
+    class Lookahead(Adam):
+        pass
+
+    optimizer = Lookahead().setup(model := Weight())
+    optimizer.period, optimizer.hyperparam.share = 5, 0.5
+    model.w.update_rule.hyperparam.share = 0.25
+    optimizer.alpha = np.array(0.5)
+    assert type(model.w.update_rule.hyperparam.alpha) is float
+
+
+def test_one_parameters_lr_is_adams_alpha():
+    model = pair()
+    optimizer = Adam(0.25).setup(model)
+    own = model.b.w.update_rule.hyperparam
+    own.lr *= 10
+    optimizer.update(lambda: model.a() + model.b())
+    assert values(model) == pytest.approx([-0.25, -2.5], rel=1e-5)
+    del own.lr
+    assert own.alpha == 0.25
 
 
 def test_amsgrad_can_be_switched_on_for_one_parameter():
@@ -218,6 +385,11 @@ def test_adams_lr_is_the_corrected_step():
         (lambda: nnkit.optimizers.RMSprop(alpha=1.5), ValueError, "RMSprop: alpha"),
         (lambda: AdamRule(lr=1), TypeError, "lr"),
         (lambda: Adam().lr, RuntimeError, "alpha"),
+        (lambda: setattr(Adam(), "lr", 0.1), AttributeError, "Set alpha"),
+        (lambda: setattr(Adam().hyperparam, "lr", 0.1), AttributeError, "Set one of alpha"),
+        (lambda: setattr(SGD(), "momentum", 0.9), AttributeError, "no hyperparameter 'momentum'"),
+        (lambda: nnkit.optimizers.AdaDelta(eps=0), ValueError, "eps > 0"),
+        (lambda: nnkit.optimizers.AdaBound(alpha=0), ValueError, "alpha > 0"),
         (lambda: SGD().add_hook(3), TypeError, "callable"),
         (lambda: SGD().add_hook(print, timing="after"), ValueError, "'after'"),
         (lambda: SGD().remove_hook("decay"), KeyError, "decay"),

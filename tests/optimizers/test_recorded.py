@@ -52,6 +52,7 @@ def test_the_arguments_are_chainers_and_are_attributes(name):
 def test_a_plain_float16_step_is_a_float32_step_rounded(name, shape):
     half, full = (nnkit.Link(p=(shape, dtype)) for dtype in (np.float16, np.float32))
     optimizers = [getattr(nnkit.optimizers, name)().setup(link) for link in (half, full)]
+    optimizers[0].use_fp32_update(False)
     array = half.p.array
     array[...] = np.random.normal(0, 0.01, shape)
     for size in 0, 1e-4, 1, 1000:  # whose squares, like eps, are beyond float16

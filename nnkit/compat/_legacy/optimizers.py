@@ -1,16 +1,18 @@
-"""The optimizer's removed methods, and Chainer's way with idle and frozen parameters."""
+"""The optimizer's removed methods, and Chainer's way with rules, settings and parameters."""
 
 import math
 from typing import Any
 
 from nnkit import optimizer_hooks
 from nnkit._devices import HOST
-from nnkit.compat._members import method_of
+from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Parameter
-from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
+from nnkit.optimizer import GradientMethod, Hyperparameter, Optimizer, UpdateRule
+from nnkit.optimizer._own_rules import OwnRules
 from nnkit.optimizers import adam, adaptive, momentum_sgd, sgd
 from nnkit.optimizers._fused import FusedMethod
+from nnkit.optimizers._settings import Settings
 
 _RULES = {
     "ada_delta": adaptive.AdaDeltaRule,
@@ -35,7 +37,7 @@ def zero_grads(self: Optimizer) -> None:
 @method_of(Optimizer)
 def compute_grads_norm(self: Optimizer) -> float:
     """Returns the L2 norm of all gradients together."""
-    grads = (param.grad.astype(float) for param in self._params_to_update())
+    grads = (p.grad.astype(float) / (p._loss_scale or 1) for p in self._params_to_update())
     return math.sqrt(sum(float((grad * grad).sum()) for grad in grads))
 
 
@@ -78,7 +80,31 @@ def _moving_idle_parameters(original: Any) -> Any:
 @method_of(Optimizer)
 def _params_to_update(self: Optimizer) -> list[Parameter]:
     """Hooks see frozen parameters too, so their gradients count towards a clipped norm."""
-    return [param for param in dict.fromkeys(self.target.params()) if param._grad is not None]
+    return [param for param in self._take_params() if param._grad is not None]
+
+
+@method_of(OwnRules)
+def _owns(self: OwnRules, param: Parameter) -> bool:
+    """A parameter has one rule, so a second ``setup`` on a part of a model sets that part's."""
+    return True
+
+
+@method_of(Optimizer)
+def _check_trained_by(self: Optimizer, loss: Any, params: Any) -> None:
+    """A program may return a constant loss for a batch that has nothing to learn from."""
+
+
+@method_of(Hyperparameter, Settings)
+def _check_range(self: Hyperparameter, name: str, value: float) -> None:
+    """A negative rate is a way to climb the gradient."""
+
+
+@method_of(Settings, optimizer_hooks._Hook)
+def _check_new_name(self: Any, name: str) -> None:
+    """Programs keep numbers of their own on optimizers, hyperparameters and hooks."""
+
+
+add(adam.AdamRule, _settings=Settings)  # ``hyperparam.lr`` is such a number, and not ``alpha``
 
 
 class DelegatingRule(UpdateRule):
