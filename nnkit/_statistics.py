@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import is_gpu_array
+from nnkit._arrays import array_module, is_gpu_array
 from nnkit._devices import on_device_of
 from nnkit.core import as_array
 from nnkit.serializer import AbstractSerializer, Deserializer, parsed_json
@@ -46,8 +46,13 @@ class Summary:
         self._squares: Any = 0.0
 
     def add(self, value: Any, weight: Any = 1) -> None:
-        """Adds a number, or an array or Variable of shape ``()``."""
+        """Adds a number, or an array or Variable of shape ``()``. A weight of 0 leaves it out."""
         value, weight = as_float64("value", value), as_float64("weight", weight)
+        if is_gpu_array(weight):
+            with on_device_of(weight):
+                value = array_module(weight).where(weight == 0, 0.0, value)
+        elif weight == 0:
+            value = 0.0  # it may be the NaN of a mean over nothing
         if self._origin is None:
             self._origin = value
         with on_device_of(value):

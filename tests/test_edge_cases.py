@@ -154,12 +154,12 @@ def test_an_outlier_spreads_its_rounding_only_under_winograd():
     assert error[1].max() < 1e-3 and error[0, :, 8:].max() < 1e-3  # other tiles
 
 
-@pytest.mark.parametrize("ignored", [-1, 255])
+@pytest.mark.parametrize("ignored", [-1, 1, 255])
 def test_a_classifier_takes_the_label_that_its_loss_ignores(ignored):
     model = L.Classifier(
         F.identity, lambda y, t: F.softmax_cross_entropy(y, t, ignore_label=ignored)
     )
-    model(np.eye(2), np.array([0, ignored]))
-    assert model.accuracy.item() == 0.5  # as in Chainer, it counts as wrong
+    model(np.eye(2)[[0, 0, 1]], np.array([0, ignored, 0]))
+    assert model.accuracy.item() == 0.5
     with pytest.raises(ValueError, match="label 7"):
         model(np.eye(2), np.array([0, 7]))

@@ -3,16 +3,16 @@
 from typing import Any
 
 from nnkit._arrays import Array, array_module, wide_dtype, widen
+from nnkit._devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
-from nnkit.functions.array import cast
+from nnkit.functions.array import Where, with_dtype
 
 
 def widened(x: Variable) -> Variable:
     """Returns a float16 Variable as float32, and any other as it is."""
-    dtype = wide_dtype(x.dtype)
-    return x if dtype == x.dtype else cast(x, dtype)
+    return with_dtype(x, wide_dtype(x.dtype))
 
 
 class Cellwise(FunctionNode):
@@ -36,7 +36,7 @@ class Cellwise(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (gy,) = self.get_retained_inputs(), grads
-        return (cast(self.gradient(widened(x), widened(gy)), x.dtype),)
+        return (with_dtype(self.gradient(widened(x), widened(gy)), x.dtype),)
 
 
 class Masked(FunctionNode):
@@ -57,3 +57,19 @@ def masked(x: Variable, mask: Array) -> Variable:
     Unlike a product with the mask, this also clears infinities and NaNs.
     """
     return Masked(mask).apply((x,))[0]
+
+
+class Matters(FunctionNode):
+    """(x, weights) -> bools, false where ``x`` is a NaN or an infinity of weight 0."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, weights = inputs
+        return ((weights != 0) | array_module(x).isfinite(x),)
+
+
+def weighted(x: Variable, weights: Variable) -> Variable:
+    """Returns ``x * weights``, in which a weight of 0 also clears a NaN or an infinity."""
+    (matters,) = Matters().apply((x, weights))
+    with on_device_of(x._array):
+        zero = x.xp.zeros((), x.dtype)
+    return Where().apply((matters, x, zero))[0] * weights

@@ -6,12 +6,12 @@ from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
-from nnkit.functions.array import broadcast_to, reshape
+from nnkit.functions.array import broadcast_to, with_shape
 
 
 def along_channels(values: Variable, ndim: int) -> Variable:
     """Shapes (C,) values to broadcast against an array of ``ndim`` axes."""
-    return reshape(values, values.shape + (1,) * (ndim - 2))
+    return with_shape(values, values.shape + (1,) * (ndim - 2))
 
 
 def _summed(x: Array) -> Array:

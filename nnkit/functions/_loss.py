@@ -4,8 +4,9 @@ import numpy as np
 
 from nnkit._checks import check_device
 from nnkit.core.variable import Variable
+from nnkit.functions._means import note_mean
 from nnkit.functions._op import Operand, Variables, dtype_error, floating
-from nnkit.functions.array import cast
+from nnkit.functions.array import with_dtype
 from nnkit.functions.reduction import mean, sum
 
 
@@ -47,6 +48,7 @@ def check_shape(op: str, name: str, x: Variable, other_name: str, other: Variabl
 
 def reduced(losses: Variable, reduce: str, dtype: np.dtype) -> Variable:
     """Applies "sum", "mean" or "no", then gives the result ``dtype``. The mean of none is 0."""
-    if reduce != "no":
-        losses = mean(losses) if reduce == "mean" and losses.size else sum(losses)
-    return cast(losses, dtype)
+    if reduce != "mean":
+        return with_dtype(losses if reduce == "no" else sum(losses), dtype)
+    y = with_dtype(mean(losses) if losses.size else sum(losses), dtype)
+    return note_mean(y, losses._array.size, losses._array.shape)

@@ -25,7 +25,7 @@ from nnkit.functions._op import (
     real,
 )
 from nnkit.functions.arithmetic import aligned
-from nnkit.functions.array import cast, reshape, unbroadcast
+from nnkit.functions.array import reshape, unbroadcast, with_dtype
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import exp
 from nnkit.functions.extrema import max
@@ -118,7 +118,7 @@ class Activation(Cellwise):
         (kept,) = self.get_retained_outputs() if self.reads_output else self.get_retained_inputs()
         (gy,) = grads
         if config.enable_backprop:
-            return (cast(self.gradient(widened(kept), widened(gy)), gy.dtype),)
+            return (with_dtype(self.gradient(widened(kept), widened(gy)), gy.dtype),)
         return (wrap(_kernels.activation_grad(kept.array, gy.array, self.name, self.scalars)),)
 
 
@@ -320,7 +320,7 @@ def swish(x: Operand, beta: Operand) -> Variable:
     """
     x, beta = aligned("swish", x, "beta", beta, 1)
     wide = widened(x)
-    return cast(wide * sigmoid(wide * widened(beta)), x.dtype)
+    return with_dtype(wide * sigmoid(wide * widened(beta)), x.dtype)
 
 
 class GELU(Activation):
@@ -384,7 +384,7 @@ class Softmax(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         y, gy = map(widened, self.get_retained_outputs() + grads)
-        return (cast(y * (gy - sum(gy * y, self.axis, keepdims=True)), grads[0].dtype),)
+        return (with_dtype(y * (gy - sum(gy * y, self.axis, keepdims=True)), grads[0].dtype),)
 
 
 class LogSoftmax(FunctionNode):
@@ -400,7 +400,7 @@ class LogSoftmax(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         y, gy = map(widened, self.get_retained_outputs() + grads)
-        return (cast(gy - exp(y) * sum(gy, self.axis, keepdims=True), grads[0].dtype),)
+        return (with_dtype(gy - exp(y) * sum(gy, self.axis, keepdims=True), grads[0].dtype),)
 
 
 def _class_axis(op: str, x: Variable, axis: int) -> int:

@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import array_module, widen
+from nnkit._arrays import FLOAT16, array_module, widen
 from nnkit._devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
+from nnkit.functions._cellwise import widened
+from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -27,7 +29,7 @@ from nnkit.functions._op import (
     memoized,
     variable,
 )
-from nnkit.functions.array import reshape, unbroadcast
+from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
 
 __all__ = ["absolute", "add", "bias", "linear_interpolate", "scale"]
@@ -87,13 +89,16 @@ class Pow(FunctionNode):
         return (inputs[0] ** inputs[1],)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (a, b), (gy,) = self.get_retained_inputs(), grads
+        (a, b, gy), dtype = map(widened, self.get_retained_inputs() + grads), grads[0].dtype
         # The masks keep 0 * inf out of the slopes of a ** 0 and 0 ** b, which are both zero.
         ga = gb = None
         if 0 in indexes:
-            ga = unbroadcast(gy * b * a ** (b - (b.array != 0)), a.shape)
+            is_lowered = b.array != 0
+            if b.requires_grad:  # the mixed derivative at b = 0 is 1 / a, wherever that exists
+                is_lowered = is_lowered | (abs(a.array) >= np.finfo(a.dtype).tiny)
+            ga = with_dtype(unbroadcast(gy * b * a ** (b - is_lowered), a.shape), dtype)
         if 1 in indexes:
-            gb = unbroadcast(gy * a**b * log(a + (a.array == 0)), b.shape)
+            gb = with_dtype(unbroadcast(gy * a**b * log(a + (a.array == 0)), b.shape), dtype)
         return ga, gb
 
 
@@ -218,29 +223,36 @@ def float_pair(op: str, first: Operand, second: Operand) -> tuple[Variable, Vari
 def plus(x: Variable, other: Operand) -> Variable:
     x = variable("add", "x", x)
     if isinstance(other, _NUMBERS):
-        return AddConstant(_number("add", x, other)).apply((x,))[0]
-    return Add().apply(_pair("add", x, other))[0]
+        (y,) = AddConstant(_number("add", x, other)).apply((x,))
+    else:
+        (y,) = Add().apply(_pair("add", x, other))
+    return note_sum(y, (1, x), (1, other)) if ledgers else y
 
 
 def minus(x: Variable, other: Operand) -> Variable:
-    return Sub().apply(_pair("subtract", variable("subtract", "x", x), other))[0]
+    (y,) = Sub().apply(_pair("subtract", variable("subtract", "x", x), other))
+    return note_sum(y, (1, x), (-1, other)) if ledgers else y
 
 
 def subtracted_from(x: Variable, other: Operand) -> Variable:
-    return Sub().apply(_pair("subtract", variable("subtract", "x", x), other)[::-1])[0]
+    (y,) = Sub().apply(_pair("subtract", variable("subtract", "x", x), other)[::-1])
+    return note_sum(y, (1, other), (-1, x)) if ledgers else y
 
 
 def times(x: Variable, other: Operand) -> Variable:
     x = variable("multiply", "x", x)
     if isinstance(other, _NUMBERS):
-        return MulConstant(_number("multiply", x, other)).apply((x,))[0]
+        factor = _number("multiply", x, other)
+        (y,) = MulConstant(factor).apply((x,))
+        return note_sum(y, (factor, x)) if ledgers else y
     return Mul().apply(_pair("multiply", x, other))[0]
 
 
 def divided_by(x: Variable, other: Operand) -> Variable:
     x = floating("divide", "x", x)
     if isinstance(other, _NUMBERS):
-        return DivByConstant(float(other)).apply((x,))[0]
+        (y,) = DivByConstant(float(other)).apply((x,))
+        return note_sum(y, (1 / float(other), x)) if ledgers and other else y
     return Div().apply(_pair("divide", x, other))[0]
 
 
@@ -268,7 +280,8 @@ def exponent_of(x: Variable, other: Operand) -> Variable:
 
 
 def negative(x: Variable) -> Variable:
-    return Neg().apply((variable("negative", "x", x),))[0]
+    (y,) = Neg().apply((variable("negative", "x", x),))
+    return note_sum(y, (-1, x)) if ledgers else y
 
 
 def absolute(x: Operand) -> Variable:
@@ -284,7 +297,13 @@ def add(*xs: Operand) -> Variable:
     """
     if not xs:
         raise TypeError("add: needs at least one Variable or array, got none.")
-    return functools.reduce(plus, xs[1:], variable("add", "x", xs[0]))
+    first = variable("add", "x", xs[0])
+    if len(xs) == 1:
+        return identity(first)
+    if len(xs) == 2 or first.dtype != FLOAT16:
+        return functools.reduce(plus, xs[1:], first)
+    terms = (widened(converted("add", first, x)) for x in xs)  # float16 would stall at 2048
+    return with_dtype(functools.reduce(plus, terms), FLOAT16)
 
 
 def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
@@ -316,7 +335,7 @@ def aligned(op: str, x: Operand, name: str, y: Operand, axis: int) -> tuple[Vari
             f"{op}: {name} of shape {y.shape} does not match x, of shape {x.shape}, from axis "
             f"{axis} on. Each of its sizes must be 1 or that of x; check the order of the axes."
         )
-    return x, reshape(y, y.shape + (1,) * (len(sizes) - y.ndim))
+    return x, with_shape(y, y.shape + (1,) * (len(sizes) - y.ndim))
 
 
 def bias(x: Operand, y: Operand, axis: int = 1) -> Variable:

@@ -1,4 +1,8 @@
-"""Reshaping, transposing, broadcasting and converting: what most other ops are built on."""
+"""Reshaping, transposing, broadcasting and converting: what most other ops are built on.
+
+A public function returns a new Variable even if it changes nothing. Were the result ``x`` itself,
+its gradient would be that of every use of ``x``, and ``unchain`` would cut them all.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +18,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import number_dtype
+from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -58,6 +63,18 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Variable:
     (2, 12)
     """
     x = variable("reshape", "x", x)
+    return Reshape(_sizes_for(x, shape)).apply((x,))[0]
+
+
+def with_shape(x: Variable, shape: int | Sequence[int]) -> Variable:
+    """``reshape`` for use inside a function: it adds no op if ``x`` has the shape already."""
+    if shape == x.shape:
+        return x
+    sizes = _sizes_for(x, shape)
+    return x if sizes == x.shape else Reshape(sizes).apply((x,))[0]
+
+
+def _sizes_for(x: Variable, shape: int | Sequence[int]) -> Shape:
     sizes = integers("reshape", "shape", shape)
     size, known = x.array.size, -math.prod(sizes)
     if known > 0 and sizes.count(-1) == 1:
@@ -67,7 +84,7 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Variable:
             f"reshape: x of shape {x.shape} has {size} cells, which do not make shape {shape}. "
             f"Give sizes with that product; one may be -1, unless another is 0."
         )
-    return x if sizes == x.array.shape else Reshape(sizes).apply((x,))[0]
+    return sizes
 
 
 class Transpose(FunctionNode):
@@ -143,7 +160,7 @@ def broadcast_to(x: Operand, shape: int | Sequence[int]) -> Variable:
     """
     x, shape = variable("broadcast_to", "x", x), integers("broadcast_to", "shape", shape)
     _check_stretches("broadcast_to", x.shape, shape)
-    return x if x.shape == shape else BroadcastTo(shape).apply((x,))[0]
+    return (Identity() if x.shape == shape else BroadcastTo(shape)).apply((x,))[0]
 
 
 def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
@@ -154,7 +171,7 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
     """
     x, shape = floating("sum_to", "x", x), integers("sum_to", "shape", shape)
     _check_stretches("sum_to", shape, x.shape)
-    return unbroadcast(x, shape)
+    return (Identity() if x.shape == shape else SumTo(shape)).apply((x,))[0]
 
 
 def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
@@ -187,7 +204,7 @@ def broadcast(*args: Operand) -> Any:
     """
     xs = _arguments("broadcast", args)
     shape = _common_shape("broadcast", xs)
-    return tuple(broadcast_to(x, shape) for x in xs) if len(xs) > 1 else xs[0]
+    return tuple(broadcast_to(x, shape) for x in xs) if len(xs) > 1 else identity(xs[0])
 
 
 class Where(FunctionNode):
@@ -244,7 +261,7 @@ class Cast(FunctionNode):
         return (inputs[0].astype(self.dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return (cast(grads[0], self.inputs[0].dtype),)
+        return (with_dtype(grads[0], self.inputs[0].dtype),)
 
 
 def cast(x: Operand, typ: Any) -> Variable:
@@ -256,9 +273,18 @@ def cast(x: Operand, typ: Any) -> Variable:
     x = variable("cast", "x", x)
     dtype = number_dtype("cast", "typ", typ)
     if dtype == x.dtype:
+        return Identity().apply((x,))[0]
+    if dtype.kind == x.dtype.kind == "f":
+        return with_dtype(x, dtype)
+    return Cast(dtype).apply((x.array,))[0]
+
+
+def with_dtype(x: Variable, dtype: np.dtype) -> Variable:
+    """``cast`` between floats, for use inside a function: it adds no op if nothing changes."""
+    if x.dtype == dtype:
         return x
-    is_differentiable = dtype.kind == x.dtype.kind == "f"
-    return Cast(dtype).apply((x if is_differentiable else x.array,))[0]
+    (y,) = Cast(dtype).apply((x,))
+    return note_sum(y, (1, x)) if ledgers else y
 
 
 def copy(x: Operand, dst: Any) -> Variable:

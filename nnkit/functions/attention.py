@@ -4,20 +4,41 @@ import numpy as np
 
 from nnkit._arrays import Array, Shape, array_module
 from nnkit._checks import check_device, flag
+from nnkit._devices import on_device_of
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import widened
+from nnkit.functions._cellwise import masked, widened
+from nnkit.functions._clearing import (
+    ClearingMatMul,
+    ClearingMul,
+    GradientClearingMatMul,
+    are_moderate,
+)
 from nnkit.functions._loss import alike
-from nnkit.functions._op import Arrays, Operand, dtype_error, fraction, real, variable
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    dtype_error,
+    fraction,
+    real,
+    variable,
+)
 from nnkit.functions.activation import Softmax
-from nnkit.functions.array import cast
-from nnkit.functions.linear_algebra import matmul
+from nnkit.functions.array import with_dtype
+from nnkit.functions.linear_algebra import matmul, transposed_matrices
 from nnkit.functions.noise import dropout
+from nnkit.functions.reduction import sum
 
 __all__ = ["scaled_dot_product_attention"]
 
 
 class MaskedSoftmax(Softmax):
-    """The softmax of the ``allowed`` cells of the last axis. A row with none gives zeros."""
+    """The softmax of the ``allowed`` elements of the last axis. A row with none gives zeros.
+
+    Only ``forward`` reads ``allowed``.
+    """
 
     def __init__(self, allowed: Array | None, causal: bool) -> None:
         super().__init__(axis=-1)
@@ -26,19 +47,37 @@ class MaskedSoftmax(Softmax):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         self.retain_outputs((0,))
-        if x.size == 0:
-            return inputs
-        xp = array_module(x)
-        allowed = self.allowed
+        return (self.weights(self.hiding(x)) if x.size else x,)
+
+    def hiding(self, x: Array) -> Array:
+        """Returns the scores, with -inf for those that are hidden."""
+        xp, allowed = array_module(x), self.allowed
         if self.causal:
-            earlier = xp.arange(x.shape[-1]) <= xp.arange(x.shape[-2])[:, None]
+            queries, keys = x.shape[-2:]
+            earlier = xp.arange(keys) <= xp.arange(keys - queries, keys)[:, None]
             allowed = earlier if allowed is None else allowed & earlier
-        if allowed is not None:
-            x = xp.where(allowed, x, x.dtype.type(-np.inf))
+        return x if allowed is None else xp.where(allowed, x, x.dtype.type(-np.inf))
+
+    def weights(self, x: Array) -> Array:
+        xp = array_module(x)
         y = x - xp.maximum(x.max(axis=-1, keepdims=True), np.finfo(x.dtype).min)
         xp.exp(y, out=y)
         y /= xp.maximum(y.sum(axis=-1, keepdims=True), 1)  # the peak alone gives 1, if there is one
-        return (y,)
+        return y
+
+
+class ClearingSoftmax(MaskedSoftmax):
+    """Keeps hidden weights and their gradients at zero, even beside a NaN."""
+
+    def weights(self, x: Array) -> Array:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return array_module(x).where(x == -np.inf, x.dtype.type(0), super().weights(x))
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (y,), (gy,) = self.get_retained_outputs(), grads
+        mean = sum(ClearingMul().apply((y, gy))[0], -1, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            return ClearingMul().apply((y, gy - mean))
 
 
 def scaled_dot_product_attention(
@@ -53,7 +92,8 @@ def scaled_dot_product_attention(
 ) -> Variable:
     """Returns ``softmax(query @ key.T * scale) @ value``, with the softmax over the keys.
 
-    A query that may see no key gives zeros.
+    A query that may see no key gives zeros. What a query may not see, even a NaN, reaches neither
+    its result nor the gradients that pass through it.
 
     Args:
         query: (..., T, E). The leading axes, such as batch and heads, broadcast.
@@ -61,7 +101,8 @@ def scaled_dot_product_attention(
         value: (..., S, V).
         mask: Broadcasts to (..., T, S). Bools, true where a query may see a key; or floats to add
             to the scores, where ``-inf`` hides a key.
-        causal: Whether query ``i`` sees only the keys up to ``i``, besides what ``mask`` hides.
+        causal: Whether to hide later keys, besides what ``mask`` hides. The last query and the
+            last key are at the same step, so query ``i`` sees the keys up to ``i + S - T``.
         scale: The default is ``1 / sqrt(E)``.
         dropout_ratio: The share of the weights to drop in training.
 
@@ -81,15 +122,27 @@ def scaled_dot_product_attention(
     if mask is not None:
         mask = _checked_mask(op, mask, shape, query)
 
-    scores, allowed = matmul(widened(query) * scale, widened(key), transb=True), None
+    dtype, query, key, value = query.dtype, widened(query) * scale, widened(key), widened(value)
+    hides = mask is not None or (causal and shape[-2] > 1)  # the last query sees every key
+    # A weight of 0 times a NaN or an infinity would let a hidden position through.
+    may_leak = hides and not are_moderate(query, key, value)
+    if may_leak:
+        (scores,) = GradientClearingMatMul().apply((query, transposed_matrices(key)))
+    else:
+        scores = matmul(query, key, transb=True)
+    allowed = None
     if mask is not None and mask.dtype.kind == "b":
         allowed = mask.array
     elif mask is not None:
+        if may_leak:
+            with on_device_of(mask.array):
+                scores = masked(scores, mask.array != -np.inf)
         scores = scores + widened(mask)
-    (weights,) = MaskedSoftmax(allowed, bool(causal)).apply((scores,))
+    (weights,) = (ClearingSoftmax if may_leak else MaskedSoftmax)(allowed, causal).apply((scores,))
     if dropout_ratio:
         weights = dropout(weights, dropout_ratio)
-    return cast(matmul(weights, widened(value)), query.dtype)
+    y = ClearingMatMul().apply((weights, value))[0] if may_leak else matmul(weights, value)
+    return with_dtype(y, dtype)
 
 
 def _broadcast(*shapes: Shape) -> Shape | None:

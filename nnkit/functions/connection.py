@@ -14,7 +14,7 @@ from nnkit.functions._op import (
     floating,
     variable,
 )
-from nnkit.functions.array import cast, reshape, where
+from nnkit.functions.array import reshape, where, with_dtype
 from nnkit.functions.indexing import ScatterItem, checked_ids, ignored_label, integral
 from nnkit.functions.linear_algebra import matmul, split_batch
 
@@ -90,7 +90,7 @@ def bilinear(
             raise ValueError(
                 f"bilinear: {name} has shape {value.shape}, but W of shape {W.shape} needs {shape}."
             )
-        return cast(value, wide_dtype(W.dtype))
+        return with_dtype(value, wide_dtype(W.dtype))
 
     e1, e2 = widened("e1", e1), widened("e2", e2)
     (n,), left = split_batch("bilinear", e1.shape, 1)
@@ -110,4 +110,4 @@ def bilinear(
         y = y + matmul(reshape(e2, (n, right)), widened("V2", V2, (right, outputs)))
     if b is not None:
         y = y + widened("b", b, (outputs,))
-    return cast(y, W.dtype)
+    return with_dtype(y, W.dtype)

@@ -10,7 +10,7 @@ from nnkit._arrays import Shape
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import widened
 from nnkit.functions._op import Operand, axes_of, dtype_error, floating, integer, integers
-from nnkit.functions.array import cast, reshape, transpose
+from nnkit.functions.array import cast, transpose, with_shape
 from nnkit.functions.linear_algebra import matmul
 from nnkit.functions.reduction import sum
 
@@ -39,7 +39,7 @@ class _Term(NamedTuple):
     def grouped(self, *groups: Labels) -> Variable:
         """Returns the Variable with one axis for each group of labels."""
         x = self.ordered([label for group in groups for label in group])
-        return reshape(x, [math.prod(self.sizes(group)) for group in groups])
+        return with_shape(x, [math.prod(self.sizes(group)) for group in groups])
 
     def summed(self, kept: Labels) -> "_Term":
         """Sums over the labels that are not in ``kept``."""
@@ -54,7 +54,7 @@ class _Term(NamedTuple):
             if self.labels[i] == self.labels[j]:
                 others = [axis for axis in range(len(self.labels)) if axis not in (i, j)]
                 x, size = transpose(self.x, [*others, i, j]), self.x.shape[i]
-                x = reshape(x, (*x.shape[:-2], size * size))[..., :: size + 1]
+                x = with_shape(x, (*x.shape[:-2], size * size))[..., :: size + 1]
                 return _Term(x, [self.labels[axis] for axis in [*others, i]]).diagonal()
         return self
 
@@ -69,7 +69,7 @@ def _contract(a: _Term, b: _Term, kept: Labels) -> _Term:
     leading = [stack] if stack else []
     left, right = a.grouped(*leading, rows, inner), b.grouped(*leading, inner, columns)
     y = matmul(left, right) if inner else left * right
-    return _Term(reshape(y, a.sizes(stack + rows) + b.sizes(columns)), stack + rows + columns)
+    return _Term(with_shape(y, a.sizes(stack + rows) + b.sizes(columns)), stack + rows + columns)
 
 
 def tensordot(a: Operand, b: Operand, axes: int | Sequence[Any] = 2) -> Variable:
@@ -221,4 +221,4 @@ def _sizes(subscripts: str, terms: list[_Term]) -> dict[Hashable, int]:
 def _unstretched(term: _Term, sizes: dict[Hashable, int]) -> _Term:
     """Drops the axes of size 1 that are broadcast: the term does not depend on those labels."""
     labels = [label for label, size in zip(term.labels, term.x.shape) if size == sizes[label]]
-    return _Term(reshape(term.x, [sizes[label] for label in labels]), labels)
+    return _Term(with_shape(term.x, [sizes[label] for label in labels]), labels)

@@ -5,7 +5,6 @@ frame it stays, moves one place on, or skips a blank between two different symbo
 all alignments is a recursion over frames, in logarithms, and its gradient follows by autograd.
 """
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,12 +61,7 @@ def connectionist_temporal_classification(
 
     is_label = np.arange(labels.shape[1]) < n_labels[:, None]
     _check_range("t", labels[is_label], symbols - 1, "Give label_length if that is padding.")
-    if blank in labels[is_label]:
-        warnings.warn(
-            f"{_OP}: t holds the blank symbol, {blank}, which no frames collapse to. Give "
-            f"label_length if that is padding, or keep a symbol apart as the blank.",
-            stacklevel=2,
-        )
+    check_no_blank(labels[is_label], blank)
     path = np.full((batch, 2 * labels.shape[1] + 1), blank)
     path[:, 1::2][is_label] = labels[is_label]
 
@@ -135,6 +129,14 @@ def _lengths(name: str, given: Operand | None, batch: int, longest: int) -> np.n
     lengths = _host_integers(name, given, 1, batch)
     _check_range(name, lengths, longest, "Count only the steps that are there.")
     return lengths.astype(np.int64)
+
+
+def check_no_blank(labels: np.ndarray, blank: int) -> None:
+    if blank in labels:
+        raise ValueError(
+            f"{_OP}: t holds the blank symbol, {blank}, which no frames collapse to. Give "
+            f"label_length if that is padding, or keep a symbol apart as the blank."
+        )
 
 
 def _check_range(name: str, values: np.ndarray, highest: int, advice: str) -> None:

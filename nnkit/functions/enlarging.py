@@ -20,7 +20,7 @@ from nnkit.functions._op import (
     integers,
     variable,
 )
-from nnkit.functions.array import reshape, unbroadcast
+from nnkit.functions.array import unbroadcast, with_shape
 from nnkit.functions.indexing import GetItem, along
 
 __all__ = ["pad", "pad_sequence", "repeat", "tile"]
@@ -209,7 +209,7 @@ class Repeat(FunctionNode):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape = self.inputs[0].shape
         small, large = self.split_shapes(shape)
-        return (reshape(unbroadcast(reshape(grads[0], large), small), shape),)
+        return (with_shape(unbroadcast(with_shape(grads[0], large), small), shape),)
 
 
 def _counts(op: str, name: str, value: Any) -> Shape:
@@ -226,7 +226,7 @@ def tile(x: Operand, reps: int | Sequence[int]) -> Variable:
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
     x, tiles = variable("tile", "x", x), _counts("tile", "reps", reps)
-    x = reshape(x, (1,) * (len(tiles) - x.ndim) + x.shape)
+    x = with_shape(x, (1,) * (len(tiles) - x.ndim) + x.shape)
     return Repeat((1,) * (x.ndim - len(tiles)) + tiles, (1,) * x.ndim).apply((x,))[0]
 
 
@@ -240,7 +240,7 @@ def repeat(x: Operand, repeats: int | Sequence[int], axis: int | None = None) ->
     """
     x, counts = variable("repeat", "x", x), _counts("repeat", "repeats", repeats)
     if axis is None:
-        x, axis = reshape(x, -1), 0
+        x, axis = with_shape(x, -1), 0
     axis = one_axis("repeat", axis, x.shape)
     if len(counts) == 1:
         per_axis = tuple(counts[0] if a == axis else 1 for a in range(x.ndim))

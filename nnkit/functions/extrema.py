@@ -20,7 +20,7 @@ from nnkit.functions._op import (
     variable,
 )
 from nnkit.functions.arithmetic import float_pair
-from nnkit.functions.array import cast, unbroadcast
+from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import exp
 from nnkit.functions.reduction import Reduction, sum
 
@@ -93,13 +93,16 @@ class Extremum(Reduction):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
-        return (masked(self.spread(gy), _is_chosen(x.array, self.unsqueezed(y).array)),)
+        is_chosen = _is_chosen(x.array, self.unsqueezed(y).array)
+        ties = is_chosen.sum(axis=self.axes, keepdims=True)
+        share = with_dtype(widened(self.unsqueezed(gy)) / ties, gy.dtype)
+        return (masked(self.spread(share), is_chosen),)
 
 
 def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Returns the maximum over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
 
-    In a tie each of the cells gets the whole gradient.
+    Tied elements share the gradient equally.
 
     >>> F.max(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
     [4.0, 3.0]
@@ -111,7 +114,7 @@ def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
 def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Returns the minimum over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
 
-    In a tie each of the cells gets the whole gradient.
+    Tied elements share the gradient equally.
     """
     x, keepdims = floating("min", "x", x), flag("min", "keepdims", keepdims)
     return Extremum("min", _filled_axes("min", x, axis), keepdims).apply((x,))[0]
@@ -172,7 +175,7 @@ class LogSumExp(Reduction):
         shift, is_bounded = self.shift(x.array)
         weights = exp(masked(x, is_bounded) - shift)
         gx = weights * (masked(gy, is_bounded) / sum(weights, self.axes, keepdims=True))
-        return (cast(gx, grads[0].dtype),)
+        return (with_dtype(gx, grads[0].dtype),)
 
 
 def logsumexp(x: Operand, axis: Axes = None) -> Variable:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._arrays import Array
+from nnkit._devices import HOST, copy_of, on_device_of
 from nnkit.configuration import LocalConfig, config, using_config
 from nnkit.core.backprop import grad
 from nnkit.core.function_node import FunctionNode
@@ -41,6 +43,7 @@ class Forget(FunctionNode):
         leaves = [node.get_variable_or_none() for node in _leaves(ys, arguments)]
         self.parameters = {x.node for x in leaves if isinstance(x, Parameter)}
         self.results = tuple(y.array for y in ys)
+        self.samples = [copy_of(_sample(y)) for y in self.results]
         return self.apply((*xs, *(leaf for leaf in leaves if leaf is not None)))
 
     def forward(self, inputs: Arrays) -> Arrays:
@@ -51,7 +54,11 @@ class Forget(FunctionNode):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         inputs, is_recorded = list(self.get_retained_inputs()), config.enable_backprop
         count = self.n_arguments
-        with _shielded(inputs[:count]) as arguments, self.as_at_first_call():
+        with (
+            _shielded(inputs[:count]) as arguments,
+            _as_retained(inputs[count:]),
+            self.as_at_first_call(),
+        ):
             inputs[:count] = arguments
             with using_config("in_recomputing", True), Discarding():
                 ys = _call(self.func, arguments)
@@ -60,6 +67,12 @@ class Forget(FunctionNode):
                     "forget: func did not use the same parameters when it was called again. A "
                     "lambda made in a loop sees only the loop's last link: pass the link itself, "
                     "or use functools.partial."
+                )
+            if len(ys) != len(self.samples) or not all(map(_agrees, ys, self.samples)):
+                raise RuntimeError(
+                    "forget: func gave another result when it was called again, so its gradient "
+                    "would be wrong. Pass a recurrent state, and any array that changes before "
+                    "backward, as an argument."
                 )
             used = [i for i, gy in enumerate(grads) if gy is not None]
             return grad(
@@ -94,6 +107,23 @@ def _shielded(xs: Sequence[Variable]) -> Iterator[list[Variable]]:
         op._targets = targets
 
 
+@contextmanager
+def _as_retained(retained: Sequence[Variable]) -> Iterator[None]:
+    """Gives the leaves that have changed since the first call their old values, for the block."""
+    with ExitStack() as stack:
+        for old in retained:
+            leaf = old.node.get_variable_or_none()
+            if leaf is not None and leaf._array is not old._array and not _equal(leaf, old):
+                stack.callback(setattr, leaf, "_array", leaf._array)
+                leaf._array = old._array
+        yield
+
+
+def _equal(a: Variable, b: Variable) -> bool:
+    with on_device_of(a._array):
+        return a.device == b.device and bool(a.xp.array_equal(a._array, b._array))
+
+
 def _call(func: Callable[..., Any], xs: Sequence[Variable]) -> Variables:
     result = func(*xs)
     ys = result if isinstance(result, tuple) else (result,)
@@ -103,6 +133,18 @@ def _call(func: Callable[..., Any], xs: Sequence[Variable]) -> Variables:
                 f"forget: func must return a Variable or a tuple of them, got {type(y).__name__}."
             )
     return ys
+
+
+def _sample(y: Array) -> Array:
+    """A few elements along each axis, by which a result is recognized without being kept."""
+    return y[(*[slice(None, None, size // 4 + 1) for size in y.shape], ...)]
+
+
+def _agrees(y: Variable, sample: Array) -> bool:
+    again, first = (HOST.send(x).astype(np.float64) for x in (_sample(y.array), sample))
+    rounding = 1e-2 if y.dtype == np.float16 else 1e-4  # of sums taken in another order
+    atol = rounding * abs(first[np.isfinite(first)]).max(initial=0)
+    return again.shape == first.shape and np.allclose(again, first, 0, atol, equal_nan=True)
 
 
 def _leaves(ys: Sequence[Variable], xs: Sequence[Variable]) -> list[VariableNode]:
@@ -128,8 +170,8 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     does not update its averages twice. Parameters that ``func`` uses get their gradients.
 
     Args:
-        func: A link or function that returns a Variable, or a tuple of them. It must compute the
-            same again, so it cannot keep a recurrent state.
+        func: A link or function that returns a Variable, or a tuple of them. If it does not
+            compute the same again, as with a recurrent state of its own, backward raises an error.
         *xs: Its arguments. Pass all earlier results that it needs this way: the graph behind any
             other is walked once more.
 

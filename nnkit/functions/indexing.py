@@ -7,6 +7,7 @@ import numpy as np
 
 from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
 from nnkit._checks import check_device, check_indices
+from nnkit._devices import copy_of, is_array
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -118,11 +119,18 @@ def _plain_indices(slices: Any) -> tuple[Any, ...]:
     return tuple(map(_plain_index, slices if isinstance(slices, tuple) else (slices,)))
 
 
+def _own_indices(indices: tuple[Any, ...], *inputs: Variable) -> tuple[Any, ...]:
+    """Copies index arrays if backward will read them: by then the caller may have refilled them."""
+    if not (config.enable_backprop and any(x.requires_grad for x in inputs)):
+        return indices
+    return tuple([copy_of(index) if is_array(index) else index for index in indices])
+
+
 def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
     x = variable(op, "x", x)
     try:
         check_indices(op, x.array, indices)
-        return GetItem(indices).apply((x,))[0]
+        return GetItem(_own_indices(indices, x)).apply((x,))[0]
     except IndexError as error:
         raise IndexError(f"{op}: cannot index x of shape {x.shape}: {error}") from None
 
@@ -155,7 +163,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
             f"scatter_add: b has shape {b.shape}, but a[slices] has shape {shape}. Give one "
             f"value for each picked cell; F.broadcast_to repeats them."
         )
-    return ScatterAdd(indices).apply((a, b))[0]
+    return ScatterAdd(_own_indices(indices, a, b)).apply((a, b))[0]
 
 
 def integral(op: str, name: str, value: Operand) -> Variable:

@@ -23,7 +23,7 @@ from nnkit.functions._op import (
     spatial_rank,
     variable,
 )
-from nnkit.functions.array import reshape, unbroadcast
+from nnkit.functions.array import unbroadcast, with_shape
 from nnkit.functions.indexing import GetItem, along
 
 __all__ = [
@@ -117,20 +117,20 @@ def concat(xs: Sequence[Operand], axis: int = 1) -> Variable:
 
 def hstack(xs: Sequence[Operand]) -> Variable:
     """Joins arrays along axis 1, or vectors and single numbers end to end."""
-    parts = tuple(reshape(x, x.shape or 1) for x in variable_list("hstack", xs))
+    parts = tuple(with_shape(x, x.shape or 1) for x in variable_list("hstack", xs))
     return _concat("hstack", parts, min(parts[0].ndim - 1, 1))
 
 
 def vstack(xs: Sequence[Operand]) -> Variable:
     """Joins arrays along axis 0. A vector (N,) counts as a row (1, N)."""
-    parts = tuple(reshape(x, _as_matrix(x.shape)) for x in variable_list("vstack", xs))
+    parts = tuple(with_shape(x, _as_matrix(x.shape)) for x in variable_list("vstack", xs))
     return _concat("vstack", parts, 0)
 
 
 def dstack(xs: Sequence[Operand]) -> Variable:
     """Joins arrays along axis 2. A matrix counts as (M, N, 1), and a vector as (1, N, 1)."""
     given = variable_list("dstack", xs)
-    parts = tuple(x if x.ndim > 2 else reshape(x, (*_as_matrix(x.shape), 1)) for x in given)
+    parts = tuple(x if x.ndim > 2 else with_shape(x, (*_as_matrix(x.shape), 1)) for x in given)
     return _concat("dstack", parts, 2)
 
 
@@ -261,4 +261,4 @@ def spatial_concat(x: Operand, v: Operand) -> Variable:
             f"one row for each image."
         )
     check_device(op, "v", v.array, "x", x.device)
-    return SpatialConcat().apply((x, reshape(v, v.shape + (1,) * rank)))[0]
+    return SpatialConcat().apply((x, with_shape(v, v.shape + (1,) * rank)))[0]

@@ -15,6 +15,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import widened
 from nnkit.functions._channels import bias_gradient
+from nnkit.functions._cofactors import cofactors
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -27,7 +28,7 @@ from nnkit.functions._op import (
     integer,
     matching,
 )
-from nnkit.functions.array import broadcast_to, cast, reshape, transpose
+from nnkit.functions.array import broadcast_to, transpose, with_dtype, with_shape
 
 __all__ = ["batch_det", "batch_inv", "batch_matmul", "det", "inv", "linear", "matmul"]
 
@@ -104,18 +105,20 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
         )
     stack, depth = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b_sizes[0]
     if b.ndim == 1:
-        b = reshape(b, (depth, 1))
+        b = with_shape(b, (depth, 1))
     if a.ndim == 1:
-        a = reshape(a, (1, depth))
+        a = with_shape(a, (1, depth))
     if b.ndim == 2 and not transa:  # one tall product, not a stack of small ones
-        a = reshape(a, (math.prod(a.shape[:-1]), depth))
+        a = with_shape(a, (math.prod(a.shape[:-1]), depth))
     elif stack:
         a, b = _as_stack(a, stack), _as_stack(b, stack)
-    return reshape(MatMul(transa, transb).apply((a, b))[0], stack + rows + columns)
+    return with_shape(MatMul(transa, transb).apply((a, b))[0], stack + rows + columns)
 
 
 def _as_stack(x: Variable, stack: tuple[int, ...]) -> Variable:
-    return reshape(broadcast_to(x, stack + x.shape[-2:]), (math.prod(stack), *x.shape[-2:]))
+    if x.shape[:-2] != stack:
+        x = broadcast_to(x, stack + x.shape[-2:])
+    return with_shape(x, (math.prod(stack), *x.shape[-2:]))
 
 
 def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
@@ -132,7 +135,7 @@ def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = Fa
             f"batch_matmul: shapes {a.shape} and {b.shape} must have the same batch axis and one "
             f"or two more. F.matmul takes vectors, and broadcasts."
         )
-    a, b = (x if x.ndim == 3 else reshape(x, (*x.shape, 1)) for x in (a, b))
+    a, b = (x if x.ndim == 3 else with_shape(x, (*x.shape, 1)) for x in (a, b))
     return matmul(a, b, transa, transb)
 
 
@@ -166,8 +169,8 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             f"axes, so W must have shape (outputs, {features}), got {W_shape}. Check the batch "
             f"axes, or let the link find its size with L.Linear(None, outputs)."
         )
-    rows = reshape(inputs[0], (math.prod(batch), features))
-    return reshape(MatMul(False, True).apply((rows, *inputs[1:]))[0], (*batch, W_shape[0]))
+    rows = with_shape(inputs[0], (math.prod(batch), features))
+    return with_shape(MatMul(False, True).apply((rows, *inputs[1:]))[0], (*batch, W_shape[0]))
 
 
 def split_batch(op: str, shape: tuple[int, ...], n_batch_axes: int) -> tuple[tuple[int, ...], int]:
@@ -181,9 +184,10 @@ def split_batch(op: str, shape: tuple[int, ...], n_batch_axes: int) -> tuple[tup
     return shape[:n_batch_axes], math.prod(shape[n_batch_axes:])
 
 
-def _by_lapack(routine: Callable[[Array], Array], a: Array) -> Array:
-    """Runs a routine of ``numpy.linalg`` on the host, for an array on any device."""
-    return device_of(a).send(np.asarray(routine(HOST.send(a).astype(FLOAT64)), a.dtype))
+def _by_lapack(routine: Callable[..., Array], *arrays: Array) -> Array:
+    """Runs a routine that needs ``numpy.linalg`` on the host, for arrays on any device."""
+    result = routine(*[HOST.send(a).astype(FLOAT64) for a in arrays])
+    return device_of(arrays[0]).send(np.asarray(result, arrays[0].dtype))
 
 
 class Inv(FunctionNode):
@@ -212,13 +216,25 @@ class Det(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
-        self.retain_outputs((0,))
         return (_by_lapack(np.linalg.det, inputs[0]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (a,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
-        (inverse,) = Inv("the gradient of det").apply((a,))
-        return (reshape(gy * y, (*y.shape, 1, 1)) * transposed_matrices(inverse),)
+        (cofactors,), (gy,) = Cofactors().apply(self.get_retained_inputs()), grads
+        return (with_shape(gy, (*gy.shape, 1, 1)) * cofactors,)
+
+
+class Cofactors(FunctionNode):
+    """(a, *directions) -> the gradient of det at ``a``, differentiated along each direction."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs(range(len(inputs)))
+        return (_by_lapack(cofactors, *inputs),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        # Derivatives commute, so the gradient is one more direction, or takes the place of one.
+        inputs = self.get_retained_inputs()
+        kept = [inputs[:i] + inputs[i + 1 :] if i else inputs for i in indexes]
+        return [Cofactors().apply(others + grads)[0] for others in kept]
 
 
 def transposed_matrices(x: Variable) -> Variable:
@@ -233,7 +249,7 @@ def _of_square(op: str, function: FunctionNode, a: Operand, ndim: int) -> Variab
             f"{op}: a must have shape {'(N, N)' if ndim == 2 else '(B, N, N)'}, got {a.shape}. "
             f"inv and det take one square matrix; batch_inv and batch_det take a batch."
         )
-    return cast(function.apply((widened(a),))[0], a.dtype)
+    return with_dtype(function.apply((widened(a),))[0], a.dtype)
 
 
 def inv(a: Operand) -> Variable:
@@ -255,8 +271,7 @@ def batch_inv(a: Operand) -> Variable:
 def det(a: Operand) -> Variable:
     """Returns the determinant of a matrix: (N, N) -> ().
 
-    It is computed on the host, whatever the device of ``a``. The gradient needs the inverse, so
-    for a singular matrix the backward pass raises a ValueError.
+    It is computed on the host, whatever the device of ``a``.
 
     >>> F.det(np.array([[1.0, 2.0], [3.0, 4.0]])).array.round(6).tolist()
     -2.0

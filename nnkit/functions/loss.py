@@ -1,6 +1,7 @@
 """Losses and metrics for classification."""
 
 import math
+import threading
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._loss import check_choice, check_shape, reduced
+from nnkit.functions._means import note_mean
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -24,7 +26,7 @@ from nnkit.functions._op import (
     variable,
 )
 from nnkit.functions.activation import log_softmax, relu, softmax, softplus
-from nnkit.functions.array import cast, reshape, transpose
+from nnkit.functions.array import transpose, with_dtype, with_shape
 from nnkit.functions.elementwise import square
 from nnkit.functions.exponential import log
 from nnkit.functions.indexing import ignored_label, scanned_ids
@@ -34,6 +36,14 @@ __all__ = ["accuracy", "binary_accuracy", "hinge", "sigmoid_cross_entropy", "sof
 
 _NO_LABEL = -(2**63)  # stands for ignore_label=None
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+
+
+class _LatestLoss(threading.local):
+    ignore_label = -1
+
+
+# What this thread's last softmax cross-entropy ignored. A loss function hides that from its caller.
+latest_loss = _LatestLoss()
 
 
 class SoftmaxCrossEntropy(FunctionNode):
@@ -62,13 +72,16 @@ class SoftmaxCrossEntropy(FunctionNode):
             if len(t) and int(unsigned[unsigned.argmax()]) < classes:
                 weights = xp.empty(len(t), dtype)
                 weights.fill(1 / (self.divisor or len(t)))
+                self.n_counted = len(t)
                 return labels, weights
         labels, counted = _checked_labels("softmax_cross_entropy", t, classes, self.ignore_label)
         weights = counted.astype(dtype)
         if class_weight is not None:
             weights *= class_weight[labels * counted]
+            labels = xp.where(weights == 0, self.ignore_label, labels)  # its loss may be infinite
+        self.n_counted = xp.count_nonzero(counted)
         if self.reduce == "mean":
-            weights /= self.divisor or xp.maximum(xp.count_nonzero(counted), 1, dtype=dtype)
+            weights /= self.divisor or xp.maximum(self.n_counted, 1, dtype=dtype)
         return labels, weights
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -76,8 +89,10 @@ class SoftmaxCrossEntropy(FunctionNode):
         if config.enable_backprop:
             (x,), dtype = self.get_retained_inputs(), self.weights.dtype
             one_hot = self.labels[:, None] == array_module(x.array).arange(x.shape[1])
-            scale = cast(gy, dtype) * self.weights
-            return (cast((softmax(cast(x, dtype)) - one_hot) * scale[:, None], x.dtype),)
+            scale = with_dtype(gy, dtype) * self.weights
+            counted = (self.labels != self.ignore_label)[:, None]
+            errors = softmax(masked(with_dtype(x, dtype), counted)) - one_hot
+            return (with_dtype(errors * masked(scale[:, None], counted), x.dtype),)
         ((_, scores),), scale = self._retained_inputs, self.weights * gy._array
         gx = _kernels.cross_entropy_grad(scores, self.labels, self.ignore_label, scale)
         return (wrap(gx), None, None)[: len(self.inputs)]
@@ -169,11 +184,14 @@ def softmax_cross_entropy(
     _check_labels_fit(op, x, t, shape[:1] + shape[2:])
     ignore = _label_to_ignore(op, ignore_label)
     if len(shape) > 2:
-        x = reshape(transpose(x, (0, *range(2, len(shape)), 1)), (t.size, shape[1]))
+        x = with_shape(transpose(x, (0, *range(2, len(shape)), 1)), (t.size, shape[1]))
     inputs = (x, t) if class_weight is None else (x, t, _class_weights(op, class_weight, shape))
     divisor = None if normalize else max(shape[0], 1)
-    (loss,) = SoftmaxCrossEntropy(ignore, reduce, divisor).apply(inputs)
-    return reshape(loss, t.shape) if reduce == "no" else loss
+    node, latest_loss.ignore_label = SoftmaxCrossEntropy(ignore, reduce, divisor), ignore
+    (loss,) = node.apply(inputs)
+    if reduce == "no":
+        return with_shape(loss, t.shape)
+    return note_mean(loss, node.n_counted if normalize else shape[0], shape)
 
 
 def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Array:
@@ -196,8 +214,10 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variabl
             f"that means yes or no, use F.sigmoid_cross_entropy."
         )
     # Labels get no gradient, so that a student does not train the teacher that gave them.
-    log_p, t = log_softmax(widened(x)), widened(variable(op, "t", t.array))
+    t = widened(variable(op, "t", t.array))
     with check_same_device(op, (x.array, t.array)).create_context():
+        # A row of zeros is an ignored label, whatever its scores are.
+        log_p = log_softmax(masked(widened(x), (t.array != 0).any(axis=1, keepdims=True)))
         log_p = masked(log_p, (t.array != 0) | (log_p.array != -np.inf))  # so that 0 log 0 is 0
     if kind == "cross-entropy":
         return -sum(t * log_p, axis=1)
@@ -242,10 +262,11 @@ def sigmoid_cross_entropy(
         # 1 - sigmoid(x) is sigmoid(-x), so neither label subtracts two large numbers.
         wrongness = masked(widened(x), counted) * (1 - 2 * labels)
         losses = masked(softplus(wrongness), counted)
-        if reduce == "mean":
-            count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])
-            losses = sum(losses) / xp.maximum(count, 1).astype(dtype)
-    return cast(losses, x.dtype)
+        if reduce == "no":
+            return with_dtype(losses, x.dtype)
+        count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])
+        loss = sum(losses) / xp.maximum(count, 1).astype(dtype)
+    return note_mean(with_dtype(loss, x.dtype), count, x.shape)
 
 
 def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Variable:
@@ -275,15 +296,25 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
     losses = relu(widened(x) * signs + 1)
     if norm == "L2":
         losses = square(losses)
-    return cast(losses if reduce == "no" else sum(losses) / max(len(x), 1), x.dtype)
+    if reduce == "no":
+        return with_dtype(losses, x.dtype)
+    return note_mean(with_dtype(sum(losses) / max(len(x), 1), x.dtype), len(x), x.shape)
 
 
-def _share(right: Array, counted: Array, dtype: np.dtype) -> Array:
-    xp = array_module(right)
-    return xp.asarray(xp.count_nonzero(right) / xp.maximum(xp.count_nonzero(counted), 1), dtype)
+class Share(FunctionNode):
+    """The share of right answers, among the ``n_counted`` labels that are not ignored."""
+
+    def of(self, y: Array, t: Array) -> Variable:
+        (share,) = self.apply((y, t))
+        return note_mean(share, self.n_counted, y.shape)
+
+    def share(self, right: Array, counted: Array, dtype: np.dtype) -> Arrays:
+        xp = array_module(right)
+        self.n_counted = xp.count_nonzero(counted)
+        return (xp.asarray(xp.count_nonzero(right) / xp.maximum(self.n_counted, 1), dtype),)
 
 
-class Accuracy(FunctionNode):
+class Accuracy(Share):
     def __init__(self, ignore_label: int) -> None:
         self.ignore_label = ignore_label
 
@@ -293,17 +324,16 @@ class Accuracy(FunctionNode):
         counted = labels != self.ignore_label
         right = counted & (y.argmax(axis=1).reshape(t.shape) == labels)
         right &= ~xp.isnan(y).any(axis=1).reshape(t.shape)
-        return (_share(right, counted, y.dtype),)
+        return self.share(right, counted, y.dtype)
 
 
-def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variable:
+def accuracy(y: Operand, t: Operand, ignore_label: int | None = -1) -> Variable:
     """Returns the share of labels ``t``, (N, ...), that have the top score in ``y``, (N, C, ...).
 
-    Labels equal to ``ignore_label`` are left out, and with none left the result is 0. Without one,
-    the label -1, which the losses ignore, counts as wrong. So do scores with a NaN. The result has
-    no gradient.
+    Labels equal to ``ignore_label`` are left out, and with none left the result is 0. With None,
+    the label -1 counts as wrong. Scores with a NaN always do. The result has no gradient.
 
-    >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2]]), np.array([1, 1])).array.tolist()
+    >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2], [0.5, 0.5]]), np.array([1, 1, -1])).item()
     0.5
     """
     y, t = _accuracy_inputs(y, t)
@@ -312,13 +342,13 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variabl
         _checked_labels(
             "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
         )
-    return Accuracy(ignore).apply((y.array, t.array))[0]
+    return Accuracy(ignore).of(y.array, t.array)
 
 
-def accuracy_of_valid_labels(y: Operand, t: Operand) -> Variable:
+def accuracy_of_valid_labels(y: Operand, t: Operand, ignore_label: int | None) -> Variable:
     """``accuracy``, for labels whose range has been checked already."""
     y, t = _accuracy_inputs(y, t)
-    return Accuracy(_NO_LABEL).apply((y.array, t.array))[0]
+    return Accuracy(_label_to_ignore("accuracy", ignore_label)).of(y.array, t.array)
 
 
 def _accuracy_inputs(y: Operand, t: Operand) -> Variables:
@@ -330,10 +360,10 @@ def _accuracy_inputs(y: Operand, t: Operand) -> Variables:
     return y, t
 
 
-class BinaryAccuracy(FunctionNode):
+class BinaryAccuracy(Share):
     def forward(self, inputs: Arrays) -> Arrays:
         y, t = inputs
-        return (_share((y >= 0) & (t == 1) | (y < 0) & (t == 0), t != -1, y.dtype),)
+        return self.share((y >= 0) & (t == 1) | (y < 0) & (t == 0), t != -1, y.dtype)
 
 
 def binary_accuracy(y: Operand, t: Operand) -> Variable:
@@ -347,4 +377,4 @@ def binary_accuracy(y: Operand, t: Operand) -> Variable:
     """
     y = floating("binary_accuracy", "y", y)
     labels, _ = _binary_labels("binary_accuracy", "y", y, t)
-    return BinaryAccuracy().apply((y.array, labels))[0]
+    return BinaryAccuracy().of(y.array, labels)

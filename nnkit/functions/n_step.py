@@ -24,7 +24,7 @@ from nnkit.functions._op import (
     variable,
 )
 from nnkit.functions._recurrence import Recurrence
-from nnkit.functions.array import cast
+from nnkit.functions.array import with_dtype
 from nnkit.functions.joining import concat, separate, split_axis, stack
 from nnkit.functions.noise import dropout
 
@@ -141,18 +141,18 @@ class Layers:
         """Takes the rows of each time step in turn. Returns the top outputs and the last states."""
         dtype, wide = x.dtype, wide_dtype(x.dtype)
         steps = tuple(zip(_starts(sizes), sizes))
-        x, firsts, lasts = cast(x, wide), separate(cast(states, wide)), []
+        x, firsts, lasts = with_dtype(x, wide), separate(with_dtype(states, wide)), []
         for layer in range(0, self.count, self.directions):
             if layer and self.ratio:
                 x = dropout(x, self.ratio)
             ys = []
             for k, visit in zip(range(layer, layer + self.directions), (steps, steps[::-1])):
-                weights = [cast(concat(blocks, axis=0), wide) for blocks in self.weights[k]]
+                weights = [with_dtype(concat(blocks, axis=0), wide) for blocks in self.weights[k]]
                 y, last = Recurrence(self.cell, visit).apply((x, firsts[k], *weights))
                 ys.append(y)
                 lasts.append(last)
             x = concat(ys, axis=1) if len(ys) > 1 else ys[0]
-        return cast(x, dtype), cast(stack(lasts), dtype)
+        return with_dtype(x, dtype), with_dtype(stack(lasts), dtype)
 
     def over_steps(self, states: Sequence[Operand], xs: Sequence[Operand]) -> tuple[Any, ...]:
         """Returns the last states and the outputs, for a matrix of inputs at each time step."""

@@ -11,6 +11,7 @@ from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
+from nnkit.functions._cellwise import weighted
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -22,7 +23,8 @@ from nnkit.functions._op import (
     fraction,
     variable,
 )
-from nnkit.functions.array import cast
+from nnkit.functions.arithmetic import converted
+from nnkit.functions.array import Identity, with_dtype
 from nnkit.functions.exponential import exp
 
 __all__ = ["dropout", "gaussian"]
@@ -46,7 +48,7 @@ def dropout(
 ) -> Any:
     """Zeroes each cell with probability ``ratio`` and scales the rest by ``1 / (1 - ratio)``.
 
-    It returns ``x`` itself when ``config.train`` is false. ``np.random.seed`` fixes the masks.
+    It changes nothing when ``config.train`` is false. ``np.random.seed`` fixes the masks.
 
     Args:
         x: Any shape.
@@ -60,14 +62,14 @@ def dropout(
     """
     x, ratio = floating("dropout", "x", x), fraction("dropout", "ratio", ratio)
     if not config.train:
-        y, mask = x, None
+        y, mask = Identity().apply((x,))[0], None
     elif mask is not None:
         if variable("dropout", "mask", mask).shape != x.shape:
             raise ValueError(
                 f"dropout: mask has shape {mask.shape}, but x has shape {x.shape}. Give one "
                 f"factor for each cell."
             )
-        y = x * mask
+        y = weighted(x, converted("dropout", x, mask))
     else:
         key = int(np.random.randint(2**64, dtype=np.uint64))
         (y,) = Dropout(ratio, key).apply((x,))
@@ -105,10 +107,10 @@ def gaussian(
                 f"Give one value for each cell; F.broadcast_to repeats them."
             )
         check_device("gaussian", name, value.array, "mean", mean.device)
-        return cast(value, wide_dtype(mean.dtype))
+        return with_dtype(value, wide_dtype(mean.dtype))
 
     deviation = exp(widened("ln_var", ln_var) * 0.5)
     if eps is None:
         eps = mean.device.send(np.asarray(np.random.standard_normal(mean.shape), mean.dtype))
-    y = cast(widened("mean", mean) + deviation * widened("eps", eps), mean.dtype)
+    y = with_dtype(widened("mean", mean) + deviation * widened("eps", eps), mean.dtype)
     return (y, eps) if return_eps else y

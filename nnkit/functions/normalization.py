@@ -6,13 +6,15 @@ hide how they depend on ``x``.
 """
 
 import math
-import warnings
 from typing import Any
+
+import numpy as np
 
 from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, can_write, wide_dtype, widen
 from nnkit._checks import check_device
 from nnkit._devices import device_of, on_device_of
+from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
@@ -34,7 +36,7 @@ from nnkit.functions._op import (
     real,
     variable,
 )
-from nnkit.functions.array import cast, inverse_order, reshape, transpose
+from nnkit.functions.array import inverse_order, transpose, with_dtype, with_shape
 from nnkit.functions.exponential import rsqrt
 
 __all__ = ["batch_normalization", "fixed_batch_normalization"]
@@ -44,8 +46,22 @@ def _per_channel(x: Array) -> int:
     return x.shape[0] * math.prod(x.shape[2:])
 
 
+def check_count(count: int) -> None:
+    if count == 1:
+        raise ValueError(
+            "batch_normalization: the batch has one value per channel, so the result would be "
+            "beta, whatever x is. To predict, use evaluation mode: link.eval(), or "
+            'nnkit.using_config("train", False). To train, use a larger batch.'
+        )
+
+
 class BatchNormalization(Overwriting):
-    """(x, gamma, beta) -> y. It leaves the batch's statistics in ``mean`` and ``var``."""
+    """(x, gamma, beta) -> y. It leaves the batch's statistics in ``mean`` and ``var``.
+
+    If there are ``factors``, for variances out of range, those are of ``x * factors``.
+    """
+
+    factors: Array = None
 
     def __init__(self, eps: float) -> None:
         self.eps = eps
@@ -54,8 +70,21 @@ class BatchNormalization(Overwriting):
         x, gamma, beta = inputs
         self.retain_inputs((0, 1))
         self.count, self.mean, self.var = self.statistics(x)
-        self.inv_std = (self.var + self.eps) ** -0.5
+        check_count(self.count)
+        if x.dtype == self.var.dtype:  # squares of float16 fit float32
+            self.factors = rescaling_on_host(self.var, self.eps)
+        if self.factors is not None:
+            x = self.rescaled(x)
+            _, self.mean, self.var = self.statistics(x)
+        self.inv_std = (self.var + self.floor()) ** -0.5
         return (_kernels.channel_affine(x, self.mean, gamma * self.inv_std, widen(beta)),)
+
+    def rescaled(self, x: Any) -> Any:
+        """Multiplies an array or a Variable by the factors."""
+        return x * self.factors.reshape(-1, *[1] * (x.ndim - 2))
+
+    def floor(self) -> Any:
+        return self.eps if self.factors is None else rescaled_eps(self.eps, self.factors)
 
     def statistics(self, x: Array) -> tuple[int, Array, Array]:
         """Returns the number of values in a channel, and each channel's mean and variance."""
@@ -67,12 +96,19 @@ class BatchNormalization(Overwriting):
     def update_running(self, mean: Array | None, var: Array | None, decay: float) -> None:
         """Blends the batch's mean and unbiased variance into the running ones, in place."""
         if self.count and not config.in_recomputing:
+            batch_mean, batch_var = self.mean, self.var
+            share = (1 - decay) * self.count / max(self.count - 1, 1)
+            if self.factors is not None:
+                with np.errstate(over="ignore"):
+                    batch_mean = batch_mean / self.factors
+                    batch_var, share = batch_var * share / self.factors / self.factors, 1
+                # An infinite variance would make evaluation return beta, and say nothing.
+                batch_var[np.isinf(batch_var)] = np.nan
             with on_device_of(self.mean):
                 if mean is not None:
-                    _blend(mean, decay, self.mean, 1 - decay)
+                    _blend(mean, decay, batch_mean, 1 - decay)
                 if var is not None:
-                    unbiasing = self.count / max(self.count - 1, 1)
-                    _blend(var, decay, self.var, (1 - decay) * unbiasing)
+                    _blend(var, decay, batch_var, share)
 
     def whole_batch(self, *sums: Variable) -> Variables:
         """Completes sums over ``x``, for a subclass whose batch is spread over processes."""
@@ -81,10 +117,14 @@ class BatchNormalization(Overwriting):
     def backward(self, indexes: Indexes, grads: Variables, spare: bool = False) -> Gradients:
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
         count = max(self.count, 1)
-        if config.enable_backprop:
+        if config.enable_backprop or self.factors is not None:
             x, gamma, gy = map(widened, (x, gamma, gy))
-            composed = self.composed_gradients(x, gamma, gy, count)
-            return [cast(composed[i], self.inputs[i].dtype) for i in indexes]
+            if self.factors is None:
+                composed = self.composed_gradients(x, gamma, gy, count)
+            else:
+                gx, *others = self.composed_gradients(self.rescaled(x), gamma, gy, count)
+                composed = (self.rescaled(gx), *others)
+            return [with_dtype(composed[i], self.inputs[i].dtype) for i in indexes]
         fused = self.fused_gradients(x._array, gamma._array, gy._array, count, 0 in indexes, spare)
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
 
@@ -95,7 +135,8 @@ class BatchNormalization(Overwriting):
             return along_channels(self.whole_batch(sums)[0] / count, x.ndim)
 
         centered = x - average(channel_sum(x))
-        inv_std = rsqrt(average(channel_sum(centered * centered)) + self.eps)
+        var = self.whole_batch(channel_sum(centered * centered))[0] / count
+        inv_std = along_channels(rsqrt(var + self.floor()), x.ndim)
         normalized = centered * inv_std
         ggamma, gbeta = channel_sum(gy * normalized), channel_sum(gy)
         scale = along_channels(gamma, x.ndim) * inv_std
@@ -138,12 +179,12 @@ class FixedBatchNormalization(FunctionNode):
             ggamma = moment * inv_std
             gvar = -0.5 * scale * inv_std * ggamma
             gradients |= {1: ggamma, 2: gbeta, 3: -scale * gbeta, 4: gvar}
-        return [cast(gradients[i], self.inputs[i].dtype) for i in indexes]
+        return [with_dtype(gradients[i], self.inputs[i].dtype) for i in indexes]
 
 
 def _scaled(gy: Variable, scale: Variable) -> Variable:
     if config.enable_backprop:
-        return cast(gy, scale.dtype) * along_channels(scale, gy.ndim)
+        return with_dtype(gy, scale.dtype) * along_channels(scale, gy.ndim)
     zeros = array_module(gy.array).zeros_like(scale.array)
     return wrap(_kernels.channel_affine(gy.array, zeros, scale.array, zeros))
 
@@ -197,9 +238,9 @@ def _apply(
         return op.apply((x, *others))[0]
     averaged = tuple(a for a in range(x.ndim) if a not in axes)
     moved, channels = transpose(x, averaged + axes), others[0].size
-    rows = reshape(moved, (math.prod(moved.shape[: len(averaged)]), channels))
-    (y,) = op.apply((rows, *[reshape(other, channels) for other in others]))
-    return transpose(reshape(y, moved.shape), inverse_order(averaged + axes))
+    rows = with_shape(moved, (math.prod(moved.shape[: len(averaged)]), channels))
+    (y,) = op.apply((rows, *[with_shape(other, channels) for other in others]))
+    return transpose(with_shape(y, moved.shape), inverse_order(averaged + axes))
 
 
 def checked_eps(op: str, eps: Any) -> float:
@@ -260,12 +301,6 @@ def batch_normalization(
         if not can_write(array):
             raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
     axes = _channel_axes(op, x._array.shape, gamma._array.shape, axis)
-    if x._array.size // (gamma._array.size or 1) == 1:
-        warnings.warn(
-            f"{op}: x of shape {x.shape} has one value per channel, so the result is just beta. "
-            f'Use a larger batch, or evaluate under nnkit.using_config("train", False).',
-            stacklevel=2,
-        )
     node = BatchNormalization(checked_eps(op, eps))
     y = _apply(node, x, [gamma, beta], axes)
     node.update_running(running.get("running_mean"), running.get("running_var"), decay)

@@ -9,7 +9,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, dtype_error, floating
 from nnkit.functions.activation import sigmoid, tanh
-from nnkit.functions.array import cast, reshape
+from nnkit.functions.array import with_dtype, with_shape
 from nnkit.functions.joining import concat, stack
 
 __all__ = ["lstm"]
@@ -53,17 +53,17 @@ class LSTM(FunctionNode):
     def backward(self, indexes: Indexes, grads: Any) -> Gradients:
         c_prev, x = self.get_retained_inputs()
         wide = wide_dtype(x.dtype)
-        c_prev = cast(c_prev, wide)
+        c_prev = with_dtype(c_prev, wide)
         if config.enable_backprop:
-            gc, gh = (0 if g is None else cast(g, wide) for g in grads)
-            step = _step(c_prev, cast(x, wide), sigmoid, tanh)
+            gc, gh = (0 if g is None else with_dtype(g, wide) for g in grads)
+            step = _step(c_prev, with_dtype(x, wide), sigmoid, tanh)
             gc_prev, g_gates = _step_back(c_prev, step, gc, gh)
             gx = stack(g_gates, axis=2)
         else:
             gc, gh = (0 if g is None else widen(g.array) for g in grads)
             gc_prev, g_gates = _step_back(c_prev.array, self.step, gc, gh)
             gc_prev, gx = wrap(gc_prev), wrap(x.xp.stack(g_gates, axis=2))
-        return cast(gc_prev, x.dtype), cast(reshape(gx, x.shape), x.dtype)
+        return with_dtype(gc_prev, x.dtype), with_dtype(with_shape(gx, x.shape), x.dtype)
 
 
 def lstm(c_prev: Operand, x: Operand) -> tuple[Variable, Variable]:

@@ -7,7 +7,7 @@ from nnkit._arrays import FLOAT64, Array, Shape
 from nnkit._checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import widened
+from nnkit.functions._cellwise import weighted, widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -20,7 +20,7 @@ from nnkit.functions._op import (
     floating,
     integer,
 )
-from nnkit.functions.array import BroadcastTo, cast, reshape, transpose
+from nnkit.functions.array import BroadcastTo, transpose, with_dtype, with_shape
 
 __all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
 
@@ -50,7 +50,7 @@ class Reduction(FunctionNode):
 
     def unsqueezed(self, y: Variable) -> Variable:
         """Gives a result, or its gradient, the reduced axes with size 1."""
-        return reshape(y, _with_ones(self.inputs[0].shape, self.axes))
+        return with_shape(y, _with_ones(self.inputs[0].shape, self.axes))
 
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
@@ -92,7 +92,7 @@ def mean(
     """Averages ``x`` over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
 
     With ``weights`` the result is ``sum(x * weights) / sum(weights)``. They have the shape of the
-    averaged axes.
+    averaged axes. An element of weight 0 is left out, even a NaN.
 
     >>> F.mean(np.array([1.0, 5.0]), weights=np.array([3.0, 1.0])).array.tolist()
     2.0
@@ -111,8 +111,10 @@ def mean(
             f"need {averaged}. Give one weight for each averaged cell, or another axis."
         )
     weights = widened(weights)
-    aligned = reshape(weights, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
-    return cast(sum(widened(x) * (aligned / sum(weights)), axes, keepdims), x.dtype)
+    aligned = with_shape(
+        weights, [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    )
+    return with_dtype(sum(weighted(widened(x), aligned / sum(weights)), axes, keepdims), x.dtype)
 
 
 average = mean
@@ -131,8 +133,8 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
         return sum(x, axes, keepdims) + 1
     others = tuple(axis for axis in range(x.ndim) if axis not in axes)
     shape = tuple(x.shape[axis] for axis in others)
-    y = _product_of_rows(reshape(transpose(widened(x), axes + others), (count, *shape)))
-    return cast(reshape(y, _with_ones(x.shape, axes) if keepdims else shape), x.dtype)
+    y = _product_of_rows(with_shape(transpose(widened(x), axes + others), (count, *shape)))
+    return with_dtype(with_shape(y, _with_ones(x.shape, axes) if keepdims else shape), x.dtype)
 
 
 def _product_of_rows(x: Variable) -> Variable:
@@ -167,7 +169,7 @@ def cumsum(x: Operand, axis: int | None = None) -> Variable:
     """
     x = floating("cumsum", "x", x)
     if axis is None:
-        x, axis = reshape(x, x.size), 0
+        x, axis = with_shape(x, x.size), 0
     (axis,) = axes_of("cumsum", integer("cumsum", "axis", axis), x.shape)
     return Cumsum(axis, False).apply((x,))[0]
 
@@ -185,4 +187,4 @@ def batch_l2_norm_squared(x: Operand) -> Variable:
             f"{x.shape}. For a single sample, add the batch axis with x[None]."
         )
     wide = widened(x)
-    return cast(sum(wide * wide, range(1, x.ndim)), x.dtype)
+    return with_dtype(sum(wide * wide, range(1, x.ndim)), x.dtype)

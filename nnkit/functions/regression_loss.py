@@ -1,6 +1,6 @@
 """Losses on real values: errors, distances between embeddings, and likelihoods.
 
-Each is composed of other functions, in float32 for a float16 input. The mean of no cells is 0.
+Each computes in float32 for a float16 input. The mean of no cells is 0.
 """
 
 import math
@@ -8,16 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
+from nnkit._arrays import Array, Shape, array_module
 from nnkit._checks import check_device
 from nnkit._devices import on_device_of
+from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import Cellwise, masked, widened
+from nnkit.functions._cellwise import Cellwise, masked, weighted, widened
 from nnkit.functions._loss import alike, check_choice, reduced, same_shaped
-from nnkit.functions._op import Operand, Variables, floating, real, variable
-from nnkit.functions.activation import relu, softplus
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    floating,
+    real,
+    variable,
+)
+from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.arithmetic import absolute, converted
-from nnkit.functions.array import cast
+from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import exp, expm1, sqrt
 from nnkit.functions.reduction import sum
@@ -46,19 +56,19 @@ def _difference(op: str, **pair: Operand) -> tuple[Variable, np.dtype]:
 def squared_error(x0: Operand, x1: Operand) -> Variable:
     """Returns ``(x0 - x1) ** 2``, cell by cell. The two have one shape."""
     error, dtype = _difference("squared_error", x0=x0, x1=x1)
-    return cast(square(error), dtype)
+    return with_dtype(square(error), dtype)
 
 
 def squared_difference(x1: Operand, x2: Operand) -> Variable:
     """Another name for ``squared_error``."""
     error, dtype = _difference("squared_difference", x1=x1, x2=x2)
-    return cast(square(error), dtype)
+    return with_dtype(square(error), dtype)
 
 
 def absolute_error(x0: Operand, x1: Operand) -> Variable:
     """Returns ``|x0 - x1|``, cell by cell. The two have one shape."""
     error, dtype = _difference("absolute_error", x0=x0, x1=x1)
-    return cast(absolute(error), dtype)
+    return with_dtype(absolute(error), dtype)
 
 
 def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
@@ -125,7 +135,7 @@ def huber_loss(
     if reduce != "no":
         _check_has_rows(op, "x", losses)
         losses = sum(losses, axis=1)
-    return cast(losses, dtype)
+    return with_dtype(losses, dtype)
 
 
 def contrastive(
@@ -152,7 +162,6 @@ def contrastive(
             f"Flatten each embedding, and give one label for each pair."
         )
     check_device(op, "y", y.array, "x0", offset.device)
-    squared = sum(square(offset), axis=1)
     with on_device_of(y.array):
         invalid = (y.array != 0) & (y.array != 1)
         if invalid.any():
@@ -160,9 +169,12 @@ def contrastive(
                 f"{op}: y holds the label {y.array[int(invalid.argmax())]}, but needs 1 for a "
                 f"similar pair and 0 for another."
             )
+        # Clipped, a dissimilar pair stays beyond the margin, and its squares cannot overflow.
+        squared = sum(square(clip(offset, -margin, margin)), axis=1)
         # The root has no slope at zero, where there is no direction to push in either.
         distance = masked(sqrt(squared + (squared.array == 0)), squared.array != 0)
-        losses = squared * (y.array == 1) + square(relu(margin - distance)) * (y.array == 0)
+        pulls = sum(square(masked(offset, y.array[:, None] == 1)), axis=1)
+        losses = pulls + masked(square(relu(margin - distance)), y.array == 0)
     return reduced(losses / 2, reduce, dtype)
 
 
@@ -184,7 +196,7 @@ def triplet(
     inputs = same_shaped(op, anchor=anchor, positive=positive, negative=negative)
     _check_has_rows(op, "anchor", inputs[0])
     a, p, n = map(widened, inputs)
-    losses = relu(sum(square(a - p) - square(a - n), axis=1) + margin)
+    losses = relu(sum((n - p) * ((a - p) + (a - n)), axis=1) + margin)  # the squares may overflow
     return reduced(losses, reduce, inputs[0].dtype)
 
 
@@ -192,12 +204,45 @@ def _likelihood_inputs(op: str, reduce: str, **named: Operand) -> tuple[Variable
     """Returns arguments that broadcast together, widened, and their own dtype."""
     check_choice(op, "reduce", reduce, "sum", "mean", "no")
     inputs = alike(op, **named)
+    shapes = {name: x.shape for name, x in zip(named, inputs)}
     try:
-        np.broadcast_shapes(*(x.shape for x in inputs))
+        common = np.broadcast_shapes(*shapes.values())
     except ValueError:
-        shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(named, inputs))
-        raise ValueError(f"{op}: the shapes do not broadcast: {shapes}. Make them equal.") from None
+        raise ValueError(
+            f"{op}: the shapes do not broadcast: {_listed(shapes)}. Make them equal."
+        ) from None
+    check_no_pairing(op, shapes, common)
     return tuple(map(widened, inputs)), inputs[0].dtype
+
+
+def check_no_pairing(op: str, shapes: dict[str, Shape], common: Shape) -> None:
+    """One argument must have the whole shape: (N, 1) against (N,) would compare all pairs."""
+    if all(math.prod(shape) != math.prod(common) for shape in shapes.values()):
+        raise ValueError(
+            f"{op}: the shapes {_listed(shapes)} would compare all pairs, in shape {common}. "
+            f"Reshape them alike, or if you mean that, pass them through F.broadcast."
+        )
+
+
+def _listed(shapes: dict[str, Shape]) -> str:
+    return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+
+
+class BernoulliNLL(FunctionNode):
+    """(x, y) -> ``softplus(y) - x * y``, without the difference of two large numbers."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, y = inputs
+        self.retain_inputs((0, 1))
+        xp, error = array_module(y), (y > 0) - x
+        return (xp.log1p(xp.exp(-abs(y))) + xp.where(error == 0, error, y) * error,)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x, y), (gy,) = self.get_retained_inputs(), grads
+        return [
+            unbroadcast(gy * (sigmoid(y) - x) if i else -weighted(y, gy), self.inputs[i].shape)
+            for i in indexes
+        ]
 
 
 def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
@@ -205,7 +250,7 @@ def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
 
     Args:
         x: Data from 0 to 1. An array may be of any dtype.
-        y: Scores before the sigmoid, of a shape that broadcasts with ``x``.
+        y: Scores before the sigmoid, whose shape broadcasts to that of ``x``, or the reverse.
         reduce: "sum" or "mean" over all cells, or "no".
     """
     op = "bernoulli_nll"
@@ -213,13 +258,14 @@ def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
     if not isinstance(x, Variable):
         x = converted(op, y, x)
     (y, x), dtype = _likelihood_inputs(op, reduce, y=y, x=x)
-    return reduced(softplus(y) - x * y, reduce, dtype)
+    return reduced(BernoulliNLL().apply((x, y))[0], reduce, dtype)
 
 
 def gaussian_nll(x: Operand, mean: Operand, ln_var: Operand, reduce: str = "sum") -> Variable:
     """Returns ``((x - mean) ** 2 / exp(ln_var) + ln_var + log(2 pi)) / 2``.
 
-    The three broadcast together. ``reduce`` is "sum" or "mean" over all cells, or "no".
+    The three broadcast to the shape of the largest. ``reduce`` is "sum" or "mean" over all
+    elements, or "no".
     """
     inputs, dtype = _likelihood_inputs("gaussian_nll", reduce, x=x, mean=mean, ln_var=ln_var)
     x, mean, ln_var = inputs
@@ -230,7 +276,8 @@ def gaussian_nll(x: Operand, mean: Operand, ln_var: Operand, reduce: str = "sum"
 def gaussian_kl_divergence(mean: Operand, ln_var: Operand, reduce: str = "sum") -> Variable:
     """Returns ``(mean ** 2 + exp(ln_var) - ln_var - 1) / 2``: how far a normal is from N(0, 1).
 
-    The two broadcast together. ``reduce`` is "sum" or "mean" over all cells, or "no".
+    One broadcasts to the shape of the other. ``reduce`` is "sum" or "mean" over all elements, or
+    "no".
 
     >>> F.gaussian_kl_divergence(np.array([0.0, 2.0]), np.zeros(2), reduce="no").array.tolist()
     [0.0, 2.0]

@@ -2,11 +2,14 @@
 
 import math
 
-from nnkit._arrays import array_module
+import numpy as np
+
+from nnkit._arrays import Array, array_module
 from nnkit._devices import on_device_of
+from nnkit._kernels.rescaling import largest_square, rescaled_eps, rescaling
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import widened
+from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -21,7 +24,7 @@ from nnkit.functions._op import (
     real,
     variable,
 )
-from nnkit.functions.array import broadcast_to, cast, reshape
+from nnkit.functions.array import broadcast_to, where, with_dtype, with_shape
 from nnkit.functions.exponential import sqrt
 from nnkit.functions.normalization import (
     FixedBatchNormalization,
@@ -44,8 +47,10 @@ def _group_means(x: Operand, groups: int) -> Variable:
         return mean(x, range(1, x.ndim), keepdims=True)
     # Pixels first and channels second, so that the large sum runs along memory in either order.
     by_channel = mean(x, range(2, x.ndim), keepdims=True)
-    grouped = reshape(by_channel, (x.shape[0], groups, x.shape[1] // groups))
-    return reshape(broadcast_to(mean(grouped, 2, keepdims=True), grouped.shape), by_channel.shape)
+    grouped = with_shape(by_channel, (x.shape[0], groups, x.shape[1] // groups))
+    return with_shape(
+        broadcast_to(mean(grouped, 2, keepdims=True), grouped.shape), by_channel.shape
+    )
 
 
 class Standardize(FunctionNode):
@@ -60,10 +65,19 @@ class Standardize(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         self.retain_outputs((0, 1))
-        y = x - _group_means(x, self.groups).array
-        inv_std = (_group_means(y * y, self.groups).array + self.eps) ** -0.5
+        with np.errstate(over="ignore", invalid="ignore"):
+            y, var = self.centered(x)
+        factors, eps = rescaling(var, self.eps), self.eps
+        if factors is not None:
+            (y, var), eps = self.centered(x * factors), rescaled_eps(eps, factors)
+        inv_std = (var + eps) ** -0.5
         y *= inv_std
-        return y, inv_std
+        return y, inv_std if factors is None else inv_std * factors
+
+    def centered(self, x: Array) -> Arrays:
+        """Returns ``x`` less the means of its groups, and their variances."""
+        y = x - _group_means(x, self.groups).array
+        return y, _group_means(y * y, self.groups).array
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (y, inv_std), (gy, ginv_std) = self.get_retained_outputs(), grads
@@ -78,15 +92,24 @@ class Standardize(FunctionNode):
         return (gx,)
 
 
+def check_group_size(op: str, x: Variable, groups: int) -> None:
+    if math.prod(x.shape[1:]) == groups:
+        raise ValueError(
+            f"{op}: each mean would be taken over one value, so the result would be beta, whatever "
+            f"x is. Normalize more values together, or leave this layer out."
+        )
+
+
 def _standardized(
-    x: Variable, groups: int, gamma: Variable, beta: Variable, eps: float
+    op: str, x: Variable, groups: int, gamma: Variable, beta: Variable, eps: float
 ) -> Variable:
+    check_group_size(op, x, groups)
     y, _ = Standardize(groups, eps).apply((widened(x),))
     xp = array_module(y.array)
     with on_device_of(y.array):
         zeros, ones = xp.zeros(gamma.shape, y.dtype), xp.ones(gamma.shape, y.dtype)
     # With these statistics, batch norm's kernels compute gamma * y + beta in one pass.
-    return cast(FixedBatchNormalization(0.0).apply((y, gamma, beta, zeros, ones))[0], x.dtype)
+    return with_dtype(FixedBatchNormalization(0.0).apply((y, gamma, beta, zeros, ones))[0], x.dtype)
 
 
 def group_normalization(
@@ -120,7 +143,7 @@ def group_normalization(
             f"{op}: x of shape {x.shape} has {gamma.size} channels, which do not split into "
             f"groups={groups}. Use a divisor of {gamma.size}."
         )
-    return _standardized(x, groups, gamma, beta, checked_eps(op, eps))
+    return _standardized(op, x, groups, gamma, beta, checked_eps(op, eps))
 
 
 def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5) -> Variable:
@@ -140,8 +163,8 @@ def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 
             f"{op}: x must have shape (N, ..., D) and gamma (D,), with D at least 1, got "
             f"{x.shape} and {gamma.shape}. Put the batch first and the features last."
         )
-    rows = reshape(x, (math.prod(x.shape[:-1]), gamma.size))
-    return reshape(_standardized(rows, 1, gamma, beta, checked_eps(op, eps)), x.shape)
+    rows = with_shape(x, (math.prod(x.shape[:-1]), gamma.size))
+    return with_shape(_standardized(op, rows, 1, gamma, beta, checked_eps(op, eps)), x.shape)
 
 
 class NeighborSum(FunctionNode):
@@ -182,8 +205,24 @@ def local_response_normalization(
             f"{layout_advice(x.shape, 0)}"
         )
     wide = widened(x)
-    (energy,) = NeighborSum(n // 2).apply((wide * wide,))
-    return cast(wide * (energy * alpha + k) ** -beta, x.dtype)
+
+    def energy_of(x: Variable) -> Variable:
+        return NeighborSum(n // 2).apply((x * x,))[0]
+
+    with np.errstate(over="ignore"):
+        energy = energy_of(wide)
+    factors = rescaling(energy._array, math.inf)
+    if factors is None:
+        return with_dtype(wide * (energy * alpha + k) ** -beta, x.dtype)
+    # A huge element is in reach of huge sums only, so the others are computed without it.
+    limit = largest_square(wide.dtype)
+    with on_device_of(factors):
+        is_huge = factors < 1
+        usual, shrunk = masked(wide, abs(wide.array) < limit**0.5), wide / limit
+        y = usual * (energy_of(usual) * alpha + k) ** -beta
+        huge = shrunk * (energy_of(shrunk) * alpha + k / limit / limit + ~is_huge) ** -beta
+    growth = limit ** (0.5 - beta)
+    return with_dtype(where(is_huge, huge * growth * growth, y), x.dtype)
 
 
 class IsZero(FunctionNode):
@@ -200,9 +239,15 @@ def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     [[0.6, 0.8]]
     """
     x, eps = floating("normalize", "x", x), checked_eps("normalize", eps)
-    wide = widened(x)
-    squares = sum(wide * wide, axes_of("normalize", axis, x.shape), keepdims=True)
-    (is_zero,) = IsZero().apply((squares.array,))
+    wide, axes = widened(x), axes_of("normalize", axis, x.shape)
+    with np.errstate(over="ignore"):
+        squares = sum(wide * wide, axes, keepdims=True)
+    factors, floor = rescaling(squares._array, eps * eps), eps
+    if factors is not None:
+        with on_device_of(factors):
+            wide, floor = wide * factors, factors * eps
+        squares = sum(wide * wide, axes, keepdims=True)
+    (is_zero,) = IsZero().apply((squares._array,))
     # The root's slope at 0 is infinite, so a zero vector takes the root of 1 and then drops it.
     norm = sqrt(squares + is_zero) - is_zero
-    return cast(wide / (norm + eps), x.dtype)
+    return with_dtype(wide / (norm + floor), x.dtype)

@@ -28,7 +28,7 @@ from nnkit.functions._op import (
     matching,
     spatial_rank,
 )
-from nnkit.functions.array import cast, reshape, transpose
+from nnkit.functions.array import reshape, transpose, with_dtype
 from nnkit.functions.convolution import convolution_geometry, convolve
 from nnkit.functions.joining import concat, stack
 from nnkit.functions.linear_algebra import matmul
@@ -247,8 +247,8 @@ def spatial_transformer_grid(theta: Operand, output_shape: Sequence[int]) -> Var
     points = np.ones((3, height, width), wide_dtype(theta.dtype))
     points[0], points[1] = np.linspace(-1, 1, width), np.linspace(-1, 1, height)[:, None]
     points = device_of(theta.array).send(points.reshape(3, -1))
-    grid = matmul(reshape(cast(theta, points.dtype), (2 * len(theta), 3)), points)
-    return cast(reshape(grid, (len(theta), 2, height, width)), theta.dtype)
+    grid = matmul(reshape(with_dtype(theta, points.dtype), (2 * len(theta), 3)), points)
+    return with_dtype(reshape(grid, (len(theta), 2, height, width)), theta.dtype)
 
 
 def spatial_transformer_sampler(x: Operand, grid: Operand) -> Variable:
@@ -277,7 +277,7 @@ def spatial_transformer_sampler(x: Operand, grid: Operand) -> Variable:
     rows = (grid[:, 1] + 1) * ((x.shape[2] - 1) / 2)
     columns = (grid[:, 0] + 1) * ((x.shape[3] - 1) / 2)
     with on_device_of(x.array):
-        return cast(transpose(_interpolate(images, rows, columns), TO_NCHW), x.dtype)
+        return with_dtype(transpose(_interpolate(images, rows, columns), TO_NCHW), x.dtype)
 
 
 def deformable_convolution_2d_sampler(
@@ -333,4 +333,4 @@ def deformable_convolution_2d_sampler(
     patches = transpose(reshape(patches, (*offset.shape[:3], depth)), TO_NCHW)
     filters, *bias = map(widened, (reshape(transpose(W, TO_NHWC), (len(W), depth, 1, 1)), *bias))
     y = convolve(op, 2, patches, filters, bias[0] if bias else None, 1, 0, False, 1, 1)
-    return cast(y, x.dtype)
+    return with_dtype(y, x.dtype)

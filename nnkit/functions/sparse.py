@@ -17,7 +17,7 @@ from nnkit.functions._op import (
     dtype_error,
     floating,
 )
-from nnkit.functions.array import reshape
+from nnkit.functions.array import with_shape
 from nnkit.functions.indexing import GetItem
 from nnkit.functions.linear_algebra import transposed_matrices
 from nnkit.utils import CooMatrix
@@ -127,6 +127,6 @@ def _product(sparse: CooMatrix, dense: Variable, flip_sparse: bool, flip_dense: 
         row, col = col, row
     with on_device_of(row):  # a batch is one matrix, with its members along the diagonal
         product = SparseMatMul(matrix * height + row, matrix * depth + col, count * height)
-    (values,) = GetItem((places,)).apply((reshape(data, data.size),))
-    (y,) = product.apply((values, reshape(dense, (count * depth, width))))
-    return reshape(y, (*batch, height, width))
+    (values,) = GetItem((places,)).apply((with_shape(data, data.size),))
+    (y,) = product.apply((values, with_shape(dense, (count * depth, width))))
+    return with_shape(y, (*batch, height, width))

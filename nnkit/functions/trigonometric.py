@@ -5,10 +5,10 @@ from typing import Any
 from nnkit._arrays import Array, array_module
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import Cellwise, widened
+from nnkit.functions._cellwise import Cellwise, masked, widened
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.arithmetic import float_pair
-from nnkit.functions.array import cast, unbroadcast
+from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import sqrt
 
 __all__ = ["arccos", "arcsin", "arctan", "arctan2", "arctanh", "cos", "cosh", "sin", "sinh", "tan"]
@@ -99,15 +99,22 @@ class Arctan2(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (rise, run), (gy,) = map(widened, self.get_retained_inputs()), grads
-        scaled = widened(gy) / (rise * rise + run * run)
-        return [
-            cast(unbroadcast(scaled * (-rise if i else run), self.inputs[i].shape), gy.dtype)
-            for i in indexes
-        ]
+        xp = array_module(gy.array)
+        size = xp.maximum(abs(rise.array), abs(run.array))
+        is_flat = (size == 0) | xp.isinf(size)
+        # In units of the larger coordinate, the squares neither overflow nor vanish.
+        size = xp.where(is_flat, size.dtype.type(1), size)
+        rise, run = (masked(side, ~is_flat) / size for side in (rise, run))
+        scaled = masked(widened(gy), ~is_flat) / (rise * rise + run * run + is_flat)
+        slopes = {i: scaled * (-rise if i else run) / size for i in indexes}
+        return [with_dtype(unbroadcast(slopes[i], self.inputs[i].shape), gy.dtype) for i in indexes]
 
 
 def arctan2(x1: Operand, x2: Operand) -> Variable:
-    """Returns the angle, from -pi to pi, of the points ``(x2, x1)``, with broadcasting."""
+    """Returns the angle, from -pi to pi, of the points ``(x2, x1)``, with broadcasting.
+
+    At the origin the gradient is zero.
+    """
     return Arctan2().apply(float_pair("arctan2", x1, x2))[0]
 
 

@@ -2,7 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
+from nnkit._checks import check_device
+from nnkit._devices import on_device_of
+from nnkit.configuration import config
 from nnkit.core import Chain, Variable
+from nnkit.functions._cellwise import masked
+from nnkit.functions._clearing import are_moderate
 from nnkit.functions._op import Operand, dtype_error, fraction, integer, variable
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.attention import scaled_dot_product_attention
@@ -78,20 +85,32 @@ class MultiHeadAttention(Chain):
             mask: (T, S), (N, T, S) or (N, n_heads, T, S), where any size may be 1. Bools, true
                 where a query may see a key, or floats to add to the scores. To hide padding,
                 pass ``is_token[:, None]``.
-            causal: Whether query ``i`` sees only the keys up to ``i``.
+            causal: Whether query ``i`` sees only the keys up to ``i + S - T``: the queries are
+                the last steps of the keys.
         """
         key = query if key is None else key
         value = key if value is None else value
         if mask is not None and variable(type(self).__name__, "mask", mask).ndim == 3:
             mask = mask[:, None]
-        heads = self._heads("query", query), self._heads("key", key), self._heads("value", value)
-        y = scaled_dot_product_attention(*heads, mask, causal, dropout_ratio=self.dropout_ratio)
-        return self.output(transpose(y, (0, 2, 1, 3)), n_batch_axes=2)
+        inputs = (
+            self._checked("query", query),
+            self._checked("key", key),
+            self._checked("value", value),
+        )
+        hides = mask is not None or causal
+        may_leak = hides and config.enable_backprop and not are_moderate(*inputs)
+        heads = [
+            self._heads(_projected(link, x, may_leak))
+            for link, x in zip((self.query, self.key, self.value), inputs)
+        ]
+        y = scaled_dot_product_attention(
+            heads[0], heads[1], heads[2], mask, causal, dropout_ratio=self.dropout_ratio
+        )
+        return _projected(self.output, transpose(y, (0, 2, 1, 3)), may_leak)
 
-    def _heads(self, name: str, x: Operand) -> Variable:
-        """(N, steps, features) -> (N, n_heads, steps, n_units / n_heads)."""
-        op, projection = type(self).__name__, self[name]
-        x, W = variable(op, name, x), projection.W
+    def _checked(self, name: str, x: Operand) -> Variable:
+        op = type(self).__name__
+        x, W = variable(op, name, x), self[name].W
         if x.dtype != W.dtype:
             raise dtype_error(op, name, x.dtype, "the layer", W.dtype)
         if x.shape[2:] != W.shape[1:]:
@@ -99,5 +118,21 @@ class MultiHeadAttention(Chain):
                 f"{op}: {name} must have shape (batch, steps, {W.shape[1]}), got {x.shape}. Add "
                 f"a missing batch axis with {name}[None], or check the layer's sizes."
             )
+        check_device(op, name, x._array, "the layer", W.device)
+        return x
+
+    def _heads(self, x: Variable) -> Variable:
+        """(N, steps, n_units) -> (N, n_heads, steps, n_units / n_heads)."""
         shape = (*x.shape[:2], self.n_heads, self.n_units // self.n_heads)
-        return transpose(reshape(projection(x, n_batch_axes=2), shape), (0, 2, 1, 3))
+        return transpose(reshape(x, shape), (0, 2, 1, 3))
+
+
+def _projected(link: Linear, x: Variable, may_leak: bool) -> Variable:
+    """Applies ``link`` to each step. A NaN in one that gets no gradient must not reach ``W``'s."""
+    if not may_leak:
+        return link(x, n_batch_axes=2)
+    xp = x.xp
+    with on_device_of(x.array), np.errstate(invalid="ignore", over="ignore"):
+        is_finite = xp.isfinite(x.array).all(axis=tuple(range(2, x.ndim)), keepdims=True)
+        y = link(masked(x, is_finite), n_batch_axes=2)
+        return y + xp.where(is_finite, 0.0, np.nan).reshape(*x.shape[:2], 1)

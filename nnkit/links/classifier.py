@@ -4,7 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit.core import Chain, Variable
-from nnkit.functions.loss import accuracy, accuracy_of_valid_labels, softmax_cross_entropy
+from nnkit.functions.loss import (
+    accuracy,
+    accuracy_of_valid_labels,
+    latest_loss,
+    softmax_cross_entropy,
+)
 from nnkit.reporter import report
 
 __all__ = ["Classifier"]
@@ -16,7 +21,8 @@ class Classifier(Chain):
     Args:
         predictor: The link that turns the inputs into scores.
         lossfun: ``lossfun(y, t)`` gives the loss from the scores and the labels.
-        accfun: ``accfun(y, t)`` gives the accuracy.
+        accfun: ``accfun(y, t)`` gives the accuracy. ``F.accuracy`` leaves out the label that the
+            loss ignored.
         label_key: The position, or the keyword, of the labels among the arguments of a call.
 
     Attributes:
@@ -62,11 +68,15 @@ class Classifier(Chain):
             ) from None
         self.y = self.loss = self.accuracy = None  # frees the last graph before the next is made
         self.y = self.predictor(*inputs, **kwargs)
+        latest_loss.ignore_label = -1
         self.loss = loss = self.lossfun(self.y, t)
         report({"loss": loss}, self)
         if self.compute_accuracy:
-            # The loss checks the labels' range, since only it knows which label it ignores.
-            accfun = accuracy_of_valid_labels if self.accfun is accuracy else self.accfun
-            self.accuracy = accfun(self.y, t)
+            self.accuracy = self._accuracy(self.y, t)
             report({"accuracy": self.accuracy}, self)
         return loss
+
+    def _accuracy(self, y: Any, t: Any) -> Variable:
+        if self.accfun is not accuracy:
+            return self.accfun(y, t)
+        return accuracy_of_valid_labels(y, t, latest_loss.ignore_label)  # the loss checked them

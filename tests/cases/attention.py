@@ -8,7 +8,10 @@ MASK = Input("mask(3, 4)", lambda rng: np.arange(12).reshape(3, 4) % 8 < 3, "con
 
 def torch_attention(torch, query, key, value, mask=None, causal=False, scale=None):
     attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(query, key, value, mask, is_causal=causal, scale=scale)
+    if causal:  # PyTorch's own switch aligns at the start
+        queries, keys = query.shape[-2], key.shape[-2]
+        mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+    return attend(query, key, value, mask, scale=scale)
 
 
 def attention(*args, **kwargs):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnkit
-from nnkit import datasets, distributed, iterators
+from nnkit import datasets, distributed, functions, iterators, links
 from nnkit.training.extensions import Evaluator
 
 comm = distributed.create_communicator()
@@ -96,7 +96,17 @@ def check_evaluation():
     assert evaluator() == {"main/mean": 1, "main/weighted": 1}
 
 
-for check in check_shards, check_shuffling, check_sending, check_evaluation:
+def check_ignored_labels():
+    scores, labels = np.sin(np.arange(14.0)).reshape(7, 2), np.array([-1, -1, -1, -1, 0, 1, 1])
+    model = links.Classifier(functions.identity)
+    model(scores, labels)
+    expected = {"main/loss": model.loss.item(), "main/accuracy": model.accuracy.item()}
+    iterator = iterators.SerialIterator(scatter(datasets.TupleDataset(scores, labels)), 2, False)
+    evaluator = distributed.create_multi_node_evaluator(Evaluator(iterator, model), comm)
+    assert evaluator() == pytest.approx(expected, rel=1e-12)
+
+
+for check in check_shards, check_shuffling, check_sending, check_evaluation, check_ignored_labels:
     check()
 if comm.rank == 0:
     print("passed on", comm.size)

@@ -24,6 +24,69 @@ def test_a_query_that_sees_nothing_gives_zeros_and_no_nan(dtype, is_additive):
     np.testing.assert_array_equal(y.array[:, 1], x.array[:, 1])
 
 
+@pytest.mark.parametrize("queries", [1, 2, 3])
+def test_the_last_queries_see_what_they_would_in_the_whole_sequence(queries):
+    for function in attend, L.MultiHeadAttention(4, 2):
+        last = function(X[:, -queries:], X, X, causal=True).array
+        np.testing.assert_allclose(
+            last, function(X, X, X, causal=True).array[:, -queries:], atol=1e-6
+        )
+
+
+def test_a_query_from_before_the_first_key_sees_nothing():
+    y = attend(X, X[:, :2], X[:, :2], causal=True).array
+    assert not y[:, 0].any() and (y[:, 1] == X[:, 0]).all()
+
+
+IS_TOKEN = np.array([True, True, False])
+HIDING_THE_LAST = [
+    {"mask": IS_TOKEN[None]},
+    {"mask": np.float32([[0, 0, -np.inf]])},
+    {"causal": True},
+]
+
+
+@pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf, 3e38])
+@pytest.mark.parametrize("hiding", HIDING_THE_LAST)
+@pytest.mark.parametrize("places", [[1], [2], [0, 1, 2]])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_hidden_step_reaches_no_result_and_no_derivative(is_link, places, hiding, junk):
+    layer = L.MultiHeadAttention(4, 2)
+
+    def derivatives(padding):
+        xs = [nnkit.Variable(X * factor) for factor in (1, 2, 3)]
+        for place in places:
+            xs[place].array[:, -1] = padding
+        y = (layer if is_link else attend)(*xs, **hiding)[:, :-1]
+        xs += layer.params() if is_link else []
+        gxs = nnkit.grad([y], xs, enable_double_backprop=True)
+        return y, *gxs, *nnkit.grad([gxs[0] * gxs[0]], xs[:3])
+
+    for actual, expected in zip(derivatives(junk), derivatives(1)):
+        np.testing.assert_allclose(actual.array, expected.array, 1e-4, 1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([3, np.nan, 1], [3, np.nan, np.nan]),
+        ([3, np.inf, 1], [3, np.inf, np.inf]),
+        ([3, -np.inf, np.inf], [3, -np.inf, np.nan]),
+    ],
+)
+def test_a_value_that_is_seen_reaches_the_result(values, expected):
+    same = np.ones((3, 1))
+    y = attend(same, same, np.array(values)[:, None], causal=True)
+    np.testing.assert_array_equal(y.array.ravel(), expected)
+
+
+def test_a_key_that_is_seen_reaches_the_result_and_its_gradient():
+    query, key = nnkit.Variable(np.zeros((2, 1))), np.array([[1], [np.nan]])
+    y = attend(query, key, np.array([[1.0], [2]]), causal=True)
+    for result in y, *nnkit.grad([y], [query]):
+        assert np.isnan(result.array).ravel().tolist() == [False, True]
+
+
 def test_no_keys_give_zeros():
     np.testing.assert_array_equal(attend(X, X[:, :0], X[:, :0]).array, np.zeros_like(X))
 

@@ -216,10 +216,21 @@ def test_batch_normalization_far_from_zero(recorded):
     assert_allclose(far, near, atol=1e-6)
 
 
-def test_batch_normalization_of_one_value_per_channel():
-    with pytest.warns(UserWarning, match='using_config."train", False'):
-        y = F.batch_normalization(np.ones((1, 2)), np.ones(2), np.array([3.0, 4]))
-    assert y.array.tolist() == [[3, 4]]
+@pytest.mark.parametrize("shape", [(1, 2), (1, 2, 1, 1)])
+def test_batch_normalization_of_one_value_per_channel(shape):
+    layer, x = nnkit.links.BatchNormalization(2), np.ones(shape, np.float32)
+    with pytest.raises(ValueError, match=r'one value per channel.*using_config."train", False'):
+        layer(x)
+    assert not layer.avg_mean.any()
+    with nnkit.using_config("train", False):
+        assert_allclose(layer(x).array, x, rtol=1e-4)
+
+
+def test_sample_normalizations_of_one_value():
+    with pytest.raises(ValueError, match=r"group_normalization: .* one value"):
+        F.group_normalization(np.ones((3, 2, 1, 1)), 2, np.ones(2), np.ones(2))
+    with pytest.raises(ValueError, match=r"layer_normalization: .* one value"):
+        F.layer_normalization(np.ones((3, 2, 1)), np.ones(1), np.ones(1))
 
 
 @pytest.mark.parametrize("recorded", [False, True])
@@ -342,3 +353,101 @@ def test_accuracy_refuses_unknown_labels_and_counts_nan_as_wrong():
 def test_a_misspelt_setting_warns():
     with pytest.warns(UserWarning, match="'train' is"), nnkit.using_config("trian", False):
         pass
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.cast(x, x.dtype),
+        lambda x: x.reshape(2, -1),
+        lambda x: F.broadcast_to(x, x.shape),
+        lambda x: F.sum_to(x, x.shape),
+        lambda x: F.einsum("ij->ij", x),
+        lambda x: F.flatten(x.reshape(6)),
+        F.broadcast,
+        F.add,
+        F.squeeze,
+        F.dropout,
+    ],
+)
+def test_a_function_that_changes_nothing_has_a_gradient_of_its_own(function):
+    x = Variable(np.ones((2, 3)))
+    with nnkit.using_config("train", False):
+        first, second = function(x), function(x)
+    g_first, gx = nnkit.grad([F.sum(first) + F.sum(second)], [first, x])
+    assert (g_first.array == 1).all() and (gx.array == 2).all()
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.broadcast_to(x, (4096, 1, 1, 2)),
+        lambda x: x * np.ones((4096, 1, 1, 2), np.float16),
+        lambda x: F.bias(np.zeros((4096, 2), np.float16), x.reshape(2)),
+        lambda x: F.linear(np.ones((4096, 1), np.float16), x.reshape(2, 1)),
+        lambda x: F.matmul(x.reshape(1, 2, 1), np.ones((4096, 1, 1), np.float16)),
+        lambda x: F.tile(x, (4096, 1, 1, 1)),
+        lambda x: F.repeat(x, 4096, 0),
+        lambda x: F.repeat(x, (4096, 4096), 3),
+        lambda x: x[np.zeros(4096, int)],
+        lambda x: x[:, :, np.zeros(4096, int)],
+        lambda x: F.embed_id(np.zeros(4096, int), x.reshape(1, 2)),
+        lambda x: F.pad(x, [(4095, 0), (0, 0), (0, 0), (0, 0)], "edge"),
+        lambda x: F.resize_images(x, (4096, 2)),
+        lambda x: F.unpooling_2d(x, (4096, 1), cover_all=False),
+        lambda x: F.spatial_concat(np.ones((1, 1, 64, 64), np.float16), x.reshape(1, 2)),
+        lambda x: F.convolution_2d(np.ones((4096, 1, 1, 2), np.float16), x),
+        lambda x: F.where(np.ones((4096, 1, 1, 1), bool), x, np.zeros((), np.float16)),
+        lambda x: F.maximum(x, np.full((4096, 1, 1, 1), -1, np.float16)),
+    ],
+)
+def test_float16_gradients_of_copies_do_not_stall(function, recorded):
+    _, gx = value_and_gradient(function, np.zeros((1, 1, 1, 2)), np.float16, recorded)
+    assert gx.ravel().tolist() == [4096, 4096]
+
+
+def test_a_float16_sum_of_many_arguments_does_not_stall():
+    assert F.add(*np.ones((3000, 1), np.float16)).item() == 3000
+
+
+def normalizations(dtype):
+    gamma, beta = np.full(4, 2, dtype), np.ones(4, dtype)
+    return {
+        "normalize": lambda x, eps: F.normalize(x, eps),
+        "layer": lambda x, eps: F.layer_normalization(x, gamma, beta, eps),
+        "group": lambda x, eps: F.group_normalization(x[..., None], 1, gamma, beta, eps)[..., 0],
+        "batch": lambda x, eps: F.batch_normalization(x.T, gamma[:2], beta[:2], eps=eps).T,
+        "local": lambda x, eps: F.local_response_normalization(x, 3, eps, 1, 0.5),
+    }
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize("name", normalizations(float))
+@pytest.mark.parametrize(
+    ("dtype", "size", "eps"),
+    [("f", 2.0**62, 1e-5), ("f", 2.0**64, 1e-5), ("f", 2.0**110, 1e-5), ("d", 2.0**900, 1e-5)],
+)
+def test_normalizing_huge_values(name, dtype, size, eps, recorded):
+    """The first row is huge. It gives what it gives at an ordinary size, and spares the second."""
+    function, x = normalizations(dtype)[name], np.array([[3, 4, -2, 1], [1, 0, 5, 2]])
+    weights, sizes = np.array([1, -2, 3, 5], dtype), np.array([[size], [1]])
+    y, gx = value_and_gradient(lambda x: function(x, eps) * weights, x * sizes, dtype, recorded)
+    for row, its_eps in enumerate([0, eps]):
+        expected = value_and_gradient(lambda x, e=its_eps: function(x, e) * weights, x, dtype)
+        assert_allclose(y[row], expected[0][row], atol=1e-5)
+        assert_allclose((gx * sizes)[row], expected[1][row], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["normalize", "layer", "group", "batch"])
+@pytest.mark.parametrize("size", [2.0**-90, 2.0**125])
+def test_normalizing_at_the_ends_of_the_range(name, size):
+    function, x = normalizations("f")[name], np.float32([[7, 7, -7, 1], [1, 0, 5, 2]])
+    assert_allclose(function(x * size, 0).array, function(x, 0).array, atol=1e-6)
+
+
+def test_running_statistics_of_huge_values():
+    layer = nnkit.links.BatchNormalization(3)
+    layer(np.float32([[1, 1e19, 1e30], [3, 7e19, 3e30]]))
+    assert_allclose(layer.avg_mean, [0.2, 4e18, 2e29], rtol=1e-6)
+    assert_allclose(layer.avg_var, [1.1, 1.8e38, np.nan], rtol=1e-6)  # the last does not fit

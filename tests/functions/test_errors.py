@@ -190,6 +190,6 @@ def test_a_switch_refuses_what_was_meant_for_another_argument(call, name):
         call()
 
 
-def test_a_blank_among_ctc_labels_gives_a_warning():
-    with pytest.warns(UserWarning, match="holds the blank symbol, 0.*label_length"):
+def test_a_blank_among_ctc_labels_is_refused():
+    with pytest.raises(ValueError, match=r"holds the blank symbol, 0.*label_length"):
         F.connectionist_temporal_classification(f(3, 1, 2), i([1, 0]), 0)

@@ -100,3 +100,16 @@ def test_batch_normalization_updates_its_averages_once(finetune):
         return gradients, norm.avg_mean, norm.avg_var, norm.N
 
     np.testing.assert_equal(results(F.forget), results(plain_call))
+
+
+def test_a_function_that_does_not_repeat_its_result_is_refused():
+    y = F.forget(nnkit.links.LSTM(3, 2), nnkit.Variable(np.ones((2, 3), np.float32)))
+    with pytest.raises(RuntimeError, match="another result"):
+        F.sum(y).backward()
+
+
+def test_new_weights_before_backward_leave_the_gradient():
+    layer, x = nnkit.links.Linear(1, 1, initialW=2), nnkit.Variable(np.ones((1, 1), np.float32))
+    y = F.forget(layer, x)
+    layer.W.array = layer.W.array - 1
+    assert (nnkit.grad([y], [x])[0].item(), layer.W.item()) == (2, 1)

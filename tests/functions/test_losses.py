@@ -35,6 +35,50 @@ def test_sigmoid_cross_entropy_at_the_extremes(x, t, loss, gradient):
     np.testing.assert_allclose(results, (loss, gradient), rtol=1e-12)
 
 
+@pytest.mark.parametrize("junk", [-np.inf, np.inf, np.nan])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: F.softmax_cross_entropy(x, np.array([0, -1])),
+        lambda x: F.softmax_cross_entropy(x, np.array([0, 1]), ignore_label=1, reduce="no"),
+        lambda x: F.softmax_cross_entropy(x, np.array([0, 1]), class_weight=np.array([2.0, 0])),
+        lambda x: F.softmax_cross_entropy(x, np.array([[0.25, 0.75], [0, 0]])),
+        lambda x: F.sigmoid_cross_entropy(x, np.array([[0, 1], [-1, -1]])),
+        lambda x: F.mean(x, 0, np.array([2.0, 0])) ** 2,
+        lambda x: F.dropout(x, mask=np.array([[2.0, 2], [0, 0]])) ** 2,
+        lambda x: ctc(x[:, None], np.array([[1]]), 0, np.array([1])),
+    ],
+)
+def test_an_ignored_row_reaches_no_derivative(loss, junk):
+    def derivatives(row):
+        x = Variable(np.array([[0.5, -1], row]))
+        y = loss(x)
+        (gx,) = nnkit.grad([y], [x], enable_double_backprop=True)
+        return y, *nnkit.grad([y], [x]), gx, *nnkit.grad([gx * gx], [x])
+
+    for actual, expected in zip(derivatives([junk, junk]), derivatives([1, 2])):
+        np.testing.assert_allclose(actual.array, expected.array, equal_nan=False)
+
+
+def test_bernoulli_nll_at_the_extremes():
+    x, y = np.array([0, 1, 1, 0.5, 1]), np.array([-np.inf, np.inf, -np.inf, np.inf, 40])
+    loss, gradient = value_and_gradient(lambda y: F.bernoulli_nll(x, y, "no"), y)
+    np.testing.assert_allclose(loss, [0, 0, np.inf, np.inf, np.exp(-40)])
+    np.testing.assert_allclose(gradient, [0, 0, -1, 0.5, 0], atol=1e-15)
+
+
+def test_distances_whose_squares_overflow():
+    far, origin = np.float32([[3e19, 4e19]]), np.zeros((1, 2), np.float32)
+    loss, gradient = value_and_gradient(F.contrastive, far, origin, np.array([0]))
+    assert loss == 0 and not gradient.any()
+    assert F.triplet(origin, far, far, margin=1).item() == 1
+
+
+def test_accuracy_leaves_out_what_the_losses_do():
+    y, t = np.eye(2)[[1, 0, 0, 1]], np.array([1, 0, -1, -1])
+    assert (F.accuracy(y, t).item(), F.accuracy(y, t, None).item()) == (1, 0.5)
+
+
 def test_float16_squares_do_not_overflow_before_the_mean():
     x = np.zeros(100, np.float16)
     x[0] = 1000
@@ -135,6 +179,9 @@ def test_ctc_of_a_long_sequence_in_float32():
         (lambda: F.contrastive(X, X, np.ones((2, 1), int)), ValueError, r"labels \(N,\)"),
         (lambda: F.triplet(X, X, X[:1]), ValueError, r"negative has shape \(1, 3\)"),
         (lambda: F.gaussian_nll(X, X, X.T), ValueError, r"ln_var \(3, 2\)"),
+        (lambda: F.gaussian_nll(X[:, :1], X[:, 0], X[:, 0]), ValueError, r"pairs.*\(2, 2\)"),
+        (lambda: F.gaussian_kl_divergence(X[:, :1], X[:, 0]), ValueError, "all pairs"),
+        (lambda: F.bernoulli_nll(X[:, 0], X[:, :1]), ValueError, "all pairs"),
         (lambda: ctc([], LABELS, 0), ValueError, "at least one frame"),
         (lambda: ctc(X, LABELS, 0), ValueError, "frames, batch, symbols"),
         (lambda: ctc(FRAMES, LABELS, 3), ValueError, "from 0 to 2, got 3"),

@@ -1,5 +1,6 @@
 """Activations and mathematics: limits, ties, precision and refusals, which no row shows."""
 
+import itertools
 import math
 
 import numpy as np
@@ -51,7 +52,10 @@ def value_and_gradients(function, *values, dtype=np.float64):
         (lambda x: F.clip(x, 0, 1), [[-1, 0, 1, inf]], [[0, 0, 1, 1], [0, 1, 1, 0]]),
         (F.maximum, [[1, nan, 2], [1, 2, nan]], [[1, nan, nan], [1, 1, 0], [0, 0, 1]]),
         (lambda x: F.minimum(0, x), [[-1, 0, 1]], [[-1, 0, 0], [1, 0, 0]]),
-        (F.max, [[1, 1, 0]], [1, [1, 1, 0]]),
+        (F.max, [[1, 1, 0]], [1, [0.5, 0.5, 0]]),
+        (lambda x: F.min(F.broadcast_to(x, 4)), [2], [2, 1]),
+        (lambda x: F.maxout(x, 2), [[[1, 1, 0, 2]]], [[[1, 2]], [[0.5, 0.5, 0, 1]]]),
+        (F.arctan2, [[0, 0, 1], [0, 2, inf]], [[0, 0, 0], [0, 0.5, 0], [0, 0, 0]]),
         (F.min, [[1, nan, 0]], [nan, [0, 1, 0]]),
         (F.prod, [[0, 2, 3]], [0, [6, 0, 0]]),
         (F.prod, [[]], [1, []]),
@@ -67,6 +71,45 @@ def test_limits_kinks_and_ties(function, inputs, expected, dtype):
     for actual, wanted in zip(results, expected, strict=True):
         assert actual.dtype == dtype
         np.testing.assert_allclose(actual, np.array(wanted, dtype), rtol=2 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_arctan2_far_from_1(size):
+    _, *slopes = value_and_gradients(F.arctan2, 3 * size, 4 * size, dtype=np.float32)
+    np.testing.assert_allclose(slopes, [0.16 / size, -0.12 / size], rtol=1e-6)
+
+
+@dtypes
+def test_mixed_derivatives_of_a_power(dtype):
+    a, b = (nnkit.Variable(np.array(x, dtype)) for x in ([2, 4, 0], [0, 0, 2]))
+    ga, gb = nnkit.grad([a**b], [a, b], enable_double_backprop=True)
+    assert not ga.array.any()
+    for (mixed,) in nnkit.grad([ga], [b]), nnkit.grad([gb], [a]):
+        assert mixed.array.tolist() == [0.5, 0.25, 0]
+
+
+def det_by_permutations(a):
+    rows = np.arange(a.shape[-1])
+    orders = map(list, itertools.permutations(rows))
+    return sum(F.prod(a[:, rows, p], 1) * np.linalg.det(np.eye(len(p))[p]) for p in orders)
+
+
+@pytest.mark.parametrize(("size", "rank"), [(1, 0), (2, 1), *((4, rank) for rank in range(5))])
+def test_derivatives_of_det_at_any_rank(size, rank):
+    left, right = np.random.randint(-2, 3, (2, 3, size, rank))
+    a = nnkit.Variable((left @ right.swapaxes(1, 2)).astype(float))
+    ys = F.batch_det(a), det_by_permutations(a)
+    for _ in range(size):
+        direction = np.random.standard_normal(ys[0].shape)
+        ys = [nnkit.grad([y * direction], [a], enable_double_backprop=True)[0] for y in ys]
+        np.testing.assert_allclose(ys[0].array, ys[1].array, atol=1e-10)
+
+
+def test_gradient_of_det_where_the_inverse_is_no_use():
+    matrices = [[[1, 2], [2, 4]], [[1e-200, 0], [0, 1e-200]], [[nan, 1], [1, 1]]]
+    with np.errstate(invalid="ignore"):  # LAPACK raises this flag for a NaN
+        _, gradient = value_and_gradients(F.batch_det, matrices)
+    np.testing.assert_allclose(gradient, [[[4, -2], [-2, 1]], matrices[1], np.full((2, 2), nan)])
 
 
 @pytest.mark.parametrize("name", CELLWISE.split())
@@ -253,7 +296,6 @@ SINGLE = X.astype(np.float32)
         (lambda: F.inv(X), ValueError, r"inv: a must have shape \(N, N\)"),
         (lambda: F.batch_det(SQUARE), ValueError, r"batch_det: a must have shape \(B, N, N\)"),
         (lambda: F.inv(SQUARE), ValueError, "inv: .*singular"),
-        (lambda: F.det(nnkit.Variable(SQUARE)).backward(), ValueError, "of det: .*singular"),
         (lambda: F.tensordot(X, X, 1), ValueError, "tensordot: .*same sizes"),
         (lambda: F.tensordot(X, X, 3), ValueError, "tensordot: axis"),
         (lambda: F.tensordot(X, X, (0, 0, 0)), ValueError, "tensordot: axes must be"),

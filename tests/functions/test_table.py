@@ -6,6 +6,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 from nnkit.gradient_check import check_backward, check_double_backward
+from tests import edges
 from tests.cases import FUNCTION_CASES, ROWS, recorded
 from tests.cases.checks import LAYOUTS, assert_dtype_kept, assert_same_results, broadcast, read_only
 from tests.cases.table import float_variables
@@ -124,6 +125,17 @@ def test_inputs_and_gradients_are_left_unchanged(case):
     case.run(nnkit, np.float32, remember)
     for array, original in seen:
         np.testing.assert_array_equal(array, original)
+
+
+@rows(lambda case: case.differentiable)
+def test_inputs_refilled_before_backward_do_not_reach_it(case):
+    arrays, call = edges.arrays_of(case), edges.Caller(case)
+    outputs = call(arrays)
+    expected = call.results(*outputs)
+    for array in arrays:
+        array[...] = 1
+    gradients = {key: g for key, g in call.results(*outputs).items() if key.startswith("g")}
+    assert_same_results(gradients, {key: expected[key] for key in gradients})
 
 
 @rows(lambda case: case.body is None)

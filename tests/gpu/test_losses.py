@@ -38,3 +38,37 @@ def test_a_function_on_arrays_uses_its_gpu_methods():
 def test_debug_finds_a_nan():
     with nnkit.using_config("debug", True), pytest.raises(RuntimeError, match=r"Log\.forward made"):
         F.log(to_gpu(-X))
+
+
+def test_an_evaluator_weighs_a_loss_by_its_labels():
+    model, t = L.Classifier(F.identity), np.array([0, -1, 1], np.int32)
+    model(X, t)
+    expected = {"main/loss": model.loss.item(), "main/accuracy": 0.5}
+    batches = [[(X[0], t[0])], [(X[1], t[1])], [(X[1], t[1]), (X[2], t[2])]]
+    means = nnkit.training.extensions.Evaluator(batches, model, device=0)()
+    assert {key: float(mean) for key, mean in means.items()} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.scaled_dot_product_attention(x, x, x * 1e19, causal=True)[:2],
+        lambda x: F.layer_normalization(x, *x.xp.ones((2, 3), x.dtype)),
+        lambda x: F.local_response_normalization(x, beta=0.5),
+        F.normalize,
+    ],
+)
+def test_huge_values_give_what_they_do_on_the_cpu(function):
+    results = []
+    for move in np.asarray, to_gpu:
+        x = nnkit.Variable(move(np.float32([[1, 2, 0], [0, 1, 1], [3e30, 4e30, 0]])))
+        with np.errstate(over="ignore"):
+            y = function(x)
+        results.append([nnkit.cuda.to_cpu(v.array) for v in (y, *nnkit.grad([y[:, 0]], [x]))])
+    for expected, actual in zip(*results):
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-6, equal_nan=False)
+
+
+def test_batch_normalization_of_huge_values_is_nan_and_not_beta():
+    x, ones = to_gpu(np.float32([[1, 1e30], [3, 3e30]])), to_gpu(np.ones(2, np.float32))
+    assert np.isnan(F.batch_normalization(x, ones, ones).array.get()[0]).tolist() == [False, True]

@@ -24,7 +24,8 @@ _MOMENTS = Elementwise(
     const W error = total / count;  // what rounding did to the guess
     const W spread = squares / count - error * error;
     mean = isfinite(error) ? guess + error : guess;
-    variance = spread < 0 ? W(0) : spread;
+    // Squares that overflow give NaN: an infinite variance would normalize everything to zero.
+    variance = spread < 0 ? W(0) : spread + (spread - spread);
     """,
 )
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
 from typing import Any
 
+from nnkit._statistics import is_number
 from nnkit.configuration import using_config
 from nnkit.core import no_backprop_mode
 from nnkit.dataset import concat_examples
+from nnkit.functions._means import joined, open_ledger
 from nnkit.reporter import DictSummary, Reporter, report, report_scope
 from nnkit.training._batches import as_arguments, by_name, convert, device_or_none
 from nnkit.training.extension import PRIORITY_WRITER, Extension
@@ -18,9 +20,13 @@ from nnkit.training.trainer import Trainer
 class Evaluator(Extension):
     """Reports the mean, over all examples, of what a model reports, as ``validation/main/...``.
 
-    It makes one pass with ``config.train`` off and no graph. Each batch is weighted by its size,
-    and a repeating iterator is cut off at the end of its first epoch. A subclass may override
-    ``evaluate``. Calling it without a trainer returns the means.
+    It makes one pass with ``config.train`` off and no graph. A repeating iterator is cut off at
+    the end of its first epoch. A subclass may override ``evaluate``. Calling it without a trainer
+    returns the means.
+
+    The losses and accuracies of ``nnkit.functions`` are averaged over all labels that count, as
+    in a single batch, and so are their sums and multiples. A value that is reported as a pair,
+    ``(value, weight)``, has that weight. Any other is weighted by the size of its batch.
 
     Args:
         iterator: An iterator, or a dict of them, of which ``main`` is used.
@@ -89,17 +95,22 @@ class Evaluator(Extension):
                 batches = stack.enter_context(
                     Bar(iterable=batches, desc=self.name, unit=" batches")
                 )
-            return self._summarize(map(self._observe, batches)).compute_mean()
+            return joined(self._summarize(map(self._observe, batches)).compute_mean())
 
-    def _observe(self, batch: Any) -> dict[str, Any]:
+    def _observe(self, batch: Any) -> dict[Any, Any]:
         """Returns what one batch reports, as pairs of a value and its weight."""
         function = self._targets["main"] if self.eval_func is None else self.eval_func
         size = len(batch) if isinstance(batch, Sized) else 1
         observation: dict[str, Any] = {}
-        with report_scope(observation), no_backprop_mode():
+        with report_scope(observation), no_backprop_mode(), open_ledger() as ledger:
             args, kwargs = as_arguments(convert(self.converter, batch, self.device))
             function(*args, **kwargs)
-        return {key: v if isinstance(v, tuple) else (v, size) for key, v in observation.items()}
+        pairs: dict[Any, Any] = {}
+        for key, value in observation.items():
+            pairs[key] = value if isinstance(value, tuple) else (value, size)
+            if is_number(value):
+                pairs |= ledger.parts(key, value, size)
+        return pairs
 
     def _summarize(self, observations: Iterable[dict[str, Any]]) -> DictSummary:
         """Sums the values and the weights. Several processes merge theirs here."""
