@@ -6,6 +6,7 @@ notice to the others, which tells them not to wait for it elsewhere.
 """
 
 import hashlib
+import itertools
 import os
 import pickle
 import time
@@ -22,6 +23,8 @@ _PIECE = 1 << 23  # cells or bytes in one call: bounds the scratch space, and fi
 _SMALL = 1 << 14  # bytes, below which one round of messages beats two thinner ones
 _BUSY_WAIT, _NAP, _LONG_WAIT = 0.005, 0.0001, 1.0  # seconds
 _NOTICE = "notice"
+_LAST_PIECE, _MORE_PIECES = 0, 1  # MPI's tags on a channel
+_ABSENT = 32767  # on MPI's world, where programs have tags of their own: the last that any MPI has
 
 
 class OutOfStepError(RuntimeError):
@@ -34,13 +37,27 @@ class Channel:
     def __init__(self, mpi_comm: Any) -> None:
         self.rank: int = 0 if mpi_comm is None else mpi_comm.rank
         self.size: int = 1 if mpi_comm is None else mpi_comm.size
-        self._comm: Any = mpi_comm.Dup() if self.size > 1 else None
+        self._comm: Any = self._copy(mpi_comm) if self.size > 1 else None
         self._begun = 0  # the number of collectives so far
         self._sending: list[Any] = []
+        self._arriving: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._inbox: defaultdict[tuple[int, Hashable], deque[Any]] = defaultdict(deque)
         self._waiting: dict[int, tuple[int, str]] = {}  # rank: its collective's number and purpose
         self._ended: dict[int, int] = {}  # rank: the number of collectives that it took part in
         self._scratch = np.empty(0, np.uint8)
+
+    def _copy(self, mpi_comm: Any) -> Any:
+        from mpi4py import MPI
+
+        members = mpi_comm.group.Translate_ranks(None, MPI.COMM_WORLD.group)
+        (copy, request), status = mpi_comm.Idup(), MPI.Status()
+        for _ in _waits():
+            if request.Test():
+                break
+            for rank, member in enumerate(members):
+                if MPI.COMM_WORLD.Iprobe(member, _ABSENT, status) and status.count == 0:
+                    raise self._out_of_step("create_communicator", rank, "has ended")
+        return copy
 
     def begin(self, purpose: str, size: int = 0) -> list[int]:
         """Waits for all ranks, checks that they share ``purpose``, and returns each one's size."""
@@ -74,15 +91,9 @@ class Channel:
         )
 
     def _polls(self) -> Iterator[float]:
-        """Yields the time waited. MPI's own waits spin, and so starve ranks that share a core."""
-        start = time.monotonic()
-        while True:
+        for waited in _waits():
             self._read_mail()
-            yield (waited := time.monotonic() - start)
-            if waited < _BUSY_WAIT:
-                os.sched_yield()
-            else:
-                time.sleep(max(_NAP, min(waited, 1) / 200))
+            yield waited
 
     # Data. All ranks have passed ``begin`` together, so none of these waits for long.
 
@@ -94,19 +105,23 @@ class Channel:
 
     def share(self, value: Any, purpose: str, root: int | None = None) -> list[Any]:
         """Returns each rank's value: on all ranks, or on ``root`` alone and else nothing."""
-        mine = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        sizes = self.begin(purpose, len(mine))
+        mine = _pickled(value)
+        sizes = self.begin(purpose, mine.size)
         if self.size == 1:
-            return [pickle.loads(mine)]
-        if root not in (None, self.rank):
-            _finish(self._comm.Igatherv(mine, None, root))
-            return []
-        joined = np.empty(sum(sizes), np.uint8)
-        if root is None:
-            _finish(self._comm.Iallgatherv(mine, [joined, sizes]))
-        else:
-            _finish(self._comm.Igatherv(mine, [joined, sizes], root))
-        return [pickle.loads(part.data) for part in np.split(joined, np.cumsum(sizes)[:-1])]
+            return [pickle.loads(mine.data)]
+        parts = [np.empty(size, np.uint8) for size in sizes] if root in (None, self.rank) else []
+        step = max(_PIECE // self.size, 1)
+        for start in range(0, max(sizes), step):
+            piece, slots = mine[start : start + step], [p[start : start + step] for p in parts]
+            counts = [slot.size for slot in slots]
+            joined = np.empty(sum(counts), np.uint8)
+            if root is None:
+                _finish(self._comm.Iallgatherv(piece, [joined, counts]))
+            else:
+                _finish(self._comm.Igatherv(piece, [joined, counts] if parts else None, root))
+            for slot, end in zip(slots, itertools.accumulate(counts)):
+                slot[...] = joined[end - slot.size : end]
+        return [pickle.loads(part.data) for part in parts]
 
     def reduce(self, array: np.ndarray, mean: bool = False) -> None:
         """Replaces a C-contiguous array by the sum or mean over all ranks.
@@ -133,14 +148,16 @@ class Channel:
             _add_rows(received.view(array.dtype).reshape(self.size, mine.size), mine, mean)
             _finish(self._comm.Iallgatherv(MPI.IN_PLACE, [bytes_of(piece), sizes]))
 
-    # Mail. It all travels under one MPI tag, so a notice never overtakes a message.
+    # Mail. It is read in the order of posting, so a notice never overtakes a message.
 
     def send(self, value: Any, rank: int, tag: Hashable) -> None:
         """Posts a copy of ``value``, and returns at once."""
         if rank == self.rank:
             self._inbox[rank, tag].append(pickle.loads(pickle.dumps(value)))
-        else:
-            self._sending.append(self._comm.isend((self.rank, tag, value), rank))
+            return
+        *pieces, last = _pieces(_pickled((tag, value)))
+        self._sending += [self._comm.Isend(piece, rank, _MORE_PIECES) for piece in pieces]
+        self._sending.append(self._comm.Isend(last, rank, _LAST_PIECE))
 
     def receive(self, rank: int, tag: Hashable, purpose: str) -> Any:
         """Returns the next value that ``rank`` sent under ``tag``."""
@@ -160,14 +177,27 @@ class Channel:
 
     def _read_mail(self) -> None:
         self._sending = [request for request in self._sending if not request.Test()]
-        while self.size > 1 and (message := self._comm.improbe()) is not None:
-            rank, tag, value = message.recv()
+        while self.size > 1 and self._comm.Iprobe():
+            rank, is_whole = self._read_piece()
+            if not is_whole:
+                continue
+            tag, value = pickle.loads(self._arriving.pop(rank))
             if tag != _NOTICE:
                 self._inbox[rank, tag].append(value)
             elif value[1] is None:
                 self._ended[rank] = value[0]
             else:
                 self._waiting[rank] = value
+
+    def _read_piece(self) -> tuple[int, bool]:
+        """Takes in a piece that has come. Returns its sender, and whether it ends a message."""
+        from mpi4py import MPI
+
+        status = MPI.Status()
+        message, piece = self._comm.Mprobe(status=status), bytearray(status.count)
+        message.Recv(piece)
+        self._arriving[status.source] += piece
+        return status.source, status.tag == _LAST_PIECE
 
     def _notify(self, purpose: str | None) -> None:
         for rank in range(self.size):
@@ -181,6 +211,28 @@ class Channel:
         for _ in self._polls():
             if len(self._ended) == self.size - 1 and not self._sending:
                 return
+
+
+def announce_absence(world: Any) -> None:
+    """Tells any rank that waits to open a channel with this one that it has ended without."""
+    for rank in range(world.size):
+        if rank != world.rank:
+            world.Isend(b"", rank, _ABSENT).Free()
+
+
+def _waits() -> Iterator[float]:
+    """Yields the time waited. MPI's own waits spin, and so starve ranks that share a core."""
+    start = time.monotonic()
+    while True:
+        yield (waited := time.monotonic() - start)
+        if waited < _BUSY_WAIT:
+            os.sched_yield()
+        else:
+            time.sleep(max(_NAP, min(waited, 1) / 200))
+
+
+def _pickled(value: Any) -> np.ndarray:
+    return np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from nnkit.distributed import _launcher
-from nnkit.distributed._channel import Channel
+from nnkit.distributed._channel import Channel, announce_absence
 
 _channels: list[Channel] = []
 _guarded_pid: int | None = None  # a forked worker inherits the hooks, but is no rank
@@ -81,13 +81,22 @@ def _abort(reason: str, status: int) -> None:
 
 def _leave() -> None:
     """A rank that still needs this one gets an error, and aborts the job."""
-    if os.getpid() == _guarded_pid and _running_world() is not None:
-        for channel in _channels:
-            channel.say_goodbye()
-        for channel in _channels:
-            channel.wait_for_goodbyes()
+    if os.getpid() != _guarded_pid:
+        return
+    # Such launchers would let the others wait for this one to start MPI.
+    if "PMI_SIZE" in os.environ and "mpi4py.MPI" not in sys.modules:
+        with suppress(ImportError, RuntimeError):
+            _launcher.world()
+    if (world := _running_world()) is None:
+        return
+    if not _channels:
+        announce_absence(world)
+    for channel in _channels:
+        channel.say_goodbye()
+    for channel in _channels:
+        channel.wait_for_goodbyes()
 
 
 # A rank may fail before it has a communicator, while the others wait for it to join.
-if _launcher.sign_of_peers() and not _launcher.is_worker():
+if _launcher.sign_of_peers() and _launcher.claim_rank():
     _install_hooks()

@@ -2,6 +2,11 @@
 
 import multiprocessing
 import os
+import socket
+import subprocess
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from nnkit._optional import require
@@ -27,6 +32,25 @@ def is_worker() -> bool:
     return multiprocessing.current_process().name != "MainProcess"
 
 
+def claim_rank() -> bool:
+    """Tells a rank from the programs that it starts, which inherit the launcher's variables."""
+    pid = str(os.getpid())
+    return not is_worker() and os.environ.setdefault("_NNKIT_RANK_PID", pid) == pid
+
+
+def _watching_neighbours() -> AbstractContextManager:
+    """Runs ``_watch.py`` under MPICH's launcher, which made the socket ``PMI_FD``."""
+    ranks = os.environ.get("MPI_LOCALNRANKS", "1")
+    if sys.platform == "linux" and ranks != "1" and "mpi4py.MPI" not in sys.modules:
+        with suppress(KeyError, OSError):
+            with socket.fromfd(int(os.environ["PMI_FD"]), socket.AF_UNIX, socket.SOCK_STREAM) as s:
+                launcher = s.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # starts with its id
+            program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_watch.py"))]
+            arguments = [str(os.getpid()), str(launcher), ranks]
+            return subprocess.Popen(program + arguments, stdin=subprocess.PIPE)
+    return nullcontext()
+
+
 def world() -> Any:
     """Returns MPI's world, or None for a lone process that has no MPI."""
     sign = sign_of_peers()
@@ -41,7 +65,8 @@ def world() -> Any:
         except (ImportError, RuntimeError):  # mpi4py raises the latter if it finds no library
             return None
     try:
-        mpi = require("mpi4py.MPI", "create_communicator")
+        with _watching_neighbours():
+            mpi = require("mpi4py.MPI", "create_communicator")
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             "create_communicator: a launcher started this process, but MPI does not load. Run "

@@ -43,6 +43,38 @@ def check_objects(comm):
         comm.scatter_obj(range(9))
 
 
+def check_long_messages(comm):
+    """MPI counts in 32 bits, so no call may carry more than a piece."""
+    _channel._PIECE, plain = 1000, comm._channel._comm
+
+    class Limited:
+        def __getattr__(self, name):
+            def call(*args, **options):
+                buffers = [arg[0] if isinstance(arg, list) else arg for arg in args]
+                assert all(getattr(buffer, "size", 0) <= 1000 for buffer in buffers), name
+                return getattr(plain, name)(*args, **options)
+
+            return call
+
+    comm._channel._comm = Limited()
+    rank, last = comm.rank, comm.size - 1
+    values = [np.random.RandomState(r).bytes(2500 * r + 1500) for r in range(comm.size)]
+    arrays = [np.frombuffer(value, np.uint8) for value in values]
+    assert comm.allgather_obj(values[rank]) == values
+    assert comm.allreduce_obj(values[rank]) == b"".join(values)
+    assert comm.gather_obj(values[rank], last) == (values if rank == last else None)
+    assert comm.scatter_obj(values if rank == last else None, last) == values[rank]
+    assert comm.bcast_obj(values[rank], root=last) == values[last]
+    assert [array.tobytes() for array in comm.allgather(arrays[rank])] == values
+    assert [array.tobytes() for array in comm.gather(arrays[rank]) or arrays] == values
+    for other in range(comm.size):
+        comm.send(arrays[rank], other)
+        comm.send_obj(values[rank], other)
+    assert [comm.recv_obj(other) for other in range(comm.size)] == values
+    assert [comm.recv(other).tobytes() for other in range(comm.size)] == values
+    comm._channel._comm = plain
+
+
 def check_steps(comm):
     with pytest.raises(RuntimeError, match=r"out of step.*shape \(1,\)"):
         comm.allreduce(np.ones(comm.rank + 1))
@@ -64,6 +96,6 @@ if __name__ == "__main__":
         nnkit.set_num_threads(chosen)
         create_communicator()
         assert nnkit.get_num_threads() == chosen
-    for check in check_arrays, check_objects, check_steps:
+    for check in check_arrays, check_objects, check_long_messages, check_steps:
         check(comm)
     print("passed")
