@@ -171,7 +171,7 @@ def _retain(node: VariableNode, gradient: Variable, scale: float | None) -> None
     variable = node.get_variable_or_none()
     if variable is not None:
         variable._grad = gradient if variable._anchor is None else _sent_to(variable, gradient)
-        variable._carry_scale(scale)
+        variable._loss_scale = scale
 
 
 def _sent_to(variable: Variable, gradient: Variable) -> Variable:
@@ -212,8 +212,7 @@ def _add_to_leaves(grads: Gradients, scale: float | None) -> None:
             leaf._grad = pop_owned(grads, node)
             if unrounded is not None:
                 leaf._grad._unrounded = unrounded
-        if scale is not None or leaf._loss_scale is not None:
-            leaf._carry_scale(scale)
+        leaf._loss_scale = scale
     latest_pass.parameters = parameters
 
 
@@ -396,5 +395,5 @@ def grad(
     if set_grad:
         for x, gradient in zip(inputs, results):
             x._grad = None if gradient is None else _sent_to(x, gradient)
-            x._carry_scale(loss_scale)
+            x._loss_scale = loss_scale
     return results

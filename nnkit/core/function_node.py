@@ -233,7 +233,7 @@ class FunctionNode:
 
     def backward(
         self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]
-    ) -> Sequence[Variable | None]:
+    ) -> Sequence[Any]:
         """Returns a gradient, or None, for each input or else for each target.
 
         ``config.enable_backprop`` tells whether this pass is itself recorded.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
@@ -155,10 +155,11 @@ class Parameter(Variable, Shareable):
     def update(self) -> None:
         """Takes one step of the update rule, if there is one."""
         if self.update_rule is not None:
+            before_step([self])
             self.update_rule.update(self)
 
 
-def before_step(params: Sequence[Parameter]) -> None:
+def before_step(params: Collection[Parameter]) -> None:
     """Tells the graphs that hold ``params`` that an optimizer is about to overwrite them.
 
     Usually the only such graph has had its backward, and copying for it would be a waste. The old
@@ -169,7 +170,12 @@ def before_step(params: Sequence[Parameter]) -> None:
     for param in params:
         for each in (param,) if param._twins is None else param._sharing():
             node = each._node
-            if node is not None and getrefcount(node.lender) > HELD_ONCE:
+            if (
+                node is not None
+                and getrefcount(node.lender) > HELD_ONCE
+                and param._grad is not None
+                and param.update_rule.enabled
+            ):
                 keep = keep or node.lender.is_awaited()
                 lent.append(each)
     for param in lent:

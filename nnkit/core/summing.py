@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -57,7 +58,7 @@ class Convert(FunctionNode):
         return Convert(self.inputs[0].dtype).apply(grads)
 
 
-def _as_dtype(gradient: Variable, dtype: np.dtype) -> Variable:
+def as_dtype(gradient: Variable, dtype: np.dtype) -> Variable:
     return gradient if gradient.dtype == dtype else Convert(dtype).apply((gradient,))[0]
 
 
@@ -92,18 +93,23 @@ class Total:
             if self.room < 0:
                 self._spread()
         else:
-            gradient = _as_dtype(gradient, self.dtype)
+            gradient = as_dtype(gradient, self.dtype)
             self.dense = gradient if self.dense is None else add(self.dense, gradient)
 
     def _spread(self) -> None:
         parts, self.sparse, self.room = self.sparse, [], math.prod(self.node.shape)
-        self.add(parts[0].spread(parts, self.node.shape, self.dtype))
+        spread = partial(parts[0].spread, parts, self.node.shape, self.dtype)
+        if profiles and (profile := current_profile()):
+            arrays = [parts[0].values._array]
+            spread = partial(profile.step, "Sum of gradients", "backward", arrays, spread)
+        with using_config("debug", False) if config.debug else nullcontext():
+            self.add(spread())
 
     def result(self) -> Variable:
         if self.sparse:
             self._spread()
         assert self.dense is not None
-        return _as_dtype(self.dense, self.node.dtype)
+        return as_dtype(self.dense, self.node.dtype)
 
 
 def add_to_held(held: Variable, gradient: Variable) -> tuple[Variable, Array | None]:
@@ -116,5 +122,5 @@ def add_to_held(held: Variable, gradient: Variable) -> tuple[Variable, Array | N
         if (unrounded := held._unrounded) is not None:  # valid where nobody has written since
             is_valid = unrounded.astype(FLOAT16) == array
             earlier = array_module(array).where(is_valid, unrounded, earlier)
-    total = add(wrap(earlier), _as_dtype(gradient, FLOAT32))
-    return _as_dtype(total, FLOAT16), total._array
+    total = add(wrap(earlier), as_dtype(gradient, FLOAT32))
+    return as_dtype(total, FLOAT16), total._array

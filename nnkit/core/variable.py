@@ -24,6 +24,7 @@ _HARMLESS = {np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.argmax,
 # Where NumPy's functions that compute are written, as opposed to those that only convert.
 _COMPUTING = ("fromnumeric", "function_base", "nanfunctions", "einsumfunc", "linalg")
 
+_scaled: dict[int, Any] = {}  # the loss scale of each living gradient array that was read, by id
 _joining = Lock()  # two threads must not give one variable two nodes
 
 
@@ -52,7 +53,6 @@ class Variable:
     name: str | None = None
     _is_handmade = False  # made by the constructor, and not by an op
     _loss_scale: float | None = None  # the factor that ``grad`` still carries
-    _grad_was_read = False  # since it got that factor
     _unrounded: Array = None  # on a float16 gradient of several passes: their sum in float32
     _anchor: Array = None  # set once it has moved or lost its array: see ``Move``
 
@@ -119,7 +119,7 @@ class Variable:
     def grad(self) -> Array:
         """The gradient, an array of the same shape and dtype, or None."""
         if self._loss_scale is not None:
-            self._grad_was_read = True
+            self._hand_out_scaled()
         return None if self._grad is None else self._grad._array
 
     @grad.setter
@@ -130,7 +130,7 @@ class Variable:
     def grad_var(self) -> Variable | None:
         """The gradient as a Variable, which has a graph after ``enable_double_backprop``."""
         if self._loss_scale is not None:
-            self._grad_was_read = True
+            self._hand_out_scaled()
         return self._grad
 
     @grad_var.setter
@@ -143,21 +143,22 @@ class Variable:
                 )
             array = value._initialized_array()
             check_alike("Variable.grad", "the gradient", array, self._initialized_array())
-        if self._loss_scale is not None:
+        if self._loss_scale is not None or _scaled:
             self._loss_scale = self._scale_of_assigned(value)
         self._grad = value
 
-    def _carry_scale(self, scale: float | None) -> None:
-        """Notes the loss scale of the gradient that was just put in place."""
-        self._loss_scale, self._grad_was_read = scale, False
+    def _hand_out_scaled(self) -> None:
+        if self._grad is not None and id(array := self._grad._array) not in _scaled:
+            _scaled[id(array)] = self._loss_scale
+            weakref.finalize(array, _scaled.pop, id(array))
 
     def _scale_of_assigned(self, gradient: Variable | None) -> float | None:
-        """An assigned gradient is the true one, unless it may have been made from a scaled one."""
-        if gradient is None or self._grad is None:
+        """An assigned gradient is the true one, unless it is, or may come from, a scaled one."""
+        if gradient is None:
             return None
-        if gradient._array is self._grad._array:  # as in ``grad *= 2``
-            return self._loss_scale
-        if self._grad_was_read:
+        if id(gradient._array) in _scaled:  # as in ``grad *= 2``
+            return _scaled[id(gradient._array)]
+        if self._grad is not None and self._loss_scale and id(self._grad._array) in _scaled:
             raise ValueError(
                 f"Variable.grad: the gradient that you read carries the loss scale "
                 f"{self._loss_scale:g}, and it is unknown whether the new one does. If so, write "
@@ -271,7 +272,7 @@ class Variable:
         if self._array is not None:
             with on_device_of(self._array):
                 self._grad = wrap(self.xp.zeros(self.shape, self.dtype))
-            self._carry_scale(None)
+            self._loss_scale = None
 
     def addgrad(self, var: Variable) -> None:
         """Adds the gradient of ``var``, if it has one, to this variable's, on any devices."""
@@ -288,7 +289,7 @@ class Variable:
                 held = self._grad_at_scale(var._loss_scale)._array
                 total = _kernels.add(held, self.device.send_array(gradient))
         self._grad = wrap(total)
-        self._carry_scale(var._loss_scale)
+        self._loss_scale = var._loss_scale
 
     def _grad_at_scale(self, scale: float | None) -> Variable:
         """Returns the gradient as it would be with another loss scale."""

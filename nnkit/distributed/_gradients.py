@@ -9,6 +9,7 @@ import numpy as np
 
 from nnkit._arrays import FLOAT16
 from nnkit.core import Link, Parameter
+from nnkit.core.variable import wrap
 from nnkit.distributed import _replicas, _staging
 from nnkit.distributed._channel import Channel
 
@@ -101,7 +102,7 @@ class GradientExchange:
             for device in {param.device for param in params}
         }
         for index, param in enumerate(params):
-            param.grad = on_device[param.device][index]
+            param._grad = wrap(on_device[param.device][index])  # it keeps its loss scale
 
     def _average_as(self, dtype: np.dtype, flat: np.ndarray, views: list[np.ndarray]) -> None:
         """Scales each gradient by a power of two, so that it neither overflows nor vanishes."""

@@ -12,6 +12,7 @@ from nnkit._arrays import Array, Shape, as_integer
 from nnkit._checks import check_device, plain_array
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.summing import SparseGradient
 from nnkit.core.variable import Variable, wrap
 
 Operand: TypeAlias = Variable | Array
@@ -19,7 +20,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 Arrays: TypeAlias = tuple[Array, ...]
 Indexes: TypeAlias = tuple[int, ...]  # the inputs whose gradients are wanted
 Variables: TypeAlias = tuple[Variable, ...]
-Gradients: TypeAlias = Sequence[Variable | None]
+Gradients: TypeAlias = Sequence[Variable | SparseGradient | None]
 
 Check = TypeVar("Check", bound=Callable[..., Any])
 

@@ -15,7 +15,7 @@ from nnkit.functions._op import (
     variable,
 )
 from nnkit.functions.array import reshape, where, with_dtype
-from nnkit.functions.indexing import ScatterItem, checked_ids, ignored_label, integral
+from nnkit.functions.indexing import Scattered, checked_ids, ignored_label, integral
 from nnkit.functions.linear_algebra import matmul, split_batch
 
 __all__ = ["bilinear", "embed_id"]
@@ -37,7 +37,7 @@ class EmbedID(FunctionNode):
         (gy,) = grads
         if self.counted is not None:
             gy = where(self.counted[..., None], gy, array_module(gy.array).zeros((), gy.dtype))
-        return ScatterItem((self.ids,), self.inputs[1].shape).apply((gy,))
+        return (Scattered((self.ids,), gy),)
 
 
 def embed_id(x: Operand, W: Operand, ignore_label: int | None = None) -> Variable:

@@ -1,6 +1,7 @@
 """Picking cells by index, and adding to them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nnkit._checks import check_device, check_indices
 from nnkit._devices import copy_of, is_array
 from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.summing import SparseGradient, as_dtype
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import new_axis, number_dtype
 from nnkit.functions._op import (
@@ -42,28 +44,43 @@ class GetItem(FunctionNode):
         return (array_module(x).asarray(x[self.slices]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return ScatterItem(self.slices, self.inputs[0].shape).apply(grads)
+        return (Scattered(self.slices, grads[0]),)
 
 
-class ScatterItem(FunctionNode):
-    """The adjoint of ``GetItem``: adds its input to some cells of an array of zeros."""
+class Scattered(SparseGradient):
+    """A gradient that is ``values`` at ``slices``, and zero elsewhere."""
 
-    def __init__(self, slices: tuple[Any, ...], shape: Shape) -> None:
-        self.slices, self.shape = slices, shape
+    def __init__(self, slices: tuple[Any, ...], values: Variable) -> None:
+        self.slices, self.values = slices, values
+
+    def spread(self, parts: Sequence[Any], shape: Shape, dtype: np.dtype) -> Variable:
+        op = ScatterItems([part.slices for part in parts], shape, dtype)
+        return op.apply([part.values for part in parts])[0]
+
+
+class ScatterItems(FunctionNode):
+    """The adjoint of ``GetItem``: adds each input to its place in one array of zeros."""
+
+    def __init__(self, places: list[tuple[Any, ...]], shape: Shape, dtype: np.dtype) -> None:
+        self.places, self.shape, self.dtype = places, shape, dtype
 
     def forward(self, inputs: Arrays) -> Arrays:
-        (values,) = inputs
-        xp = array_module(values)
-        if any(map(_can_repeat, self.slices)):
-            total = xp.zeros(self.shape, wide_dtype(values.dtype))
-            _add_at(total, self.slices, widen(values))
-        else:
-            total = xp.zeros_like(values, shape=self.shape)  # keeps the memory order
-            total[self.slices] = values
-        return (total.astype(values.dtype, copy=False),)
+        xp = array_module(inputs[0])
+        repeats = [any(map(_can_repeat, slices)) for slices in self.places]
+        order = "C" if any(repeats) else "K"
+        total = xp.zeros_like(inputs[0], self.dtype, order, shape=self.shape)
+        for i, (slices, values) in enumerate(zip(self.places, inputs)):
+            if repeats[i]:
+                _add_at(total, slices, widen(values))
+            elif i == 0:
+                total[slices] = values
+            else:
+                total[slices] += values
+        return (total,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return GetItem(self.slices).apply(grads)
+        picked = [GetItem(self.places[i]).apply(grads)[0] for i in indexes]
+        return [as_dtype(gx, self.inputs[i].dtype) for i, gx in zip(indexes, picked)]
 
 
 class ScatterAdd(FunctionNode):
@@ -229,7 +246,7 @@ class SelectItem(FunctionNode):
         return (x[self.cells],)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return ScatterItem(self.cells, self.inputs[0].shape).apply(grads)
+        return (Scattered(self.cells, grads[0]),)
 
 
 def select_item(x: Operand, t: Operand) -> Variable:

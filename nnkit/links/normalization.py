@@ -11,6 +11,7 @@ from nnkit._checks import check_device, flag
 from nnkit._devices import on_device_of
 from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
+from nnkit.core.parameter import initializing
 from nnkit.functions._op import Axes, Operand, axes_of, dtype_error, integers, variable
 from nnkit.functions.normalization import batch_normalization, fixed_batch_normalization
 from nnkit.serializer import AbstractSerializer, Deserializer
@@ -110,7 +111,7 @@ class BatchNormalization(Link):
         for name, initializer in self._initial_averages.items():
             if getattr(self, name) is None:
                 array = initializers.generate_array(initializer, shape, device.xp, dtype, device)
-                setattr(self, name, array)
+                self._set_persistent(name, array)
 
     def _infer_shape(self, x: Operand) -> None:
         op = type(self).__name__
@@ -120,7 +121,8 @@ class BatchNormalization(Link):
         check_device(op, "x", x.array, "the layer", self.device)
         averaged = axes_of(op, self.axis, x.shape)
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in averaged)
-        self._initialize(shape)
+        with initializing.held:
+            self._initialize(shape)
 
     def forward(self, x: Operand, *, finetune: bool = False) -> Variable:
         """Returns a Variable of the shape of ``x``.

@@ -6,6 +6,7 @@ from nnkit import initializers
 from nnkit._arrays import Array
 from nnkit._devices import on_device_of
 from nnkit.core import Chain, Link, Variable, as_array
+from nnkit.core.parameter import initializing
 from nnkit.core.transfer import Move
 from nnkit.functions._op import Operand, dtype_error, floating, integer, matching, variable
 from nnkit.functions.activation import sigmoid, tanh
@@ -157,9 +158,10 @@ class _LSTMBase(Chain):
         else:
             with on_device_of(x.array):
                 c = x.xp.zeros((len(x if h is None else h), self.state_size), x.dtype)
-        if not self.upward.W.is_initialized:
-            self.upward.W.initialize((4 * self.state_size, split_batch("LSTM", x.shape, 1)[1]))
-            self._draw_parameters()
+        with initializing.held:  # W has an array before all is drawn
+            if not self.upward.W.is_initialized:
+                self.upward.W.initialize((4 * self.state_size, split_batch("LSTM", x.shape, 1)[1]))
+                self._draw_parameters()
         gates = self.upward(x)
         if h is not None:
             gates = gates + self.lateral(h if len(h) == len(x) else h[: len(x)])

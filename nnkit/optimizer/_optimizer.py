@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from nnkit import _checks
 from nnkit._devices import on_device_of
 from nnkit._mixed_precision import LossScale, gradients_are_finite, in_full_precision, pass_master
 from nnkit.core import Link, Parameter, Variable
+from nnkit.core.parameter import before_step
 from nnkit.core.profiling import current_profile, profiles
 from nnkit.optimizer._hookable import Hookable
 from nnkit.optimizer._hyperparameter import Hyperparameter
@@ -44,6 +45,7 @@ class Optimizer(Hookable):
                 f"{type(self).__name__}.setup: needs a Link, got {type(link).__name__}. Pass the "
                 f"model itself."
             )
+        link._check_registered(f"{type(self).__name__}.setup")
         self.target, self.t, self.epoch = link, 0, 0
         return self
 
@@ -124,7 +126,7 @@ class Optimizer(Hookable):
             with on_device_of(param._array):
                 hook(param.update_rule, param)
 
-    def _take_params(self) -> Iterable[Parameter]:
+    def _take_params(self) -> Collection[Parameter]:
         """Returns each parameter once, with this optimizer's rule as its ``update_rule``."""
         return dict.fromkeys(self.target.params())
 
@@ -172,7 +174,7 @@ class GradientMethod(Optimizer):
             rule.use_fp32_update(False)
         return rule
 
-    def _take_params(self) -> Iterable[Parameter]:
+    def _take_params(self) -> Collection[Parameter]:
         params, rules = dict.fromkeys(self.target.params()), self._rules
         for param in params:
             if getattr(param, "_rule_owner", None) is not rules or param.update_rule is None:
@@ -242,6 +244,7 @@ class GradientMethod(Optimizer):
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
         if lossfun is None:
+            self.target._check_registered("update")
             params = self._take_params()
         else:
             self._compute_gradients(loss := lossfun(*args, **kwds))
@@ -254,7 +257,7 @@ class GradientMethod(Optimizer):
         else:
             self._follow_gradients(params)
 
-    def _follow_gradients(self, params: Iterable[Parameter]) -> None:
+    def _follow_gradients(self, params: Collection[Parameter]) -> None:
         imprecise, scaling = [], self._scaling
         for param in params:
             if param._grad is not None and (
@@ -269,6 +272,7 @@ class GradientMethod(Optimizer):
                 scaling.after_overflow()
                 return
             scaling.after_good_step()
+        before_step(params)
         if imprecise:
             with in_full_precision(imprecise):
                 self._step(params)

@@ -344,7 +344,7 @@ def set_after_clearing(link):
 
 def changed_by_hand(link):
     loss_of(link, 4).backward(loss_scale=128)
-    link.w.grad = link.w.grad / 2
+    link.w.grad[...] = link.w.grad / 2
 
 
 def from_a_given_gradient(link):
