@@ -23,7 +23,7 @@ LAYERS = [
     ["backend", "reporter", "utils", "optimizer_hooks", "_mixed_precision"],
     ["cuda", "optimizer", "gradient_check", "_summary"],
     ["functions"],
-    ["links", "_profile"],
+    ["links", "_profile", "_graph"],
     ["optimizers"],
     ["dataset", "serializers", "computational_graph"],
     ["datasets", "iterators", "transforms"],

@@ -1,12 +1,11 @@
-"""Rules for the ops that move, join and pick cells."""
+"""Rules for the ops that move, join and pick elements."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
-from nnkit._devices import HOST, is_array
+from nnkit._graph import Value, mapped
 from nnkit.core.transfer import Copy
 from nnkit.functions.array import BroadcastTo, Cast, Identity, Reshape, SumTo, Transpose, Where
 from nnkit.functions.connection import EmbedID
@@ -15,33 +14,41 @@ from nnkit.functions.indexing import GetItem, OneHot, ScatterAdd, SelectItem
 from nnkit.functions.joining import Concat, Separate, SpatialConcat, Split, Stack
 from nnkit.functions.n_step import Permute
 from nnkit.functions.rearranging import Depth2Space, Space2Depth
-from nnkit.onnx._graph import Builder, Inexpressible, Value
 from nnkit.onnx._math_rules import Rules
+from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 
 _FAR = 2**63 - 1
 
 
-def _sum_to(g: Builder, op: SumTo, x: Array) -> Value:
+def _sum_to(g: Builder, op: SumTo, x: Value) -> Tensor:
     padded = (1,) * (x.ndim - len(op.shape)) + op.shape
     axes = [axis for axis, size in enumerate(padded) if size == 1]
     return g.reshape(g.ReduceSum(x, axes), op.shape)
 
 
-def _where(g: Builder, op: Where, condition: Array, x: Array, y: Array) -> Value:
-    if x.dtype.kind == "b":  # which ONNX Runtime's Where does not take
-        return g.Or(g.And(condition, x), g.And(g.Not(condition), y))
-    return g.Where(condition, x, y)
-
-
-def _stack(g: Builder, parts: Any, axis: int) -> Value:
+def _stack(g: Builder, parts: Any, axis: int) -> Tensor:
     return g.Concat(*[g.Unsqueeze(part, [axis]) for part in parts], axis=axis)
 
 
-def _spatial_concat(g: Builder, op: SpatialConcat, x: Array, v: Array) -> Value:
+def _spatial_concat(g: Builder, op: SpatialConcat, x: Value, v: Value) -> Tensor:
     return g.Concat(x, g.Expand(v, (1, 1, *x.shape[2:])), axis=1)
 
 
-def _pad(g: Builder, op: Pad, x: Array) -> Any:
+def _depth2space(g: Builder, op: Depth2Space, x: Value) -> Tensor:
+    if x.dtype.kind == "f":  # all that ONNX Runtime's operator takes
+        return g.DepthToSpace(x, blocksize=op.r)
+    blocks = g.reshape(x, (len(x), op.r, op.r, g.y.shape[1], *x.shape[2:]))
+    return g.reshape(g.Transpose(blocks, perm=(0, 3, 4, 1, 5, 2)), g.y.shape)
+
+
+def _space2depth(g: Builder, op: Space2Depth, x: Value) -> Tensor:
+    if x.dtype.kind == "f":
+        return g.SpaceToDepth(x, blocksize=op.r)
+    blocks = g.reshape(x, (*x.shape[:2], g.y.shape[2], op.r, g.y.shape[3], op.r))
+    return g.reshape(g.Transpose(blocks, perm=(0, 3, 5, 1, 2, 4)), g.y.shape)
+
+
+def _pad(g: Builder, op: Pad, x: Value) -> Any:
     y = x
     for axis, (before, after) in enumerate(op.widths):
         if op.mode == "constant":
@@ -52,16 +59,16 @@ def _pad(g: Builder, op: Pad, x: Array) -> Any:
     return y
 
 
-def _pad_sequence(g: Builder, op: PadSequence, *xs: Array) -> Value:
+def _pad_sequence(g: Builder, op: PadSequence, *xs: Value) -> Tensor:
     return _stack(g, [g.Pad(x, (0, op.length - len(x)), op.padding, [0]) for x in xs], 0)
 
 
-def _repeat(g: Builder, op: Repeat, x: Array) -> Value:
+def _repeat(g: Builder, op: Repeat, x: Value) -> Tensor:
     small, large = op.split_shapes(x.shape)
     return g.reshape(g.Expand(g.reshape(x, small), large), g.y.shape)
 
 
-def _embed_id(g: Builder, op: EmbedID, x: Array, W: Array) -> Value:
+def _embed_id(g: Builder, op: EmbedID, x: Value, W: Value) -> Tensor:
     ids = g.cast(x, np.int64)
     if op.ignore_label is None:
         return g.Gather(W, ids)
@@ -70,7 +77,7 @@ def _embed_id(g: Builder, op: EmbedID, x: Array, W: Array) -> Value:
     return g.Where(g.Unsqueeze(is_ignored, [-1]), 0, rows)
 
 
-def _one_hot(g: Builder, op: OneHot, t: Array) -> Value:
+def _one_hot(g: Builder, op: OneHot, t: Value) -> Tensor:
     classes = np.arange(op.classes, dtype=np.int64)
     labels = g.Unsqueeze(g.cast(t, np.int64), [op.axis])
     classes = classes.reshape(-1, *[1] * (t.ndim - op.axis))
@@ -80,39 +87,38 @@ def _one_hot(g: Builder, op: OneHot, t: Array) -> Value:
     return g.cast(hot, g.dtype)
 
 
-def _select_item(g: Builder, op: SelectItem, x: Array, t: Array) -> Value:
+def _select_item(g: Builder, op: SelectItem, x: Value, t: Value) -> Tensor:
     return g.Squeeze(g.GatherElements(x, g.Unsqueeze(g.cast(t, np.int64), [1]), axis=1), [1])
 
 
-def _constant_index(g: Builder, index: Any) -> Any:
-    if not is_array(index):
-        return index
-    if g.value_of(index).data is None:
-        raise Inexpressible("this index has to be a constant. Choose cells with F.where.")
-    return HOST.send(index)
+def _constant_index(index: Any) -> Any:
+    if isinstance(index, Value) and index.data is None:
+        raise Inexpressible("this index has to be a constant. Choose elements with F.where.")
+    return index.data if isinstance(index, Value) else index
 
 
-def _scatter_add(g: Builder, op: ScatterAdd, a: Array, b: Array) -> Value:
-    index = tuple(_constant_index(g, part) for part in op.slices)
+def _scatter_add(g: Builder, op: ScatterAdd, a: Value, b: Value) -> Tensor:
+    index = mapped(_constant_index, op.slices)
     cells = np.arange(a.size).reshape(a.shape)[index].ravel().tolist()
     total = g.ScatterElements(g.Reshape(a, [-1]), cells, g.Reshape(b, [-1]), reduction="add")
     return g.reshape(total, a.shape)
 
 
-def _without_masks(g: Builder, indices: tuple) -> list[Any]:
+def _without_masks(indices: tuple) -> list[Any]:
     """Replaces each boolean mask by the positions that it picks."""
     parts: list[Any] = []
     for index in indices:
         if isinstance(index, bool) or getattr(index, "dtype", None) == np.dtype(bool):
             if not getattr(index, "ndim", 0):
                 raise Inexpressible("a single boolean is no index in ONNX. Use None.")
-            parts += _constant_index(g, index).nonzero()
+            parts += _constant_index(index).nonzero()
         else:
             parts.append(index)
     return parts
 
 
-def _slice(g: Builder, x: Any, part: slice, axis: int, size: int) -> Value:
+def _slice(g: Builder, x: Any, part: slice, axis: int, size: int) -> Tensor:
+    part = mapped(_constant_index, part)
     step = 1 if part.step is None else operator.index(part.step)
     start, stop = (0, _FAR) if step > 0 else (-1, -_FAR)
     start = start if part.start is None else operator.index(part.start)
@@ -122,8 +128,8 @@ def _slice(g: Builder, x: Any, part: slice, axis: int, size: int) -> Value:
     return g.Slice(x, [start], [stop], [axis], [step])
 
 
-def _get_item(g: Builder, op: GetItem, x: Array) -> Any:
-    parts = _without_masks(g, op.slices)
+def _get_item(g: Builder, op: GetItem, x: Value) -> Any:
+    parts = _without_masks(op.slices)
     spanned = x.ndim - sum(part is not None and part is not ... for part in parts)
     y, axis, picks, places = x, 0, {}, []
     for place, part in enumerate(parts):
@@ -131,7 +137,7 @@ def _get_item(g: Builder, op: GetItem, x: Array) -> Any:
             axis += 0 if part is None else spanned
             continue
         if not isinstance(part, slice):
-            picks[axis] = part if is_array(part) else np.array(operator.index(part), np.int64)
+            picks[axis] = part if hasattr(part, "ndim") else np.int64(operator.index(part))
             places.append(place)
         elif part != slice(None):
             y = _slice(g, y, part, axis, x.shape[axis])
@@ -144,7 +150,7 @@ def _get_item(g: Builder, op: GetItem, x: Array) -> Any:
     return g.reshape(y, g.y.shape) if any(part is None for part in parts) else y
 
 
-def _pick_together(g: Builder, x: Any, ndim: int, picks: dict[int, Array], adjacent: bool) -> Value:
+def _pick_together(g: Builder, x: Any, ndim: int, picks: dict[int, Any], adjacent: bool) -> Tensor:
     """NumPy's advanced indexing: the new axes come first, unless the indices are adjacent."""
     shape = np.broadcast_shapes(*(index.shape for index in picks.values()))
     others = [axis for axis in range(ndim) if axis not in picks]
@@ -158,23 +164,23 @@ def _pick_together(g: Builder, x: Any, ndim: int, picks: dict[int, Array], adjac
 RULES: Rules = {
     Identity: lambda g, op, *xs: list(xs),
     Copy: lambda g, op, x: x,
-    Cast: lambda g, op, x: g.cast(x, g.dtype),
+    Cast: lambda g, op, x: g.cast(x, g.y.dtype),
     Reshape: lambda g, op, x: g.reshape(x, op.shape),
     Transpose: lambda g, op, x: g.Transpose(x, perm=op.axes) if op.axes else x,
     BroadcastTo: lambda g, op, x: g.Expand(x, op.shape),
     SumTo: _sum_to,
-    Where: _where,
+    Where: lambda g, op, condition, x, y: g.Where(g.tensor(condition), x, y),
     Concat: lambda g, op, *xs: g.Concat(*xs, axis=op.axis),
     Stack: lambda g, op, *xs: _stack(g, xs, op.axis),
     Split: lambda g, op, x: g.several("Split", len(op.sizes), x, op.sizes, axis=op.axis),
     Separate: lambda g, op, x: [g.take(x, i, op.axis) for i in range(x.shape[op.axis])],
     SpatialConcat: _spatial_concat,
-    Depth2Space: lambda g, op, x: g.DepthToSpace(x, blocksize=op.r),
-    Space2Depth: lambda g, op, x: g.SpaceToDepth(x, blocksize=op.r),
+    Depth2Space: _depth2space,
+    Space2Depth: _space2depth,
     Pad: _pad,
     PadSequence: _pad_sequence,
     Repeat: _repeat,
-    Permute: lambda g, op, x: g.take(x, op.order, op.axis),
+    Permute: lambda g, op, x: g.take(x, op.order.data, op.axis),
     EmbedID: _embed_id,
     OneHot: _one_hot,
     SelectItem: _select_item,

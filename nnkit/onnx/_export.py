@@ -8,18 +8,22 @@ import numpy as np
 from nnkit._arrays import Array
 from nnkit._devices import HOST, device_of, is_array
 from nnkit._files import PathLike, replacing
+from nnkit._graph import Recorder, Session, Trace, mapped
 from nnkit._optional import require
 from nnkit.configuration import using_config
 from nnkit.core.function_node import no_backprop_mode
-from nnkit.core.variable import Variable, as_array, as_variable
-from nnkit.onnx._graph import ExportError, Graph, Value
+from nnkit.core.variable import as_array
+from nnkit.functions._recurrence import Recurrence
+from nnkit.onnx._clamping import reach
 from nnkit.onnx._links import Links
-from nnkit.onnx._merging import FIX_SHAPES, Merger, check_single_sample
-from nnkit.onnx._probes import MARKERS, large_batch, resized, varied
-from nnkit.onnx._tracing import Tracer
+from nnkit.onnx._merging import FIX_SHAPES, Merger, check_same_ops, check_single_sample
+from nnkit.onnx._nodes import ExportError
+from nnkit.onnx._translating import translated
 from nnkit.reporter import Discarding
 
 Names = str | Sequence[str] | None
+
+MOST_ELEMENTS = 2**25  # in the inputs of one run
 
 
 def export(
@@ -34,8 +38,8 @@ def export(
 ) -> None:
     """Writes what a model computes in evaluation mode as an ONNX file, for any batch size.
 
-    The model is run up to six times, with other values and batch sizes, and is left as it was.
-    This needs the ``onnx`` package.
+    The model is run a few times, at other batch sizes, and is left as it was. This needs
+    the ``onnx`` package.
 
     Args:
         model: A link or a function. It gets its arrays as Variables, and returns a Variable or a
@@ -51,29 +55,29 @@ def export(
         fixed_shapes: Whether the file takes only the example's shapes.
 
     Raises:
-        ExportError: If an op has no ONNX form, or if the model computes from its input's values
-            outside any op. The message names the op and the layer, and no file is written.
+        ExportError: If an op has no ONNX form, if the model uses its input's values outside any
+            op, or if it loops or branches on the batch size. The message gives the file, the
+            line and the fix, and no file is written.
     """
     onnx = require("onnx", "Exporting to ONNX")
     if not callable(model):
         raise TypeError(f"export: model must be a link or a function, got {type(model).__name__}.")
     runner = _Runner(model, example_input, input_names, output_names)
     batched = _batched(runner.examples, unbatched, fixed_shapes)
-    # 1 is checked apart, because ops skip work at that size, such as a broadcast.
-    large = large_batch([runner.examples[name] for name in batched]) if batched else 0
-    batches = [2, 2, 3, large, 2] if batched else [0] * 5
     random_state = np.random.get_state(legacy=False)
     try:
-        graphs = [runner.probe(run, batch, batched) for run, batch in enumerate(batches)]
-        single = runner.single_sample(batched) if batched else None
+        traces = runner.traces(batched)
+        graphs = [translated(trace) for trace in reversed(traces)][::-1]  # the last noticed most
+        single = runner.if_it_runs(1, batched) if batched else None
     finally:
         np.random.set_state(random_state)
+    check_same_ops(traces)
     with np.errstate(all="ignore"):
-        proto = Merger(onnx, graphs, batches, batched[0] if batched else None).model()
+        proto = Merger(onnx, graphs, batched[0] if batched else None).model()
         if single:
-            check_single_sample(single, graphs[0], graphs[2])
+            check_single_sample(translated(single), *graphs[:2])
     contents = proto.SerializeToString()
-    del proto, graphs, single, runner  # each holds a copy of the weights
+    del proto, traces, graphs, single, runner  # each holds a copy of the weights
     try:
         onnx.checker.check_model(contents, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -82,90 +86,96 @@ def export(
         draft.write_bytes(contents)
 
 
+class _ModelFailed(ExportError):
+    """The model itself raised an error."""
+
+
 class _Runner:
-    """Calls the model on stand-ins for the example, and returns the graph of each call."""
+    """Calls the model on the example, at any batch size, and returns the trace of each call."""
 
     def __init__(self, model: Any, example: Any, input_names: Names, output_names: Names) -> None:
         self.model, self.output_names = model, output_names
         self.arguments = example if isinstance(example, tuple | list | dict) else (example,)
         self.examples = _named(self.arguments, input_names, "input")
-        self.weights: dict[int, Value] = {}
-        self.rng = np.random.default_rng(0)
+        self.session = Session(composed={Recurrence: Recurrence._composed})
 
-    def probe(self, run: int, batch: int, batched: list[str]) -> Graph:
-        """Run 0 has the example's values, and the others have new ones."""
-        inputs = {
-            name: resized(HOST.send(example), batch if name in batched else None)
-            for name, example in self.examples.items()
-        }
-        for markers in MARKERS if run else [()]:
-            try:
-                with np.errstate(all="ignore"):
-                    if not run:
-                        return self._trace(inputs)
-                    return self._trace(
-                        {name: varied(x, run, markers, self.rng) for name, x in inputs.items()}
-                    )
-            except ExportError:
-                raise
-            except Exception as error:
-                if not markers:
-                    shapes = ", ".join(f"{name} {x.shape}" for name, x in inputs.items())
-                    raise ExportError(
-                        f"The model failed on Variables of shapes {shapes}, with "
-                        f"{type(error).__name__}: {error}" + (f"\n{FIX_SHAPES}" if batched else "")
-                    ) from error
-        raise AssertionError("the last set of markers is empty")
+    def traces(self, batched: list[str]) -> list[Trace]:
+        """Two runs show which sizes are free, and a third notices what the model does with them.
 
-    def single_sample(self, batched: list[str]) -> Graph | None:
-        """Returns the graph at batch size 1, unless the model does not run at that size."""
+        Batch size 1 is left out, because ops skip work there, such as a broadcast. With no free
+        size there are still two runs, which differ if the model draws random numbers.
+        """
+        if not batched:
+            return [self._settled(0, batched), self._settled(0, batched)]
+        small = [self._settled(batch, batched) for batch in (2, 3)]
+        large, sample = 5 + reach(*small), sum(self.examples[name][0].size for name in batched)
+        if large > 5 and large * sample > MOST_ELEMENTS:
+            raise ExportError(
+                f"Cannot export a model that slices the batch as far as {large - 5:,} samples: "
+                f"a run of that size is too large to check. {FIX_SHAPES}"
+            )
+        last = self.if_it_runs(large, batched, small) if large > 5 else None
+        return [*small, last or self._settled(5, batched, small)]
+
+    def if_it_runs(self, batch: int, batched: list[str], others: Sequence[Trace] = ()) -> Any:
         try:
-            return self.probe(0, 1, batched)
-        except ExportError as error:
-            if error.__cause__ is None:
-                raise
+            return self._settled(batch, batched, others)
+        except _ModelFailed:
             return None
 
-    def _trace(self, inputs: dict[str, np.ndarray]) -> Graph:
+    def _settled(self, batch: int, batched: list[str], others: Sequence[Trace] = ()) -> Trace:
+        """Traces again while that can do without a read, such as the one in ``float(len(x))``."""
+        while True:
+            shadowed = len(self.session.builtins)
+            trace = self._trace(batch, batched, others)
+            if len(self.session.builtins) == shadowed:
+                return trace
+
+    def _trace(self, batch: int, batched: list[str], others: Sequence[Trace] = ()) -> Trace:
+        arrays = {}
+        for name, example in self.examples.items():
+            x = HOST.send(example)
+            x = x[np.arange(batch) % len(x)] if name in batched else x.copy()
+            arrays[name] = device_of(example).send(x)
         links = Links(self.model)
-        tracer = Tracer(links, self.weights)
-        arrays = [device_of(self.examples[name]).send(x) for name, x in inputs.items()]
-        for name, array in zip(inputs, arrays):
-            tracer.add_input(name, array)
-        arguments = _replaced(self.arguments, map(as_variable, arrays))
-        args, kwargs = ((), arguments) if isinstance(arguments, dict) else (arguments, {})
+        recorder = Recorder(self.session, batch, others, links.running, links.weight_names)
         with (
             using_config("train", False),
             using_config("debug", False),
             no_backprop_mode(),
+            np.errstate(all="ignore"),
             Discarding(),
-            tracer.active(),
+            recorder.active(),
             links.watched(),
         ):
-            result = self.model(*args, **kwargs)
-        for name, array in _named(result, self.output_names, "output").items():
-            if name in inputs:
-                raise ExportError(f"An input and an output are both {name!r}. Pass output_names.")
-            tracer.add_output(name, array)
-        tracer.graph.prune()
-        return tracer.graph
+            inputs = iter([recorder.add_input(name, x) for name, x in arrays.items()])
+            given = mapped(lambda x: next(inputs) if is_array(as_array(x)) else x, self.arguments)
+            try:
+                result = self.model(**given) if isinstance(given, dict) else self.model(*given)
+            except ExportError:
+                raise
+            except Exception as error:
+                shapes = ", ".join(f"{name} {x.shape}" for name, x in arrays.items())
+                raise _ModelFailed(
+                    f"The model failed on Variables of shapes {shapes}, with "
+                    f"{type(error).__name__}: {error}" + (f"\n{FIX_SHAPES}" if batched else "")
+                ) from error
+            for name, array in _named(result, self.output_names, "output").items():
+                if name in arrays:
+                    raise ExportError(
+                        f"An input and an output are both {name!r}. Pass output_names."
+                    )
+                recorder.add_output(name, array)
+        return recorder.trace
 
 
 def _leaves(tree: Any, keys: tuple = ()) -> Iterator[tuple[tuple, Any]]:
     """Yields what nested tuples, lists and dicts hold, each with the keys that lead to it."""
-    if isinstance(tree, tuple | list | dict):
+    if issubclass(type(tree), tuple | list | dict):
         for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from _leaves(part, (*keys, key))
     else:
         yield keys, as_array(tree)
-
-
-def _replaced(tree: Any, supply: Iterator[Variable]) -> Any:
-    if isinstance(tree, dict):
-        return {key: _replaced(part, supply) for key, part in tree.items()}
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))([_replaced(part, supply) for part in tree])
-    return next(supply) if is_array(as_array(tree)) else tree
 
 
 def _named(tree: Any, given: Names, role: str) -> dict[str, Array]:

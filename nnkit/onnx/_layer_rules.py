@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
+from nnkit._graph import Value
 from nnkit._kernels.window import Window
 from nnkit.functions.attention import MaskedSoftmax
 from nnkit.functions.columns import Col2Im, Im2Col
@@ -15,8 +15,8 @@ from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
 from nnkit.functions.recurrent import LSTM
 from nnkit.functions.sample_normalization import IsZero, NeighborSum, Standardize
 from nnkit.functions.sampling import ResizeImages
-from nnkit.onnx._graph import Builder, Inexpressible, Value
 from nnkit.onnx._math_rules import Rules
+from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 
 
 def _overhangs(window: Window) -> list[int]:
@@ -30,11 +30,11 @@ def _sliding(window: Window) -> dict[str, Any]:
     return {"kernel_shape": window.ksize, "strides": window.stride, "pads": pads}
 
 
-def _convolution(g: Builder, op: Convolution, *inputs: Array) -> Value:
+def _convolution(g: Builder, op: Convolution, *inputs: Value) -> Tensor:
     return g.Conv(*inputs, **_sliding(op.window), dilations=op.window.dilate, group=op.groups)
 
 
-def _transposed(g: Builder, window: Window, groups: int, *inputs: Any) -> Value:
+def _transposed(g: Builder, window: Window, groups: int, *inputs: Any) -> Tensor:
     ends = _overhangs(window)
     return g.ConvTranspose(
         *inputs,
@@ -47,76 +47,77 @@ def _transposed(g: Builder, window: Window, groups: int, *inputs: Any) -> Value:
     )
 
 
-def _deconvolution(g: Builder, op: Deconvolution, *inputs: Array) -> Value:
+def _deconvolution(g: Builder, op: Deconvolution, *inputs: Value) -> Tensor:
     return _transposed(g, op.window, op.groups, *inputs)
 
 
-def _pool(g: Builder, kind: str, window: Window, x: Array, **attributes: Any) -> Value:
+def _pool(g: Builder, kind: str, window: Window, x: Value, **attributes: Any) -> Tensor:
     if window.rank > 3:
         raise Inexpressible("ONNX Runtime pools over three axes at most.")
     return g.node(kind, x, **_sliding(window), **attributes)
 
 
-def _sum_pooling(g: Builder, op: SumPooling, x: Array) -> Value:
+def _sum_pooling(g: Builder, op: SumPooling, x: Value) -> Tensor:
     y = _pool(g, "AveragePool", op.window, x, count_include_pad=1)
     factor = op.scale * op.window.taps
     return y if math.isclose(factor, 1) else g.Mul(y, factor)
 
 
-def _unpooling(g: Builder, op: Unpooling, x: Array) -> Value:
+def _unpooling(g: Builder, op: Unpooling, x: Value) -> Tensor:
     W = np.full((x.shape[1], 1, *op.window.ksize), op.scale, g.dtype)
     return _transposed(g, op.window, x.shape[1], x, W)
 
 
-def _im2col(g: Builder, op: Im2Col, x: Array) -> Value:
+def _im2col(g: Builder, op: Im2Col, x: Value) -> Tensor:
     y = g.Pad(x, _sliding(op.window)["pads"], 0, [2, 3])
     for axis, (_, k, s, _, d, out) in zip((2, 4), zip(*op.window)):
         y = g.take(y, np.arange(k)[:, None] * d + np.arange(out) * s, axis)
     return g.Transpose(y, perm=(0, 1, 2, 4, 3, 5))
 
 
-def _col2im(g: Builder, op: Col2Im, x: Array) -> Value:
+def _col2im(g: Builder, op: Col2Im, x: Value) -> Tensor:
     window, channels = op.window, x.shape[1]
     W = np.tile(np.eye(window.taps, dtype=g.dtype), (channels, 1)).reshape(-1, 1, *window.ksize)
     return _transposed(g, window, channels, g.reshape(x, (len(x), len(W), *window.out_size)), W)
 
 
-def _standardized(g: Builder, x: Any, axes: list[int], eps: float) -> Value:
+def _standardized(g: Builder, x: Any, axes: list[int], eps: float) -> Tensor:
     centered = g.Sub(x, g.ReduceMean(x, axes))
     return g.Div(centered, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centered, centered), axes), eps)))
 
 
-def _standardize(g: Builder, op: Standardize, x: Array) -> Value:
+def _standardize(g: Builder, op: Standardize, x: Value) -> Tensor:
     grouped = g.reshape(x, (len(x), op.groups, math.prod(x.shape[1:]) // op.groups))
     return g.reshape(_standardized(g, grouped, [2], op.eps), x.shape)
 
 
-def _batch_normalization(g: Builder, op: BatchNormalization, x: Array, *affine: Array) -> Value:
+def _batch_normalization(g: Builder, op: BatchNormalization, x: Value, *affine: Value) -> Tensor:
     gamma, beta = (g.reshape(v, v.shape + (1,) * (x.ndim - 2)) for v in affine)
     return g.Add(g.Mul(_standardized(g, x, [0, *range(2, x.ndim)], op.eps), gamma), beta)
 
 
-def _fixed_batch_normalization(g: Builder, op: FixedBatchNormalization, *inputs: Array) -> Value:
+def _fixed_batch_normalization(g: Builder, op: FixedBatchNormalization, *inputs: Value) -> Tensor:
     return g.BatchNormalization(*inputs, epsilon=op.eps)
 
 
-def _neighbor_sum(g: Builder, op: NeighborSum, x: Array) -> Value:
+def _neighbor_sum(g: Builder, op: NeighborSum, x: Value) -> Tensor:
     padded, channels = g.Pad(x, (op.reach, op.reach), 0, [1]), x.shape[1]
     return g.Sum(*[g.Slice(padded, [i], [i + channels], [1]) for i in range(2 * op.reach + 1)])
 
 
-def _masked_softmax(g: Builder, op: MaskedSoftmax, x: Array) -> Value:
+def _masked_softmax(g: Builder, op: MaskedSoftmax, x: Value) -> Tensor:
     scores: Any = x
     if op.allowed is not None:
-        scores = g.Where(op.allowed, scores, -math.inf)
+        scores = g.Where(g.tensor(op.allowed), scores, -math.inf)
     if op.causal:
-        queries, keys = (np.arange(size, dtype=np.int64) for size in x.shape[-2:])
+        keys = np.arange(x.shape[-1], dtype=np.int64)
+        queries = np.arange(len(keys) - x.shape[-2], len(keys), dtype=np.int64)
         scores = g.Where(g.LessOrEqual(keys, g.Unsqueeze(queries, [1])), scores, -math.inf)
     sees_nothing = g.Equal(g.ReduceMax(scores, [-1]), -math.inf)
     return g.Where(sees_nothing, 0, g.Softmax(scores, axis=-1))
 
 
-def _resize(g: Builder, op: ResizeImages, x: Array) -> Value:
+def _resize(g: Builder, op: ResizeImages, x: Value) -> Tensor:
     if op.mode == "nearest":  # in integers, since Resize's floats can round to another pixel
         y: Any = x
         for axis, (size, out) in enumerate(zip(op.in_size, op.out_size), 2):
@@ -128,7 +129,7 @@ def _resize(g: Builder, op: ResizeImages, x: Array) -> Value:
     )
 
 
-def _lstm(g: Builder, op: LSTM, c_prev: Array, x: Array) -> list[Value]:
+def _lstm(g: Builder, op: LSTM, c_prev: Value, x: Value) -> list[Tensor]:
     gates = g.reshape(x, (len(x), x.shape[1] // 4, 4, *x.shape[2:]))
     a, i, f, o = (g.take(gates, k, 2) for k in range(4))
     c = g.Add(g.Mul(g.Sigmoid(f), c_prev), g.Mul(g.Sigmoid(i), g.Tanh(a)))

@@ -12,7 +12,7 @@ from nnkit._devices import copy_of, copyto, is_numeric_array
 from nnkit._profile import _running_links
 from nnkit.core import Link, Parameter
 from nnkit.links.recurrent import _Stateful
-from nnkit.onnx._graph import ExportError
+from nnkit.onnx._nodes import ExportError
 
 
 class Links:
@@ -50,8 +50,8 @@ class Links:
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         if event != "call" or frame.f_code.co_varnames[:1] != ("self",):
             return
-        owner = frame.f_locals.get("self")
-        if isinstance(owner, Link) and id(owner) not in self.paths:
+        owner: Any = frame.f_locals.get("self")  # perhaps a proxy, which isinstance would call
+        if issubclass(type(owner), Link) and id(owner) not in self.paths:
             if "_params" in vars(owner):
                 self._meet(owner, type(owner).__name__)
             else:  # being built by this run, so there is nothing to undo

@@ -1,6 +1,6 @@
 """Rules for arithmetic, activations and reductions.
 
-A rule takes a Builder, the op and its input arrays, and returns the output or a list of them.
+A rule takes a Builder, the op and its input Values, and returns the output or a list of them.
 """
 
 import math
@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
+from nnkit._graph import Value
+from nnkit.functions._cellwise import Matters
 from nnkit.functions.activation import (
     ELU,
     GELU,
@@ -44,7 +45,7 @@ from nnkit.functions.exponential import Exp, Expm1, Log, Log1p, Log2, Log10, Sqr
 from nnkit.functions.extrema import Choice, Extremum, LogSumExp, Position
 from nnkit.functions.linear_algebra import Det, MatMul
 from nnkit.functions.reduction import Cumsum, Mean, Sum
-from nnkit.functions.regression_loss import Huber
+from nnkit.functions.regression_loss import BernoulliNLL, Huber
 from nnkit.functions.trigonometric import (
     Arccos,
     Arcsin,
@@ -57,56 +58,68 @@ from nnkit.functions.trigonometric import (
     Sinh,
     Tan,
 )
-from nnkit.onnx._graph import Builder, Value
+from nnkit.onnx._nodes import Builder, Tensor
 
 Rules = dict[type, Callable[..., Any]]
 
 
-def _plain(kind: str, **attributes: Any) -> Callable[..., Value]:
+def _plain(kind: str, **attributes: Any) -> Callable[..., Tensor]:
     return lambda g, op, *inputs: g.node(kind, *inputs, **attributes)
 
 
-def _with_constant(kind: str) -> Callable[..., Value]:
+def _with_constant(kind: str) -> Callable[..., Tensor]:
     return lambda g, op, x: g.node(kind, x, op.value)
 
 
-def _reduce(g: Builder, kind: str, op: Any, x: Array) -> Any:
+def _reduce(g: Builder, kind: str, op: Any, x: Value) -> Any:
     return g.node(kind, x, op.axes, keepdims=int(op.keepdims)) if op.axes else x
 
 
-def _floor_div(g: Builder, op: FloorDiv, a: Array, b: Array) -> Value:
+def _floor_div(g: Builder, op: FloorDiv, a: Value, b: Value) -> Tensor:
     if a.dtype.kind != "f":
-        return g.Div(g.Sub(a, g.Mod(a, b)), b)
+        # ONNX Runtime traps on 0, and on -1 under the lowest integer. NumPy gives a * b for both.
+        is_trap = g.Or(g.Equal(b, 0), g.Equal(b, -1))
+        divisor = g.Where(is_trap, 1, b)
+        quotient = g.Div(a, divisor)  # rounded towards zero
+        is_inexact = g.Not(g.Equal(g.Mul(quotient, divisor), a))
+        is_negative = g.Xor(g.Less(a, 0), g.Less(divisor, 0))
+        floor = g.Sub(quotient, g.cast(g.And(is_inexact, is_negative), g.dtype))
+        return g.Where(is_trap, g.Mul(a, b), floor)
     # By the remainder, as in NumPy: 1 / 0.1 rounds up to 10, but 1 // 0.1 is 9.
     rest = g.Mod(a, b, fmod=1)
     is_negative = g.Less(g.Mul(g.Sign(rest), g.Sign(b)), 0)
     return g.Sub(g.Round(g.Div(g.Sub(a, rest), b)), g.cast(is_negative, g.dtype))
 
 
-def _arctan2(g: Builder, op: Arctan2, y: Array, x: Array) -> Value:
+def _arctan2(g: Builder, op: Arctan2, y: Value, x: Value) -> Tensor:
     angle = g.Where(g.Equal(y, 0), 0, g.Atan(g.Div(y, g.Abs(x))))
     half_turn = g.Where(g.Less(y, 0), -math.pi, math.pi)
     return g.Where(g.Less(x, 0), g.Sub(half_turn, angle), angle)
 
 
-def _staircase(g: Builder, op: Staircase, x: Array) -> Value:
+def _staircase(g: Builder, op: Staircase, x: Value) -> Tensor:
     if op.ufunc == "trunc":
         return g.Where(g.Less(x, 0), g.Ceil(x), g.Floor(x))
     return g.node(op.ufunc.title(), x)
 
 
-def _huber(g: Builder, op: Huber, x: Array) -> Value:
+def _huber(g: Builder, op: Huber, x: Value) -> Tensor:
     slope = g.Clip(x, -op.delta, op.delta)
     return g.Mul(slope, g.Sub(x, g.Div(slope, 2)))
 
 
-def _position(g: Builder, op: Position, x: Array) -> Value:
+def _bernoulli_nll(g: Builder, op: BernoulliNLL, x: Value, y: Value) -> Tensor:
+    error = g.Sub(g.cast(g.Greater(y, 0), g.dtype), x)
+    return g.Add(g.Softplus(g.Neg(g.Abs(y))), g.Mul(g.Where(g.Equal(error, 0), 0, y), error))
+
+
+def _position(g: Builder, op: Position, x: Value) -> Tensor:
     kind = "ArgMax" if op.method == "argmax" else "ArgMin"
     searched = g.Reshape(x, [-1]) if op.axis is None else x
     return g.cast(g.node(kind, searched, axis=op.axis or 0, keepdims=0), g.dtype)
 
 
-def _matmul(g: Builder, op: MatMul, a: Array, b: Array, *bias: Array) -> Value:
+def _matmul(g: Builder, op: MatMul, a: Value, b: Value, *bias: Value) -> Tensor:
     if a.ndim == 2:
         return g.Gemm(a, b, *bias, transA=int(op.transa), transB=int(op.transb))
     left = g.Transpose(a, perm=(0, 2, 1)) if op.transa else a
@@ -140,6 +153,8 @@ RULES: Rules = {
     Log2: lambda g, op, x: g.Div(g.Log(x), math.log(2)),
     Log10: lambda g, op, x: g.Div(g.Log(x), math.log(10)),
     Huber: _huber,
+    BernoulliNLL: _bernoulli_nll,
+    Matters: lambda g, op, x, weights: g.Or(g.Not(g.Equal(weights, 0)), g.Less(g.Abs(x), math.inf)),
     MatMul: _matmul,
     ReLU: _plain("Relu"),
     ClippedReLU: lambda g, op, x: g.Clip(x, 0, op.z),

@@ -1,7 +1,7 @@
 """Merges the graphs of several runs into one ONNX model, or finds that none can stand for all.
 
-Runs 0 and 1 have the same shapes and other values, so they must agree in everything. What differs
-in the later runs follows the batch size, and becomes an expression of it.
+What differs between the runs follows the batch size, and becomes an expression of it. The traces
+have shown that the model computed it by sums and products, so three sizes tell if it is linear.
 """
 
 import hashlib
@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._graph import Trace, same
 from nnkit._version import __version__
-from nnkit.onnx._graph import ExportError, Graph, Node, Port, Value
-from nnkit.onnx._tracing import same
+from nnkit.onnx._nodes import ExportError, Graph, Node, Port, Tensor
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
@@ -24,7 +24,24 @@ def _outline(node: Node | None) -> Any:
     return node and (node.kind, node.attributes, len(node.inputs), len(node.outputs))
 
 
-def _out_of_line(one: Value, two: Value, three: Value) -> bool:
+def _changes(origin: str, what: str, is_batched: bool) -> ExportError:
+    if not is_batched:
+        return ExportError(f"Cannot export {origin}: {what} from run to run, as if at random.")
+    return ExportError(
+        f"Cannot export {origin}: {what} at random, or with the batch size in a way that the file "
+        f"cannot follow. {FIX_SHAPES}"
+    )
+
+
+def check_same_ops(traces: list[Trace]) -> None:
+    """Raises if the runs differ even in ops that no output needs: the model may count them."""
+    for ops in zip_longest(*(trace.ops for trace in traces)):
+        if len({op and (type(op.function), len(op.inputs), len(op.outputs)) for op in ops}) > 1:
+            origin = next(filter(None, ops)).origin
+            raise _changes(origin, "which ops run there changes", traces[0].batch > 0)
+
+
+def _out_of_line(one: Tensor, two: Tensor, three: Tensor) -> bool:
     """Tells whether a number at batch size 1 is not where those at 2 and 3 point."""
     a, b, c = one.data, two.data, three.data
     if a is None or b is None or c is None or a.dtype.kind != "f" or a.size > 1:
@@ -55,16 +72,14 @@ def check_single_sample(single: Graph, general: Graph, larger: Graph) -> None:
 
 
 class Merger:
-    """Writes the nodes that all runs share. ``batches`` has the batch size of each run."""
+    """Writes the nodes that all runs share."""
 
-    def __init__(
-        self, onnx: Any, graphs: list[Graph], batches: list[int], batched_input: str | None
-    ) -> None:
-        self.onnx, self.graphs, self.batches = onnx, graphs, batches
-        self.batched_input = batched_input
+    def __init__(self, onnx: Any, graphs: list[Graph], batched_input: str | None) -> None:
+        self.onnx, self.graphs, self.batched_input = onnx, graphs, batched_input
+        self.batches = [graph.batch for graph in graphs]
         self.nodes: list[Any] = []
         self.constants: dict[Any, tuple[str, np.ndarray]] = {}
-        self.names: dict[Value, str] = {}  # of the inputs and the nodes' outputs, in every run
+        self.names: dict[Tensor, str] = {}  # of the inputs and the nodes' outputs, in every run
         self.taken = {port.name for port in graphs[0].inputs + graphs[0].outputs}
         self.counts: dict[str, int] = {}
         self.batch: str | None = None
@@ -72,7 +87,7 @@ class Merger:
     def model(self) -> Any:
         helper, graphs = self.onnx.helper, self.graphs
         for graph in graphs:
-            self.names |= {port.value: port.name for port in graph.inputs + graph.outputs}
+            self.names |= {port.tensor: port.name for port in graph.inputs + graph.outputs}
         for nodes in zip_longest(*(graph.nodes for graph in graphs)):
             self._merge(nodes)
         size = sum(data.nbytes for _, data in self.constants.values())
@@ -106,34 +121,15 @@ class Merger:
         self._add(first.kind, inputs, outputs, first.attributes)
 
     def _require_equal(self, traits: list[Any], node: Node) -> None:
-        if traits[0] != traits[1]:
-            raise ExportError(
-                f"Cannot export {node.origin}: which ops run there depends on the input's values, "
-                "and a file holds one sequence of ops. Choose between results with F.where."
-            )
         if any(trait != traits[0] for trait in traits):
-            raise self._changes(node, "which ops run there depends on")
+            raise _changes(node.origin, "which ops run there changes", self.batches[0] > 0)
 
-    def _changes(self, node: Node, what: str) -> ExportError:
-        if self.batched_input is None:
-            return ExportError(f"Cannot export {node.origin}: {what} the input's values.")
-        return ExportError(
-            f"Cannot export {node.origin}: {what} the input's values, or on the batch size in a "
-            f"way that the file cannot follow. {FIX_SHAPES}"
-        )
-
-    def _operand(self, values: Sequence[Value], node: Node, position: int) -> str:
+    def _operand(self, values: Sequence[Tensor], node: Node, position: int) -> str:
         self._require_equal([self.names.get(value) for value in values], node)
         arrays = [value.data for value in values if value.data is not None]
         if not arrays:
             return self.names[values[0]]
-        if not same(arrays[0], arrays[1]):
-            raise ExportError(
-                f"Cannot export {node.origin}: it uses a number or array that was computed outside "
-                "any op, from the input's values or at random, so the file would keep one run's "
-                "result. Compute it with nnkit.functions, or pass it as another input."
-            )
-        if all(same(arrays[0], array) for array in arrays[2:]):
+        if all(same(arrays[0], array) for array in arrays[1:]):
             return self._constant(arrays[0], values[0].name)
         if self.batched_input is not None and len({(a.ndim, a.dtype) for a in arrays}) == 1:
             if len({array.shape for array in arrays}) > 1:
@@ -144,7 +140,7 @@ class Merger:
                 name = self._linear(arrays)
             if name is not None:
                 return name
-        raise self._changes(node, "it uses a number or array that depends on")
+        raise _changes(node.origin, "it uses a number or array that changes", self.batches[0] > 0)
 
     def _with_free_size(self, shapes: list[np.ndarray]) -> str | None:
         """Writes -1 for the only size that varies."""
@@ -159,7 +155,7 @@ class Merger:
         if dtype.kind not in "if" or arrays[0].ndim > 1:
             return None
         wide = np.dtype(np.int64 if dtype.kind == "i" else np.float64)
-        slope = arrays[2].astype(wide) - arrays[0]  # these two batch sizes differ by 1
+        slope = arrays[1].astype(wide) - arrays[0]  # these two batch sizes differ by 1
         offset = arrays[0] - slope * batches[0]
         tolerance = 0 if dtype.kind == "i" else 1e-6
         for n, array in zip(batches, arrays):
@@ -172,11 +168,11 @@ class Merger:
     def _growing(self, arrays: list[np.ndarray]) -> str | None:
         """Writes an array whose shape follows the batch: a count, or copies of one slice."""
         first = arrays[0]
-        if all(same(a, np.arange(n).astype(a.dtype)) for n, a in zip(self.batches, arrays)):
+        if all(same(a.ravel(), np.arange(n).astype(a.dtype)) for n, a in zip(self.batches, arrays)):
             zero, one = (self._constant(np.array(n, np.int64)) for n in (0, 1))
-            return self._op(
-                "Cast", self._op("Range", zero, self._batch_size(), one), to=first.dtype
-            )
+            count = self._op("Range", zero, self._batch_size(), one)
+            shaped = self._constant(np.array([1 if n == 1 else -1 for n in first.shape], np.int64))
+            return self._op("Cast", self._op("Reshape", count, shaped), to=first.dtype)
         shapes = [np.array(array.shape, np.int64) for array in arrays]
         part = first[tuple(slice(1 if grows else None) for grows in np.ptp(shapes, axis=0))]
         if not first.size or not all(same(np.broadcast_to(part, a.shape), a) for a in arrays):

@@ -29,4 +29,7 @@ def assert_agrees(session, model, arrays, tolerance=2e-5):
     feed = {port.name: x for port, x in zip(session.get_inputs(), arrays, strict=True)}
     for got, expected in zip(session.run(None, feed), evaluated(model, arrays), strict=True):
         assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
+        if got.dtype.kind == "f":
+            np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(got, expected)

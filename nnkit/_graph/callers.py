@@ -1,0 +1,94 @@
+"""Who is using a proxy: nnkit or the model, at which line, and to what end."""
+
+import ast
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+import nnkit.functions
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__), "<frozen"
+# These modules only pass a use on, so it counts as their caller's.
+_MESSENGERS = "nnkit._graph.", "nnkit.core.variable.", "numpy.", "cupy."
+_REPORTING = {"report", "print", "warn", "debug", "info", "warning"}
+
+
+def is_in(frame: FrameType, *packages: str) -> bool:
+    """Tells whether a frame runs code of these packages, whose names end in a dot."""
+    return f"{frame.f_globals.get('__name__')}.".startswith(packages)
+
+
+def is_library(frame: FrameType) -> bool:
+    """Tells whether this is nnkit's own code, whose use of sizes and values is tested."""
+    return is_in(frame, "nnkit.") and not is_in(frame, "nnkit.compat.")
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_standard = package in sys.stdlib_module_names and frame.f_code.co_filename.startswith(
+            _STANDARD_LIBRARY
+        )
+        if not (is_standard or is_in(frame, *_MESSENGERS)):
+            yield frame
+        frame = frame.f_back
+
+
+def caller() -> FrameType:
+    """Returns the frame that is using a proxy."""
+    return next(_callers())
+
+
+def model_line() -> str:
+    """Returns the file and line that the user's code has reached."""
+    for frame in _callers():
+        if not is_in(frame, "nnkit."):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return "an unknown line"
+
+
+def public_function() -> str | None:
+    """Names the function that the model called, since an op may be a private part of it."""
+    name = None
+    for code in (frame.f_code for frame in _callers()):
+        if getattr(vars(nnkit.functions).get(code.co_name), "__code__", None) is code:
+            name = f"F.{code.co_name}"
+    return name
+
+
+def only_checks_or_reports(frame: FrameType) -> bool:
+    """Tells whether a frame's current statement can do no more than raise, print or report."""
+    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    # A lambda is no part of the statement that holds its text.
+    return frame.f_code.co_name != "<lambda>" and frame.f_lineno in _harmless_lines(source)
+
+
+@functools.lru_cache(maxsize=8)
+def _harmless_lines(source: str) -> set[int]:
+    harmless: set[int] = set()
+    others: set[int] = set()
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # such as a notebook's cell
+        return harmless
+    for node in ast.walk(tree):
+        if isinstance(node, ast.stmt):
+            end = node.body[0].lineno - 1 if hasattr(node, "body") else node.end_lineno
+            lines = range(node.lineno, max(node.lineno, end or 0) + 1)
+            (harmless if _is_harmless(node) else others).update(lines)
+    return harmless - others
+
+
+def _is_harmless(node: ast.stmt) -> bool:
+    match node:
+        case ast.If(body=[*_, ast.Raise()] as body) if all(map(_is_harmless, body)):
+            return True
+        case ast.If(body=body, orelse=orelse):
+            return all(map(_is_harmless, body + orelse))
+        case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name))):
+            return name in _REPORTING
+    return isinstance(node, ast.Assert | ast.Raise)

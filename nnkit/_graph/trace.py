@@ -1,0 +1,104 @@
+"""What one run of a model did."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nnkit._arrays import Shape
+from nnkit._graph.trees import leaves
+from nnkit.core import FunctionNode
+
+
+class Read(NamedTuple):
+    """A use of an input outside any op, so one that a replay of the ops would miss."""
+
+    kind: Literal["values", "size", "write"]
+    place: str  # the layer, and the model's file and line
+
+
+@dataclass(eq=False)
+class Value:
+    """An array that ops take or give.
+
+    Attributes:
+        data: A copy of its elements on the host, unless they depend on the inputs.
+        name: The name of an input or a parameter.
+        read: Set on a constant that only seems one: the model computed it by this read.
+    """
+
+    role: Literal["input", "parameter", "constant", "result"]
+    shape: Shape
+    dtype: np.dtype
+    data: np.ndarray | None = None
+    name: str | None = None
+    read: Read | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Op:
+    """One application of an op.
+
+    Attributes:
+        function: A copy of the op, whose attributes are its settings. Arrays there are Values.
+        origin: The op, the public function that applied it, and the place, for messages.
+    """
+
+    function: FunctionNode
+    inputs: list[Value]
+    outputs: list[Value]
+    origin: str
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs, and the Values among the settings."""
+        settings = leaves(vars(self.function))
+        return self.inputs + [value for value in settings if isinstance(value, Value)]
+
+
+@dataclass
+class Trace:
+    """The ops of one run, in order.
+
+    Attributes:
+        batch: The run's batch size, or 0 if no size is free.
+        reads: Those whose results cannot be followed, such as the test of an ``if``. Any of them
+            may have decided which ops ran.
+    """
+
+    batch: int
+    inputs: dict[str, Value] = field(default_factory=dict)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    ops: list[Op] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+
+    def needed_ops(self) -> list[Op]:
+        """Returns the ops that the outputs depend on."""
+        needed, kept = set(self.outputs.values()), []
+        for op in reversed(self.ops):
+            if needed.intersection(op.outputs):
+                needed.update(op.operands)
+                kept.append(op)
+        return kept[::-1]
+
+
+def same(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tells whether two constants are equal, NaNs included."""
+    if a is b:
+        return True
+    return a.dtype == b.dtype and (np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True))

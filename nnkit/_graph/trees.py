@@ -1,0 +1,27 @@
+"""Nested tuples, lists and dicts."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """Yields all that a tree holds, the bounds of its slices included."""
+    if isinstance(tree, slice):
+        tree = tree.start, tree.stop, tree.step
+    if issubclass(type(tree), tuple | list | dict):  # not isinstance, which a proxy can pass
+        for part in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves(part)
+    else:
+        yield tree
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Returns a tree of the same form, with each leaf replaced by its result."""
+    kind = type(tree)
+    if kind is slice:
+        return slice(*map(function, (tree.start, tree.stop, tree.step)))
+    if issubclass(kind, dict):
+        return {key: mapped(function, part) for key, part in tree.items()}
+    if issubclass(kind, tuple | list):
+        return getattr(kind, "_make", kind)([mapped(function, part) for part in tree])
+    return function(tree)
