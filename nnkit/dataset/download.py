@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nnkit._files import PathLike, replacing
+from nnkit.dataset._partial import Partial
 
 TIMEOUT = 30.0  # seconds of silence from a server
 _CHUNK = 1 << 16
@@ -36,6 +38,9 @@ def get_dataset_directory(dataset_name: str, create_directory: bool = True) -> s
 
 def cached_download(url: str, *, sha256: str | None = None) -> str:
     """Returns the path of a local copy of ``url``, which only the first call downloads.
+
+    A download that stalls or breaks off goes on where it stopped, in this call or the next, if
+    ``sha256`` or the server can vouch that the file is still the same.
 
     Args:
         url: The address of a file.
@@ -80,40 +85,103 @@ def cache_or_load_file(
     return content
 
 
+class _WrongFileError(OSError):
+    """What has arrived is not the start of the file, and so cannot be continued."""
+
+
 def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = None) -> None:
     """Downloads ``url`` to ``path``, whole and checked or not at all. Any fault is an OSError."""
     import http.client
-    import urllib.error
-    import urllib.request
 
+    faults = OSError, ValueError, http.client.HTTPException
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with urllib.request.urlopen(url, timeout=TIMEOUT) as response, replacing(path) as draft:
-            digest = _receive(response, draft, url.rpartition("/")[2], size)
-            if sha256 is not None and digest != sha256.lower():
-                raise OSError(f"its SHA-256 is {digest}, but should be {sha256}")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        if isinstance(error, urllib.error.HTTPError):
-            error.close()
+        with Partial(path) as partial:
+            reached, may_restart = partial.size, True
+            while True:  # for as long as each try gets further than those before
+                start = partial.size
+                try:
+                    _continue(url, partial, sha256, size)
+                    return partial.finish()
+                except _WrongFileError:
+                    partial.restart()
+                    if not (start and may_restart):  # else the kept part may have been at fault
+                        raise
+                    reached, may_restart = 0, False
+                except faults:
+                    if partial.version is None or partial.size <= reached:
+                        raise
+                    reached = partial.size
+    except faults as error:
         raise OSError(f"Could not download {url} ({error}).") from error
 
 
-def _receive(response: Any, path: Path, name: str, size: int | None) -> str:
-    """Writes the body of ``response`` to ``path`` and returns its SHA-256."""
+def _continue(url: str, partial: Partial, sha256: str | None, size: int | None) -> None:
+    """Adds the rest of the file to ``partial``, and checks the whole."""
+    import urllib.error
+    import urllib.request
+
+    wanted = {"Range": f"bytes={partial.size}-"} if partial.size else {}
+    try:
+        response = urllib.request.urlopen(urllib.request.Request(url, None, wanted), None, TIMEOUT)
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code == 416:
+            raise _WrongFileError("it has become shorter") from error
+        raise
+    with response:
+        start, total = _extent(response)
+        version = _version(response.headers, total, sha256)
+        if response.status != 206:  # if a range was asked for, this server cannot resume
+            partial.restart(None if wanted else version)
+        elif (start, version) != (partial.size, partial.version):
+            raise _WrongFileError("it changed during the download")
+        _receive(response, partial, url.rpartition("/")[2], total if size is None else size)
+    if sha256 is not None:
+        partial.file.seek(0)
+        digest = hashlib.file_digest(partial.file, "sha256").hexdigest()
+        if digest != sha256.lower():
+            raise _WrongFileError(f"its SHA-256 is {digest}, but should be {sha256}")
+
+
+def _extent(response: Any) -> tuple[int, int | None]:
+    """Returns where in the file the body starts, and the file's size if that is announced."""
+    if response.status != 206:
+        length = response.headers.get("Content-Length", "")
+        return 0, int(length) if length.isdecimal() else None
+    found = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+    if found is None:
+        raise _WrongFileError("the server sent a part of it without saying which")
+    return int(found[1]), int(found[2])
+
+
+def _version(headers: Any, total: int | None, sha256: str | None) -> str | None:
+    """Returns a name that changes whenever the file does, or None if nothing vouches for that."""
+    from email.utils import parsedate
+
+    etag = headers.get("ETag")
+    modified, now = (parsedate(headers.get(name)) for name in ("Last-Modified", "Date"))
+    if sha256 is not None:
+        proof = sha256.lower()
+    elif etag and not etag.startswith("W/"):  # a weak one may stay while the bytes change
+        proof = etag
+    elif modified and now and modified < now:  # it could change again within the same second
+        proof = f"{modified} {total} {etag}"
+    else:
+        return None
+    return hashlib.sha256(proof.encode()).hexdigest()[:32]
+
+
+def _receive(response: Any, partial: Partial, name: str, size: int | None) -> None:
     from tqdm import tqdm
 
-    announced = response.headers.get("Content-Length", "")
-    if size is None and announced.isdecimal():
-        size = int(announced)
-    digest = hashlib.sha256()
-    bar = tqdm(desc=name, total=size, unit="B", unit_scale=True, disable=None)
-    with bar, path.open("wb") as file:
-        while chunk := response.read(_CHUNK):
-            if size is not None and file.tell() + len(chunk) > size:
-                raise OSError(f"it is larger than the expected {size} bytes")
-            file.write(chunk)
-            digest.update(chunk)
+    bar = tqdm(desc=name, initial=partial.size, total=size, unit="B", unit_scale=True, disable=None)
+    with bar:
+        while chunk := response.read1(_CHUNK):  # ``read`` would lose its bytes in a timeout
+            if size is not None and partial.size + len(chunk) > size:
+                raise _WrongFileError(f"it is larger than the expected {size} bytes")
+            partial.file.write(chunk)
+            partial.file.flush()
             bar.update(len(chunk))
-        if size is not None and file.tell() < size:
-            raise OSError(f"it ended after {file.tell()} of {size} bytes")
-    return digest.hexdigest()
+    if size is not None and partial.size < size:
+        raise OSError(f"it ended after {partial.size} of {size} bytes")
