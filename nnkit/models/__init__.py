@@ -8,6 +8,9 @@ Each function takes the same two arguments and returns an ``ImageClassifier``.
 - A safetensors or NPZ file that nnkit saved from such a model.
 - A Hugging Face id such as ``"timm/resnet18.a1_in1k"``, which is downloaded once and cached.
 
+timm's ``config.json``, on the hub or beside ``model.safetensors``, sets the preprocessing and the
+pooling. One that describes a network that nnkit cannot build is an error.
+
 ``num_classes`` replaces the head by a new one of that size, unless the weights have that many
 classes already. The default is the number in the weights, or else 1,000.
 """

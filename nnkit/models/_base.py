@@ -10,7 +10,7 @@ from nnkit.core.function_node import no_backprop_mode
 from nnkit.functions._op import Operand, integer
 from nnkit.links import Linear
 from nnkit.models._layers import linear
-from nnkit.models._preprocessing import preprocessing
+from nnkit.models._preprocessing import imagenet_preprocessing
 
 __all__ = ["ImageClassifier"]
 
@@ -45,7 +45,7 @@ class ImageClassifier(Chain):
             self.stages = ChainList(*stages)
             self.neck = neck
         self.dropout = dropout
-        self.preprocess = preprocessing({})
+        self.preprocess = imagenet_preprocessing()
         self._width = width
         self._frozen_stages = 0
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from pathlib import Path
 
 from nnkit._files import PathLike
@@ -46,12 +45,7 @@ def _download(repo: str) -> tuple[Path, Path | None]:
     try:
         weights = Path(hub.hf_hub_download(repo, _WEIGHTS))
     except errors.LocalEntryNotFoundError as error:
-        folder, url = repo.rpartition("/")[2], f"https://huggingface.co/{repo}/resolve/main"
-        raise ConnectionError(
-            f"{repo} is not in the cache, and the hub cannot be reached. Elsewhere, download\n"
-            f"  {url}/{_WEIGHTS}\n  {url}/{_CONFIG}\n"
-            f"Put both in a folder, such as {folder}, and give that folder as the weights."
-        ) from error
+        raise _unreachable(repo, repo) from error
     except errors.RepositoryNotFoundError as error:
         raise FileNotFoundError(
             f"{repo} is neither a file here nor an open model on the hub. Check the spelling; for "
@@ -69,12 +63,16 @@ def _download(repo: str) -> tuple[Path, Path | None]:
         return weights, Path(known) if isinstance(known, str) else None
     try:
         return weights, Path(hub.hf_hub_download(repo, _CONFIG, revision=revision))
-    except errors.LocalEntryNotFoundError:
-        warnings.warn(
-            f"The {_CONFIG} of {repo} is not in the cache and the hub cannot be reached, so "
-            f"preprocess has ImageNet's defaults.",
-            stacklevel=5,
-        )
+    except errors.LocalEntryNotFoundError as error:
+        raise _unreachable(repo, f"The {_CONFIG} of {repo}") from error
     except errors.EntryNotFoundError:
-        pass
-    return weights, None
+        return weights, None
+
+
+def _unreachable(repo: str, missing: str) -> ConnectionError:
+    folder, url = repo.rpartition("/")[2], f"https://huggingface.co/{repo}/resolve/main"
+    return ConnectionError(
+        f"{missing} is not in the cache, and the hub cannot be reached. Elsewhere, download\n"
+        f"  {url}/{_WEIGHTS}\n  {url}/{_CONFIG}\n"
+        f"Put both in a folder, such as {folder}, and give that folder as the weights."
+    )

@@ -1,7 +1,6 @@
 """Builds a model and fills it from a checkpoint, whichever library wrote that."""
 
 import functools
-import json
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,13 +13,12 @@ from nnkit._files import PathLike
 from nnkit._optional import require
 from nnkit.functions._op import integer
 from nnkit.models._base import ImageClassifier
+from nnkit.models._config import read_config
 from nnkit.models._finding import find
-from nnkit.models._layers import without_drawing
+from nnkit.models._layers import GlobalPool, without_drawing
 from nnkit.models._names import Scheme, translate
-from nnkit.models._preprocessing import preprocessing
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.serializers._stored import parsing
-from nnkit.transforms import Compose
 
 Weights = PathLike | None
 Shapes = dict[str, Shape]
@@ -41,11 +39,16 @@ def build(
         model.replace_head(num_classes or 1000)
         return model
 
-    path, config = find(weights)
-    preprocess = _read_config(config, name) if config else preprocessing({})
+    path, config_path = find(weights)
+    config = read_config(config_path, name) if config_path else None
     shapes = _shapes_in(path)
     with without_drawing():
         model = make(shapes)
+        if config is not None:
+            config.apply_to(model)
+        for kind in GlobalPool.KINDS:
+            if f"neck/{kind}_pooling" in shapes and isinstance(model.neck, GlobalPool):
+                model.neck.kind = kind
         names = _naming(model, schemes(model), shapes)
         saved_classes = (shapes.get(names("head/W") or "") or (0,))[0]
         if saved_classes:
@@ -65,7 +68,6 @@ def build(
         raise ValueError(f"{weights} has no head. Pass num_classes= for a new one.")
     if num_classes is not None and num_classes != saved_classes:
         model.replace_head(num_classes)
-    model.preprocess = preprocess
     return model
 
 
@@ -103,17 +105,3 @@ def _shapes_in(path: Path) -> Shapes:
     with parsing(f"{path} as safetensors"), library.safe_open(path, "numpy") as file:
         names = file.keys()
         return {name: tuple(file.get_slice(name).get_shape()) for name in names}
-
-
-def _read_config(path: Path, name: str) -> Compose:
-    try:
-        config = json.loads(path.read_text("utf-8"))
-        preprocess = preprocessing(config.get("pretrained_cfg", {}))
-        architecture = config.get("architecture")
-        # Variants such as resnetblur50 have the very same arrays, and compute something else.
-        fits = not architecture or name.replace("_", "") in architecture.split("_")
-    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot use {path}: {error}") from error
-    if not fits:
-        raise MismatchError(f"{path} says that these weights are a {architecture}, not a {name}.")
-    return preprocess

@@ -2,30 +2,54 @@
 
 from typing import Any
 
+import numpy as np
+
 from nnkit.transforms import CenterCrop, Compose, Normalize, Resize
 
-_IMAGENET: dict[str, Any] = {
+_TIMM: dict[str, Any] = {  # what timm assumes where a config is silent
     "input_size": (3, 224, 224),
     "crop_pct": 0.875,
     "crop_mode": "center",
-    "interpolation": "bilinear",
+    "interpolation": "bicubic",
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
 }
 
 
-def preprocessing(given: dict[str, Any]) -> Compose:
-    """``given`` is the ``pretrained_cfg`` of timm's config.json. The defaults are ImageNet's."""
-    settings = _IMAGENET | {name: value for name, value in given.items() if value is not None}
-    _, height, width = settings["input_size"]
-    before_crop = int(height / settings["crop_pct"]), int(width / settings["crop_pct"])
-    if settings["crop_mode"] not in ("center", "squash"):
-        raise ValueError(f"crop_mode must be 'center' or 'squash', got {settings['crop_mode']!r}.")
-    size = before_crop if settings["crop_mode"] == "squash" else max(before_crop)
-    return Compose(
-        [
-            Resize(size, settings["interpolation"]),
-            CenterCrop((height, width)),
-            Normalize(settings["mean"], settings["std"]),
-        ]
+class ResizeToCover:
+    """Resizes (C, H, W) in proportion, so that it just covers ``size``: ``(height, width)``."""
+
+    def __init__(self, size: tuple[int, int], interpolation: str) -> None:
+        Resize(size, interpolation)  # checks them
+        self.size, self.interpolation = tuple(size), interpolation
+
+    def __call__(self, example: Any) -> Any:
+        height, width = (example[0] if isinstance(example, tuple) else example).shape[-2:]
+        ratio = min(height / self.size[0], width / self.size[1])
+        return Resize((round(height / ratio), round(width / ratio)), self.interpolation)(example)
+
+
+def imagenet_preprocessing() -> Compose:
+    """torchvision's, for weights that come without a config."""
+    return preprocessing({"interpolation": "bilinear"})
+
+
+def preprocessing(given: dict[str, Any], channels: int | None = None) -> Compose:
+    """``given`` is timm's ``pretrained_cfg``, and ``channels`` its ``in_chans``."""
+    settings = _TIMM | {name: value for name, value in given.items() if value is not None}
+    (_, height, width), share = settings["input_size"], settings["crop_pct"]
+    mode, interpolation = settings["crop_mode"], settings["interpolation"]
+    if mode not in ("center", "squash"):
+        raise ValueError(f"crop_mode must be 'center' or 'squash', got {mode!r}.")
+    if not 0 < share <= 1:
+        raise ValueError(f"crop_pct must be above 0 and at most 1, got {share}.")
+    size = int(height / share), int(width / share)
+    if mode == "squash" or height == width:
+        resize: Any = Resize(size if mode == "squash" else size[0], interpolation)
+    else:
+        resize = ResizeToCover(size, interpolation)
+    mean, std = (
+        value if channels in (None, np.size(value)) else np.mean(value)
+        for value in (settings["mean"], settings["std"])
     )
+    return Compose([resize, CenterCrop((height, width)), Normalize(mean, std)])

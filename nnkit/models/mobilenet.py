@@ -4,7 +4,7 @@ import nnkit.functions as F
 from nnkit.core import Chain, Sequential, Variable
 from nnkit.models import _names
 from nnkit.models._base import ImageClassifier
-from nnkit.models._layers import GlobalAverage, conv, norm
+from nnkit.models._layers import GlobalPool, conv, image_channels, norm
 from nnkit.models._loading import Weights, build
 
 __all__ = ["mobilenet_v2"]
@@ -21,7 +21,9 @@ STAGES = [
 ]
 
 
-def unit(inputs: int, outputs: int, ksize: int, stride: int = 1, groups: int = 1) -> Sequential:
+def unit(
+    inputs: int | None, outputs: int, ksize: int, stride: int = 1, groups: int = 1
+) -> Sequential:
     return Sequential(conv(inputs, outputs, ksize, stride, groups), norm(outputs), F.relu6)
 
 
@@ -44,14 +46,14 @@ class InvertedResidual(Chain):
 
 class MobileNetV2(ImageClassifier):
     def __init__(self) -> None:
-        stages, inputs = [unit(3, 32, 3, stride=2)], 32
+        stages, inputs = [unit(image_channels(), 32, 3, stride=2)], 32
         for expansion, width, depth, stride in STAGES:
             first = InvertedResidual(inputs, width, stride, expansion)
             rest = (InvertedResidual(width, width, 1, expansion) for _ in range(depth - 1))
             stages.append(Sequential(first, *rest))
             inputs = width
         stages[-1].append(unit(inputs, 1280, 1))
-        super().__init__(stages, GlobalAverage(), 1280, dropout=0.2)
+        super().__init__(stages, GlobalPool(), 1280, dropout=0.2)
 
 
 def mobilenet_v2(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:

@@ -6,7 +6,7 @@ import nnkit.functions as F
 from nnkit.core import Chain, Sequential, Variable
 from nnkit.models import _names
 from nnkit.models._base import ImageClassifier
-from nnkit.models._layers import GlobalAverage, conv, norm
+from nnkit.models._layers import GlobalPool, conv, image_channels, norm
 from nnkit.models._loading import Weights, build
 
 __all__ = ["resnet18", "resnet34", "resnet50"]
@@ -16,7 +16,7 @@ class Stem(Chain):
     def __init__(self) -> None:
         super().__init__()
         with self.init_scope():
-            self.conv1, self.bn1 = conv(3, 64, 7, stride=2), norm(64)
+            self.conv1, self.bn1 = conv(image_channels(), 64, 7, stride=2), norm(64)
 
     def forward(self, x: Variable) -> Variable:
         h = F.relu(self.bn1(self.conv1(x)))
@@ -69,7 +69,7 @@ class ResNet(ImageClassifier):
             first = block(inputs, width, stride)
             stages.append(Sequential(first, *(block(width, width, 1) for _ in range(depth - 1))))
             inputs = width
-        super().__init__([Stem(), *stages], GlobalAverage(), inputs)
+        super().__init__([Stem(), *stages], GlobalPool(), inputs)
 
 
 def resnet18(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:

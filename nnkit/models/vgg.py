@@ -8,14 +8,14 @@ import nnkit.functions as F
 from nnkit.core import Chain, ChainList, Variable
 from nnkit.models import _names
 from nnkit.models._base import ImageClassifier
-from nnkit.models._layers import conv, linear, unpadded_conv
+from nnkit.models._layers import conv, image_channels, linear, unpadded_conv
 from nnkit.models._loading import Shapes, Weights, build
 
 __all__ = ["vgg16"]
 
 
 class Stage(ChainList):
-    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
+    def __init__(self, inputs: int | None, outputs: int, depth: int) -> None:
         sizes = [inputs] + [outputs] * (depth - 1)
         super().__init__(*(conv(size, outputs, 3, bias=True) for size in sizes))
 
@@ -68,7 +68,8 @@ class SlidingNeck(Chain):
 
 class VGG16(ImageClassifier):
     def __init__(self, saved: Shapes) -> None:
-        sizes = (3, 64, 2), (64, 128, 2), (128, 256, 3), (256, 512, 3), (512, 512, 3)
+        first = image_channels(), 64, 2
+        sizes = first, (64, 128, 2), (128, 256, 3), (256, 512, 3), (512, 512, 3)
         neck = SlidingNeck() if (4096, 512, 7, 7) in saved.values() else DenseNeck()
         super().__init__([Stage(*size) for size in sizes], neck, 4096, dropout=0.5)
 

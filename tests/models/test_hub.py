@@ -90,3 +90,6 @@ def test_ids_are_fetched_and_cached_and_paths_are_not(hub, tmp_path):
     assert (full, bare) == ("235", "256")
     assert "https://huggingface.co/a/other/resolve/main/model.safetensors" in unknown
     assert "Put both in a folder" in unknown
+
+    next((tmp_path / "cache").rglob("models--a--full/snapshots/*/config.json")).unlink()
+    assert "The config.json of a/full is not in the cache" in fetch(tmp_path, port, "a/full")[0]
