@@ -29,19 +29,17 @@ class UpdateRule(Hookable):
         state: A dict of arrays, or None before the first update.
     """
 
-    enabled = True
-    t = 0
-    state: Any = None
     _late_state: tuple[str, ...] = ()  # names that an update may add to the state
     _loading_for: Parameter | None = None  # set by the optimizer, while it serializes the rule
     _keeps_master = True
     _early_master: Array | None = None  # another rule's master weights, until there is a state
-    _made_for: tuple | None = None  # the parameter's shape and dtype at the last update
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.hyperparam = Hyperparameter(parent_hyperparam)
-        # Python reads an instance's attribute faster than its class's.
-        self.enabled, self.t, self.state, self._hooks = True, 0, None, self._hooks
+        self.enabled = True
+        self.t = 0
+        self.state: Any = None
+        self._made_for: tuple | None = None  # the parameter's shape and dtype at the last update
 
     def use_fp32_update(self, flag: bool = True) -> None:
         """Sets whether a float16 parameter has float32 master weights, as it does by default.

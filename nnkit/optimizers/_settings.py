@@ -22,6 +22,8 @@ UP_TO_ONE = Range("0 <= {} <= 1", lambda value: 0 <= value <= 1)
 BELOW_ONE = Range("0 <= {} < 1", lambda value: 0 <= value < 1)
 SWITCH = None
 
+_OF_RULES = "enabled", "initial_alpha", "t"  # as class attributes, they would be slower to read
+
 
 class Settings(Hyperparameter):
     """Hyperparameters that are held to ``_ranges`` of ``owner``, an optimizer's or rule's class."""
@@ -77,7 +79,7 @@ class RefusesStraySettings:
     hyperparam: Any
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_known = name.startswith("_") or hasattr(type(self), name)
+        is_known = name.startswith("_") or name in _OF_RULES or hasattr(type(self), name)
         if not is_known and isinstance(value, numbers.Number):
             settings = getattr(self, "hyperparam", None)
             if isinstance(settings, Settings):

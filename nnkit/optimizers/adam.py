@@ -51,7 +51,6 @@ class _RuleSettings(Settings):
 
 class AdamRule(FusedRule):
     state_names = ("m", "v")
-    initial_alpha = 0.0
     _late_state = ("vhat",)
     _settings = _RuleSettings
     _ranges = {

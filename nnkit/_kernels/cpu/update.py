@@ -13,9 +13,10 @@ from nnkit._kernels.registry import KERNELS, override
 def _register(name: str) -> None:
     formula = Formula(name)
     count = formula.arrays  # the parameter, its gradient and then the state
+    run, arrays_in, numbers_in = formula.run, slice(count), slice(count, None)
 
     def update(*arguments: Any) -> None:
-        if not formula.run(arguments[:count], arguments[count:]):
+        if not run(arguments[arrays_in], arguments[numbers_in]):
             update_copies(*arguments)
 
     def update_copies(*arguments: Any) -> None:
