@@ -244,10 +244,24 @@ def _scaled(given: Variable, scale: float | None) -> Variable:
     return given if scale is None else given * scale
 
 
+def has_graph(y: Variable) -> bool:
+    """Tells whether ``y`` was computed, on record, from something that needs a gradient."""
+    return y.requires_grad and y.creator_node is not None
+
+
+def _refuse_constant() -> None:
+    raise ValueError(
+        "backward: this variable has no graph, so nothing would get a gradient. Compute it from "
+        "Variables or parameters, outside no_backprop_mode, and without taking .array on the way."
+    )
+
+
 def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | None) -> None:
     """``Variable.backward``."""
     node, seed = y._node, y._grad
-    if node is None or node.creator_node is None:
+    if node is None or node.creator_node is None or not y.requires_grad:
+        if seed is None:
+            _refuse_constant()
         return
     if scale is not None:
         scale = _checked_scale("backward", scale)

@@ -162,7 +162,8 @@ class FunctionNode:
 
         # Arrays, not Variables: a Variable's gradient may lead back here and close a cycle.
         if self._input_indexes:
-            self._retained_inputs = retained = []
+            retained: list[tuple[int, Array]] = []
+            self._retained_inputs = retained
             for i in self._input_indexes:
                 array, lender = arrays[i], nodes[i].lender
                 if lender is CALLER:

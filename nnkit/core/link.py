@@ -437,7 +437,7 @@ class Link(Shareable):
         twin.name = None
         if mode == "init":
             for param in dict.fromkeys(twin.params()):
-                param.update_rule = None
+                param.update_rule = param._rule_owner = None
                 if param.is_initialized:
                     param.initialize(param.shape)
         return twin
@@ -573,7 +573,7 @@ def _sharing_copy_of(root: Any) -> Any:
         for _, param in link._own_params():
             if id(param) not in twins:
                 twins[id(param)] = param = param._twin()
-                param._grad = param.update_rule = None
+                param._grad = param.update_rule = param._rule_owner = None
     for twin in made:
         vars(twin).update({name: with_replaced(x, twins) for name, x in vars(twin).items()})
     return twins[id(root)]

@@ -38,7 +38,7 @@ class Overwriting(FunctionNode):
 
     def backward(
         self, indexes: tuple[int, ...], grads: tuple[Any, ...], spare: bool = False
-    ) -> Sequence[Variable | None]:
+    ) -> Sequence[Any]:
         """``spare`` says that the pass is not recorded, and that nothing else holds the array."""
         raise NotImplementedError
 

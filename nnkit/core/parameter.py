@@ -53,6 +53,7 @@ class Parameter(Variable, Shareable):
     """
 
     _frozen = False  # carries Link.disable_update over to a rule that is made later
+    _rule_owner: Any = None  # the optimizer that ``update_rule`` belongs to
     _draws = 0  # counts every ``initialize``, so a caller can tell that a link shaped itself
 
     def __init__(

@@ -97,12 +97,14 @@ class _MultiNodeOptimizer:
             return
         if lossfun is not None:
             self._make_equal(has_gradients=False)
-            self.actual_optimizer._compute_gradients(lossfun(*args, **kwds))
+            self.actual_optimizer._compute_gradients(loss := lossfun(*args, **kwds))
+        params = self.actual_optimizer._take_params()
         self._make_equal(has_gradients=True)
         self.communicator.multi_node_mean_grad(self.target)
-        has_hooks = self._hooks or any(
-            param.update_rule and param.update_rule._hooks for param in self.target.params()
-        )
+        if lossfun is not None:  # after the mean: one rank alone may have nothing to learn from
+            self.actual_optimizer._check_trained_by(loss, params)
+            del loss
+        has_hooks = self._hooks or any(p.update_rule and p.update_rule._hooks for p in params)
         with _replicas.drawing_alike(self.communicator._channel) if has_hooks else nullcontext():
             self.actual_optimizer.update()
 

@@ -14,6 +14,7 @@ from nnkit import _checks
 from nnkit._devices import on_device_of
 from nnkit._mixed_precision import LossScale, gradients_are_finite, in_full_precision, pass_master
 from nnkit.core import Link, Parameter, Variable
+from nnkit.core.backprop import has_graph
 from nnkit.core.parameter import before_step
 from nnkit.core.profiling import current_profile, profiles
 from nnkit.optimizer._hookable import Hookable
@@ -60,6 +61,8 @@ class Optimizer(Hookable):
                 f"{type(loss).__name__}. Compute it with nnkit.functions, without taking .array."
             )
         self.target.cleargrads()
+        if not has_graph(loss):
+            return  # an error, unless another rank has gradients
         if self._scaling is None:
             loss.backward()
         else:
@@ -70,7 +73,7 @@ class Optimizer(Hookable):
         for param in params:
             if param._grad is not None:
                 return
-        if loss.creator is None or not loss.requires_grad:
+        if not has_graph(loss):
             cause = "has no graph. Compute it outside no_backprop_mode, from the model's Variables"
         else:
             cause = "depends on no parameter of the link given to setup. Compute it with that link"
@@ -177,7 +180,7 @@ class GradientMethod(Optimizer):
     def _take_params(self) -> Collection[Parameter]:
         params, rules = dict.fromkeys(self.target.params()), self._rules
         for param in params:
-            if getattr(param, "_rule_owner", None) is not rules or param.update_rule is None:
+            if param._rule_owner is not rules or param.update_rule is None:
                 rules.activate(param, self._new_rule)
         return params
 

@@ -24,7 +24,7 @@ class OwnRules:
         self._waiting: dict[Parameter, tuple[UpdateRule, bool]] = {}
 
     def _owns(self, param: Parameter) -> bool:
-        return getattr(param, "_rule_owner", self) is self
+        return param._rule_owner in (None, self)
 
     def find(self, param: Parameter) -> UpdateRule | None:
         """Returns this optimizer's rule for ``param``, if it has one yet."""

@@ -188,3 +188,17 @@ def test_a_loop_over_time_spreads_its_gradients_together(dtype, record):
     np.testing.assert_array_equal(x.grad, expected.astype(dtype))
     sums = [row.calls for row in profile.rows if row.op == "Sum of gradients"]
     assert sum(sums) < 5
+
+
+def under_no_backprop(w):
+    with nnkit.no_backprop_mode():
+        return w * 2
+
+
+@pytest.mark.parametrize(
+    "loss_of",
+    [under_no_backprop, lambda w: F.sum(w.array), lambda w: nnkit.Variable((w * 2).array)],
+)
+def test_backward_refuses_a_loss_without_a_graph(loss_of):
+    with pytest.raises(ValueError, match="no graph"):
+        loss_of(scalar(1)).backward()

@@ -6,6 +6,7 @@ from nnkit.core import Link, Parameter, Variable, backprop
 
 add(Link, _check_registered=lambda self, op: None)  # a link outside init_scope is just left out
 add(Parameter, _end_loan=lambda self, keep: None)  # backward uses the weights as they are by then
+add(backprop, _refuse_constant=lambda: None)  # backward from a constant does nothing
 add(configuration, _settings_to_carry=dict)  # each thread starts from the defaults
 
 # A gradient that the program gives carries the loss scale already.
