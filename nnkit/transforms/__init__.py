@@ -1,7 +1,8 @@
 """Preparing and augmenting images of shape (C, H, W).
 
 A transform returns a new array of the same dtype. Given ``(image, label, ...)``, it changes the
-image and keeps the rest. The random ones draw from ``get_rng()``.
+image, and one that moves pixels moves the masks with it. A mask is an array of shape (H, W) or
+(C, H, W) with the image's height and width. The random ones draw from ``get_rng()``.
 """
 
 from nnkit._random import get_rng

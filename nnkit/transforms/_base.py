@@ -1,12 +1,17 @@
 """What all transforms share: the item, and the checks of images and settings."""
 
+import math
 import numbers
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 Size = int | tuple[int, int]
+Move = Callable[[np.ndarray, bool], np.ndarray]  # takes (C, H, W), and whether that is a mask
+
+_SCALARS = np.generic, int, float, str
 
 
 class Transform:
@@ -17,8 +22,7 @@ class Transform:
     def __call__(self, item: Any) -> Any:
         """Returns a new image, or for ``(image, label, ...)`` a tuple with a new image."""
         if isinstance(item, tuple) and item:
-            entries = (self(item[0]), *item[1:])
-            return item._make(entries) if hasattr(item, "_make") else entries
+            return _like(item, [self(item[0]), *item[1:]])
         self._check(item)
         return self._apply(item)
 
@@ -31,7 +35,7 @@ class Transform:
 
     def _check(self, image: Any) -> None:
         name = type(self).__name__
-        if type(image).__module__.startswith("PIL."):
+        if _is_pil(image):
             raise TypeError(
                 f"{name} takes an array of shape (C, H, W), got a PIL image. Convert it with "
                 '`np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1) / 255`.'
@@ -59,12 +63,6 @@ class Transform:
             raise self._fail(setting, "a number", value)
         return value
 
-    def _check_fill(self, fill: float, image: np.ndarray) -> None:
-        if image.dtype.kind != "f":
-            with np.errstate(invalid="ignore"):
-                if np.array(fill).astype(image.dtype) != np.array(fill):
-                    raise self._fail("fill", f"a value that {image.dtype} can hold", fill)
-
     def _pair(self, setting: str, value: Any, least: int = 1) -> tuple[int, int]:
         pair = tuple(value) if np.iterable(value) else (value, value)
         if len(pair) != 2 or not all(isinstance(n, int | np.integer) and n >= least for n in pair):
@@ -84,14 +82,81 @@ class Transform:
         return float(ends[0]), float(ends[1])
 
 
-class Resampling(Transform):
-    """A transform that reads between pixels."""
+class Geometric(Transform):
+    """Moves the pixels of an image, and in the same way those of the masks beside it."""
+
+    def __call__(self, item: Any) -> Any:
+        """Returns a new image, or for ``(image, mask, label, ...)`` a tuple with new arrays."""
+        image = item
+        while isinstance(image, tuple) and image:
+            image = image[0]
+        self._check(image)
+        size = image.shape[1:]
+        return self._with_image_moved(item, self._draw(*size), size)
+
+    def _draw(self, height: int, width: int) -> Move:
+        """Makes the random choices for one item."""
+        raise NotImplementedError
+
+    def _with_image_moved(self, item: Any, move: Move, size: tuple[int, ...]) -> Any:
+        if not isinstance(item, tuple):
+            return move(item, False)
+        entries = [self._with_image_moved(item[0], move, size)]
+        for entry in item[1:]:
+            is_label = isinstance(entry, _SCALARS)
+            entries.append(entry if is_label else self._with_masks_moved(entry, move, size))
+        return _like(item, entries)
+
+    def _with_masks_moved(self, entry: Any, move: Move, size: tuple[int, ...]) -> Any:
+        if isinstance(entry, tuple | list | dict):
+            old = list(entry.values()) if isinstance(entry, dict) else entry
+            new = [self._with_masks_moved(value, move, size) for value in old]
+            return entry if all(map(operator.is_, old, new)) else _like(entry, new)
+        if getattr(entry, "ndim", 0) < 2 and not _is_pil(entry):
+            return entry
+        if not isinstance(entry, np.ndarray) or entry.shape[-2:] != size:
+            found = f"shape {entry.shape}" if isinstance(entry, np.ndarray) else type(entry)
+            raise ValueError(
+                f"{type(self).__name__} cannot move an array of {found} with an image of {size} "
+                f"pixels. A mask must be a NumPy array of shape (H, W) or (C, H, W), of that "
+                f"size. For boxes, points or a label that is to stay as it is, write a function "
+                f"that gives the transform the image alone."
+            )
+        moved = move(entry.reshape(math.prod(entry.shape[:-2]), *size), True)
+        return moved.reshape(*entry.shape[:-2], *moved.shape[1:])
+
+    def _fill_for(self, array: np.ndarray, is_mask: bool) -> float:
+        """Returns the value of ``fill`` or ``mask_fill``, which must fit the array."""
+        setting = "mask_fill" if is_mask else "fill"
+        fill = getattr(self, setting)
+        if array.dtype.kind != "f" and fill != 0:
+            with np.errstate(invalid="ignore"):
+                if np.array(fill).astype(array.dtype) != np.array(fill):
+                    raise self._fail(setting, f"a value that {array.dtype} can hold", fill)
+        return fill
+
+
+class Resampling(Geometric):
+    """A transform that reads between pixels. A mask takes the nearest, to keep its values."""
 
     def _set_interpolation(self, value: str, choices: Iterable[str]) -> None:
         if value not in choices:
             raise self._fail("interpolation", f"one of {list(choices)}", value)
         self.interpolation = value
         self._needs_floats = value != "nearest"
+
+    def _interpolation_for(self, is_mask: bool) -> str:
+        return "nearest" if is_mask else self.interpolation
+
+
+def _is_pil(value: Any) -> bool:
+    return type(value).__module__.startswith("PIL.")
+
+
+def _like(container: Any, values: list[Any]) -> Any:
+    if isinstance(container, tuple):
+        return container._make(values) if hasattr(container, "_make") else tuple(values)
+    return dict(zip(container, values)) if isinstance(container, dict) else values
 
 
 _MASK_HINT = ', or pass interpolation="nearest" for a mask.'

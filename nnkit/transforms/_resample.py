@@ -84,7 +84,7 @@ def rotate(image: np.ndarray, degrees: float, interpolation: str, fill: float) -
     if degrees % 180 == 0 or (degrees % 90 == 0 and height == width):
         return np.rot90(image, int(degrees // 90), axes=(1, 2)).copy()
     cos, sin = (round(f(math.radians(degrees)), 15) for f in (math.cos, math.sin))
-    pixels = np.ascontiguousarray(image).reshape(channels, -1)
+    pixels = np.ascontiguousarray(image).reshape(channels, height * width)
     out = np.empty(image.shape, image.dtype)
     across = np.arange(width) + 0.5 - width / 2
     band = max(_PIXELS_AT_ONCE // width, 1)

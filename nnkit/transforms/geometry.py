@@ -1,4 +1,4 @@
-"""Transforms that move pixels."""
+"""Transforms that move the pixels of an image and of its masks."""
 
 import math
 import numbers
@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit._random import get_rng
 from nnkit.transforms import _resample
-from nnkit.transforms._base import Resampling, Size, Transform, is_real_pair
+from nnkit.transforms._base import Geometric, Move, Resampling, Size, is_real_pair
 
 __all__ = [
     "CenterCrop",
@@ -28,7 +28,8 @@ class Resize(Resampling):
     """Resizes (C, H, W) to ``size``: ``(height, width)``, or an int for the shorter side.
 
     ``interpolation`` is "bilinear", "bicubic" or "lanczos", all antialiased as Pillow's are, or
-    "nearest", which suits masks and takes integers too. Values stay within the input's range.
+    "nearest", which takes integers too, and which masks always get. Values stay within the input's
+    range.
     """
 
     def __init__(self, size: Size, interpolation: str = "bilinear") -> None:
@@ -36,56 +37,74 @@ class Resize(Resampling):
         self.size: Size = pair if np.iterable(size) else pair[0]
         self._set_interpolation(interpolation, _resample.RESIZE_INTERPOLATIONS)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
+    def _draw(self, height: int, width: int) -> Move:
         size = self.size
         if isinstance(size, int):
-            _, height, width = image.shape
             shorter = min(height, width)
             size = height * size // shorter, width * size // shorter
-        return _resample.resize(image, size, self.interpolation)
+        return lambda array, is_mask: _resample.resize(
+            array, size, self._interpolation_for(is_mask)
+        )
 
 
-class Pad(Transform):
+class Pad(Geometric):
     """Adds ``padding`` pixels on each side of (C, H, W): an int, or ``(rows, columns)``.
 
-    ``mode`` is "constant", which pads with ``fill``, or NumPy's "edge", "reflect" or "symmetric".
+    ``mode`` is "constant", which pads an image with ``fill`` and its masks with ``mask_fill``, or
+    NumPy's "edge", "reflect" or "symmetric".
     """
 
-    def __init__(self, padding: Size, fill: float = 0, mode: str = "constant") -> None:
+    def __init__(
+        self, padding: Size, fill: float = 0, mode: str = "constant", *, mask_fill: float = 0
+    ) -> None:
         self.padding = self._pair("padding", padding, least=0)
         if mode not in _PAD_MODES:
             raise self._fail("mode", f"one of {list(_PAD_MODES)}", mode)
         self.fill = self._number("fill", fill)
         self.mode = mode
+        self.mask_fill = self._number("mask_fill", mask_fill)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
-        if self.mode == "constant":
-            self._check_fill(self.fill, image)
-        return _pad(image, self.padding, self.fill, self.mode)
+    def _draw(self, height: int, width: int) -> Move:
+        def move(array: np.ndarray, is_mask: bool) -> np.ndarray:
+            fill = self._fill_for(array, is_mask) if self.mode == "constant" else 0
+            return _pad(array, self.padding, fill, self.mode)
+
+        return move
 
 
-class CenterCrop(Transform):
+class CenterCrop(Geometric):
     """Cuts the middle of (C, H, W). ``size`` is ``(height, width)``, or an int for a square."""
 
     def __init__(self, size: Size) -> None:
         self.size = self._pair("size", size)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
-        rows, columns = _spare(self, image, self.size)
-        return _window(image, rows // 2, columns // 2, self.size).copy()
+    def _draw(self, height: int, width: int) -> Move:
+        rows, columns = _spare(self, (height, width), self.size)
+        return lambda array, is_mask: _window(array, rows // 2, columns // 2, self.size).copy()
 
 
-class RandomCrop(Transform):
-    """Pads (C, H, W) with ``padding`` zeros on each side, and cuts ``size`` at a random place."""
+class RandomCrop(Geometric):
+    """Pads (C, H, W) with ``padding`` zeros on each side, and cuts ``size`` at a random place.
 
-    def __init__(self, size: Size, padding: Size = 0) -> None:
+    Masks are padded with ``mask_fill``.
+    """
+
+    def __init__(self, size: Size, padding: Size = 0, *, mask_fill: float = 0) -> None:
         self.size = self._pair("size", size)
         self.padding = self._pair("padding", padding, least=0)
+        self.mask_fill = self._number("mask_fill", mask_fill)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
-        if any(self.padding):
-            image = _pad(image, self.padding, 0, "constant")
-        return _random_window(image, _spare(self, image, self.size), self.size).copy()
+    def _draw(self, height: int, width: int) -> Move:
+        padded = height + 2 * self.padding[0], width + 2 * self.padding[1]
+        top, left = _random_corner(_spare(self, padded, self.size))
+
+        def move(array: np.ndarray, is_mask: bool) -> np.ndarray:
+            if any(self.padding):
+                fill = self._fill_for(array, is_mask) if is_mask else 0
+                array = _pad(array, self.padding, fill, "constant")
+            return _window(array, top, left, self.size).copy()
+
+        return move
 
 
 class RandomResizedCrop(Resampling):
@@ -110,10 +129,12 @@ class RandomResizedCrop(Resampling):
         self.scale, self.ratio = scale, ratio
         self._set_interpolation(interpolation, _resample.RESIZE_INTERPOLATIONS)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
-        part = self._draw_part(*image.shape[1:])
-        window = _random_window(image, _spare(self, image, part), part)
-        return _resample.resize(window, self.size, self.interpolation)
+    def _draw(self, height: int, width: int) -> Move:
+        part = self._draw_part(height, width)
+        top, left = _random_corner(_spare(self, (height, width), part))
+        return lambda array, is_mask: _resample.resize(
+            _window(array, top, left, part), self.size, self._interpolation_for(is_mask)
+        )
 
     def _draw_part(self, height: int, width: int) -> tuple[int, int]:
         rng, (narrowest, widest) = get_rng(), self.ratio
@@ -126,7 +147,7 @@ class RandomResizedCrop(Resampling):
         return min(height, math.ceil(width / narrowest)), min(width, math.ceil(height * widest))
 
 
-class RandomFlip(Transform):
+class RandomFlip(Geometric):
     """Mirrors (C, H, W) in each of the chosen directions, with probability one half."""
 
     def __init__(self, horizontal: bool = True, vertical: bool = False) -> None:
@@ -135,52 +156,65 @@ class RandomFlip(Transform):
                 raise self._fail(setting, "True or False", value)
         self.horizontal, self.vertical = horizontal, vertical
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
+    def _draw(self, height: int, width: int) -> Move:
         rng = get_rng()
-        if self.horizontal and rng.random() < 0.5:
-            image = image[:, :, ::-1]
-        if self.vertical and rng.random() < 0.5:
-            image = image[:, ::-1]
-        return image.copy()
+        across = -1 if self.horizontal and rng.random() < 0.5 else 1
+        down = -1 if self.vertical and rng.random() < 0.5 else 1
+        return lambda array, is_mask: array[:, ::down, ::across].copy()
 
 
 class _Rotation(Resampling):
-    def __init__(self, interpolation: str, fill: float) -> None:
+    def __init__(self, interpolation: str, fill: float, mask_fill: float) -> None:
         self._set_interpolation(interpolation, _resample.ROTATE_INTERPOLATIONS)
         self.fill = self._number("fill", fill)
+        self.mask_fill = self._number("mask_fill", mask_fill)
 
-    def _rotate(self, image: np.ndarray, degrees: float) -> np.ndarray:
-        self._check_fill(self.fill, image)
-        return _resample.rotate(image, degrees, self.interpolation, self.fill)
+    def _turn(self, degrees: float) -> Move:
+        return lambda array, is_mask: _resample.rotate(
+            array, degrees, self._interpolation_for(is_mask), self._fill_for(array, is_mask)
+        )
 
 
 class Rotate(_Rotation):
     """Turns (C, H, W) counterclockwise about its centre. The shape stays.
 
-    Corners that come into view hold ``fill``. ``interpolation`` is "bilinear" or "nearest".
+    Corners that come into view hold ``fill``, and in masks ``mask_fill``. ``interpolation`` is
+    "bilinear" or "nearest".
     """
 
-    def __init__(self, degrees: float, interpolation: str = "bilinear", fill: float = 0) -> None:
+    def __init__(
+        self,
+        degrees: float,
+        interpolation: str = "bilinear",
+        fill: float = 0,
+        *,
+        mask_fill: float = 0,
+    ) -> None:
         if not (isinstance(degrees, numbers.Real) and math.isfinite(degrees)):
             raise self._fail("degrees", "a finite number", degrees)
         self.degrees: float = float(degrees)
-        super().__init__(interpolation, fill)
+        super().__init__(interpolation, fill, mask_fill)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
-        return self._rotate(image, self.degrees)
+    def _draw(self, height: int, width: int) -> Move:
+        return self._turn(self.degrees)
 
 
 class RandomRotate(_Rotation):
     """A ``Rotate`` by a uniform angle in ``(-degrees, degrees)``, or in a given ``(low, high)``."""
 
     def __init__(
-        self, degrees: float | tuple[float, float], interpolation: str = "bilinear", fill: float = 0
+        self,
+        degrees: float | tuple[float, float],
+        interpolation: str = "bilinear",
+        fill: float = 0,
+        *,
+        mask_fill: float = 0,
     ) -> None:
         self.degrees = self._interval("degrees", degrees, 0, (-math.inf, math.inf))
-        super().__init__(interpolation, fill)
+        super().__init__(interpolation, fill, mask_fill)
 
-    def _apply(self, image: np.ndarray) -> np.ndarray:
-        return self._rotate(image, get_rng().uniform(*self.degrees))
+    def _draw(self, height: int, width: int) -> Move:
+        return self._turn(get_rng().uniform(*self.degrees))
 
 
 def _pad(image: np.ndarray, padding: tuple[int, int], fill: float, mode: Any) -> np.ndarray:
@@ -193,12 +227,12 @@ def _pad(image: np.ndarray, padding: tuple[int, int], fill: float, mode: Any) ->
     return out
 
 
-def _spare(crop: Transform, image: np.ndarray, size: tuple[int, int]) -> tuple[int, int]:
+def _spare(crop: Geometric, whole: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
     """Returns how many rows and columns a crop of ``size`` leaves out."""
-    rows, columns = image.shape[1] - size[0], image.shape[2] - size[1]
+    rows, columns = whole[0] - size[0], whole[1] - size[1]
     if rows < 0 or columns < 0:
         raise ValueError(
-            f"{type(crop).__name__}: cannot cut {size} from an image of {image.shape[1:]} pixels, "
+            f"{type(crop).__name__}: cannot cut {size} from an image of {whole} pixels, "
             f"padding included. Put Resize({max(size)}) or Pad before it."
         )
     return rows, columns
@@ -208,6 +242,6 @@ def _window(image: np.ndarray, top: int, left: int, size: tuple[int, int]) -> np
     return image[:, top : top + size[0], left : left + size[1]]
 
 
-def _random_window(image: np.ndarray, spare: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
+def _random_corner(spare: tuple[int, int]) -> tuple[int, int]:
     rng = get_rng()
-    return _window(image, rng.randint(spare[0] + 1), rng.randint(spare[1] + 1), size)
+    return rng.randint(spare[0] + 1), rng.randint(spare[1] + 1)

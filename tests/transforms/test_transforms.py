@@ -1,5 +1,6 @@
 import colorsys
 import pickle
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -61,6 +62,51 @@ def test_what_every_transform_keeps(transform, dtype, channels):
 def test_channels_move_alike(transform):
     out = transform(picture(1, 9, 12).repeat(5, axis=0))
     assert_array_equal(out, out[:1].repeat(5, axis=0))
+
+
+@pytest.mark.parametrize("transform", MOVING, ids=repr)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32, bool])
+@pytest.mark.parametrize("channels", [(), (1,), (2,), (0,)])
+def test_a_mask_moves_with_its_image(transform, dtype, channels):
+    places = np.arange(1, 109, dtype=np.float32).reshape(1, 9, 12)
+    mask = np.broadcast_to(places[0] % 5 * 50, (*channels, 9, 12)).astype(dtype)
+    nearest = pickle.loads(pickle.dumps(transform))
+    nearest.interpolation = "nearest"
+    for seed in range(4):
+        outs = []
+        for function, item in (transform, places), (nearest, places), (transform, (places, mask)):
+            np.random.seed(seed)
+            outs.append(function(item))
+        alone, sources, (image, moved) = outs
+        assert_array_equal(image, alone)
+        expected = np.broadcast_to(sources[0] % 5 * 50, (*channels, *alone.shape[1:]))
+        assert_array_equal(moved, expected.astype(dtype), strict=True)
+        assert not np.shares_memory(moved, mask)
+
+
+def test_masks_are_found_among_labels_and_colours_leave_them_alone():
+    Item = namedtuple("Item", "image label masks target")
+    image, mask, labels = picture(), picture(9, 12), [np.arange(12), [1, 2], "a"]
+    chain = T.Compose([T.ColorJitter(0.5), T.Rotate(180), T.Normalize(3, 2)])
+    out = chain(Item(image, labels, [mask, mask], {"depth": mask, "id": 7}))
+    assert out.label is labels and out.target["id"] == 7
+    for moved in *out.masks, out.target["depth"], chain(((image, mask), 0))[0][1]:
+        assert_array_equal(moved, mask[::-1, ::-1], strict=True)
+
+
+@pytest.mark.parametrize(
+    "transform, corners",
+    [
+        (T.Pad(1, fill=0.5), [0.5, 0]),
+        (T.Pad(1, mask_fill=-1), [0, -1]),
+        (T.RandomCrop((11, 14), 1, mask_fill=-1), [0, -1]),
+        (T.Rotate(45, fill=0.5, mask_fill=255), [0.5, 255]),
+        (T.RandomRotate((40, 50), mask_fill=-1), [0, -1]),
+    ],
+    ids=repr,
+)
+def test_a_mask_has_its_own_fill(transform, corners):
+    assert [out[0, 0, 0] for out in transform((picture(), np.ones((1, 9, 12), int)))] == corners
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
@@ -170,6 +216,10 @@ def test_normalize():
         (T.RandomFlip(), Image.new("RGB", (5, 5)), TypeError, "PIL image"),
         (T.RandomFlip(), ("a.png", 1), TypeError, "got str"),
         (T.Resize(4), picture(dtype=np.uint8), TypeError, "uint8.*255.*nearest"),
+        (T.RandomFlip(), (picture(), picture(9, 12, 1)), ValueError, r"\(9, 12, 1\).*mask must"),
+        (T.RandomFlip(), (picture(), {"boxes": picture(2, 4)}), ValueError, "image alone"),
+        (T.RandomFlip(), (picture(), Image.new("L", (12, 9))), ValueError, "PIL.*NumPy"),
+        (T.Pad(1, mask_fill=-1), (picture(), picture() > 0), ValueError, "mask_fill.*bool"),
         (T.Resize(4), picture() * np.nan, ValueError, "NaN"),
         (T.Normalize(0, 1), picture(dtype=np.uint8), TypeError, "uint8.*255"),
         (T.Normalize([0, 0, 0], 1), picture(1, 5, 5), ValueError, "mean must be one number"),
