@@ -10,7 +10,7 @@ import numpy as np
 from checks.fuzz.harness import refuses
 from checks.fuzz.mutations import damaged, maybe_gzipped, near, sometimes_damaged
 from nnkit import datasets
-from nnkit.datasets._lists import read_pairs
+from nnkit.datasets._labels import read_pairs
 from nnkit.datasets.mnist import read_idx
 
 _CIFARS = [  # the function, the archive, its batches, the bytes of label, the classes
@@ -143,6 +143,9 @@ def label_list(rng, folder):
     """One line at most is damaged, and the others must come through as they were written."""
     stems = ["a", "cats/1", "a b", "né", "猫", "x,y", "7", "image 2"]
     pairs = [(f"{rng.choice(stems)}.jpg", rng.randint(-1, 999)) for _ in range(rng.randint(1, 5))]
+    (folder / "cats").mkdir()
+    for name, _ in pairs:  # these tell a comma in a path from one between columns
+        (folder / name).touch()
     form = rng.choice(["{}", '"{}"']) + rng.choice([" ", "\t", ",", "; ", "|"])
     form += rng.choice(["{}", "{}.0", "{:.3e}", '"{}"']) + rng.choice(["", " ", ","])
     lines = [form.format(*pair).encode() for pair in pairs]
@@ -161,5 +164,5 @@ def label_list(rng, folder):
     elif is_truth_known and not refused:
         after = pairs[at + 1 :]
         assert result[:at] == pairs[:at] and result[len(result) - len(after) :] == after
-    assert refused or all(name and type(label) is int for name, label in result)
+    assert refused or all(name and type(label) in (int, str) for name, label in result)
     return "refused" if refused else "read"

@@ -1,65 +1,182 @@
-"""Reads text files that list images, one a line, with or without labels."""
+"""Reads the text files that list images: plain lists, and tables of several columns."""
 
-import codecs
+import csv
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
-from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
 
 from nnkit._files import PathLike
-from nnkit.datasets.images import IMAGE_SUFFIXES, suffix_of
+from nnkit.datasets.images import IMAGE_SUFFIXES
 
-MAX_LINE = 4096  # characters
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # first, since it starts with UTF-16's
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 _SEPARATORS = " \t\xa0,;|"
-_PADDING = _SEPARATORS + "\r\n\ufeff\x1a"  # files that were joined have a BOM in the middle
-_FIELD = re.compile(f"[^{_SEPARATORS}]+")
-# Spreadsheets write 3 as 3.0, and np.savetxt as 3.000e+00.
-_NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{1,2})?")
-_HEADING = re.compile(r"\W*(file|image|img)?[ _]?(path|name|file|image|img|id)s?\b", re.I)
+_LAST_FIELD = re.compile(f"[^{_SEPARATORS}]*")  # of a reversed line
+_SUFFIXES = tuple(IMAGE_SUFFIXES)
+_ROWS_LOOKED_UP = 30  # on the disk, to tell how the file is laid out
+
+Row = tuple[int, list[str]]  # a line's number and its fields
+
+
+class Table(NamedTuple):
+    """A file's rows, split at the first one that names an image."""
+
+    top: list[Row]  # titles, comments and the heading
+    rows: list[Row]
+    path_column: int
 
 
 def read_paths(file: PathLike, root: PathLike) -> list[str]:
     """Returns the path on each line."""
-    return [_path(line, root) for _, line in _lines(file, root)]
+    table = read_table(file, root, labeled=False)
+    return [path_in(fields[table.path_column], root) for _, fields in table.rows]
 
 
-def read_pairs(file: PathLike, root: PathLike) -> list[tuple[str, int]]:
-    """Returns the path and the label on each line. The label is the last field."""
-    pairs = []
-    for where, line in _lines(file, root):
-        text, label = _split(line)
-        if not text or (number := _whole_number(_unquoted(label))) is None:
+def read_table(file: PathLike, root: PathLike, labeled: bool) -> Table:
+    """Splits the lines in whichever way gives the best column of paths."""
+    lines, encoding = _lines(file)
+    _, rows, column = max(
+        (_rated(rows, root) for rows in _readings(lines, labeled)),
+        key=lambda rated: rated[0],
+    )
+
+    def is_comment(fields: list[str]) -> bool:
+        first = fields[0]
+        return first[:1] == "#" and first != "#N/A" and not _exists(root, path_in(first, root))
+
+    def names_image(fields: list[str]) -> bool:
+        return column < len(fields) and _is_image(fields[column], root)
+
+    rows = [row for row in rows if any(row[1])]
+    images = (i for i, (_, row) in enumerate(rows) if names_image(row) and not is_comment(row))
+    if (start := next(images, None)) is None:
+        raise ValueError(
+            f"{file} lists no image: no column has paths that end as an image's do, or that are "
+            f"in {root}. A line needs the path and then the label, as in 'cats/1.jpg 0'."
+        )
+    top, body = rows[:start], []
+    headings = [fields for _, fields in top]
+    for number, fields in rows[start:]:
+        if is_comment(fields) or fields in headings:  # files that were joined repeat them
+            continue
+        if not names_image(fields):
             raise ValueError(
-                f"{where} needs just a path and then a whole number, as in 'cats/1.jpg 0', got "
-                f"{line[:200]!r}. Correct it, or read the table yourself and pass the pairs."
+                f"Line {number} of {file}, {lines[number - 1].strip()[:200]!r}, does not have the "
+                f"path of an image in {root} where the other lines have. Correct or remove it."
             )
-        path = _path(text, root)
-        if suffix_of(path) not in IMAGE_SUFFIXES and not _exists(root, path):
+        path = fields[column]
+        if encoding == "cp1252" and not path.isascii() and not _exists(root, path_in(path, root)):
             raise ValueError(
-                f"{where} names {path[:200]!r}, which is not in {root} and has no image's suffix. "
-                f"A line needs just two columns: the path, then the label."
+                f"Line {number} of {file} is not in UTF-8, and as Windows-1252 it names "
+                f"{path[:200]!r}, which is not in {root}. Save the file as UTF-8."
             )
-        pairs.append((path, number))
-    return pairs
+        body.append((number, fields))
+    for number, fields in top:
+        if column < len(fields) and not is_comment(fields) and _is_mistyped(fields[column]):
+            raise ValueError(
+                f"Line {number} of {file} names {fields[column][:200]!r}, which is not in {root} "
+                f"and has no image's suffix. Correct or remove it."
+            )
+    return Table(top, body, column)
 
 
-def _whole_number(text: str) -> int | None:
-    if not _NUMBER.fullmatch(text):
-        return None
-    number = Decimal(text)
-    return int(number) if number == int(number) else None
+def path_in(text: str, root: PathLike) -> str:
+    is_from_windows = "\\" in text and not _exists(root, text)
+    return text.replace("\\", "/") if is_from_windows else text
 
 
-def _split(line: str) -> tuple[str, str]:
-    last = _FIELD.findall(line)[-1]
-    return line.removesuffix(last).rstrip(_SEPARATORS), last
+def locate(root: PathLike, path: PathLike) -> str:
+    """Joins the two. Where é is stored as e and an accent, as macOS does, either finds the file."""
+    whole = os.path.join(root, path)
+    if whole.isascii() or os.path.exists(whole):
+        return whole
+    found = ""
+    for part in Path(whole).parts:
+        forms = part, unicodedata.normalize("NFC", part), unicodedata.normalize("NFD", part)
+        # Names are UTF-8 on the disk, whatever the locale says.
+        names = (os.fsdecode(form.encode(errors="surrogateescape")) for form in forms)
+        spellings = [os.path.join(found, name) for name in names]
+        found = next(filter(os.path.exists, spellings), spellings[0])
+    return found
+
+
+def has_image_suffix(text: str) -> bool:
+    return text.lower().endswith(_SUFFIXES)
+
+
+def _exists(root: PathLike, path: str) -> bool:
+    return os.path.isfile(locate(root, path))
+
+
+def _is_image(text: str, root: PathLike) -> bool:
+    return has_image_suffix(text) or _exists(root, path_in(text, root))
+
+
+def _is_mistyped(text: str) -> bool:
+    """Tells a path that is wrong from a heading or a title."""
+    return " " not in text and ("/" in text or "\\" in text)
+
+
+def _lines(file: PathLike) -> tuple[list[str], str]:
+    from charset_normalizer import from_path  # here, to keep `import nnkit` quick
+
+    if os.path.isdir(file):
+        raise IsADirectoryError(
+            f"{file} is a folder, not a list of images. For a folder of classes, use ImageFolder."
+        )
+    # Paths are not prose: no text is too untidy to count, and tidiness must not outvote UTF-8.
+    matches = from_path(file, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
+    text = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if text is None or "\0" in str(text):
+        raise ValueError(
+            f"{file} is binary, or not in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as text, "
+            f"or from a spreadsheet as CSV UTF-8."
+        )
+    # Files that were joined have a BOM in the middle, and those from DOS end in Ctrl-Z.
+    clean = str(text).replace("\ufeff", "").replace("\x1a", "")
+    return io.StringIO(clean, newline=None).readlines(), text.encoding
+
+
+def _readings(lines: list[str], labeled: bool) -> Iterator[list[Row]]:
+    """Yields the ways to split the lines into fields, the likelier ones first."""
+    if not labeled:
+        yield _whole_lines(lines)
+    yield from _as_csv(lines, "\t,;|")
+    if labeled:
+        yield [(n, _path_and_label(line)) for n, line in enumerate(lines, 1)]
+    yield from _as_csv(lines, " ")
+    if labeled:  # to tell that the labels are missing
+        yield _whole_lines(lines)
+
+
+def _whole_lines(lines: list[str]) -> list[Row]:
+    return [(n, [_unquoted(line.strip(_SEPARATORS + "\n"))]) for n, line in enumerate(lines, 1)]
+
+
+def _as_csv(lines: list[str], delimiters: str) -> Iterator[list[Row]]:
+    for delimiter in delimiters:
+        if any(delimiter in line for line in lines):
+            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+            try:
+                yield [
+                    (reader.line_num, [field.strip().rstrip(_SEPARATORS) for field in row])
+                    for row in reader
+                ]
+            except csv.Error:  # its quotes do not fit this delimiter
+                continue
+
+
+def _path_and_label(line: str) -> list[str]:
+    """Splits off the last field, as the path in a plain list may hold separators."""
+    line = line.strip(_SEPARATORS + "\n")
+    last = _LAST_FIELD.match(line[::-1])
+    assert last is not None
+    start = len(line) - last.end()
+    fields = line[:start].rstrip(_SEPARATORS), line[start:]
+    return [_unquoted(field) for field in fields if field]
 
 
 def _unquoted(text: str) -> str:
@@ -68,62 +185,15 @@ def _unquoted(text: str) -> str:
     return text
 
 
-def _exists(root: PathLike, path: str) -> bool:
-    return os.path.isfile(os.path.join(root, path))
+def _rated(rows: list[Row], root: PathLike) -> tuple[tuple, list[Row], int]:
+    """Returns how well the best column of these rows names images, the rows, and that column."""
+    table = [fields for _, fields in rows if any(fields)]
+    sample = table[:: len(table) // _ROWS_LOOKED_UP + 1]
 
+    def rating(column: int, among: list[list[str]]) -> tuple[int, int]:
+        found = sum(_exists(root, path_in(row[column], root)) for row in sample if row[column:])
+        return found > 0, sum(has_image_suffix(row[column]) for row in among if row[column:])
 
-def _path(text: str, root: PathLike) -> str:
-    path = _unquoted(text)
-    is_from_windows = "\\" in path and not _exists(root, path)
-    return path.replace("\\", "/") if is_from_windows else path
-
-
-def _names_a_file(line: str, root: PathLike) -> bool:
-    return any(_exists(root, _path(text, root)) for text in (line, _split(line)[0]))
-
-
-def _is_heading(line: str) -> bool:
-    if line == "sep=":  # Excel's, without the separator that it names
-        return True
-    return bool(_HEADING.match(line)) and not re.search(r"[0-9./\\]", line)
-
-
-def _lines(file: PathLike, root: PathLike) -> Iterator[tuple[str, str]]:
-    """Yields the place and the text of each line, but for blank ones, comments and a heading."""
-    count = 0
-    for number, line in enumerate(_decoded(file), 1):
-        where = f"Line {number} of {file}"
-        if len(line.rstrip("\n")) > MAX_LINE or "\0" in line:
-            raise ValueError(
-                f"{where} is binary, or longer than {MAX_LINE} characters. The list must be a "
-                f"text file with one image a line. Save it as UTF-8."
-            )
-        if not (line := line.strip(_PADDING)):
-            continue
-        is_remark = line[0] == "#" or (count == 0 and _is_heading(line))
-        if is_remark and not _names_a_file(line, root):
-            continue
-        if re.search("[\udc80-\udcff]", line) and not _names_a_file(line, root):
-            # Not UTF-8. Windows' usual encoding is a guess, which the file's presence confirms.
-            line = line.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-            if not (line := line.strip(_PADDING)) or not _names_a_file(line, root):
-                raise ValueError(f"{where} is not in UTF-8. Save the list as UTF-8.")
-        count += 1
-        yield where, line
-    if count == 0:
-        raise ValueError(f"{file} lists no image.")
-
-
-def _decoded(file: PathLike) -> Iterator[str]:
-    if os.path.isdir(file):
-        raise IsADirectoryError(
-            f"{file} is a folder, not a list of images. For a folder of classes, use ImageFolder."
-        )
-    with open(file, "rb") as binary:
-        start = binary.peek(4)
-        encoding = next((name for bom, name in _BOMS.items() if start.startswith(bom)), "utf-8")
-        with io.TextIOWrapper(binary, encoding, "surrogateescape") as text:
-            try:
-                yield from iter(lambda: text.readline(MAX_LINE + 1), "")
-            except UnicodeError:
-                raise ValueError(f"{file} is not valid {encoding}. Save it as UTF-8.") from None
+    columns = range(max(map(len, sample), default=1))
+    best = max(columns, key=lambda column: rating(column, sample))
+    return rating(best, table), rows, best

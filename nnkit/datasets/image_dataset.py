@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from nnkit._files import PathLike
 from nnkit.configuration import get_dtype
 from nnkit.dataset import DatasetMixin
-from nnkit.datasets._lists import read_pairs, read_paths
+from nnkit.datasets._classes import composed, settle_classes
+from nnkit.datasets._labels import read_pairs, whole_number
+from nnkit.datasets._lists import locate, read_paths
 from nnkit.datasets.images import decode
 
 
@@ -17,7 +20,7 @@ class ImageDataset(DatasetMixin):
     """Image files, each read when it is asked for, as an array (C, H, W) from 0 to 255.
 
     Args:
-        paths: The files, or a text file that has one on each line.
+        paths: The files, or a text file or CSV table that has one on each line.
         root: The folder from which relative paths start.
         dtype: That of the images, by default ``config.dtype``.
         mode: None keeps the file's channels: 1 for grey, 3 for colour, and one more for alpha.
@@ -44,7 +47,7 @@ class ImageDataset(DatasetMixin):
         return len(self._paths)
 
     def get_example(self, i: int) -> np.ndarray:
-        return decode(os.path.join(self._root, self._paths[i]), self._mode, self._dtype)
+        return decode(locate(self._root, self._paths[i]), self._mode, self._dtype)
 
 
 def _is_whole(label: Any, low: int, high: int) -> bool:
@@ -55,15 +58,43 @@ def _is_whole(label: Any, low: int, high: int) -> bool:
     return bool(np.all((values == np.floor(values)) & (low <= values) & (values <= high)))
 
 
+def _names(pairs: list[tuple[Any, Any]], classes: list[str] | None = None) -> list[str]:
+    """Returns the sorted class names, or none if the labels are numbers."""
+    texts = {label for _, label in pairs if isinstance(label, str)}
+    if not texts or (classes is None and all(whole_number(text) is not None for text in texts)):
+        return []
+    for path, label in pairs:
+        if not isinstance(label, str):  # such as the NaN that pandas has for an empty field
+            raise ValueError(f"The label of {path} is {label}, but others are names. Correct it.")
+    return sorted({composed(str(text)) for text in texts})
+
+
+def _names_in(file: Path, root: str, column: str | int | None) -> list[str]:
+    try:
+        return _names(read_pairs(file, root, column)) if file.is_file() else []
+    except ValueError as error:
+        error.add_note("It was read for the classes of the training set. Or pass classes=.")
+        raise
+
+
 class LabeledImageDataset(DatasetMixin):
     """Pairs of an image, as ``ImageDataset`` reads it, and its label.
 
     Args:
-        pairs: (path, label) pairs, or a text file that has a path and an integer on each line.
+        pairs: (path, label) pairs, or a text file or CSV table that has one on each line. The
+            labels are numbers or class names.
         root: The folder from which relative paths start.
         dtype: That of the images, by default ``config.dtype``.
         label_dtype: That of the labels.
         mode: As in ``ImageDataset``.
+        classes: The class names, in the order of their labels. By default they are those that
+            occur, sorted, and a ``val.csv`` or ``test.csv`` takes those of the ``train.csv`` beside
+            it. Labels that would disagree with those of another data set are an error.
+        label_column: The heading of the labels' column, or its number from 0, for a table that
+            leaves this open.
+
+    Attributes:
+        classes: The class names, in the order of their labels. None if the labels are numbers.
     """
 
     def __init__(
@@ -74,10 +105,21 @@ class LabeledImageDataset(DatasetMixin):
         label_dtype: Any = np.int32,
         *,
         mode: str | None = None,
+        classes: Iterable[str] | None = None,
+        label_column: str | int | None = None,
     ) -> None:
+        root, file = os.path.expanduser(root), None
+        self.classes = None if classes is None else [composed(str(name)) for name in classes]
         if isinstance(pairs, str | os.PathLike):
-            pairs = read_pairs(pairs, os.path.expanduser(root))
+            file = Path(pairs).absolute()
+            pairs = read_pairs(pairs, root, label_column, self.classes)
         self._pairs, self._label_dtype = list(pairs), label_dtype
+        if np.dtype(label_dtype).kind in "biuf" and (names := _names(self._pairs, self.classes)):
+            self.classes = settle_classes(
+                self, file, names, self.classes, lambda other: _names_in(other, root, label_column)
+            )
+            numbers = {name: number for number, name in enumerate(self.classes)}
+            self._pairs = [(path, numbers[composed(str(name))]) for path, name in self._pairs]
         self._images = ImageDataset([path for path, _ in self._pairs], root, dtype, mode=mode)
         if np.dtype(label_dtype).kind in "iu":
             low, high = np.iinfo(label_dtype).min, np.iinfo(label_dtype).max

@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from nnkit._files import PathLike
 from nnkit.dataset import DatasetMixin
+from nnkit.datasets._classes import SPLIT, composed, settle_classes, some
 from nnkit.datasets.images import (
     IMAGE_SUFFIXES,
     PILLOW_SUFFIXES,
@@ -31,9 +31,6 @@ _SYSTEM_FOLDERS = {
 _LEFTOVERS = ("~", ".bak", ".orig", "_original", ".tmp", ".part", ".crdownload")
 # How JPEG, PNG, GIF, WebP, HEIC and AVIF files begin.
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(hei|avif)", re.S)
-_SPLIT = re.compile(
-    r"(?:.*[-_])?(train|val|test|eval)(?:ing|id|idation)?[-_ ]?(?:set|data|images|\d+)?", re.I
-)
 
 
 class ImageFolder(DatasetMixin):
@@ -45,11 +42,12 @@ class ImageFolder(DatasetMixin):
     Args:
         root: The folder that holds the class folders.
         transform: A function to apply to each image.
-        classes: The class names, in the order of their labels. Give a validation set those of the
-            training set: its labels then agree even if it lacks a class.
+        classes: The class names, in the order of their labels. By default they are those of the
+            folders, sorted, and a ``val`` or ``test`` folder takes those of the ``train`` beside
+            it. Labels that would disagree with those of another data set are an error.
 
     Attributes:
-        classes: The class names, by default those of the folders, sorted.
+        classes: The class names, in the order of their labels.
         paths: Each example's file.
         labels: Each example's label, in an int32 array.
     """
@@ -63,11 +61,15 @@ class ImageFolder(DatasetMixin):
     ) -> None:
         root = Path(root).expanduser().absolute()
         images = _images_by_folder(root)
+        names = sorted(name for name in images if images[name])
         if classes is None:
-            self.classes = _infer_classes(root, images)
-        else:
-            self.classes = [_composed(name) for name in classes]
-            _check_classes(root, images, self.classes)
+            _check_level(root, images, names)
+        self.classes = settle_classes(self, root, names, classes, _class_names)
+        if classes is None and (empty := [name for name in images if name not in self.classes]):
+            warnings.warn(
+                f"These folders of {root} hold no image and get no label: {some(empty)}.",
+                stacklevel=2,
+            )
         groups = [images.get(name, []) for name in self.classes]
         self.paths = [str(path) for group in groups for path in group]
         self.labels = np.arange(len(groups), dtype=np.int32).repeat([len(g) for g in groups])
@@ -82,22 +84,12 @@ class ImageFolder(DatasetMixin):
         return image if self.transform is None else self.transform(image), self.labels[i]
 
 
-def _composed(name: str) -> str:
-    """macOS stores é as e and an accent, which would sort and compare differently."""
-    return unicodedata.normalize("NFC", name)
-
-
-def _some(names: Iterable[Any]) -> str:
-    names = [str(name) for name in names]
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _list(folder: Path) -> tuple[list[Path], list[Path]]:
     """Returns the visible subfolders and images of ``folder``, sorted."""
     with os.scandir(folder) as listing:
         entries = [e for e in listing if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS]
     folders, files = [], []
-    for entry in sorted(entries, key=lambda entry: _composed(entry.name)):
+    for entry in sorted(entries, key=lambda entry: composed(entry.name)):
         path = folder / entry.name
         if entry.is_symlink() and not os.path.exists(path):
             if suffix_of(path) in {"", *IMAGE_SUFFIXES}:
@@ -146,48 +138,39 @@ def _images_by_folder(root: Path) -> dict[str, list[Path]]:
     images: dict[str, list[Path]] = {}
     for folder in folders:
         if folder.resolve() not in outside:
-            images.setdefault(_composed(folder.name), []).extend(_images_under(folder, outside))
+            images.setdefault(composed(folder.name), []).extend(_images_under(folder, outside))
     if not any(images.values()):
-        found = f"has images ({_some(p.name for p in loose)}) but none" if loose else "has no image"
+        found = f"has images ({some(p.name for p in loose)}) but none" if loose else "has no image"
         raise ValueError(
             f"{root} {found} in a subfolder. ImageFolder needs a folder for each class, as in "
             f"{root / 'cat' / '1.jpg'}. For images without labels, use ImageDataset."
         )
     if loose:
         warnings.warn(
-            f"Left out of {root}, as they are in no class folder: {_some(p.name for p in loose)}.",
+            f"Left out of {root}, as they are in no class folder: {some(p.name for p in loose)}.",
             stacklevel=3,
         )
     return images
 
 
-def _infer_classes(root: Path, images: dict[str, list[Path]]) -> list[str]:
-    classes = sorted(name for name in images if images[name])
-    splits = {match[1].lower(): name for name in classes if (match := _SPLIT.fullmatch(name))}
+def _class_names(root: Path) -> list[str]:
+    """Returns the classes of another folder, of which one image each is enough to see."""
+    if not root.is_dir():
+        return []
+    outside = [root.resolve(), *root.resolve().parents]
+    folders = [folder for folder in _list(root)[0] if any(_images_under(folder, outside))]
+    return sorted({composed(folder.name) for folder in folders})
+
+
+def _check_level(root: Path, images: dict[str, list[Path]], classes: list[str]) -> None:
+    splits = {match["part"].lower(): name for name in classes if (match := SPLIT.fullmatch(name))}
     is_wrapper = len(classes) == 1 and all(p.parent.parent != root for p in images[classes[0]])
     if len(splits) > 1 or is_wrapper:
         inner = splits.get("train", classes[0])
         raise ValueError(
-            f"{root} holds {_some(classes)}, which seems to be one level above the classes. Name "
+            f"{root} holds {some(classes)}, which seems to be one level above the classes. Name "
             f"the folder that holds the class folders, such as {root / inner}. If these are the "
             f"classes, list them in classes=."
-        )
-    if empty := [name for name in images if not images[name]]:
-        warnings.warn(
-            f"These folders of {root} hold no image and get no label: {_some(empty)}. To keep "
-            f"the labels of another set, pass classes=other.classes.",
-            stacklevel=3,
-        )
-    return classes
-
-
-def _check_classes(root: Path, images: dict[str, list[Path]], classes: list[str]) -> None:
-    if len(set(classes)) < len(classes):
-        raise ValueError(f"classes must list each name once, got {_some(classes)}.")
-    if unknown := [name for name in images if images[name] and name not in classes]:
-        raise ValueError(
-            f"{root} has images in {_some(unknown)}, but the classes are {_some(classes)}. Rename "
-            f"or move those folders."
         )
 
 
