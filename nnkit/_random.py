@@ -52,12 +52,20 @@ def get_rng() -> np.random.RandomState:
     return np.random.mtrand._rand if generators is None else generators.current()
 
 
+def is_numpy_seeded() -> bool:
+    """Tells whether ``np.random.seed`` has been called, which drops the system's seed sequence."""
+    return np.random.mtrand.get_bit_generator().seed_seq is None
+
+
 @contextmanager
 def seeded(seed: int | Sequence[int]) -> Iterator[None]:
     """Seeds NumPy's global generator for a ``with`` block, and then gives it its state back."""
-    state = np.random.get_state()
+    bits, state = np.random.mtrand.get_bit_generator(), np.random.get_state()
+    if not is_numpy_seeded():  # which must stay so
+        np.random.mtrand.set_bit_generator(np.random.MT19937(0))
     np.random.seed(seed)
     try:
         yield
     finally:
+        np.random.mtrand.set_bit_generator(bits)
         np.random.set_state(state)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnkit._arrays import as_integer
 from nnkit.dataset import DatasetMixin
+from nnkit.dataset._drawn_order import DrawnOrder
 from nnkit.datasets.containers import position
 
 
@@ -24,6 +25,8 @@ class SubDataset(DatasetMixin):
     """
 
     def __init__(self, dataset: Any, start: int, finish: int, order: Any = None) -> None:
+        if isinstance(order, DrawnOrder):
+            self._drawn, order = order, order.order  # where an iterator finds it
         self._start = _count("start", start, 0, len(dataset))
         self._finish = _count("finish", finish, self._start, len(dataset))
         if order is not None and len(order) != len(dataset):
@@ -53,9 +56,10 @@ def _count(name: str, value: Any, low: int, high: int) -> int:
     return count
 
 
-def _shuffled(dataset: Any, seed: int | None) -> np.ndarray:
-    generator = np.random if seed is None else np.random.RandomState(seed)
-    return generator.permutation(len(dataset))
+def _shuffled(dataset: Any, seed: int | None) -> Any:
+    if seed is None:
+        return DrawnOrder(len(dataset))
+    return np.random.RandomState(seed).permutation(len(dataset))
 
 
 def split_dataset(dataset: Any, split_at: int, order: Any = None) -> tuple[SubDataset, SubDataset]:
@@ -70,7 +74,8 @@ def split_dataset_random(
 ) -> tuple[SubDataset, SubDataset]:
     """Returns ``first_size`` random examples and the rest.
 
-    Without a ``seed``, ``np.random`` draws them. Give one if the run may be resumed.
+    Without a ``seed``, they follow ``np.random.seed``, and if that has not been called they are the
+    same in every run. An iterator saves such a split, and loading it restores both parts.
     """
     return split_dataset(dataset, first_size, _shuffled(dataset, seed))
 
@@ -95,13 +100,17 @@ def get_cross_validation_datasets(
     """
     size = len(dataset)
     n_folds = _count("n_folds", n_fold if n_folds is None else n_folds, 1, size)
-    order = np.arange(size) if order is None else np.asarray(order)
+    order = np.arange(size) if order is None else order
     borders = [size * i // n_folds for i in range(n_folds + 1)]
     # Rolling a fold to the end of the order makes it the second part of a split.
     return [
-        split_dataset(dataset, size - (stop - start), np.roll(order, -stop))
+        split_dataset(dataset, size - (stop - start), _rolled(order, -stop))
         for start, stop in reversed(list(itertools.pairwise(borders)))
     ]
+
+
+def _rolled(order: Any, shift: int) -> Any:
+    return order.rolled(shift) if isinstance(order, DrawnOrder) else np.roll(order, shift)
 
 
 def get_cross_validation_datasets_random(

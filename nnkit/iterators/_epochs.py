@@ -8,6 +8,7 @@ import numpy as np
 
 from nnkit._random import ItemGenerators
 from nnkit.dataset import Iterator
+from nnkit.dataset._drawn_order import serialize_splits
 from nnkit.iterators.order_samplers import ShuffleOrderSampler
 from nnkit.serializer import Deserializer
 
@@ -112,7 +113,7 @@ class EpochIterator(Iterator):
         return batch
 
     def serialize(self, serializer: Any) -> None:
-        """Saves or loads the position, the order and the seed of the augmentation."""
+        """Saves or loads the position, the order, the augmentation's seed and unseeded splits."""
         loading = isinstance(serializer, Deserializer)
         self.current_position = int(serializer("current_position", self.current_position))
         self.epoch = int(serializer("epoch", self.epoch))
@@ -126,6 +127,7 @@ class EpochIterator(Iterator):
             self._seed = int(serializer("seed", self._seed))
             if hasattr(self.order_sampler, "serialize"):
                 self.order_sampler.serialize(serializer["order_sampler"])  # type: ignore[union-attr]
+        serialize_splits(self.dataset, serializer)
         if loading and not 0 <= self.current_position < max(self._epoch_size, 1):
             raise ValueError(
                 f"{type(self).__name__}: the saved position {self.current_position} is outside "

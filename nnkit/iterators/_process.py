@@ -1,16 +1,17 @@
 """A worker process, and the parent's end of the talk with it."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
-import random
 import signal
 import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing import connection
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 
 from nnkit._kernels import set_num_threads
 from nnkit.iterators._epochs import load_items
+from nnkit.iterators._inheritance import file_positions, make_seeder, reopen_files
 
 _POLL_SECONDS = 0.25
 _HEADER_BYTES = 8
@@ -31,19 +33,43 @@ class WorkerTraceback(Exception):
     """Shows, as the cause of an exception, where in the worker it was raised."""
 
 
-class ProcessLoader:
-    """Starts a process, and has it load items."""
+def loader_maker(dataset: Any) -> Callable[[], "ProcessLoader"]:
+    """Chooses how workers start, and pickles the data set once for all of them."""
+    method = multiprocessing.get_start_method()
+    if method != "fork":
+        return partial(ProcessLoader, method, dataset, _pickled_for_worker(dataset, method))
+    if "cupy" in sys.modules:  # CUDA may have started, and does not survive a fork.
+        from nnkit.iterators import _parcel
 
-    def __init__(self, dataset: Any) -> None:
+        if parcel := _parcel.pack(dataset):
+            return partial(ProcessLoader, "spawn", None, parcel, _parcel.main_script_hidden)
+    return partial(ProcessLoader, method, dataset, b"")
+
+
+class ProcessLoader:
+    """Starts a process in the context ``starting``, and has it load items.
+
+    The process inherits ``dataset``, unless there is a pickle to send.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        dataset: Any,
+        pickled: bytes,
+        starting: Callable[[], Any] = contextlib.nullcontext,
+    ) -> None:
+        positions = file_positions(dataset) if method == "fork" else {}
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)  # Whatever socket.setdefaulttimeout says.
         with theirs:
             # As an argument, a large data set would hang start() if the worker died early.
-            self._unsent = _pickled_for_worker(dataset)
-            arguments = None if self._unsent else dataset, theirs
-            self._process = multiprocessing.Process(target=_work, args=arguments, daemon=True)
+            self._unsent = pickled
+            arguments = None if pickled else dataset, theirs, positions
+            context: Any = multiprocessing.get_context(method)
+            self._process = context.Process(target=_work, args=arguments, daemon=True)
             try:
-                with _interrupts_held():
+                with _interrupts_held(), starting():
                     self._process.start()
             except BaseException:
                 self.stop()
@@ -86,11 +112,10 @@ class ProcessLoader:
                 raise EOFError
 
 
-def _pickled_for_worker(dataset: Any) -> bytes:
+def _pickled_for_worker(dataset: Any, method: str) -> bytes:
     """Returns nothing where the worker has to inherit the data set."""
-    method = multiprocessing.get_start_method()
     try:
-        return b"" if method == "fork" else pickle.dumps(dataset)
+        return pickle.dumps(dataset)
     except RuntimeError:  # It holds one of multiprocessing's locks or shared values.
         return b""
     except Exception as error:
@@ -146,8 +171,10 @@ def _read(end: socket.socket, size: int) -> memoryview:
     return message
 
 
-def _work(dataset: Any, end: socket.socket) -> None:
+def _work(dataset: Any, end: socket.socket, positions: dict[int, int]) -> None:
     """The worker's main function."""
+    gc.freeze()  # Collecting the parent's garbage would free its GPU arrays, by calling CUDA.
+    reopen_files(positions, dataset)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent decides.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Not a handler inherited from the program.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -156,8 +183,9 @@ def _work(dataset: Any, end: socket.socket) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         if dataset is None:
             dataset = pickle.loads(_receive(end))
+        seed_all = make_seeder(dataset)
         while True:
-            answer = _answer(dataset, *pickle.loads(_receive(end)))
+            answer = _answer(dataset, seed_all, *pickle.loads(_receive(end)))
             if sys.stdout:
                 sys.stdout.flush()  # The worker ends by a kill, which would lose what it printed.
             _send(end, answer)
@@ -172,18 +200,23 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _answer(dataset: Any, indices: list[int], first_number: int, seed: int) -> bytes:
+def _answer(
+    dataset: Any,
+    seed_all: Callable[[int, int], None],
+    indices: list[int],
+    first_number: int,
+    seed: int,
+) -> bytes:
     """Pickles the items, or else the exception and its traceback."""
-
-    def seed_globals(number: int) -> None:
-        key = seed << 64 | number
-        np.random.seed(np.frombuffer(key.to_bytes(16, "little"), "<u4"))
-        random.seed(~key % 2**128)  # The same key would give it NumPy's numbers.
-
     try:
-        items = load_items(dataset, indices, first_number, lambda: seed, seed_globals)
+        items = load_items(dataset, indices, first_number, lambda: seed, partial(seed_all, seed))
         return _pickle_items(items, indices)
     except BaseException as error:
+        if type(error).__module__.startswith("cupy") and "nitializ" in str(error):
+            error.add_note(
+                "This worker is a fork, which cannot use CUDA, as the data set is too large to "
+                "copy or cannot be pickled. Keep it off the GPU, or use MultithreadIterator."
+            )
         return pickle.dumps((None, _portable(error), "".join(traceback.format_exception(error))))
 
 

@@ -1,13 +1,15 @@
 """The iterator that loads in worker processes."""
 
 import warnings
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 from nnkit._kernels.cpu.runtime import usable_cores
 from nnkit.iterators._epochs import Plan, Sampler
+from nnkit.iterators._pool import Loader
 from nnkit.iterators._prefetch import PrefetchingIterator
-from nnkit.iterators._process import ProcessLoader, WorkerDied
+from nnkit.iterators._process import WorkerDied, loader_maker
 
 __all__ = ["MultiprocessIterator"]
 
@@ -16,8 +18,9 @@ class MultiprocessIterator(PrefetchingIterator):
     """A ``SerialIterator`` whose worker processes load ``n_prefetch`` batches ahead.
 
     There are ``n_processes`` workers, by default one for each core. Each has a copy of the data
-    set, and seeds ``numpy.random`` and ``random`` for every item. Items must be picklable, and so
-    must the data set unless ``multiprocessing`` starts processes by fork.
+    set and its own position in open files. For every item it seeds ``numpy.random``, ``random`` and
+    the generators that the data set holds. Items must be picklable, and so must the data set unless
+    ``multiprocessing`` starts processes by fork.
 
     A batch that takes over ``dataset_timeout`` seconds gives a ``TimeoutWarning``; None turns that
     off. With ``maxtasksperchild``, the workers are replaced once they have given that many items
@@ -51,9 +54,9 @@ class MultiprocessIterator(PrefetchingIterator):
         self._items_given = 0
         super().__init__(dataset, batch_size, repeat, shuffle, order_sampler)
 
-    def _make_loader(self) -> ProcessLoader:
+    def _loader_maker(self) -> Callable[[], Loader]:
         self._items_given = 0
-        return ProcessLoader(self.dataset)
+        return loader_maker(self.dataset)
 
     def _load(self, plan: Plan) -> list[Any]:
         try:
@@ -66,7 +69,7 @@ class MultiprocessIterator(PrefetchingIterator):
             self.finalize()
         return batch
 
-    def _wait(self, parts: list[futures.Future]) -> None:
+    def _gather(self, plan: Plan, parts: list[futures.Future]) -> list[Any]:
         if futures.wait(parts, self.dataset_timeout).not_done:
             warnings.warn(
                 f"MultiprocessIterator has waited {self.dataset_timeout} s for a batch. If the "
@@ -75,7 +78,7 @@ class MultiprocessIterator(PrefetchingIterator):
                 self.TimeoutWarning,
                 stacklevel=5,
             )
-            futures.wait(parts)
+        return super()._gather(plan, parts)
 
     def _batches_ahead(self) -> int:
         return self.n_prefetch

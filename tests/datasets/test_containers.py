@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from nnkit import datasets
+from nnkit import datasets, iterators, serializers
 from nnkit import datasets as D
+from tests.kernels.process import output_of
 
 TEN = list(range(10))
 
@@ -48,6 +49,64 @@ def test_splits_are_chainers(function, args, expected):
 def test_a_split_without_a_seed_follows_numpy():
     np.random.seed(0)
     assert listed(D.split_dataset_random(TEN, 3)) == listed(D.split_dataset_random(TEN, 3, 0))
+
+
+UNSEEDED = """
+import nnkit._random, nnkit.compat
+{first}
+with nnkit._random.seeded(1):
+    pass
+for _ in range(2):
+    print(nnkit.datasets.split_dataset_random(range(99), 20)[0][:])
+"""
+
+
+@pytest.mark.parametrize(("first", "distinct"), [("", 2), ("nnkit.compat.install()", 4)])
+def test_with_no_seed_at_all_only_chainers_splits_differ_between_runs(first, distinct):
+    runs = [output_of("-c", UNSEEDED.format(first=first)).splitlines() for _ in range(2)]
+    assert len({*runs[0], *runs[1]}) == distinct
+
+
+def split_twice(data):
+    rest, test = D.split_dataset_random(data, 30)
+    return [*D.split_dataset_random(rest, 20), test]
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        lambda data: D.split_dataset_random(data, 30),
+        lambda data: D.split_dataset_n_random(data, 3),
+        lambda data: sum(D.get_cross_validation_datasets_random(data, 3), ()),
+        split_twice,
+    ],
+)
+def test_loading_an_iterator_restores_every_part_of_its_split(tmp_path, split):
+    def start(seed):
+        np.random.seed(seed)
+        parts = split(range(40))
+        train = D.TransformDataset(D.ConcatenatedDataset(parts[0]), abs)
+        return parts, iterators.SerialIterator(train, 4)
+
+    parts, it = start(1)
+    serializers.save_npz(tmp_path / "it.npz", it)
+    others, resumed = start(2)
+    with iterators.MultithreadIterator(others[-1], 3, shuffle=False) as ahead:
+        ahead.next()
+        serializers.load_npz(tmp_path / "it.npz", resumed)
+        assert listed(others) == listed(parts) and resumed.next() == it.next()
+        assert ahead.next() == parts[-1][3:6]
+
+
+def test_a_damaged_split_is_refused(tmp_path):
+    train, valid = D.split_dataset_random(TEN, 6)
+    it, before = iterators.SerialIterator(train, 2), listed([train, valid])
+    serializers.save_npz(tmp_path / "it.npz", it)
+    with np.load(tmp_path / "it.npz") as file:
+        np.savez(tmp_path / "bad.npz", **{**file, "split_0": np.zeros(10, int)})
+    with pytest.raises(ValueError, match="split_0 is not an order"):
+        serializers.load_npz(tmp_path / "bad.npz", it)
+    assert listed([train, valid]) == before
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Idioms that Chainer's later versions removed, and its habits that nnkit does not share."""
 
 from nnkit.compat._legacy import (  # noqa: F401
+    data,
     environment,
     files,
     function_classes,
@@ -12,5 +13,6 @@ from nnkit.compat._legacy import (  # noqa: F401
     links,
     numbers,
     optimizers,
+    saving,
     variables,
 )
