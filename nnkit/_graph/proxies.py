@@ -3,6 +3,7 @@
 A proxy behaves as the thing that it stands for, and is of one of three sorts:
 
 - A *traced* array is an input or an op's result. It has a ``Value`` in the trace.
+  ``array_ops.py`` says which computations keep it so.
 - A *free* size, or an array such as ``np.zeros((len(x), 8))``, knows what it is at other batch
   sizes. ``sizes.py`` says which computations keep it so.
 - All else that is computed from proxies is *opaque*, and carries the ``Read`` that began it. That
@@ -20,21 +21,25 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from nnkit._arrays import Shape, array_module
 from nnkit._devices import is_array
-from nnkit._graph import callers, sizes
+from nnkit._graph import array_ops, callers, sizes
 from nnkit._graph.trace import Read, Value
 from nnkit._graph.trees import leaves, mapped
 from nnkit.core.variable import Variable
 
-_FIXED_ATTRIBUTES = {"dtype", "ndim", "itemsize", "device", "flags"}
-_EXPORTS = {"__dlpack__", "__dlpack_device__", "__cuda_array_interface__"}
-# These may return their argument. Any other function that does so has written to it.
-_PASSING = "as", "array", "atleast", "broadcast", "squeeze", "require", "real", "conj"
+_FIXED_ATTRIBUTES = {"dtype", "ndim", "itemsize", "device", "flags", "strides"}
+_EXPORTS = {"__dlpack__", "__dlpack_device__", "__cuda_array_interface__", "__cupy_get_ndarray__"}
+# nnkit's functions that test values: to raise an error, or to allow a shortcut, which a trace
+# never takes, since other values may rule it out.
+_RANGE_CHECKS, _SHORTCUTS = ("scanned_ids", "_check_range"), ("are_moderate", "rescaling")
+# These may return their argument, or None. Any other function that does so has written to it.
+_PASSING = "as", "array", "atleast", "broadcast", "squeeze", "require", "real", "conj", "base"
 
 
 @dataclass(eq=False)
@@ -51,6 +56,7 @@ class Watch:
     batches: list[int]
     reads: list[Read]
     wanted_builtins: list[tuple[dict, str]] = field(default_factory=list)
+    thread: int = field(default_factory=get_ident)
     gave_size: bool = False
     is_on: bool = True
 
@@ -101,9 +107,12 @@ class Proxy:
         return np.asarray(escape(self), dtype)
 
     def __bool__(self) -> bool:
-        if callers.is_library(callers.caller()):  # nnkit tests values only to raise errors
-            return bool(self._actual)
-        truth = self != 0 if self._versions and np.isscalar(self._actual) else self
+        if is_proxy(self) and callers.is_library(frame := callers.caller()):
+            if frame.f_code.co_name in _RANGE_CHECKS:
+                return bool(self._actual)
+            if frame.f_code.co_name in _SHORTCUTS:
+                return False
+        truth: Any = self != 0 if self._versions and np.isscalar(self._actual) else self
         return bool(escape(truth, "max", "min") if is_proxy(truth) else truth)
 
     def __index__(self) -> int:
@@ -121,16 +130,13 @@ class Proxy:
         return hash(escape(self))
 
     def __format__(self, spec: str) -> str:
-        return format(self._shown(), spec)
+        return format(escape(self), spec)
 
     def __str__(self) -> str:
-        return str(self._shown())
+        return str(escape(self))
 
     def __repr__(self) -> str:
-        return repr(self._shown())
-
-    def _shown(self) -> Any:
-        return self._actual if callers.is_library(callers.caller()) else escape(self)
+        return repr(escape(self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return operator.getitem, ([escape(self)], 0)
@@ -256,7 +262,7 @@ def escape(proxy: Proxy, *builtins: str) -> Any:
         return proxy._actual
     if proxy._versions and callers.is_library(frame):  # it becomes a setting of an op
         watch.gave_size = True
-    elif callers.is_library(frame) or not callers.only_checks_or_reports(frame):
+    elif not callers.only_checks_or_reports(frame):
         watch.reads.append(Read(read_of(proxy).kind, watch.place()))
         watch.wanted_builtins += [(frame.f_globals, name) for name in builtins]
     return proxy._actual
@@ -271,8 +277,13 @@ def call(name: str, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
     given = list(leaves((args, kwargs)))
     if not any(issubclass(type(x), Proxy) for x in given):
         return function(*args, **kwargs)
-    result = function(*actual(args), **actual(kwargs))
     proxies = list(filter(is_proxy, given))
+    is_traced = any(is_proxy(x) and x._value for x in args)
+    if is_traced and not kwargs and proxies[0]._watch.thread == get_ident():
+        match array_ops.as_op(name, args, actual(args)):
+            case op, inputs:
+                return op.apply(inputs)[0]._array
+    result = function(*actual(args), **actual(kwargs))
     if not proxies:
         return result
 
@@ -282,7 +293,7 @@ def call(name: str, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
     ]
     if returned and name.startswith(_PASSING) and is_array(result):
         return returned[0]
-    written = given[:1] if result is None else [] if name.startswith(_PASSING) else returned
+    written = [] if name.startswith(_PASSING) else given[:1] if result is None else returned
     written = [x for x in written if is_proxy(x) or is_array(x)]
 
     if all(proxy._versions for proxy in proxies):
@@ -295,7 +306,7 @@ def call(name: str, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
             results = [result, *(function(*run[0], **run[1]) for run in runs[1:])]
             return returned[0] if returned else _free(results, watch)
 
-    # nnkit's functions write only running statistics.
+    # nnkit's functions write only to running statistics, and to arrays of their own.
     if not all(map(_is_scratch, written)) and not callers.is_in(frame, "nnkit.functions."):
         watch.reads.append(Read("write", watch.place()))
     cause = next((proxy for proxy in proxies if not proxy._versions), proxies[0])

@@ -21,6 +21,7 @@ from nnkit.core import FunctionNode
 from nnkit.core.profiling import profiles
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions.indexing import GetItem
+from nnkit.functions.normalization import BatchNormalization
 
 
 @dataclass
@@ -130,7 +131,7 @@ class Recorder:
             self.is_inside_op = False
         if type(results) is not tuple or not results:
             return results
-        if proxies:
+        if proxies and not isinstance(op, BatchNormalization):  # which updates running statistics
             self._hide_state(op, settings)
         return self._add(record, proxies, results)
 

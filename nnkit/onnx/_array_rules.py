@@ -49,7 +49,7 @@ def _space2depth(g: Builder, op: Space2Depth, x: Value) -> Tensor:
 
 
 def _pad(g: Builder, op: Pad, x: Value) -> Any:
-    y = x
+    y: Any = x
     for axis, (before, after) in enumerate(op.widths):
         if op.mode == "constant":
             for widths, fill in zip([(before, 0), (0, after)], op.values[axis]):
@@ -131,7 +131,8 @@ def _slice(g: Builder, x: Any, part: slice, axis: int, size: int) -> Tensor:
 def _get_item(g: Builder, op: GetItem, x: Value) -> Any:
     parts = _without_masks(op.slices)
     spanned = x.ndim - sum(part is not None and part is not ... for part in parts)
-    y, axis, picks, places = x, 0, {}, []
+    y: Any = x
+    axis, picks, places = 0, {}, []
     for place, part in enumerate(parts):
         if part is None or part is ...:
             axis += 0 if part is None else spanned

@@ -7,7 +7,8 @@ import numpy as np
 
 from nnkit._graph import Value
 from nnkit._kernels.window import Window
-from nnkit.functions.attention import MaskedSoftmax
+from nnkit.functions._clearing import ClearingMatMul, GradientClearingMatMul
+from nnkit.functions.attention import ClearingSoftmax, MaskedSoftmax
 from nnkit.functions.columns import Col2Im, Im2Col
 from nnkit.functions.convolution import Convolution, Deconvolution
 from nnkit.functions.normalization import BatchNormalization, FixedBatchNormalization
@@ -82,6 +83,9 @@ def _col2im(g: Builder, op: Col2Im, x: Value) -> Tensor:
 
 
 def _standardized(g: Builder, x: Any, axes: list[int], eps: float) -> Tensor:
+    # Scaled so that no square overflows, nor vanishes without eps. Huge values dwarf eps anyway.
+    peak = g.Mul(g.ReduceMax(g.Abs(x), axes), 2.0**-40)
+    x = g.Div(x, g.Max(peak, 1 if eps else 2.0**-126))
     centered = g.Sub(x, g.ReduceMean(x, axes))
     return g.Div(centered, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centered, centered), axes), eps)))
 
@@ -113,8 +117,17 @@ def _masked_softmax(g: Builder, op: MaskedSoftmax, x: Value) -> Tensor:
         keys = np.arange(x.shape[-1], dtype=np.int64)
         queries = np.arange(len(keys) - x.shape[-2], len(keys), dtype=np.int64)
         scores = g.Where(g.LessOrEqual(keys, g.Unsqueeze(queries, [1])), scores, -math.inf)
-    sees_nothing = g.Equal(g.ReduceMax(scores, [-1]), -math.inf)
-    return g.Where(sees_nothing, 0, g.Softmax(scores, axis=-1))
+    return g.Where(g.Equal(scores, -math.inf), 0, g.Softmax(scores, axis=-1))
+
+
+def _weighted_values(g: Builder, op: ClearingMatMul, weights: Value, values: Value) -> Tensor:
+    """Attention's weights are never negative, so one product finds who sees each infinity."""
+    is_low, is_high = g.Less(values, math.inf), g.Greater(values, -math.inf)  # a NaN is neither
+    y = g.MatMul(weights, g.Where(g.And(is_low, is_high), values, 0))
+    for is_clear, infinity in (is_low, math.inf), (is_high, -math.inf):
+        seen = g.MatMul(weights, g.cast(g.Not(is_clear), g.dtype))
+        y = g.Add(y, g.Where(g.Greater(seen, 0), infinity, 0))
+    return y
 
 
 def _resize(g: Builder, op: ResizeImages, x: Value) -> Tensor:
@@ -150,6 +163,9 @@ RULES: Rules = {
     NeighborSum: _neighbor_sum,
     IsZero: lambda g, op, x: g.cast(g.Equal(x, 0), g.dtype),
     MaskedSoftmax: _masked_softmax,
+    ClearingSoftmax: _masked_softmax,
+    ClearingMatMul: _weighted_values,
+    GradientClearingMatMul: lambda g, op, a, b: g.MatMul(a, b),
     ResizeImages: _resize,
     LSTM: _lstm,
 }

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._graph import Value
-from nnkit.functions._cellwise import Matters
+from nnkit._graph import Predicate, Value
+from nnkit.functions._cellwise import Masked, Matters
 from nnkit.functions.activation import (
     ELU,
     GELU,
@@ -113,6 +113,17 @@ def _bernoulli_nll(g: Builder, op: BernoulliNLL, x: Value, y: Value) -> Tensor:
     return g.Add(g.Softplus(g.Neg(g.Abs(y))), g.Mul(g.Where(g.Equal(error, 0), 0, y), error))
 
 
+def _predicate(g: Builder, op: Predicate, *xs: Value) -> Tensor:
+    if op.ufunc == "isfinite":
+        return g.Less(g.Abs(*xs), math.inf)
+    if op.ufunc == "not_equal":
+        return g.Not(g.Equal(*xs))
+    if logic := {"bitwise_and": "And", "bitwise_or": "Or", "invert": "Not"}.get(op.ufunc):
+        return g.node(logic, *map(g.tensor, xs))
+    kind = "IsNaN" if op.ufunc == "isnan" else op.ufunc.title().replace("_", "Or")
+    return g.node(kind, *xs)
+
+
 def _position(g: Builder, op: Position, x: Value) -> Tensor:
     kind = "ArgMax" if op.method == "argmax" else "ArgMin"
     searched = g.Reshape(x, [-1]) if op.axis is None else x
@@ -155,6 +166,8 @@ RULES: Rules = {
     Huber: _huber,
     BernoulliNLL: _bernoulli_nll,
     Matters: lambda g, op, x, weights: g.Or(g.Not(g.Equal(weights, 0)), g.Less(g.Abs(x), math.inf)),
+    Masked: lambda g, op, x: g.Where(g.tensor(op.mask), x, 0),
+    Predicate: _predicate,
     MatMul: _matmul,
     ReLU: _plain("Relu"),
     ClippedReLU: lambda g, op, x: g.Clip(x, 0, op.z),

@@ -16,7 +16,6 @@ UNEXPORTABLE = (
     "binary_accuracy(",
     "Classifier(",
     "connectionist_temporal_classification(",
-    "contrastive(",
     "hinge(",
     "sigmoid_cross_entropy(",
     "softmax_cross_entropy(",

@@ -64,6 +64,7 @@ ON_INTEGERS = {
     "argmax": lambda a, b: (F.argmax(a, 1), F.argmin(a)),
     "floor division": lambda a, b: a // b,
     "wrapping": lambda a, b: F.cast((a * b + a) // b, np.float32),
+    "masks": lambda a, b: (a.array < b.array, a.array >= b.array, a.array != b.array),
     "casts": lambda a, b: [F.cast(F.cast(a, t), np.float32) for t in NOT_FLOATS],
 }
 

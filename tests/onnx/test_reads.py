@@ -22,6 +22,8 @@ from tests.onnx.runtime import assert_agrees, session_of
 
 EXAMPLE = np.ones((1, 6), np.float32)
 TABLE = np.arange(2400, dtype=np.float32).reshape(400, 6) / 2400
+WILD = np.float32([0, np.nan, np.inf, -np.inf, 1, 2])
+NORM = L.BatchNormalization(1)
 W = nnkit.Parameter(TABLE[:6].copy())
 
 
@@ -74,6 +76,11 @@ def typed(x):
     return x * np.ones(6, int).astype(x.array.dtype) if is_usual else None
 
 
+def as_in_training(x):
+    with nnkit.using_config("train", True), nnkit.force_backprop_mode():
+        return NORM(x[:, None]) * F.relu(x)[:, None]
+
+
 def rewritten_constant(x):
     w = W * 2
     w.array[0] = 1
@@ -111,6 +118,11 @@ FOLLOWED = {
     "apart": lambda x: x[:, :, None, None][:, [0, 2], None, :, [0, 0]],
     "backwards": lambda x: (x[::-1, -9::-1], x[:, 9:0:-2]),
     "mask": lambda x: x * F.cast(F.argmax(x, axis=1), np.float32)[:, None],
+    "mask of values": lambda x: F.where(x.array < 0.1, x, -x) * (x.data != 2),
+    "mask of ids": lambda x: x * (F.argmax(x, axis=1).array != 3)[:, None].astype("f"),
+    "additive mask": lambda x: x + (1 - (x.array >= 0).astype(x.dtype)) * -9 / 2,
+    "logic": lambda x: ~(abs(x.array) > 1) & (x.array >= 0) | (x.array == x.array[:, :1]),
+    "finite": lambda x: np.where(np.isnan(h := (x + WILD).array), h < 0, np.isfinite(h)),
     "detached": lambda x: F.relu(x.array) + nnkit.Variable(F.tanh(x).data) + np.asarray(x),
     "index": lambda x: W[F.argmax(x, axis=1).array],
     "form": lambda x: x * x.array.ndim / x.array.shape[1] * x.array.dtype.itemsize,
@@ -118,6 +130,7 @@ FOLLOWED = {
     "typed": typed,
     "weights": lambda x: x @ (W / float(F.sum(W * W).array) if W.array.max() > 0 else W),
     "rewritten constant": rewritten_constant,
+    "as in training": as_in_training,
     "checks": checked,
     "metrics": measured,
     "accuracy": lambda x: (F.accuracy(x, F.argmax(x, axis=1)), F.relu(x))[1],
@@ -192,21 +205,21 @@ def in_turns(x):
 
 VALUES = {
     "branch": lambda x: F.relu(x) if x.array.max() > 1e6 else x,
-    "mask": lambda x: F.where(x.array != 12345, x, -x),
-    "float mask": lambda x: x * (x.data < 1e6).astype("f"),
-    "converted mask": lambda x: x * (x.array < 1e6),
-    "mask of ids": lambda x: x * (F.argmax(x, axis=1).array != 99)[:, None],
-    "NaN": lambda x: F.where(np.isnan(x.array), np.zeros(x.shape, "f"), x),
+    "mask": lambda x: F.where(np.isin(x.array, [12345]), x, -x),
+    "converted mask": lambda x: x * (x.data < x.data.mean() + 1e6),
+    "promoted mask": lambda x: x * (F.argmax(x, axis=1).array < 99.5)[:, None],
+    "mean": lambda x: x - x.array.mean(axis=1, keepdims=True),
     "number": lambda x: x * float(x.array.max()),
     "scalar": lambda x: x / max(x.array.max(), 1e6),
     "setting": lambda x: F.leaky_relu(x, x.array.max()),
+    "switch": lambda x: F.sum(x, 1, keepdims=x.array.max() < 1e6),
     "item": lambda x: x * F.max(x).item(),
     "float": lambda x: x if float(F.max(x)) < 1e6 else -x,
     "int": lambda x: x[:, int(F.argmax(x[0]))],
     "bound": lambda x: x[:, F.argmax(x[0]).array :] * 2,
-    "asarray": lambda x: x * (np.asarray(x) < 1e6),
+    "asarray": lambda x: x * np.sign(np.asarray(x)),
     "np.array": lambda x: x + np.array([x[0]]),
-    "as_array": lambda x: x * (nnkit.as_array(x) < 1e6),
+    "as_array": lambda x: x * np.sign(nnkit.as_array(x)),
     "np.argmax": lambda x: x[:, np.argmax(x)],
     "rewrapped": lambda x: x if nnkit.Variable(x.array).array.any() else -x,
     "copy": lambda x: x + copy.deepcopy(x)[0],
@@ -215,7 +228,7 @@ VALUES = {
     "list": lambda x: x if 12345 in x.array[0].tolist() else -x,
     "lookup": lambda x: x + TABLE[F.argmax(x, axis=1).array],
     "key": lambda x: {"0": x}.get(f"{F.argmax(x[0]).array}", -x),
-    "output": lambda x: x.array < 1e6,
+    "output": lambda x: np.sign(x.array),
     "length": lambda x: x / len(x.array[x.array < 1e6]),
     "length of an op": lambda x: x / len(x[F.cast(x[:, 0], bool)]),
     "labels": lambda x: F.hinge(x, F.argmax(x, axis=1), reduce="no"),
@@ -306,6 +319,31 @@ def test_a_read_of_the_batch_size_is_refused_at_its_line_unless_that_is_fixed(na
 def test_a_length_that_only_seems_regular_is_refused(model, path):
     with pytest.raises(ExportError, match="fixed_shapes=True"):
         export(model, EXAMPLE, path)
+
+
+NAN, INF = np.nan, np.inf
+EXTREMES = {
+    "hidden": lambda x: F.scaled_dot_product_attention(
+        TABLE[:2, :1], *[x[:, :, None]] * 2, mask=np.array([1, 1, 1, 0, 1, 0], bool)
+    ),
+    "added mask": lambda x: F.scaled_dot_product_attention(
+        TABLE[:2, :1], *[x[:, :, None]] * 2, mask=np.float32([0, 0, 0, -INF, 0, -INF])
+    ),
+    "causal": lambda x: F.scaled_dot_product_attention(
+        TABLE[:6, :1], TABLE[:6, :1], x[:, :, None], causal=True
+    ),
+    "normalize": lambda x: F.normalize(x[:, :3]),
+    "layer norm": lambda x: F.layer_normalization(x[:, :3], TABLE[-1, :3], TABLE[0, :3]),
+    "response norm": lambda x: F.local_response_normalization(x[:, :3], 3, beta=0.5),
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_the_file_takes_no_shortcut_that_the_example_allows(name, path):
+    export(EXTREMES[name], EXAMPLE, path)
+    x = np.float32([[3, 1, 2, NAN, 1, INF], [0, 1, 2, INF, 1, -INF], [3e19, 4e19, 0, -INF, 1, 1]])
+    with np.errstate(all="ignore"):
+        assert_agrees(session_of(path), EXTREMES[name], [x])
 
 
 def test_ops_in_another_thread_are_refused(path):
