@@ -39,7 +39,12 @@ def rescaling_on_host(squares: Array, floor: float) -> Array | None:
 
     There ``channel_moments`` makes a variance that overflows NaN.
     """
-    return None if is_gpu_array(squares) else rescaling(squares, floor)
+    if is_gpu_array(squares):
+        return None
+    limit = largest_square(squares.dtype)
+    # This runs in every step, and argmax is the quickest way to the largest, or to a NaN.
+    is_usual = squares.size and floor * limit >= 1 and squares.item(squares.argmax()) < limit
+    return None if is_usual else rescaling(squares, floor)
 
 
 def rescaled_eps(eps: float, factors: Array) -> Array:

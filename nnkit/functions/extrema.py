@@ -94,7 +94,7 @@ class Extremum(Reduction):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
         is_chosen = _is_chosen(x.array, self.unsqueezed(y).array)
-        ties = is_chosen.sum(axis=self.axes, keepdims=True)
+        ties = is_chosen.sum(axis=self.axes, dtype=np.uint32, keepdims=True)
         share = with_dtype(widened(self.unsqueezed(gy)) / ties, gy.dtype)
         return (masked(self.spread(share), is_chosen),)
 
