@@ -11,10 +11,13 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+files_written = 0  # by this process; it tells whether a call has saved anything
+
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a hidden, empty file beside ``path``, which takes its place if the block succeeds."""
+    global files_written
     target = Path(os.path.realpath(path))  # a link stays a link
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Make it first.")
@@ -34,6 +37,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
             os.replace(draft, target)
+            files_written += 1
         finally:
             draft.unlink(missing_ok=True)
     with suppress(OSError):  # some file systems cannot sync a folder

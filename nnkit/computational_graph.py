@@ -1,5 +1,6 @@
 """Describes the graph behind some Variables in Graphviz's language."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -65,8 +66,11 @@ class ComputationalGraph:
             style = self.variable_style
             if self.show_name and node.name:
                 label = f"{node.name}: {label}"
-        attributes = {"label": label, **(style or {})}
-        return ",".join(f"{key}={_quoted(value)}" for key, value in attributes.items())
+        attributes = {key: _quoted(value) for key, value in (style or {}).items()}
+        label = _quoted(str(label).replace("&", "&amp;"))  # Graphviz reads HTML's entities
+        if attributes.get("shape") in ('"record"', '"Mrecord"'):  # whose label has a syntax
+            label = re.sub(r"[{}|<>]", r"\\\g<0>", label)
+        return ",".join(f"{key}={text}" for key, text in {"label": label, **attributes}.items())
 
 
 def _quoted(value: Any) -> str:

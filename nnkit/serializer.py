@@ -13,7 +13,8 @@ import numpy as np
 
 __all__ = ["AbstractSerializer", "Deserializer", "Serializer"]
 
-NUMBERS_KEY = "_numbers"  # says under which keys a Sequential's links are, and so is never ignored
+# Says under which keys a Sequential's links are, where no format version does.
+NUMBERS_KEY = "_numbers"
 
 
 class AbstractSerializer:
@@ -31,13 +32,25 @@ class AbstractSerializer:
         """
         raise NotImplementedError(f"{type(self).__name__} does not define __call__.")
 
+    def _numbers_of(self, sequential: Any) -> list[int]:
+        """Returns the key of each link of a Sequential that is saved or loaded here."""
+        return list(range(len(sequential._children)))
+
 
 class Serializer(AbstractSerializer):
     """The base of the serializers that save."""
 
+    _has_version = False  # whether what it saves is marked as being in nnkit's format
+
     def save(self, obj: Any) -> None:
         """Saves ``obj``, which has a ``serialize`` method."""
         obj.serialize(self)
+
+    def _numbers_of(self, sequential: Any) -> list[int]:
+        numbers = super()._numbers_of(sequential)
+        if not self._has_version:
+            self(NUMBERS_KEY, np.array(numbers, np.int32))
+        return numbers
 
 
 class Deserializer(AbstractSerializer):
@@ -56,6 +69,20 @@ class Deserializer(AbstractSerializer):
     def _refuse(self, key: str, reason: str) -> None:
         """Fails the load, now or once all faults are known. ``reason`` follows the key."""
         raise ValueError(f"{key} {reason}.")
+
+    def _note_place(self, key: str, array: Any) -> None:
+        """Learns that ``array`` holds the value of ``key``, which no later key may change."""
+
+    def _numbers_of(self, sequential: Any) -> list[int]:
+        numbers = super()._numbers_of(sequential)
+        saved = np.ravel(self(NUMBERS_KEY, None)).tolist() if NUMBERS_KEY in self else []
+        if not is_numbering(saved):
+            raise ValueError(f"Sequential: the file is damaged. It numbers the links {saved}.")
+        return [*map(int, saved), *numbers[len(saved) :]]
+
+
+def is_numbering(numbers: list) -> bool:
+    return set(numbers) == set(range(len(numbers)))
 
 
 def parsed_json(key: str, text: str) -> Any:

@@ -18,7 +18,7 @@ from nnkit.distributed._team import Ranks
 from nnkit.serializers._saving import arrays_of
 from nnkit.serializers._tree import NONE_KEY
 
-_STEERING = ["_numbers", "orders_ahead", "/order", "_names", "_log", "random", "_job/", "_obs"]
+_STEERING = ["changes", "orders_ahead", "/order", "_names", "_log", "random", "_job/", "_obs"]
 _JSON = [None, True, -1, 1.5, 2**70, 10**6, "", "a", [], {}, [1], [[]], ["a", "a"], {"a": {}}]
 _ARRAYS = [
     *[None, True, -1, 0.5, np.nan, 1j, "", "1", b"1", "[" * 5000],
@@ -117,8 +117,7 @@ def _verdict(load, path, arrays, is_job):
 
 def _compare(key, value, arrays):
     """The trainer must now hold the file's value."""
-    is_renumbered = "predictor/" in key and np.ravel(arrays.get(_NUMBERS, 0)).tolist() != [0, 1]
-    if key not in arrays or is_renumbered or key.endswith("_numbers"):
+    if key not in arrays:
         return
     expected = arrays[key]
     if key.endswith("previous_epoch_detail") and "iterator" in key and expected < 0:
@@ -131,9 +130,6 @@ def _compare(key, value, arrays):
         np.testing.assert_allclose(value, expected, rtol=1e-7, err_msg=key)
     else:
         np.testing.assert_array_equal(value, expected, key)
-
-
-_NUMBERS = "updater/model:main/predictor/_numbers"
 
 
 def snapshot_npz(rng, folder):

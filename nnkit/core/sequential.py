@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from nnkit.core.containers import ChainList
 from nnkit.core.link import Link
-from nnkit.serializer import NUMBERS_KEY, AbstractSerializer, Deserializer
+from nnkit.serializer import AbstractSerializer
 
 
 class Sequential(ChainList):
@@ -24,7 +21,7 @@ class Sequential(ChainList):
     ['/0/W', '/0/b', '/1/W', '/1/b']
     """
 
-    _was_rearranged = False
+    _was_rearranged = False  # Chainer's files may then hold the links in any order
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
         super().__init__(*layers)
@@ -60,34 +57,10 @@ class Sequential(ChainList):
         return twin
 
     def _saved_children(self, serializer: AbstractSerializer) -> list[tuple[str, Link]]:
-        """Files number the links as Chainer does, so that either can load the other's.
-
-        Those numbers depend on the layers around a link. So our files list them too, and the nth
-        link that was saved always loads into the nth link.
-        """
-        if getattr(serializer, "_keys_by_position", False):  # a format that Chainer lacks
+        """Files of other origins number the links in other orders, which their readers know."""
+        if not isinstance(serializer, AbstractSerializer):
             return self._named_children()
-        numbers = self._chainer_numbers()
-        if not isinstance(serializer, Deserializer):
-            serializer(NUMBERS_KEY, np.array(numbers, np.int32))
-        elif NUMBERS_KEY in serializer:
-            saved = np.ravel(serializer(NUMBERS_KEY, None)).tolist()
-            if set(saved) != set(range(len(saved))):
-                raise ValueError(f"Sequential: the file is damaged. It numbers the links {saved}.")
-            numbers = [*map(int, saved), *range(len(saved), len(numbers))]
-        elif self._was_rearranged and len(numbers) > 1:
-            warnings.warn(
-                "This Sequential had layers inserted, replaced or removed, and Chainer's files do "
-                "not say in which order such a one was saved. Check the loaded model's results.",
-                stacklevel=2,
-            )
-        return [(str(number), link) for number, link in zip(numbers, self._children)]
-
-    def _chainer_numbers(self) -> list[int]:
-        """0, then one more for each function before the first link; the rest count backwards."""
-        in_order = self._layers.index(self._children[0]) + 1 if self._children else 0
-        numbers = list(range(len(self._children)))
-        return numbers[:in_order] + numbers[in_order:][::-1]
+        return list(zip(map(str, serializer._numbers_of(self)), self._children))
 
     def forward(self, *x: Any) -> Any:
         """Calls the layers in turn."""

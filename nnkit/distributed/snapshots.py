@@ -11,6 +11,7 @@ from nnkit.distributed.communicator import Communicator
 from nnkit.serializer import AbstractSerializer
 from nnkit.serializers import GlobalRandomState, load_npz, save_npz
 from nnkit.serializers._tree import visit
+from nnkit.training._divergence import Divergence, as_diverged, links_in
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
 from nnkit.training.extensions.snapshots import _Snapshot
 from nnkit.training.trainer import Trainer
@@ -57,6 +58,10 @@ class _Checkpointer(Extension):
 
     def __init__(self, name: str, comm: Communicator, keep: int, path: PathLike | None) -> None:
         self._stem, self._team, self._keep, self._path = name, Ranks(comm), keep, path
+        self._divergence = Divergence()
+
+    def initialize(self, trainer: Trainer) -> None:
+        self._divergence.start(links_in(trainer))
 
     def __call__(self, trainer: Trainer) -> None:
         self.save(trainer, trainer.updater.iteration)
@@ -67,13 +72,18 @@ class _Checkpointer(Extension):
         if self._team.rank == 0:
             folder = self._folder(target)
             folder.mkdir(parents=True, exist_ok=True)
-            save_npz(folder / f"{self._stem}.{int(iteration)}", job)
+            name = f"{self._stem}.{int(iteration)}"
+            if key := self._divergence.find(links_in(target)):
+                save_npz(folder / as_diverged(name), job)
+                return self._divergence.note_saved(folder / as_diverged(name), key)
+            save_npz(folder / name, job)
             older = [path for at, path in self._files(folder) if at <= iteration]
             for path in older[: -self._keep]:
                 path.unlink(missing_ok=True)
 
     def maybe_load(self, target: Any, optimizer: Any = None, path: PathLike | None = None) -> Any:
         """Loads the latest file into ``target``, and returns its iteration, or else None."""
+        self._divergence.start(links_in(target))
         self._path = self._path if path is None else path
         files = self._team.ask_leader(lambda: self._files(self._folder(target)))
         if not files:
@@ -109,7 +119,7 @@ def create_multi_node_checkpointer(
     ``maybe_load(target)`` loads the latest such file and returns its iteration, or None if there
     is none. A target is a trainer with all its extensions added, or a dict such as
     ``{"model": model, "optimizer": optimizer, "iterator": iterator}``. Each rank's random state is
-    saved with it.
+    saved with it. Weights that have diverged are saved apart, as ``extensions.snapshot`` does.
 
     Args:
         name: How the files' names start.

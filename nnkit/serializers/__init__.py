@@ -1,4 +1,4 @@
-"""Saves and loads links, optimizers, iterators and whole trainers, in Chainer's key layout."""
+"""Saves and loads links, optimizers, iterators and whole trainers, and reads Chainer's files."""
 
 from nnkit.serializers._random_state import GlobalRandomState
 from nnkit.serializers._saving import DictionarySerializer

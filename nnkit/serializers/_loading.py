@@ -10,10 +10,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnkit._arrays import can_write
-from nnkit._devices import copyto, is_array
+from nnkit._arrays import array_module, can_write
+from nnkit._devices import HOST, copyto, is_array
 from nnkit.serializer import NUMBERS_KEY, Deserializer, converted_to
 from nnkit.serializers._mismatch import MismatchError, describe, listed
+from nnkit.serializers._numbering import (
+    Lists,
+    Numbering,
+    by_position,
+    lists_in,
+    numbers_of,
+    value_by_position,
+)
 from nnkit.serializers._stored import Contents, Stored, parsing
 from nnkit.serializers._tree import Branching, as_prefix, visit
 from nnkit.serializers._undo import all_or_nothing
@@ -30,7 +38,19 @@ def name_list(names: Names) -> list[Name]:
 
 
 def matches(key: str, names: list[Name]) -> bool:
-    return any(name(key) if callable(name) else name == key for name in names)
+    """A string stands for a key, or for a branch and all that is in it."""
+    return any(
+        name(key) if callable(name) else f"{key}/".startswith(f"{name.rstrip('/')}/")
+        for name in names
+    )
+
+
+def _as_key(name: Name, path: str) -> Name:
+    """A name may have the slash of ``namedparams``, and may leave ``path`` out."""
+    if callable(name):
+        return name
+    name = name.strip("/")
+    return name if f"{name}/".startswith(path) else path + name
 
 
 @dataclass
@@ -41,6 +61,8 @@ class _Findings:
     latest: str | None = None  # the key that was read last
     asked: set[str] = field(default_factory=set)
     missing: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # missing, in a load that is not strict
+    places: dict[int, dict[str, Any]] = field(default_factory=dict)  # loaded arrays, by their base
     unfit: dict[str, str] = field(default_factory=dict)
 
 
@@ -55,14 +77,53 @@ class Loader(Branching, Deserializer):
     _findings: _Findings | None = None  # None outside ``load``: a fault is then raised at once
 
     def __init__(
-        self, contents: Contents, path: str = "", strict: bool = True, ignore_names: Names = None
+        self,
+        contents: Contents,
+        path: str = "",
+        strict: bool = True,
+        ignore_names: Names = None,
+        numbering: Numbering = None,
+        has_version: bool = False,
     ) -> None:
+        if numbering not in (None, "chainer", "position"):
+            raise ValueError(f"numbering must be 'chainer', 'position' or None, got {numbering!r}.")
         self._contents, self.path, self.strict = contents, as_prefix(path), strict
-        self.ignore_names = name_list(ignore_names)
+        self.ignore_names = [_as_key(name, self.path) for name in name_list(ignore_names)]
+        self._file_keys: dict[str, str] = {}  # what the file calls the keys that were renumbered
+        self._renumbered: set[str] = set()  # the paths of those Sequentials
+        if lists := lists_in(contents):
+            self._renumber(lists)
+        self._numbering = "position" if has_version or lists else numbering
+
+    def _renumber(self, lists: Lists) -> None:
+        """Keys the links by position, for all branches of this loader."""
+        old, file_keys = dict(self._contents), dict(self._file_keys)
+        self._contents.clear()
+        self._file_keys.clear()
+        for key, stored in old.items():
+            new = by_position(key, lists)
+            self._contents[new] = value_by_position(key, stored, lists)
+            self._file_keys[new] = file_keys.get(key, key)
+        self._renumbered |= {by_position(path, lists) for path in lists}
+
+    def _numbers_of(self, sequential: Any) -> list[int]:
+        positions = list(range(len(sequential._children)))
+        if self.path in self._renumbered or not positions:
+            return positions
+        if self._full(NUMBERS_KEY) in self._contents:
+            self._refuse(NUMBERS_KEY, "is damaged: it does not number the links")
+        elif self._numbering != "position":
+            numbers = self._unlisted_numbers(sequential)
+            if numbers != positions:
+                self._renumber({self.path: numbers})
+        return positions
+
+    def _unlisted_numbers(self, sequential: Any) -> list[int]:
+        return numbers_of(sequential, self._contents, self.path, self._numbering)
 
     def __contains__(self, key: str) -> bool:
         full = self._full(key)
-        return full in self._contents and (not self._ignores(full) or key == NUMBERS_KEY)
+        return full in self._contents and not self._ignores(full)
 
     def _ignores(self, key: str) -> bool:
         return matches(key, self.ignore_names)
@@ -70,10 +131,12 @@ class Loader(Branching, Deserializer):
     def __call__(self, key: str, value: Any) -> Any:
         full, findings = self._full(key), self._findings
         if key not in self:
-            if self.strict and not self._ignores(full):
-                if findings is None or findings.stop_at_missing:
-                    raise _MissingKeyError(f"{full} is not in the file.")
-                findings.missing.append(full)
+            if self._ignores(full):
+                return value
+            if self.strict and (findings is None or findings.stop_at_missing):
+                raise _MissingKeyError(f"{full} is not in the file.")
+            if findings is not None:
+                (findings.missing if self.strict else findings.skipped).append(full)
             return value
         if findings is not None:
             findings.asked.add(full)
@@ -91,9 +154,30 @@ class Loader(Branching, Deserializer):
             self._refuse(key, f"has {array.dtype} values that {kind} cannot hold")
             return value
         if is_array(value) and can_write(value):
-            copyto(value, converted)
-            return value
+            self._write(key, value, converted)
+            converted = value
+        if is_array(converted):
+            self._note_place(key, converted)
         return converted
+
+    def _sharers_of(self, array: Any) -> dict[str, Any]:
+        places = {} if self._findings is None else self._findings.places
+        return places.setdefault(id(array if array.base is None else array.base), {})
+
+    def _note_place(self, key: str, array: Any) -> None:
+        self._sharers_of(array)[self._full(key)] = array
+
+    def _write(self, key: str, array: Any, values: np.ndarray) -> None:
+        """Refuses to change what another key has put in the same memory."""
+        before = [
+            (name, other, HOST.send(other).tobytes())
+            for name, other in self._sharers_of(array).items()
+            if other is array or array_module(array).may_share_memory(array, other)
+        ]
+        copyto(array, values)
+        for name, other, data in before:
+            if HOST.send(other).tobytes() != data:
+                self._refuse(key, f"is shared with {name} here, but differs from it in the file")
 
     def _refuse(self, key: str, reason: str) -> None:
         if self._findings is None:
@@ -128,21 +212,29 @@ class Loader(Branching, Deserializer):
     def _for_one_pass(self, stop_at_missing: bool) -> Self:
         loader = copy.copy(self)
         loader._findings = _Findings(stop_at_missing)
+        loader._contents, loader._file_keys = dict(self._contents), dict(self._file_keys)
+        loader._renumbered = set(self._renumbered)
         return loader
 
     def _check(self, finished: bool) -> None:
         findings, extra = self._findings, []
         assert findings is not None
-        if finished and self.strict:
-            unasked = (key for key in self._contents if key not in findings.asked)
+        if finished and (self.strict or not findings.asked):
+            known = findings.asked | {path + NUMBERS_KEY for path in self._renumbered}
+            unasked = (key for key in self._contents if key not in known)
             extra = [key for key in unasked if key.startswith(self.path) and not self._ignores(key)]
+        if finished and findings.skipped and not findings.asked:
+            faults = findings.skipped, extra, findings.unfit
+            self._found_nothing(describe(*faults, self.path, self._contents, strict=False))
+        extra = extra if self.strict else []
         if findings.missing or findings.unfit or (extra and not self._extra_keys_only_warn):
             faults = findings.missing, extra, findings.unfit
             raise MismatchError(describe(*faults, self.path, self._contents))
-        if finished and self.path and not any(key.startswith(self.path) for key in self._contents):
-            warnings.warn(f"Nothing was loaded: no key starts with {self.path!r}.", stacklevel=4)
         if extra:
             warnings.warn("\n".join(listed("In the file, but not loaded", extra)), stacklevel=4)
+
+    def _found_nothing(self, description: str) -> None:
+        raise MismatchError(description)
 
 
 def _misfit(stored: Stored, value: Any) -> str | None:

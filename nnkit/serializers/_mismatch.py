@@ -15,7 +15,12 @@ class MismatchError(KeyError, ValueError):
 
 
 def describe(
-    missing: list[str], extra: list[str], unfit: dict[str, str], path: str, keys: Collection[str]
+    missing: list[str],
+    extra: list[str],
+    unfit: dict[str, str],
+    path: str,
+    keys: Collection[str],
+    strict: bool = True,
 ) -> str:
     """``keys`` are all those of the file, and ``path`` the prefix that the load looked under."""
     lines = ["The file does not fit the object, so nothing was loaded."]
@@ -25,11 +30,11 @@ def describe(
     wanted = [key.removeprefix(path) for key in missing]
     if paths := [f"path={found!r}" for found in _paths_with(wanted, keys) if found != path]:
         lines.append(f"The missing keys are elsewhere in the file. Pass {' or '.join(paths[:4])}.")
-    elif parts := _paths_with([key for key in extra if not key.endswith("_numbers")], wanted):
+    elif parts := _paths_with(extra, wanted):
         lines.append(f"The file holds the part {parts[0].rstrip('/')!r}. Load it into that part.")
     else:
         lines.append("Build the object as it was when saved.")
-        if missing or extra:
+        if (missing or extra) and strict:
             lines.append("Or pass strict=False to load only the keys that both have.")
         if unfit:
             lines.append("Or pass ignore_names=[...] to leave out the keys that do not fit.")

@@ -24,6 +24,8 @@ class GlobalRandomState:
         if isinstance(serializer, Deserializer):
             if not 0 <= int(state[1]) <= len(array) - 1:  # NumPy would read out of bounds
                 return serializer["numpy"]._refuse("position", "is out of range")
+            if isinstance(gauss, str):
+                return serializer["python"]._refuse("gauss", "is not a number")
             np.random.set_state((name, *state))  # type: ignore[arg-type]
             gauss = None if gauss is None else float(gauss)
             random.setstate((version, tuple(array.tolist()), gauss))

@@ -67,9 +67,28 @@ def as_saved(key: str, value: Any) -> np.ndarray:
 
 
 def arrays_of(obj: Any) -> dict[str, np.ndarray]:
+    """Returns the values of a file, to which the caller adds the version."""
     serializer = DictionarySerializer()
+    serializer._has_version = True
     serializer.save(obj)
     return serializer.target
+
+
+class _Viewer(Branching, Serializer):
+    _has_version = True
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+
+    def __call__(self, key: str, value: Any) -> Any:
+        self.values[self._full(key)] = value
+        return value
+
+
+def values_of(obj: Any) -> dict[str, Any]:
+    """Returns the very values that ``obj`` would save: not copies, and on any device."""
+    visit(obj, viewer := _Viewer())
+    return viewer.values
 
 
 class Gathered:

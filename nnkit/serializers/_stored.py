@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -37,6 +38,13 @@ def check_room(key: str, nbytes: int, room: int) -> None:
         raise ValueError(f"{key} claims {nbytes} bytes, more than the file holds")
     if nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         raise ValueError(f"{key} claims {nbytes} bytes, more than this machine's memory")
+
+
+def checksum(array: np.ndarray) -> int:
+    """The CRC-32 of an array's dtype, shape and values, whatever its layout in memory."""
+    array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+    header = zlib.crc32(f"{array.dtype.str}{array.shape}".encode())
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, header)
 
 
 @contextmanager

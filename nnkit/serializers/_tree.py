@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from nnkit.serializer import AbstractSerializer
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY = "__nnkit_format__"
 NONE_KEY = "__nnkit_none__"  # lists the keys whose value is None
+CHECKSUM_KEY = "__nnkit_crc32__"  # in the formats that have no checksums of their own
 
 
 class Branching(AbstractSerializer):

@@ -10,9 +10,26 @@ import numpy as np
 from nnkit._optional import require
 from nnkit.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names
+from nnkit.serializers._numbering import Numbering
 from nnkit.serializers._saving import File, as_saved, writing
-from nnkit.serializers._stored import DEFLATE_RATIO, Stored, check_room, naming, parsing, reading
-from nnkit.serializers._tree import VERSION, VERSION_KEY, Branching, check_version, visit
+from nnkit.serializers._stored import (
+    DEFLATE_RATIO,
+    Stored,
+    check_room,
+    checksum,
+    naming,
+    parsing,
+    reading,
+)
+from nnkit.serializers._tree import (
+    CHECKSUM_KEY,
+    VERSION,
+    VERSION_KEY,
+    Branching,
+    as_prefix,
+    check_version,
+    visit,
+)
 
 __all__ = ["HDF5Deserializer", "HDF5Serializer", "load_hdf5", "save_hdf5"]
 
@@ -24,14 +41,21 @@ def _h5py() -> Any:
 def save_hdf5(filename: File, obj: Any, compression: int | None = 4) -> None:
     """``save_npz`` for HDF5. ``compression`` is a gzip level from 0 to 9, or None."""
     image = io.BytesIO()  # the HDF5 library does not recover well from a failed write
-    with _h5py().File(image, "w") as root:
+    # From HDF5 1.10 on, the file's own structure has checksums.
+    with _h5py().File(image, "w", libver=("v110", "v110")) as root:
         HDF5Serializer(root, compression).save(obj)
     with writing(filename) as stream:
         stream.write(image.getbuffer())
 
 
 def load_hdf5(
-    filename: File, obj: Any, path: str = "", strict: bool = True, ignore_names: Names = None
+    filename: File,
+    obj: Any,
+    path: str = "",
+    strict: bool = True,
+    ignore_names: Names = None,
+    *,
+    numbering: Numbering = None,
 ) -> None:
     """``load_npz`` for HDF5. A file that refers to other files is refused."""
     h5py = _h5py()
@@ -39,11 +63,15 @@ def load_hdf5(
         with parsing(f"{filename} as HDF5"):
             root = h5py.File(stream, "r")
         with root:
-            HDF5Deserializer(root, strict, path=path, ignore_names=ignore_names).load(obj)
+            HDF5Deserializer(
+                root, strict, path=path, ignore_names=ignore_names, numbering=numbering
+            ).load(obj)
 
 
 class HDF5Serializer(Branching, Serializer):
     """Saves into an open ``h5py.Group``. ``compression`` is as in ``save_hdf5``."""
+
+    _has_version = True
 
     def __init__(self, group: Any, compression: int | None = 4) -> None:
         self.group, self.compression = group, compression
@@ -52,14 +80,16 @@ class HDF5Serializer(Branching, Serializer):
     def __call__(self, key: str, value: Any) -> Any:
         h5py, key = _h5py(), self._full(key)
         array = as_saved(key, value)
-        data: Any = array
-        if value is None:
-            data = h5py.Empty("f")
-        elif array.dtype.kind == "U":
-            data = array.astype(h5py.string_dtype())
+        if array.dtype.kind == "U":  # of fixed length: other strings lie where no checksum reaches
+            array = np.char.encode(array, "utf-8").astype(bytes)
+            array = array.astype(h5py.string_dtype("utf-8", array.itemsize))
         self._make_room(key)
-        compression = self.compression if array.size > 1 else None
-        self.group.create_dataset(key, data=data, compression=compression)
+        if value is None:
+            self.group.create_dataset(key, data=h5py.Empty("f"))
+        else:
+            compression = self.compression if array.size > 1 else None
+            dataset = self.group.create_dataset(key, data=array, compression=compression)
+            dataset.attrs[CHECKSUM_KEY] = checksum(array)
         return value
 
     def _make_room(self, key: str) -> None:
@@ -82,26 +112,40 @@ class HDF5Deserializer(Loader):
     """Loads from an open ``h5py.Group``. The other arguments are those of ``load_npz``."""
 
     def __init__(
-        self, group: Any, strict: bool = True, *, path: str = "", ignore_names: Names = None
+        self,
+        group: Any,
+        strict: bool = True,
+        *,
+        path: str = "",
+        ignore_names: Names = None,
+        numbering: Numbering = None,
     ) -> None:
-        self.group = group
+        self.group, prefix = group, as_prefix(path)
         with parsing("the HDF5 file"):
-            for holder in (group.file, group):
-                check_version(np.asarray(holder.attrs.get(VERSION_KEY, VERSION)).tolist())
-            contents = {key: _described(key, data) for key, data in _datasets(group, "", set())}
-        super().__init__(contents, path, strict, ignore_names)
+            items = dict(_items(group, "", set()))
+            groups = {key: item for key, item in items.items() if key == as_prefix(key)}
+            contents = {k: _described(k, item) for k, item in items.items() if k not in groups}
+            holders = [g for k, g in groups.items() if k.startswith(prefix) or prefix.startswith(k)]
+            while group.name != "/":
+                holders.append(group := group.parent)
+            versions = [each.attrs[VERSION_KEY] for each in holders if VERSION_KEY in each.attrs]
+            for version in versions:
+                check_version(np.asarray(version).tolist())
+        super().__init__(contents, path, strict, ignore_names, numbering, bool(versions))
 
 
-def _datasets(group: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+def _items(group: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+    """Yields the datasets by their keys, and the groups by their prefixes."""
     h5py = _h5py()
     if group.id in seen:
         raise ValueError(f"the group {path} appears twice")
     seen.add(group.id)
+    yield path, group
     for name in group:
         if not isinstance(group.get(name, getlink=True), h5py.HardLink):
             raise ValueError(f"{path}{name} is a link, which could lead to another file")
         if isinstance(item := group[name], h5py.Group):
-            yield from _datasets(item, f"{path}{name}/", seen)
+            yield from _items(item, f"{path}{name}/", seen)
         else:
             yield path + name, item
 
@@ -116,11 +160,19 @@ def _described(key: str, dataset: Any) -> Stored | None:
     check_room(key, dataset.nbytes, room)
     if dataset.chunks:  # a chunk is unpacked whole, and may be larger than the dataset
         check_room(key, int(np.prod(dataset.chunks)) * dataset.dtype.itemsize * bool(room), room)
-    is_text = dataset.dtype.hasobject and _h5py().check_string_dtype(dataset.dtype)
+    text = _h5py().check_string_dtype(dataset.dtype)
+    is_text = text and (dataset.dtype.hasobject or text.encoding == "utf-8")
     dtype = np.dtype(str) if is_text else dataset.dtype.newbyteorder("=")
-    source = dataset.asstr() if is_text else dataset
-    return Stored(dataset.shape, dtype, functools.partial(_read, source, dtype))
+    return Stored(dataset.shape, dtype, functools.partial(_read, dataset, dtype))
 
 
 def _read(dataset: Any, dtype: np.dtype) -> np.ndarray:
-    return np.asarray(dataset[()], dtype)
+    if dataset.dtype.hasobject and dtype.kind == "U":
+        return np.asarray(dataset.asstr()[()], dtype)
+    array = dataset[...]
+    if CHECKSUM_KEY in dataset.attrs and dataset.attrs[CHECKSUM_KEY] != checksum(array):
+        raise ValueError(
+            f"its checksum is wrong (after changing it on purpose, delete its attribute "
+            f"{CHECKSUM_KEY})"
+        )
+    return np.asarray(np.char.decode(array, "utf-8") if dtype.kind == "U" else array, dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnkit.serializers._loading import Loader, Names
+from nnkit.serializers._numbering import Numbering
 from nnkit.serializers._saving import File, npz_arrays_of, writing
 from nnkit.serializers._stored import (
     DEFLATE_RATIO,
@@ -48,7 +49,13 @@ def save_npz(file: File, obj: Any, compression: bool = True) -> None:
 
 
 def load_npz(
-    file: File, obj: Any, path: str = "", strict: bool = True, ignore_names: Names = None
+    file: File,
+    obj: Any,
+    path: str = "",
+    strict: bool = True,
+    ignore_names: Names = None,
+    *,
+    numbering: Numbering = None,
 ) -> None:
     """Loads an npz file into an object, wholly or not at all. It never unpickles.
 
@@ -56,14 +63,19 @@ def load_npz(
         file: A name or a binary file.
         obj: Anything with a ``serialize`` method, or a dict of such objects by name.
         path: The branch of the file to load, such as ``"updater/model:main/"``.
-        strict: Whether a key that only the file or only the object has is an error.
-        ignore_names: Keys to leave out, ``path`` included: a key, a function that tells whether
-            to leave a key out, or a list of these.
+        strict: Whether a key that only the file or only the object has is an error. That they
+            have none in common always is.
+        ignore_names: What to leave out: a key or a branch, such as ``"/3/W"`` or ``"head"``; a
+            function that tells from a key, ``path`` included, whether to; or a list of these.
+        numbering: How a file that nnkit did not save numbers the links of a ``Sequential``:
+            ``"chainer"`` as Chainer's Sequential does, or ``"position"``. It is needed only
+            where the shapes cannot tell, and an error then asks for it.
     """
     with naming(file), reading(file) as stream:
         with parsing(f"{file} as npz"):
-            contents = _contents_of(zipfile.ZipFile(stream))
-        Loader(contents, path, strict, ignore_names).load(obj)
+            archive = zipfile.ZipFile(stream)
+            contents, has_version, numbering = _decoded(_contents_of(archive), numbering)
+        Loader(contents, path, strict, ignore_names, numbering, has_version).load(obj)
 
 
 class NpzDeserializer(Loader):
@@ -78,14 +90,17 @@ class NpzDeserializer(Loader):
         path: str = "",
         strict: bool = True,
         ignore_names: Names = None,
+        *,
+        numbering: Numbering = None,
     ) -> None:
         self.npz = npz
         with parsing("the npz file"):
             if isinstance(npz, np.lib.npyio.NpzFile):  # indexing it might unpickle
                 contents = _contents_of(npz.zip)
             else:
-                contents = _decoded({key: _in_memory(value) for key, value in npz.items()})
-        super().__init__(contents, path, strict, ignore_names)
+                contents = {key: _in_memory(value) for key, value in npz.items()}
+            contents, has_version, numbering = _decoded(contents, numbering)
+        super().__init__(contents, path, strict, ignore_names, numbering, has_version)
 
 
 def _in_memory(value: Any) -> Stored | None:
@@ -99,16 +114,19 @@ def _contents_of(archive: Any) -> Contents:
     members = [member for member in archive.infolist() if not member.is_dir()]
     if sum(member.compress_size for member in members) > archive.fp.seek(0, os.SEEK_END):
         raise ValueError("its arrays claim more bytes than the file holds")
-    return _decoded({m.filename.removesuffix(".npy"): _described(archive, m) for m in members})
+    return {m.filename.removesuffix(".npy"): _described(archive, m) for m in members}
 
 
-def _decoded(contents: Contents) -> Contents:
-    """Takes out the keys that describe the file. Chainer's files have neither."""
+def _decoded(contents: Contents, numbering: Numbering) -> tuple[Contents, bool, Numbering]:
+    """Takes out the keys that describe the file, and tells whether there was a version."""
     if version := contents.pop(VERSION_KEY, None):
         check_version(version.read().tolist())
     if nones := contents.pop(NONE_KEY, None):
         contents |= dict.fromkeys(map(str, nones.read()))
-    return contents
+    if any(key.startswith("/") for key in contents):  # namedparams' style, never Chainer's
+        contents = {key.lstrip("/"): stored for key, stored in contents.items()}
+        numbering = numbering or "position"
+    return contents, version is not None, numbering
 
 
 def _described(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | None:

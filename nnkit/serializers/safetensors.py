@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit._optional import require
-from nnkit.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names, matches, name_list
 from nnkit.serializers._mismatch import MismatchError, listed
-from nnkit.serializers._saving import File, as_saved, writing
-from nnkit.serializers._stored import Contents, Stored, naming, parsing, reading
-from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, Branching, check_version, visit
+from nnkit.serializers._saving import File, as_saved, values_of, writing
+from nnkit.serializers._stored import Contents, Stored, checksum, naming, parsing, reading
+from nnkit.serializers._tree import CHECKSUM_KEY, NONE_KEY, VERSION, VERSION_KEY, check_version
 
 __all__ = ["LoadReport", "load_safetensors", "save_safetensors"]
 
@@ -60,6 +59,7 @@ def save_safetensors(path: File, link: Any, names: Renaming = None) -> None:
     if nones := [name for name, value in named.items() if value is None]:
         metadata[NONE_KEY] = json.dumps(nones)
     tensors = {name: _as_tensor(name, value) for name, value in named.items() if value is not None}
+    metadata[CHECKSUM_KEY] = json.dumps({name: checksum(array) for name, array in tensors.items()})
     data = library.save(tensors, metadata)  # its save_file would set permissions of its own
     with writing(path) as stream:
         stream.write(data)
@@ -80,7 +80,7 @@ def load_safetensors(
         link: The link. A parameter that has no shape yet takes the file's.
         names: As in ``save_safetensors``. A value that is left out stays as it is.
         strict: Whether a missing, extra or misshapen tensor is an error. If not, it is skipped
-            with a warning.
+            with a warning, unless none fits.
         ignore_names: Tensors of the file to pass over in silence: a name, a function that tells
             whether to pass a name over, or a list of these.
 
@@ -111,6 +111,9 @@ def load_safetensors(
 
     def judge(refused: dict[str, str]) -> None:
         unfit.update(refused)
+        is_empty = bool(wanted) and contents.keys() <= unfit.keys()
+        if is_empty and not strict:
+            raise MismatchError("\n".join([_NOT_LOADED, *faults(), _RENAME]))
         if refused or (strict and faults()):
             raise MismatchError("\n".join([_NOT_LOADED, *faults(), _ADVICE]))
 
@@ -129,6 +132,7 @@ def load_safetensors(
 
 
 _NOT_LOADED = "The file does not fit the link, so nothing was loaded."
+_RENAME = "No tensor fits. Pass names= to match the link's keys to the file's."
 _ADVICE = (
     "Pass names= to match the link's keys to the file's, ignore_names= to pass over tensors, "
     "or strict=False to load what fits."
@@ -138,26 +142,13 @@ _ADVICE = (
 class _WeightLoader(Loader):
     """Hands the refused keys to ``judge``, whose error undoes the load."""
 
-    _keys_by_position = True
-
     def __init__(self, contents: Contents, judge: Callable[[dict[str, str]], None]) -> None:
-        super().__init__(contents, strict=False)
+        super().__init__(contents, strict=False, has_version=True)
         self._judge = judge
 
     def _check(self, finished: bool) -> None:
         assert self._findings is not None
         self._judge(self._findings.unfit)
-
-
-class _Gatherer(Branching, Serializer):
-    _keys_by_position = True
-
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-
-    def __call__(self, key: str, value: Any) -> Any:
-        self.values[self._full(key)] = value
-        return value
 
 
 def _values_of(link: Any) -> dict[str, Any]:
@@ -166,8 +157,7 @@ def _values_of(link: Any) -> dict[str, Any]:
             f"A safetensors file holds one link, got {type(link).__name__}. Pass the file, then "
             f"the link. Use save_npz and load_npz for optimizers, trainers and dicts."
         )
-    visit(link, gatherer := _Gatherer())
-    return gatherer.values
+    return values_of(link)
 
 
 def _file_names(values: dict[str, Any], names: Renaming) -> dict[str, str]:
@@ -233,13 +223,15 @@ def _contents_of(path: File) -> Contents:
         metadata = header.get("__metadata__") or {}
         check_version(int(metadata.get(VERSION_KEY, VERSION)))
         contents: Contents = dict.fromkeys(map(str, json.loads(metadata.get(NONE_KEY, "[]"))))
+        checksums = dict(json.loads(metadata.get(CHECKSUM_KEY, "{}")))
     for name, tensor in tensors:
         dtype = _DTYPES.get(tensor["dtype"], _DTYPES["F32"])
-        contents[name] = Stored(tuple(tensor["shape"]), dtype, functools.partial(_read, tensor))
+        read = functools.partial(_read, tensor, checksums.get(name))
+        contents[name] = Stored(tuple(tensor["shape"]), dtype, read)
     return contents
 
 
-def _read(tensor: dict[str, Any]) -> np.ndarray:
+def _read(tensor: dict[str, Any], expected: int | None) -> np.ndarray:
     kind, data = tensor["dtype"], tensor["data"]
     if kind == "BF16":  # the upper half of a float32
         array = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
@@ -247,4 +239,10 @@ def _read(tensor: dict[str, Any]) -> np.ndarray:
         array = np.frombuffer(data, _DTYPES[kind].newbyteorder("<")).astype(_DTYPES[kind])
     else:
         raise ValueError(f"it is {kind}, but nnkit reads only BF16, {', '.join(_DTYPES)}")
-    return array.reshape(tensor["shape"])
+    array = array.reshape(tensor["shape"])
+    if expected is not None and expected != checksum(array):
+        raise ValueError(
+            f"its checksum is wrong (after changing it on purpose, delete {CHECKSUM_KEY} from the "
+            f"metadata)"
+        )
+    return array

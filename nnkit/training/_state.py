@@ -34,8 +34,8 @@ def serialize_json(serializer: AbstractSerializer, key: str, value: Any) -> Any:
     return result
 
 
-def to_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, indent=indent, default=_as_plain)
+def to_json(value: Any) -> str:
+    return json.dumps(value, default=_as_plain)
 
 
 def _as_plain(value: Any) -> Any:

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from nnkit._files import PathLike
 from nnkit.reporter import DictSummary, Reporter
 from nnkit.serializer import AbstractSerializer, Deserializer
 from nnkit.serializers import GlobalRandomState
+from nnkit.training._best import BestFiles, best_of
+from nnkit.training._settings import Settings
 from nnkit.training._state import has, serialize_json, serialize_part
 from nnkit.training._team import team_of
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
@@ -25,10 +28,13 @@ __all__ = ["Trainer"]
 
 @dataclass
 class _Entry:
+    name: str
     extension: Any
     trigger: Callable[["Trainer"], bool]
     priority: int
     call_before_training: bool
+    best: Any  # the trigger, if it is a ``BestValueTrigger``
+    accumulate: Callable[["Trainer"], None] | None  # sees the iterations at which it does not run
 
     def hook(self, name: str) -> Callable[..., None]:
         """Returns one of the methods that an extension may leave out."""
@@ -59,13 +65,21 @@ class Trainer:
         self.updater, self.stop_trigger, self.out = updater, get_trigger(stop_trigger), out
         self.observation: dict[str, Any] = {}
         self.reporter = Reporter()
+        self._settings: dict[str, Settings] = {}
         for name, optimizer in updater.get_all_optimizers().items():
+            self._settings[name] = Settings(optimizer)
             self.reporter.add_observer(name, optimizer.target)
             self.reporter.add_observers(name, optimizer.target.namedlinks(skipself=True))
         self._extensions: dict[str, _Entry] = {}
         self._team = team_of(updater)
         self._done = False
         self._has_begun = False  # also in an earlier run
+        self._is_fresh = False  # whether it runs, and not from a snapshot
+        self._moment: object = None  # another after each update
+        self._schedules: dict[tuple[int, str], list] = {}  # by their optimizer's id and attribute
+        self._best_files = BestFiles()
+        self._claimed: set[Path] = set()  # the files that it has written
+        self._earlier: Path | None = None  # the folder to which it moves an earlier run's
         self._seconds_before = 0.0
         self._started_at: float | None = None
         updater.connect_trainer(self)
@@ -117,8 +131,10 @@ class Trainer:
             trigger = getattr(extension, "trigger", Extension.trigger)
         if priority is None:
             priority = getattr(extension, "priority", Extension.priority)
-        entry = _Entry(extension, get_trigger(trigger), priority, call_before_training)
-        self._extensions[name] = entry
+        trigger, accumulate = get_trigger(trigger), getattr(extension, "_accumulate_from", None)
+        self._extensions[name] = _Entry(
+            name, extension, trigger, priority, call_before_training, best_of(trigger), accumulate
+        )
         with suppress(AttributeError):  # a bound method takes no attributes
             extension.name = name
 
@@ -148,7 +164,7 @@ class Trainer:
         )
         self._done, self._started_at = True, time.perf_counter()
         with ExitStack() as cleanup:  # runs backwards, and goes on after a failure
-            cleanup.callback(self._stop_clock)
+            cleanup.callback(self._finish)
             cleanup.callback(self.updater.finalize)
             for entry in reversed(entries):
                 cleanup.callback(entry.hook("finalize"))
@@ -165,6 +181,8 @@ class Trainer:
         for entry in entries:  # first, since the others start from what is loaded
             entry.hook("_autoload")(self)
         self._team.check_start(self)
+        for settings in self._settings.values():
+            settings.prepare(is_resumed=self._has_begun or not self.is_before_training)
         for entry in entries:
             iteration, states = self.updater.iteration, (np.random.get_state(), random.getstate())
             entry.hook("initialize")(self)
@@ -172,10 +190,14 @@ class Trainer:
                 # The run that is being resumed has already made these draws.
                 np.random.set_state(states[0])
                 random.setstate(states[1])
+        for settings in self._settings.values():
+            settings.start({attr for key, attr in self._schedules if key == id(settings.optimizer)})
 
     def _loop(self, entries: list[_Entry]) -> None:
-        is_fresh, self._has_begun = self.is_before_training and not self._has_begun, True
-        if is_fresh:
+        self._is_fresh, self._has_begun = self.is_before_training and not self._has_begun, True
+        if not self._is_fresh and self._team.rank == 0:
+            self._best_files.resume(self)
+        if self._is_fresh:
             with self.reporter.scope(self.observation):
                 for entry in entries:
                     if entry.call_before_training:
@@ -193,12 +215,24 @@ class Trainer:
                         "The iterator ran out before the stop trigger fired. Make it with "
                         "repeat=True."
                     ) from error
+                self._moment = object()
                 for entry in early:
                     if entry.trigger(self):
-                        entry.extension(self)
+                        self._call(entry)
+                    elif entry.accumulate is not None:
+                        entry.accumulate(self)
                 # All these triggers are asked first, so that a snapshot holds their new state.
-                for entry in [entry for entry in late if entry.trigger(self)]:
-                    entry.extension(self)
+                for entry, is_due in [(entry, entry.trigger(self)) for entry in late]:
+                    if is_due:
+                        self._call(entry)
+                    elif entry.accumulate is not None:
+                        entry.accumulate(self)
+
+    def _call(self, entry: _Entry) -> None:
+        if entry.best is None or self._team.rank > 0:
+            entry.extension(self)
+        else:
+            self._best_files.run(entry, self)
 
     def _tell_of(self, error: Exception, entries: list[_Entry]) -> None:
         for entry in entries:
@@ -207,13 +241,17 @@ class Trainer:
             except Exception as second:  # must not hide the first
                 error.add_note(f"on_error failed too: {traceback.format_exception_only(second)[0]}")
 
-    def _stop_clock(self) -> None:
-        self._seconds_before, self._started_at = self.elapsed_time, None
+    def _finish(self) -> None:
+        self._seconds_before, self._started_at, self._moment = self.elapsed_time, None, None
+        for settings in self._settings.values():
+            settings.finish()
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Saves or loads the updater, the extensions, the triggers and the random state."""
         serializer = self._team.own_part(serializer)
         self.updater.serialize(serializer["updater"])
+        for name, settings in self._settings.items():
+            settings.serialize(serializer["settings"][name])
         serialize_part(serializer, "stop_trigger", self.stop_trigger)
         for name, entry in self._extensions.items():
             serialize_part(serializer["extensions"], name, entry.extension)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nnkit.serializer import AbstractSerializer
 from nnkit.training._state import has
@@ -14,6 +15,22 @@ if TYPE_CHECKING:
     from nnkit.training.trainer import Trainer
 
 __all__ = ["IntervalTrigger", "get_trigger"]
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def once_per_iteration(method: Method) -> Method:
+    """Makes later calls repeat the first one's answer, so that several can share the object."""
+    memory = f"_answer_of_{method.__name__}"
+
+    @functools.wraps(method)
+    def wrapper(self: Any, trainer: Trainer) -> Any:
+        moment, latest = getattr(trainer, "_moment", None), getattr(self, memory, (None, None))
+        if moment is None or latest[0] is not moment:
+            setattr(self, memory, latest := (moment, method(self, trainer)))
+        return latest[1]
+
+    return wrapper  # type: ignore[return-value]
 
 
 class ProgressTrigger:
@@ -61,6 +78,7 @@ class IntervalTrigger(ProgressTrigger):
         super().__init__(unit)
         self.period = check_period("IntervalTrigger", period)
 
+    @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
         before, now = self._advance(trainer)
         return self._periods_in(before) != self._periods_in(now)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from nnkit.training.trigger import (
     ProgressTrigger,
     check_period,
     get_trigger,
+    once_per_iteration,
     should_stop,
 )
 
@@ -32,6 +34,11 @@ __all__ = [
     "OnceTrigger",
     "TimeTrigger",
 ]
+
+_SCORES = re.compile(
+    r"(?<![a-z])(acc|ap|auc|auroc|bleu|dice|f1|iou|map|miou|precision|psnr|r2|recall|reward|ssim)"
+    r"(?![a-z])"
+)
 
 
 class ManualScheduleTrigger(ProgressTrigger):
@@ -50,6 +57,7 @@ class ManualScheduleTrigger(ProgressTrigger):
         self.points = list(points) if isinstance(points, Iterable) else [points]
         self.finished = False
 
+    @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
         before, now = self._advance(trainer)
         self.finished = all(point <= now for point in self.points)
@@ -73,6 +81,7 @@ class OnceTrigger:
         """Whether it will fire no more."""
         return not (self._flag_first or (self._call_on_resume and not self._called_in_this_run))
 
+    @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
         fire = not self.finished
         self._flag_first, self._called_in_this_run = False, True
@@ -89,6 +98,7 @@ class TimeTrigger:
     def __init__(self, period: float) -> None:
         self._period = self._next_time = float(check_period("TimeTrigger", period))
 
+    @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
         now = trainer.elapsed_time
         if now <= self._next_time:
@@ -147,7 +157,9 @@ class BestValueTrigger(_MeanWatcher):
         super().__init__(trigger)
         self._key, self._compare = key, compare
         self._best_value: float | None = None
+        self._value_on_disk: float | None = None  # of a file that is newer than the snapshot
 
+    @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
         if not self._interval_is_over(trainer, self._key):
             return False
@@ -156,8 +168,8 @@ class BestValueTrigger(_MeanWatcher):
             raise KeyError(self._describe_absence(trainer, self._key))
         if math.isnan(value) or not (best is None or self._compare(best, value)):
             return False
-        self._best_value = value
-        return True
+        self._best_value, saved = value, self._value_on_disk
+        return saved is None or value == saved or self._compare(saved, value)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)
@@ -185,7 +197,8 @@ class EarlyStoppingTrigger(_MeanWatcher):
         check_trigger: When the value's mean since the last check is compared with the best.
         monitor: The value's name.
         patience: The number of checks in a row without improvement that stop the run; 3 if None.
-        mode: ``"min"``, ``"max"``, or ``"auto"``: max if ``monitor`` contains ``accuracy``.
+        mode: ``"min"``, ``"max"``, or ``"auto"``: max if ``monitor`` names a usual score, such
+            as ``accuracy``, ``acc``, ``auc``, ``f1``, ``iou`` or ``reward``, and else min.
         verbose: Whether to print a line on stopping early.
         max_trigger: When to stop at the latest.
         patients: An old spelling of ``patience``.
@@ -211,13 +224,14 @@ class EarlyStoppingTrigger(_MeanWatcher):
         super().__init__(check_trigger)
         self.patience = next(n for n in (patience, patients, 3) if n is not None)
         self.monitor, self.verbose = monitor, verbose
-        maximize = mode == "max" or (mode == "auto" and "accuracy" in monitor)
+        maximize = mode == "max" or (mode == "auto" and _is_score(monitor))
         self._compare = operator.gt if maximize else operator.lt
         self.best = -math.inf if maximize else math.inf
         self.count = 0
         self._max_trigger = get_trigger(max_trigger)
         self._seen_iteration = -1
 
+    @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
         if trainer.updater.iteration == self._seen_iteration:  # a finished run was resumed
             gave_up = self.count >= max(self.patience, 1)
@@ -250,3 +264,9 @@ class EarlyStoppingTrigger(_MeanWatcher):
             self.best = float(serializer("best", float(self.best)))
             self.count = serializer("count", self.count)
             self._seen_iteration = serializer("seen_iteration", self._seen_iteration)
+
+
+def _is_score(key: str) -> bool:
+    name = key.lower().rpartition("/")[2]
+    is_loss = any(word in name for word in ("loss", "err", "cost"))  # such as dice_loss
+    return not is_loss and ("accuracy" in key.lower() or _SCORES.search(name) is not None)

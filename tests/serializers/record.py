@@ -1,8 +1,8 @@
-"""Wrote the files in chainer/ (with Chainer 7.8.1) and in version1/ (with nnkit).
+"""Wrote the files in chainer/ (with Chainer 7.8.1) and in version1/ and version2/ (with nnkit).
 
     python tests/serializers/record.py chainer|nnkit FOLDER
 
-The files in version1/ stand for users' old files: never record them again.
+The files of each version stand for users' old files: never record them again.
 """
 
 import importlib
@@ -70,9 +70,16 @@ def record_trainer(kit, folder):
     np.savez(folder / "trainer_at_end.npz", **weights(model))
 
 
+def record_safetensors(kit, folder):
+    model, _ = build(kit)
+    kit.serializers.load_npz(folder / "model.npz", model)
+    kit.serializers.save_safetensors(folder / "model.safetensors", model)
+
+
 if __name__ == "__main__":
     np.random.seed(0)
     kit, folder = importlib.import_module(sys.argv[1]), Path(sys.argv[2])
     record_model(kit, folder)
     if sys.argv[1] == "nnkit":
         record_trainer(kit, folder)
+        record_safetensors(kit, folder)

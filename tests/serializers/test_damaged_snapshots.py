@@ -42,7 +42,9 @@ FAR_POSITION = {
         (LOG + "_log", "1"),
         (LOG + "_log", "[1]"),
         ("_observation", "[]"),
+        ("settings/main/changes", '{"lr": [0.01, "a"]}'),
         ("random/python/gauss", 1j),
+        ("random/python/gauss", "a"),
     ],
     ids=lambda value: str(value)[-24:],
 )

@@ -1,4 +1,4 @@
-"""Chainer's files, and those of format version 1, load for good. See record.py."""
+"""Chainer's files, and those of each format version, load for good. See record.py."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pytest
 
 import nnkit
 from tests.serializers import record
-from tests.serializers.parts import FORMATS, contents
+from tests.serializers.parts import FORMATS
 
 HERE = Path(__file__).parent
 
@@ -20,7 +20,7 @@ def assert_as_recorded(arrays, path, atol):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("folder", ["chainer", "version1"])
+@pytest.mark.parametrize("folder", ["chainer", "version1", "version2"])
 def test_a_model_and_its_optimizer(folder, name):
     load, (model, optimizer) = FORMATS[name][1], record.build(nnkit)
     load(HERE / folder / f"optimizer.{name}", optimizer)
@@ -33,55 +33,35 @@ def test_a_model_and_its_optimizer(folder, name):
     assert_as_recorded(arrays, HERE / folder / "one_step_on.npz", atol=1e-6)
 
 
-def test_the_keys_are_chainer_s():
+def test_the_keys_are_still_those_of_version_2(tmp_path):
+    record.record_model(nnkit, tmp_path)
+    record.record_trainer(nnkit, tmp_path)
+    for name in "model.npz", "optimizer.npz", "trainer.npz":
+        with np.load(tmp_path / name) as new, np.load(HERE / "version2" / name) as recorded:
+            assert set(new) == set(recorded)
+
+
+def test_safetensors_of_version_2():
     model, _ = record.build(nnkit)
-    with np.load(HERE / "chainer" / "model.npz") as file:
-        assert set(contents(model)) == {*file.files, "net/_numbers"}
-
-
-@pytest.mark.parametrize(
-    ("layers", "numbers"),  # L is a link and f a function; the numbers are Chainer 7.8.1's
-    [("LLLLL", "04321"), ("LfLfLfL", "0321"), ("fLLLL", "0132"), ("ffLfLLLL", "01243"), ("f", "")],
-)
-def test_a_sequential_numbers_its_links_as_chainer_does(layers, numbers):
-    model = nnkit.Sequential(*(nnkit.Link(W=1) if kind == "L" else abs for kind in layers))
-    assert list(contents(model)) == ["_numbers", *(f"{number}/W" for number in numbers)]
-
-
-def numbered(layers, first=0):
-    model = nnkit.Sequential(*(nnkit.Link(W=1) if kind == "L" else abs for kind in layers))
-    for value, param in enumerate(model.params(), first):
-        param.array[...] = value
-    return model
-
-
-@pytest.mark.parametrize(
-    ("saved", "loaded", "values"),
-    [
-        ("LfLfL", "fLfLfL", [0, 1, 2]),
-        ("LLLL", "LLL", [0, 1, 2]),
-        ("LLLL", "LLLLL", [0, 1, 2, 3, 14]),
-    ],
-)
-def test_the_nth_link_loads_into_the_nth_link(saved, loaded, values, tmp_path):
-    nnkit.serializers.save_npz(tmp_path / "f", numbered(saved))
-    model = numbered(loaded, first=10)
-    nnkit.serializers.load_npz(tmp_path / "f", model, strict=saved.count("L") == len(values))
-    assert [param.item() for param in model.params()] == values
-
-
-def test_a_rearranged_sequential_warns_of_chainer_s_files():
-    model, _ = record.build(nnkit)
-    model.net.insert(2, abs)
-    with pytest.warns(UserWarning, match="which order"):
-        nnkit.serializers.load_npz(HERE / "chainer" / "model.npz", model)
+    nnkit.serializers.load_safetensors(HERE / "version2" / "model.safetensors", model)
+    arrays = record.weights(model) | {"avg_var": model.net[2].avg_var}
+    assert_as_recorded(arrays, HERE / "version2" / "at_save.npz", atol=0)
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_trainer_of_version_1_resumes(name, tmp_path):
+def test_a_path_into_version_1_is_that_of_namedparams(name):
+    link = nnkit.links.Linear(None, 2)
+    FORMATS[name][1](HERE / "version1" / f"model.{name}", link, path="/net/2")
+    with np.load(HERE / "version1" / "at_save.npz") as expected:
+        np.testing.assert_array_equal(link.W.array, expected["3/W"])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("folder", ["version1", "version2"])
+def test_a_trainer_resumes(folder, name, tmp_path):
     trainer, model = record.build_trainer(nnkit, 9, tmp_path)
-    FORMATS[name][1](HERE / "version1" / f"trainer.{name}", trainer)
+    FORMATS[name][1](HERE / folder / f"trainer.{name}", trainer)
     assert (trainer.updater.iteration, trainer.updater.epoch) == (4, 1)
     trainer.run()
-    assert_as_recorded(record.weights(model), HERE / "version1" / "trainer_at_end.npz", atol=1e-5)
+    assert_as_recorded(record.weights(model), HERE / folder / "trainer_at_end.npz", atol=1e-5)
     assert [entry["iteration"] for entry in trainer.get_extension("LogReport").log] == [3, 6, 9]

@@ -13,6 +13,7 @@ import nnkit.links as L
 from nnkit import serializers
 from nnkit.serializers import load_hdf5, load_npz
 from nnkit.serializers._loading import Loader
+from nnkit.serializers._saving import arrays_of
 from tests.serializers.parts import Values, contents, each_format, lazy_model, lazy_run, train
 
 
@@ -97,7 +98,7 @@ def test_an_interrupt_at_any_key_changes_nothing(steps):
         return train(lazy_run(), steps) | {"summary": summary, "own": Placeholder(steps)}
 
     source = build(3)
-    file, keys, run = saved(source), list(contents(source)), build(steps)
+    file, keys, run = saved(source), list(arrays_of(source)), build(steps)
     before, bias = contents(run), run["model"][0].b.array
     for stop in keys:
 
@@ -143,6 +144,76 @@ def test_a_flipped_bit():
     assert "CRC" in refusal(file, Values(a=0, b=np.ones(9999)))
 
 
+@pytest.mark.parametrize("compression", [None, 4])
+def test_any_changed_byte_of_an_hdf5_file_is_noticed_or_harmless(compression):
+    source = Values(a=np.float32([1.5, 2.5]), n=0x1234567, x=0.1, text="né", flag=True, none=None)
+    serializers.save_hdf5(file := io.BytesIO(), source, compression)
+    data, refused = file.getvalue(), 0
+    for at in np.flatnonzero(np.frombuffer(data, np.uint8))[::2]:
+        damaged = data[:at] + bytes([data[at] ^ 0x41]) + data[at + 1 :]
+        target = Values(a=np.zeros(2, "f"), n=0, x=0.0, text="", flag=False, none=1)
+        try:
+            load_hdf5(io.BytesIO(damaged), target)
+        except ValueError:
+            refused += 1
+        else:
+            assert contents(target) == contents(source), at
+    assert refused > 100
+
+
+@pytest.mark.parametrize("value", [0x1234567, 0.1, "words", np.float32([1.5, 2.5])])
+def test_an_open_hdf5_file_gets_checksums_too(value):
+    with h5py.File(file := io.BytesIO(), "w") as root:
+        serializers.HDF5Serializer(root.create_group("part"), None).save(Values(a=value))
+        at = root["part/a"].id.get_offset()
+    file.getbuffer()[at] ^= 1
+    assert "checksum" in refusal(file, Values(a=None), load_hdf5, path="part")
+
+
+def test_a_changed_byte_of_a_safetensors_file():
+    file = saved(L.Linear(2, 2), serializers.save_safetensors)
+    file.getbuffer()[-10] ^= 1
+    assert "checksum" in refusal(file, L.Linear(2, 2), serializers.load_safetensors)
+
+
+def tied(how):
+    model = nnkit.ChainList(*(L.Linear(None if how == "lazy" else 2, 2) for _ in range(2)))
+    if how == "link":
+        model[1] = model[0]
+    elif how == "view":
+        model[1].W.array = model[0].W.array.view()
+    else:
+        model[1].W = model[0].W
+    return model
+
+
+@each_format
+@pytest.mark.parametrize("how", ["parameter", "lazy", "link", "view"])
+def test_two_values_for_a_tied_parameter(save, load, how):
+    source = nnkit.ChainList(L.Linear(2, 2), L.Linear(2, 2))
+    assert "1/W is shared with 0/W" in refusal(saved(source, save), tied(how), load)
+    load(saved(source, save), model := tied(how), ignore_names="1/W")
+    np.testing.assert_array_equal(model[0].W.array, source[0].W.array)
+    model[0].W.array[0, 1] = np.nan
+    load(saved(model, save), twin := tied(how))
+    assert contents(twin) == contents(model)
+
+
+@each_format
+def test_a_lenient_load_that_matches_nothing(save, load):
+    file = saved({"model": L.Linear(1, 1)}, save)
+    for path in "", "modle":
+        assert "path='model/'" in refusal(file, L.Linear(1, 1), load, path=path, strict=False)
+    message = refusal(file, nnkit.Link(other=1), load, strict=False)
+    assert "model/W" in message and "strict=False" not in message
+
+
+def test_a_lenient_load_of_safetensors_that_matches_nothing():
+    file, load = saved(L.Linear(1, 1), serializers.save_safetensors), serializers.load_safetensors
+    for link in nnkit.ChainList(L.Linear(1, 1)), L.Linear(2, 2):
+        assert "No tensor fits" in refusal(file, link, load, strict=False)
+
+
 def archive_of(shape, data, claimed=None, method=zipfile.ZIP_DEFLATED):
     header = {"descr": "|u1", "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(member := io.BytesIO(), header)
@@ -185,7 +256,7 @@ HDF5_FAULTS = {
     "its values in": lambda f: f.create_virtual_dataset("a", h5py.VirtualLayout((4,), "u1")),
     "appears twice": lambda f: f.update(a=f),
     "the file holds": lambda f: f.create_dataset("a", (1 << 40,), "u1", compression=4),
-    "format version 2": lambda f: f.attrs.create("__nnkit_format__", 2),
+    "format version 3": lambda f: f.attrs.create("__nnkit_format__", 3),
 }
 
 
@@ -197,8 +268,8 @@ def test_a_false_hdf5_file(message, tmp_path):
 
 
 def test_a_newer_npz_file():
-    np.savez(file := io.BytesIO(), __nnkit_format__=2, a=1)
-    assert "version 2, but" in refusal(file, Values(a=0))
+    np.savez(file := io.BytesIO(), __nnkit_format__=3, a=1)
+    assert "version 3, but" in refusal(file, Values(a=0))
 
 
 @each_format

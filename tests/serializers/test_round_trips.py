@@ -65,7 +65,7 @@ def test_numpy_reads_every_key_without_pickle(tmp_path):
     with np.load(tmp_path / "a", allow_pickle=False) as file:
         arrays = dict(file)
         serializers.NpzDeserializer(file).load(lazy_model())
-    assert arrays["__nnkit_format__"] == 1 and "0/W" in arrays["__nnkit_none__"]
+    assert arrays["__nnkit_format__"] == 2 and "0/W" in arrays["__nnkit_none__"]
 
 
 @pytest.mark.parametrize("steps", [0, 3])
@@ -210,6 +210,7 @@ def test_random_state(save, load, draws):
     [
         {"strict": False},
         {"ignore_names": ["m/b", "m/c"]},
+        {"ignore_names": ["/b", "c"]},
         {"ignore_names": lambda key: key != "m/a"},
     ],
 )
@@ -238,12 +239,6 @@ def test_hdf5_refuses_a_name_for_both_a_value_and_a_branch(order):
     values = Values(**dict([("best", 0.5), ("best/W", 1)][::order]))
     with pytest.raises(ValueError, match=r"best cannot name both.*save_npz"):
         serializers.save_hdf5(io.BytesIO(), values)
-
-
-@each_format
-def test_a_path_that_the_file_lacks_gives_a_warning(save, load):
-    with pytest.warns(UserWarning, match="Nothing was loaded.*'modle/'"):
-        carry({"model": L.Linear(1, 1)}, L.Linear(1, 1), save, load, path="modle", strict=False)
 
 
 def test_ignoring_keys_keeps_the_links_of_a_sequential_in_order():

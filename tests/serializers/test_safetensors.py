@@ -151,7 +151,7 @@ BAD_FILES = {
     "long header": (b"\xff" * 7 + WHOLE[7:], "damaged"),
     "huge shape": (by_hand(bytes(8), shape=[2**40]), "damaged"),
     "far offsets": (by_hand(bytes(8), shape=[2**38], data_offsets=[0, 2**40]), "damaged"),
-    "newer": (by_hand(bytes(8), {"__nnkit_format__": "2"}), "newer nnkit"),
+    "newer": (by_hand(bytes(8), {"__nnkit_format__": "3"}), "newer nnkit"),
     "odd version": (by_hand(bytes(8), {"__nnkit_format__": "one"}), "damaged"),
     "float8": (by_hand(bytes(2), dtype="F8_E4M3"), "F8_E4M3"),
     "pickle": (pickle.dumps({"x": [1.0, 2.0]}, 2), r"\.pth"),

@@ -13,6 +13,12 @@ HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "chainer.json").read_text())
 
 
+@pytest.fixture(autouse=True)
+def the_later_schedule_wins(monkeypatch):
+    """As in Chainer, and under ``nnkit run``. Two scenes add a decay after a warm-up."""
+    monkeypatch.setattr(nnkit.training.extensions.WarmupShift, "_is_warm_up", False)
+
+
 @pytest.mark.parametrize(("kind", "trigger"), [("rates", None), ("epoch_rates", (1, "epoch"))])
 @pytest.mark.parametrize("row", range(len(scenes.SCHEDULES)))
 def test_schedules(tmp_path, row, kind, trigger):

@@ -169,7 +169,7 @@ def test_what_a_writer_gets_makes_a_snapshot(tmp_path):
     trainers[0].run()
     with np.load(tmp_path / "written.npz") as file:
         arrays = dict(file)  # fails on a pickle
-    assert arrays["__nnkit_format__"] == 1
+    assert arrays["__nnkit_format__"] == 2
     names = {key.split("/")[1] for key in arrays if key.startswith("extension_triggers/")}
     assert names == {"_Snapshot", "_observe_value"}  # private, but part of the format
     serializers.load_npz(tmp_path / "written.npz", trainers[1])
@@ -213,6 +213,102 @@ def test_inside_a_sequence_and_with_a_new_extension(tmp_path):
     recurrent_trainer(tmp_path / "broken", 2)
     resumed = recurrent_trainer(tmp_path / "broken", 5, extensions.observe_lr())
     np.testing.assert_equal(resumed, recurrent_trainer(tmp_path / "whole", 5))
+
+
+def halving(trainer):
+    trainer.updater.get_optimizer("main").lr *= 0.5
+
+
+def tuning(trainer):
+    optimizer = trainer.updater.get_optimizer("main")
+    link = optimizer.target.predictor
+    link.W.update_rule.hyperparam.momentum *= 0.5
+    optimizer._hooks["WeightDecay"][1].rate *= 2
+    (link.enable_update if trainer.updater.iteration > 2 else link.disable_update)()
+
+
+def rates_of(out, stop, *makers, lr=1.0, optimizer=None):
+    """Runs, or resumes, with extensions every second iteration. Returns the rate of each update."""
+    trainer, seen = small_trainer(nnkit, out, (stop, "iteration"), lr), []
+    if optimizer is not None:
+        trainer = training.Trainer(
+            training.StandardUpdater(trainer.updater.get_iterator("main"), optimizer),
+            (stop, "iteration"),
+            out,
+        )
+    else:
+        optimizer = trainer.updater.get_optimizer("main")
+        optimizer.add_hook(nnkit.optimizer_hooks.WeightDecay(0.01))
+    trainer.extend(lambda t: seen.append(optimizer.lr), "seen", priority=999)
+    for make in makers:
+        trainer.extend(make(), "x", trigger=(2, "iteration"))
+    trainer.extend(extensions.snapshot(autoload=True), trigger=(1, "iteration"))
+    trainer.run()
+    return seen, optimizer
+
+
+class CallsASchedule(training.Extension):
+    def __init__(self):
+        self.shift = extensions.ExponentialShift("lr", 0.5)
+        self.serialize = self.shift.serialize
+
+    def __call__(self, trainer):
+        self.shift(trainer)
+
+
+def decay(*args):
+    return lambda: extensions.ExponentialShift("lr", *args)
+
+
+def warm_up(length):
+    return lambda: extensions.WarmupShift("lr", 0.1, length, 1.0)
+
+
+@pytest.mark.parametrize(
+    "makers",
+    [
+        [lambda: halving],
+        [lambda: tuning],
+        [CallsASchedule],
+        [decay(0.9), lambda: halving],
+        [warm_up(1), lambda: halving],
+        [warm_up(2), decay(0.9)],
+    ],
+)
+def test_what_extensions_set_is_resumed(tmp_path, makers):
+    expected, whole = rates_of(tmp_path / "whole", 9, *makers)
+    parts = [rates_of(tmp_path / "broken", stop, *makers) for stop in (1, 3, 4, 5, 9)]
+    assert [rate for seen, _ in parts for rate in seen] == expected
+    assert state_of(parts[-1][1]) == state_of(whole)
+
+
+def state_of(optimizer):
+    return [param.array.tobytes() for param in optimizer.target.params()]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lr", "expected"),
+    [
+        ([decay(0.5)], [decay(0.25)], 1.0, 0.25**2),
+        ([decay(0.5)], [decay(0.5, 2.0)], 1.0, 0.5),
+        ([decay(0.5)], [decay(0.5)], 4.0, 1.0),
+        ([decay(0.5)], [decay(1.0)], 1.0, 1.0),
+        ([decay(0.5), warm_up(1)], [decay(0.5), warm_up(4)], 1.0, 0.55),
+        ([decay(0.5), warm_up(1)], [decay(0.25), warm_up(1)], 1.0, 0.25**2),
+        ([lambda: halving], [lambda: halving], 0.3, 0.3),
+    ],
+)
+def test_new_arguments_hold_from_the_first_update(tmp_path, before, after, lr, expected):
+    rates_of(tmp_path, 4, *before)
+    assert rates_of(tmp_path, 5, *after, lr=lr)[0] == [expected]
+
+
+@pytest.mark.parametrize("make", [decay(0.5), lambda: halving])
+def test_a_used_optimizers_rate_is_no_new_argument(tmp_path, make):
+    expected, optimizer = rates_of(tmp_path, 6, make)
+    for iteration in 4, 5, 6:
+        (tmp_path / f"snapshot_iter_{iteration}").unlink()
+    assert rates_of(tmp_path, 6, make, optimizer=optimizer)[0] == expected[3:]
 
 
 def test_autoload_does_not_choose_between_two_runs(tmp_path):

@@ -107,6 +107,42 @@ def test_a_cosine_after_a_warm_up(tmp_path):
     assert seen == pytest.approx([0, 0.5, 1, *cosine, 0.2])
 
 
+@pytest.mark.parametrize("trigger", [None, (1, "epoch")])
+def test_a_warm_up_may_be_added_before_the_decay(tmp_path, trigger):
+    schedules = [("CosineShift", 8), ("WarmupShift", 0.01, 2, 1)]
+    expected = rates(nnkit, tmp_path, schedules, trigger)
+    assert rates(nnkit, tmp_path, schedules[::-1], trigger) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "sign"),
+    [("v/Accuracy", 1), ("v/top5_acc", 1), ("v/mIoU", 1), ("v/dice_loss", -1), ("v/mape", -1)],
+)
+def test_early_stopping_knows_scores_from_losses(tmp_path, key, sign):
+    stop = triggers.EarlyStoppingTrigger((1, "iteration"), key, 1, max_trigger=(9, "iteration"))
+    trainer = small_trainer(nnkit, tmp_path, stop)
+    run_with(trainer, lambda t: nnkit.report({key: sign * min(t.updater.iteration, 4)}))
+    assert trainer.updater.iteration == 5
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: triggers.IntervalTrigger(1, "epoch"), [3, 5, 8, 10]),
+        (lambda: triggers.ManualScheduleTrigger([2, 7], "iteration"), [2, 7]),
+        (lambda: triggers.MaxValueTrigger("v", (2, "iteration")), [2, 4]),
+        (triggers.OnceTrigger, [1]),
+    ],
+)
+def test_extensions_can_share_a_trigger(trainer, make, expected):
+    trigger, first, second = make(), [], []
+    trainer.extend(lambda t: nnkit.report({"v": min(t.updater.iteration, 3)}))
+    for seen in first, second:
+        trainer.extend(lambda t, seen=seen: seen.append(t.updater.iteration), trigger=trigger)
+    trainer.run()
+    assert first == second == expected
+
+
 def test_a_schedule_reaches_its_target_through_zero(tmp_path):
     assert rates(nnkit, tmp_path, [("PolynomialShift", 1, 2, 1, 0.1)])[:4] == [1, 0.5, 0.1, 0.1]
 
@@ -174,6 +210,12 @@ def test_the_graph_as_text():
     assert r'[label="\"x\": (2,), float64"]' in graph.dump()
     bare = build_computational_graph(y * y, remove_variable=True).dump()
     assert re.findall(r"\d -> \d", bare) == ["0 -> 1"] and "float64" not in bare
+
+
+def test_a_name_in_a_graph_stays_text():
+    x = nnkit.Variable(np.ones(2), name=r"&lt; \N {a|b}")
+    assert r'"&amp;lt; \\N {a|b}: (2,)' in build_computational_graph(x).dump()
+    assert r"\{a\|b\}" in build_computational_graph(x, variable_style={"shape": "record"}).dump()
 
 
 def test_divergence_names_the_parameter(trainer):

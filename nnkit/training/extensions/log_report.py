@@ -5,12 +5,13 @@ from typing import Any
 
 from nnkit.reporter import DictSummary
 from nnkit.serializer import AbstractSerializer
-from nnkit.training._state import serialize_json, serialize_part, to_json
+from nnkit.training._state import serialize_json, serialize_part
 from nnkit.training._team import ALONE
 from nnkit.training.extension import Extension
-from nnkit.training.extensions._output import replacing_output
+from nnkit.training.extensions._log_file import LogFile
+from nnkit.training.extensions._output import claim, output_path, set_aside
 from nnkit.training.trainer import Trainer
-from nnkit.training.trigger import get_trigger
+from nnkit.training.trigger import get_trigger, once_per_iteration
 
 
 class Averaging(Extension):
@@ -21,11 +22,16 @@ class Averaging(Extension):
         self._trigger = get_trigger(trigger)
         self._summary = DictSummary()
 
-    def __call__(self, trainer: Trainer) -> None:
+    @once_per_iteration
+    def _accumulate_from(self, trainer: Trainer) -> None:
         observation = trainer.observation
         if self._keys is not None:
             observation = {key: observation[key] for key in self._keys if key in observation}
         self._summary.add(observation)
+
+    @once_per_iteration
+    def __call__(self, trainer: Trainer) -> None:
+        self._accumulate_from(trainer)
         if trainer.is_before_training or self._trigger(trainer):
             means: dict[str, Any] = self._summary.compute_mean()
             means = {key: float(mean) for key, mean in means.items()}
@@ -50,9 +56,10 @@ class LogReport(Averaging):
 
     Args:
         keys: The names to log, or None for all.
-        trigger: When an entry is added. The extension itself must run at every iteration.
+        trigger: When an entry is added, which holds the means of all iterations since the last.
         postprocess: May change each entry, a dict, before it is added.
         filename: The JSON file, formatted with the entry's values. The default is ``log_name``.
+            It has null for a NaN or an infinity.
         log_name: An older name for ``filename``. None writes no file.
     """
 
@@ -71,6 +78,7 @@ class LogReport(Averaging):
         self._postprocess = postprocess
         self._log_name = log_name if filename is None else filename
         self._log: list[dict[str, Any]] = []
+        self._file: LogFile | None = None
 
     @property
     def log(self) -> list[dict[str, Any]]:
@@ -83,8 +91,16 @@ class LogReport(Averaging):
             self._postprocess(means)
         self._log.append(means)
         if self._log_name is not None and self._team.rank == 0:
-            with replacing_output(trainer, str(self._log_name).format(**means)) as draft:
-                draft.write_text(to_json(self._log, indent=4), encoding="utf-8")
+            path = output_path(trainer, str(self._log_name).format(**means))
+            if self._file is None or self._file.path != path or self._file.entries is not self._log:
+                self._file = LogFile(path, self._log)
+            if claim(trainer, path) and self._file.holds_other_entries():
+                set_aside(trainer, path)
+            self._file.write()
+
+    def finalize(self) -> None:
+        if self._file is not None:
+            self._file.close()
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         super().serialize(serializer)

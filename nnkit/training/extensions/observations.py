@@ -11,7 +11,7 @@ from nnkit.serializer import AbstractSerializer
 from nnkit.training._state import has, serialize_part
 from nnkit.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension, make_extension
 from nnkit.training.trainer import Trainer
-from nnkit.training.trigger import get_trigger
+from nnkit.training.trigger import get_trigger, once_per_iteration
 
 
 def observe_value(observation_key: str, target_func: Callable[[Trainer], Any]) -> Any:
@@ -55,11 +55,15 @@ class MicroAverage(Extension):
         self._numerator: Any = 0.0
         self._denominator: Any = 0.0
 
-    def __call__(self, trainer: Trainer) -> None:
+    @once_per_iteration
+    def _accumulate_from(self, trainer: Trainer) -> None:
         if all(key in trainer.observation for key in self._keys):
             above, below = (as_float64(key, trainer.observation[key]) for key in self._keys)
             self._numerator = _add(self._numerator, above)
             self._denominator = _add(self._denominator, below)
+
+    def __call__(self, trainer: Trainer) -> None:
+        self._accumulate_from(trainer)
         if self._trigger(trainer):
             above, below = float(self._numerator), float(self._denominator)
             trainer.observation[self._result_key] = above / below if below else math.nan

@@ -34,12 +34,20 @@ class PrintReport(Extension):
         self._entries, self._log_report, self._out = as_names(entries), log_report, out
         self._printed = 0
 
+    def _runs_the_log(self, trainer: Trainer) -> bool:
+        others = (entry.extension for entry in trainer._extensions.values())
+        return not isinstance(self._log_report, str) and self._log_report not in others
+
+    def _accumulate_from(self, trainer: Trainer) -> None:
+        if isinstance(self._log_report, LogReport) and self._runs_the_log(trainer):
+            self._log_report._accumulate_from(trainer)
+
     def __call__(self, trainer: Trainer) -> None:
         report = self._log_report
         if isinstance(report, str):
             report = trainer.get_extension(report)
-        elif all(report is not entry.extension for entry in trainer._extensions.values()):
-            report(trainer)  # or else the trainer does, and twice would count each value twice
+        elif self._runs_the_log(trainer):
+            report(trainer)
         for entry in report.log[self._printed :]:
             if self._printed == 0:
                 self._print(self._entries)
@@ -52,6 +60,10 @@ class PrintReport(Extension):
         out = self._out or sys.stdout
         tqdm.write("  ".join(map(str.ljust, texts, widths)), file=out)
         out.flush()
+
+    def finalize(self) -> None:
+        if isinstance(self._log_report, LogReport):
+            self._log_report.finalize()
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         if not isinstance(self._log_report, str):

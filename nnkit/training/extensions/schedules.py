@@ -16,13 +16,16 @@ from nnkit.training.trainer import Trainer
 class _Shift(Extension):
     """A subclass gives ``_value_at``, and may let the attribute alone at some calls."""
 
+    _is_warm_up = False  # which holds against a decay, whichever of them was added first
+
     def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
         self._attr, self._optimizer = attr, optimizer
         self._init: Any = init
-        self._reads_init = init is None
         self._t = 0
-        self._last_value: float | None = None
+        self._saved = dict[str, float | None].fromkeys(["_last_value", "_init", "_own_value"])
         self._in_use: Any = None  # the optimizer, once the run has begun
+        self._given: Any = None  # the attribute's value before any schedule set it
+        self._earlier: list[_Shift] = []  # those that run before this one, on the same attribute
 
     def _value_at(self, t: int) -> float:
         raise NotImplementedError
@@ -32,16 +35,23 @@ class _Shift(Extension):
 
     def initialize(self, trainer: Trainer) -> None:
         optimizer = self._optimizer or trainer.updater.get_optimizer("main")
+        peers = getattr(trainer, "_schedules", {}).setdefault((id(optimizer), self._attr), [])
+        if self not in peers:
+            peers.append(self)
+        self._start_on(optimizer, peers[: peers.index(self)])
+
+    def _start_on(self, optimizer: Any, earlier: list["_Shift"]) -> None:
         if not hasattr(optimizer, self._attr):
             raise AttributeError(
                 f"{type(self).__name__}: {type(optimizer).__name__} has no attribute "
                 f"{self._attr!r} to schedule."
             )
+        self._earlier = earlier
+        self._given = earlier[0]._given if earlier else getattr(optimizer, self._attr)
         if self._init is None:
-            self._init = getattr(optimizer, self._attr)
-        value = self._value_at(self._t) if self._last_value is None else self._last_value
+            self._init = self._default_init()
         try:
-            setattr(optimizer, self._attr, value)
+            setattr(optimizer, self._attr, self._value_in_force())
         except AttributeError as error:
             raise AttributeError(
                 f"{type(self).__name__}: {type(optimizer).__name__}.{self._attr} cannot be set. "
@@ -49,23 +59,48 @@ class _Shift(Extension):
             ) from error
         self._in_use = optimizer
 
+    def _default_init(self) -> float:
+        """What the attribute would be before this schedule's first value, but for a warm-up."""
+        if self._saved["_init"] is not None and self._given == self._saved["_last_value"]:
+            return self._saved["_init"]  # the optimizer has the saved run's value, not a first one
+        decays = [each for each in self._earlier if not each._is_warm_up]
+        return decays[-1]._value_at(0) if decays else self._given
+
+    def _value_in_force(self) -> Any:
+        """The saved value, which anything may have set, unless a schedule has new arguments."""
+        everyone = [*self._earlier, self]
+        if all(each._is_as_saved() for each in everyone):
+            return self._saved["_last_value"]
+        acting = [each for each in everyone if each._acts_at(each._t) and not each._yields()]
+        last = (acting or everyone)[-1]
+        return last._value_at(last._t)
+
+    def _is_as_saved(self) -> bool:
+        in_force, init, own = self._saved.values()  # older files lack the last two
+        is_same = init in (None, self._init) and own in (None, self._value_at(self._t))
+        return in_force is not None and is_same
+
+    def _yields(self) -> bool:
+        warming = (each._is_warm_up and each._acts_at(each._t) for each in self._earlier)
+        return not self._is_warm_up and any(warming)
+
     def __call__(self, trainer: Trainer) -> None:
         if self._in_use is None:  # another extension calls this one
-            self.initialize(trainer)
+            self._init = self._saved["_init"] if self._init is None else self._init
+            self._start_on(self._optimizer or trainer.updater.get_optimizer("main"), [])
         self._t += 1
-        if self._acts_at(self._t):
+        if self._acts_at(self._t) and not (self._earlier and self._yields()):
             setattr(self._in_use, self._attr, self._value_at(self._t))
 
     def serialize(self, serializer: AbstractSerializer) -> None:
+        values = list(self._saved.values())
+        if self._in_use is not None:
+            values = [getattr(self._in_use, self._attr), self._init, self._value_at(self._t)]
         self._t = serializer("_t", self._t)
-        if has(serializer, "_last_value"):
-            # The value in force, which another schedule may have set.
-            value = self._last_value if self._in_use is None else getattr(self._in_use, self._attr)
-            self._last_value = serialize_float(serializer, "_last_value", value)
-        if has(serializer, "_init"):
-            init = serialize_float(serializer, "_init", self._init)
-            if self._reads_init:
-                self._init = init
+        self._saved = {
+            key: serialize_float(serializer, key, value) if has(serializer, key) else None
+            for key, value in zip(self._saved, values)
+        }
 
     def _check(self, name: str, value: float, least: float) -> Any:
         if not value >= least:
@@ -255,8 +290,10 @@ class LinearShift(_Shift):
 class WarmupShift(_Shift):
     """Takes ``attr`` from ``warmup_start`` to ``init`` in ``warmup_iter`` calls, then leaves it.
 
-    Add it after a decay of the same attribute: it overrides the decay until the warm-up is over.
+    Until then it overrides any other schedule of the same attribute.
     """
+
+    _is_warm_up = True
 
     def __init__(
         self, attr: str, warmup_start: float, warmup_iter: int, init: float, optimizer: Any = None

@@ -14,9 +14,10 @@ from nnkit import serializers
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.serializers._saving import npz_arrays_of
 from nnkit.serializers._stored import reading
+from nnkit.training._divergence import Divergence, as_diverged, links_in
 from nnkit.training._team import ALONE, TeamSizeError
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
-from nnkit.training.extensions._output import output_path, replacing_output
+from nnkit.training.extensions._output import claim, make_way, output_path, replacing_output
 from nnkit.training.trainer import Trainer
 
 # Fields of a file name that grow as training goes, and so put the files in order.
@@ -57,6 +58,7 @@ class _Snapshot(Extension):
         self._saves_trainer = target is None or isinstance(target, Trainer)
         self._snapshot_on_error = snapshot_on_error
         self._saved_at = -1
+        self._divergence = Divergence()
 
     def __call__(self, trainer: Trainer) -> None:
         if self.condition is not None and not self._team.ask_leader(self.condition):
@@ -84,9 +86,21 @@ class _Snapshot(Extension):
     def _target_in(self, trainer: Trainer) -> Any:
         return trainer if self._target is None else self._target
 
+    def _links(self, trainer: Trainer) -> dict[str, Any]:
+        return links_in(self._target_in(trainer)) or links_in(trainer)
+
     def _save(self, trainer: Trainer, target: Any, suffix: str = "") -> Path:
         name = self.filename(trainer) if callable(self.filename) else self.filename.format(trainer)
         name = os.fspath(name) + suffix
+        is_at_stake = self.autoload or self.n_retains > 0 or Path(trainer.out, name).exists()
+        if is_at_stake and (key := self._divergence.find(self._links(trainer))):
+            path = self._write(trainer, target, as_diverged(name))
+            self._divergence.note_saved(path, key)
+            return path
+        return self._write(trainer, target, name)
+
+    def _write(self, trainer: Trainer, target: Any, name: str) -> Path:
+        make_way(trainer, Path(trainer.out, name))
         if self.writer is not None:
             self.writer(name, os.fspath(trainer.out), npz_arrays_of(target))
         elif self._savefun in (serializers.save_npz, serializers.save_hdf5):  # atomic already
@@ -119,6 +133,7 @@ class _Snapshot(Extension):
         files = self._files(trainer)
         if newest in files:
             for path in files[: files.index(newest) + 1][: -self.n_retains]:
+                make_way(trainer, path)
                 path.unlink(missing_ok=True)
 
     def _files_of_one_run(self, trainer: Trainer) -> list[Path]:
@@ -133,6 +148,7 @@ class _Snapshot(Extension):
         return files
 
     def _autoload(self, trainer: Trainer) -> None:
+        self._divergence.start(self._links(trainer))  # first: the file may have diverged
         files = self.autoload and self._team.ask_leader(lambda: self._files_of_one_run(trainer))
         if not files:
             return
@@ -151,6 +167,7 @@ class _Snapshot(Extension):
             error.add_note(f"autoload cannot use {files[-1]}. Move it away to {instead}.")
             raise
         self._saved_at = trainer.updater.iteration
+        claim(trainer, files[-1])  # even if it holds only a model, this run goes on from it
 
 
 def _pattern_of(field: str, trainer: Trainer) -> str:
@@ -193,6 +210,9 @@ def snapshot(
     autoload: bool = False,
 ) -> Extension:
     """Returns an extension that saves the trainer after all the others, by default once an epoch.
+
+    Weights that have become NaN or infinite never replace or remove a file, and ``autoload`` never
+    takes them: they are saved with a warning, under a name that starts with ``diverged_``.
 
     Args:
         savefun: ``savefun(path, target)``, by default ``save_npz``. Its file takes the real name
