@@ -85,7 +85,8 @@ def test_the_trainer_resumes_to_the_losses_of_the_unbroken_run(finished, tmp_pat
 )
 def test_extensions_write_the_files_that_chainer_wrote(program, files, finished):
     folder, _ = finished(program)
-    written = set(os.listdir(folder / "result")) - {"cg.png"}  # which depends on Graphviz
+    # The first depends on Graphviz, and the second holds the value of best.npz for a resumed run.
+    written = set(os.listdir(folder / "result")) - {"cg.png", ".best"}
     assert written == set(files.split())
 
 
