@@ -15,6 +15,7 @@ __all__ = ["AbstractSerializer", "Deserializer", "Serializer"]
 
 # Says under which keys a Sequential's links are, where no format version does.
 NUMBERS_KEY = "_numbers"
+NOTE_KEY = "_note"  # text that a link need not save, and that is no tensor in a safetensors file
 
 
 class AbstractSerializer:

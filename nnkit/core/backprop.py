@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from nnkit._arrays import FLOAT16, Array
 from nnkit._checks import check_alike, check_device
-from nnkit._devices import HOST
+from nnkit._devices import HOST, on_device_of
 from nnkit._threads import Lock
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
@@ -223,7 +223,7 @@ def _filled_like(y: Variable, value: float | None) -> Variable:
         filled = np.empty(array.shape, array.dtype)
         filled.fill(value)
     else:
-        with array.device:
+        with on_device_of(array):
             filled = y.xp.full(array.shape, value, array.dtype)
     return wrap(filled, None, False)
 

@@ -511,6 +511,7 @@ class Link(Shareable):
             deserializer._refuse(name, f"has {array.dtype} values that {param.dtype} cannot hold")
         else:
             param.array = param.device.send(converted)
+            deserializer._note_place(name, param.array)
 
     def _can_infer(self, name: str, shape: Shape) -> bool:
         """Tells whether some input would give the parameter ``name`` this shape."""

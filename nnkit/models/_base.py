@@ -10,7 +10,8 @@ from nnkit.core.function_node import no_backprop_mode
 from nnkit.functions._op import Operand, integer
 from nnkit.links import Linear
 from nnkit.models._layers import linear
-from nnkit.models._preprocessing import imagenet_preprocessing
+from nnkit.models._preprocessing import imagenet_preprocessing, serialize_preprocessing
+from nnkit.serializer import AbstractSerializer
 
 __all__ = ["ImageClassifier"]
 
@@ -32,7 +33,8 @@ class ImageClassifier(Chain):
         neck: As given.
         head: An ``L.Linear``.
         preprocess: The transform that the weights expect, for an RGB image (3, H, W) from 0 to 1:
-            a ``Compose`` of ``Resize``, ``CenterCrop`` and ``Normalize``.
+            a ``Compose`` of ``Resize``, ``CenterCrop`` and ``Normalize``. It is saved and loaded
+            with the weights.
     """
 
     head: Linear
@@ -77,6 +79,10 @@ class ImageClassifier(Chain):
     def unfreeze_backbone(self) -> None:
         """Undoes ``freeze_backbone``."""
         self.freeze_backbone(except_last=len(self.stages))
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        super().serialize(serializer)
+        self.preprocess = serialize_preprocessing(serializer, self.preprocess)
 
     def _run(self, index: int, link: Link, x: Operand) -> Variable:
         # The user may have called enable_update on a stage since it was frozen.

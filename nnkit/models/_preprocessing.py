@@ -1,9 +1,11 @@
-"""Builds the transform that a checkpoint was evaluated with."""
+"""The transform that a checkpoint was evaluated with: building it, and keeping it in a file."""
 
+import json
 from typing import Any
 
 import numpy as np
 
+from nnkit.serializer import NOTE_KEY, AbstractSerializer, Deserializer
 from nnkit.transforms import CenterCrop, Compose, Normalize, Resize
 
 _TIMM: dict[str, Any] = {  # what timm assumes where a config is silent
@@ -53,3 +55,43 @@ def preprocessing(given: dict[str, Any], channels: int | None = None) -> Compose
         for value in (settings["mean"], settings["std"])
     )
     return Compose([resize, CenterCrop((height, width)), Normalize(mean, std)])
+
+
+_STEPS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "Resize": (Resize, ("size", "interpolation")),
+    "ResizeToCover": (ResizeToCover, ("size", "interpolation")),
+    "CenterCrop": (CenterCrop, ("size",)),
+    "Normalize": (Normalize, ("mean", "std")),
+}
+
+
+def serialize_preprocessing(serializer: AbstractSerializer, preprocess: Any) -> Any:
+    """Saves ``preprocess``, or returns the saved one. One with other steps is left alone."""
+    text = _as_json(preprocess)
+    if not isinstance(serializer, Deserializer):
+        if text not in (None, _as_json(imagenet_preprocessing())):
+            serializer(NOTE_KEY, text)
+        return preprocess
+    saved = serializer(NOTE_KEY, "") if NOTE_KEY in serializer else None
+    if text is None or saved == text:
+        return preprocess
+    if saved is None:
+        return imagenet_preprocessing() if serializer._is_undoing else preprocess
+    try:
+        return Compose([_STEPS[name][0](*values) for name, *values in json.loads(saved)])
+    except (KeyError, TypeError, ValueError):
+        serializer._refuse(NOTE_KEY, "does not describe a preprocessing")
+        return preprocess
+
+
+def _as_json(preprocess: Any) -> str | None:
+    """Returns None for a transform with other steps than those that a config gives."""
+    if type(preprocess) is not Compose:
+        return None
+    steps = []
+    for step in preprocess.transforms:
+        kind, names = _STEPS.get(type(step).__name__, (None, ()))
+        if type(step) is not kind:
+            return None
+        steps.append([type(step).__name__, *(np.array(getattr(step, n)).tolist() for n in names)])
+    return json.dumps(steps)

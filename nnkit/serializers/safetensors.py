@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit._optional import require
+from nnkit.serializer import NOTE_KEY
 from nnkit.serializers._loading import Loader, Names, matches, name_list
 from nnkit.serializers._mismatch import MismatchError, listed
 from nnkit.serializers._saving import File, as_saved, values_of, writing
@@ -19,6 +20,7 @@ __all__ = ["LoadReport", "load_safetensors", "save_safetensors"]
 
 Renaming = Mapping[str, str | None] | Callable[[str], str | None] | None
 
+_NOTES_KEY = "__nnkit_notes__"
 _DTYPES = {
     "BOOL": np.dtype(bool),
     **{f"F{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
@@ -52,10 +54,13 @@ def save_safetensors(path: File, link: Any, names: Renaming = None) -> None:
     """
     library = require("safetensors.numpy", "The safetensors format")
     values, named = _values_of(link), dict[str, Any]()
+    notes = _pop_notes(values)
     for key, name in _file_names(values, names).items():
         if named.setdefault(name, values[key]) is not values[key]:
             raise ValueError(f"Cannot save {key} as {name!r}: another value has that name.")
     metadata = {VERSION_KEY: str(VERSION)}
+    if notes:
+        metadata[_NOTES_KEY] = json.dumps(notes)
     if nones := [name for name, value in named.items() if value is None]:
         metadata[NONE_KEY] = json.dumps(nones)
     tensors = {name: _as_tensor(name, value) for name, value in named.items() if value is not None}
@@ -88,11 +93,13 @@ def load_safetensors(
         What was skipped.
     """
     values, ignored = _values_of(link), name_list(ignore_names)
+    _pop_notes(values)
     wanted = {
         k: name for k, name in _file_names(values, names).items() if not matches(name, ignored)
     }
     with naming(path):
         tensors = {name: t for name, t in _contents_of(path).items() if not matches(name, ignored)}
+    notes = _pop_notes(tensors)
     contents = {key: tensors[name] for key, name in wanted.items() if name in tensors}
     owners = _owners(link, values)
     found = {owners[key] for key in contents}  # files often hold a shared parameter only once
@@ -121,7 +128,7 @@ def load_safetensors(
         usable = {key: stored for key, stored in contents.items() if key not in unfit}
         try:
             with naming(path):
-                _WeightLoader(usable, judge).load(link)
+                _WeightLoader(usable | notes, judge).load(link)
             break
         except MismatchError:
             if strict or usable.keys().isdisjoint(unfit):
@@ -158,6 +165,10 @@ def _values_of(link: Any) -> dict[str, Any]:
             f"the link. Use save_npz and load_npz for optimizers, trainers and dicts."
         )
     return values_of(link)
+
+
+def _pop_notes(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: values.pop(key) for key in list(values) if key.rpartition("/")[2] == NOTE_KEY}
 
 
 def _file_names(values: dict[str, Any], names: Renaming) -> dict[str, str]:
@@ -223,6 +234,9 @@ def _contents_of(path: File) -> Contents:
         metadata = header.get("__metadata__") or {}
         check_version(int(metadata.get(VERSION_KEY, VERSION)))
         contents: Contents = dict.fromkeys(map(str, json.loads(metadata.get(NONE_KEY, "[]"))))
+        for key, note in json.loads(metadata.get(_NOTES_KEY, "{}")).items():
+            text = np.array(str(note))
+            contents[key] = Stored((), text.dtype, text.copy)
         checksums = dict(json.loads(metadata.get(CHECKSUM_KEY, "{}")))
     for name, tensor in tensors:
         dtype = _DTYPES.get(tensor["dtype"], _DTYPES["F32"])

@@ -109,3 +109,22 @@ def test_what_cannot_be_built_is_refused(load, config, message):
 def test_saved_weights_keep_their_pooling(load, tmp_path, save):
     save(tmp_path / "saved", model := load(global_pool="max"))
     assert_array_equal(scores(models.resnet18(tmp_path / "saved"), X), scores(model, X))
+
+
+@pytest.mark.parametrize("save", [serializers.save_npz, serializers.save_safetensors])
+@pytest.mark.parametrize("size", [[3, 64, 64], [3, 40, 20]])
+def test_saved_weights_keep_their_preprocessing(load, tmp_path, save, size):
+    save(tmp_path / "saved", model := load(**SETTINGS | {"input_size": size}))
+    twin = models.resnet18(tmp_path / "saved")
+    assert_array_equal(twin.preprocess(IMAGE), model.preprocess(IMAGE))
+
+
+def test_a_file_without_one_and_a_failed_load_leave_the_preprocessing(load, checkpoint, tmp_path):
+    model, plain = load(**SETTINGS), models.resnet18(checkpoint)
+    serializers.save_safetensors(tmp_path / "plain", plain)
+    serializers.load_safetensors(tmp_path / "plain", model)
+    serializers.save_npz(tmp_path / "saved", model, compression=False)
+    plain.replace_head(3)
+    with pytest.raises(ValueError, match="head/W"):
+        serializers.load_npz(tmp_path / "saved", plain)
+    assert [each.preprocess.transforms[0].size for each in (model, plain)] == [71, 256]

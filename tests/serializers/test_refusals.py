@@ -191,7 +191,10 @@ def tied(how):
 @pytest.mark.parametrize("how", ["parameter", "lazy", "link", "view"])
 def test_two_values_for_a_tied_parameter(save, load, how):
     source = nnkit.ChainList(L.Linear(2, 2), L.Linear(2, 2))
-    assert "1/W is shared with 0/W" in refusal(saved(source, save), tied(how), load)
+    with nnkit.using_config("dtype", np.float64):
+        wide = nnkit.ChainList(L.Linear(2, 2), L.Linear(2, 2))
+    for each in source, wide:
+        assert "1/W is shared with 0/W" in refusal(saved(each, save), tied(how), load)
     load(saved(source, save), model := tied(how), ignore_names="1/W")
     np.testing.assert_array_equal(model[0].W.array, source[0].W.array)
     model[0].W.array[0, 1] = np.nan
