@@ -19,7 +19,10 @@ def _gpu_rows() -> dict[str, str]:
         rows["CuPy"] = cupy.__version__
         for i in range(_devices.count_gpus()):
             name = cupy.cuda.runtime.getDeviceProperties(i)["name"].decode()
-            gpus.append(f"@cupy:{i} ({name})")
+            try:
+                gpus.append(f"{_devices.get_device(i)} ({name})")
+            except RuntimeError as error:
+                rows[f"Not GPU {i}"] = f"{name}. {error}"
     except RuntimeError as error:
         rows["No GPU"] = " ".join(str(error).split())
     return {"Devices": ", ".join(["@numpy (cpu)", *gpus]), **rows}

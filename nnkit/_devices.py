@@ -18,6 +18,13 @@ from nnkit._arrays import Array, is_gpu_array
 
 _NO_CONTEXT = nullcontext()
 _NO_DEVICE = 100  # cudaErrorNoDevice
+_OLDEST_CUPY = 14  # earlier ones do not compile C++17
+_HOW_TO_INSTALL = (
+    "If nvidia-smi shows CUDA 13 and `nvidia-smi --query-gpu=compute_cap --format=csv` at least "
+    "7.5, run `pip install -U cupy-cuda13x`; otherwise `pip install -U cupy-cuda12x`. Add [ctk] "
+    "after the name if the CUDA Toolkit is not installed. In a clone of nnkit, "
+    '`pip install ".[cuda13]"` or `pip install ".[cuda12]"` does it.'
+)
 
 
 def import_cupy() -> ModuleType:
@@ -27,12 +34,12 @@ def import_cupy() -> ModuleType:
     except ImportError as error:
         is_missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         fault = "is not installed" if is_missing else f"fails to import ({str(error).strip()})"
+        raise RuntimeError(f"A GPU needs CuPy, which {fault}. {_HOW_TO_INSTALL}") from error
+    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
         raise RuntimeError(
-            f"A GPU needs CuPy, which {fault}. Install the build for the CUDA version that "
-            f"nvidia-smi shows: `pip install cupy-cuda12x` or `pip install cupy-cuda13x`, with "
-            f"[ctk] after the name if the CUDA Toolkit is not installed. In a "
-            f'clone of nnkit, `pip install ".[cuda12]"` or `pip install ".[cuda13]"` does it.'
-        ) from error
+            f"A GPU needs CuPy {_OLDEST_CUPY} or later, and {cupy.__version__} cannot compile "
+            f"nnkit's kernels. Uninstall it. {_HOW_TO_INSTALL}"
+        )
     return cupy
 
 
@@ -55,6 +62,18 @@ def count_gpus() -> int:
             "nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it."
         )
     return count
+
+
+def _usable(device: Any) -> GpuDevice:
+    """Refuses a card that CuPy's build can drive, but not compile for."""
+    capability = int(device.compute_capability)
+    if capability < 75 and import_cupy().cuda.runtime.runtimeGetVersion() >= 13000:
+        raise RuntimeError(
+            f"GPU {device.id} has compute capability {capability / 10}, but CuPy is built for CUDA "
+            f"13, which needs 7.5. Run `pip uninstall cupy-cuda13x`, and then "
+            f'`pip install "cupy-cuda12x[ctk]"`, which works with a newer driver too.'
+        )
+    return GpuDevice(device)
 
 
 class Device:
@@ -162,7 +181,7 @@ class GpuDevice(Device):
                 f"There is no GPU {device_id}: this process sees {choices}. `python -m nnkit "
                 f"info` lists them; those that CUDA_VISIBLE_DEVICES names are numbered from 0."
             )
-        return GpuDevice(import_cupy().cuda.Device(int(device_id)))
+        return _usable(import_cupy().cuda.Device(int(device_id)))
 
     @staticmethod
     def from_array(array: Array) -> GpuDevice | None:
@@ -260,7 +279,7 @@ def get_gpu(op: str, device_spec: Any) -> Device:
     """``get_device`` where only a GPU will do. None is the current one."""
     if device_spec is None:
         count_gpus()
-        return GpuDevice(import_cupy().cuda.Device())
+        return _usable(import_cupy().cuda.Device())
     device = get_device(device_spec)
     if device == HOST:
         raise ValueError(

@@ -1,11 +1,11 @@
 """Picking cells by index, and adding to them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
 from nnkit._checks import check_device, check_indices
 from nnkit._devices import copy_of, is_array
@@ -26,8 +26,6 @@ from nnkit.functions._op import (
 )
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
-
-_CELLS_PER_CHUNK = 2**22  # bounds the memory of the offsets in _add_rows
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -71,7 +69,7 @@ class ScatterItems(FunctionNode):
         total = xp.zeros_like(inputs[0], self.dtype, order, shape=self.shape)
         for i, (slices, values) in enumerate(zip(self.places, inputs)):
             if repeats[i]:
-                _add_at(total, slices, widen(values))
+                _kernels.scatter_add(total, slices, widen(values))
             elif i == 0:
                 total[slices] = values
             else:
@@ -91,7 +89,7 @@ class ScatterAdd(FunctionNode):
         a, b = inputs
         total = a.astype(wide_dtype(a.dtype), order="C")
         if any(map(_can_repeat, self.slices)):
-            _add_at(total, self.slices, widen(b))
+            _kernels.scatter_add(total, self.slices, widen(b))
         else:
             total[self.slices] += b
         return (total.astype(a.dtype, copy=False),)
@@ -103,24 +101,6 @@ class ScatterAdd(FunctionNode):
 def _can_repeat(index: Any) -> bool:
     """Only an array of integers can name a cell twice."""
     return getattr(index, "ndim", 0) > 0 and index.dtype.kind != "b"
-
-
-def _add_at(total: Array, slices: tuple[Any, ...], values: Array) -> None:
-    """``total[slices] += values``, counting every repeat. ``total`` is in C order."""
-    if len(slices) == 1 and total.ndim > 1 and values.size:
-        _add_rows(total, slices[0], values)
-    else:
-        array_module(total).add.at(total, slices, values)
-
-
-def _add_rows(total: Array, rows: Array, values: Array) -> None:
-    """NumPy's ``add.at`` is quick only along a single axis, so this gives it each cell's offset."""
-    xp, width = array_module(total), math.prod(total.shape[1:])
-    starts = xp.asarray(rows).reshape(-1, 1).astype(np.int64) * width
-    cells, columns, values = total.reshape(-1), xp.arange(width), values.reshape(-1, width)
-    step = max(_CELLS_PER_CHUNK // width, 1)
-    for i in range(0, len(starts), step):
-        xp.add.at(cells, (starts[i : i + step] + columns).ravel(), values[i : i + step].ravel())
 
 
 def _plain_index(index: Any) -> Any:

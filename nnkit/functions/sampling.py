@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
 from nnkit._checks import check_device
 from nnkit._devices import device_of, on_device_of
@@ -166,12 +167,10 @@ class BlendGradPixels(BlendPass):
 
     def forward(self, inputs: Arrays) -> Arrays:
         gy, weights = inputs
-        xp, channels = array_module(gy), gy.shape[1]
-        total = xp.zeros(self.count * channels, gy.dtype)  # flat, where add.at is far faster
+        total = array_module(gy).zeros((self.count, gy.shape[1]), gy.dtype)
         for cells, weight in zip(self.cells, weights):
-            flat = (cells * channels)[:, None] + xp.arange(channels)
-            xp.add.at(total, flat.ravel(), (gy * weight[:, None]).ravel())
-        return (total.reshape(self.count, channels),)
+            _kernels.scatter_add(total, (cells,), gy * weight[:, None])
+        return (total,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (gy, weights), (g,) = self.factors(), grads

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from nnkit import _kernels
 from nnkit._arrays import Array, array_module, wide_dtype, widen
 from nnkit._checks import check_device, flag
 from nnkit._devices import on_device_of
@@ -41,12 +42,11 @@ class SparseMatMul(Product):
     def forward(self, inputs: Arrays) -> Arrays:
         data, dense = inputs
         xp, width = array_module(dense), dense.shape[1]
-        y = xp.zeros(self.height * width, wide_dtype(dense.dtype))  # add.at is fastest when flat
+        y = xp.zeros((self.height, width), wide_dtype(dense.dtype))
         for chunk in _chunks(len(data), width):
-            cells = self.row[chunk, None] * width + xp.arange(width)
             terms = widen(data[chunk, None]) * dense[self.col[chunk]]
-            xp.add.at(y, cells.ravel(), terms.ravel())
-        return (y.reshape(self.height, width).astype(dense.dtype, copy=False),)
+            _kernels.scatter_add(y, (self.row[chunk],), terms)
+        return (y.astype(dense.dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (data, dense), (gy,) = self.factors(), grads

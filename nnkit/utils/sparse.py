@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._arrays import Array, array_module, as_integer, wide_dtype, widen
 from nnkit._checks import plain_array
 from nnkit._devices import HOST, device_of, on_device_of
@@ -70,7 +71,7 @@ class CooMatrix:
         with on_device_of(data):
             dense = xp.zeros(data.shape[:-1] + self.shape, wide_dtype(data.dtype))
             cells = (matrix, row, col) if data.ndim == 2 else (row, col)
-            xp.add.at(dense, cells, widen(data.ravel()[places]))
+            _kernels.scatter_add(dense, cells, widen(data.ravel()[places]))
             return dense.astype(data.dtype, copy=False)
 
 

@@ -134,6 +134,14 @@ def test_with_a_broken_cupy(only_numpy, tmp_path):
     assert "fails to import (No module named 'part_of_cuda')" in message
 
 
+def test_with_an_old_cupy(only_numpy, tmp_path):
+    classes = "class ndarray: pass\nclass cuda:\n    class Device: pass\n"
+    (tmp_path / "cupy.py").write_text(f"__version__ = '13.6.0'\n{classes}")
+    message = output_of("-S", "-c", ASK_FOR_A_GPU, **only_numpy)
+    assert "CuPy 14 or later, and 13.6.0 cannot compile" in message
+    assert message in error_of("-S", "-c", "import nnkit._kernels.gpu", **only_numpy)
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
 def test_with_cupy_but_no_driver_or_no_gpu():
     message = output_of("-c", ASK_FOR_A_GPU, CUDA_VISIBLE_DEVICES="")

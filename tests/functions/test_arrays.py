@@ -8,7 +8,6 @@ from hypothesis.extra.numpy import array_shapes
 
 import nnkit
 import nnkit.functions as F
-from nnkit.functions import indexing
 from tests.cases.checks import LAYOUTS
 
 M, V, IMAGE = np.ones((2, 3)), np.ones(3), np.ones((2, 3, 4, 5))
@@ -141,7 +140,7 @@ def test_where_keeps_a_nan_from_the_other_side():
 
 
 def test_rows_are_added_in_chunks(monkeypatch):
-    monkeypatch.setattr(indexing, "_CELLS_PER_CHUNK", 12)
+    monkeypatch.setattr("nnkit._kernels.reference.scatter._CHUNK", 12)
     rows = ids(3, -1, 0, 3, -4, 2, 3)
     assert_moves_cells_like(lambda x: F.get_item(x, rows), lambda x: x[rows], (4, 2, 3), np.asarray)
 

@@ -392,3 +392,21 @@ def test_indices_do_not_wrap_around(before, size, is_sent, gpu):
     for bad in size, -size - 1:
         with pytest.raises(IndexError, match=f"index {bad} is out of bounds .* size {size}"):
             pick([0, bad])
+
+
+@pytest.mark.parametrize(
+    ("capability", "cuda", "works"),
+    [("70", 13000, False), ("61", 12090, True), ("75", 13000, True), ("120", 13000, True)],
+)
+def test_cuda_13_is_refused_for_a_card_that_it_dropped(cupy, monkeypatch, capability, cuda, works):
+    class Card(cupy.cuda.Device):
+        compute_capability = capability
+
+    monkeypatch.setattr(cupy.cuda, "Device", Card)
+    monkeypatch.setattr(cupy.cuda.runtime, "runtimeGetVersion", lambda: cuda)
+    if works:
+        assert nnkit.get_device(0).name == "@cupy:0"
+        return
+    for ask in lambda: nnkit.get_device(0), lambda: nnkit.cuda.to_gpu(np.ones(1)):
+        with pytest.raises(RuntimeError, match=r"capability 7\.0.*cupy-cuda12x"):
+            ask()

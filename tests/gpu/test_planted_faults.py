@@ -23,6 +23,7 @@ FAULTS = {
     "pool_gather": ("pool_gather", "flat_tap * ksize$", "flat_tap * size$"),
     "sum_pool": ("sum_pool", "x, sample", "x, 0"),
     "sum_unpool": ("sum_unpool", "y, sample, channel", "y, sample, channel / 2"),
+    "scatter_add": ("scatter_add", "values, order[k]", "values, k"),
     "channel_sum": ("channel_sum", "W(x)", "abs(W(x))"),
     "channel_deviations": ("channel_moments", "* (W(x) - guess)", "* W(x)"),
     "channel_moments": ("channel_moments", "squares / count", "squares / (count + 1)"),

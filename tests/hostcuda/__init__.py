@@ -8,12 +8,13 @@ CuPy's arrays, checks and code generator stay as they are. What lies beneath the
 - ``launcher.py`` and ``launcher.cpp``: the threads of a launch, taking turns on one core
 
 Call ``install()`` before CuPy is imported. ``tests/gpu/test_hostcuda.py`` shows the faults that
-this catches. It cannot run ``cupy.random`` or sorting, which come as compiled device code, and it
-says nothing of speed, the real cuBLAS, TF32, CUB, streams, the memory pool, flushed denormals or
-accesses through plain pointers.
+this catches. It cannot run ``cupy.random`` or sorting, which come as compiled device code, so NumPy
+stands in for ``cupy.argsort``. It says nothing of speed, the real cuBLAS, TF32, CUB, streams, the
+memory pool, flushed denormals or accesses through plain pointers.
 """
 
 import collections
+import ctypes
 import functools
 import importlib.metadata
 import os
@@ -22,6 +23,8 @@ import shutil
 import sys
 import sysconfig
 from pathlib import Path
+
+import numpy as np
 
 # The harness leans on CuPy's private internals. pyproject.toml pins the same version.
 CUPY_VERSION = "14.2.0"
@@ -49,6 +52,19 @@ def obstacle():
     return None
 
 
+def _argsort(keys, kind):
+    """Sorts in the pretend device's own memory, so that no copy is counted."""
+    import cupy
+
+    def on_host(array):
+        return np.ctypeslib.as_array((ctypes.c_int64 * array.size).from_address(array.data.ptr))
+
+    assert keys.dtype == np.int64 and keys.ndim == 1 and keys.flags.c_contiguous
+    order = cupy.empty_like(keys)
+    on_host(order)[...] = np.argsort(on_host(keys), kind=kind)
+    return order
+
+
 @functools.cache
 def install():
     """Puts the harness beneath CuPy, for the life of the process."""
@@ -66,4 +82,5 @@ def install():
     import cupy
 
     cupy.cuda.compiler._compile_module_with_cache = compiler.compile_module
+    cupy.argsort = _argsort
     cupy.cuda.set_allocator(None)  # with no pool, every allocation is fresh and full of NaN

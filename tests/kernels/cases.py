@@ -237,6 +237,23 @@ def spread(make, shape):
     return Call((y, shape), terms=0)
 
 
+@cases(shapes.filled_activations, [(7, 40), (3, 5, 30, 20)])
+def scatter_add(make, shape):
+    count = make.rng.choice([0, 1, 9, 40])
+    rows, columns = (make.rng.integers(-size, size, count) for size in shape[:2])
+    indexes = [
+        (rows,),
+        (rows[:, None].astype(np.int8),),
+        (rows, columns),
+        (slice(1, None), columns),
+    ]
+    indexes += [(rows[:, None], None, columns, ...), (np.arange(shape[0]) == 0, columns)]
+    index = indexes[make.rng.integers(len(indexes))]
+    total = make.lay_out(make.numbers(shape), writable=True)
+    values = make.extreme(*total[index].shape)
+    return Call((total, index, values), 1 + len(rows) ** 2, written=(0,))
+
+
 @cases(shapes.filled_activations, LARGE_ACTIVATIONS)
 def channel_moments(make, shape):
     return Call((_off_center(make, shape)[0],))

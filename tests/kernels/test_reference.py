@@ -133,6 +133,11 @@ def spread(y, shape):
     return y * np.ones(shape)
 
 
+def scatter_add(total, index, values):
+    places = np.arange(total.size).reshape(total.shape)[index]
+    total += np.bincount(places.ravel(), values.ravel(), total.size).reshape(total.shape)
+
+
 def channel_sum(x):
     return np.array([x[:, c].sum() for c in range(x.shape[1])])
 

@@ -14,5 +14,6 @@ from nnkit._kernels.gpu import (
     pooling,
     recurrent,
     reduction,
+    scatter,
     update,
 )
