@@ -251,7 +251,7 @@ def scatter_add(make, shape):
     index = indexes[make.rng.integers(len(indexes))]
     total = make.lay_out(make.numbers(shape), writable=True)
     values = make.extreme(*total[index].shape)
-    return Call((total, index, values), 1 + len(rows) ** 2, written=(0,))
+    return Call((total, index, values), 1 + count, written=(0,))
 
 
 @cases(shapes.filled_activations, LARGE_ACTIVATIONS)
