@@ -143,6 +143,44 @@ def test_the_names_in_a_plot_stay_text(tmp_path):
     assert [key for key in keys if f"{key}</text>" not in text] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("log", ["log", "log_1", "log_2"]),
+        ("a.b/log.json", ["a.b/log.json", "a.b/log_1.json", "a.b/log_2.json"]),
+        ("{epoch:.1f}", ["0.0", "0.0_1", "0.0_2"]),
+    ],
+)
+def test_logs_of_one_name_get_a_file_each(tmp_path, name, files):
+    trainer = make(tmp_path, 1, a=float, b=float, c=float)
+    a, b, c = (extensions.LogReport(key, EACH, filename=name) for key in "abc")
+    for each in a, extensions.PrintReport("a", a), b, extensions.PrintReport("c", c):
+        trainer.extend(each, priority=len(trainer._extensions))  # so the last writes first
+    trainer.run()
+    assert [next(iter(read_log(tmp_path / file)[0])) for file in files] == ["a", "b", "c"]
+
+
+def test_plots_of_one_name_get_a_file_each(tmp_path):
+    pytest.importorskip("matplotlib")
+    trainer = make(tmp_path, 1, a=float, b=float)
+    for key in "ab":
+        trainer.extend(extensions.PlotReport(key, trigger=EACH))
+    trainer.run()
+    assert sorted(os.listdir(tmp_path)) == ["plot.png", "plot_1.png"]
+
+
+def test_snapshots_of_one_name_must_be_of_one_object(tmp_path):
+    def run(second):
+        trainer = make(tmp_path, 1)
+        trainer.extend(extensions.snapshot())
+        trainer.extend(extensions.snapshot(target=second(trainer)))
+        trainer.run()
+
+    run(lambda trainer: trainer)
+    with pytest.raises(ValueError, match="filename of its own"):
+        run(model_of)
+
+
 def test_a_second_run_moves_what_it_would_destroy(tmp_path):
     def run(stop):
         trainer = make(tmp_path, stop)

@@ -1,6 +1,7 @@
 """Averages what is reported, and keeps the averages as a log."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from nnkit.reporter import DictSummary
@@ -16,6 +17,8 @@ from nnkit.training.trigger import get_trigger, once_per_iteration
 
 class Averaging(Extension):
     """Sums the observations, on their device, and hands ``_record`` each interval's means."""
+
+    _file_name: str | None = None
 
     def __init__(self, keys: Iterable[str] | None, trigger: Any) -> None:
         self._keys = None if keys is None else as_names(keys)
@@ -41,6 +44,22 @@ class Averaging(Extension):
 
     def _record(self, trainer: Trainer, means: dict[str, Any]) -> None:
         raise NotImplementedError
+
+    def _own_file_name(self, trainer: Trainer) -> str:
+        """Reports that share a name write ``log``, ``log_1`` and so on, in the order of adding."""
+        path = Path(str(self._file_name))
+        added = (entry.extension for entry in trainer._extensions.values())
+        reports = [getattr(each, "_log_report", None) or each for each in added]  # PrintReport's
+        namesakes = dict.fromkeys(
+            id(each)
+            for each in reports
+            if isinstance(each, Averaging) and Path(str(each._file_name)) == path
+        )
+        number = [*namesakes, id(self)].index(id(self))
+        stem, dot, suffix = path.name.rpartition(".")
+        if not (stem and suffix.isalnum()):  # the dot may be in a field, as in {loss:.2f}
+            stem, dot, suffix = path.name, "", ""
+        return str(path.with_name(f"{stem}_{number}{dot}{suffix}") if number else path)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         serialize_part(serializer, "_trigger", self._trigger)
@@ -76,7 +95,7 @@ class LogReport(Averaging):
     ) -> None:
         super().__init__(keys, trigger)
         self._postprocess = postprocess
-        self._log_name = log_name if filename is None else filename
+        self._file_name = log_name if filename is None else filename
         self._log: list[dict[str, Any]] = []
         self._file: LogFile | None = None
 
@@ -90,8 +109,8 @@ class LogReport(Averaging):
         if self._postprocess is not None:
             self._postprocess(means)
         self._log.append(means)
-        if self._log_name is not None and self._team.rank == 0:
-            path = output_path(trainer, str(self._log_name).format(**means))
+        if self._file_name is not None and self._team.rank == 0:
+            path = output_path(trainer, self._own_file_name(trainer).format(**means))
             if self._file is None or self._file.path != path or self._file.entries is not self._log:
                 self._file = LogFile(path, self._log)
             if claim(trainer, path) and self._file.holds_other_entries():

@@ -99,9 +99,10 @@ class PlotReport(Averaging):
         if self._postprocess is not None:
             self._postprocess(figure, axes, self._latest_summary)
         axes.legend(bbox_to_anchor=(1.02, 1), loc="upper left")
-        make_way(trainer, Path(trainer.out, self._file_name))
-        with replacing_output(trainer, self._file_name) as draft:
-            kind = Path(self._file_name).suffix[1:] or "png"
+        name = self._own_file_name(trainer)
+        make_way(trainer, Path(trainer.out, name))
+        with replacing_output(trainer, name) as draft:
+            kind = Path(name).suffix[1:] or "png"
             figure.savefig(draft, format=kind, bbox_inches="tight")
 
     def serialize(self, serializer: AbstractSerializer) -> None:

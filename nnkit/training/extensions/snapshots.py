@@ -147,7 +147,20 @@ class _Snapshot(Extension):
             )
         return files
 
+    def _check_name(self, trainer: Trainer) -> None:
+        for other in (entry.extension for entry in trainer._extensions.values()):
+            if (
+                isinstance(other, _Snapshot)
+                and (other.filename, other.writer) == (self.filename, self.writer)
+                and other._target_in(trainer) is not self._target_in(trainer)
+            ):
+                raise ValueError(
+                    f"Two snapshots of different objects would replace each other as "
+                    f"{self.filename!r}. Give each a filename of its own."
+                )
+
     def _autoload(self, trainer: Trainer) -> None:
+        self._check_name(trainer)
         self._divergence.start(self._links(trainer))  # first: the file may have diverged
         files = self.autoload and self._team.ask_leader(lambda: self._files_of_one_run(trainer))
         if not files:
