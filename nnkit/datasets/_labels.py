@@ -14,6 +14,8 @@ from nnkit.datasets._lists import Table, has_image_suffix, path_in, read_table
 _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{0,20}|,0{1,2})?([eE][-+]?[0-9]{1,2})?")
 _NUMBERS = re.compile(r"[-+−]?[0-9.,][-+0-9.,;eE'’%\s]*")  # such as 0,5 or 1 2, which are no names
 _MISSING = re.compile(r"|NA|N/A|n/a|<NA>|NaN|nan|NULL|null|#N/A|#[A-Z/0]+[!?]")
+# Any bytes decode as Windows-1252, but those of other scripts give symbols and runs of accents.
+_GARBLED = re.compile(r"[^\0-\x7fÀ-ÿŒœŠšŽžŸ\xa0’–—°µ]|[^\0-\x7f]{4}|^[^\0-\x7f]{2,}$")
 _ASIDES = re.compile(  # headings of what is no label
     r"|#|unnamed: \d+|\.\.\.1|(row|image|img)?[ _.]?(id|idx|index)|(note|remark|comment)s?", re.I
 )
@@ -152,6 +154,12 @@ def _as_labels(
             continue
         if _MISSING.fullmatch(name):
             raise refuse(name, "which means that it is missing. Fill it in, or remove the line.")
+        if table.encoding == "cp1252" and _GARBLED.search(name):
+            raise refuse(
+                name,
+                "if it is read as Windows-1252, since it is not in UTF-8. Save the file as UTF-8, "
+                "or if that name is right, list all in classes=.",
+            )
         if _NUMBERS.fullmatch(name) or "\n" in name:
             raise refuse(name, "which is neither a whole number nor a name. Correct it.")
     if classes is None and not names:

@@ -27,6 +27,7 @@ class Table(NamedTuple):
     top: list[Row]  # titles, comments and the heading
     rows: list[Row]
     path_column: int
+    encoding: str
 
 
 def read_paths(file: PathLike, root: PathLike) -> list[str]:
@@ -80,7 +81,7 @@ def read_table(file: PathLike, root: PathLike, labeled: bool) -> Table:
                 f"Line {number} of {file} names {fields[column][:200]!r}, which is not in {root} "
                 f"and has no image's suffix. Correct or remove it."
             )
-    return Table(top, body, column)
+    return Table(top, body, column, encoding)
 
 
 def path_in(text: str, root: PathLike) -> str:

@@ -58,6 +58,28 @@ def test_names_keep_their_letters(tmp_path, encoding):
     assert data.classes == ["É", "ß", "œuf"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("shift_jis", "猫"),
+        ("cp1251", "кот"),
+        ("cp1251", "кошка 2"),
+        ("gbk", "狗"),
+        ("euc_kr", "개"),
+    ],
+)
+def test_names_in_another_encoding_are_refused(tmp_path, encoding, name):
+    with pytest.raises(ValueError, match=r"Line 2.*UTF-8"):
+        load(tmp_path, f"my cats/1.png,ant\nmy cats/1.png,{name}\n".encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"), [("Größe", None), ("côte d’été", None), ("5 €", ["5 €"])]
+)
+def test_western_names_are_not_taken_for_garbled(tmp_path, name, classes):
+    assert load(tmp_path, f"café.png,{name}\n".encode("cp1252"), classes=classes).classes == [name]
+
+
 def test_utf8_is_never_taken_for_windows_1252(tmp_path):
     data = load(tmp_path, "猫/0.png,猫\n猫/1.png,猫\n猫/2.png,œuf\ndog/3.png,dog\ndog/4.png,猫\n")
     assert data.classes == ["dog", "œuf", "猫"]
