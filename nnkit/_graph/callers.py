@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
+from typing import TypeGuard
 
 import nnkit.functions
 
@@ -80,7 +81,20 @@ def _harmless_lines(source: str) -> set[int]:
             end = node.body[0].lineno - 1 if hasattr(node, "body") else node.end_lineno
             lines = range(node.lineno, max(node.lineno, end or 0) + 1)
             (harmless if _is_harmless(node) else others).update(lines)
+        if isinstance(node, ast.Try) and any(map(_recovers, node.handlers)):
+            for check in filter(_raises, ast.walk(node)):  # an error that is caught is a branch
+                others.update(range(check.lineno, (check.end_lineno or 0) + 1))
     return harmless - others
+
+
+def _recovers(handler: ast.ExceptHandler) -> bool:
+    return not isinstance(handler.body[-1], ast.Raise)
+
+
+def _raises(node: ast.AST) -> TypeGuard[ast.stmt]:
+    return isinstance(node, ast.Assert | ast.Raise) or (
+        isinstance(node, ast.If) and any(map(_raises, node.body + node.orelse))
+    )
 
 
 def _is_harmless(node: ast.stmt) -> bool:

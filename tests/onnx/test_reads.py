@@ -182,6 +182,24 @@ def swallowed(x):
         return x
 
 
+def caught(x):
+    try:
+        if x.array.max() > 1e6:  # here
+            raise ValueError
+        return x
+    except ValueError:
+        return -x
+
+
+def caught_size(x):
+    try:
+        assert len(x) < 1000  # here
+        x = -x
+    except AssertionError:
+        print("large")
+    return x
+
+
 def check_with_effect(x):
     if x.array.max() > 1e6:  # here
         print("large")
@@ -242,6 +260,7 @@ VALUES = {
     "counted": counted,
     "late": late,
     "swallowed": swallowed,
+    "caught": caught,
     "check with an effect": check_with_effect,
 }
 SIZES = {
@@ -276,6 +295,7 @@ SIZES = {
     "of weights": lambda x: -x if len(F.broadcast(W[0], x)[0]) > 1000 else x,
     "after eight": lambda x: -x if len(x[8:]) else x,
     "tail": tail,
+    "caught": caught_size,
 }
 
 
