@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 
 from nnkit.configuration import config, global_config
-from nnkit.dataset._reachable import holds_open_file, reachable, variables_of
+from nnkit.dataset._reachable import holds_open_file, is_own_code, reachable, variables_of
 
 MAX_BYTES = 2**28  # Each worker gets a copy, where forks would share the memory.
 _PILLOW_SETTINGS = [("PIL.Image", "MAX_IMAGE_PIXELS"), ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES")]
@@ -40,11 +40,15 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: _Buffer) -> None:
         super().__init__(file)
         self.classes: list[type] = []
+        self.modules: set[str] = set()  # which the worker may have to import
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, np.ndarray) and thing.nbytes > MAX_BYTES:  # before a memmap is read
             raise _TooLarge
+        if isinstance(thing, type | types.FunctionType):
+            self.modules.add(thing.__module__)
         if isinstance(thing, types.ModuleType) and sys.modules.get(thing.__name__) is thing:
+            self.modules.add(thing.__name__)
             return importlib.import_module, (thing.__name__,)  # cloudpickle knows no subclasses
         if isinstance(thing, type) and thing.__module__ == "__main__":
             self.classes.append(thing)
@@ -61,7 +65,19 @@ def pack(dataset: Any) -> bytes:
         pickler.dump(list(pickler.classes))
     except Exception:  # It is too large, or holds such as a lock. Picklers raise all kinds.
         return b""
+    packages = {name.partition(".")[0] for name in pickler.modules & sys.modules.keys()}
+    if not all(map(_can_be_imported_anew, packages - {"__main__"})):
+        return b""
     return pickle.dumps(_Parcel(buffer.getvalue()))
+
+
+def _can_be_imported_anew(name: str) -> bool:
+    """A name does not lead to a module that was loaded by its path, as settings often are."""
+    spec = next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    module = sys.modules.get(name)
+    if spec is None or module is None:
+        return False
+    return not is_own_code(module) or spec.origin == module.__file__
 
 
 @contextlib.contextmanager

@@ -125,7 +125,7 @@ def test_the_generators_of_a_data_set_differ_by_item_and_not_by_worker():
 
 
 AFTER_CUDA = """
-import collections, multiprocessing, os, sys, threading, types
+import collections, importlib.util, multiprocessing, os, sys, threading, types
 import numpy as np, nnkit.compat, settings
 nnkit.compat.install()
 import chainer
@@ -147,8 +147,15 @@ def first_batch(held):
     assert type(batch[0]) is Item
     return [*(item.value for item in batch), *batch[0][1:]]
 
+def by_path(name):
+    spec = importlib.util.spec_from_file_location(name, settings.__file__)
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
 with open(__file__) as file:
-    for held in None, threading.Lock(), file, np.ones(10**5):
+    loaded = by_path("conf").Shift(), by_path("colorsys")  # no module's name, and another's
+    for held in None, threading.Lock(), file, np.ones(10**5), *loaded:
         print(*first_batch(held))
 """
 SETTINGS = """
@@ -164,4 +171,4 @@ def test_after_cupy_workers_start_afresh_if_the_data_set_can_be_sent(tmp_path):
     (tmp_path / "settings.py").write_text(SETTINGS)
     (tmp_path / "unguarded.py").write_text(AFTER_CUDA)
     lines = output_of(tmp_path / "unguarded.py").splitlines()
-    assert lines == ["15 25 False float64"] + ["15 25 True float64"] * 3
+    assert lines == ["15 25 False float64"] + ["15 25 True float64"] * 5
