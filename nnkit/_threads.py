@@ -53,13 +53,32 @@ def wrap_tasks(wrap: Callable[[Task], Task], wrap_run: Callable[[Task], Task]) -
     @functools.wraps(plain_start)
     def start(thread: Any) -> None:
         # A pool's thread outlives the caller's settings, and gets them with each task instead.
-        if getattr(getattr(thread, "_target", None), "__module__", None) not in _POOL_MODULES:
+        if not _is_of_pool(thread):
             run = thread.run
             if (wrapped := wrap_run(run)) is not run:
                 thread.run = functools.partial(_run_once, thread, wrapped)
         plain_start(thread)
 
     threading.Thread.start = start  # type: ignore[method-assign,assignment]
+
+
+def at_start_of_pool_process(callback: Callable[[], None]) -> None:
+    """From now on calls ``callback`` in each process that a pool forks, before any task."""
+    from multiprocessing.process import BaseProcess
+
+    plain_run = BaseProcess.run
+
+    @functools.wraps(plain_run)
+    def run(process: Any) -> None:
+        if _is_of_pool(process):
+            callback()
+        plain_run(process)
+
+    BaseProcess.run = run  # type: ignore[method-assign,assignment]
+
+
+def _is_of_pool(worker: Any) -> bool:
+    return getattr(getattr(worker, "_target", None), "__module__", None) in _POOL_MODULES
 
 
 def _run_once(thread: Any, run: Task) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._threads import wrap_tasks
+from nnkit._threads import at_start_of_pool_process, wrap_tasks
 
 __all__ = ["config", "get_dtype", "global_config", "is_debug", "set_debug", "using_config"]
 
@@ -85,6 +85,13 @@ global_config = GlobalConfig()
 def _carry_settings_into_tasks() -> None:
     # A thread may well outlive the block that starts it, and is never harmed by a graph.
     wrap_tasks(_with_settings, functools.partial(_with_settings, left_out="enable_backprop"))
+    at_start_of_pool_process(_forget_modes)
+
+
+def _forget_modes() -> None:
+    """A worker outlives the block that it was forked in. Each task brings its own modes."""
+    for name in _settings_to_carry().keys() & {"train", "enable_backprop"}:
+        delattr(config, name)
 
 
 def _settings_to_carry() -> dict[str, Any]:

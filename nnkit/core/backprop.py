@@ -260,7 +260,7 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | N
     """``Variable.backward``."""
     node, seed = y._node, y._grad
     if node is None or node.creator_node is None or not y.requires_grad:
-        if seed is None:
+        if seed is None or not y._is_handmade:  # a leaf's own gradient is all that there is to find
             _refuse_constant()
         return
     if scale is not None:
@@ -331,6 +331,8 @@ def backward(
     grads: Gradients = {}
     with using_config("enable_backprop", enable_double_backprop):
         _add_given("backward", "grad_outputs", grads, outputs, grad_outputs)
+    if outputs and not any(has_graph(y) or y._is_handmade for y in outputs):
+        _refuse_constant()
     _accumulate(grads, False, enable_double_backprop, None)
 
 

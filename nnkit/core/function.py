@@ -139,6 +139,8 @@ class FunctionAdapter(FunctionNode):
         function: The function.
     """
 
+    _runs_user_code = True
+
     def __init__(self, function: Function) -> None:
         self.function = function
 

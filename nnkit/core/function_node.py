@@ -63,11 +63,14 @@ class FunctionNode:
     _tickets: tuple[object, ...] = ()  # of those loans, until the first backward
     _checks_types = False
     _accumulates = False
+    _runs_user_code = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._checks_types = cls.check_type_forward is not FunctionNode.check_type_forward
         cls._accumulates = cls.backward_accumulate is not FunctionNode.backward_accumulate
+        if "_runs_user_code" not in vars(cls):
+            cls._runs_user_code = not cls.__module__.startswith("nnkit.")
 
     @property
     def label(self) -> str:
@@ -166,13 +169,15 @@ class FunctionNode:
             self._retained_inputs = retained
             for i in self._input_indexes:
                 array, lender = arrays[i], nodes[i].lender
-                if lender is CALLER:
+                if lender is None:
+                    pass
+                elif lender is CALLER or lender.saved is not None:  # or a view from before a step
                     array = private_copy(array)
-                elif lender is not None:
+                else:
                     self._loans += ((len(retained), lender),)
                     self._tickets += (lender.ticket,)
                 retained.append((i, array))
-        else:  # only such an op returns views
+        if not self._input_indexes or self._runs_user_code:  # only such an op returns views
             for node, array in zip(nodes, arrays):
                 if node.lender is not None:
                     pass_on_to_views(node.lender, array, outputs)

@@ -1,6 +1,8 @@
 """Finding the links and parameters that an attribute holds, directly or in containers."""
 
 import copy
+import dataclasses
+import inspect
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -12,9 +14,18 @@ from nnkit.core.sharing import Shareable
 _HOLDERS = (list, tuple, dict, set, frozenset, deque, SimpleNamespace, partial, MethodType)
 
 
+def _may_hold(kind: type) -> bool:
+    """Besides containers, a class that is written like a link but does not derive from one."""
+    return (
+        issubclass(kind, _HOLDERS)
+        or dataclasses.is_dataclass(kind)
+        or any(inspect.isfunction(getattr(kind, name, None)) for name in ("__call__", "forward"))
+    )
+
+
 def _contents(holder: Any) -> Any:
-    if isinstance(holder, SimpleNamespace):
-        return vars(holder).values()
+    if isinstance(holder, SimpleNamespace) or not isinstance(holder, _HOLDERS):
+        return getattr(holder, "__dict__", {}).values()
     if isinstance(holder, partial):
         return (holder.func, *holder.args, *holder.keywords.values())
     if isinstance(holder, MethodType):
@@ -29,11 +40,13 @@ def held_by(value: Any) -> Iterator[Any]:
         value = unvisited.pop()
         if isinstance(value, Shareable):
             yield value
-        elif isinstance(value, _HOLDERS) and id(value) not in seen:
+        elif _may_hold(type(value)) and id(value) not in seen:
             seen.add(id(value))
             items = _contents(value)
             # A vocabulary may be long, and its types are quick to list.
-            if any(issubclass(kind, (Shareable, *_HOLDERS)) for kind in set(map(type, items))):
+            if any(
+                issubclass(kind, Shareable) or _may_hold(kind) for kind in set(map(type, items))
+            ):
                 unvisited += items
 
 
@@ -41,7 +54,7 @@ def with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
     """Returns ``value`` with links and parameters replaced by ``id``, in copied containers."""
     if isinstance(value, Shareable):
         return replacements.get(id(value), value)
-    if not any(id(held) in replacements for held in held_by(value)):
+    if not (isinstance(value, _HOLDERS) and any(id(x) in replacements for x in held_by(value))):
         return value
     replaced = partial(with_replaced, replacements=replacements)
     if isinstance(value, SimpleNamespace):

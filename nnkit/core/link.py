@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +26,7 @@ from nnkit._devices import (
     is_numeric_array,
 )
 from nnkit.core.holding import held_by, with_replaced
-from nnkit.core.modes import in_mode_of_link, run_in_mode
+from nnkit.core.modes import run_in_mode, wrap_methods
 from nnkit.core.parameter import Parameter
 from nnkit.core.sharing import Shareable, latest_change, note_change
 from nnkit.core.variable import Variable
@@ -72,10 +71,7 @@ class Link(Shareable):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name, method in list(vars(cls).items()):
-            is_entry = name == "__call__" or not (name.startswith("_") or hasattr(Link, name))
-            if is_entry and inspect.isfunction(method):
-                setattr(cls, name, in_mode_of_link(method))
+        wrap_methods(cls, Link)
 
     def __init__(self, **params: Any) -> None:
         note_change()
@@ -165,13 +161,14 @@ class Link(Shareable):
             for name, value in list(vars(link).items()):
                 if name not in link._outside and name not in link._persistent:
                     for part in held_by(value):
-                        if not _is_within(part, reached):
+                        if not (_is_within(part, reached) or _is_above(part, link)):
                             raise _unregistered(op, link, path, name, part)
         for _, link in links:
             link.__dict__["_checked_at"] = latest_change[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Shareable):
+        is_result = value is None or type(value) is Variable  # these come in every step
+        if not is_result and next(held_by(value), None) is not None:
             note_change()
         if self._within_init_scope and isinstance(value, Parameter):
             if self._anchor is not None and value.device == HOST:
@@ -186,6 +183,8 @@ class Link(Shareable):
                     f"as a plain {type(value).__name__}. To change its values, assign to "
                     f".{name}.array, or assign a Parameter."
                 )
+        elif self._within_init_scope and _looks_trainable(value):
+            self._refuse_variable(name)
         elif self._within_outside_scope and not name.startswith("_within_"):
             self.__dict__["_outside"] = self._outside | {name}
         super().__setattr__(name, value)
@@ -193,7 +192,13 @@ class Link(Shareable):
     def _may_stand_in(self, name: str, value: Any) -> bool:
         """A parameter's place may go to a computed Variable, or to a declared constant."""
         return isinstance(value, Parameter) or (
-            isinstance(value, Variable) and not (value._is_handmade and value.requires_grad)
+            isinstance(value, Variable) and not _looks_trainable(value)
+        )
+
+    def _refuse_variable(self, name: str) -> None:
+        raise TypeError(
+            f"{type(self).__name__}.{name} is a plain Variable, so it would be neither trained nor "
+            f"saved. Make it a Parameter. If that is meant, assign it outside init_scope."
         )
 
     def __delattr__(self, name: str) -> None:
@@ -536,6 +541,15 @@ def _is_within(part: Any, reached: set[int]) -> bool:
         any(id(param) not in reached for param in part.params())
         or any(link._persistent and id(link) not in reached for link in part.links())
     )
+
+
+def _is_above(part: Any, link: Link) -> bool:
+    """Tells whether ``part`` is a model that ``link`` belongs to, and so cannot register."""
+    return isinstance(part, Link) and any(each is link for each in part.links())
+
+
+def _looks_trainable(value: Any) -> bool:
+    return isinstance(value, Variable) and value._is_handmade and value.requires_grad
 
 
 def _unregistered(op: str, link: Link, path: str, name: str, part: Any) -> ValueError:

@@ -6,7 +6,7 @@ import copy
 import threading
 from collections.abc import Collection, Sequence
 from sys import getrefcount
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -108,6 +108,13 @@ class Parameter(Variable, Shareable):
         if node is not None and getrefcount(node.lender) > HELD_ONCE:
             node.lender.end(self._array, keep)
             node.lender = Loan(self.name)
+
+    def __copy__(self) -> Self:
+        """A shallow copy is no twin: an array that is assigned to it stays its own."""
+        attributes, slots = self.__getstate__()
+        other = type(self).__new__(type(self))
+        other.__setstate__(({**attributes, "_twins": None}, slots))
+        return other
 
     def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
         for name, value in ((state[0] or {}) | state[1]).items():

@@ -44,6 +44,7 @@ class Shareable:
             self._twins = Twins()  # type: ignore[misc]
             self._twins.add(self)
         twin = copy.copy(self)
+        twin._twins = self._twins  # type: ignore[misc]
         self._twins.add(twin)
         return twin
 

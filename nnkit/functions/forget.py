@@ -24,6 +24,8 @@ __all__ = ["forget"]
 class Forget(FunctionNode):
     """Stands for a call of ``func``. Its inputs are the arguments, then the leaves that it read."""
 
+    _runs_user_code = True
+
     def __init__(self, func: Callable[..., Any]) -> None:
         self.func = func
         self.random_state = np.random.get_state(legacy=False)

@@ -17,6 +17,7 @@ from nnkit.core import Link, Parameter, Variable
 from nnkit.core.backprop import has_graph
 from nnkit.core.parameter import before_step
 from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.sharing import note_change
 from nnkit.optimizer._hookable import Hookable
 from nnkit.optimizer._hyperparameter import Hyperparameter
 from nnkit.optimizer._own_rules import OwnRules
@@ -46,6 +47,7 @@ class Optimizer(Hookable):
                 f"{type(self).__name__}.setup: needs a Link, got {type(link).__name__}. Pass the "
                 f"model itself."
             )
+        note_change()  # a list that the link holds may have grown unseen
         link._check_registered(f"{type(self).__name__}.setup")
         self.target, self.t, self.epoch = link, 0, 0
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nnkit._arrays import FLOAT16, FLOAT32, Array, is_gpu_array, wide_dtype
 from nnkit._devices import is_array, is_on_current_gpu, on_device_of
 from nnkit._mixed_precision import MASTER, in_full_precision
 from nnkit.core import Parameter
+from nnkit.core.retention import HELD_ONCE
 from nnkit.optimizer._hookable import Hookable
 from nnkit.optimizer._hyperparameter import Hyperparameter
 from nnkit.serializer import AbstractSerializer, Deserializer, converted_to
@@ -67,6 +69,9 @@ class UpdateRule(Hookable):
         """Takes one step, unless the rule is disabled or ``param`` has no gradient."""
         if not self.enabled or param._grad is None:
             return
+        node = param._node
+        if getattr(param, "_twins", None) or (node and getrefcount(node.lender) > HELD_ONCE):
+            param._before_write()  # an optimizer has done this, but the call may be the user's
         array = param._array
         if type(array) is not ndarray and not is_on_current_gpu(array):
             with on_device_of(array):

@@ -40,3 +40,12 @@ def test_the_old_methods_see_through_a_loss_scale(chainer, layer):
     optimizer.clip_grads(2.5)
     optimizer.update()
     assert (layer.W.item(), layer.b.item()) == (-1.5, -2)
+
+
+def test_a_link_may_hold_what_it_does_not_train(chainer):
+    model = chainer.Chain(first=chainer.links.Linear(2, 2))
+    model.teacher = chainer.links.Linear(2, 2)
+    with model.init_scope():
+        model.table = chainer.Variable(np.ones(2, np.float32))
+    chainer.optimizers.SGD().setup(model)
+    assert model.count_params() == 6

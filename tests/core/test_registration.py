@@ -1,6 +1,7 @@
 """What a link holds is trained, saved and shared, or else it is refused."""
 
 import copy
+import dataclasses
 import io
 import pickle
 from functools import partial
@@ -15,7 +16,18 @@ from nnkit import serializers
 
 X = np.ones((2, 2), np.float32)
 
+
+class NoChain:
+    def __init__(self):
+        self.linear = L.Linear(2, 2)
+
+    def __call__(self, x):
+        return self.linear(x)
+
+
 HOLDINGS = {
+    "callable": NoChain,
+    "dataclass": lambda: dataclasses.make_dataclass("Heads", ["first"])(L.Linear(2, 2)),
     "link": lambda: L.Linear(2, 2),
     "lazy link": lambda: L.Linear(None, 2),
     "parameter": lambda: nnkit.Parameter(0, 2),
@@ -152,3 +164,39 @@ def test_append_leaves_earlier_links_alone(kind):
     with pytest.raises(TypeError, match="got int"):
         model.append(3)
     assert len(model) == 3
+
+
+def test_a_link_that_was_made_before_the_last_check_is_refused_too():
+    model, extra = nnkit.Chain(first=L.Linear(2, 2)), L.Linear(2, 2)
+    model.cleargrads()
+    model.extras = [extra]
+    with pytest.raises(ValueError, match="extras holds a Linear"):
+        model.cleargrads()
+    model.extras.clear()
+    model.cleargrads()
+    model.extras.append(extra)
+    with pytest.raises(ValueError, match="extras holds a Linear"):
+        nnkit.optimizers.SGD().setup(model)
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_a_link_may_refer_back_to_its_model(use):
+    model = nnkit.Chain(first=L.Linear(2, 2), second=L.Linear(2, 2))
+    model.first.parent = model
+    use(model.first)
+    assert model.first.count_params() == 6
+
+
+def test_a_variable_inside_init_scope_is_refused_unless_constant():
+    link = nnkit.Link()
+    with link.init_scope():
+        link.table = nnkit.Variable(X, requires_grad=False)
+        with pytest.raises(TypeError, match="Make it a Parameter"):
+            link.w = nnkit.Variable(X)
+
+
+def test_a_shallow_copy_of_a_shared_parameter_keeps_its_new_array_to_itself():
+    a = L.Linear(2, 2, initialW=1)
+    b = a.copy()
+    copy.copy(a.W).array = 2 * X
+    assert a.W.array.max() == b.W.array.max() == 1

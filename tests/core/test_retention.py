@@ -145,3 +145,52 @@ def test_an_ordinary_step_copies_no_weights():
     model(*batch)  # a graph that is dropped without a backward
     model(*batch).backward()
     assert allocated_by(optimizer.update) < 100_000
+
+
+class Reversal(nnkit.Function):
+    def forward(self, inputs):
+        return inputs
+
+    def backward(self, inputs, gys):
+        return (-gys[0],)
+
+
+@pytest.mark.parametrize("passing", [Reversal(), lambda x: F.forget(F.flatten, x)])
+def test_a_buffer_may_be_refilled_behind_user_code_that_returns_it(passing):
+    w, buffer, loss = nnkit.Parameter(1, 1), np.empty(1, np.float32), 0
+    for value in (1, 2, 3):
+        buffer[...] = value
+        loss += w * passing(buffer)
+    loss.backward()
+    assert w.grad == 6
+
+
+def test_a_view_of_a_parameter_serves_in_later_steps():
+    link = L.Linear(1, 1, initialW=2)
+    optimizer, view = nnkit.optimizers.SGD(0.5).setup(link), link.W.T
+    for expected in (2, 1.5, 1):
+        x = nnkit.Variable(np.ones((1, 1), np.float32))
+        optimizer.update(F.matmul, x, view)
+        assert x.grad == expected
+
+
+@pytest.mark.parametrize("through", [lambda link: link, nnkit.Link.copy], ids=["itself", "twin"])
+def test_a_rule_may_be_called_between_forward_and_backward(through):
+    link, x = L.Linear(1, 1, initialW=2), nnkit.Variable(np.ones((1, 1), np.float32))
+    nnkit.optimizers.SGD(1).setup(link)
+    used = through(link)
+    y = used(x)
+    link.W.grad = np.ones((1, 1), np.float32)
+    link.W.update_rule.update(link.W)
+    y.backward()
+    assert (link.W.array, x.grad) == (1, 2)
+
+
+def test_a_seed_does_not_hide_that_there_is_no_graph():
+    with nnkit.no_backprop_mode():
+        y = nnkit.Variable(np.ones(2)) * 2
+    y.grad = np.ones(2)
+    with pytest.raises(ValueError, match="no graph"):
+        y.backward()
+    with pytest.raises(ValueError, match="no graph"):
+        nnkit.backward([y], [np.ones(2)])

@@ -1,5 +1,6 @@
 """One model, used from several threads, and the evaluation mode that reaches them."""
 
+import asyncio
 import pickle
 import sys
 import threading
@@ -164,3 +165,61 @@ def test_a_lazy_link_is_shaped_once(make, eager_switching):
             link = make()
             for y in list(pool.map(call, [link] * 8)):
                 np.testing.assert_array_equal(y, output_of(link, x))
+
+
+class Predicting:
+    def predict(self):
+        return nnkit.config.train
+
+    def __call__(self):
+        return nnkit.config.train
+
+
+class Unusual(Predicting, nnkit.Link):
+    activation = F.relu
+
+    def renamed(this):
+        return nnkit.config.train
+
+    async def serve(self):
+        await asyncio.sleep(0)
+        return nnkit.config.train
+
+
+ENTRIES = {
+    "mixin": lambda link: link.predict(),
+    "mixin's call": lambda link: link(),
+    "self renamed": lambda link: link.renamed(),
+    "self by keyword": lambda link: Unusual.predict(self=link),
+    "coroutine": lambda link: asyncio.run(link.serve()),
+}
+
+
+@pytest.mark.parametrize("enter", ENTRIES.values(), ids=ENTRIES)
+def test_eval_holds_in_any_kind_of_method(enter):
+    assert (enter(Unusual()), enter(Unusual().eval())) == (True, False)
+    assert Unusual.activation is F.relu
+
+
+def test_a_mixin_keeps_its_place_among_the_bases():
+    class Doubling(Predicting):
+        def predict(self):
+            return [super().predict()] * 2
+
+    class Both(Unusual, Doubling):
+        pass
+
+    assert Both().eval().predict() == [False, False]
+
+
+def modes():
+    return nnkit.config.train, nnkit.config.enable_backprop
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_worker_does_not_keep_the_modes_of_its_first_task():
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        with nnkit.using_config("train", False), nnkit.no_backprop_mode():
+            assert pool.submit(modes).result() == (False, False)
+        assert pool.submit(modes).result() == (True, True)
