@@ -13,8 +13,10 @@ from nnkit.core import (
     ChainList,
     Function,
     FunctionAdapter,
+    FunctionHook,
     FunctionNode,
     Link,
+    LinkHook,
     Parameter,
     Sequential,
     Variable,
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
         transforms,
         utils,
     )
+    from nnkit._capture import capture
     from nnkit._profile import Profile, profile
     from nnkit._summary import summary
     from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
@@ -69,10 +72,12 @@ __all__ = [
     "DictSummary",
     "Function",
     "FunctionAdapter",
+    "FunctionHook",
     "FunctionNode",
     "GradientMethod",
     "Initializer",
     "Link",
+    "LinkHook",
     "Optimizer",
     "Parameter",
     "Profile",
@@ -87,6 +92,7 @@ __all__ = [
     "as_variable",
     "backend",
     "backward",
+    "capture",
     "computational_graph",
     "config",
     "cuda",
@@ -155,6 +161,7 @@ _LAZY_NAMES = {
     "Optimizer": "optimizer",
     "Profile": "_profile",
     "UpdateRule": "optimizer",
+    "capture": "_capture",
     "profile": "_profile",
     "summary": "_summary",
 }

@@ -1,18 +1,15 @@
 """A table of where the time goes, by layer and op."""
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import get_ident
 from time import perf_counter
-from types import FrameType
 from typing import Any, NamedTuple
 
 from nnkit._arrays import Array, Shape, is_gpu_array
 from nnkit.core import FunctionNode, Link
-from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.observers import Observer, Proceed, observers, observing
 from nnkit.functions._recurrence import Recurrence
 from nnkit.functions.convolution import ConvolutionGradWeight, ConvolutionPass
 from nnkit.functions.linear_algebra import MatMul
@@ -92,15 +89,14 @@ def profile() -> Iterator[Profile]:
     >>> sorted((row.layer, row.op, row.phase, row.calls, row.flops) for row in p.rows)
     [('/', 'ReLU', 'forward', 1, 0), ('/0', 'MatMul', 'forward', 1, 240)]
     """
-    if current_profile() is not None:
+    if any(isinstance(observer, _Timer) for observer in observers()):
         raise RuntimeError("profile: this thread has a profile open already. End that one first.")
-    result, thread = Profile(), get_ident()
-    recorder = profiles[thread] = _Recorder()
+    result, timer = Profile(), _Timer()
     try:
-        yield result
+        with observing(timer):
+            yield result
     finally:
-        del profiles[thread]
-        result.seconds, result.rows = recorder.finish()
+        result.seconds, result.rows = timer.finish()
 
 
 def _flops(op: Any, shapes: Sequence[Shape], targets: Sequence[int] | None = None) -> int | None:
@@ -140,8 +136,8 @@ class _Tally:
     flops: int = 0
 
 
-class _Recorder:
-    """Runs ops, gradients and updates for the core, and times them.
+class _Timer(Observer):
+    """Times ops, gradients and updates.
 
     An op that a backward pass or an update applies counts as part of that. Anything else that
     runs inside another op, as under ``F.forget``, has its own row and is not counted twice.
@@ -150,35 +146,39 @@ class _Recorder:
     def __init__(self) -> None:
         self.tallies: dict[tuple[_Layer | None, str, str], _Tally] = {}
         self.running = [_Tally(None, "outside")]  # the innermost is last, and gets the time
+        self.entered: list[Link] = []  # the links that are running, inside the innermost op
         self.models: list[dict[int, _Layer]] = []  # for each outermost link, its layers by id
         self.links: dict[int, Link] = {}  # kept alive, so that their ids stay theirs
         self.gpus: dict[int, Any] = {}
         self.since = perf_counter()
 
-    def applied(self, op: FunctionNode, inputs: tuple, outputs: list) -> list:
-        return outputs
+    def link(self, proceed: Proceed, link: Link, *call: Any) -> Any:
+        self.entered.append(link)
+        try:
+            return proceed(link, *call)
+        finally:
+            self.entered.pop()
 
-    def forward(self, op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
+    def forward(self, proceed: Proceed, op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
         outer = self._stop_clock(arrays)
         op._layer = layer = self._calling_layer() or outer.layer
         flops = _flops(op, [array.shape for array in arrays])
         if outer.phase in ("outside", "forward"):
-            return self._run(self._count(layer, op.label, "forward", flops), op.forward, arrays)
+            return self._run(self._count(layer, op.label, "forward", flops), proceed, op, arrays)
         if not outer.has_formula:
             outer.flops += flops or 0
-        return self._run(outer, op.forward, arrays)
+        return self._run(outer, proceed, op, arrays)
 
-    def backward(self, op: FunctionNode, targets: tuple[int, ...], grads: tuple) -> Any:
+    def backward(self, proceed: Proceed, op: FunctionNode, targets: tuple, grads: tuple) -> Any:
         tally = self._stop_clock(gy._array for gy in grads if gy is not None)
         if not tally.has_formula:
             flops = _flops(op, [node.shape for node in op.inputs], targets)
             tally = self._count(op._layer, op.label, "backward", flops)
-        return self._run(tally, op._gradients, targets, grads)
+        return self._run(tally, proceed, op, targets, grads)
 
-    def step(self, name: str, phase: str, arrays: Iterable[Array], work: Callable[[], Any]) -> Any:
-        """Times work on ``arrays`` that is no op, and belongs to no layer."""
+    def step(self, proceed: Proceed, name: str, phase: str, arrays: Iterable[Array]) -> Any:
         self._stop_clock(arrays)
-        return self._run(self._count(None, name, phase, None), work)
+        return self._run(self._count(None, name, phase, None), proceed, name, phase, arrays)
 
     def _count(self, layer: _Layer | None, name: str, phase: str, flops: int | None) -> _Tally:
         tally = self.tallies.setdefault(
@@ -190,12 +190,14 @@ class _Recorder:
 
     def _run(self, tally: _Tally, work: Callable[..., Any], *args: Any) -> Any:
         self.running.append(tally)
+        outer, self.entered = self.entered, []
         self.since = perf_counter()
         try:
             return work(*args)
         finally:
             self._stop_clock()
             self.running.pop()
+            self.entered = outer
             self.since = perf_counter()
 
     def _stop_clock(self, next_arrays: Iterable[Array] = ()) -> _Tally:
@@ -210,7 +212,7 @@ class _Recorder:
 
     def _calling_layer(self) -> _Layer | None:
         """Returns the innermost running link that has a path in the outermost."""
-        links = list(_running_links())
+        links = [link for link in reversed(self.entered) if "_params" in vars(link)]
         if not links:
             return None
         outermost = links[-1]
@@ -239,21 +241,6 @@ class _Recorder:
             rows.append(Row(name, op, phase, tally.calls, tally.seconds, tally.flops))
         rows.sort(key=lambda row: -row.seconds)
         return outside.seconds + sum(row.seconds for row in rows), rows
-
-
-def _running_links() -> Iterator[Link]:
-    """Yields the links that have a method running, from the innermost out to any timed op.
-
-    Reading the stack finds them however they were called, and changes no link or class.
-    """
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code is not _Recorder._run.__code__:
-        if frame.f_code.co_varnames[:1] == ("self",):
-            owner = frame.f_locals.get("self")
-            # A link that is being built has no paths yet.
-            if isinstance(owner, Link) and frame.f_code.co_name != "__init__":
-                yield owner
-        frame = frame.f_back
 
 
 def _prefixes(layers: Iterable[_Layer]) -> dict[int, str]:

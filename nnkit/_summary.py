@@ -1,16 +1,13 @@
 """A table of a model's layers, made by watching one call."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import can_write
-from nnkit._devices import copy_of, copyto, is_array
-from nnkit.configuration import using_config
-from nnkit.core import Link, Parameter, Variable, no_backprop_mode
-from nnkit.reporter import Discarding
+from nnkit.core import Link, Parameter
+from nnkit.core.dry_run import DryRun
+from nnkit.core.observers import Proceed
 
 
 def summary(model: Link, *args: Any, **kwargs: Any) -> None:
@@ -33,7 +30,16 @@ def summary(model: Link, *args: Any, **kwargs: Any) -> None:
             f"summary: model must be a Link, got {type(model).__name__}. Put a function in a "
             f"nnkit.Sequential."
         )
-    calls = _watch_call(model, args, kwargs)
+    run = _Calls(model)
+    random_state, draws = np.random.get_state(legacy=False), Parameter._draws
+    try:
+        with run.active():
+            model(*args, **kwargs)
+    finally:
+        if Parameter._draws == draws:  # else the next layer would draw the same weights
+            np.random.set_state(random_state)
+    own = {id(link) for link in model.links()}
+    calls = [call for call in run.calls if id(call[0]) in own]
     paths: dict[int, str] = {}
     for path, link in model.namedlinks():
         if paths.setdefault(id(link), path) == path and all(link is not c[0] for c in calls):
@@ -63,55 +69,17 @@ def _shapes(output: Any) -> str:
     return str(getattr(output, "shape", type(output).__name__))
 
 
-def _watch_call(model: Link, args: tuple, kwargs: dict[str, Any]) -> list[list[Any]]:
-    """Returns each link that a call of ``model`` calls, with the shapes of its output."""
-    calls: list[list[Any]] = []
+class _Calls(DryRun):
+    """Notes each call of a link under the model, with the shapes of its output."""
 
-    def watched(call: Callable[..., Any]) -> Callable[..., Any]:
-        def __call__(link: Link, /, *args: Any, **kwargs: Any) -> Any:
-            calls.append(entry := [link, "failed"])
-            output = call(link, *args, **kwargs)
-            entry[1] = _shapes(output)
-            return output
+    def __init__(self, model: Link) -> None:
+        super().__init__(model)
+        self.calls: list[list[Any]] = []
 
-        return __call__
-
-    random_state, drawn = np.random.get_state(legacy=False), Parameter._draws
-    with ExitStack() as stack, using_config("train", False), no_backprop_mode(), Discarding():
-        for link in {id(link): link for link in model.links()}.values():
-            stack.enter_context(_preserved(link))
-            # Python looks for __call__ on the class, so the link gets one of its own for now.
-            kind = type(link)
-            link.__class__ = type(kind.__name__, (kind,), {"__call__": watched(kind.__call__)})
-            stack.callback(setattr, link, "__class__", kind)
-        try:
-            model(*args, **kwargs)
-        finally:
-            if Parameter._draws == drawn:  # else the next layer would draw the same weights
-                np.random.set_state(random_state)
-    return calls
-
-
-@contextmanager
-def _preserved(link: Link) -> Iterator[None]:
-    """Undoes what a call does to a link's attributes, apart from setting the link up."""
-
-    def parts() -> tuple[int, ...]:
-        return sum(p.is_initialized for _, p in link._own_params()), len(link._named_children())
-
-    attributes, before, parts_before = vars(link), dict(vars(link)), parts()
-    arrays = [(a, copy_of(a)) for name in link._persistent if is_array(a := before[name])]
-    try:
-        yield
-    finally:
-        was_set_up = parts() != parts_before
-        for name, value in list(attributes.items()):
-            is_result = isinstance(value, Variable) and not isinstance(value, Parameter)
-            if is_result or not was_set_up:
-                if name in before:
-                    attributes[name] = before[name]
-                else:
-                    delattr(link, name)
-        for array, saved in arrays:
-            if can_write(array):
-                copyto(array, saved)
+    def link(self, proceed: Proceed, link: Link, *call: Any) -> Any:
+        entry = [link, "failed"]
+        if call[0] == "__call__":
+            self.calls.append(entry)
+        output = super().link(proceed, link, *call)
+        entry[1] = _shapes(output)
+        return output

@@ -21,7 +21,7 @@ LAYERS = [
     ["core"],
     ["_statistics"],
     ["backend", "reporter", "utils", "optimizer_hooks", "_mixed_precision"],
-    ["cuda", "optimizer", "gradient_check", "_summary"],
+    ["cuda", "optimizer", "gradient_check", "_summary", "_capture"],
     ["functions"],
     ["links", "_profile", "_graph"],
     ["optimizers"],

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from nnkit._graph.shadows import shadowed
 from nnkit._graph.trace import Op, Read, Trace, Value, same
 from nnkit._graph.trees import leaves, mapped
 from nnkit.core import FunctionNode
-from nnkit.core.profiling import profiles
+from nnkit.core.observers import Observer, Proceed, observing
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions.indexing import GetItem
 from nnkit.functions.normalization import BatchNormalization
@@ -40,8 +39,8 @@ class Session:
     builtins: dict[tuple[int, str], tuple[dict, str]] = field(default_factory=dict)
 
 
-class Recorder:
-    """Takes the place of a profile, which the core asks to run every op.
+class Recorder(Observer):
+    """Records the ops that this thread applies.
 
     Variables that depend on the inputs hold proxies. Other arrays are known by identity.
 
@@ -76,16 +75,10 @@ class Recorder:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Returns the context in which to add the inputs, call the model and add its outputs."""
-        thread = get_ident()
-        outer, profiles[thread] = profiles.get(thread), self
         try:
-            with shadowed(list(self.session.builtins.values())):
+            with observing(self), shadowed(list(self.session.builtins.values())):
                 yield
         finally:
-            if outer is None:
-                del profiles[thread]
-            else:
-                profiles[thread] = outer
             self._finish()
 
     def _finish(self) -> None:
@@ -110,9 +103,9 @@ class Recorder:
     def add_output(self, name: str, array: Array) -> None:
         self.trace.outputs[name] = self._value_of(array)
 
-    def forward(self, op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
+    def forward(self, proceed: Proceed, op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
         if self.is_inside_op:
-            return op.forward(actual(arrays))
+            return proceed(op, actual(arrays))
         if type(op) in self.session.composed:
             return tuple(
                 y._array for y in self.session.composed[type(op)](op, *map(as_variable, arrays))
@@ -126,7 +119,7 @@ class Recorder:
 
         settings, self.is_inside_op = dict(vars(op)), True
         try:
-            results = op.forward(actual(arrays))
+            results = proceed(op, actual(arrays))
         finally:
             self.is_inside_op = False
         if type(results) is not tuple or not results:
@@ -135,14 +128,13 @@ class Recorder:
             self._hide_state(op, settings)
         return self._add(record, proxies, results)
 
-    def applied(self, op: FunctionNode, inputs: tuple, outputs: list) -> list:
+    def applied(self, outputs: Sequence[Variable]) -> None:
         self.holders += map(weakref.ref, outputs)
-        return outputs
 
-    def backward(self, op: FunctionNode, *_: Any) -> None:
+    def backward(self, *_: Any) -> None:
         raise RuntimeError("a backward pass cannot be traced.")
 
-    def step(self, name: str, *_: Any) -> None:
+    def step(self, proceed: Proceed, name: str, *_: Any) -> None:
         raise RuntimeError(f"{name} cannot be traced.")
 
     def _add(self, op: Op, proxies: list[Any], results: tuple) -> tuple:

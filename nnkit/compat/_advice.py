@@ -19,9 +19,7 @@ _INSTEAD = {
         "use chainer.training.triggers.EarlyStoppingTrigger, as rank 0 decides for all"
     ),
     "chainermn.extensions.ObservationAggregator": "report the result of comm.allreduce_obj",
-    "chainer.FunctionHook": "use nnkit.profile to time functions",
-    "chainer.function_hook": "use nnkit.profile to time functions",
-    "chainer.function_hooks": "use nnkit.profile to time functions",
+    "chainer.function_hooks": "write a chainer.FunctionHook, or time functions with nnkit.profile",
     "chainer.link_hooks": "write a chainer.LinkHook",
     "chainer.memory_layouts": "leave it out, as nnkit picks the memory order itself",
     "chainer.backends.intel64": "use NumPy arrays, which nnkit's CPU kernels take",

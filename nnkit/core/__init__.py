@@ -9,6 +9,7 @@ from nnkit.core.backprop import backward, grad
 from nnkit.core.containers import Chain, ChainList
 from nnkit.core.function import Function, FunctionAdapter
 from nnkit.core.function_node import FunctionNode, force_backprop_mode, no_backprop_mode
+from nnkit.core.hooks import FunctionHook, LinkHook
 from nnkit.core.link import Link
 from nnkit.core.parameter import Parameter
 from nnkit.core.sequential import Sequential
@@ -19,8 +20,10 @@ __all__ = [
     "ChainList",
     "Function",
     "FunctionAdapter",
+    "FunctionHook",
     "FunctionNode",
     "Link",
+    "LinkHook",
     "Parameter",
     "Sequential",
     "Variable",

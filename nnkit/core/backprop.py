@@ -18,9 +18,9 @@ from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
+from nnkit.core.observers import observed, watching
 from nnkit.core.ownership import Gradients, Overwriting, is_spare, pop_owned
 from nnkit.core.parameter import latest_pass
-from nnkit.core.profiling import current_profile
 from nnkit.core.retention import Loan
 from nnkit.core.summing import SparseGradient, Total, add, add_to_held
 from nnkit.core.transfer import Copy
@@ -43,7 +43,7 @@ def _propagate(
     their gradients are complete. Those are dropped there and then, unless ``on_complete`` keeps
     them. ``targets_of`` narrows which inputs of each function get a gradient.
     """
-    debug, profile = config.debug, current_profile()
+    debug = config.debug
     queue: list[tuple[int, int, FunctionNode]] = []
     seen: set[FunctionNode] = set()  # its size breaks ties, which keeps the order reproducible
     totals: dict[VariableNode, Total] = {}  # sums that are under way, in place of ``grads``
@@ -72,7 +72,7 @@ def _propagate(
             function._settle_loans()
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
-        elif function._gpu is None and profile is None and not function._accumulates:
+        elif not (function._gpu or watching or function._observers or function._accumulates):
             if isinstance(function, Overwriting) and is_spare(grad_outputs):
                 grad_inputs = function.backward(targets, tuple(grad_outputs), spare=True)
             else:
@@ -115,12 +115,9 @@ def _total_at(node: VariableNode, totals: dict[VariableNode, Total], grads: Grad
 
 
 def _backward_on_device(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
-    gpu, profile = function._gpu or HOST, current_profile()
+    gpu, backward = function._gpu or HOST, FunctionNode._gradients
     with gpu.create_context():
-        if profile is None:
-            returned = function._gradients(targets, gys)
-        else:
-            returned = profile.backward(function, targets, gys)
+        returned = observed("backward", backward, function._observers)(function, targets, gys)
     grad_inputs = _one_per_input(function, targets, returned)
     for i in targets:
         if isinstance(gx := grad_inputs[i], Variable):

@@ -10,7 +10,7 @@ from nnkit._arrays import Array, is_gpu_array
 from nnkit._checks import check_alike_in_form, plain_array
 from nnkit._type_check import InputTypes
 from nnkit.configuration import config
-from nnkit.core.function_node import FunctionNode, by_position
+from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, nothing
 from nnkit.core.variable import Variable, as_array, wrap
 
@@ -163,8 +163,7 @@ class FunctionAdapter(FunctionNode):
         if all(gy is None for gy in grad_outputs):
             return (None,) * count
         self.function._node = ref(self)
-        inputs = by_position(self._retained_inputs, count)
-        arrays = self.function.backward(inputs, tuple(map(as_array, grad_outputs)))
+        arrays = self.function.backward(self._input_data(), tuple(map(as_array, grad_outputs)))
         if not isinstance(arrays, tuple | list):
             raise TypeError(
                 f"{self.label}: backward must return a tuple of arrays, got "

@@ -17,12 +17,13 @@ from nnkit._type_check import InputTypes, run_check
 from nnkit.configuration import config, using_config
 from nnkit.core.debug import calling_line, check_no_nan
 from nnkit.core.graph import VariableNode
-from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.hooks import FunctionHook, Hookable
+from nnkit.core.observers import observed, observers, watching
 from nnkit.core.retention import CALLER, Loan, pass_on_to_views, private_copy
 from nnkit.core.variable import Variable, wrap
 
 
-class FunctionNode:
+class FunctionNode(Hookable):
     """One application of a differentiable function.
 
     A subclass writes ``forward`` on arrays and ``backward`` on Variables. Since ``backward`` is
@@ -61,6 +62,7 @@ class FunctionNode:
     _layer: Any = None  # the link that applied it, under nnkit.profile
     _loans: tuple[tuple[int, Loan], ...] = ()  # by position among the retained inputs
     _tickets: tuple[object, ...] = ()  # of those loans, until the first backward
+    _hook_type = FunctionHook
     _checks_types = False
     _accumulates = False
     _runs_user_code = True
@@ -109,7 +111,8 @@ class FunctionNode:
         if self._checks_types and config.type_check:
             run_check(self.label, self.check_type_forward, arrays)
 
-        if all_on_host and not profiles:
+        is_observed = watching or self._observers
+        if all_on_host and not is_observed:
             results = self.forward(tuple(arrays))
         else:
             gpu = None if all_on_host else check_same_device(self.label, arrays)
@@ -124,8 +127,9 @@ class FunctionNode:
             if type(y) is not ndarray:
                 y = plain_array(f"{self.label}.forward", y)
             outputs.append(wrap(y, None, y.dtype.kind == "f" if targets else False))
-        if profiles and (profile := current_profile()):
-            outputs = profile.applied(self, inputs, outputs)
+        if is_observed:
+            for observer in observers():
+                observer.applied(outputs)
         if config.debug:
             self._applied_at = line = calling_line()
             check_no_nan(f"{self.label}.forward", [y._array for y in outputs], arrays, line)
@@ -136,9 +140,8 @@ class FunctionNode:
         return tuple(outputs)
 
     def _forward_on(self, gpu: Device | None, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-        profile = current_profile()
         with (gpu or HOST).create_context():
-            results = self.forward(arrays) if profile is None else profile.forward(self, arrays)
+            results = observed("forward", _forward, self._observers)(self, arrays)
         if config.enable_backprop:
             self._gpu = gpu
         return results
@@ -303,11 +306,14 @@ class FunctionNode:
             variables.append(wrap(array, node, array.dtype.kind == "f"))
         return tuple(variables)
 
+    def _input_data(self) -> tuple[Array | None, ...]:
+        return _by_position(self._retained_inputs, len(self.inputs))
+
     @property
     def output_data(self) -> tuple[Array | None, ...] | None:
         """The output arrays, with None for those not retained; or None if none is."""
         retained = self._retained_outputs
-        return by_position(retained, len(self.outputs)) if retained else None
+        return _by_position(retained, len(self.outputs)) if retained else None
 
     def unchain(self) -> None:
         """Takes this function out of the graph: its outputs become leaves."""
@@ -319,7 +325,11 @@ class FunctionNode:
         self._gpu = None
 
 
-def by_position(retained: Sequence[tuple[int, Array]], count: int) -> tuple[Array | None, ...]:
+def _forward(op: FunctionNode, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    return op.forward(arrays)
+
+
+def _by_position(retained: Sequence[tuple[int, Array]], count: int) -> tuple[Array | None, ...]:
     """Returns retained arrays at their indexes, and None at the others."""
     arrays: list[Array | None] = [None] * count
     for i, array in retained:

@@ -1,4 +1,6 @@
-"""Finding the links and parameters that an attribute holds, directly or in containers."""
+"""The links and parameters that a link holds in any attribute, registered or not."""
+
+from __future__ import annotations
 
 import copy
 import dataclasses
@@ -9,7 +11,8 @@ from functools import partial
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from nnkit.core.sharing import Shareable
+from nnkit import core
+from nnkit.core.sharing import Shareable, latest_change
 
 _HOLDERS = (list, tuple, dict, set, frozenset, deque, SimpleNamespace, partial, MethodType)
 
@@ -50,13 +53,13 @@ def held_by(value: Any) -> Iterator[Any]:
                 unvisited += items
 
 
-def with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
+def _with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
     """Returns ``value`` with links and parameters replaced by ``id``, in copied containers."""
     if isinstance(value, Shareable):
         return replacements.get(id(value), value)
     if not (isinstance(value, _HOLDERS) and any(id(x) in replacements for x in held_by(value))):
         return value
-    replaced = partial(with_replaced, replacements=replacements)
+    replaced = partial(_with_replaced, replacements=replacements)
     if isinstance(value, SimpleNamespace):
         return SimpleNamespace(**replaced(vars(value)))
     if isinstance(value, partial):
@@ -68,3 +71,74 @@ def with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
         value.update({key: replaced(item) for key, item in value.items()})
         return value
     return getattr(value, "_make", type(value))(map(replaced, value))
+
+
+def check_registered(op: str, root: core.Link) -> None:
+    """Raises an error if ``root`` holds something to train or save that no walk reaches."""
+    links = list(root.namedlinks())
+    reached = {id(part) for part in (*root.params(), *(link for _, link in links))}
+    for path, link in links:
+        for name, value in list(vars(link).items()):
+            if name not in link._outside and name not in link._persistent:
+                for part in held_by(value):
+                    if not (_is_within(part, reached) or _is_above(part, link)):
+                        raise _unregistered(op, link, path, name, part)
+    for _, link in links:
+        link.__dict__["_checked_at"] = latest_change[0]
+
+
+def _is_within(part: Any, reached: set[int]) -> bool:
+    """Tells whether all that there is to train or save in a parameter or link is reached."""
+    if id(part) in reached:
+        return True
+    return isinstance(part, core.Link) and not (
+        any(id(param) not in reached for param in part.params())
+        or any(link._persistent and id(link) not in reached for link in part.links())
+    )
+
+
+def _is_above(part: Any, link: core.Link) -> bool:
+    """Tells whether ``part`` is a model that ``link`` belongs to, and so cannot register."""
+    return isinstance(part, core.Link) and any(each is link for each in part.links())
+
+
+def _unregistered(op: str, link: core.Link, path: str, name: str, part: Any) -> ValueError:
+    kind, owner = type(part).__name__, type(link).__name__
+    if getattr(link, name) is not part:
+        fix = "Put links in a ChainList or Chain, or assign each by its own name,"
+    elif isinstance(part, core.Link) and not isinstance(link, core.Chain):
+        fix = f"Derive {owner} from Chain, and assign it"
+    else:
+        fix = "Assign it"
+    place = "" if path == "/" else f" (at {path})"
+    return ValueError(
+        f"{op}: {owner}.{name}{place} holds a {kind} that is not registered, so it would be "
+        f"neither trained nor saved. {fix} inside `with self.init_scope():`. If that is meant, "
+        f"assign {name} inside `with self.outside_scope():`."
+    )
+
+
+def sharing_copy(root: Any) -> Any:
+    """Makes one twin of each link and parameter, so that ties and aliases stay as they are."""
+    twins: dict[int, Any] = {}
+    made, unvisited = [], [root]
+    while unvisited:
+        link = unvisited.pop()
+        if id(link) in twins:
+            continue
+        if link is not root and type(link).copy is not core.Link.copy:
+            twins[id(link)] = twin = link.copy()
+            twin.name = link.name
+            for own, theirs in zip(link.params(), twin.params()):
+                twins.setdefault(id(own), theirs)
+            continue
+        twins[id(link)] = twin = link._sharing_copy()
+        made.append(twin)
+        unvisited += link.children()
+        for _, param in link._own_params():
+            if id(param) not in twins:
+                twins[id(param)] = param = param._twin()
+                param._grad = param.update_rule = param._rule_owner = None
+    for twin in made:
+        vars(twin).update({name: _with_replaced(x, twins) for name, x in vars(twin).items()})
+    return twins[id(root)]

@@ -25,8 +25,11 @@ from nnkit._devices import (
     is_array,
     is_numeric_array,
 )
-from nnkit.core.holding import held_by, with_replaced
-from nnkit.core.modes import run_in_mode, wrap_methods
+from nnkit.core.holding import check_registered, held_by, sharing_copy
+from nnkit.core.hooks import Hookable, LinkHook
+from nnkit.core.methods import run_observed, wrap_methods
+from nnkit.core.modes import Mode
+from nnkit.core.observers import watching
 from nnkit.core.parameter import Parameter
 from nnkit.core.sharing import Shareable, latest_change, note_change
 from nnkit.core.variable import Variable
@@ -37,7 +40,7 @@ if TYPE_CHECKING:
     from nnkit.core.transfer import Move
 
 
-class Link(Shareable):
+class Link(Shareable, Hookable):
     """A building block of a model. A subclass defines ``forward``, or ``__call__``.
 
     Parameters that are assigned inside ``init_scope`` are registered, so that optimizers find
@@ -67,7 +70,7 @@ class Link(Shareable):
     _within_outside_scope = False
     _outside: frozenset[str] = frozenset()  # the attributes assigned in ``outside_scope``
     _checked_at: object = None  # ``Shareable``'s stamp at the latest ``_check_registered``
-    _is_evaluating: bool | None = None  # set by ``eval`` and ``train``
+    _hook_type = LinkHook
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -84,8 +87,9 @@ class Link(Shareable):
                 self.add_param(name, shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._is_evaluating is not None:
-            return run_in_mode(self, self.forward, args, kwargs)
+        if watching or self._observers:
+            name = "__call__" if type(self).__call__ is Link.__call__ else ""
+            return run_observed(self, name, self.forward, args, kwargs)
         if len(args) == 1 and not kwargs:  # Python makes this call without unpacking
             return self.forward(args[0])
         return self.forward(*args, **kwargs)
@@ -111,9 +115,9 @@ class Link(Shareable):
 
     def train(self, mode: bool = True) -> Self:
         """Undoes ``eval``, so that ``config.train`` decides again. ``train(False)`` is ``eval``."""
-        is_evaluating = not flag("train", "mode", mode)
+        new = Mode(is_evaluating=not flag("train", "mode", mode))
         for link in self.links():
-            link._is_evaluating = is_evaluating
+            link._observers = (*(x for x in link._observers if type(x) is not Mode), new)
         return self
 
     @property
@@ -153,18 +157,8 @@ class Link(Shareable):
 
     def _check_registered(self, op: str) -> None:
         """Refuses a link that holds parameters or links which no walk over it would reach."""
-        if self._checked_at is latest_change[0]:
-            return
-        links = list(self.namedlinks())
-        reached = {id(part) for part in (*self.params(), *(link for _, link in links))}
-        for path, link in links:
-            for name, value in list(vars(link).items()):
-                if name not in link._outside and name not in link._persistent:
-                    for part in held_by(value):
-                        if not (_is_within(part, reached) or _is_above(part, link)):
-                            raise _unregistered(op, link, path, name, part)
-        for _, link in links:
-            link.__dict__["_checked_at"] = latest_change[0]
+        if self._checked_at is not latest_change[0]:
+            check_registered(op, self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_result = value is None or type(value) is Variable  # these come in every step
@@ -435,7 +429,7 @@ class Link(Shareable):
         # A copy of an initializer's generator would repeat the same draws in every twin.
         not_copied = {id(param.initializer): param.initializer for param in self.params()}
         twin = (
-            _sharing_copy_of(self)
+            sharing_copy(self)
             if mode == "share"
             else copy.deepcopy(self, not_copied if mode == "init" else None)
         )
@@ -533,65 +527,8 @@ class Link(Shareable):
         return f"{type(self).__name__}({', '.join(shapes)})"
 
 
-def _is_within(part: Any, reached: set[int]) -> bool:
-    """Tells whether all that there is to train or save in a parameter or link is reached."""
-    if id(part) in reached:
-        return True
-    return isinstance(part, Link) and not (
-        any(id(param) not in reached for param in part.params())
-        or any(link._persistent and id(link) not in reached for link in part.links())
-    )
-
-
-def _is_above(part: Any, link: Link) -> bool:
-    """Tells whether ``part`` is a model that ``link`` belongs to, and so cannot register."""
-    return isinstance(part, Link) and any(each is link for each in part.links())
-
-
 def _looks_trainable(value: Any) -> bool:
     return isinstance(value, Variable) and value._is_handmade and value.requires_grad
-
-
-def _unregistered(op: str, link: Link, path: str, name: str, part: Any) -> ValueError:
-    kind, owner = type(part).__name__, type(link).__name__
-    if getattr(link, name) is not part:
-        fix = "Put links in a ChainList or Chain, or assign each by its own name,"
-    elif isinstance(part, Link) and not isinstance(link, core.Chain):
-        fix = f"Derive {owner} from Chain, and assign it"
-    else:
-        fix = "Assign it"
-    place = "" if path == "/" else f" (at {path})"
-    return ValueError(
-        f"{op}: {owner}.{name}{place} holds a {kind} that is not registered, so it would be "
-        f"neither trained nor saved. {fix} inside `with self.init_scope():`. If that is meant, "
-        f"assign {name} inside `with self.outside_scope():`."
-    )
-
-
-def _sharing_copy_of(root: Any) -> Any:
-    """Makes one twin of each link and parameter, so that ties and aliases stay as they are."""
-    twins: dict[int, Any] = {}
-    made, unvisited = [], [root]
-    while unvisited:
-        link = unvisited.pop()
-        if id(link) in twins:
-            continue
-        if link is not root and type(link).copy is not Link.copy:
-            twins[id(link)] = twin = link.copy()
-            twin.name = link.name
-            for own, theirs in zip(link.params(), twin.params()):
-                twins.setdefault(id(own), theirs)
-            continue
-        twins[id(link)] = twin = link._sharing_copy()
-        made.append(twin)
-        unvisited += link.children()
-        for _, param in link._own_params():
-            if id(param) not in twins:
-                twins[id(param)] = param = param._twin()
-                param._grad = param.update_rule = param._rule_owner = None
-    for twin in made:
-        vars(twin).update({name: with_replaced(x, twins) for name, x in vars(twin).items()})
-    return twins[id(root)]
 
 
 def _is_dtype(value: Any) -> bool:

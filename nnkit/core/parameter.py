@@ -16,6 +16,7 @@ from nnkit._checks import plain_array
 from nnkit._devices import copy_of, is_array
 from nnkit._threads import Lock
 from nnkit.core.graph import VariableNode
+from nnkit.core.observers import observers
 from nnkit.core.retention import HELD_ONCE, Loan
 from nnkit.core.sharing import Shareable, note_change
 from nnkit.core.variable import Variable
@@ -136,6 +137,8 @@ class Parameter(Variable, Shareable):
     def initialize(self, shape: int | Sequence[int]) -> None:
         """Gives the parameter a new array from its initializer, and clears the gradient."""
         before = self._array
+        for observer in observers():
+            observer.initializing(self)
         with initializing.held:
             if before is None and self._array is not None:
                 return  # another thread came first, and may be using its array already

@@ -19,7 +19,7 @@ from nnkit.configuration import config, using_config
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode
-from nnkit.core.profiling import current_profile, profiles
+from nnkit.core.observers import run_step, watching
 from nnkit.core.variable import Variable, wrap
 
 
@@ -30,8 +30,8 @@ def add(a: Variable, b: Variable) -> Variable:
             total = add(a, b)
         check_no_nan("Adding two gradients", [total._array], [a._array, b._array], None)
         return total
-    if profiles and (profile := current_profile()):
-        return profile.step("Sum of gradients", "backward", [a._array], partial(_add, a, b))
+    if watching:
+        return run_step("Sum of gradients", "backward", [a._array], partial(_add, a, b))
     return _add(a, b)
 
 
@@ -99,11 +99,8 @@ class Total:
     def _spread(self) -> None:
         parts, self.sparse, self.room = self.sparse, [], math.prod(self.node.shape)
         spread = partial(parts[0].spread, parts, self.node.shape, self.dtype)
-        if profiles and (profile := current_profile()):
-            arrays = [parts[0].values._array]
-            spread = partial(profile.step, "Sum of gradients", "backward", arrays, spread)
         with using_config("debug", False) if config.debug else nullcontext():
-            self.add(spread())
+            self.add(run_step("Sum of gradients", "backward", [parts[0].values._array], spread))
 
     def result(self) -> Variable:
         if self.sparse:

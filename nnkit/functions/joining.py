@@ -89,7 +89,9 @@ class Separate(FunctionNode):
         return _joined_gradient(Stack(axis), grads, [shape[:axis] + shape[axis + 1 :]] * len(grads))
 
 
-def _joined_gradient(join: FunctionNode, grads: Sequence[Any], shapes: Sequence[Shape]) -> Gradients:
+def _joined_gradient(
+    join: FunctionNode, grads: Sequence[Any], shapes: Sequence[Shape]
+) -> Gradients:
     """Joins the gradients of an array's parts, with zeros for the parts that were not used."""
     like = next((g.array for g in grads if g is not None), None)
     if like is None:

@@ -51,7 +51,7 @@ def _checked_state(link: Any, name: str, state: Operand, x: Variable, longer: bo
         raise ValueError(
             f"{op}: {name} has shape {state.shape}, but x of shape {x.shape} needs "
             f"{'at least ' * longer}{len(x)} rows of {link.state_size} units. "
-            f"{advice if isinstance(link, _Stateful) else 'Give one row for each sequence.'}"
+            f"{advice if isinstance(link, Stateful) else 'Give one row for each sequence.'}"
         )
     return state
 
@@ -64,7 +64,7 @@ def _checked_input(link: Link, x: Operand, W: Variable) -> Variable:
     return x
 
 
-class _Stateful(Chain):
+class Stateful(Chain):
     """A link that carries some Variables from each call to the next."""
 
     _states: tuple[str, ...]
@@ -197,7 +197,7 @@ class StatelessLSTM(_LSTMBase):
         return self._step(c, h, x)
 
 
-class LSTM(_LSTMBase, _Stateful):
+class LSTM(_LSTMBase, Stateful):
     """A ``StatelessLSTM`` that keeps its own state. It takes the same arguments.
 
     The batch may shrink from call to call, as sequences end: sort them from long to short. For
@@ -280,7 +280,7 @@ class StatelessGRU(_GRUBase):
         return self._step(h, x)
 
 
-class StatefulGRU(_GRUBase, _Stateful):
+class StatefulGRU(_GRUBase, Stateful):
     """A ``StatelessGRU`` that keeps its own state. It takes the same arguments.
 
     Attributes:

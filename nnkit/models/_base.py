@@ -7,6 +7,7 @@ import nnkit.functions as F
 from nnkit.configuration import using_config
 from nnkit.core import Chain, ChainList, Link, Variable
 from nnkit.core.function_node import no_backprop_mode
+from nnkit.core.observers import observers
 from nnkit.functions._op import Operand, integer
 from nnkit.links import Linear
 from nnkit.models._layers import linear
@@ -88,8 +89,11 @@ class ImageClassifier(Chain):
         # The user may have called enable_update on a stage since it was frozen.
         if index >= self._frozen_stages or not all(p._frozen for p in self.stages[index].params()):
             return link(x)
-        with using_config("train", False), no_backprop_mode():
-            y = link(x)
+        with using_config("train", False):
+            if any(observer.wants_gradients for observer in observers()):
+                return link(x)
+            with no_backprop_mode():
+                y = link(x)
         y.requires_grad = False  # or the next layer would compute a gradient for it
         return y
 

@@ -11,7 +11,6 @@ from nnkit._files import PathLike, replacing
 from nnkit._graph import Recorder, Session, Trace, mapped
 from nnkit._optional import require
 from nnkit.configuration import using_config
-from nnkit.core.function_node import no_backprop_mode
 from nnkit.core.variable import as_array
 from nnkit.functions._recurrence import Recurrence
 from nnkit.onnx._clamping import reach
@@ -19,7 +18,6 @@ from nnkit.onnx._links import Links
 from nnkit.onnx._merging import FIX_SHAPES, Merger, check_same_ops, check_single_sample
 from nnkit.onnx._nodes import ExportError
 from nnkit.onnx._translating import translated
-from nnkit.reporter import Discarding
 
 Names = str | Sequence[str] | None
 
@@ -138,15 +136,12 @@ class _Runner:
             x = x[np.arange(batch) % len(x)] if name in batched else x.copy()
             arrays[name] = device_of(example).send(x)
         links = Links(self.model)
-        recorder = Recorder(self.session, batch, others, links.running, links.weight_names)
+        recorder = Recorder(self.session, batch, others, links.innermost, links.weight_names)
         with (
-            using_config("train", False),
+            links.active(),
             using_config("debug", False),
-            no_backprop_mode(),
             np.errstate(all="ignore"),
-            Discarding(),
             recorder.active(),
-            links.watched(),
         ):
             inputs = iter([recorder.add_input(name, x) for name, x in arrays.items()])
             given = mapped(lambda x: next(inputs) if is_array(as_array(x)) else x, self.arguments)

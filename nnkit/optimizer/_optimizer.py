@@ -15,8 +15,8 @@ from nnkit._devices import on_device_of
 from nnkit._mixed_precision import LossScale, gradients_are_finite, in_full_precision, pass_master
 from nnkit.core import Link, Parameter, Variable
 from nnkit.core.backprop import has_graph
+from nnkit.core.observers import run_step, watching
 from nnkit.core.parameter import before_step
-from nnkit.core.profiling import current_profile, profiles
 from nnkit.core.sharing import note_change
 from nnkit.optimizer._hookable import Hookable
 from nnkit.optimizer._hyperparameter import Hyperparameter
@@ -255,10 +255,10 @@ class GradientMethod(Optimizer):
             self._compute_gradients(loss := lossfun(*args, **kwds))
             self._check_trained_by(loss, params := self._take_params())
             del loss  # its graph holds the activations
-        if profiles and (profile := current_profile()):
+        if watching:
             arrays = [param._array for param in params]
             step = functools.partial(self._follow_gradients, params)
-            profile.step(type(self).__name__, "update", arrays, step)
+            run_step(type(self).__name__, "update", arrays, step)
         else:
             self._follow_gradients(params)
 

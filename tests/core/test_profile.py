@@ -11,7 +11,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit import _profile
-from nnkit.core.profiling import profiles
+from nnkit.core.observers import watching
 
 
 def ones(*shape):
@@ -176,7 +176,7 @@ def test_an_error_ends_the_profile_and_keeps_its_rows():
     with pytest.raises(ValueError, match="singular"), nnkit.profile() as p:
         F.inv(ones(2, 2))
     F.relu(ones(1))
-    assert not profiles
+    assert not watching
     assert counts(p) == {("", "Inv", "forward"): (1, 0)}
 
 

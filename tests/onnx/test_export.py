@@ -108,6 +108,7 @@ class Twice(F.activation.ReLU):
 
 
 REFUSED = {
+    "drawn": (lambda x: x + np.float32(np.random.rand()), "random"),
     "random": (lambda x: F.gaussian(x, x), r"F.gaussian\) in layer /0.*at random"),
     "squeeze": (F.squeeze, "give it an axis"),
     "loop": (lambda x: F.stack([F.relu(row) for row in F.separate(x)]), "fixed_shapes=True"),
