@@ -142,16 +142,20 @@ def test_a_float_axis_is_refused_even_after_a_good_one():
         F.batch_normalization(x, ones, ones, axis=(0.0,))
 
 
-def test_an_outlier_spreads_its_rounding_only_under_winograd():
-    x, W = np.ones((2, 32, 16, 16), np.float32), np.ones((32, 32, 3, 3), np.float32)
-    x[0, 0, 5, 5] = 1e8
-    with nnkit.using_config("winograd", False):
-        exact = F.convolution_2d(x, W).array
-    assert set(exact[exact < 1e7]) == {9 * 32}
-    with nnkit.using_config("winograd", True):
-        error = abs(F.convolution_2d(x, W).array - exact)
-    assert 0 < error.max() < 1e-5 * 1e8
-    assert error[1].max() < 1e-3 and error[0, :, 8:].max() < 1e-3  # other tiles
+def test_a_masked_no_data_mark_changes_neither_outputs_nor_gradients():
+    np.random.seed(0)
+    link, x = L.Convolution2D(4, 64, 3, pad=1), np.random.rand(8, 4, 32, 32).astype(np.float32)
+    mask = np.ones((8, 64, 32, 32), np.float32)
+    mask[0, :, 4:7, 5:8] = 0
+
+    def results(mark):
+        x[0, 0, 5, 6] = mark
+        y = link(x) * mask
+        return y.array, nnkit.grad([F.mean(y**2)], [link.W])[0].array
+
+    for mark in -9999, 1e8:
+        for actual, expected in zip(results(mark), results(0)):
+            np.testing.assert_allclose(actual, expected, 0, 1e-5 * abs(expected).max())
 
 
 @pytest.mark.parametrize("ignored", [-1, 1, 255])

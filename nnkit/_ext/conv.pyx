@@ -18,8 +18,8 @@ from nnkit._ext.lookahead cimport WEIGHTS, clear
 from nnkit._ext.primitives cimport Lookahead, Patch, Product
 from nnkit._ext.runtime cimport cache_bytes, run, useful_tasks
 from nnkit._ext.sweep cimport (
-    Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, make_plan, next_patch, pixels_within,
-    start_walk, walk_bytes,
+    Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, is_masked_out, make_plan, next_patch,
+    pixels_within, restrict_to, start_walk, walk_bytes,
 )
 from nnkit._ext.tensor cimport cells, channels_last, image
 
@@ -48,10 +48,11 @@ cdef struct Job:
     ptrdiff_t packed, in_image, in_packed, gy, gy_rows  # offsets into scratch; the walk is at 0
 
 
-cdef Job describe(Sweep sweep, source, W, target, ptrdiff_t groups, bint gradient) except *:
+cdef Job describe(Sweep sweep, source, W, target, mask, ptrdiff_t groups, bint gradient) except *:
     cdef Job job
     memset(&job, 0, sizeof(job))
     job.plan = make_plan(sweep, image(source, False), channels_last(target, not gradient))
+    restrict_to(&job.plan, mask)
     job.W = filters(
         W, groups, job.plan.source.channels, job.plan.target.channels, sweep.taps,
         job.plan.target.itemsize, sweep.backward, gradient,
@@ -142,7 +143,7 @@ cdef void convolve_blocks(
     p.b_steps = <ptrdiff_t *>(scratch + job.in_packed)
     while next_patch(&walk):
         p.rows, listed = walk.patch.pixels, Section(0, 0, 0, 0, 0)
-        for i in range(first, stop):
+        for i in range(first, stop if p.rows else first):
             b = block_at(job, i)
             offset = (b.group * W.targets + b.target) * W.itemsize
             row_bytes = packed_row_bytes(W, b.sources if job.by_dots else b.targets)
@@ -176,11 +177,15 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     cdef Slice targets = Slice(low.group * W.targets + low.target, 0)
     targets.count = high.group * W.targets + high.target + high.targets - targets.first
     cdef Lookahead ahead
+    cdef Walk walk
     if job.resident:
         work *= last + 1 - first
         for i in range(first, last + 1):
             pack_block(job, block_at(job, i), scratch + job.packed + (i - first) * job.block_bytes)
     for region in range(start, stop):
+        walk = start_walk(&job.plan, region, scratch)
+        if is_masked_out(&walk):
+            continue
         clear(&ahead)
         if job.resident:
             if region + 1 < stop:
@@ -205,9 +210,10 @@ cdef bint dots_are_cheaper(const Job *job) noexcept:
     return is_possible and by_dots < by_tile
 
 
-def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups):
-    """Writes the forward pass or, on a backward sweep, the input gradient to ``target``."""
-    cdef Job job = describe(sweep, source, W, target, groups, False)
+def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups, mask=None):
+    """Writes the forward pass or, on a backward sweep, the input gradient to ``target``, or to its
+    pixels that are in ``mask``."""
+    cdef Job job = describe(sweep, source, W, target, mask, groups, False)
     job.bias = cells(bias, job.plan.target.channels, job.W.itemsize, False)
     job.by_dots = dots_are_cheaper(&job)
     cut_chunks(&job, MOST_DEPTH * (job.W.simd.lanes if job.by_dots else 1))
@@ -264,12 +270,16 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     )
     memset(p.c, 0, b.sources * W.taps * row_bytes)
     for region in range(cut(job.plan.regions, job.runs, part), stop):
+        walk = start_walk(&job.plan, region, scratch)
+        if is_masked_out(&walk):
+            continue
         clear(&ahead)
         if region + 1 < stop:
             aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work * panels)
-        walk = start_walk(&job.plan, region, scratch)
         p.a_steps = walk.patch.sources
         while next_patch(&walk):
+            if walk.patch.pixels == 0:
+                continue
             p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, scratch)
             p.depth = walk.patch.pixels
             for panel in range(panels if p.rows else 0):
@@ -283,10 +293,11 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     unpack(W, part, b, scratch + job.packed)
 
 
-def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups):
+def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups, mask=None):
     """Writes the weight gradient to ``gW``. The source is x and the target gy or, on a backward
-    sweep, the other way round; vectors run along the target's channels."""
-    cdef Job job = describe(sweep, source, gW, target, groups, True)
+    sweep, the other way round; vectors run along the target's channels. A ``mask`` limits the
+    sum to some of the target's pixels."""
+    cdef Job job = describe(sweep, source, gW, target, mask, groups, True)
     cut_chunks(&job, GRAD_ROWS)
     cut_regions(&job.plan, GRAD_REGION_PIXELS * job.phases)
     cdef ptrdiff_t used = reserve_scratch(&job, 1)

@@ -1,5 +1,5 @@
 # The declarations of simd/simd.h, which documents them.
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int16_t, uint32_t, uint64_t
 
 
 cdef extern from "simd.h" nogil:
@@ -51,19 +51,25 @@ cdef extern from "simd.h" nogil:
         ptrdiff_t offset
         int top, bottom, left, right
 
+    ctypedef int16_t Level
+
+    enum:
+        LEVEL_COUNT, LEVEL_RANGE
+
     ctypedef struct Transform:
         const Tile *tiles
         ptrdiff_t count, channels, row_stride, column_stride, plane_stride, tile_stride
         char *image
         char *planes
         const char *bias
+        Level *peaks
 
     ctypedef struct Winograd:
-        bint (*input)(const Transform *) noexcept nogil
-        bint (*filter)(const Transform *) noexcept nogil
-        bint (*output)(const Transform *) noexcept nogil
-        bint (*output_grad)(const Transform *) noexcept nogil
-        bint (*filter_grad)(const Transform *) noexcept nogil
+        void (*input)(const Transform *) noexcept nogil
+        void (*filter)(const Transform *) noexcept nogil
+        void (*output)(const Transform *) noexcept nogil
+        void (*output_grad)(const Transform *) noexcept nogil
+        void (*filter_grad)(const Transform *) noexcept nogil
 
     ctypedef struct Channels:
         ptrdiff_t rows, channels, stride
@@ -124,6 +130,7 @@ cdef extern from "simd.h" nogil:
         ) noexcept nogil
         SlideFunction slide[SLIDE_COUNT]
         Winograd winograd3, winograd5
+        Level (*level)(const char *, ptrdiff_t) noexcept nogil
         ChannelFunction channels[CHANNEL_COUNT]
         const Pointwise *pointwise
         void (*add)(char **, const double *, ptrdiff_t) noexcept nogil

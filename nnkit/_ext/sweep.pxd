@@ -29,6 +29,7 @@ cdef struct Plan:
     ptrdiff_t taps, most_taps, regions, pixels, total_pixels
     ptrdiff_t source_pixels, lead  # lead: how many pixels a window reads beyond its center
     ptrdiff_t parts[4]
+    Image mask  # the target pixels to visit; all of them if it has no data
 
 
 cdef struct Slice:
@@ -49,6 +50,7 @@ cdef struct Walk:
 
 
 cdef Plan make_plan(Sweep sweep, Image source, Image target) except *
+cdef int restrict_to(Plan *plan, mask) except -1
 cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept
 cdef ptrdiff_t pixels_within(const Plan *plan, ptrdiff_t size) noexcept
 cdef void aim_at_region(
@@ -56,4 +58,5 @@ cdef void aim_at_region(
 ) noexcept nogil
 cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept
 cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept nogil
+cdef bint is_masked_out(const Walk *walk) noexcept nogil
 cdef bint next_patch(Walk *walk) noexcept nogil

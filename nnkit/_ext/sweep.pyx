@@ -11,10 +11,11 @@ never stored or read.
 
 cimport cython
 from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memchr
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.lookahead cimport SOURCE, TARGET, aim_at_pixels
-from nnkit._ext.tensor cimport require, three_axes
+from nnkit._ext.tensor cimport channels_last, require, three_axes
 
 from math import gcd
 
@@ -120,7 +121,7 @@ cdef Plan make_plan(Sweep sweep, Image source, Image target) except *:
     require(source.itemsize == target.itemsize, "images of one dtype")
     plan.axes, plan.taps, plan.source, plan.target = sweep.axes, sweep.taps, source, target
     plan.most_taps, plan.total_pixels = sweep.most_taps, target.extent[0]
-    plan.source_pixels, plan.lead = source.extent[0], 0
+    plan.source_pixels, plan.lead, plan.mask.data = source.extent[0], 0, NULL
     for i in range(3):
         require(source.extent[i + 1] == sweep.axes[i].source_size, "a source of the window's size")
         require(target.extent[i + 1] == sweep.axes[i].target_size, "a target of the window's size")
@@ -129,6 +130,17 @@ cdef Plan make_plan(Sweep sweep, Image source, Image target) except *:
         reach = abs(sweep.axes[i].tap_reach) * (sweep.axes[i].ksize // sweep.axes[i].tap_step // 2)
         plan.lead = plan.lead * source.extent[i + 1] + min(reach, source.extent[i + 1] - 1)
     return plan
+
+
+cdef int restrict_to(Plan *plan, mask) except -1:
+    """Leaves out the target's pixels that are false in ``mask``, an image of one channel."""
+    cdef int i
+    if mask is not None:
+        plan.mask = channels_last(mask, False)
+        require(plan.mask.itemsize == plan.mask.channels == 1, "a mask of one byte for each pixel")
+        for i in range(4):
+            require(plan.mask.extent[i] == plan.target.extent[i], "a mask of the target's size")
+    return 0
 
 
 cdef void cut_regions(Plan *plan, ptrdiff_t pixels) noexcept:
@@ -166,7 +178,8 @@ cdef void aim_at_region(
 
 
 cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept:
-    return 2 * (plan.pixels + plan.most_taps) * sizeof(ptrdiff_t)
+    cdef ptrdiff_t in_mask = plan.pixels if plan.mask.data != NULL else 0
+    return (2 * (plan.pixels + plan.most_taps) + in_mask) * sizeof(ptrdiff_t)
 
 
 cdef void rewind(Walk *walk, int i, ptrdiff_t position) noexcept nogil:
@@ -218,6 +231,18 @@ cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept
     return walk
 
 
+cdef bint is_masked_out(const Walk *walk) noexcept nogil:
+    """Whether the mask has no pixel from the region's first to its last."""
+    cdef const Image *mask = &walk.plan.mask
+    cdef ptrdiff_t i, first = 0, last = 0
+    if mask.data == NULL:
+        return False
+    for i in range(4):
+        first += walk.low[i] * mask.stride[i]
+        last += (walk.high[i] - 1) * mask.stride[i]
+    return memchr(mask.data + first, True, last + 1 - first) == NULL
+
+
 cdef void list_taps(Walk *walk) noexcept nogil:
     cdef const Axis *axes = walk.plan.axes
     cdef const Span *spans[3]
@@ -255,8 +280,20 @@ cdef void list_pixels(
                 count += width
 
 
+cdef void apply_mask(Walk *walk, const ptrdiff_t *steps) noexcept nogil:
+    cdef Patch *patch = &walk.patch
+    cdef ptrdiff_t *in_mask = patch.tap_ids + walk.plan.most_taps
+    cdef ptrdiff_t i, kept = 0
+    list_pixels(walk, &walk.plan.mask, walk.first, steps, in_mask)
+    for i in range(patch.pixels):
+        if walk.plan.mask.data[in_mask[i]]:
+            patch.sources[kept], patch.targets[kept] = patch.sources[i], patch.targets[i]
+            kept += 1
+    patch.pixels = kept
+
+
 cdef bint next_patch(Walk *walk) noexcept nogil:
-    """Fills ``walk.patch`` with the region's next patch, if there is one."""
+    """Fills ``walk.patch`` with the region's next patch, if there is one. A mask may empty it."""
     cdef const Plan *plan = walk.plan
     cdef ptrdiff_t source_steps[3]
     cdef ptrdiff_t target_steps[3]
@@ -276,4 +313,6 @@ cdef bint next_patch(Walk *walk) noexcept nogil:
     walk.patch.pixels = walk.high[0] - walk.low[0]
     for i in range(3):
         walk.patch.pixels *= walk.count[i]
+    if plan.mask.data != NULL:
+        apply_mask(walk, target_steps)
     return True

@@ -6,14 +6,14 @@ tiles through all three stages in its own scratch, so the planes never reach mai
 A dilated window is an ordinary one on every dilate-th pixel, and a third axis of the window just
 adds source channels.
 
-A NaN or an infinity would spread over its tile, so each function returns whether all its results
-are finite. If not, the caller uses the direct path.
+An outlier or a NaN would spread over its tile. So each function returns a mask of the target's
+pixels that it leaves to the direct path, or None: see outliers.pyx.
 """
 
 from libc.string cimport memchr, memset
 
 from nnkit._ext.arithmetic cimport (
-    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
+    ceil_div, cut, even_block, power_of_two, progression, reserve, round_up,
 )
 from nnkit._ext.filters cimport (
     Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, section,
@@ -21,9 +21,11 @@ from nnkit._ext.filters cimport (
 )
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim_at_pixels, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.primitives cimport Lookahead, Product, Tile, Transform, Winograd
-from nnkit._ext.runtime cimport Task, run, thread_count, useful_tasks
+from nnkit._ext.outliers cimport Peaks, drowned_pixels, outlying_pixels
+from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd
+from nnkit._ext.runtime cimport run, thread_count, useful_tasks
 from nnkit._ext.tensor cimport Image, cells, channels_last, require, three_axes
+from nnkit._ext.tiling cimport OWN_PIXELS, Tiling, tile_at
 
 cdef enum:
     PLANES = 36
@@ -41,19 +43,16 @@ cdef enum:
 
 
 cdef struct Job:
-    Image source, target
+    Tiling grid
     Filters W
     const Winograd *transforms
     const char *bias
-    ptrdiff_t size, step, layers  # the window's side and depth, and the side of a target tile
-    ptrdiff_t pad[3]
-    ptrdiff_t dilate[3]
-    ptrdiff_t across[3]  # tiles along each axis
-    ptrdiff_t tiles, block  # in all, and at most in one block
+    ptrdiff_t block  # the most tiles in one
     ptrdiff_t chunk, width  # the source and target channels of a block of filters
     ptrdiff_t chunks, panels, blocks, parts, runs
     char *shared  # all transformed filters, or NULL
-    char *finite  # a flag for each task
+    Peaks source_peaks, target_peaks  # by group, layer and chunk; by group and panel
+    const char *left_out  # a flag for each tile, or NULL
     ptrdiff_t tile_list, tables, packed, U, V, M  # offsets into scratch
 
 
@@ -61,65 +60,64 @@ cdef Job describe(
     window, source, W, target, ptrdiff_t groups, bint backward, bint gradient
 ) except *:
     cdef Job job
+    cdef Tiling *grid = &job.grid
     cdef int i
     _, ksize, stride, pad, dilate, _ = zip(*three_axes(window))
     require(ksize[1:] in ((3, 3), (5, 5)) and stride == (1, 1, 1), "a Winograd window")
     require(0 < min(ksize + dilate) and max(ksize + pad + dilate) < 2**31, "sizes within limits")
-    job.source, job.target = channels_last(source, False), channels_last(target, not gradient)
-    require(job.source.extent[0] == job.target.extent[0], "images of one batch size")
-    require(job.source.itemsize == job.target.itemsize, "images of one dtype")
-    job.layers, job.size, job.step = ksize[0], ksize[1], 7 - ksize[1]
+    grid.source, grid.target = channels_last(source, False), channels_last(target, not gradient)
+    require(grid.source.extent[0] == grid.target.extent[0], "images of one batch size")
+    require(grid.source.itemsize == grid.target.itemsize, "images of one dtype")
+    grid.layers, grid.size, grid.step = ksize[0], ksize[1], 7 - ksize[1]
     job.W = filters(
-        W, groups, job.source.channels, job.target.channels, job.layers * job.size * job.size,
-        job.source.itemsize, backward, gradient,
+        W, groups, grid.source.channels, grid.target.channels, grid.layers * grid.size * grid.size,
+        grid.source.itemsize, backward, gradient,
     )
-    job.transforms = &job.W.simd.winograd3 if job.size == 3 else &job.W.simd.winograd5
-    job.tiles = job.target.extent[0]
+    job.transforms = &job.W.simd.winograd3 if grid.size == 3 else &job.W.simd.winograd5
+    job.left_out = NULL
+    grid.tiles = grid.target.extent[0]
     for i in range(3):
-        job.dilate[i] = dilate[i]
+        grid.dilate[i] = dilate[i]
         # The input gradient is a convolution with the flipped window.
-        job.pad[i] = dilate[i] * (ksize[i] - 1) - pad[i] if backward else pad[i]
-        job.across[i] = job.target.extent[i + 1]
+        grid.pad[i] = dilate[i] * (ksize[i] - 1) - pad[i] if backward else pad[i]
+        grid.across[i] = grid.target.extent[i + 1]
         if i > 0:
-            job.across[i] = ceil_div(job.across[i], job.dilate[i] * job.step) * job.dilate[i]
-        job.tiles *= job.across[i]
-    require(job.tiles > 0, "a target with pixels")
+            grid.across[i] = ceil_div(grid.across[i], grid.dilate[i] * grid.step) * grid.dilate[i]
+        grid.tiles *= grid.across[i]
+    require(grid.tiles > 0, "a target with pixels")
     return job
 
 
 cdef Transform image_tiles(
-    const Job *job, bint of_source, ptrdiff_t first, ptrdiff_t count, ptrdiff_t layer, char *scratch
+    const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t layer, char *scratch
 ) noexcept nogil:
-    """Lists a block's tiles in the target, or what one layer of the window sees in the source."""
-    cdef const Image *image = &job.source if of_source else &job.target
+    """Lists what one layer of the window sees of the source from a block, or its own pixels."""
+    cdef const Tiling *grid = &job.grid
+    cdef const Image *image = &grid.target if layer == OWN_PIXELS else &grid.source
     cdef Tile *tiles = <Tile *>(scratch + job.tile_list)
-    cdef ptrdiff_t corner[3]
-    cdef ptrdiff_t n, i, rest, at
+    cdef ptrdiff_t n
     cdef Transform t
     memset(&t, 0, sizeof(t))
     for n in range(count):
-        rest = first + n
-        for i in range(2, 0, -1):
-            at = rest % job.across[i]
-            rest //= job.across[i]
-            corner[i] = at * job.step - at % job.dilate[i] * (job.step - 1)
-        corner[0] = rest % job.across[0]
-        if of_source:
-            corner[0] += layer * job.dilate[0]
-            for i in range(3):
-                corner[i] -= job.pad[i]
-        tiles[n].offset = rest // job.across[0] * image.stride[0]
-        for i in range(3):
-            tiles[n].offset += corner[i] * image.stride[i + 1]
-        tiles[n].top = clamp(ceil_div(-corner[1], job.dilate[1]), 0, 6)
-        tiles[n].left = clamp(ceil_div(-corner[2], job.dilate[2]), 0, 6)
-        tiles[n].bottom = clamp(ceil_div(image.extent[2] - corner[1], job.dilate[1]), 0, 6)
-        tiles[n].right = clamp(ceil_div(image.extent[3] - corner[2], job.dilate[2]), 0, 6)
-        if not 0 <= corner[0] < image.extent[1]:
+        tiles[n] = tile_at(grid, image, first + n, layer)
+        if job.left_out != NULL and job.left_out[first + n]:
             tiles[n].bottom = 0
     t.tiles, t.count, t.image = tiles, count, image.data
-    t.row_stride, t.column_stride = image.stride[2] * job.dilate[1], image.stride[3] * job.dilate[2]
+    t.row_stride = image.stride[2] * grid.dilate[1]
+    t.column_stride = image.stride[3] * grid.dilate[2]
     return t
+
+
+cdef Block reserve_peaks(const Job *job, Peaks *peaks, ptrdiff_t rows, ptrdiff_t slices):
+    cdef Block room = allocate(rows * slices * job.grid.tiles * sizeof(Level))
+    peaks[0] = Peaks(<Level *>room.data, slices)
+    return room
+
+
+cdef inline Level *peaks_at(
+    const Job *job, Peaks peaks, ptrdiff_t row, ptrdiff_t number, ptrdiff_t tile
+) noexcept nogil:
+    return peaks.levels + (row * peaks.slices + number) * job.grid.tiles + tile
 
 
 cdef Transform filter_tiles(
@@ -127,16 +125,17 @@ cdef Transform filter_tiles(
 ) noexcept nogil:
     """Describes one layer of a packed block of filters as ``count`` tiles."""
     cdef Tile *tiles = <Tile *>(scratch + job.tile_list)
-    cdef ptrdiff_t c, row = packed_row_bytes(&job.W, columns), tap = layer * job.size * job.size
+    cdef ptrdiff_t c, row = packed_row_bytes(&job.W, columns)
+    cdef ptrdiff_t side = job.grid.size, tap = layer * side * side
     cdef Transform t
     memset(&t, 0, sizeof(t))
     if job.W.backward:
         tap = job.W.taps - 1 - tap
     for c in range(count):
-        tiles[c] = Tile((c * job.W.taps + tap) * row, 0, job.size, 0, job.size)
+        tiles[c] = Tile((c * job.W.taps + tap) * row, 0, side, 0, side)
     t.tiles, t.count, t.image = tiles, count, scratch + job.packed
     t.column_stride = -row if job.W.backward else row
-    t.row_stride = t.column_stride * job.size
+    t.row_stride = t.column_stride * side
     return t
 
 
@@ -153,21 +152,22 @@ cdef inline void use_planes(
 
 
 cdef inline ptrdiff_t filter_block_bytes(const Job *job) noexcept nogil:
-    return job.layers * PLANES * plane_bytes(job, job.chunk, job.width)
+    return job.grid.layers * PLANES * plane_bytes(job, job.chunk, job.width)
 
 
 cdef void aim_at_tiles(
     const Job *job, Lookahead *ahead, ptrdiff_t first, ptrdiff_t count, Section s, ptrdiff_t work
 ) noexcept nogil:
     """Tiles lie nearly in the order of memory; a row of them needs whole rows of the images."""
-    cdef double start = <double>first / job.tiles, stop = <double>(first + count) / job.tiles
-    cdef ptrdiff_t row = job.dilate[1] * job.target.extent[3]
+    cdef const Tiling *grid = &job.grid
+    cdef double start = <double>first / grid.tiles, stop = <double>(first + count) / grid.tiles
+    cdef ptrdiff_t row = grid.dilate[1] * grid.target.extent[3]
     aim_at_pixels(
-        &ahead.streams[SOURCE], &job.source, s.group * job.W.sources + s.source, s.sources, start,
+        &ahead.streams[SOURCE], &grid.source, s.group * job.W.sources + s.source, s.sources, start,
         stop, 5 * row, work,
     )
     aim_at_pixels(
-        &ahead.streams[TARGET], &job.target, s.group * job.W.targets + s.target, s.targets, start,
+        &ahead.streams[TARGET], &grid.target, s.group * job.W.targets + s.target, s.targets, start,
         stop, 3 * row, work,
     )
 
@@ -177,7 +177,7 @@ cdef void transform_filters(const Job *job, ptrdiff_t index, char *U, char *scra
     cdef ptrdiff_t layer, size = PLANES * plane_bytes(job, s.sources, s.targets)
     cdef Transform t
     pack(&job.W, s, scratch + job.packed)
-    for layer in range(job.layers):
+    for layer in range(job.grid.layers):
         t = filter_tiles(job, s.sources, s.targets, layer, scratch)
         use_planes(job, &t, U + layer * size, s.targets)
         job.transforms.filter(&t)
@@ -211,7 +211,7 @@ cdef inline ptrdiff_t *table(
     return progression(scratch + job.tables + number * size, count, step)
 
 
-cdef bint convolve_panel(
+cdef void convolve_panel(
     const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t group, ptrdiff_t panel,
     Lookahead *ahead, char *scratch,
 ) noexcept nogil:
@@ -241,15 +241,16 @@ cdef bint convolve_panel(
         p.depth = min(job.chunk, job.W.sources - chunk * job.chunk)
         p.a_rows = table(job, 3, count, packed_row_bytes(&job.W, p.depth), scratch)
         a_plane, b_plane = plane_bytes(job, count, p.depth), plane_bytes(job, p.depth, p.columns)
-        for layer in range(job.layers):
+        for layer in range(job.grid.layers):
             p.a, p.b = source_planes(job, layer, chunk, scratch), U + layer * PLANES * b_plane
             multiply_planes(job, p, a_plane, b_plane, plane_bytes(job, count, p.columns))
             p.accumulate = True
-    cdef Transform t = image_tiles(job, False, first, count, 0, scratch)
+    cdef Transform t = image_tiles(job, first, count, OWN_PIXELS, scratch)
     t.image += offset
     t.bias = job.bias + offset if job.bias != NULL else NULL
     use_planes(job, &t, scratch + job.M, p.columns)
-    return job.transforms.output(&t)
+    t.peaks = peaks_at(job, job.target_peaks, group, panel, first)
+    job.transforms.output(&t)
 
 
 cdef inline char *source_planes(
@@ -264,11 +265,11 @@ cdef void transform_source(
 ) noexcept nogil:
     cdef ptrdiff_t layer, chunk, channel
     cdef Transform t
-    for layer in range(job.layers):
-        t = image_tiles(job, True, first, count, layer, scratch)
+    for layer in range(job.grid.layers):
+        t = image_tiles(job, first, count, layer, scratch)
         for chunk in range(job.chunks):
             channel = chunk * job.chunk
-            t.image = job.source.data + (group * job.W.sources + channel) * job.W.itemsize
+            t.image = job.grid.source.data + (group * job.W.sources + channel) * job.W.itemsize
             use_planes(
                 job, &t, source_planes(job, layer, chunk, scratch),
                 min(job.chunk, job.W.sources - channel),
@@ -287,18 +288,17 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     cdef Section channels = Section(
         group, 0, job.W.sources, column, min(high * job.width, job.W.targets) - column
     )
-    cdef ptrdiff_t work = PLANES * job.block * job.layers * job.W.sources * (high - low)
+    cdef ptrdiff_t work = PLANES * job.block * job.grid.layers * job.W.sources * (high - low)
     cdef Lookahead ahead
     for block in range(cut(job.blocks, job.runs, share), stop):
         first = block * job.block
-        count = min(job.block, job.tiles - first)
+        count = min(job.block, job.grid.tiles - first)
         transform_source(job, first, count, group, scratch)
         clear(&ahead)
         if block + 1 < stop:
             aim_at_tiles(job, &ahead, first + count, count, channels, work)
         for panel in range(low, high):
-            if not convolve_panel(job, first, count, group, panel, &ahead, scratch):
-                job.finite[index] = False
+            convolve_panel(job, first, count, group, panel, &ahead, scratch)
 
 
 cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
@@ -307,27 +307,20 @@ cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
     job.chunk = round_up(even_block(job.W.sources, chunk), lanes)
     job.width = min(width, round_up(job.W.targets, lanes))
     job.chunks, job.panels = ceil_div(job.W.sources, job.chunk), ceil_div(job.W.targets, job.width)
-    job.blocks = ceil_div(job.tiles, job.block)
+    job.blocks = ceil_div(job.grid.tiles, job.block)
     job.tile_list = reserve(&used, max(job.block, job.chunk) * sizeof(Tile))
     job.tables = reserve(&used, 4 * max(job.block, job.chunk) * sizeof(ptrdiff_t))
     job.packed = reserve(&used, job.chunk * job.W.taps * job.width * job.W.itemsize)
     return used
 
 
-cdef bint run_checked(Job *job, Task task, ptrdiff_t count, ptrdiff_t used) except -1:
-    cdef Block flags = allocate(count)
-    job.finite = <char *>memset(flags.data, True, count)
-    run(task, job, count, used)
-    return memchr(job.finite, False, count) == NULL
-
-
 def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
     """Writes the forward pass, or the input gradient if ``backward``, to ``target``."""
     cdef Job job = describe(window, source, W, target, groups, backward, False)
-    cdef bint few = job.tiles <= FEW_TILES
+    cdef bint few = job.grid.tiles <= FEW_TILES
     cdef Block shared
-    job.bias = cells(bias, job.target.channels, job.W.itemsize, False)
-    job.block = even_block(job.tiles, FEW_BLOCK_TILES) if few else BLOCK_TILES
+    job.bias = cells(bias, job.grid.target.channels, job.W.itemsize, False)
+    job.block = even_block(job.grid.tiles, FEW_BLOCK_TILES) if few else BLOCK_TILES
     cdef ptrdiff_t used = prepare(&job, FEW_CHUNK if few else SHARED_CHUNK, job.W.simd.panel)
     cdef ptrdiff_t filter_blocks = groups * job.panels * job.chunks
     job.shared = NULL
@@ -338,16 +331,18 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
         job.shared = shared.data
         run(filter_task, &job, filter_blocks, used)
     job.V = reserve(
-        &used, job.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
+        &used, job.grid.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
     )
     job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
-    cdef double cycles = PLANES * <double>job.tiles * job.W.size / job.W.taps / job.W.simd.lanes
-    job.runs = min(job.blocks, ceil_div(useful_tasks(cycles, 16), groups))
+    cdef double products = PLANES * <double>job.grid.tiles * job.W.size / job.W.taps
+    job.runs = min(job.blocks, ceil_div(useful_tasks(products / job.W.simd.lanes, 16), groups))
     # Each part repeats the source's transform, so make just enough to keep the threads even.
     job.parts = 1
     while job.parts < job.panels and not is_balanced(groups * job.blocks * job.parts):
         job.parts = min(2 * job.parts, job.panels)
-    return run_checked(&job, convolve_task, groups * job.runs * job.parts, used)
+    _peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
+    run(convolve_task, &job, groups * job.runs * job.parts, used)
+    return drowned_pixels(&job.grid, &job.W, job.bias, job.target_peaks)
 
 
 cdef bint is_balanced(ptrdiff_t tasks) noexcept:
@@ -361,8 +356,10 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     cdef ptrdiff_t blocks = W.groups * job.panels * job.chunks, part = index // blocks
     cdef Section s = section(W, index % blocks, job.chunk, job.width)
     cdef Lookahead ahead
-    cdef ptrdiff_t start = cut(job.tiles, job.parts, part)
-    cdef ptrdiff_t stop = cut(job.tiles, job.parts, part + 1)
+    cdef ptrdiff_t start = cut(job.grid.tiles, job.parts, part)
+    cdef ptrdiff_t stop = cut(job.grid.tiles, job.parts, part + 1)
+    if job.left_out != NULL and memchr(job.left_out + start, True, stop - start) == NULL:
+        return  # the first run's sum stands
     cdef ptrdiff_t layer, first, block = even_block(stop - start, job.block)
     cdef Transform x, gy, gW
     cdef Product p
@@ -376,17 +373,24 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     p.a_steps = table(job, 1, block, packed_row_bytes(W, p.rows), scratch)
     p.b_steps = table(job, 2, block, row, scratch)
     p.c_rows = table(job, 3, p.rows, row, scratch)
-    for layer in range(job.layers):
+    for layer in range(job.grid.layers):
         first = start
         while first < stop:
             p.depth, p.accumulate = min(block, stop - first), first > start
-            x = image_tiles(job, True, first, p.depth, layer, scratch)
+            x = image_tiles(job, first, p.depth, layer, scratch)
             x.image += (s.group * W.sources + s.source) * W.itemsize
             use_planes(job, &x, scratch + job.V, p.rows)
+            if s.target == 0:
+                x.peaks = peaks_at(
+                    job, job.source_peaks, s.group * job.grid.layers + layer, s.source // job.chunk,
+                    first,
+                )
             job.transforms.input(&x)
-            gy = image_tiles(job, False, first, p.depth, 0, scratch)
+            gy = image_tiles(job, first, p.depth, OWN_PIXELS, scratch)
             gy.image += (s.group * W.targets + s.target) * W.itemsize
             use_planes(job, &gy, scratch + job.M, p.columns)
+            if s.source == layer == 0:
+                gy.peaks = peaks_at(job, job.target_peaks, s.group, s.target // job.width, first)
             job.transforms.output_grad(&gy)
             clear(&ahead)
             if first + block < stop:
@@ -395,19 +399,18 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
             first += block
         gW = filter_tiles(job, p.rows, p.columns, layer, scratch)
         use_planes(job, &gW, p.c, p.columns)
-        if not job.transforms.filter_grad(&gW):
-            job.finite[index] = False
+        job.transforms.filter_grad(&gW)
     unpack(W, part, s, scratch + job.packed)
 
 
 def grad_weight(window, x, gy, gW, ptrdiff_t groups):
-    """Writes the weight gradient to ``gW``."""
+    """Writes the weight gradient to ``gW``, less the terms of the pixels that it returns."""
     cdef Job job = describe(window, x, gW, gy, groups, False, True)
     job.block = GRAD_TILES
     cdef ptrdiff_t tasks, sources = GRAD_SOURCES, targets = GRAD_TARGETS
     cdef ptrdiff_t used = prepare(&job, sources, targets)
     job.parts = ceil_div(GRAD_TASKS, groups * job.panels * job.chunks)
-    job.parts = power_of_two(min(job.parts, job.tiles // LEAST_PART_TILES))
+    job.parts = power_of_two(min(job.parts, job.grid.tiles // LEAST_PART_TILES))
     # Smaller blocks repeat more transforms, but leave the bits as they are.
     while sources > 16:
         tasks = groups * job.panels * job.chunks * job.parts
@@ -425,6 +428,13 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups):
     cdef ptrdiff_t blocks = groups * job.panels * job.chunks
     cdef char *total = job.W.data
     _room = split_into_parts(&job.W, job.parts)
-    finite = run_checked(&job, grad_weight_task, blocks * job.parts, used)
+    _x_peaks = reserve_peaks(&job, &job.source_peaks, groups * job.grid.layers, job.chunks)
+    _gy_peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
+    run(grad_weight_task, &job, blocks * job.parts, used)
+    cdef Block flags = allocate(job.grid.tiles)
+    mask = outlying_pixels(&job.grid, &job.W, job.source_peaks, job.target_peaks, flags.data)
+    if mask is not None:
+        job.left_out = flags.data
+        run(grad_weight_task, &job, blocks * job.parts, used)
     add_parts(&job.W, job.parts, total)
-    return finite
+    return mask

@@ -62,6 +62,12 @@ typedef struct {
     int top, bottom, left, right;
 } Tile;
 
+/* The size of some values: the largest of their biased exponents. It is 0 if all are zero or
+ * denormal, and the highest of its dtype if one is infinite or NaN. A value more than LEVEL_RANGE
+ * below its tile's peak loses too many digits in Winograd's transforms. */
+typedef int16_t Level;
+enum { LEVEL_COUNT = 2048, LEVEL_RANGE = 7 };
+
 /* Tiles of a channels-last image and their 36 planes, each a matrix of tiles by channels. */
 typedef struct {
     const Tile *tiles;
@@ -69,13 +75,15 @@ typedef struct {
     char *image, *planes;
     ptrdiff_t row_stride, column_stride, plane_stride, tile_stride;
     const char *bias;
+    Level *peaks; /* or NULL; receives one for each tile */
 } Transform;
 
-/* Winograd's transforms for one filter size. Each returns whether its results are all finite, if
- * it writes the image, and otherwise 1. A filter is an image whose channels are the filters. */
+/* Winograd's transforms for one filter size. A filter is an image whose channels are the filters.
+ * `input` and `output_grad` note the peaks of what they read. `output` notes those of what it
+ * writes, but 0 if all of a tile's pixels are finite and within range of its peak. */
 typedef struct {
-    int (*input)(const Transform *), (*filter)(const Transform *), (*output)(const Transform *);
-    int (*output_grad)(const Transform *), (*filter_grad)(const Transform *);
+    void (*input)(const Transform *), (*filter)(const Transform *), (*output)(const Transform *);
+    void (*output_grad)(const Transform *), (*filter_grad)(const Transform *);
 } Winograd;
 
 /* A block of a channels-last array. Rows are `stride` apart; the other arrays are one row. */
@@ -135,6 +143,7 @@ typedef struct {
                       ptrdiff_t columns, char *target);
     SlideFunction slide[SLIDE_COUNT];
     Winograd winograd3, winograd5;
+    Level (*level)(const char *values, ptrdiff_t count);
     ChannelFunction channels[CHANNEL_COUNT];
     const Pointwise *pointwise; /* ends with a null name */
     void (*add)(char *const *arrays, const double *scalars, ptrdiff_t count);

@@ -4,7 +4,7 @@
 // infinity. There a convolution is six multiplications, and interpolation gives the result back.
 #pragma once
 
-#include "vector.h"
+#include "levels.h"
 
 namespace {
 
@@ -93,67 +93,106 @@ template <class T, class Along, class Read, class Write> INLINE void along_both(
     }
 }
 
-// Calls body(tile, planes, channel, width, is_inside); `is_inside(i, j)` folds away for whole tiles.
-template <class T, int SIZE, class Body> INLINE void for_tiles(const Transform &t, Body body) {
+// Calls body(n, offset, is_inside) for each tile; `is_inside(i, j)` folds away for whole ones.
+template <int SIZE, class Body> INLINE void for_tiles(const Transform &t, Body body) {
     for (ptrdiff_t n = 0; n < t.count; n++) {
         const Tile tile = t.tiles[n];
-        auto sweep = [&](auto is_inside) INLINED {
-            for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
-                ptrdiff_t channel = c * sizeof(T);
-                body(tile.offset + channel, t.planes + n * t.tile_stride + channel, c, width, is_inside);
-            });
-        };
         if (tile.top <= 0 && tile.left <= 0 && tile.bottom >= SIZE && tile.right >= SIZE)
-            sweep([](int, int) INLINED { return true; });
+            body(n, tile.offset, [](int, int) INLINED { return true; });
         else
-            sweep([&](int i, int j) INLINED {
+            body(n, tile.offset, [&](int i, int j) INLINED {
                 return i >= tile.top && i < tile.bottom && j >= tile.left && j < tile.right;
             });
     }
 }
 
-template <class T, class Along, bool DIVIDE> int to_planes(const Transform *transform) {
-    const Transform t = *transform;
-    for_tiles<T, Along::in>(t, [&](ptrdiff_t at, char *planes, ptrdiff_t, auto width, auto is_inside) INLINED {
-        along_both<T, Along>(
-            [&](int i, int j) INLINED {
-                if (!is_inside(i, j)) return Vec<T>{};
-                return load(as<T>(t.image + (at + i * t.row_stride + j * t.column_stride)), width);
-            },
-            [&](int i, int j, Vec<T> v) INLINED {
-                store(as<T>(planes), divided<T, DIVIDE>(v, i, j));
-                planes += t.plane_stride;
-            });
-    });
-    return 1;
+template <class T> INLINE T *pixel(const Transform &t, ptrdiff_t offset, int i, int j, ptrdiff_t channel) {
+    return as<T>(t.image + (offset + ptrdiff_t(channel * sizeof(T)) + i * t.row_stride + j * t.column_stride));
 }
 
-template <class T, class Along, bool DIVIDE> int from_planes(const Transform *transform) {
+template <class T, class Along, bool DIVIDE, bool NOTE> void to_planes(const Transform *transform) {
     const Transform t = *transform;
-    Vec<T> poison[Along::out] = {};  // v * 0 is NaN unless v is finite
-    for_tiles<T, Along::out>(t, [&](ptrdiff_t at, char *planes, ptrdiff_t c, auto width, auto is_inside) INLINED {
-        Vec<T> bias = t.bias ? load(as<T>(t.bias) + c, width) : Vec<T>{};
-        // Planes are numbered by column first, so read the tile transposed.
-        along_both<T, Along>(
-            [&](int j, int i) INLINED {
-                Vec<T> v = load(as<T>(planes), width);
-                planes += t.plane_stride;
-                return divided<T, DIVIDE>(v, i, j);
-            },
-            [&](int j, int i, Vec<T> v) INLINED {
-                if (!is_inside(i, j)) return;
-                poison[j] = fma(v, Vec<T>{}, poison[j]);
-                store(as<T>(t.image + (at + i * t.row_stride + j * t.column_stride)), v + bias, width);
-            });
+    for_tiles<Along::in>(t, [&](ptrdiff_t n, ptrdiff_t offset, auto is_inside) INLINED {
+        Peak<T> peak;
+        for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
+            char *planes = t.planes + n * t.tile_stride + c * sizeof(T);
+            along_both<T, Along>(
+                [&](int i, int j) INLINED {
+                    if (!is_inside(i, j)) return Vec<T>{};
+                    Vec<T> v = load(pixel<T>(t, offset, i, j, c), width);
+                    if (NOTE) peak.note(v);
+                    return v;
+                },
+                [&](int i, int j, Vec<T> v) INLINED {
+                    store(as<T>(planes), divided<T, DIVIDE>(v, i, j));
+                    planes += t.plane_stride;
+                });
+        });
+        if (NOTE) t.peaks[n] = peak.level();
     });
-    for (int j = 1; j < Along::out; j++) poison[0] += poison[j];
-    return sum_of_lanes<T>(poison[0]) == 0;
+}
+
+template <class T, class Along> void image_to_planes(const Transform *t) {
+    t->peaks ? to_planes<T, Along, false, true>(t) : to_planes<T, Along, false, false>(t);
+}
+
+// Whether each pixel of a tile has a channel above that level. The first vector mostly tells.
+template <class T, int SIZE, class IsInside>
+INLINE bool all_exceed(const Transform &t, ptrdiff_t offset, int level, IsInside is_inside) {
+    const int32_t bound = level * (1 << exponent_shift<T>);
+    int32_t missing = 0;  // a bit for each pixel
+    UNROLLED for (int k = 0; k < SIZE * SIZE; k++) missing |= is_inside(k / SIZE, k % SIZE) << k;
+    for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
+        if (!missing) return;
+        Exponents found{};
+        UNROLLED for (int k = 0; k < SIZE * SIZE; k++) {
+            if (!is_inside(k / SIZE, k % SIZE)) continue;
+            Exponents size = exponents<T>(load(pixel<T>(t, offset, k / SIZE, k % SIZE, c), width));
+            found |= (bound - size) >> 31 & (1 << k);
+        }
+        missing &= ~fold(found, [](auto a, auto b) INLINED { return a | b; });
+    });
+    return !missing;
+}
+
+// Every pixel that can reach results which do not see it has a part in one of these five planes.
+// So they show an outlier even if the weights that meet it are zero.
+constexpr bool is_telling(int i, int j) { return (i == 1 || j == 1) && (i + j <= 2 || i + j == 6); }
+
+template <class T, class Along, bool DIVIDE, bool NOTE> void from_planes(const Transform *transform) {
+    const Transform t = *transform;
+    for_tiles<Along::out>(t, [&](ptrdiff_t n, ptrdiff_t offset, auto is_inside) INLINED {
+        Peak<T> peak;
+        for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
+            const char *planes = t.planes + n * t.tile_stride + c * sizeof(T);
+            Vec<T> bias = t.bias ? load(as<T>(t.bias) + c, width) : Vec<T>{};
+            // Planes are numbered by column first, so read the tile transposed.
+            along_both<T, Along>(
+                [&](int j, int i) INLINED {
+                    Vec<T> v = load(as<T>(planes), width);
+                    planes += t.plane_stride;
+                    if (NOTE && is_telling(i, j)) peak.note(v);
+                    return divided<T, DIVIDE>(v, i, j);
+                },
+                [&](int j, int i, Vec<T> v) INLINED {
+                    if (!is_inside(i, j)) return;
+                    if (NOTE) peak.note(v);
+                    store(pixel<T>(t, offset, i, j, c), v + bias, width);
+                });
+        });
+        if constexpr (NOTE) {
+            Level top = peak.level();
+            bool is_even = top < infinite_level<T> &&
+                           all_exceed<T, Along::out>(t, offset, top - LEVEL_RANGE - 1, is_inside);
+            t.peaks[n] = is_even ? 0 : top;
+        }
+    });
 }
 
 template <class T, int FILTER, int OUTPUT = 7 - FILTER> constexpr Winograd winograd() {
-    return {to_planes<T, Numerators<T>, false>, to_planes<T, Evaluate<T, FILTER>, true>,
-            from_planes<T, Collect<T, OUTPUT>, false>, to_planes<T, Evaluate<T, OUTPUT>, false>,
-            from_planes<T, Collect<T, FILTER>, true>};
+    return {image_to_planes<T, Numerators<T>>, to_planes<T, Evaluate<T, FILTER>, true, false>,
+            from_planes<T, Collect<T, OUTPUT>, false, true>, image_to_planes<T, Evaluate<T, OUTPUT>>,
+            from_planes<T, Collect<T, FILTER>, true, false>};
 }
 
 }  // namespace

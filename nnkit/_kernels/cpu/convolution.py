@@ -64,8 +64,10 @@ def _convolve(
         return target
     if algorithm is Algorithm.WINOGRAD:
         source = in_order(source, CHANNELS_LAST)
-        if winograd.convolve(window, backward, source, W, bias, target, groups):
-            return target
+        left = winograd.convolve(window, backward, source, W, bias, target, groups)
+        if left is not None:
+            conv.convolve(sweep(window, backward), source, W, bias, target, groups, left)
+        return target
     conv.convolve(sweep(window, backward), _readable(source), W, bias, target, groups)
     return target
 
@@ -106,8 +108,12 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
         return gW
     if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
-        if winograd.grad_weight(window, x, gy, gW, groups):
-            return gW
+        left = winograd.grad_weight(window, x, gy, gW, groups)
+        if left is not None:
+            rest = empty(shape, x.dtype, C_ORDER)
+            conv.grad_weight(sweep(window, False), x, gy, rest, groups, left)
+            gW += rest
+        return gW
     # The vectors run along the channels of either image, whichever fills them better.
     backward = lane_use(shape[1]) > 1.4 * lane_use(shape[0] // groups)
     source, target = (gy, x) if backward else (x, gy)
