@@ -14,6 +14,7 @@ from setuptools.modified import newer_group
 EXT = Path("nnkit/_ext")
 SIMD = EXT / "simd"
 HEADERS = sorted(map(str, SIMD.glob("*.h")))
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Pythons lack it
 
 # Fused multiply-adds are written out, so that a result never depends on the optimizer's mood.
 COMMON_FLAGS = ["-O2", "-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
@@ -59,8 +60,8 @@ def extension(pyx: Path) -> Extension:
         [str(pyx), *in_c],
         include_dirs=[str(SIMD)],
         depends=[str(SIMD / "simd.h"), str(SIMD / "pool.h")],
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
-        py_limited_api=True,
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+        py_limited_api=STABLE_ABI,
         extra_compile_args=COMMON_FLAGS,
         libraries=["m", "pthread"] if in_c else [],
     )
@@ -77,6 +78,7 @@ def cythonized() -> list[Extension]:
             "cdivision": True,
             "auto_pickle": False,
             "binding": False,
+            "freethreading_compatible": True,
         },
     )
 
@@ -87,5 +89,5 @@ if __name__ == "__main__":  # checks/native.py imports the flags and sources
     setup(
         ext_modules=cythonized(),
         cmdclass={"build_ext": BuildWithInstructionSets},
-        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
     )

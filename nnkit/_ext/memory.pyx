@@ -2,7 +2,7 @@
 
 Fresh pages cost more than a pass over them, and the C library hands large blocks straight back to
 the system. Freed extents merge with their neighbours here, so the pages of one layer's output
-serve any later one. The GIL is the lock.
+serve any later one. The GIL is the lock, or where Python has none, a critical section.
 """
 
 cimport cython
@@ -44,6 +44,7 @@ cdef struct Extent:
     ptrdiff_t size
 
 
+cdef object lock = object()
 cdef Extent *holes = NULL  # sorted by address
 cdef ptrdiff_t hole_count = 0, hole_capacity = 0
 cdef ptrdiff_t live_bytes = 0, peak_bytes = 0  # the peak is since the last trim
@@ -150,10 +151,11 @@ cdef class Block:
         if self.size > LARGEST_BLOCK:
             munmap(self.data, self.size)
             return
-        add_hole(self.data, self.size)
-        live_bytes -= self.size
-        if peak_bytes - live_bytes > most_idle_bytes or time(NULL) - last_trim > TRIM_SECONDS:
-            trim()
+        with cython.critical_section(lock):
+            add_hole(self.data, self.size)
+            live_bytes -= self.size
+            if peak_bytes - live_bytes > most_idle_bytes or time(NULL) - last_trim > TRIM_SECONDS:
+                trim()
 
 
 cdef Block allocate(ptrdiff_t size):
@@ -165,10 +167,14 @@ cdef Block allocate(ptrdiff_t size):
             return block
     elif 0 <= size < <ptrdiff_t>1 << 60:
         block.size = round_up(max(size, 1), 64)
-        block.data = map_pages(block.size) if block.size > LARGEST_BLOCK else take(block.size)
+        if block.size > LARGEST_BLOCK:
+            block.data = map_pages(block.size)
+        else:
+            with cython.critical_section(lock):
+                block.data = take(block.size)
+                if block.data != NULL:
+                    live_bytes += block.size
+                    peak_bytes = max(peak_bytes, live_bytes)
     if block.data == NULL:
         raise MemoryError(f"Cannot allocate {size:,} bytes. Use a smaller batch or model.")
-    if block.size <= LARGEST_BLOCK:
-        live_bytes += block.size
-        peak_bytes = max(peak_bytes, live_bytes)
     return block

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 from nnkit._kernels.cpu import runtime
+from tests.kernels.process import output_of
 
 OLD_QUOTA, OLD_PERIOD = "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
 
@@ -84,3 +86,10 @@ def test_the_step_after_an_interrupt_is_correct(threads):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+
+
+def test_the_kernels_leave_a_free_threaded_python_without_its_gil():
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("needs a free-threaded Python")
+    program = "import sys, nnkit._kernels.cpu; print(sys._is_gil_enabled())"
+    assert output_of("-c", program) == "False"
