@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import nnkit
+from nnkit.core import cuda
 
 FOLDER = Path(__file__).parent / "api"
 NOTICE = "<!-- Made from the docstrings by `make docs`. Edit those, not this page. -->"
@@ -42,10 +43,13 @@ def names_in(module):
     return getattr(module, "__all__", ())
 
 
+def declared_in(module):
+    return inspect.get_annotations(cuda) if module.__name__ == "nnkit.cuda" else {}
+
+
 def value_of(module, name):
     """Returns None for a name that is only declared: asking for it might load CuPy."""
-    is_declared = name in inspect.get_annotations(module) and name not in vars(module)
-    return None if is_declared else getattr(module, name)
+    return None if name in declared_in(module) else getattr(module, name)
 
 
 def is_our_module(value):
@@ -72,7 +76,7 @@ def variable_docstring(module, name):
             ) if target == name:
                 return text
             case ast.ImportFrom(module=source, names=names), _ if source.startswith("nnkit."):
-                if name in [alias.name for alias in names]:
+                if {name, "__all__"} & {alias.name for alias in names}:
                     return variable_docstring(importlib.import_module(source), name)
     return None
 
@@ -150,6 +154,15 @@ def markdown(text):
     return "\n\n".join(blocks)
 
 
+def sources_of(module):
+    """Returns the modules that a module at the top only gives a documented name to."""
+    if hasattr(module, "__path__"):
+        return []
+    imports = [node for node in statements(module) if isinstance(node, ast.ImportFrom)]
+    is_alone = module.__name__.count(".") == 1
+    return [f"{node.module}." for node in imports if is_alone]
+
+
 def homes_of(modules):
     """Returns, by id, the one module and name under which each definition is described."""
     homes = {}
@@ -158,9 +171,10 @@ def homes_of(modules):
             value = value_of(module, name)
             if is_definition(value):
                 defined_here = module is not nnkit and f"{value.__module__}.".startswith(
-                    f"{module.__name__}."
+                    (f"{module.__name__}.", *sources_of(module))
                 )
                 rank = (not defined_here, name != value.__name__, module is not nnkit)
+                rank += (len(sources_of(module)),)
                 homes.setdefault(id(value), []).append((rank, module.__name__, name))
     return {key: min(places)[1:] for key, places in homes.items()}
 

@@ -3,11 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from nnkit import backend, functions, initializers, reporter, serializer
-from nnkit._devices import get_device, using_device
+from nnkit import backend, configuration, functions, initializers, reporter, serializer
+from nnkit._base.configuration import (
+    config,
+    get_dtype,
+    global_config,
+    is_debug,
+    set_debug,
+    using_config,
+)
+from nnkit._base.devices import get_device, using_device
+from nnkit._base.version import __version__
 from nnkit._kernels import get_num_threads, set_num_threads
-from nnkit._version import __version__
-from nnkit.configuration import config, get_dtype, global_config, is_debug, set_debug, using_config
 from nnkit.core import (
     Chain,
     ChainList,
@@ -27,8 +34,8 @@ from nnkit.core import (
     grad,
     no_backprop_mode,
 )
-from nnkit.initializers import Initializer
-from nnkit.reporter import (
+from nnkit.core.initializers import Initializer
+from nnkit.core.reporter import (
     DictSummary,
     Reporter,
     Summary,
@@ -36,7 +43,7 @@ from nnkit.reporter import (
     report,
     report_scope,
 )
-from nnkit.serializer import AbstractSerializer, Deserializer, Serializer
+from nnkit.core.serializer import AbstractSerializer, Deserializer, Serializer
 
 if TYPE_CHECKING:
     from nnkit import (
@@ -59,9 +66,9 @@ if TYPE_CHECKING:
         transforms,
         utils,
     )
-    from nnkit._capture import capture
-    from nnkit._profile import Profile, profile
-    from nnkit._summary import summary
+    from nnkit._inspect.capture import capture
+    from nnkit._inspect.profile import Profile, profile
+    from nnkit._inspect.summary import summary
     from nnkit.optimizer import GradientMethod, Optimizer, UpdateRule
 
 __all__ = [
@@ -95,6 +102,7 @@ __all__ = [
     "capture",
     "computational_graph",
     "config",
+    "configuration",
     "cuda",
     "dataset",
     "datasets",
@@ -159,11 +167,11 @@ _LAZY_MODULES = (
 _LAZY_NAMES = {
     "GradientMethod": "optimizer",
     "Optimizer": "optimizer",
-    "Profile": "_profile",
+    "Profile": "_inspect.profile",
     "UpdateRule": "optimizer",
-    "capture": "_capture",
-    "profile": "_profile",
-    "summary": "_summary",
+    "capture": "_inspect.capture",
+    "profile": "_inspect.profile",
+    "summary": "_inspect.summary",
 }
 
 

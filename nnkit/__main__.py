@@ -6,21 +6,21 @@ import sys
 
 import numpy as np
 
-from nnkit import _devices
+from nnkit._base import devices
+from nnkit._base.version import __version__
 from nnkit._kernels.cpu import runtime
-from nnkit._version import __version__
 
 
 def _gpu_rows() -> dict[str, str]:
     """Returns CuPy's version and the GPUs, or why there are none."""
     rows, gpus = {}, []
     try:
-        cupy = _devices.import_cupy()
+        cupy = devices.import_cupy()
         rows["CuPy"] = cupy.__version__
-        for i in range(_devices.count_gpus()):
+        for i in range(devices.count_gpus()):
             name = cupy.cuda.runtime.getDeviceProperties(i)["name"].decode()
             try:
-                gpus.append(f"{_devices.get_device(i)} ({name})")
+                gpus.append(f"{devices.get_device(i)} ({name})")
             except RuntimeError as error:
                 rows[f"Not GPU {i}"] = f"{name}. {error}"
     except RuntimeError as error:

@@ -15,8 +15,8 @@ from pathlib import Path
 import nnkit
 from docs import make_api
 from nnkit.__main__ import _parser
+from nnkit._base.configuration import LocalConfig
 from nnkit.compat import _chainermn, _names
-from nnkit.configuration import LocalConfig
 
 RECORD = Path(__file__).with_suffix(".txt")
 COMMAND = "python -m tests.public_api"
@@ -101,7 +101,7 @@ def describe_class(path, cls, homes):
 
 def describe_module(module, homes):
     yield module.__name__, "module", False
-    declared = inspect.get_annotations(module)  # these depend on whether CuPy is there
+    declared = make_api.declared_in(module)  # these depend on whether CuPy is there
     for name in sorted(make_api.names_in(module)):
         path, value = f"{module.__name__}.{name}", make_api.value_of(module, name)
         if make_api.is_our_module(value):

@@ -8,26 +8,23 @@ import pytest
 
 from tests.kernels.process import ROOT, output_of
 
+# The modules at the top, which only name what lives in a package.
+DOCUMENTED_NAMES = [
+    *("backend", "computational_graph", "configuration", "cuda", "dataset", "gradient_check"),
+    *("initializers", "ops", "optimizer", "optimizer_hooks", "reporter", "serializer"),
+]
+
 # From the bottom up. A part may import itself and the rows before its own.
 LAYERS = [
-    ["_threads"],
-    ["_version", "_arrays", "configuration", "serializer", "_optional", "_files", "_random"],
-    ["_devices"],
-    ["_checks", "_type_check"],
+    ["_base"],
     ["_ext"],
     ["_kernels"],
-    ["ops"],
-    ["initializers"],
     ["core"],
-    ["_statistics"],
-    ["backend", "reporter", "utils", "optimizer_hooks", "_mixed_precision"],
-    ["cuda", "optimizer", "gradient_check", "_summary", "_capture"],
-    ["functions"],
-    ["links", "_profile", "_graph"],
-    ["optimizers"],
-    ["dataset", "serializers", "computational_graph"],
-    ["datasets", "iterators", "transforms"],
+    ["utils"],
+    ["functions", "optimizers", "serializers", "datasets"],
+    ["links", "_graph", "_inspect", "iterators", "transforms"],
     ["training"],
+    DOCUMENTED_NAMES,
     ["__init__"],
     ["models", "onnx", "distributed"],
     ["compat"],
@@ -38,7 +35,7 @@ HEIGHTS = {part: height for height, row in enumerate(LAYERS) for part in row}
 # What only some modules may import.
 ONLY_FROM = {
     "nnkit._ext": ["nnkit._ext", "nnkit._kernels.cpu"],
-    "cupy": ["nnkit._kernels.gpu", "nnkit._devices"],
+    "cupy": ["nnkit._kernels.gpu", "nnkit._base.devices"],
 }
 
 # These parts never ask which device or memory order an array has.
@@ -75,18 +72,27 @@ def imports(node, package):
             yield from imports(child, package)
 
 
+def is_private(name):
+    """Tells whether this is a function, class or value whose name starts with an underscore."""
+    last = name.rpartition(".")[2]
+    is_module = name in SOURCES or f"{name}.__init__" in SOURCES
+    return last.startswith("_") and not last.endswith("__") and not is_module
+
+
 def broken_rules(module, source):
     tree, part = ast.parse(source), module.split(".")[1]
     for name in imports(tree, module.rpartition(".")[0]):
         other = part_of(name) if within(name, ["nnkit"]) else part
         if other != part and HEIGHTS[other] >= HEIGHTS[part]:
             yield f"{name} is not below it"
+        if other != part and is_private(name):
+            yield f"{name} is private to its package"
         for guarded, importers in ONLY_FROM.items():
             if within(name, [guarded]) and not within(module, importers):
                 yield f"{name} is only for {importers}"
         if part in PORTABLE_PARTS and within(name, DEVICE_KERNELS):
             yield f"{name} is for one device"
-    if part in PORTABLE_PARTS:
+    if part in PORTABLE_PARTS and module != "nnkit.optimizers._rule":  # it has update_core_gpu
         for node in ast.walk(tree):
             name = getattr(node, "attr", getattr(node, "id", None))
             if name in DEVICE_AND_LAYOUT_NAMES:
@@ -95,6 +101,12 @@ def broken_rules(module, source):
 
 def test_every_part_has_a_layer():
     assert {module.split(".")[1] for module in SOURCES} <= set(HEIGHTS)
+
+
+@pytest.mark.parametrize("name", DOCUMENTED_NAMES)
+def test_a_module_at_the_top_defines_nothing(name):
+    for node in ast.parse(SOURCES[f"nnkit.{name}"].read_text(encoding="utf-8")).body[1:]:
+        assert not isinstance(node, ast.FunctionDef | ast.ClassDef)
 
 
 def test_the_source_keeps_the_rules():
@@ -112,6 +124,7 @@ def test_the_source_keeps_the_rules():
         ("nnkit.core.link", "def f():\n    from nnkit import functions"),
         ("nnkit.core.link", "from ..links import Linear"),
         ("nnkit.functions.loss", "import nnkit"),
+        ("nnkit.onnx._links", "from nnkit.links.recurrent import _Stateful"),
         ("nnkit.__init__", "from nnkit.models import ResNet"),
         ("nnkit._kernels.reference.loss", "from nnkit._ext import gemm"),
         ("nnkit.links.linear", "import cupy.cuda"),

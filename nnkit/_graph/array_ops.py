@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import array_module
-from nnkit._devices import is_array, on_device_of
+from nnkit._base.arrays import array_module
+from nnkit._base.devices import is_array, on_device_of
 from nnkit.core import FunctionNode
 from nnkit.functions.arithmetic import Absolute, Add, Div, Mul, Sub
 from nnkit.functions.array import Cast, Where

@@ -26,8 +26,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Shape, array_module
-from nnkit._devices import is_array
+from nnkit._base.arrays import Shape, array_module
+from nnkit._base.devices import is_array
 from nnkit._graph import array_ops, callers, sizes
 from nnkit._graph.trace import Read, Value
 from nnkit._graph.trees import leaves, mapped

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, Shape, array_module
-from nnkit._devices import HOST, is_array
+from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._base.devices import HOST, is_array
 from nnkit._graph import callers
 from nnkit._graph.proxies import ArrayProxy, Proxy, Watch, actual, is_proxy, opaque
 from nnkit._graph.shadows import shadowed

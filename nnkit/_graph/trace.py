@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._graph.trees import leaves
 from nnkit.core import FunctionNode
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from nnkit._arrays import FLOATS, Array, is_gpu_array
+from nnkit._base.arrays import FLOATS, Array, is_gpu_array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -8,8 +8,8 @@ import functools
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, is_gpu_array
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, array_module, is_gpu_array
+from nnkit._base.devices import on_device_of
 
 
 @functools.cache

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from nnkit._arrays import Shape, as_integer
-from nnkit._checks import flag
+from nnkit._base.arrays import Shape, as_integer
+from nnkit._base.checks import flag
 
 Sizes: TypeAlias = int | Sequence[int]  # one value for all spatial axes, or one for each
 

@@ -4,7 +4,7 @@ Read in this order: ``variable``, ``graph``, ``function_node``, ``backprop``, ``
 ``transfer``. ``ownership`` only saves copies, and can wait.
 """
 
-from nnkit.core import transfer  # noqa: F401
+from nnkit.core import transfer
 from nnkit.core.backprop import backward, grad
 from nnkit.core.containers import Chain, ChainList
 from nnkit.core.function import Function, FunctionAdapter

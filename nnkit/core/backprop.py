@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from nnkit._arrays import FLOAT16, Array
-from nnkit._checks import check_alike, check_device
-from nnkit._devices import HOST, on_device_of
-from nnkit._threads import Lock
-from nnkit.configuration import config, using_config
+from nnkit._base.arrays import FLOAT16, Array
+from nnkit._base.checks import check_alike, check_device
+from nnkit._base.configuration import config, using_config
+from nnkit._base.devices import HOST, on_device_of
+from nnkit._base.threads import Lock
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from nnkit._arrays import Array, array_module
-from nnkit._devices import is_array, on_device_of
+from nnkit._base.arrays import Array, array_module
+from nnkit._base.devices import is_array, on_device_of
 
 _PACKAGE = Path(__file__).parents[1]
 

@@ -5,15 +5,15 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from typing import Any
 
-from nnkit._arrays import can_write
-from nnkit._devices import copy_of, copyto, is_numeric_array
-from nnkit.configuration import using_config
+from nnkit._base.arrays import can_write
+from nnkit._base.configuration import using_config
+from nnkit._base.devices import copy_of, copyto, is_numeric_array
 from nnkit.core.function_node import no_backprop_mode
 from nnkit.core.link import Link
 from nnkit.core.observers import Observer, Proceed, observers, set_observers
 from nnkit.core.parameter import Parameter
+from nnkit.core.reporter import Discarding
 from nnkit.core.variable import Variable
-from nnkit.reporter import Discarding
 
 
 class DryRun(Observer):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from nnkit._arrays import Array, is_gpu_array
-from nnkit._checks import check_alike_in_form, plain_array
-from nnkit._type_check import InputTypes
-from nnkit.configuration import config
+from nnkit._base.arrays import Array, is_gpu_array
+from nnkit._base.checks import check_alike_in_form, plain_array
+from nnkit._base.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, nothing
+from nnkit.core.type_check import InputTypes
 from nnkit.core.variable import Variable, as_array, wrap
 
 Arrays = tuple[Array, ...]

@@ -10,16 +10,16 @@ from weakref import ref
 
 from numpy import ndarray
 
-from nnkit._arrays import Array, is_gpu_array
-from nnkit._checks import check_same_device, plain_array
-from nnkit._devices import HOST, Device
-from nnkit._type_check import InputTypes, run_check
-from nnkit.configuration import config, using_config
+from nnkit._base.arrays import Array, is_gpu_array
+from nnkit._base.checks import check_same_device, plain_array
+from nnkit._base.configuration import config, using_config
+from nnkit._base.devices import HOST, Device
 from nnkit.core.debug import calling_line, check_no_nan
 from nnkit.core.graph import VariableNode
 from nnkit.core.hooks import FunctionHook, Hookable
 from nnkit.core.observers import observed, observers, watching
 from nnkit.core.retention import CALLER, Loan, pass_on_to_views, private_copy
+from nnkit.core.type_check import InputTypes, run_check
 from nnkit.core.variable import Variable, wrap
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit.core.retention import CALLER
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit.core.observers import Observer, Proceed, observers, set_observers
 from nnkit.core.variable import as_array
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nnkit import core, initializers
-from nnkit._arrays import Array, Shape
-from nnkit._checks import flag
-from nnkit._devices import (
+from nnkit import core
+from nnkit._base.arrays import Array, Shape
+from nnkit._base.checks import flag
+from nnkit._base.devices import (
     HOST,
     Device,
     copy_of,
@@ -25,15 +25,16 @@ from nnkit._devices import (
     is_array,
     is_numeric_array,
 )
+from nnkit.core import initializers
 from nnkit.core.holding import check_registered, held_by, sharing_copy
 from nnkit.core.hooks import Hookable, LinkHook
 from nnkit.core.methods import run_observed, wrap_methods
 from nnkit.core.modes import Mode
 from nnkit.core.observers import watching
 from nnkit.core.parameter import Parameter
+from nnkit.core.serializer import AbstractSerializer, Deserializer, Serializer, converted_to
 from nnkit.core.sharing import Shareable, latest_change, note_change
 from nnkit.core.variable import Variable
-from nnkit.serializer import AbstractSerializer, Deserializer, Serializer, converted_to
 
 if TYPE_CHECKING:
     from nnkit.core.sequential import Sequential
@@ -215,7 +216,7 @@ class Link(Shareable, Hookable):
         self._check_unused(name)
         if initializer is None:
             initializer = np.nan
-        initializer = initializers._get_initializer(initializer)
+        initializer = initializers.as_initializer(initializer)
         if isinstance(initializer, initializers.Initializer) and initializer.dtype is None:
             initializer = copy.copy(initializer)
             initializer.dtype = dtype

@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from nnkit.configuration import config, using_config
+from nnkit._base.configuration import config, using_config
 from nnkit.core.observers import Observer, Proceed
 
 

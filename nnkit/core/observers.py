@@ -8,7 +8,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 
 Proceed = Callable[..., Any]
 

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from nnkit import _kernels
-from nnkit._devices import copy_of
-from nnkit.configuration import config
+from nnkit._base.configuration import config
+from nnkit._base.devices import copy_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode
 from nnkit.core.parameter import Parameter, is_updatable

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nnkit import initializers
-from nnkit._arrays import Array, is_gpu_array
-from nnkit._checks import plain_array
-from nnkit._devices import copy_of, is_array
-from nnkit._threads import Lock
+from nnkit._base.arrays import Array, is_gpu_array
+from nnkit._base.checks import plain_array
+from nnkit._base.devices import copy_of, is_array
+from nnkit._base.threads import Lock
+from nnkit.core import initializers
 from nnkit.core.graph import VariableNode
 from nnkit.core.observers import observers
 from nnkit.core.retention import HELD_ONCE, Loan
@@ -71,7 +71,7 @@ class Parameter(Variable, Shareable):
             initializer = initializers.Constant(self._array, self._array.dtype)
         elif initializer is None:
             initializer = initializers.NaN()
-        self.initializer = initializers._get_initializer(initializer)
+        self.initializer = initializers.as_initializer(initializer)
         if shape is not None:
             self.initialize(shape)
 
@@ -131,7 +131,7 @@ class Parameter(Variable, Shareable):
     def dtype(self) -> np.dtype:
         """The dtype of the array, or the one that ``initialize`` would give it."""
         if self._array is None:
-            return initializers._dtype_of(self.initializer)
+            return initializers.dtype_of(self.initializer)
         return self._array.dtype
 
     def initialize(self, shape: int | Sequence[int]) -> None:

@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 
 from numpy import ndarray
 
-from nnkit._arrays import Array, array_module
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, array_module
+from nnkit._base.devices import on_device_of
 
 CALLER: Any = "the caller"  # the lender of every leaf that is not a parameter
 

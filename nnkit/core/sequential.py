@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from nnkit.core.containers import ChainList
 from nnkit.core.link import Link
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 
 
 class Sequential(ChainList):

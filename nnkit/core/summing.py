@@ -12,10 +12,10 @@ import numpy as np
 from numpy import ndarray
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT16, FLOAT32, Array, array_module
-from nnkit._checks import check_same_device
-from nnkit._devices import on_device_of
-from nnkit.configuration import config, using_config
+from nnkit._base.arrays import FLOAT16, FLOAT32, Array, array_module
+from nnkit._base.checks import check_same_device
+from nnkit._base.configuration import config, using_config
+from nnkit._base.devices import on_device_of
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
-from nnkit._devices import Device, device_of, is_numeric_array
+from nnkit._base.arrays import Array
+from nnkit._base.devices import Device, device_of, is_numeric_array
 from nnkit.core.function_node import FunctionNode, force_backprop_mode
 from nnkit.core.variable import Variable, wrap
 

@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from nnkit import _kernels, core
-from nnkit._arrays import Array, Shape, is_gpu_array
-from nnkit._checks import check_alike, check_alike_in_form, plain_array
-from nnkit._devices import Device, copy_of, copyto, device_of, get_device, get_gpu, on_device_of
-from nnkit._threads import Lock
+from nnkit._base.arrays import Array, Shape, is_gpu_array
+from nnkit._base.checks import check_alike, check_alike_in_form, plain_array
+from nnkit._base.devices import (
+    Device,
+    copy_of,
+    copyto,
+    device_of,
+    get_device,
+    get_gpu,
+    on_device_of,
+)
+from nnkit._base.threads import Lock
 from nnkit.core.graph import VariableNode, functions_behind, nothing
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Container
 from decimal import Decimal
 from typing import Any
 
-from nnkit._files import PathLike
+from nnkit._base.files import PathLike
 from nnkit.datasets._classes import composed, some
 from nnkit.datasets._lists import Table, has_image_suffix, path_in, read_table
 

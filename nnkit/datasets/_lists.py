@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from nnkit._files import PathLike
+from nnkit._base.files import PathLike
 from nnkit.datasets.images import IMAGE_SUFFIXES
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]

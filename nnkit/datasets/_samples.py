@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from nnkit._optional import require
+from nnkit._base.optional import require
 
 # TIFF tags
 _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _EXTRA_SAMPLES, _FORMAT = 258, 262, 277, 284, 338, 339

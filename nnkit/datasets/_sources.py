@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._files import PathLike
-from nnkit.configuration import get_dtype
-from nnkit.dataset.download import fetch, get_dataset_directory
+from nnkit._base.configuration import get_dtype
+from nnkit._base.files import PathLike
+from nnkit.datasets.download import fetch, get_dataset_directory
 
 SYSTEM_FOLDER = Path("/usr/share/datasets")  # where Debian's dataset-* packages install
 

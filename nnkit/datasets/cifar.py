@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._files import PathLike
+from nnkit._base.files import PathLike
 from nnkit.datasets._sources import Source, scaled
 from nnkit.datasets._unpack import reading
 from nnkit.datasets.containers import TupleDataset

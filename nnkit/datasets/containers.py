@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from nnkit._arrays import as_integer
-from nnkit.dataset import DatasetMixin
+from nnkit._base.arrays import as_integer
+from nnkit.datasets.dataset_mixin import DatasetMixin
 
 
 def position(index: Any, length: int) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._files import PathLike
-from nnkit.configuration import get_dtype
-from nnkit.dataset import DatasetMixin
+from nnkit._base.configuration import get_dtype
+from nnkit._base.files import PathLike
 from nnkit.datasets._classes import composed, settle_classes
 from nnkit.datasets._labels import read_pairs, whole_number
 from nnkit.datasets._lists import locate, read_paths
+from nnkit.datasets.dataset_mixin import DatasetMixin
 from nnkit.datasets.images import decode
 
 

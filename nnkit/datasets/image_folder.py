@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._files import PathLike
-from nnkit.dataset import DatasetMixin
+from nnkit._base.files import PathLike
 from nnkit.datasets._classes import SPLIT, composed, settle_classes, some
+from nnkit.datasets.dataset_mixin import DatasetMixin
 from nnkit.datasets.images import (
     IMAGE_SUFFIXES,
     PILLOW_SUFFIXES,

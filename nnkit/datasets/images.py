@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._files import PathLike
-from nnkit._optional import require
+from nnkit._base.files import PathLike
+from nnkit._base.optional import require
 from nnkit.datasets._samples import Samples
 
 PILLOW_SUFFIXES = frozenset(

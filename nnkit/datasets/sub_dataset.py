@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import as_integer
-from nnkit.dataset import DatasetMixin
-from nnkit.dataset._drawn_order import DrawnOrder
+from nnkit._base.arrays import as_integer
+from nnkit.datasets._drawn_order import DrawnOrder
 from nnkit.datasets.containers import position
+from nnkit.datasets.dataset_mixin import DatasetMixin
 
 
 class SubDataset(DatasetMixin):

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import wide_dtype
+from nnkit._base.arrays import wide_dtype
 
 _HEADER = np.dtype([("digest", "S8"), ("size", "<i8"), ("purpose", "S240")])
 _PIECE = 1 << 23  # cells or bytes in one call: bounds the scratch space, and fits MPI's counts

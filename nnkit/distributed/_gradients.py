@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import FLOAT16
+from nnkit._base.arrays import FLOAT16
 from nnkit.core import Link, Parameter
 from nnkit.core.variable import wrap
 from nnkit.distributed import _replicas, _staging

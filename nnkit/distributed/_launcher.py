@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from nnkit._optional import require
+from nnkit._base.optional import require
 
 # Slurm's count is the step's: SLURM_NTASKS is also set for a batch script, which is one process.
 _SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit import initializers
-from nnkit._arrays import Array
-from nnkit._random import seeded
-from nnkit.core import Link
+from nnkit._base.arrays import Array
+from nnkit._base.seeding import seeded
+from nnkit.core import Link, initializers
 from nnkit.distributed import _replicas, _staging
 from nnkit.distributed._channel import Channel, OutOfStepError
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit._arrays import Shape
-from nnkit._devices import is_numeric_array
-from nnkit._random import seeded
+from nnkit._base.arrays import Shape
+from nnkit._base.devices import is_numeric_array
+from nnkit._base.seeding import seeded
 from nnkit.core import Link, Parameter
 from nnkit.distributed import _staging
 from nnkit.distributed._channel import Channel, bytes_of

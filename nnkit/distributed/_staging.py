@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._arrays import Array, Shape, array_module, is_gpu_array
-from nnkit._devices import HOST, device_of, on_device_of
+from nnkit._base.arrays import Array, Shape, array_module, is_gpu_array
+from nnkit._base.devices import HOST, device_of, on_device_of
 
 
 def views_of(flat: Array, shapes: Sequence[Shape]) -> list[Array]:

@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nnkit.core.serializer import AbstractSerializer, parsed_json
 from nnkit.distributed.communicator import Communicator
-from nnkit.serializer import AbstractSerializer, parsed_json
 from nnkit.serializers._loading import Loader
 from nnkit.serializers._saving import Gathered, arrays_of
 from nnkit.serializers._tree import visit
 from nnkit.training import triggers
 from nnkit.training._team import SIZE_KEY, Team
-from nnkit.training.extensions.snapshots import _Snapshot
-from nnkit.training.trainer import Trainer, _Entry
+from nnkit.training.extensions.snapshots import Snapshot
+from nnkit.training.trainer import ExtensionEntry, Trainer
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Ranks(Team):
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._stops_in_step = False
 
-    def assign(self, trainer: Trainer) -> list[_Entry]:
+    def assign(self, trainer: Trainer) -> list[ExtensionEntry]:
         """An extension that some rank lacks is left alone: it must not wait for that rank."""
         entries = _by_identity(trainer._extensions.values())
         mine = type(trainer.stop_trigger) in _IN_STEP, set(entries)
@@ -116,18 +116,18 @@ class Ranks(Team):
         return view
 
 
-def _by_identity(entries: Iterable[_Entry]) -> dict[tuple, _Entry]:
+def _by_identity(entries: Iterable[ExtensionEntry]) -> dict[tuple, ExtensionEntry]:
     """Keys that tell which extensions are the same on different ranks.
 
     Names cannot: one that only rank 0 has may take a name, and push the next to ``name_1``.
     """
-    found: dict[tuple, _Entry] = {}
+    found: dict[tuple, ExtensionEntry] = {}
     for entry in entries:
         extension, trigger = entry.extension, entry.trigger
         traits = [
             getattr(each, "__qualname__", type(each).__name__) for each in (extension, trigger)
         ]
-        if isinstance(extension, _Snapshot):  # a rank may save a model under a name of its own
+        if isinstance(extension, Snapshot):  # a rank may save a model under a name of its own
             name = getattr(extension.filename, "__qualname__", str(extension.filename))
             traits.append("the trainer" if extension._saves_trainer else name)
         kind = tuple(traits)

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, array_module, wide_dtype
-from nnkit._checks import check_device
-from nnkit._devices import HOST, device_of
+from nnkit._base.arrays import Array, array_module, wide_dtype
+from nnkit._base.checks import check_device
+from nnkit._base.devices import HOST, device_of
 from nnkit.core import FunctionNode, Link, Variable
 from nnkit.distributed.communicator import Communicator
 from nnkit.functions import normalization

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, is_gpu_array
-from nnkit._devices import HOST, device_of, get_gpu, is_numeric_array
+from nnkit._base.arrays import Array, is_gpu_array
+from nnkit._base.devices import HOST, device_of, get_gpu, is_numeric_array
 from nnkit.core import Link
 from nnkit.distributed import _cores, _faults, _launcher
 from nnkit.distributed._channel import Channel

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.dataset import DatasetMixin
 from nnkit.datasets.containers import position
+from nnkit.datasets.dataset_mixin import DatasetMixin
 from nnkit.distributed.communicator import Communicator
 
 __all__ = ["scatter_dataset"]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sized
 from typing import Any
 
-from nnkit._statistics import DictSummary, is_number
 from nnkit.core import as_array
+from nnkit.core.statistics import DictSummary, is_number
 from nnkit.datasets import SubDataset
 from nnkit.distributed.communicator import Communicator
 from nnkit.distributed.data import Shard

@@ -12,12 +12,12 @@ from contextlib import nullcontext
 from typing import Any, Self
 
 from nnkit.core import Link
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.distributed import _replicas
 from nnkit.distributed._lazy import share_first_draws
 from nnkit.distributed._team import Ranks
 from nnkit.distributed.communicator import Communicator
-from nnkit.optimizer import Optimizer
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.optimizers._optimizer import Optimizer
 
 __all__ = ["create_multi_node_optimizer"]
 

@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from nnkit._files import PathLike
+from nnkit._base.files import PathLike
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.distributed._team import Ranks
 from nnkit.distributed.communicator import Communicator
-from nnkit.serializer import AbstractSerializer
 from nnkit.serializers import GlobalRandomState, load_npz, save_npz
 from nnkit.serializers._tree import visit
 from nnkit.training._divergence import Divergence, as_diverged, links_in
 from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
-from nnkit.training.extensions.snapshots import _Snapshot
+from nnkit.training.extensions.snapshots import Snapshot
 from nnkit.training.trainer import Trainer
 
 __all__ = ["create_multi_node_checkpointer", "multi_node_snapshot"]
@@ -29,7 +29,7 @@ def multi_node_snapshot(comm: Communicator, snapshot: Any, replica_sets: Any = N
         snapshot: What ``extensions.snapshot`` returned. It is changed, and returned.
         replica_sets: Accepted and not needed: what the ranks have in common is stored once.
     """
-    if not isinstance(snapshot, _Snapshot):
+    if not isinstance(snapshot, Snapshot):
         raise TypeError(
             f"multi_node_snapshot: needs the communicator and then what extensions.snapshot() "
             f"returns, got {type(snapshot).__name__}."

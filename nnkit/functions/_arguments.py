@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Shape
-from nnkit._checks import check_same_device
+from nnkit._base.arrays import Shape
+from nnkit._base.checks import check_same_device
 from nnkit.functions._op import Operand, Variables, axes_of, dtype_error, integer, variable
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nnkit._arrays import Array, array_module, wide_dtype, widen
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, array_module, wide_dtype, widen
+from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating

@@ -1,8 +1,8 @@
 """Between an (N, C, ...) array and one value for each of its channels."""
 
 from nnkit import _kernels
-from nnkit._arrays import Array
-from nnkit.configuration import config
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables

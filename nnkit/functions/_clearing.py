@@ -5,8 +5,8 @@ They are slow, so a function takes them only when ``are_moderate`` says that it 
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, widen
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables

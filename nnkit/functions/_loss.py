@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnkit._checks import check_device
+from nnkit._base.checks import check_device
 from nnkit.core.variable import Variable
 from nnkit.functions._means import note_mean
 from nnkit.functions._op import Operand, Variables, dtype_error, floating

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, NamedTuple
 
-from nnkit._arrays import Array
-from nnkit._devices import on_device_of
-from nnkit._statistics import as_float64
+from nnkit._base.arrays import Array
+from nnkit._base.devices import on_device_of
+from nnkit.core.statistics import as_float64
 from nnkit.core.variable import Variable, as_array
 
 

@@ -8,9 +8,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
-from nnkit._arrays import Array, Shape, as_integer
-from nnkit._checks import check_device, plain_array
-from nnkit.configuration import config
+from nnkit._base.arrays import Array, Shape, as_integer
+from nnkit._base.checks import check_device, plain_array
+from nnkit._base.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient
 from nnkit.core.variable import Variable, wrap

@@ -3,8 +3,8 @@
 from typing import Any
 
 from nnkit import _kernels
+from nnkit._base.configuration import config
 from nnkit._kernels.reference.recurrent import CELLS, Steps
-from nnkit.configuration import config
 from nnkit.core.backprop import grad
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT16, Array, array_module, widen
+from nnkit._base.arrays import FLOAT16, Array, array_module, widen
+from nnkit._base.configuration import config
 from nnkit._kernels.reference.activation import SATURATED
-from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT16, array_module, widen
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import FLOAT16, array_module, widen
+from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._cellwise import widened

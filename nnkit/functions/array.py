@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Shape, array_module
-from nnkit._checks import check_same_device
-from nnkit._devices import get_device
+from nnkit._base.arrays import Shape, array_module
+from nnkit._base.checks import check_same_device
+from nnkit._base.devices import get_device
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable

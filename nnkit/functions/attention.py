@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nnkit._arrays import Array, Shape, array_module
-from nnkit._checks import check_device, flag
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._base.checks import check_device, flag
+from nnkit._base.devices import on_device_of
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._clearing import (

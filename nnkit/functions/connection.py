@@ -1,7 +1,7 @@
 """Embeddings and bilinear forms."""
 
-from nnkit._arrays import array_module, wide_dtype
-from nnkit._checks import check_device
+from nnkit._base.arrays import array_module, wide_dtype
+from nnkit._base.checks import check_device
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import (

@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import widened
 from nnkit.functions._op import Operand, axes_of, dtype_error, floating, integer, integers

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit import _kernels
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.variable import Variable
 from nnkit.functions._channels import bias_gradient

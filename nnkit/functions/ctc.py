@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._devices import HOST
+from nnkit._base.devices import HOST
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._loss import check_choice, reduced, same_shaped

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.reference import erf as _erf
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable

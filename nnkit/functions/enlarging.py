@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkit._arrays import Shape, array_module, wide_dtype
+from nnkit._base.arrays import Shape, array_module, wide_dtype
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, holds_variable
 from nnkit.functions._arguments import check_joinable, one_axis, variable_list

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, widen
-from nnkit._checks import flag
+from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import masked, widened

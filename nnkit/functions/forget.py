@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
-from nnkit._devices import HOST, copy_of, on_device_of
-from nnkit.configuration import LocalConfig, config, using_config
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import LocalConfig, config, using_config
+from nnkit._base.devices import HOST, copy_of, on_device_of
 from nnkit.core.backprop import grad
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode
 from nnkit.core.parameter import Parameter
+from nnkit.core.reporter import Discarding
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, variable
 from nnkit.functions.array import Identity
-from nnkit.reporter import Discarding
 
 __all__ = ["forget"]
 

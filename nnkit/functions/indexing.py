@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
-from nnkit._checks import check_device, check_indices
-from nnkit._devices import copy_of, is_array
-from nnkit.configuration import config
+from nnkit._base.arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._base.checks import check_device, check_indices
+from nnkit._base.configuration import config
+from nnkit._base.devices import copy_of, is_array
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient, as_dtype
 from nnkit.core.variable import Variable

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Shape, array_module
-from nnkit._checks import check_device, flag
+from nnkit._base.arrays import Shape, array_module
+from nnkit._base.checks import check_device, flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import check_joinable, new_axis, one_axis, variable_list

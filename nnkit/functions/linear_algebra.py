@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT64, Array
-from nnkit._checks import flag
-from nnkit._devices import HOST, device_of
-from nnkit.configuration import config
+from nnkit._base.arrays import FLOAT64, Array
+from nnkit._base.checks import flag
+from nnkit._base.configuration import config
+from nnkit._base.devices import HOST, device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import widened

@@ -6,10 +6,10 @@ import threading
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, array_module, wide_dtype
-from nnkit._checks import check_device, check_same_device, flag
-from nnkit._devices import on_device_of
-from nnkit.configuration import config
+from nnkit._base.arrays import Array, array_module, wide_dtype
+from nnkit._base.checks import check_device, check_same_device, flag
+from nnkit._base.configuration import config
+from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._cellwise import masked, widened

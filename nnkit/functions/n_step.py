@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkit._arrays import Shape, wide_dtype
-from nnkit._checks import check_device
+from nnkit._base.arrays import Shape, wide_dtype
+from nnkit._base.checks import check_device
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import array_module, wide_dtype
-from nnkit._checks import check_device
-from nnkit._devices import on_device_of
-from nnkit.configuration import config
+from nnkit._base.arrays import array_module, wide_dtype
+from nnkit._base.checks import check_device
+from nnkit._base.configuration import config
+from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import weighted

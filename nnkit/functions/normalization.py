@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, array_module, can_write, wide_dtype, widen
-from nnkit._checks import check_device
-from nnkit._devices import device_of, on_device_of
+from nnkit._base.arrays import Array, Shape, array_module, can_write, wide_dtype, widen
+from nnkit._base.checks import check_device
+from nnkit._base.configuration import config
+from nnkit._base.devices import device_of, on_device_of
 from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
-from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, as_array, wrap

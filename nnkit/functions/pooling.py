@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, array_module, wide_dtype
-from nnkit._checks import check_device, flag
-from nnkit._devices import device_of, on_device_of
+from nnkit._base.arrays import Array, Shape, array_module, wide_dtype
+from nnkit._base.checks import check_device, flag
+from nnkit._base.devices import device_of, on_device_of
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.function_node import FunctionNode

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module
-from nnkit._checks import flag
-from nnkit._devices import HOST
+from nnkit._base.arrays import Array, array_module
+from nnkit._base.checks import flag
+from nnkit._base.devices import HOST
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import new_axis, one_axis

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from nnkit._arrays import Shape, array_module, wide_dtype, widen
+from nnkit._base.arrays import Shape, array_module, wide_dtype, widen
+from nnkit._base.configuration import config
 from nnkit._kernels.reference.recurrent import logistic
-from nnkit.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, dtype_error, floating

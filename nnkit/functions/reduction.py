@@ -3,8 +3,8 @@
 import math
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT64, Array, Shape
-from nnkit._checks import flag
+from nnkit._base.arrays import FLOAT64, Array, Shape
+from nnkit._base.checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import weighted, widened

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, Shape, array_module
-from nnkit._checks import check_device
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._base.checks import check_device
+from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._cellwise import Cellwise, masked, weighted, widened

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, array_module, widen
-from nnkit._devices import HOST, on_device_of
+from nnkit._base.arrays import Array, Shape, array_module, widen
+from nnkit._base.devices import HOST, on_device_of
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, array_module
+from nnkit._base.devices import on_device_of
 from nnkit._kernels.rescaling import largest_square, rescaled_eps, rescaling
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, Shape, array_module, wide_dtype, widen
-from nnkit._checks import check_device
-from nnkit._devices import device_of, on_device_of
+from nnkit._base.arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._base.checks import check_device
+from nnkit._base.devices import device_of, on_device_of
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from nnkit import _kernels
-from nnkit._arrays import Array, array_module, wide_dtype, widen
-from nnkit._checks import check_device, flag
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array, array_module, wide_dtype, widen
+from nnkit._base.checks import check_device, flag
+from nnkit._base.devices import on_device_of
 from nnkit.core.variable import Variable
 from nnkit.functions._op import (
     Arrays,

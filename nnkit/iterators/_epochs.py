@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit._random import ItemGenerators
-from nnkit.dataset import Iterator
-from nnkit.dataset._drawn_order import serialize_splits
+from nnkit._base.seeding import ItemGenerators
+from nnkit.core.serializer import Deserializer
+from nnkit.datasets._drawn_order import serialize_splits
+from nnkit.datasets.iterator import Iterator
 from nnkit.iterators.order_samplers import ShuffleOrderSampler
-from nnkit.serializer import Deserializer
 
 Sampler = Callable[[np.ndarray, int], Any]
 Place = tuple[int, int]  # An epoch, and a position in it.

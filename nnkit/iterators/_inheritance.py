@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.dataset._reachable import holds_open_file, reachable
+from nnkit.datasets._reachable import holds_open_file, reachable
 
 _DESCRIPTORS = "/proc/self/fd"
 

@@ -16,8 +16,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from nnkit.configuration import config, global_config
-from nnkit.dataset._reachable import holds_open_file, is_own_code, reachable, variables_of
+from nnkit._base.configuration import config, global_config
+from nnkit.datasets._reachable import holds_open_file, is_own_code, reachable, variables_of
 
 MAX_BYTES = 2**28  # Each worker gets a copy, where forks would share the memory.
 _PILLOW_SETTINGS = [("PIL.Image", "MAX_IMAGE_PIXELS"), ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES")]

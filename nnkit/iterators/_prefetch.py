@@ -10,10 +10,10 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from nnkit.dataset._drawn_order import DrawnOrder
+from nnkit.core.serializer import Deserializer
+from nnkit.datasets._drawn_order import DrawnOrder
 from nnkit.iterators._epochs import EpochIterator, Plan
 from nnkit.iterators._pool import Loader, Pool
-from nnkit.serializer import Deserializer
 
 
 class PrefetchingIterator(EpochIterator):

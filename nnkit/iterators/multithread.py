@@ -5,7 +5,7 @@ from concurrent import futures
 from functools import partial
 from typing import Any
 
-from nnkit.dataset._reachable import holds_open_file
+from nnkit.datasets._reachable import holds_open_file
 from nnkit.iterators._epochs import Plan, Sampler, load_items
 from nnkit.iterators._pool import Loader
 from nnkit.iterators._prefetch import PrefetchingIterator

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.serializer import Deserializer
+from nnkit.core.serializer import Deserializer
 
 __all__ = ["OrderSampler", "ShuffleOrderSampler"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit.core import Parameter
 from nnkit.core.parameter import initializing
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from nnkit import initializers
-from nnkit._checks import flag
-from nnkit.configuration import config
-from nnkit.core import Link, Parameter
+from nnkit._base.checks import flag
+from nnkit._base.configuration import config
+from nnkit.core import Link, Parameter, initializers
 
 
 class WeightedLink(Link):
@@ -16,7 +15,7 @@ class WeightedLink(Link):
 
     def __init__(self, outputs: int, nobias: bool, initialW: Any, initial_bias: Any) -> None:
         super().__init__()
-        self.add_param("W", None, config.dtype, initializers._get_initializer(initialW))
+        self.add_param("W", None, config.dtype, initializers.as_initializer(initialW))
         if flag(type(self).__name__, "nobias", nobias):
             self.b = None
         else:

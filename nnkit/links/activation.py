@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnkit._arrays import Shape
-from nnkit._checks import check_device
-from nnkit._devices import is_array
-from nnkit.configuration import config
+from nnkit._base.arrays import Shape
+from nnkit._base.checks import check_device
+from nnkit._base.configuration import config
+from nnkit._base.devices import is_array
 from nnkit.core import Chain, Link, Parameter, Variable
+from nnkit.core.initializers import Initializer
 from nnkit.functions._op import Operand, dtype_error, integer, variable
 from nnkit.functions.activation import maxout, prelu, relu, sigmoid, swish
 from nnkit.functions.arithmetic import linear_interpolate
-from nnkit.initializers import Initializer
 from nnkit.links.linear import Linear
 
 __all__ = ["Highway", "Maxout", "PReLU", "Swish"]

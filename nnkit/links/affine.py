@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nnkit._checks import flag
-from nnkit.configuration import config
+from nnkit._base.checks import flag
+from nnkit._base.configuration import config
 from nnkit.core import Chain, Link, Parameter, Variable
 from nnkit.functions._op import Operand, integer
 from nnkit.functions.arithmetic import bias, scale

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._checks import check_device
-from nnkit._devices import on_device_of
-from nnkit.configuration import config
+from nnkit._base.checks import check_device
+from nnkit._base.configuration import config
+from nnkit._base.devices import on_device_of
 from nnkit.core import Chain, Variable
 from nnkit.functions._cellwise import masked
 from nnkit.functions._clearing import are_moderate

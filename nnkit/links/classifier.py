@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit.core import Chain, Variable
+from nnkit.core.reporter import report
 from nnkit.functions.loss import (
     accuracy,
     accuracy_of_valid_labels,
     latest_loss,
     softmax_cross_entropy,
 )
-from nnkit.reporter import report
 
 __all__ = ["Classifier"]
 

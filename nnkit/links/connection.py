@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from nnkit import initializers
-from nnkit._checks import flag
-from nnkit.configuration import config
-from nnkit.core import Link, Parameter, Variable
+from nnkit._base.checks import flag
+from nnkit._base.configuration import config
+from nnkit.core import Link, Parameter, Variable, initializers
 from nnkit.functions._op import Operand, integer
 from nnkit.functions.connection import bilinear, embed_id
 from nnkit.functions.indexing import ignored_label
@@ -106,7 +105,7 @@ class Bilinear(Link):
             self._add("b", (out,), 0 if b is None else b)
 
     def _add(self, name: str, shape: tuple[int, ...], initial: Any) -> None:
-        self.add_param(name, shape, config.dtype, initializers._get_initializer(initial))
+        self.add_param(name, shape, config.dtype, initializers.as_initializer(initial))
 
     def forward(self, e1: Operand, e2: Operand) -> Variable:
         """(N, left_size) and (N, right_size) -> (N, out_size)."""

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core import Variable
 from nnkit.functions._op import Operand, integer, spatial_rank, variable
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 
-class _SlidingLayer(WeightedLink):
+class SlidingLayer(WeightedLink):
     """What the two kinds share. A subclass gives the shape of ``W`` and the function."""
 
     def __init__(
@@ -87,7 +87,7 @@ class _SlidingLayer(WeightedLink):
         raise NotImplementedError
 
 
-class ConvolutionND(_SlidingLayer):
+class ConvolutionND(SlidingLayer):
     """A convolution layer: ``F.convolution_nd`` with its own filters and bias.
 
     Args:
@@ -145,7 +145,7 @@ class ConvolutionND(_SlidingLayer):
         return convolve(op, self.ndim, x, self.W, self.b, *sizes)
 
 
-class DeconvolutionND(_SlidingLayer):
+class DeconvolutionND(SlidingLayer):
     """A deconvolution layer: ``F.deconvolution_nd`` with its own filters and bias.
 
     ``outsize`` is the function's, and the other arguments are those of ``ConvolutionND``.
@@ -193,10 +193,10 @@ class DeconvolutionND(_SlidingLayer):
         return deconvolve(op, self.ndim, x, self.W, self.b, *sizes)
 
 
-def _init_with_ndim(base: type[_SlidingLayer], ndim: int) -> Any:
+def _init_with_ndim(base: type[SlidingLayer], ndim: int) -> Any:
     """Returns the ``__init__`` of ``base`` with ``ndim`` filled in, and a signature to match."""
 
-    def __init__(self: _SlidingLayer, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: SlidingLayer, *args: Any, **kwargs: Any) -> None:
         base.__init__(self, ndim, *args, **kwargs)
 
     signature = inspect.signature(base.__init__)

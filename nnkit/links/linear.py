@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit.core import Variable
 from nnkit.functions._op import Operand, integer, variable
 from nnkit.functions.linear_algebra import linear, split_batch

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nnkit import initializers
+from nnkit._base.configuration import config
 from nnkit._kernels.reference.recurrent import CELLS
-from nnkit.configuration import config
-from nnkit.core import ChainList, Link, Parameter, Variable
+from nnkit.core import ChainList, Link, Parameter, Variable, initializers
 from nnkit.functions._op import Operand, fraction, integer
 from nnkit.functions.n_step import Layers
 
@@ -22,7 +21,7 @@ __all__ = [
 ]
 
 
-class _NStep(ChainList):
+class NStep(ChainList):
     """A child for each direction of each layer, with the parameters w0, w1, ... and b0, b1, ..."""
 
     _cell: str
@@ -44,7 +43,7 @@ class _NStep(ChainList):
         in_size = integer(op, "in_size", in_size, minimum=0)
         self.out_size = out_size = integer(op, "out_size", out_size, minimum=0)
         self.dropout, self.n_weights = fraction(op, "dropout", dropout), 2 * gates
-        initialW = initializers._get_initializer(initialW)
+        initialW = initializers.as_initializer(initialW)
         initial_bias = 0 if initial_bias is None else initial_bias
         for k in range(self.n_layers * self.direction):
             features = in_size if k < self.direction else self.direction * out_size
@@ -82,7 +81,7 @@ class _NStep(ChainList):
         return layers.over_sequences([self.init_hx(xs) if s is None else s for s in states], xs)
 
 
-class _WithTwoStates(_NStep):
+class WithTwoStates(NStep):
     def forward(
         self, hx: Operand | None, cx: Operand | None, xs: Sequence[Operand]
     ) -> tuple[Variable, Variable, list[Variable]]:
@@ -99,7 +98,7 @@ class _WithTwoStates(_NStep):
         return self._run((hx, cx), xs)
 
 
-class _WithOneState(_NStep):
+class WithOneState(NStep):
     def forward(self, hx: Operand | None, xs: Sequence[Operand]) -> tuple[Variable, list[Variable]]:
         """Runs B sequences, in any order and of any lengths.
 
@@ -113,7 +112,7 @@ class _WithOneState(_NStep):
         return self._run((hx,), xs)
 
 
-class NStepLSTM(_WithTwoStates):
+class NStepLSTM(WithTwoStates):
     """``F.n_step_lstm`` with its own parameters, on a list of sequences instead of time steps.
 
     Args:
@@ -133,13 +132,13 @@ class NStepLSTM(_WithTwoStates):
     _cell = "lstm"
 
 
-class NStepBiLSTM(_WithTwoStates):
+class NStepBiLSTM(WithTwoStates):
     """``F.n_step_bilstm`` with its own parameters. It is made and called like ``NStepLSTM``."""
 
     _cell, direction = "lstm", 2
 
 
-class NStepGRU(_WithOneState):
+class NStepGRU(WithOneState):
     """``F.n_step_gru`` with its own parameters. It is like ``NStepLSTM``, without c.
 
     >>> hy, (y,) = L.NStepGRU(1, 3, 5, dropout=0)(None, [np.ones((4, 3), np.float32)])
@@ -150,31 +149,31 @@ class NStepGRU(_WithOneState):
     _cell = "gru"
 
 
-class NStepBiGRU(_WithOneState):
+class NStepBiGRU(WithOneState):
     """``F.n_step_bigru`` with its own parameters. It is made and called like ``NStepGRU``."""
 
     _cell, direction = "gru", 2
 
 
-class NStepRNNTanh(_WithOneState):
+class NStepRNNTanh(WithOneState):
     """``F.n_step_rnn`` with tanh and its own parameters, made and called like ``NStepGRU``."""
 
     _cell = "tanh"
 
 
-class NStepRNNReLU(_WithOneState):
+class NStepRNNReLU(WithOneState):
     """``F.n_step_rnn`` with ReLU and its own parameters, made and called like ``NStepGRU``."""
 
     _cell = "relu"
 
 
-class NStepBiRNNTanh(_WithOneState):
+class NStepBiRNNTanh(WithOneState):
     """``F.n_step_birnn`` with tanh and its own parameters, made and called like ``NStepGRU``."""
 
     _cell, direction = "tanh", 2
 
 
-class NStepBiRNNReLU(_WithOneState):
+class NStepBiRNNReLU(WithOneState):
     """``F.n_step_birnn`` with ReLU and its own parameters, made and called like ``NStepGRU``."""
 
     _cell, direction = "relu", 2

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from nnkit import initializers
-from nnkit._arrays import FLOATS, Array, Shape, array_module, wide_dtype
-from nnkit._checks import check_device, flag
-from nnkit._devices import on_device_of
-from nnkit.configuration import config
-from nnkit.core import Link, Parameter, Variable
+from nnkit._base.arrays import FLOATS, Array, Shape, array_module, wide_dtype
+from nnkit._base.checks import check_device, flag
+from nnkit._base.configuration import config
+from nnkit._base.devices import on_device_of
+from nnkit.core import Link, Parameter, Variable, initializers
 from nnkit.core.parameter import initializing
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.functions._op import Axes, Operand, axes_of, dtype_error, integers, variable
 from nnkit.functions.normalization import batch_normalization, fixed_batch_normalization
-from nnkit.serializer import AbstractSerializer, Deserializer
 
 __all__ = ["BatchNormalization"]
 
@@ -82,7 +81,7 @@ class BatchNormalization(Link):
             )
         self.decay, self.eps = decay, eps
         self.axis = None if axis is None else integers(op, "axis", axis)
-        self._dtype = initializers._dtype_of(None, dtype)
+        self._dtype = initializers.dtype_of(None, dtype)
         if self._dtype not in FLOATS:
             raise TypeError(f"{op}: dtype must be float16, float32 or float64, got {self._dtype}.")
         if use_gamma:
@@ -187,4 +186,4 @@ class BatchNormalization(Link):
 
 
 def initializer_or(given: Any, default: float) -> Any:
-    return initializers._get_initializer(default if given is None else given)
+    return initializers.as_initializer(default if given is None else given)

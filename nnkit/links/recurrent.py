@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nnkit import initializers
-from nnkit._arrays import Array
-from nnkit._devices import on_device_of
-from nnkit.core import Chain, Link, Variable, as_array
+from nnkit._base.arrays import Array
+from nnkit._base.devices import on_device_of
+from nnkit.core import Chain, Link, Variable, as_array, initializers
 from nnkit.core.parameter import initializing
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.core.transfer import Move
 from nnkit.functions._op import Operand, dtype_error, floating, integer, matching, variable
 from nnkit.functions.activation import sigmoid, tanh
@@ -14,7 +14,6 @@ from nnkit.functions.array import copy
 from nnkit.functions.linear_algebra import split_batch
 from nnkit.functions.recurrent import lstm, with_first_rows
 from nnkit.links.linear import Linear
-from nnkit.serializer import AbstractSerializer, Deserializer
 
 __all__ = ["GRU", "LSTM", "StatefulGRU", "StatelessGRU", "StatelessLSTM"]
 
@@ -27,7 +26,7 @@ class _InQuarters(initializers.Initializer):
 
     def __init__(self, dtype: Any, *choices: Any) -> None:
         super().__init__(dtype)
-        self.choices = [initializers._get_initializer(choice) for choice in choices]
+        self.choices = [initializers.as_initializer(choice) for choice in choices]
 
     def fill(self, array: Array, k: int) -> None:
         size = len(array) // 4

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nnkit._arrays import Shape
-from nnkit.configuration import config
+from nnkit._base.arrays import Shape
+from nnkit._base.configuration import config
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._op import Operand, integer, variable
 from nnkit.functions.sample_normalization import group_normalization, layer_normalization

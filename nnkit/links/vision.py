@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnkit import initializers
-from nnkit._arrays import Shape
-from nnkit._checks import flag
+from nnkit._base.arrays import Shape
+from nnkit._base.checks import flag
+from nnkit._base.configuration import config
 from nnkit._kernels.window import Sizes, per_axis
-from nnkit.configuration import config
-from nnkit.core import Chain, ChainList, Link, Parameter, Variable
+from nnkit.core import Chain, ChainList, Link, Parameter, Variable, initializers
 from nnkit.functions._op import Operand, integer, integers, spatial_rank, variable
 from nnkit.functions.activation import relu
 from nnkit.functions.convolution import depthwise_convolution_2d
@@ -80,7 +79,7 @@ class DepthwiseConvolution2D(Link):
         self.ksize = per_axis(op, "ksize", ksize, 2, 1)
         self.stride = per_axis(op, "stride", stride, 2, 1)
         self.pad = per_axis(op, "pad", pad, 2, 0)
-        self.add_param("W", None, config.dtype, initializers._get_initializer(initialW))
+        self.add_param("W", None, config.dtype, initializers.as_initializer(initialW))
         if flag(type(self).__name__, "nobias", nobias):
             self.b = None
         else:

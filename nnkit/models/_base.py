@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import nnkit.functions as F
-from nnkit.configuration import using_config
+from nnkit._base.configuration import using_config
 from nnkit.core import Chain, ChainList, Link, Variable
 from nnkit.core.function_node import no_backprop_mode
 from nnkit.core.observers import observers
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.functions._op import Operand, integer
 from nnkit.links import Linear
 from nnkit.models._layers import linear
 from nnkit.models._preprocessing import imagenet_preprocessing, serialize_preprocessing
-from nnkit.serializer import AbstractSerializer
 
 __all__ = ["ImageClassifier"]
 

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from nnkit._files import PathLike
-from nnkit._optional import require
+from nnkit._base.files import PathLike
+from nnkit._base.optional import require
 
 _WEIGHTS, _CONFIG, _HUB = "model.safetensors", "config.json", "hf://"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)

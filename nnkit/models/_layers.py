@@ -8,10 +8,10 @@ import numpy as np
 
 import nnkit.functions as F
 import nnkit.links as L
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit.core import Link, Variable
-from nnkit.initializers import HeNormal
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.initializers import HeNormal
+from nnkit.core.serializer import AbstractSerializer
 
 _drawing = ContextVar("drawing", default=True)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from nnkit import serializers
-from nnkit._arrays import Shape
-from nnkit._files import PathLike
-from nnkit._optional import require
+from nnkit._base.arrays import Shape
+from nnkit._base.files import PathLike
+from nnkit._base.optional import require
 from nnkit.functions._op import integer
 from nnkit.models._base import ImageClassifier
 from nnkit.models._config import read_config

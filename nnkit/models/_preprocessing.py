@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.serializer import NOTE_KEY, AbstractSerializer, Deserializer
+from nnkit.core.serializer import NOTE_KEY, AbstractSerializer, Deserializer
 from nnkit.transforms import CenterCrop, Compose, Normalize, Resize
 
 _TIMM: dict[str, Any] = {  # what timm assumes where a config is silent

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
-from nnkit._devices import HOST, device_of, is_array
-from nnkit._files import PathLike, replacing
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import using_config
+from nnkit._base.devices import HOST, device_of, is_array
+from nnkit._base.files import PathLike, replacing
+from nnkit._base.optional import require
 from nnkit._graph import Recorder, Session, Trace, mapped
-from nnkit._optional import require
-from nnkit.configuration import using_config
 from nnkit.core.variable import as_array
 from nnkit.functions._recurrence import Recurrence
 from nnkit.onnx._clamping import reach

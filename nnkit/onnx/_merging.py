@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._base.version import __version__
 from nnkit._graph import Trace, same
-from nnkit._version import __version__
 from nnkit.onnx._nodes import ExportError, Graph, Node, Port, Tensor
 
 OPSET, IR_VERSION = 18, 8

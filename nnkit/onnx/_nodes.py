@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._graph import Op, Value
 
 # ONNX Runtime lacks many operators for these dtypes, so rules compute in others.

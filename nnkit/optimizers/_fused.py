@@ -3,9 +3,11 @@
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from nnkit._arrays import Array, wide_dtype
+from nnkit._base.arrays import Array, wide_dtype
 from nnkit.core import Parameter
-from nnkit.optimizer import GradientMethod, Hyperparameter, HyperparameterProxy, UpdateRule
+from nnkit.optimizers._hyperparameter import Hyperparameter, HyperparameterProxy
+from nnkit.optimizers._optimizer import GradientMethod
+from nnkit.optimizers._rule import UpdateRule
 from nnkit.optimizers._settings import Range, RefusesStraySettings, Settings
 
 

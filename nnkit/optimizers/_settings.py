@@ -5,8 +5,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nnkit._checks import flag
-from nnkit.optimizer import Hyperparameter
+from nnkit._base.checks import flag
+from nnkit.optimizers._hyperparameter import Hyperparameter
 
 
 class Range(NamedTuple):

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from nnkit import _kernels
-from nnkit.optimizer import Hyperparameter
 from nnkit.optimizers._fused import FusedMethod, FusedRule, zero_state
+from nnkit.optimizers._hyperparameter import Hyperparameter
 from nnkit.optimizers._settings import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Settings
 
 

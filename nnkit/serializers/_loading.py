@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnkit._arrays import array_module, can_write
-from nnkit._devices import HOST, copyto, is_array
-from nnkit.serializer import NUMBERS_KEY, Deserializer, converted_to
+from nnkit._base.arrays import array_module, can_write
+from nnkit._base.devices import HOST, copyto, is_array
+from nnkit.core.serializer import NUMBERS_KEY, Deserializer, converted_to
 from nnkit.serializers._mismatch import MismatchError, describe, listed
 from nnkit.serializers._numbering import (
     Lists,

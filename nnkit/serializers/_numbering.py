@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nnkit.core import Sequential
-from nnkit.serializer import NUMBERS_KEY, is_numbering
+from nnkit.core.serializer import NUMBERS_KEY, is_numbering
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.serializers._stored import Contents, Stored, parsing
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 
 
 class GlobalRandomState:

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from nnkit._devices import HOST, is_array
-from nnkit._files import PathLike, replacing
-from nnkit.serializer import Serializer
+from nnkit._base.devices import HOST, is_array
+from nnkit._base.files import PathLike, replacing
+from nnkit.core.serializer import Serializer
 from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, Branching, as_prefix, visit
 
 File = PathLike | BinaryIO

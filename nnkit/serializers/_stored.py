@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit.serializers._mismatch import LONGEST_QUOTE
 from nnkit.serializers._saving import is_path
 from nnkit.serializers._tree import NewerFormatError

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 
 VERSION = 2
 VERSION_KEY = "__nnkit_format__"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nnkit._arrays import can_write
-from nnkit._devices import HOST, copy_of, copyto, is_array
-from nnkit.serializer import Deserializer, Serializer
+from nnkit._base.arrays import can_write
+from nnkit._base.devices import HOST, copy_of, copyto, is_array
+from nnkit.core.serializer import Deserializer, Serializer
 from nnkit.serializers._tree import Branching, visit
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._optional import require
-from nnkit.serializer import Serializer
+from nnkit._base.optional import require
+from nnkit.core.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names
 from nnkit.serializers._numbering import Numbering
 from nnkit.serializers._saving import File, as_saved, writing

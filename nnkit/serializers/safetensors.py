@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit._optional import require
-from nnkit.serializer import NOTE_KEY
+from nnkit._base.optional import require
+from nnkit.core.serializer import NOTE_KEY
 from nnkit.serializers._loading import Loader, Names, matches, name_list
 from nnkit.serializers._mismatch import MismatchError, listed
 from nnkit.serializers._saving import File, as_saved, values_of, writing

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from nnkit._devices import Device, GpuDevice, get_device
-from nnkit.dataset import Converter
+from nnkit._base.devices import Device, GpuDevice, get_device
+from nnkit.datasets.convert import Converter
 
 
 def by_name(things: Any) -> dict[str, Any]:

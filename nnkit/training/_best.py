@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkit import _files
-from nnkit.serializer import parsed_json
+from nnkit._base import files
+from nnkit.core.serializer import parsed_json
 from nnkit.training.triggers import BestValueTrigger
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class BestFiles:
         elif not _writes(extension, trainer):
             return
         self._values[name] = entry.best._best_value
-        with _files.replacing(Path(trainer.out, RECORD)) as draft:
+        with files.replacing(Path(trainer.out, RECORD)) as draft:
             draft.write_text(json.dumps(self._values), encoding="utf-8")
 
 
@@ -61,7 +61,7 @@ def _writes(extension: Callable[[Trainer], Any], trainer: Trainer) -> bool:
 
     def state() -> tuple:
         times = {f.name: f.stat(follow_symlinks=False).st_mtime_ns for f in os.scandir(trainer.out)}
-        return _files.files_written, times
+        return files.files_written, times
 
     before = state()
     extension(trainer)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nnkit._arrays import array_module
-from nnkit._devices import is_array, on_device_of
+from nnkit._base.arrays import array_module
+from nnkit._base.devices import is_array, on_device_of
 from nnkit.core import Link
 from nnkit.serializers._saving import values_of
 

@@ -4,9 +4,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from nnkit._statistics import is_number
-from nnkit.optimizer._own_rules import OwnRules
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
+from nnkit.core.statistics import is_number
+from nnkit.optimizers._own_rules import OwnRules
 from nnkit.training._state import has, serialize_json
 
 Changes = dict[str, list]  # by a setting's name, its value before and after; None if it had none

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from nnkit.serializer import AbstractSerializer, Deserializer, parsed_json
+from nnkit.core.serializer import AbstractSerializer, Deserializer, parsed_json
 
 
 def has(serializer: AbstractSerializer, key: str) -> bool:

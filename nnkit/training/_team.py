@@ -10,10 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 
 if TYPE_CHECKING:
-    from nnkit.training.trainer import Trainer, _Entry
+    from nnkit.training.trainer import ExtensionEntry, Trainer
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class Team:
 
     rank, size = 0, 1  # rank 0 leads: it prints, and reads and writes the files
 
-    def assign(self, trainer: Trainer) -> list[_Entry]:
+    def assign(self, trainer: Trainer) -> list[ExtensionEntry]:
         """Returns the extensions that this process runs."""
         return list(trainer._extensions.values())
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 
 if TYPE_CHECKING:
     from nnkit.training.trainer import Trainer

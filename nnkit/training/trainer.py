@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._files import PathLike
-from nnkit.reporter import DictSummary, Reporter
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit._base.files import PathLike
+from nnkit.core.reporter import DictSummary, Reporter
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.serializers import GlobalRandomState
 from nnkit.training._best import BestFiles, best_of
 from nnkit.training._settings import Settings
@@ -27,7 +27,7 @@ __all__ = ["Trainer"]
 
 
 @dataclass
-class _Entry:
+class ExtensionEntry:
     name: str
     extension: Any
     trigger: Callable[["Trainer"], bool]
@@ -70,7 +70,7 @@ class Trainer:
             self._settings[name] = Settings(optimizer)
             self.reporter.add_observer(name, optimizer.target)
             self.reporter.add_observers(name, optimizer.target.namedlinks(skipself=True))
-        self._extensions: dict[str, _Entry] = {}
+        self._extensions: dict[str, ExtensionEntry] = {}
         self._team = team_of(updater)
         self._done = False
         self._has_begun = False  # also in an earlier run
@@ -132,7 +132,7 @@ class Trainer:
         if priority is None:
             priority = getattr(extension, "priority", Extension.priority)
         trigger, accumulate = get_trigger(trigger), getattr(extension, "_accumulate_from", None)
-        self._extensions[name] = _Entry(
+        self._extensions[name] = ExtensionEntry(
             name, extension, trigger, priority, call_before_training, best_of(trigger), accumulate
         )
         with suppress(AttributeError):  # a bound method takes no attributes
@@ -177,7 +177,7 @@ class Trainer:
                 self._tell_of(error, entries)
                 raise
 
-    def _initialize(self, entries: list[_Entry]) -> None:
+    def _initialize(self, entries: list[ExtensionEntry]) -> None:
         for entry in entries:  # first, since the others start from what is loaded
             entry.hook("_autoload")(self)
         self._team.check_start(self)
@@ -193,7 +193,7 @@ class Trainer:
         for settings in self._settings.values():
             settings.start({attr for key, attr in self._schedules if key == id(settings.optimizer)})
 
-    def _loop(self, entries: list[_Entry]) -> None:
+    def _loop(self, entries: list[ExtensionEntry]) -> None:
         self._is_fresh, self._has_begun = self.is_before_training and not self._has_begun, True
         if not self._is_fresh and self._team.rank == 0:
             self._best_files.resume(self)
@@ -228,13 +228,13 @@ class Trainer:
                     elif entry.accumulate is not None:
                         entry.accumulate(self)
 
-    def _call(self, entry: _Entry) -> None:
+    def _call(self, entry: ExtensionEntry) -> None:
         if entry.best is None or self._team.rank > 0:
             entry.extension(self)
         else:
             self._best_files.run(entry, self)
 
-    def _tell_of(self, error: Exception, entries: list[_Entry]) -> None:
+    def _tell_of(self, error: Exception, entries: list[ExtensionEntry]) -> None:
         for entry in entries:
             try:
                 entry.hook("on_error")(self, error, error.__traceback__)

@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import has
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from nnkit.reporter import DictSummary
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.reporter import DictSummary
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import has, serialize_float, serialize_part
 from nnkit.training.trigger import (
     IntervalTrigger,

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from nnkit.dataset import concat_examples
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
+from nnkit.datasets.convert import concat_examples
 from nnkit.training._batches import as_arguments, by_name, convert, device_or_none
 
 if TYPE_CHECKING:

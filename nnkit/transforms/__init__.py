@@ -5,7 +5,7 @@ image, and one that moves pixels moves the masks with it. A mask is an array of 
 (C, H, W) with the image's height and width. The random ones draw from ``get_rng()``.
 """
 
-from nnkit._random import get_rng
+from nnkit._base.seeding import get_rng
 from nnkit.transforms.color import ColorJitter, Normalize
 from nnkit.transforms.compose import Compose
 from nnkit.transforms.geometry import (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._random import get_rng
+from nnkit._base.seeding import get_rng
 from nnkit.transforms._base import Transform
 
 __all__ = ["ColorJitter", "Normalize"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._random import get_rng
+from nnkit._base.seeding import get_rng
 from nnkit.transforms import _resample
 from nnkit.transforms._base import Geometric, Move, Resampling, Size, is_real_pair
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
-from nnkit._devices import is_array, on_device_of
+from nnkit._base.arrays import Array
+from nnkit._base.devices import is_array, on_device_of
 from nnkit.utils import type_check
 from nnkit.utils.conv import get_conv_outsize, get_deconv_outsize
 from nnkit.utils.sparse import CooMatrix, to_coo

@@ -1,6 +1,6 @@
 """The sizes that convolution and pooling give."""
 
-from nnkit._checks import flag
+from nnkit._base.checks import flag
 from nnkit._kernels.window import input_length, output_length
 
 __all__ = ["get_conv_outsize", "get_deconv_outsize"]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._arrays import Array, array_module, as_integer, wide_dtype, widen
-from nnkit._checks import plain_array
-from nnkit._devices import HOST, device_of, on_device_of
+from nnkit._base.arrays import Array, array_module, as_integer, wide_dtype, widen
+from nnkit._base.checks import plain_array
+from nnkit._base.devices import HOST, device_of, on_device_of
 from nnkit.core.variable import Variable
 
 __all__ = ["CooMatrix", "to_coo"]

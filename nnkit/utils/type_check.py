@@ -1,15 +1,17 @@
 """Conditions on the inputs of your own functions, for ``check_type_forward``."""
 
-from nnkit._type_check import (
+from nnkit.core.type_check import (
     Expr,
     InvalidType,
-    _argname,  # noqa: F401
+    argname,
     eval,
     expect,
     expect_broadcast_shapes,
     make_variable,
     prod,
 )
+
+_argname = argname  # its name in Chainer
 
 __all__ = [
     "Expr",

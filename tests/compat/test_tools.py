@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nnkit.dataset import download
+from nnkit.datasets import download
 from tests.compat import tools_cases as cases
 from tests.compat.tools_cases import examples, in_order, optimizer_of, outcome, trainer_of
 

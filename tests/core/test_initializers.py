@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nnkit import initializers as I
+from nnkit.core.initializers import as_initializer
 
 SHAPE = (8, 3, 3, 2)  # fan_in 18, fan_out 48
 
@@ -39,7 +40,7 @@ def test_a_generator_of_ones_own_leaves_the_global_state_alone():
 
 
 def test_the_default_scale_of_a_3x3_convolution_on_3_channels():
-    assert generate(I._get_initializer(None), (4000, 3, 3, 3)).std() == pytest.approx(0.192, 0.01)
+    assert generate(as_initializer(None), (4000, 3, 3, 3)).std() == pytest.approx(0.192, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -48,9 +49,9 @@ def test_the_default_scale_of_a_3x3_convolution_on_3_channels():
         (I.Zero(), 2, [0, 0]),
         (I.One(), (), 1),
         (I.NaN(), 1, [np.nan]),
-        (I._get_initializer(np.sqrt(4)), 1, [2]),
-        (I._get_initializer(np.arange(2)), (2, 2), [[0, 1], [0, 1]]),
-        (I._get_initializer(lambda array: array.fill(3)), 1, [3]),
+        (as_initializer(np.sqrt(4)), 1, [2]),
+        (as_initializer(np.arange(2)), (2, 2), [[0, 1], [0, 1]]),
+        (as_initializer(lambda array: array.fill(3)), 1, [3]),
         (I.Identity(2), (2, 2), [[2, 0], [0, 2]]),
         (I.UpsamplingDeconvFilter(), (1, 1, 4), [[[0.25, 0.75, 0.75, 0.25]]]),
         (I.UpsamplingDeconvFilter(), (2, 2, 1, 1), np.eye(2).reshape(2, 2, 1, 1)),
@@ -82,8 +83,8 @@ def test_the_initializers_dtype_comes_first():
         (lambda: generate(I.UpsamplingDeconvFilter(), (3, 2, 2)), ValueError, "needs a shape"),
         (lambda: I.One(np.float32)(np.empty(1)), TypeError, "float32.*float64"),
         (lambda: I.HeNormal(fan_option="in"), ValueError, "fan_in"),
-        (lambda: I._get_initializer(I.HeNormal), TypeError, r"HeNormal\(\)"),
-        (lambda: I._get_initializer("he"), TypeError, "got str"),
+        (lambda: as_initializer(I.HeNormal), TypeError, r"HeNormal\(\)"),
+        (lambda: as_initializer("he"), TypeError, "got str"),
     ],
 )
 def test_misuse_is_explained(misuse, error, message):

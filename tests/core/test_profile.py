@@ -10,7 +10,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
-from nnkit import _profile
+from nnkit._inspect import profile
 from nnkit.core.observers import watching
 
 
@@ -199,7 +199,7 @@ def test_a_profile_keeps_no_model_alive():
 
 def test_the_table(monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr(_profile, "perf_counter", lambda: next(ticks) / 1000)
+    monkeypatch.setattr(profile, "perf_counter", lambda: next(ticks) / 1000)
     layer = L.Linear(100, 100)
     with nnkit.profile() as p:
         layer(ones(100, 100))

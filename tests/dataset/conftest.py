@@ -1,7 +1,6 @@
 import pytest
 
-from nnkit.dataset import download
-from nnkit.datasets import _sources
+from nnkit.datasets import _sources, download
 from tests.dataset.server import closed_url, serving
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from nnkit import dataset
-from nnkit.dataset import download
-from nnkit.dataset._partial import Partial
+from nnkit.datasets import download
+from nnkit.datasets._partial import Partial
 from tests.dataset.server import closed_url
 
 

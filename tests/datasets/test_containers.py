@@ -52,9 +52,9 @@ def test_a_split_without_a_seed_follows_numpy():
 
 
 UNSEEDED = """
-import nnkit._random, nnkit.compat
+import nnkit._base.seeding, nnkit.compat
 {first}
-with nnkit._random.seeded(1):
+with nnkit._base.seeding.seeded(1):
     pass
 for _ in range(2):
     print(nnkit.datasets.split_dataset_random(range(99), 20)[0][:])

@@ -10,7 +10,7 @@ import pytest
 
 import nnkit
 from nnkit import _kernels
-from nnkit._arrays import FLOAT16, FLOAT32, FLOAT64
+from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64
 from nnkit._kernels.window import Window
 from tests.gpu.test_kernels import CASES, check, on_gpu, small_calls
 from tests.kernels.arrays import Arrays

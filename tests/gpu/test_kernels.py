@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT32, FLOATS
+from nnkit._base.arrays import FLOAT32, FLOATS
 from nnkit._kernels.registry import KERNELS
 from tests.gpu.arrays import Mirror, to_cpu
 from tests.kernels.arrays import Arrays

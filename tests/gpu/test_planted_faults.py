@@ -8,7 +8,7 @@ import importlib.resources
 
 import pytest
 
-from nnkit._arrays import FLOATS
+from nnkit._base.arrays import FLOATS
 from tests.gpu import test_kernels as parity
 
 # The text's name: the kernel whose parity test runs it, a piece of the text, and its substitute.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit._arrays import wide_dtype
+from nnkit._base.arrays import wide_dtype
 
 
 def _channels_last(array, rng):

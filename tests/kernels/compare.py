@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnkit._arrays import FLOAT16, FLOAT64
+from nnkit._base.arrays import FLOAT16, FLOAT64
 from nnkit.configuration import using_config
 
 # Errors allowed as a share of a result's scale.

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from nnkit._arrays import FLOAT32, FLOAT64
+from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu import convolution
 from nnkit._kernels.cpu.algorithms import Algorithm, choose
 from nnkit._kernels.window import Window

@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT16, FLOAT32, FLOAT64, FLOATS
+from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, FLOATS
 from nnkit._kernels.cpu import runtime
 from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.registry import KERNELS

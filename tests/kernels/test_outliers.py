@@ -7,7 +7,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit import _kernels
-from nnkit._arrays import FLOAT32, FLOAT64
+from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu import convolution, runtime
 from nnkit._kernels.cpu.algorithms import Algorithm
 from nnkit._kernels.registry import KERNELS

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from nnkit._arrays import FLOAT64
+from nnkit._base.arrays import FLOAT64
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.registry import KERNELS
 from tests.kernels.cases import CASES

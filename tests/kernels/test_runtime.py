@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nnkit import _kernels
-from nnkit._arrays import FLOAT32
+from nnkit._base.arrays import FLOAT32
 from nnkit._kernels.cpu import runtime
 from nnkit._kernels.window import Window
 from tests.kernels.cases import CASES

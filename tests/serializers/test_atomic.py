@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from nnkit._files import replacing
+from nnkit._base.files import replacing
 from tests.kernels.process import run_python
 from tests.serializers.parts import FORMATS, Values
 

@@ -7,7 +7,7 @@ import enum
 import functools
 import math
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._kernels.window import Window
 
 _LANES = 16

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nnkit._base.configuration import config
 from nnkit._ext import conv, depthwise, planar, winograd
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use
@@ -18,7 +19,6 @@ from nnkit._kernels.cpu.layout import (
 )
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
-from nnkit.configuration import config
 
 # The direct path reads an image of so few channels in any order about equally fast.
 _FEW_CHANNELS = 4

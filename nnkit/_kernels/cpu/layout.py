@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from nnkit._arrays import FLOAT16, FLOAT32, FLOAT64, widen
+from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, widen
 from nnkit._ext.memory import Block
 from nnkit._ext.reorder import reorder
 from nnkit._ext.sweep import Sweep

@@ -4,7 +4,7 @@ from itertools import repeat
 
 import numpy as np
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._ext import dropout as native_dropout
 from nnkit._ext.pointwise import Formula
 from nnkit._ext.tensor import empty, memory_order

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit._arrays import Shape
+from nnkit._base.arrays import Shape
 from nnkit._ext.tensor import memory_order
 from nnkit._kernels.cpu.layout import C_ORDER, CHANNELS_LAST, NATIVE_FLOATS, in_order
 from nnkit._kernels.reference.normalization import channel_sum

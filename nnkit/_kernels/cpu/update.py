@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import FLOAT16, widen
+from nnkit._base.arrays import FLOAT16, widen
 from nnkit._ext.pointwise import Formula
 from nnkit._kernels.cpu.layout import NATIVE_FLOATS, contiguous
 from nnkit._kernels.registry import KERNELS, override

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nnkit._base.configuration import config
 from nnkit._kernels.gpu.cuda_text import INT32_MAX
 from nnkit._kernels.window import Window
-from nnkit.configuration import config
 
 
 class Chunk(NamedTuple):

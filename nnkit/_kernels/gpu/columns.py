@@ -2,7 +2,7 @@
 
 import cupy
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit._kernels.gpu.cuda_text import Indexed
 from nnkit._kernels.reference.columns import column_shape
 from nnkit._kernels.registry import override

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 import cupy
 
-from nnkit._arrays import Array, wide_dtype
+from nnkit._base.arrays import Array, wide_dtype
 from nnkit._kernels.gpu import depthwise
 from nnkit._kernels.gpu.chunks import Chunk, chunks
 from nnkit._kernels.gpu.columns import FOLD, UNFOLD

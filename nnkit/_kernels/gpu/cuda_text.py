@@ -23,8 +23,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from nnkit._arrays import FLOAT32, FLOAT64, Array, wide_dtype
-from nnkit._devices import import_cupy
+from nnkit._base.arrays import FLOAT32, FLOAT64, Array, wide_dtype
+from nnkit._base.devices import import_cupy
 from nnkit._kernels.window import Window
 
 import_cupy()  # refuses an old one, which a program may have imported by itself

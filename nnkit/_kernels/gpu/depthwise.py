@@ -5,7 +5,7 @@
 
 import cupy
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit._kernels.gpu.cuda_text import Indexed, Sum
 from nnkit._kernels.reference.columns import tap_slices
 from nnkit._kernels.reference.normalization import along_channels

@@ -2,7 +2,7 @@
 
 import cupy
 
-from nnkit._arrays import Array, wide_dtype
+from nnkit._base.arrays import Array, wide_dtype
 from nnkit._kernels.gpu.cuda_text import Indexed, Sum
 from nnkit._kernels.registry import override
 

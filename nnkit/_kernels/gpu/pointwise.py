@@ -1,6 +1,6 @@
 """Cell-by-cell kernels."""
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit._kernels.gpu.cuda_text import Elementwise
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import override

@@ -2,7 +2,7 @@
 
 import cupy
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit._kernels.gpu.columns import new_image
 from nnkit._kernels.gpu.cuda_text import Indexed
 from nnkit._kernels.reference.pooling import tap_dtype

@@ -2,7 +2,7 @@
 
 import math
 
-from nnkit._arrays import FLOAT64, Array, wide_dtype
+from nnkit._base.arrays import FLOAT64, Array, wide_dtype
 from nnkit._kernels.registry import override
 
 # A reduction is a tree only across threads. Each thread first adds up its own share in a row,

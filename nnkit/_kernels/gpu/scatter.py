@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from nnkit._arrays import Array, Shape
+from nnkit._base.arrays import Array, Shape
 from nnkit._kernels.gpu.cuda_text import Indexed
 from nnkit._kernels.reference.scatter import picks_rows
 from nnkit._kernels.registry import override

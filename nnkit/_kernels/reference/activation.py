@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.reference.erf import FAR, scaled_erfc
 from nnkit._kernels.registry import kernel
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnkit._arrays import Array, Shape, array_module, wide_dtype
+from nnkit._base.arrays import Array, Shape, array_module, wide_dtype
 from nnkit._kernels.registry import kernel
 from nnkit._kernels.window import Window
 

@@ -6,7 +6,7 @@ one dtype. A bias has one value per channel of the result, or is None.
 
 import math
 
-from nnkit._arrays import Array, widen
+from nnkit._base.arrays import Array, widen
 from nnkit._kernels.reference.columns import fold, unfold
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.registry import kernel

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nnkit._arrays import FLOAT32, FLOAT64, Array, array_module
+from nnkit._base.arrays import FLOAT32, FLOAT64, Array, array_module
 
 FAR = 28.0  # exp(-FAR ** 2) is zero even in float64
 

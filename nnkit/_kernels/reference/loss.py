@@ -3,7 +3,7 @@
 A row whose label is ``ignore`` gives zeros; every other label is in ``range(C)``.
 """
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
 

@@ -1,6 +1,6 @@
 """The matrix product."""
 
-from nnkit._arrays import Array, widen
+from nnkit._base.arrays import Array, widen
 from nnkit._kernels.registry import kernel
 
 

@@ -3,7 +3,7 @@
 ``x`` and ``gy`` are (N, C, ...). Every other array is (C,) and has the wide dtype of ``x``.
 """
 
-from nnkit._arrays import FLOAT64, Array, wide_dtype
+from nnkit._base.arrays import FLOAT64, Array, wide_dtype
 from nnkit._kernels.registry import kernel
 
 

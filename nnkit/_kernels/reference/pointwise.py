@@ -1,6 +1,6 @@
 """Cell-by-cell kernels. All arrays of a call have one shape and dtype."""
 
-from nnkit._arrays import Array, Shape, array_module, widen
+from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._kernels.registry import kernel
 
 

@@ -6,7 +6,7 @@ It holds, for each window, the flat index of one of its cells.
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.reference.columns import column_shape, fold, unfold
 from nnkit._kernels.registry import kernel
 from nnkit._kernels.window import Window

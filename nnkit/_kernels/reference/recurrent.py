@@ -22,7 +22,7 @@ have the wide dtype.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
 Steps: TypeAlias = tuple[tuple[int, int], ...]

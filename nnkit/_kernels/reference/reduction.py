@@ -1,6 +1,6 @@
 """Sums over axes."""
 
-from nnkit._arrays import FLOAT64, Array, Shape, array_module
+from nnkit._base.arrays import FLOAT64, Array, Shape, array_module
 from nnkit._kernels.registry import kernel
 
 

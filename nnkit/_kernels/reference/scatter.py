@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
 _CHUNK = 2**22  # elements, which bounds the memory of the offsets in _add_rows

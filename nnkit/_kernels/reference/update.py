@@ -5,7 +5,7 @@ Hyperparameters are Python floats. A moving average takes its ``rate``, such as 
 because float32 would keep only four digits of ``1 - 0.999``.
 """
 
-from nnkit._arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from nnkit import core
 from nnkit import functions as F
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit._kernels.window import Sizes
 from nnkit.compat._registry import provides
 from nnkit.functions._op import Operand, matching, variable

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit import functions as F
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import config
 from nnkit.compat._registry import provides
-from nnkit.configuration import config
 from nnkit.core import Link, Parameter, Variable
-from nnkit.cuda import get_array_module
+from nnkit.core.cuda import get_array_module
 from nnkit.functions._op import Operand, variable
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit import functions as F
-from nnkit._arrays import Shape
-from nnkit._devices import using_device
+from nnkit._base.arrays import Shape
+from nnkit._base.devices import using_device
 from nnkit.compat._registry import provides
 from nnkit.core import Variable
-from nnkit.cuda import get_array_module
+from nnkit.core.cuda import get_array_module
 from nnkit.functions._op import Operand, floating, integers, variable
 
 _LOG_SQRT_2PI = math.log(2 * math.pi) / 2

@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 from nnkit import functions as F
-from nnkit import initializers
 from nnkit import links as L
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit.compat._layers import pretrained
 from nnkit.compat._layers.inception import Inception
 from nnkit.compat._registry import provides
+from nnkit.core import initializers
 
 _MODULES = {
     "3a": (192, 64, 96, 128, 16, 32, 32),

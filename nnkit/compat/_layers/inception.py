@@ -4,8 +4,8 @@ from typing import Any
 
 from nnkit import functions as F
 from nnkit import links as L
+from nnkit._base.configuration import config, using_config
 from nnkit.compat._registry import provides
-from nnkit.configuration import config, using_config
 from nnkit.core import Chain, Variable
 from nnkit.functions._op import Operand
 

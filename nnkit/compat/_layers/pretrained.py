@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from nnkit import functions as F
-from nnkit._arrays import Array
-from nnkit._optional import require
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import config, using_config
+from nnkit._base.optional import require
 from nnkit.compat._layers import caffe
-from nnkit.configuration import config, using_config
 from nnkit.core import Chain, Variable
-from nnkit.dataset import get_dataset_root
+from nnkit.datasets.download import get_dataset_root
 from nnkit.functions._op import Operand
 
 Size = tuple[int, int] | None

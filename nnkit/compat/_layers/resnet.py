@@ -4,12 +4,11 @@ from functools import partial
 from typing import Any
 
 from nnkit import functions as F
-from nnkit import initializers
 from nnkit import links as L
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit.compat._layers import pretrained
 from nnkit.compat._registry import provides
-from nnkit.core import Chain, Variable
+from nnkit.core import Chain, Variable, initializers
 from nnkit.functions._op import Operand
 
 _DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}

@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 from nnkit import functions as F
-from nnkit import initializers
 from nnkit import links as L
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit.compat._layers import pretrained
 from nnkit.compat._registry import provides
+from nnkit.core import initializers
 
 _DEPTHS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 

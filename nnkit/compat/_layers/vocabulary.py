@@ -7,13 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from nnkit import functions as F
-from nnkit import initializers
-from nnkit._arrays import Array
-from nnkit._devices import using_device
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import config
+from nnkit._base.devices import using_device
 from nnkit.compat._registry import provides
-from nnkit.configuration import config
-from nnkit.core import Link, Parameter, Variable
-from nnkit.cuda import get_array_module, to_cpu, to_gpu
+from nnkit.core import Link, Parameter, Variable, initializers
+from nnkit.core.cuda import get_array_module, to_cpu, to_gpu
 from nnkit.functions._op import Operand, matching, variable
 
 

@@ -1,6 +1,6 @@
 """Idioms that Chainer's later versions removed, and its habits that nnkit does not share."""
 
-from nnkit.compat._legacy import (  # noqa: F401
+from nnkit.compat._legacy import (
     data,
     environment,
     files,

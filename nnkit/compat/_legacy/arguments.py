@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit import initializers
-from nnkit._arrays import Array
-from nnkit.configuration import using_config
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import using_config
+from nnkit.core import initializers
 
 Arguments = dict[str, Any]
 
@@ -53,7 +53,7 @@ class Scaled(initializers.Initializer):
     """Another initializer, times a factor."""
 
     def __init__(self, initializer: Any, factor: float) -> None:
-        self.initializer, self.factor = initializers._get_initializer(initializer), factor
+        self.initializer, self.factor = initializers.as_initializer(initializer), factor
         super().__init__(getattr(self.initializer, "dtype", None))
 
     def __call__(self, array: Array) -> None:

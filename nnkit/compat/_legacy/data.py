@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nnkit.compat._registry import patches
-from nnkit.dataset import _drawn_order
+from nnkit.datasets import _drawn_order
 
 
 @patches(_drawn_order, "is_numpy_seeded")

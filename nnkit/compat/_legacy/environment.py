@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit import backend, cuda, initializers
+from nnkit._base.configuration import LocalConfig
 from nnkit.compat._members import add
 from nnkit.compat._registry import provides
-from nnkit.configuration import LocalConfig
+from nnkit.core import backend, cuda, initializers
 
 # They can be read and set, and nothing depends on them.
 add(
@@ -28,7 +28,7 @@ add(
 
 provides("cuda.cudnn_enabled")(False)
 provides("cuda.GpuDevice")(backend.GpuDevice)
-provides("initializers._get_initializer")(initializers._get_initializer)
+provides("initializers._get_initializer")(initializers.as_initializer)
 
 
 @provides("should_use_cudnn", "cuda.should_use_cudnn")

@@ -6,7 +6,8 @@ from typing import Any
 from nnkit.compat._members import add
 from nnkit.compat._registry import patches
 from nnkit.links import BatchNormalization
-from nnkit.optimizer import GradientMethod, UpdateRule
+from nnkit.optimizers._optimizer import GradientMethod
+from nnkit.optimizers._rule import UpdateRule
 from nnkit.serializers._loading import Loader
 
 add(Loader, _extra_keys_only_warn=True)

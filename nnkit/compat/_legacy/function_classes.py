@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnkit import functions, links
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 from nnkit._kernels.window import per_axis
-from nnkit.compat import _layers  # noqa: F401 (some of the links are registered there)
+from nnkit.compat import _layers
 from nnkit.compat._members import add_to_functions
 from nnkit.compat._registry import ADDED, provides
 from nnkit.core import Function, Variable, as_array, force_backprop_mode, grad

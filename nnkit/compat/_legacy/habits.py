@@ -1,6 +1,6 @@
 """What Chainer lets pass and its programs count on, where nnkit refuses it or knows better."""
 
-from nnkit import configuration
+from nnkit._base import configuration
 from nnkit.compat._members import add
 from nnkit.core import Link, Parameter, Variable, backprop
 

@@ -11,8 +11,8 @@ from nnkit.compat._legacy.arguments import with_old_arguments
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches
 from nnkit.functions._op import integers
-from nnkit.links.convolution import _SlidingLayer
-from nnkit.links.n_step import _NStep, _WithOneState, _WithTwoStates
+from nnkit.links.convolution import SlidingLayer
+from nnkit.links.n_step import NStep, WithOneState, WithTwoStates
 
 _WINDOW = "in_channels out_channels ksize stride pad"
 _WEIGHTS = "use_cudnn initialW initial_bias"
@@ -28,20 +28,20 @@ _OLD_CONSTRUCTORS: dict[type, str] = {
     links.Linear: "in_size out_size wscale bias nobias initialW initial_bias",
     links.MLPConvolution2D: f"{_WINDOW} wscale activation use_cudnn conv_init bias_init",
     links.Maxout: "in_size out_size pool_size wscale initialW initial_bias",
-    _NStep: "n_layers in_size out_size dropout use_cudnn",
+    NStep: "n_layers in_size out_size dropout use_cudnn",
 }
 _OLD_CALLS: dict[type, str] = {
     links.BatchNormalization: "x test finetune",
-    _WithOneState: "hx xs train",
-    _WithTwoStates: "hx cx xs train",
+    WithOneState: "hx xs train",
+    WithTwoStates: "hx cx xs train",
 }
 
 for _method, _orders in (("__init__", _OLD_CONSTRUCTORS), ("forward", _OLD_CALLS)):
     for _class, _order in _orders.items():
-        _label = "NStep link" if issubclass(_class, _NStep) else _class.__name__
+        _label = "NStep link" if issubclass(_class, NStep) else _class.__name__
         patches(_class, _method)(functools.partial(with_old_arguments, _label, f"self {_order}"))
 
-add(_SlidingLayer, use_cudnn=True, deterministic=False)
+add(SlidingLayer, use_cudnn=True, deterministic=False)
 add(links.BatchNormalization, use_cudnn=True)
 
 
@@ -70,7 +70,7 @@ for _class in (links.Convolution2D, links.Deconvolution2D):
     patches(_class, "_weight_shape")(_taking_any_ksize)
 
 
-@method_of(links.Linear, _SlidingLayer)
+@method_of(links.Linear, SlidingLayer)
 def _initialize_params(self: Any, size: int) -> None:
     """Shapes ``W`` for ``size`` input features or channels."""
     is_linear = isinstance(self, links.Linear)
@@ -103,7 +103,7 @@ def _calling_subclass_for_features(original: Any) -> Any:
     return forward
 
 
-@patches(_SlidingLayer, "forward")
+@patches(SlidingLayer, "forward")
 def _calling_subclass_for_channels(original: Any) -> Any:
     def forward(self: Any, x: Any) -> Any:
         if self.W._array is None and getattr(x, "ndim", 0) > 1:
@@ -126,8 +126,8 @@ add(links.BatchNormalization, _initialize_params=_initialize_statistics)
 add(links.LayerNormalization, _initialize_params=_initialize_scale_and_shift)
 
 
-@method_of(_NStep)
-def rnn(self: _NStep, *args: Any) -> Any:
+@method_of(NStep)
+def rnn(self: NStep, *args: Any) -> Any:
     """Calls the ``n_step`` function that the link stands for."""
     prefix = "n_step_bi" if self.direction == 2 else "n_step_"
     if self._cell in ("lstm", "gru"):
@@ -135,6 +135,6 @@ def rnn(self: _NStep, *args: Any) -> Any:
     return getattr(functions, prefix + "rnn")(*args, activation=self._cell)
 
 
-add(_NStep, use_cudnn=True, use_bi_direction=property(lambda self: self.direction == 2))
-add(_WithOneState, n_cells=1)
-add(_WithTwoStates, n_cells=2)
+add(NStep, use_cudnn=True, use_bi_direction=property(lambda self: self.direction == 2))
+add(WithOneState, n_cells=1)
+add(WithTwoStates, n_cells=2)

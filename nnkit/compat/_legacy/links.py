@@ -4,8 +4,8 @@ import inspect
 import warnings
 from typing import Any, Self
 
-from nnkit._arrays import Array
-from nnkit._devices import HOST, Device, copyto, get_device, get_gpu
+from nnkit._base.arrays import Array
+from nnkit._base.devices import HOST, Device, copyto, get_device, get_gpu
 from nnkit.compat._members import Computed, add, method_of
 from nnkit.compat._registry import provides
 from nnkit.core import Chain, Link, Variable

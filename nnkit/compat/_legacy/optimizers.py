@@ -3,15 +3,17 @@
 import math
 from typing import Any
 
-from nnkit import optimizer_hooks
-from nnkit._devices import HOST
+from nnkit._base.devices import HOST
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Parameter
-from nnkit.optimizer import GradientMethod, Hyperparameter, Optimizer, UpdateRule
-from nnkit.optimizer._own_rules import OwnRules
 from nnkit.optimizers import adam, adaptive, momentum_sgd, sgd
+from nnkit.optimizers import hooks as optimizer_hooks
 from nnkit.optimizers._fused import FusedMethod
+from nnkit.optimizers._hyperparameter import Hyperparameter
+from nnkit.optimizers._optimizer import GradientMethod, Optimizer
+from nnkit.optimizers._own_rules import OwnRules
+from nnkit.optimizers._rule import UpdateRule
 from nnkit.optimizers._settings import Settings
 
 _RULES = {

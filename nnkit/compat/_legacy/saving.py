@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.compat._members import add
 from nnkit.compat._registry import patches
 from nnkit.core import Link, Sequential
-from nnkit.serializer import NUMBERS_KEY
+from nnkit.core.serializer import NUMBERS_KEY
 from nnkit.serializers import DictionarySerializer, HDF5Serializer
 from nnkit.serializers._loading import Loader
 from nnkit.serializers._tree import Branching

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from nnkit import functions
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
+from nnkit._base.configuration import config
 from nnkit.compat._members import add
 from nnkit.compat._registry import patches, provides, removes
-from nnkit.configuration import config
 from nnkit.core import FunctionAdapter, FunctionNode, Parameter, Variable, no_backprop_mode
 from nnkit.core.graph import VariableNode
 

@@ -1,6 +1,6 @@
 """Chainer's training, data, utility and testing names that nnkit itself does without."""
 
-from nnkit.compat._tools import (  # noqa: F401
+from nnkit.compat._tools import (
     byte_strings,
     columns,
     data,

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import Array
+from nnkit._base.devices import on_device_of
 from nnkit._kernels.reference.columns import fold, unfold
 from nnkit._kernels.window import Window
 from nnkit.compat._registry import provides

@@ -12,15 +12,16 @@ from typing import Any, Self
 import numpy as np
 
 from nnkit.compat._registry import provides
-from nnkit.dataset import DatasetMixin, concat_examples, get_dataset_directory
-from nnkit.dataset.convert import _stack
+from nnkit.datasets.convert import concat_examples, stacked_field
+from nnkit.datasets.dataset_mixin import DatasetMixin
+from nnkit.datasets.download import get_dataset_directory
 
 provides("dataset.convert.concat_examples_func")(concat_examples)
 
 
 @provides("dataset.convert._concat_arrays", "dataset.convert._concat_arrays_with_padding")
 def _concat_arrays(arrays: Sequence[Any], padding: Any = None) -> Any:
-    return _stack(arrays, None, padding)
+    return stacked_field(arrays, None, padding)
 
 
 @provides("dataset.ConcatWithAsyncTransfer", "dataset.convert.ConcatWithAsyncTransfer")

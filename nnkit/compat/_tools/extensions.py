@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from nnkit import training
-from nnkit._devices import HOST
-from nnkit._files import replacing
+from nnkit._base.devices import HOST
+from nnkit._base.files import replacing
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Variable
-from nnkit.reporter import DictSummary, report
+from nnkit.core.reporter import DictSummary, report
 from nnkit.serializers import save_hdf5, save_npz
 from nnkit.serializers._saving import Gathered
 from nnkit.training import Extension, Trainer, extensions, get_trigger
-from nnkit.training.extensions.snapshots import _save_by
+from nnkit.training.extensions.snapshots import save_by
 
 provides("training.util.get_trigger")(get_trigger)
 
@@ -114,7 +114,7 @@ class Writer:
             savefun(os.fspath(path), Gathered(target) if type(target) is dict else target, **kwds)
             return
         with replacing(path) as draft:
-            _save_by(functools.partial(savefun, **kwds), draft, path.name, target)
+            save_by(functools.partial(savefun, **kwds), draft, path.name, target)
 
 
 @provides(*(f"{_WRITERS}.{kind}Writer" for kind in ("Simple", "Thread", "Process")))

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.compat._members import Computed, add
+from nnkit.core.reporter import DictSummary
 from nnkit.datasets import LabeledImageDataset, SubDataset
 from nnkit.iterators._epochs import EpochIterator
-from nnkit.reporter import DictSummary
 from nnkit.training import StandardUpdater, Trainer, extensions
 from nnkit.training.extensions.log_report import Averaging
-from nnkit.training.extensions.schedules import _Shift
+from nnkit.training.extensions.schedules import Schedule
 from nnkit.training.triggers import BestValueTrigger
 
 
@@ -88,7 +88,7 @@ add(
 add(Averaging, _init_summary=_init_summary)
 add(BestValueTrigger, _init_summary=_init_summary)
 add(extensions.PrintReport, _log_len=_alias("_printed"))
-add(_Shift, _get_optimizer=_get_optimizer, _update_value=_update_value)
+add(Schedule, _get_optimizer=_get_optimizer, _update_value=_update_value)
 add(SubDataset, _size=Computed(lambda self: self._finish - self._start))
 add(
     LabeledImageDataset,

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
-from nnkit._devices import get_device, using_device
+from nnkit._base.devices import get_device, using_device
 from nnkit.compat._registry import provides
-from nnkit.dataset import concat_examples
-from nnkit.reporter import Reporter
-from nnkit.serializer import Deserializer
+from nnkit.core.reporter import Reporter
+from nnkit.core.serializer import Deserializer
+from nnkit.datasets.convert import concat_examples
 from nnkit.training import StandardUpdater
 from nnkit.training._batches import as_arguments, convert
 

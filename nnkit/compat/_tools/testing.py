@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from nnkit import serializers
-from nnkit._devices import HOST, is_array
-from nnkit._optional import require
-from nnkit._random import seeded
+from nnkit._base.devices import HOST, is_array
+from nnkit._base.optional import require
+from nnkit._base.seeding import seeded
 from nnkit.compat._registry import provides
 from nnkit.compat._tools.utils import usable_gpus
 from nnkit.core import as_array

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import is_gpu_array
-from nnkit._type_check import Comparison, Expr, InputTypes, expect
+from nnkit._base.arrays import is_gpu_array
 from nnkit.compat._registry import patches, provides
+from nnkit.core.type_check import Comparison, Expr, InputTypes, expect
 
 provides("utils.type_check.Testable")(Comparison)
 patches(Comparison, "expect")(lambda _: lambda self: expect(self))

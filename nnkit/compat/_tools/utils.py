@@ -11,9 +11,10 @@ from typing import Any, TextIO
 import numpy as np
 
 import nnkit
-from nnkit import initializers, utils
-from nnkit._devices import count_gpus, is_array, on_device_of
+from nnkit import utils
+from nnkit._base.devices import count_gpus, is_array, on_device_of
 from nnkit.compat._registry import provides
+from nnkit.core import initializers
 
 provides("initializer.Initializer")(initializers.Initializer)
 provides("initializer.get_fans")(initializers.get_fans)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nnkit._files import replacing
+from nnkit._base.files import replacing
 from nnkit.training._state import to_json
 from nnkit.training.extensions._output import Budget
 

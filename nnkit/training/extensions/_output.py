@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from nnkit._files import replacing
+from nnkit._base.files import replacing
 from nnkit.training.trainer import Trainer
 
 

@@ -3,11 +3,11 @@
 from contextlib import ExitStack
 from typing import Any
 
-from nnkit._devices import on_device_of
-from nnkit.computational_graph import build_computational_graph
-from nnkit.configuration import using_config
+from nnkit._base.configuration import using_config
+from nnkit._base.devices import on_device_of
+from nnkit._inspect.drawing import build_computational_graph
 from nnkit.core import Variable
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training.extension import Extension
 from nnkit.training.extensions._output import replacing_output
 from nnkit.training.trainer import Trainer

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
 from typing import Any
 
-from nnkit._statistics import is_number
-from nnkit.configuration import using_config
+from nnkit._base.configuration import using_config
 from nnkit.core import no_backprop_mode
-from nnkit.dataset import concat_examples
+from nnkit.core.reporter import DictSummary, Reporter, report, report_scope
+from nnkit.core.statistics import is_number
+from nnkit.datasets.convert import concat_examples
 from nnkit.functions._means import joined, open_ledger
-from nnkit.reporter import DictSummary, Reporter, report, report_scope
 from nnkit.training._batches import as_arguments, by_name, convert, device_or_none
 from nnkit.training.extension import PRIORITY_WRITER, Extension
 from nnkit.training.extensions.progress_bar import Bar

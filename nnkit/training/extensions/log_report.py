@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from nnkit.reporter import DictSummary
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.reporter import DictSummary
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import serialize_json, serialize_part
 from nnkit.training._team import ALONE
 from nnkit.training.extension import Extension

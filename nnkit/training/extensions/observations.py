@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from nnkit._devices import on_device_of
-from nnkit._statistics import as_float64
+from nnkit._base.devices import on_device_of
 from nnkit.core import as_array
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
+from nnkit.core.statistics import as_float64
 from nnkit.training._state import has, serialize_part
 from nnkit.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension, make_extension
 from nnkit.training.trainer import Trainer

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from nnkit._optional import require
-from nnkit.reporter import DictSummary
-from nnkit.serializer import AbstractSerializer
+from nnkit._base.optional import require
+from nnkit.core.reporter import DictSummary
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import has, serialize_json
 from nnkit.training.extensions._output import Budget, make_way, replacing_output
 from nnkit.training.extensions.log_report import Averaging, as_names

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training.extension import Extension
 from nnkit.training.extensions.log_report import LogReport, as_names
 from nnkit.training.trainer import Trainer

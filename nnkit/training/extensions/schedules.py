@@ -7,13 +7,13 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from nnkit.serializer import AbstractSerializer
+from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import has, serialize_float
 from nnkit.training.extension import Extension
 from nnkit.training.trainer import Trainer
 
 
-class _Shift(Extension):
+class Schedule(Extension):
     """A subclass gives ``_value_at``, and may let the attribute alone at some calls."""
 
     _is_warm_up = False  # which holds against a decay, whichever of them was added first
@@ -25,7 +25,7 @@ class _Shift(Extension):
         self._saved = dict[str, float | None].fromkeys(["_last_value", "_init", "_own_value"])
         self._in_use: Any = None  # the optimizer, once the run has begun
         self._given: Any = None  # the attribute's value before any schedule set it
-        self._earlier: list[_Shift] = []  # those that run before this one, on the same attribute
+        self._earlier: list[Schedule] = []  # those that run before this one, on the same attribute
 
     def _value_at(self, t: int) -> float:
         raise NotImplementedError
@@ -40,7 +40,7 @@ class _Shift(Extension):
             peers.append(self)
         self._start_on(optimizer, peers[: peers.index(self)])
 
-    def _start_on(self, optimizer: Any, earlier: list["_Shift"]) -> None:
+    def _start_on(self, optimizer: Any, earlier: list["Schedule"]) -> None:
         if not hasattr(optimizer, self._attr):
             raise AttributeError(
                 f"{type(self).__name__}: {type(optimizer).__name__} has no attribute "
@@ -122,7 +122,7 @@ def _scaled(init: float, base: float, power: float, target: float | None, grows:
     return target if (sign * value > sign * target) == grows else value
 
 
-class ExponentialShift(_Shift):
+class ExponentialShift(Schedule):
     """Sets ``attr`` to ``init * rate ** t``, where ``t`` counts the calls of this extension.
 
     Args:
@@ -149,7 +149,7 @@ class ExponentialShift(_Shift):
         return _scaled(self._init, float(self._rate), t, target, self._rate > 1)
 
 
-class StepShift(_Shift):
+class StepShift(Schedule):
     """Sets ``attr`` to ``init * gamma ** (t // step)``. See ``ExponentialShift``."""
 
     def __init__(
@@ -170,7 +170,7 @@ class StepShift(_Shift):
         return _scaled(self._init, float(self._gamma), t // self._step, target, self._gamma > 1)
 
 
-class MultistepShift(_Shift):
+class MultistepShift(Schedule):
     """Scales ``init`` by ``gamma`` at each ``t`` in ``step_value``. See ``ExponentialShift``."""
 
     def __init__(
@@ -195,7 +195,7 @@ class MultistepShift(_Shift):
         serializer("_current_step", self._steps_until(self._t))  # Chainer's layout has it
 
 
-class PolynomialShift(_Shift):
+class PolynomialShift(Schedule):
     """Sets ``attr`` to ``init * max(1 - t / max_count, 0) ** rate``. See ``ExponentialShift``."""
 
     def __init__(
@@ -216,7 +216,7 @@ class PolynomialShift(_Shift):
         return _scaled(self._init, left, self._rate, self._target if t else None, self._rate < 0)
 
 
-class InverseShift(_Shift):
+class InverseShift(Schedule):
     """Sets ``attr`` to ``init * (1 + gamma * t) ** -power``. See ``ExponentialShift``."""
 
     def __init__(
@@ -236,7 +236,7 @@ class InverseShift(_Shift):
         return _scaled(self._init, 1.0 + self._gamma * t, -self._power, target, self._power < 0)
 
 
-class CosineShift(_Shift):
+class CosineShift(Schedule):
     """Takes ``attr`` from ``init`` to ``target`` along half a cosine, which ends at ``max_count``.
 
     The value is ``target + (init - target) * (1 + cos(pi * t / max_count)) / 2``, and ``target``
@@ -259,7 +259,7 @@ class CosineShift(_Shift):
         return share * self._init + (1 - share) * self._target
 
 
-class LinearShift(_Shift):
+class LinearShift(Schedule):
     """Takes ``attr`` along a straight line, and holds it at either end.
 
     Args:
@@ -287,7 +287,7 @@ class LinearShift(_Shift):
         return last if t >= end else first + (t - start) / (end - start) * (last - first)
 
 
-class WarmupShift(_Shift):
+class WarmupShift(Schedule):
     """Takes ``attr`` from ``warmup_start`` to ``init`` in ``warmup_iter`` calls, then leaves it.
 
     Until then it overrides any other schedule of the same attribute.

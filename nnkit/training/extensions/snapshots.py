@@ -26,7 +26,7 @@ _SECONDS_TO_COPY = 2  # a copy of the folder dates its files in any order
 _NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
 
 
-class _Snapshot(Extension):
+class Snapshot(Extension):
     default_name = "_Snapshot"  # snapshots have it in their keys
     trigger: Any = (1, "epoch")
     priority = PRIORITY_SNAPSHOT
@@ -107,7 +107,7 @@ class _Snapshot(Extension):
             self._savefun(os.fspath(output_path(trainer, name)), target)
         else:
             with replacing_output(trainer, name) as draft:
-                _save_by(self._savefun, draft, Path(name).name, target)
+                save_by(self._savefun, draft, Path(name).name, target)
         return Path(trainer.out, name)
 
     def _files(self, trainer: Trainer) -> list[Path]:
@@ -150,7 +150,7 @@ class _Snapshot(Extension):
     def _check_name(self, trainer: Trainer) -> None:
         for other in (entry.extension for entry in trainer._extensions.values()):
             if (
-                isinstance(other, _Snapshot)
+                isinstance(other, Snapshot)
                 and (other.filename, other.writer) == (self.filename, self.writer)
                 and other._target_in(trainer) is not self._target_in(trainer)
             ):
@@ -194,7 +194,7 @@ def _pattern_of(field: str, trainer: Trainer) -> str:
     return re.escape(value) if isinstance(value, str) else f"(?:{_NUMBER})"
 
 
-def _save_by(savefun: Callable[[str, Any], None], draft: Path, name: str, target: Any) -> None:
+def save_by(savefun: Callable[[str, Any], None], draft: Path, name: str, target: Any) -> None:
     """``savefun`` sees the real name, since it may go by the suffix, but in a hidden folder."""
     with TemporaryDirectory(prefix=".snapshot.", suffix=".part", dir=draft.parent) as folder:
         savefun(os.path.join(folder, name), target)
@@ -240,7 +240,7 @@ def snapshot(
         autoload: Whether ``run`` first loads the latest such file, npz or HDF5. That is the one
             with the highest iteration or epoch in its name, or else the last one written.
     """
-    return _Snapshot(
+    return Snapshot(
         savefun, filename, target, condition, writer, snapshot_on_error, n_retains, autoload
     )
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from nnkit._devices import device_of, is_array
-from nnkit._mixed_precision import pass_master
+from nnkit._base.devices import device_of, is_array
 from nnkit.core import Parameter
-from nnkit.optimizer._rule import UpdateRule
+from nnkit.optimizers._mixed_precision import pass_master
+from nnkit.optimizers._rule import UpdateRule
 
 
 class OwnRules:

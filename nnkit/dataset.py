@@ -3,16 +3,16 @@
 A dataset is anything with ``len`` and an integer index. ``nnkit.datasets`` has ready-made ones.
 """
 
-from nnkit.dataset.convert import Converter, concat_examples, converter, to_device
-from nnkit.dataset.dataset_mixin import DatasetMixin
-from nnkit.dataset.download import (
+from nnkit.datasets.convert import Converter, concat_examples, converter, to_device
+from nnkit.datasets.dataset_mixin import DatasetMixin
+from nnkit.datasets.download import (
     cache_or_load_file,
     cached_download,
     get_dataset_directory,
     get_dataset_root,
     set_dataset_root,
 )
-from nnkit.dataset.iterator import Iterator
+from nnkit.datasets.iterator import Iterator
 
 __all__ = [
     "Converter",

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nnkit._files import PathLike, replacing
-from nnkit.dataset._partial import Partial
+from nnkit._base.files import PathLike, replacing
+from nnkit.datasets._partial import Partial
 
 TIMEOUT = 30.0  # seconds of silence from a server
 _CHUNK = 1 << 16

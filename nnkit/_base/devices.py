@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, is_gpu_array
+from nnkit._base.arrays import Array, is_gpu_array
 
 _NO_CONTEXT = nullcontext()
 _NO_DEVICE = 100  # cudaErrorNoDevice

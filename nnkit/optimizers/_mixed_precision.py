@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import FLOAT16, FLOAT32, Array, array_module
-from nnkit._devices import Device, device_of, on_device_of
+from nnkit._base.arrays import FLOAT16, FLOAT32, Array, array_module
+from nnkit._base.devices import Device, device_of, on_device_of
 from nnkit.core import Parameter
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 
 MASTER = "fp32_param"  # the master weights' name in a rule's state
 LARGEST_SCALE = float(np.finfo(FLOAT16).max)

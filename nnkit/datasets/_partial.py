@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from nnkit._files import replacing
+from nnkit._base.files import replacing
 
 
 class Partial:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from nnkit._arrays import Array, Shape, is_gpu_array
+from nnkit._base.arrays import Array, Shape, is_gpu_array
 from nnkit.core import FunctionNode, Link
 from nnkit.core.observers import Observer, Proceed, observers, observing
 from nnkit.functions._recurrence import Recurrence

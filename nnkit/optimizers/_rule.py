@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from nnkit import _checks
-from nnkit._arrays import FLOAT16, FLOAT32, Array, is_gpu_array, wide_dtype
-from nnkit._devices import is_array, is_on_current_gpu, on_device_of
-from nnkit._mixed_precision import MASTER, in_full_precision
+from nnkit._base import checks
+from nnkit._base.arrays import FLOAT16, FLOAT32, Array, is_gpu_array, wide_dtype
+from nnkit._base.devices import is_array, is_on_current_gpu, on_device_of
 from nnkit.core import Parameter
 from nnkit.core.retention import HELD_ONCE
-from nnkit.optimizer._hookable import Hookable
-from nnkit.optimizer._hyperparameter import Hyperparameter
-from nnkit.serializer import AbstractSerializer, Deserializer, converted_to
+from nnkit.core.serializer import AbstractSerializer, Deserializer, converted_to
+from nnkit.optimizers._hookable import Hookable
+from nnkit.optimizers._hyperparameter import Hyperparameter
+from nnkit.optimizers._mixed_precision import MASTER, in_full_precision
 
 set_unchecked = object.__setattr__  # in a step: built-in rules and optimizers check assignments
 
@@ -49,7 +49,7 @@ class UpdateRule(Hookable):
         They are ``state["fp32_param"]``, and add up steps too small to change a float16 number.
         Values that are written to the parameter from outside replace the master's.
         """
-        self._keeps_master = _checks.flag("use_fp32_update", "flag", flag)
+        self._keeps_master = checks.flag("use_fp32_update", "flag", flag)
         if not flag:
             self._master = None
 

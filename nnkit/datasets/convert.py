@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, array_module, is_gpu_array
-from nnkit._devices import get_device, on_device_of
+from nnkit._base.arrays import Array, array_module, is_gpu_array
+from nnkit._base.devices import get_device, on_device_of
+from nnkit.core.serializer import converted_to
 from nnkit.core.variable import holds_variable
-from nnkit.serializer import converted_to
 
 
 class Converter:
@@ -76,12 +76,14 @@ def concat_examples(batch: Sequence[Any], device: Any = None, padding: Any = Non
                 f"concat_examples: padding has {len(fills)} values, but an example has "
                 f"{len(first)} parts. Give one value, or one for each part."
             )
-        return tuple([_stack(part, device, fill) for part, fill in zip(zip(*batch), fills)])
+        return tuple([stacked_field(part, device, fill) for part, fill in zip(zip(*batch), fills)])
     if isinstance(first, dict):
         _check_parts(batch, dict, set, "keys")
         by_key = padding if isinstance(padding, dict) else dict.fromkeys(first, padding)
-        return {key: _stack([x[key] for x in batch], device, by_key.get(key)) for key in first}
-    return _stack(batch, device, padding)
+        return {
+            key: stacked_field([x[key] for x in batch], device, by_key.get(key)) for key in first
+        }
+    return stacked_field(batch, device, padding)
 
 
 def _check_parts(batch: Sequence[Any], kind: type, measure: Callable[..., Any], what: str) -> None:
@@ -95,7 +97,7 @@ def _check_parts(batch: Sequence[Any], kind: type, measure: Callable[..., Any], 
             )
 
 
-def _stack(arrays: Sequence[Any], device: Any, padding: Any) -> Array:
+def stacked_field(arrays: Sequence[Any], device: Any, padding: Any) -> Array:
     first = arrays[0]
     if holds_variable(arrays):
         raise TypeError("concat_examples: an example holds a Variable. Give its .array instead.")

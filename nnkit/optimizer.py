@@ -4,10 +4,10 @@ An optimizer gives each parameter an ``UpdateRule``, which holds that parameter'
 two things: how to create the state, and how to take one step.
 """
 
-from nnkit.optimizer._hyperparameter import Hyperparameter, HyperparameterProxy
-from nnkit.optimizer._optimizer import GradientMethod, Optimizer
-from nnkit.optimizer._rule import UpdateRule
-from nnkit.optimizer_hooks import (
+from nnkit.optimizers._hyperparameter import Hyperparameter, HyperparameterProxy
+from nnkit.optimizers._optimizer import GradientMethod, Optimizer
+from nnkit.optimizers._rule import UpdateRule
+from nnkit.optimizers.hooks import (
     GradientClipping,
     GradientHardClipping,
     GradientNoise,

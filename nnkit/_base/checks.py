@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array, is_gpu_array
-from nnkit._devices import HOST, Device, device_of, is_array, on_device_of
+from nnkit._base.arrays import Array, is_gpu_array
+from nnkit._base.devices import HOST, Device, device_of, is_array, on_device_of
 
 
 def plain_array(op: str, value: Any) -> Array:

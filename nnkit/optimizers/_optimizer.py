@@ -10,19 +10,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnkit import _checks
-from nnkit._devices import on_device_of
-from nnkit._mixed_precision import LossScale, gradients_are_finite, in_full_precision, pass_master
+from nnkit._base import checks
+from nnkit._base.devices import on_device_of
 from nnkit.core import Link, Parameter, Variable
 from nnkit.core.backprop import has_graph
 from nnkit.core.observers import run_step, watching
 from nnkit.core.parameter import before_step
+from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.core.sharing import note_change
-from nnkit.optimizer._hookable import Hookable
-from nnkit.optimizer._hyperparameter import Hyperparameter
-from nnkit.optimizer._own_rules import OwnRules
-from nnkit.optimizer._rule import UpdateRule, set_unchecked
-from nnkit.serializer import AbstractSerializer, Deserializer
+from nnkit.optimizers._hookable import Hookable
+from nnkit.optimizers._hyperparameter import Hyperparameter
+from nnkit.optimizers._mixed_precision import (
+    LossScale,
+    gradients_are_finite,
+    in_full_precision,
+    pass_master,
+)
+from nnkit.optimizers._own_rules import OwnRules
+from nnkit.optimizers._rule import UpdateRule, set_unchecked
 
 
 class Optimizer(Hookable):
@@ -210,7 +215,7 @@ class GradientMethod(Optimizer):
 
     def use_fp32_update(self, flag: bool = True) -> None:
         """Sets whether float16 parameters have float32 master weights, as they do by default."""
-        self._keeps_master = _checks.flag("use_fp32_update", "flag", flag)
+        self._keeps_master = checks.flag("use_fp32_update", "flag", flag)
         for param in () if self.target is None else self.target.params():
             if (rule := self._rules.find(param)) is not None:
                 rule.use_fp32_update(flag)
@@ -314,7 +319,7 @@ def _holds_state_of(
 
 
 def _positive(name: str, value: Any, least: float = 0) -> float:
-    number = _checks.real_number("loss_scaling", name, value)
+    number = checks.real_number("loss_scaling", name, value)
     if not (0 < number < math.inf and number >= least):
         allowed = f"at least {least}" if least else "above 0"
         raise ValueError(f"loss_scaling: {name} must be finite and {allowed}, got {value}.")

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnkit._random import is_numpy_seeded
-from nnkit.dataset._reachable import reachable
-from nnkit.serializer import Deserializer
+from nnkit._base.seeding import is_numpy_seeded
+from nnkit.core.serializer import Deserializer
+from nnkit.datasets._reachable import reachable
 
 # Every process draws the same splits from this, and yet each call gets another.
 _unseeded = np.random.RandomState(0)

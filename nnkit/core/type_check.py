@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import Array
+from nnkit._base.arrays import Array
 
 
 class InvalidType(TypeError):
@@ -206,7 +206,7 @@ def expect_broadcast_shapes(*shape_types: Any) -> None:
         raise InvalidType(f"shapes that broadcast: {shape_types}", str(shapes)) from None
 
 
-def _argname(in_types: InputTypes, names: Sequence[str]) -> None:
+def argname(in_types: InputTypes, names: Sequence[str]) -> None:
     """Expects one input for each name, and has messages call them so."""
     if len(in_types) != len(names):
         raise InvalidType(f"{len(names)} inputs ({', '.join(names)})", f"{len(in_types)} inputs")

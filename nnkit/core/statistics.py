@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._arrays import array_module, is_gpu_array
-from nnkit._devices import on_device_of
+from nnkit._base.arrays import array_module, is_gpu_array
+from nnkit._base.devices import on_device_of
 from nnkit.core import as_array
-from nnkit.serializer import AbstractSerializer, Deserializer, parsed_json
+from nnkit.core.serializer import AbstractSerializer, Deserializer, parsed_json
 
 
 def is_number(value: Any) -> bool:

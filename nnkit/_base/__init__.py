@@ -1,0 +1,1 @@
+"""Arrays, devices, settings, checks and files: what every layer needs. It needs only NumPy."""
