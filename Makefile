@@ -22,7 +22,7 @@ test-gpu: build $(VENV)/has-test
 	-@$(MAKE) --silent --no-print-directory $(VENV)/has-test-gpu
 	$(BIN)/python -m pytest -n 2 tests/gpu $(ARGS)
 
-# Arrays of more than 2^31 cells among them, so one test at a time. They need 12 GB free.
+# Arrays of more than 2^31 elements among them, so one test at a time. They need 12 GB free.
 test-slow: build $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -rs tests/slow $(ARGS)
 

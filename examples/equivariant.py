@@ -59,7 +59,7 @@ class RotatingConvolution(nnkit.FunctionNode):
             x.shape[1] == W.shape[1],
             x.shape[2] == W.shape[2],
             W.shape[3] == W.shape[4],
-            W.shape[3] % 2 == 1,  # a filter turns about its middle cell
+            W.shape[3] % 2 == 1,  # a filter turns about its middle element
         )
 
     def forward(self, inputs):

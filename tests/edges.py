@@ -160,8 +160,8 @@ _WITHOUT_A_BATCH = {
 BATCHED_FUNCTIONS = sorted(set(F.__all__) - _WITHOUT_A_BATCH)
 
 
-def _needs_a_cell(row):
-    """Over no cells at all, these have no value."""
+def _needs_an_element(row):
+    """Over no elements at all, these have no value."""
     if row.name in ("softmax", "log_softmax"):
         return row.kwargs.get("axis", 1) % arrays_of(row)[0].ndim == 0
     is_reduction = row.name in ("min", "argmax", "logsumexp", "mean", "average")
@@ -173,7 +173,7 @@ def check_empty_batch(name, move=np.asarray):
     special = [row for row in _ROWS_WITH_A_BATCH if row.name == name]
     for row in special or [row for row in FUNCTION_CASES if row.name == name]:
         batch_inputs, full = _batch_inputs(row), Caller(row)(arrays_of(row))[0]
-        if batch_inputs is None or _needs_a_cell(row):
+        if batch_inputs is None or _needs_an_element(row):
             continue
         arrays = _resized(row, batch_inputs, 0)
         ys, xs = Caller(row, move)(arrays)

@@ -127,7 +127,7 @@ def test_a_bad_window_is_refused_even_after_a_good_one(name, option, good, bad, 
 
 
 @pytest.mark.parametrize("name", WINDOWED)
-def test_an_output_without_cells_is_refused_with_the_sizes(name):
+def test_an_output_without_elements_is_refused_with_the_sizes(name):
     grows = name.startswith(("deconvolution", "unpooling"))
     window = 9 if isinstance(WINDOWED[name], int) else np.ones((2, 2, 9, 9))
     options = {"pad": 9, "stride": 1} if grows else {"stride": 1}

@@ -49,11 +49,11 @@ def numerical_grad(
     diff_rtol: float = 1e-2,
     center_outputs: Sequence[Array] | None = None,
 ) -> list[Array]:
-    """Returns the gradient of each input by central differences, one cell at a time.
+    """Returns the gradient of each input by central differences, one element at a time.
 
     Args:
         f: Returns a tuple of arrays, computed from ``inputs``.
-        inputs: Floating-point arrays. Each cell is moved by ``±eps`` in place, and put back.
+        inputs: Floating-point arrays. Each element is moved by ``±eps`` in place, and put back.
         grad_outputs: The gradient of each output, or None to leave it out.
         eps: The step.
         detect_nondifferentiable: Raise ``NondifferentiableError`` where no parabola fits ``f``.
@@ -72,7 +72,7 @@ def numerical_grad(
             raise TypeError(f"numerical_grad: inputs must be floating-point, got {x.dtype}.")
 
     def evaluate(x: Array, index: tuple, step: float) -> tuple[Any, list[Array]]:
-        """Returns where the cell came to lie, after rounding, and the outputs there."""
+        """Returns where the element came to lie, after rounding, and the outputs there."""
         with on_device_of(x):
             original = x[index].copy()
             try:
@@ -226,7 +226,7 @@ def check_backward(
 
 
 def _random_direction(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Returns a unit vector with no cell near zero, where a wrong gradient could hide."""
+    """Returns a unit vector with no element near zero, where a wrong gradient could hide."""
     direction = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
     return direction / np.sqrt((direction**2).sum())
 

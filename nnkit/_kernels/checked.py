@@ -95,7 +95,7 @@ def im2col(
     fill: float = 0.0,
     out: Array | None = None,
 ) -> Array:
-    """Returns the cells that a window sees: (N, C, *size) -> (N, C, *ksize, *positions).
+    """Returns the elements that a window sees: (N, C, *size) -> (N, C, *ksize, *positions).
 
     Padding is ``fill``. ``cover_all`` rounds the number of positions up.
 
@@ -182,7 +182,7 @@ def max_pool_grad(
     *,
     out: Array | None = None,
 ) -> Array:
-    """Adds ``gy``, (N, C, *positions), to the cells that ``indices`` name in (N, C, *size)."""
+    """Adds ``gy``, (N, C, *positions), to the elements that ``indices`` name in (N, C, *size)."""
     op = "max_pool_grad"
     gy, indices = _image(op, "gy", gy), plain_array(op, indices)
     window = _unpooling_window(op, gy, size, ksize, stride, pad)
@@ -196,7 +196,7 @@ def max_pool_grad(
             if not 0 <= index < window.taps:
                 raise ValueError(
                     f"{op}: indices holds {index}, but a window of size {window.ksize} has "
-                    f"{window.taps} cells. Pass the ksize that max_pool was given."
+                    f"{window.taps} elements. Pass the ksize that max_pool was given."
                 )
         gx = _kernels.pool_scatter(gy, indices.astype(tap_dtype(window)), window)
     return _deliver(op, gx, out)

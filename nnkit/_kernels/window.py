@@ -79,7 +79,9 @@ class Window(NamedTuple):
         cover_all = flag(op, "cover_all", cover_all)
         out_size = tuple(map(output_length, in_size, k, s, p, (cover_all,) * len(k), d))
         if min(in_size) <= 0:
-            raise ValueError(f"{op}: the input has size {in_size}, but needs a cell on each axis.")
+            raise ValueError(
+                f"{op}: the input has size {in_size}, but needs an element on each axis."
+            )
         if min(out_size) <= 0:
             raise ValueError(
                 f"{op}: a window of size {k} (stride {s}, pad {p}, dilate {d}) does not fit an "
@@ -133,7 +135,7 @@ class Window(NamedTuple):
     def for_pooling(
         cls, op: str, in_size: Shape, ksize: Sizes, stride: Sizes, pad: Sizes, cover_all: bool
     ) -> "Window":
-        """Like ``over``, but every position must see at least one input cell."""
+        """Like ``over``, but every position must see at least one input element."""
         window = cls.over(op, in_size, ksize, stride, pad, 1, cover_all)
         for size, k, s, p, _, positions in zip(*window):
             if p >= k or (positions - 1) * s - p >= size:
@@ -151,7 +153,7 @@ class Window(NamedTuple):
 
     @property
     def taps(self) -> int:
-        """The number of cells in the window."""
+        """The number of elements in the window."""
         return math.prod(self.ksize)
 
 

@@ -19,7 +19,7 @@ from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.observers import observed, watching
-from nnkit.core.ownership import Gradients, Overwriting, is_spare, pop_owned
+from nnkit.core.ownership import Gradients, Overwriting, is_unshared, pop_owned
 from nnkit.core.parameter import latest_pass
 from nnkit.core.retention import Loan
 from nnkit.core.summing import SparseGradient, Total, add, add_to_held
@@ -73,8 +73,8 @@ def _propagate(
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif not (function._gpu or watching or function._observers or function._accumulates):
-            if isinstance(function, Overwriting) and is_spare(grad_outputs):
-                grad_inputs = function.backward(targets, tuple(grad_outputs), spare=True)
+            if isinstance(function, Overwriting) and is_unshared(grad_outputs):
+                grad_inputs = function.backward(targets, tuple(grad_outputs), overwrite_gy=True)
             else:
                 grad_inputs = function.backward(targets, tuple(grad_outputs))
         else:

@@ -31,6 +31,7 @@ __all__ = [
     "UpsamplingDeconvFilter",
     "Zero",
     "generate_array",
+    "get_fans",
 ]
 
 

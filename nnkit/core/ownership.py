@@ -22,7 +22,7 @@ from nnkit.core.variable import Variable, wrap
 
 Gradients: TypeAlias = dict[VariableNode, Variable]
 
-_LEAST_SPARE_CELLS = 16384  # in a smaller array, overwriting saves less than the test costs
+_LEAST_TO_OVERWRITE = 16384  # in a smaller array, overwriting saves less than the test costs
 
 
 def _count_of_unshared() -> int:
@@ -37,18 +37,18 @@ class Overwriting(FunctionNode):
     """An op of one output that can compute its input's gradient in the memory of its output's."""
 
     def backward(
-        self, indexes: tuple[int, ...], grads: tuple[Any, ...], spare: bool = False
+        self, indexes: tuple[int, ...], grads: tuple[Any, ...], overwrite_gy: bool = False
     ) -> Sequence[Any]:
-        """``spare`` says that the pass is not recorded, and that nothing else holds the array."""
+        """``overwrite_gy`` says that the pass is not recorded, and nothing else holds the array."""
         raise NotImplementedError
 
 
-def is_spare(grad_outputs: list) -> bool:
+def is_unshared(grad_outputs: list) -> bool:
     """Tells whether this list is the only way to reach its gradient's memory."""
     gradient = grad_outputs[0]
     array = gradient._array
     return (
-        array.size >= _LEAST_SPARE_CELLS
+        array.size >= _LEAST_TO_OVERWRITE
         and getrefcount(gradient) == getrefcount(array) == _UNSHARED + 1
         and not config.enable_backprop
         and _kernels.owns_memory(array)

@@ -191,7 +191,7 @@ class Variable:
 
     @property
     def size(self) -> int:
-        """The number of cells."""
+        """The number of elements."""
         return self._initialized_array().size
 
     @property

@@ -19,7 +19,7 @@ import numpy as np
 from nnkit._base.arrays import wide_dtype
 
 _HEADER = np.dtype([("digest", "S8"), ("size", "<i8"), ("purpose", "S240")])
-_PIECE = 1 << 23  # cells or bytes in one call: bounds the scratch space, and fits MPI's counts
+_PIECE = 1 << 23  # elements or bytes in one call: bounds the scratch space, and fits MPI's counts
 _SMALL = 1 << 14  # bytes, below which one round of messages beats two thinner ones
 _BUSY_WAIT, _NAP, _LONG_WAIT = 0.005, 0.0001, 1.0  # seconds
 _NOTICE = "notice"
@@ -127,7 +127,7 @@ class Channel:
         """Replaces a C-contiguous array by the sum or mean over all ranks.
 
         MPI's all-reduce has no float16, and does not promise every rank the same bits. So each
-        rank adds up one share of the cells, in rank order, and hands its results to the others.
+        rank adds up one share of the elements, in rank order, and hands its results to the others.
         """
         if self.size == 1:
             return

@@ -70,10 +70,10 @@ def unequal_params(channel: Channel, params: dict[str, Parameter]) -> list[str]:
 
 
 def fingerprint(model: Link) -> bytes:
-    """Hashes a few cells of each parameter: cheap enough to compare at every step."""
+    """Hashes a few elements of each parameter: cheap enough to compare at every step."""
     arrays = [param.array for param in model.params(include_uninit=False)]
-    cells = _staging.on_host([array.ravel()[:: array.size // 8 + 1] for array in arrays])
-    return hashlib.sha256(b"".join(part.tobytes() for part in cells)).digest()
+    elements = _staging.on_host([array.ravel()[:: array.size // 8 + 1] for array in arrays])
+    return hashlib.sha256(b"".join(part.tobytes() for part in elements)).digest()
 
 
 def drawing_alike(channel: Channel) -> AbstractContextManager[None]:

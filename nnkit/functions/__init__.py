@@ -11,7 +11,7 @@ from nnkit.functions.contraction import *
 from nnkit.functions.convolution import *
 from nnkit.functions.ctc import *
 from nnkit.functions.elementwise import *
-from nnkit.functions.enlarging import *
+from nnkit.functions.expanding import *
 from nnkit.functions.exponential import *
 from nnkit.functions.extrema import *
 from nnkit.functions.forget import *

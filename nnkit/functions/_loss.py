@@ -38,7 +38,7 @@ def same_shaped(op: str, **named: Operand) -> Variables:
 
 def check_shape(op: str, name: str, x: Variable, other_name: str, other: Variable) -> None:
     if x.shape != other.shape:
-        advice = "They are compared cell by cell, without broadcasting."
+        advice = "They are compared elementwise, without broadcasting."
         if x.size == other.size:
             advice = f"Use {name}.reshape({other.shape})."
         raise ValueError(

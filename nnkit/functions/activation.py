@@ -12,7 +12,6 @@ from nnkit._kernels.reference.activation import SATURATED
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._cellwise import Cellwise, masked, widened
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -24,6 +23,7 @@ from nnkit.functions._op import (
     integer,
     real,
 )
+from nnkit.functions._pointwise import Pointwise, masked, widened
 from nnkit.functions.arithmetic import aligned
 from nnkit.functions.array import reshape, unbroadcast, with_dtype
 from nnkit.functions.elementwise import clip, square
@@ -59,11 +59,11 @@ class ReLU(Overwriting):
         self.retain_outputs((0,))
         return (_kernels.relu(inputs[0]),)
 
-    def backward(self, indexes: Indexes, grads: Variables, spare: bool = False) -> Gradients:
+    def backward(self, indexes: Indexes, grads: Variables, overwrite_gy: bool = False) -> Gradients:
         ((_, y),) = self._retained_outputs
         if config.enable_backprop:
             return ReLUGrad(y).apply(grads)
-        return (wrap(_kernels.relu_grad(y, grads[0]._array, spare)),)
+        return (wrap(_kernels.relu_grad(y, grads[0]._array, overwrite_gy)),)
 
 
 class ReLUGrad(FunctionNode):
@@ -80,7 +80,7 @@ class ReLUGrad(FunctionNode):
 
 
 def relu(x: Operand) -> Variable:
-    """Returns ``max(x, 0)``, cell by cell. NaN stays NaN.
+    """Returns ``max(x, 0)``, elementwise. NaN stays NaN.
 
     >>> F.relu(np.array([-1.0, 2.0])).array.tolist()
     [0.0, 2.0]
@@ -99,7 +99,7 @@ def crelu(x: Operand, axis: int = 1) -> Variable:
     return relu(concat((x, -x), axis))
 
 
-class Activation(Cellwise):
+class Activation(Pointwise):
     """A function whose value and gradient take one kernel each.
 
     Only a backward pass that is itself recorded calls ``gradient``, which composes it from ops.
@@ -137,7 +137,7 @@ class ClippedReLU(Activation):
 
 
 def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
-    """Returns ``min(max(x, 0), z)``, cell by cell. Its gradient at 0 and at ``z`` is zero."""
+    """Returns ``min(max(x, 0), z)``, elementwise. Its gradient at 0 and at ``z`` is zero."""
     z = real("clipped_relu", "z", z)
     if not z > 0:
         raise ValueError(f"clipped_relu: z, the upper limit, must be positive, got {z}.")
@@ -145,7 +145,7 @@ def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
 
 
 def relu6(x: Operand) -> Variable:
-    """Returns ``min(max(x, 0), 6)``, cell by cell. Its gradient at 0 and at 6 is zero."""
+    """Returns ``min(max(x, 0), 6)``, elementwise. Its gradient at 0 and at 6 is zero."""
     return ClippedReLU(6.0).of("relu6", x)
 
 
@@ -178,7 +178,7 @@ def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
 
 
 class PReLU(FunctionNode):
-    """Multiplies ``x`` by ``W`` in the cells that leak, which by default are its negative ones."""
+    """Multiplies ``x`` by ``W`` in the elements that leak, by default its negative ones."""
 
     def __init__(self, leaks: Array = None) -> None:
         self.leaks = leaks
@@ -241,7 +241,7 @@ class Sigmoid(Activation):
 
 
 def sigmoid(x: Operand) -> Variable:
-    """Returns ``1 / (1 + exp(-x))``, cell by cell.
+    """Returns ``1 / (1 + exp(-x))``, elementwise.
 
     >>> F.sigmoid(np.array([-1000.0, 0.0, 1000.0])).array.tolist()
     [0.0, 0.5, 1.0]
@@ -249,7 +249,7 @@ def sigmoid(x: Operand) -> Variable:
     return Sigmoid().of("sigmoid", x)
 
 
-class HardSigmoid(Cellwise):
+class HardSigmoid(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.clip(x * 0.2 + 0.5, 0, 1)
 
@@ -258,7 +258,7 @@ class HardSigmoid(Cellwise):
 
 
 def hard_sigmoid(x: Operand) -> Variable:
-    """Returns ``clip(0.2 * x + 0.5, 0, 1)``, cell by cell: a sigmoid of three straight lines."""
+    """Returns ``clip(0.2 * x + 0.5, 0, 1)``, elementwise: a sigmoid of three straight lines."""
     return HardSigmoid().of("hard_sigmoid", x)
 
 
@@ -270,11 +270,11 @@ class Tanh(Activation):
 
 
 def tanh(x: Operand) -> Variable:
-    """Returns the hyperbolic tangent of ``x``, cell by cell."""
+    """Returns the hyperbolic tangent of ``x``, elementwise."""
     return Tanh().of("tanh", x)
 
 
-class Softplus(Cellwise):
+class Softplus(Pointwise):
     def __init__(self, beta: float) -> None:
         self.beta = beta
 
@@ -287,7 +287,7 @@ class Softplus(Cellwise):
 
 
 def softplus(x: Operand, beta: float = 1.0) -> Variable:
-    """Returns ``log(1 + exp(beta * x)) / beta``, cell by cell: a smooth ``relu``.
+    """Returns ``log(1 + exp(beta * x)) / beta``, elementwise: a smooth ``relu``.
 
     >>> F.softplus(np.array([-1000.0, 1000.0])).array.tolist()
     [0.0, 1000.0]
@@ -307,7 +307,7 @@ class SiLU(Activation):
 
 
 def silu(x: Operand) -> Variable:
-    """Returns ``x * sigmoid(x)``, cell by cell."""
+    """Returns ``x * sigmoid(x)``, elementwise."""
     return SiLU().of("silu", x)
 
 
@@ -330,7 +330,7 @@ class GELU(Activation):
         return gy * GELUSlope().apply((x,))[0]
 
 
-class GELUSlope(Cellwise):
+class GELUSlope(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return _kernels.activation_grad(x, xp.ones_like(x), "gelu", ())
 
@@ -340,7 +340,7 @@ class GELUSlope(Cellwise):
 
 
 def gelu(x: Operand) -> Variable:
-    """Returns ``x * (1 + erf(x / sqrt(2))) / 2``, cell by cell: the exact form, not tanh's.
+    """Returns ``x * (1 + erf(x / sqrt(2))) / 2``, elementwise: the exact form, not tanh's.
 
     >>> F.gelu(np.array([-1.0, 1.0])).array.round(4).tolist()
     [-0.1587, 0.8413]
@@ -349,7 +349,7 @@ def gelu(x: Operand) -> Variable:
 
 
 def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
-    """Returns the largest of each run of ``pool_size`` cells along ``axis``.
+    """Returns the largest of each run of ``pool_size`` elements along ``axis``.
 
     >>> F.maxout(np.array([[1.0, 2.0, 4.0, 3.0]]), 2).array.tolist()
     [[2.0, 4.0]]
@@ -357,8 +357,8 @@ def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
     x = floating("maxout", "x", x)
     pool_size = integer("maxout", "pool_size", pool_size, minimum=1)
     (axis,) = axes_of("maxout", integer("maxout", "axis", axis), x.shape)
-    runs, spare = divmod(x.shape[axis], pool_size)
-    if spare:
+    runs, remainder = divmod(x.shape[axis], pool_size)
+    if remainder:
         raise ValueError(
             f"maxout: axis {axis} of x, of shape {x.shape}, does not split into runs of "
             f"{pool_size}. Make its size a multiple of pool_size."

@@ -1,4 +1,4 @@
-"""Cell-by-cell arithmetic, with broadcasting.
+"""Element-by-element arithmetic, with broadcasting.
 
 The result has the Variable's dtype: a number or an array beside it is converted to that dtype,
 and two Variables must share theirs.
@@ -14,7 +14,6 @@ from nnkit._base.arrays import FLOAT16, array_module, widen
 from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
-from nnkit.functions._cellwise import widened
 from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import (
     Arrays,
@@ -29,6 +28,7 @@ from nnkit.functions._op import (
     memoized,
     variable,
 )
+from nnkit.functions._pointwise import widened
 from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
 
@@ -77,7 +77,7 @@ class Div(FunctionNode):
 
 
 class FloorDiv(FunctionNode):
-    """A staircase, which passes no gradient."""
+    """It is piecewise constant, and so passes no gradient."""
 
     def forward(self, inputs: Arrays) -> Arrays:
         return (inputs[0] // inputs[1],)
@@ -285,12 +285,12 @@ def negative(x: Variable) -> Variable:
 
 
 def absolute(x: Operand) -> Variable:
-    """Returns ``|x|``, cell by cell. Its gradient at zero is zero."""
+    """Returns ``|x|``, elementwise. Its gradient at zero is zero."""
     return Absolute().apply((variable("absolute", "x", x),))[0]
 
 
 def add(*xs: Operand) -> Variable:
-    """Returns the sum of its arguments, cell by cell and with broadcasting.
+    """Returns the sum of its arguments, elementwise and with broadcasting.
 
     >>> F.add(np.ones(2), np.ones(2), np.ones(1)).array.tolist()
     [3.0, 3.0]
@@ -307,7 +307,7 @@ def add(*xs: Operand) -> Variable:
 
 
 def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
-    """Returns ``p * x + (1 - p) * y``, cell by cell and with broadcasting.
+    """Returns ``p * x + (1 - p) * y``, elementwise and with broadcasting.
 
     >>> F.linear_interpolate(np.array([0.25]), np.array([8.0]), np.array([4.0])).array.tolist()
     [5.0]

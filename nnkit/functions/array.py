@@ -57,7 +57,7 @@ class Reshape(FunctionNode):
 
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Variable:
-    """Returns the cells of ``x``, in C order, in another shape. One size may be -1.
+    """Returns the elements of ``x``, in C order, in another shape. One size may be -1.
 
     >>> F.reshape(np.zeros((2, 3, 4)), (2, -1)).shape
     (2, 12)
@@ -81,7 +81,7 @@ def _sizes_for(x: Variable, shape: int | Sequence[int]) -> Shape:
         sizes = tuple(size // known if n == -1 else n for n in sizes)
     if math.prod(sizes) != size or min(sizes, default=0) < 0:
         raise ValueError(
-            f"reshape: x of shape {x.shape} has {size} cells, which do not make shape {shape}. "
+            f"reshape: x of shape {x.shape} has {size} elements, which do not make shape {shape}. "
             f"Give sizes with that product; one may be -1, unless another is 0."
         )
     return sizes

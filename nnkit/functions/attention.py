@@ -6,7 +6,6 @@ from nnkit._base.arrays import Array, Shape, array_module
 from nnkit._base.checks import check_device, flag
 from nnkit._base.devices import on_device_of
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._clearing import (
     ClearingMatMul,
     ClearingMul,
@@ -25,6 +24,7 @@ from nnkit.functions._op import (
     real,
     variable,
 )
+from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.activation import Softmax
 from nnkit.functions.array import with_dtype
 from nnkit.functions.linear_algebra import matmul, transposed_matrices

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nnkit._base.arrays import Shape
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import widened
 from nnkit.functions._op import Operand, axes_of, dtype_error, floating, integer, integers
+from nnkit.functions._pointwise import widened
 from nnkit.functions.array import cast, transpose, with_shape
 from nnkit.functions.linear_algebra import matmul
 from nnkit.functions.reduction import sum

@@ -195,7 +195,7 @@ def convolution_nd(
     """Slides filters over a batch of images with any number of spatial axes.
 
     ``y[n, k, o] = b[k] + sum(W[k, c, t] * x[n, c, o * stride + t * dilate - pad])`` over the
-    channels ``c`` and the window's cells ``t``, with zeros outside ``x``.
+    channels ``c`` and the window's elements ``t``, with zeros outside ``x``.
 
     Args:
         x: (N, C, *size).
@@ -204,8 +204,8 @@ def convolution_nd(
         stride: The step between positions. Like ``pad`` and ``dilate``, it is one integer or
             one for each spatial axis.
         pad: How many zeros to add on each side.
-        cover_all: Whether to round the output size up, so that every input cell is reached.
-        dilate: The step between the window's cells.
+        cover_all: Whether to round the output size up, so that every input element is reached.
+        dilate: The step between the window's elements.
         groups: Into how many independent convolutions the channels are split.
 
     Returns:
@@ -315,7 +315,7 @@ def deconvolution_nd(
     dilate: Sizes = 1,
     groups: int = 1,
 ) -> Variable:
-    """Runs a convolution backwards: each input cell adds a scaled filter to the output.
+    """Runs a convolution backwards: each input element adds a scaled filter to the output.
 
     This transposed convolution is the gradient of ``convolution_nd`` with respect to its input,
     and ``stride``, ``pad``, ``dilate`` and ``groups`` are that convolution's.

@@ -11,9 +11,9 @@ import numpy as np
 
 from nnkit._base.devices import HOST
 from nnkit.core.variable import Variable, as_variable
-from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._loss import check_choice, reduced, same_shaped
 from nnkit.functions._op import Operand, floating, integer, variable
+from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.activation import log_softmax
 from nnkit.functions.extrema import logsumexp
 from nnkit.functions.joining import concat, separate, stack

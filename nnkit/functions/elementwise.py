@@ -1,4 +1,4 @@
-"""Squares, clipping, rounding and the error function, cell by cell."""
+"""Squares, clipping, rounding and the error function, elementwise."""
 
 import math
 from typing import Any
@@ -7,8 +7,8 @@ from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.reference import erf as _erf
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import Cellwise, masked
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating, real
+from nnkit.functions._pointwise import Pointwise, masked
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast
 from nnkit.functions.exponential import exp
@@ -16,7 +16,7 @@ from nnkit.functions.exponential import exp
 __all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
 
 
-class Square(Cellwise):
+class Square(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return x * x
 
@@ -25,11 +25,11 @@ class Square(Cellwise):
 
 
 def square(x: Operand) -> Variable:
-    """Returns ``x * x``, cell by cell."""
+    """Returns ``x * x``, elementwise."""
     return Square().of("square", x)
 
 
-class Clip(Cellwise):
+class Clip(Pointwise):
     def __init__(self, x_min: float, x_max: float) -> None:
         self.x_min, self.x_max = x_min, x_max
 
@@ -41,7 +41,7 @@ class Clip(Cellwise):
 
 
 def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
-    """Limits each cell of ``x`` to the range from ``x_min`` to ``x_max``. None is no limit.
+    """Limits each element of ``x`` to the range from ``x_min`` to ``x_max``. None is no limit.
 
     The gradient passes wherever ``x`` is in the range, its ends included.
 
@@ -58,7 +58,7 @@ def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
     return Clip(low, high).of("clip", x)
 
 
-class Staircase(FunctionNode):
+class Rounding(FunctionNode):
     """The NumPy function of this name. It is flat between its steps, so it passes no gradient."""
 
     def __init__(self, ufunc: str) -> None:
@@ -70,23 +70,23 @@ class Staircase(FunctionNode):
 
 
 def sign(x: Operand) -> Variable:
-    """Returns -1, 0 or 1 by the sign of ``x``, cell by cell. It passes no gradient."""
-    return Staircase("sign").apply((floating("sign", "x", x),))[0]
+    """Returns -1, 0 or 1 by the sign of ``x``, elementwise. It passes no gradient."""
+    return Rounding("sign").apply((floating("sign", "x", x),))[0]
 
 
 def floor(x: Operand) -> Variable:
-    """Rounds ``x`` down, cell by cell. It passes no gradient."""
-    return Staircase("floor").apply((floating("floor", "x", x),))[0]
+    """Rounds ``x`` down, elementwise. It passes no gradient."""
+    return Rounding("floor").apply((floating("floor", "x", x),))[0]
 
 
 def ceil(x: Operand) -> Variable:
-    """Rounds ``x`` up, cell by cell. It passes no gradient."""
-    return Staircase("ceil").apply((floating("ceil", "x", x),))[0]
+    """Rounds ``x`` up, elementwise. It passes no gradient."""
+    return Rounding("ceil").apply((floating("ceil", "x", x),))[0]
 
 
 def fix(x: Operand) -> Variable:
-    """Rounds ``x`` towards zero, cell by cell. It passes no gradient."""
-    return Staircase("trunc").apply((floating("fix", "x", x),))[0]
+    """Rounds ``x`` towards zero, elementwise. It passes no gradient."""
+    return Rounding("trunc").apply((floating("fix", "x", x),))[0]
 
 
 class Fmod(FunctionNode):
@@ -111,7 +111,7 @@ def fmod(x: Operand, divisor: Operand) -> Variable:
     return Fmod().apply(float_pair("fmod", x, divisor))[0]
 
 
-class Erf(Cellwise):
+class Erf(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return _erf.erf(x)
 
@@ -120,7 +120,7 @@ class Erf(Cellwise):
 
 
 def erf(x: Operand) -> Variable:
-    """Returns the integral of ``2 / sqrt(pi) * exp(-t ** 2)`` from 0 to ``x``, cell by cell.
+    """Returns the integral of ``2 / sqrt(pi) * exp(-t ** 2)`` from 0 to ``x``, elementwise.
 
     >>> F.erf(np.array([0.0, 1.0])).array.round(6).tolist()
     [0.0, 0.842701]
@@ -128,7 +128,7 @@ def erf(x: Operand) -> Variable:
     return Erf().of("erf", x)
 
 
-class Erfc(Cellwise):
+class Erfc(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return _erf.erfc(x)
 
@@ -137,5 +137,5 @@ class Erfc(Cellwise):
 
 
 def erfc(x: Operand) -> Variable:
-    """Returns ``1 - erf(x)``, cell by cell, accurately even where it is tiny."""
+    """Returns ``1 - erf(x)``, elementwise, accurately even where it is tiny."""
     return Erfc().of("erfc", x)

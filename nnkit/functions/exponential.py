@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and roots, cell by cell."""
+"""Exponentials, logarithms and roots, elementwise."""
 
 import math
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from nnkit._base.arrays import Array, array_module
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import Cellwise
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
+from nnkit.functions._pointwise import Pointwise
 
 __all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "rsqrt", "sqrt"]
 
@@ -24,7 +24,7 @@ class Exp(FunctionNode):
 
 
 def exp(x: Operand) -> Variable:
-    """Returns ``e ** x``, cell by cell."""
+    """Returns ``e ** x``, elementwise."""
     return Exp().apply((floating("exp", "x", x),))[0]
 
 
@@ -40,11 +40,11 @@ class Log(FunctionNode):
 
 
 def log(x: Operand) -> Variable:
-    """Returns the natural logarithm of ``x``, cell by cell."""
+    """Returns the natural logarithm of ``x``, elementwise."""
     return Log().apply((floating("log", "x", x),))[0]
 
 
-class Expm1(Cellwise):
+class Expm1(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.expm1(x)
 
@@ -53,11 +53,11 @@ class Expm1(Cellwise):
 
 
 def expm1(x: Operand) -> Variable:
-    """Returns ``e ** x - 1``, cell by cell, accurately even near zero."""
+    """Returns ``e ** x - 1``, elementwise, accurately even near zero."""
     return Expm1().of("expm1", x)
 
 
-class Log1p(Cellwise):
+class Log1p(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.log1p(x)
 
@@ -66,11 +66,11 @@ class Log1p(Cellwise):
 
 
 def log1p(x: Operand) -> Variable:
-    """Returns ``log(1 + x)``, cell by cell, accurately even near zero."""
+    """Returns ``log(1 + x)``, elementwise, accurately even near zero."""
     return Log1p().of("log1p", x)
 
 
-class Log2(Cellwise):
+class Log2(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.log2(x)
 
@@ -79,11 +79,11 @@ class Log2(Cellwise):
 
 
 def log2(x: Operand) -> Variable:
-    """Returns the logarithm of ``x`` to base 2, cell by cell."""
+    """Returns the logarithm of ``x`` to base 2, elementwise."""
     return Log2().of("log2", x)
 
 
-class Log10(Cellwise):
+class Log10(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.log10(x)
 
@@ -92,7 +92,7 @@ class Log10(Cellwise):
 
 
 def log10(x: Operand) -> Variable:
-    """Returns the logarithm of ``x`` to base 10, cell by cell."""
+    """Returns the logarithm of ``x`` to base 10, elementwise."""
     return Log10().of("log10", x)
 
 
@@ -108,10 +108,10 @@ class Sqrt(FunctionNode):
 
 
 def sqrt(x: Operand) -> Variable:
-    """Returns the square root of ``x``, cell by cell."""
+    """Returns the square root of ``x``, elementwise."""
     return Sqrt().apply((floating("sqrt", "x", x),))[0]
 
 
 def rsqrt(x: Operand) -> Variable:
-    """Returns ``1 / sqrt(x)``, cell by cell."""
+    """Returns ``1 / sqrt(x)``, elementwise."""
     return floating("rsqrt", "x", x) ** -0.5

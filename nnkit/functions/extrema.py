@@ -6,7 +6,6 @@ from nnkit._base.arrays import Array, array_module, widen
 from nnkit._base.checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -19,6 +18,7 @@ from nnkit.functions._op import (
     integer,
     variable,
 )
+from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import exp
@@ -28,12 +28,12 @@ __all__ = ["argmax", "argmin", "logsumexp", "max", "maximum", "min", "minimum"]
 
 
 def _is_chosen(x: Array, y: Array) -> Array:
-    """Tells which cells of ``x`` gave the result ``y``. A NaN always wins."""
+    """Tells which elements of ``x`` gave the result ``y``. A NaN always wins."""
     return (x == y) | (x != x)
 
 
-class Choice(FunctionNode):
-    """The cells of two arrays that the NumPy function of this name picks."""
+class MaximumOrMinimum(FunctionNode):
+    """The elements of two arrays that the NumPy function of this name picks."""
 
     def __init__(self, ufunc: str) -> None:
         self.ufunc = ufunc
@@ -52,29 +52,29 @@ class Choice(FunctionNode):
 
 
 def maximum(x1: Operand, x2: Operand) -> Variable:
-    """Returns the larger of ``x1`` and ``x2``, cell by cell and with broadcasting.
+    """Returns the larger of ``x1`` and ``x2``, elementwise and with broadcasting.
 
     In a tie the gradient goes to ``x1``.
 
     >>> F.maximum(np.array([1.0, 4.0]), np.array([3.0, 2.0])).array.tolist()
     [3.0, 4.0]
     """
-    return Choice("maximum").apply(float_pair("maximum", x1, x2))[0]
+    return MaximumOrMinimum("maximum").apply(float_pair("maximum", x1, x2))[0]
 
 
 def minimum(x1: Operand, x2: Operand) -> Variable:
-    """Returns the smaller of ``x1`` and ``x2``, cell by cell and with broadcasting.
+    """Returns the smaller of ``x1`` and ``x2``, elementwise and with broadcasting.
 
     In a tie the gradient goes to ``x1``.
     """
-    return Choice("minimum").apply(float_pair("minimum", x1, x2))[0]
+    return MaximumOrMinimum("minimum").apply(float_pair("minimum", x1, x2))[0]
 
 
 def _filled_axes(op: str, x: Variable, axis: Axes) -> tuple[int, ...]:
     axes = axes_of(op, axis, x.shape)
     if any(x.shape[axis] == 0 for axis in axes):
         raise ValueError(
-            f"{op}: x of shape {x.shape} has no cells along axes {axes}. It needs at least one."
+            f"{op}: x of shape {x.shape} has no elements along axes {axes}. It needs at least one."
         )
     return axes
 
@@ -120,7 +120,7 @@ def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     return Extremum("min", _filled_axes("min", x, axis), keepdims).apply((x,))[0]
 
 
-class Position(FunctionNode):
+class ArgExtremum(FunctionNode):
     """The array method of this name: "argmax" or "argmin"."""
 
     def __init__(self, method: str, axis: int | None) -> None:
@@ -133,10 +133,10 @@ class Position(FunctionNode):
         return (getattr(x, self.method)(axis=self.axis).astype(dtype),)
 
 
-def _position(op: str, x: Operand, axis: int | None) -> Variable:
+def _arg_extremum(op: str, x: Operand, axis: int | None) -> Variable:
     x = variable(op, "x", x)
     axes = _filled_axes(op, x, None if axis is None else integer(op, "axis", axis))
-    return Position(op, None if axis is None else axes[0]).apply((x,))[0]
+    return ArgExtremum(op, None if axis is None else axes[0]).apply((x,))[0]
 
 
 def argmax(x: Operand, axis: int | None = None) -> Variable:
@@ -145,12 +145,12 @@ def argmax(x: Operand, axis: int | None = None) -> Variable:
     >>> F.argmax(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
     [1, 0]
     """
-    return _position("argmax", x, axis)
+    return _arg_extremum("argmax", x, axis)
 
 
 def argmin(x: Operand, axis: int | None = None) -> Variable:
     """Like ``argmax``, for the first minimum."""
-    return _position("argmin", x, axis)
+    return _arg_extremum("argmin", x, axis)
 
 
 class LogSumExp(Reduction):
@@ -181,7 +181,7 @@ class LogSumExp(Reduction):
 def logsumexp(x: Operand, axis: Axes = None) -> Variable:
     """Returns ``log(sum(exp(x), axis))`` without overflow, by default over all axes.
 
-    The result is -inf if every cell is, and inf if any is. Either passes a gradient of zero.
+    The result is -inf if every element is, and inf if any is. Either passes a gradient of zero.
 
     >>> F.logsumexp(np.array([1000.0, -np.inf])).array.tolist()
     1000.0

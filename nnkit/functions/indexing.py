@@ -1,4 +1,4 @@
-"""Picking cells by index, and adding to them."""
+"""Picking elements by index, and adding to them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -99,7 +99,7 @@ class ScatterAdd(FunctionNode):
 
 
 def _can_repeat(index: Any) -> bool:
-    """Only an array of integers can name a cell twice."""
+    """Only an array of integers can name an element twice."""
     return getattr(index, "ndim", 0) > 0 and index.dtype.kind != "b"
 
 
@@ -133,7 +133,7 @@ def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
 
 
 def get_item(x: Operand, slices: Any) -> Variable:
-    """Returns ``x[slices]``, by NumPy's rules. A cell picked twice gets both gradients.
+    """Returns ``x[slices]``, by NumPy's rules. An element picked twice gets both gradients.
 
     >>> F.get_item(np.array([1.0, 2.0, 3.0]), [2, 0, 2]).array.tolist()
     [3.0, 1.0, 3.0]
@@ -144,7 +144,7 @@ def get_item(x: Operand, slices: Any) -> Variable:
 def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     """Returns a copy of ``a`` with ``b`` added to ``a[slices]``, which must have its shape.
 
-    A cell named twice gets both values.
+    An element named twice gets both values.
 
     >>> F.scatter_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2.0, 3.0])).array.tolist()
     [2.0, 0.0, 4.0]
@@ -158,7 +158,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     if b.shape != shape:
         raise ValueError(
             f"scatter_add: b has shape {b.shape}, but a[slices] has shape {shape}. Give one "
-            f"value for each picked cell; F.broadcast_to repeats them."
+            f"value for each picked element; F.broadcast_to repeats them."
         )
     return ScatterAdd(_own_indices(indices, a, b)).apply((a, b))[0]
 
@@ -222,15 +222,15 @@ class SelectItem(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         x, t = inputs
         columns, _ = checked_ids("select_item", "t", t, x.shape[1])
-        self.cells = array_module(x).arange(len(x)), columns
-        return (x[self.cells],)
+        self.elements = array_module(x).arange(len(x)), columns
+        return (x[self.elements],)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return (Scattered(self.cells, grads[0]),)
+        return (Scattered(self.elements, grads[0]),)
 
 
 def select_item(x: Operand, t: Operand) -> Variable:
-    """Picks one cell from each row, ``y[i] = x[i, t[i]]``: (N, C) and (N,) -> (N,).
+    """Picks one element from each row, ``y[i] = x[i, t[i]]``: (N, C) and (N,) -> (N,).
 
     >>> F.select_item(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1, 0])).array.tolist()
     [2.0, 3.0]

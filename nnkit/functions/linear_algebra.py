@@ -13,7 +13,6 @@ from nnkit._base.configuration import config
 from nnkit._base.devices import HOST, device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._cellwise import widened
 from nnkit.functions._channels import bias_gradient
 from nnkit.functions._cofactors import cofactors
 from nnkit.functions._op import (
@@ -28,6 +27,7 @@ from nnkit.functions._op import (
     integer,
     matching,
 )
+from nnkit.functions._pointwise import widened
 from nnkit.functions.array import broadcast_to, transpose, with_dtype, with_shape
 
 __all__ = ["batch_det", "batch_inv", "batch_matmul", "det", "inv", "linear", "matmul"]
@@ -101,7 +101,7 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
         raise ValueError(
             f"matmul: shapes {a.shape} and {b.shape} (transa={transa}, transb={transb}) do not "
             f"make (..., M, K) @ (..., K, N) with leading axes that broadcast. Transpose an "
-            f"operand, or use * for a cell-by-cell product."
+            f"operand, or use * for a elementwise product."
         )
     stack, depth = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b_sizes[0]
     if b.ndim == 1:

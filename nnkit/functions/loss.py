@@ -12,7 +12,6 @@ from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._loss import check_choice, check_shape, reduced
 from nnkit.functions._means import note_mean
 from nnkit.functions._op import (
@@ -25,6 +24,7 @@ from nnkit.functions._op import (
     floating,
     variable,
 )
+from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.activation import log_softmax, relu, softmax, softplus
 from nnkit.functions.array import transpose, with_dtype, with_shape
 from nnkit.functions.elementwise import square

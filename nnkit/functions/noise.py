@@ -11,7 +11,6 @@ from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import weighted
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -23,6 +22,7 @@ from nnkit.functions._op import (
     fraction,
     variable,
 )
+from nnkit.functions._pointwise import weighted
 from nnkit.functions.arithmetic import converted
 from nnkit.functions.array import Identity, with_dtype
 from nnkit.functions.exponential import exp
@@ -46,7 +46,7 @@ class Dropout(FunctionNode):
 def dropout(
     x: Operand, ratio: float = 0.5, *, mask: Operand | None = None, return_mask: bool = False
 ) -> Any:
-    """Zeroes each cell with probability ``ratio`` and scales the rest by ``1 / (1 - ratio)``.
+    """Zeroes each element with probability ``ratio`` and scales the rest by ``1 / (1 - ratio)``.
 
     It changes nothing when ``config.train`` is false. ``np.random.seed`` fixes the masks.
 
@@ -67,7 +67,7 @@ def dropout(
         if variable("dropout", "mask", mask).shape != x.shape:
             raise ValueError(
                 f"dropout: mask has shape {mask.shape}, but x has shape {x.shape}. Give one "
-                f"factor for each cell."
+                f"factor for each element."
             )
         y = weighted(x, converted("dropout", x, mask))
     else:
@@ -104,7 +104,7 @@ def gaussian(
         if value.shape != mean.shape:
             raise ValueError(
                 f"gaussian: {name} has shape {value.shape}, but mean has shape {mean.shape}. "
-                f"Give one value for each cell; F.broadcast_to repeats them."
+                f"Give one value for each element; F.broadcast_to repeats them."
             )
         check_device("gaussian", name, value.array, "mean", mean.device)
         return with_dtype(value, wide_dtype(mean.dtype))

@@ -19,7 +19,6 @@ from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, as_array, wrap
-from nnkit.functions._cellwise import widened
 from nnkit.functions._channels import along_channels, channel_sum
 from nnkit.functions._op import (
     Arrays,
@@ -36,6 +35,7 @@ from nnkit.functions._op import (
     real,
     variable,
 )
+from nnkit.functions._pointwise import widened
 from nnkit.functions.array import inverse_order, transpose, with_dtype, with_shape
 from nnkit.functions.exponential import rsqrt
 
@@ -114,7 +114,7 @@ class BatchNormalization(Overwriting):
         """Completes sums over ``x``, for a subclass whose batch is spread over processes."""
         return sums
 
-    def backward(self, indexes: Indexes, grads: Variables, spare: bool = False) -> Gradients:
+    def backward(self, indexes: Indexes, grads: Variables, overwrite_gy: bool = False) -> Gradients:
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
         count = max(self.count, 1)
         if config.enable_backprop or self.factors is not None:
@@ -125,7 +125,9 @@ class BatchNormalization(Overwriting):
                 gx, *others = self.composed_gradients(self.rescaled(x), gamma, gy, count)
                 composed = (self.rescaled(gx), *others)
             return [with_dtype(composed[i], self.inputs[i].dtype) for i in indexes]
-        fused = self.fused_gradients(x._array, gamma._array, gy._array, count, 0 in indexes, spare)
+        fused = self.fused_gradients(
+            x._array, gamma._array, gy._array, count, 0 in indexes, overwrite_gy
+        )
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
 
     def composed_gradients(
@@ -143,7 +145,7 @@ class BatchNormalization(Overwriting):
         return scale * (gy - average(gbeta) - normalized * average(ggamma)), ggamma, gbeta
 
     def fused_gradients(
-        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool, spare: bool
+        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool, overwrite_gy: bool
     ) -> Arrays:
         """The same formulas in two passes over memory."""
         gbeta, moment = _kernels.channel_grad_sums(x, gy, self.mean)
@@ -153,7 +155,7 @@ class BatchNormalization(Overwriting):
             scale = gamma * self.inv_std
             share = scale * (-1 / count)
             x_scale, shift = share * self.inv_std * all_ggamma._array, share * all_gbeta._array
-            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, shift, scale, spare)
+            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, shift, scale, overwrite_gy)
         return gx, ggamma, gbeta
 
 

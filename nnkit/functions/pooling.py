@@ -59,7 +59,7 @@ class MaxPooling(FunctionNode):
 
 
 class PoolScatter(FunctionNode):
-    """Sends each value to the cell of its window that ``taps`` names."""
+    """Sends each value to the element of its window that ``taps`` names."""
 
     def __init__(self, window: Window, taps: Array) -> None:
         self.window, self.taps = window, taps
@@ -72,7 +72,7 @@ class PoolScatter(FunctionNode):
 
 
 class PoolGather(FunctionNode):
-    """Reads the cell of each window that ``taps`` names."""
+    """Reads the element of each window that ``taps`` names."""
 
     def __init__(self, window: Window, taps: Array) -> None:
         self.window, self.taps = window, taps
@@ -98,7 +98,7 @@ class SumPooling(FunctionNode):
 
 
 class Unpooling(FunctionNode):
-    """Adds each value, times ``scale``, to every cell of its window."""
+    """Adds each value, times ``scale``, to every element of its window."""
 
     def __init__(self, window: Window, scale: float) -> None:
         self.window, self.scale = window, scale
@@ -142,8 +142,10 @@ def _unpooling_window(
 
 
 def _indexable(op: str, window: Window) -> Window:
-    if window.taps >= 2**31:  # a cell's index in its window has 32 bits
-        raise ValueError(f"{op}: ksize {window.ksize} has over 2**31 cells. Use a smaller window.")
+    if window.taps >= 2**31:  # an element's index in its window has 32 bits
+        raise ValueError(
+            f"{op}: ksize {window.ksize} has over 2**31 elements. Use a smaller window."
+        )
     return window
 
 
@@ -198,7 +200,7 @@ def max_pooling_nd(
             spatial axis.
         stride: The step between positions, by default ``ksize``.
         pad: How far the window may reach outside ``x`` on each side.
-        cover_all: Whether to round the output size up, so that every input cell is reached.
+        cover_all: Whether to round the output size up, so that every input element is reached.
         return_indices: Whether to return also an array of each maximum's flat index in its window.
 
     Returns:
@@ -287,7 +289,7 @@ def spatial_pyramid_pooling_2d(
 ) -> Variable:
     """Max-pools images in grids of 1, 4, 16... bins, so that any size gives as many features.
 
-    A grid with ``n`` bins along an axis has windows of ``ceil(size / n)`` cells, centered on the
+    A grid with ``n`` bins along an axis has windows of ``ceil(size / n)`` elements, centered on the
     image. A size that leaves a bin empty is refused.
 
     Args:
@@ -310,13 +312,15 @@ def spatial_pyramid_pooling_2d(
     for level in range(integer(op, "pyramid_height", pyramid_height, minimum=1)):
         bins = 2**level
         ksize = tuple(-(-n // bins) for n in size)
-        spare = [k * bins - n for k, n in zip(ksize, size)]
-        if any((cells + 1) // 2 >= k for cells, k in zip(spare, ksize)):
+        excess = [k * bins - n for k, n in zip(ksize, size)]
+        if any((elements + 1) // 2 >= k for elements, k in zip(excess, ksize)):
             raise ValueError(
                 f"{op}: images of size {size} leave some of {bins} x {bins} bins empty. Use a "
                 f"lower pyramid_height, or resize them to a multiple of {bins}."
             )
-        y = _max_pool(op, 2, x, False, ksize, None, tuple(cells // 2 for cells in spare), True)
+        y = _max_pool(
+            op, 2, x, False, ksize, None, tuple(elements // 2 for elements in excess), True
+        )
         levels.append(reshape(y, (batch, channels * bins * bins, 1, 1)))
     return concat(levels)
 
@@ -329,9 +333,9 @@ def unpooling_nd(
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:
-    """Runs a pooling backwards: each cell is copied all over its window, and overlaps add up.
+    """Runs a pooling backwards: each element is copied all over its window, and overlaps add up.
 
-    ``ksize``, ``stride``, ``pad`` and ``cover_all`` are that pooling's. To enlarge images by a
+    ``ksize``, ``stride``, ``pad`` and ``cover_all`` are that pooling's. To upsample images by a
     whole factor, pass ``cover_all=False``.
 
     Args:
@@ -393,7 +397,7 @@ def upsampling_2d(
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:
-    """Puts each cell of ``x`` back where a max pooling found its maximum, with zeros elsewhere.
+    """Puts each element of ``x`` back where a max pooling found its maximum, with zeros elsewhere.
 
     ``x`` and ``indexes`` are (N, C, H, W), and ``indexes`` is what ``max_pooling_2d`` gives with
     ``return_indices``. The other arguments and the result's shape are those of ``unpooling_nd``.
@@ -416,6 +420,6 @@ def upsampling_2d(
         if low < 0 or high >= window.taps:
             raise ValueError(
                 f"{op}: indexes holds {low if low < 0 else high}, but a window of size "
-                f"{window.ksize} has cells 0 to {window.taps - 1}. {fix}"
+                f"{window.ksize} has elements 0 to {window.taps - 1}. {fix}"
             )
         return PoolScatter(window, taps.astype(tap_dtype(window))).apply((x,))[0]

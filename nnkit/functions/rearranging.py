@@ -1,4 +1,4 @@
-"""Adding, dropping and moving axes, and putting cells in another order."""
+"""Adding, dropping and moving axes, and putting elements in another order."""
 
 from collections.abc import Sequence
 
@@ -44,7 +44,7 @@ __all__ = [
 
 
 def flatten(x: Operand) -> Variable:
-    """Returns all the cells of ``x`` along one axis. To keep the batch axis, use ``reshape``.
+    """Returns all the elements of ``x`` along one axis. To keep the batch axis, use ``reshape``.
 
     >>> F.flatten(np.zeros((2, 3))).shape
     (6,)
@@ -125,7 +125,7 @@ def _flipped(op: str, x: Operand, axis: int) -> Variable:
 
 
 def flip(x: Operand, axis: int) -> Variable:
-    """Reverses the order of the cells along ``axis``.
+    """Reverses the order of the elements along ``axis``.
 
     >>> F.flip(np.array([1.0, 2.0, 3.0]), 0).array.tolist()
     [3.0, 2.0, 1.0]
@@ -165,7 +165,7 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
 
 
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
-    """Picks the cells at ``i`` on ``axis1`` and ``i + offset`` on ``axis2``.
+    """Picks the elements at ``i`` on ``axis1`` and ``i + offset`` on ``axis2``.
 
     Those two axes go, and the diagonal becomes the last axis.
 
@@ -179,7 +179,7 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
 
 
 class BlockShuffle(FunctionNode):
-    """Moves cells between the channels of a deep image and the r x r blocks of a wide one.
+    """Moves elements between the channels of a deep image and the r x r blocks of a wide one.
 
     The result lies in memory as the input does, so channels-last images stay so.
     """
@@ -188,7 +188,7 @@ class BlockShuffle(FunctionNode):
         self.r = r
 
     def views(self, deep: Array, wide: Array) -> Arrays:
-        """Returns views of the two images that have the same cell at the same index."""
+        """Returns views of the two images that have the same element at the same index."""
         (n, c), (h, w), r = wide.shape[:2], deep.shape[2:], self.r
         blocks = wide.reshape(n, c, h, r, w, r).transpose(0, 3, 5, 1, 2, 4)
         return deep.reshape(n, r, r, c, h, w), blocks

@@ -7,7 +7,6 @@ from nnkit._base.arrays import FLOAT64, Array, Shape
 from nnkit._base.checks import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import weighted, widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -20,6 +19,7 @@ from nnkit.functions._op import (
     floating,
     integer,
 )
+from nnkit.functions._pointwise import weighted, widened
 from nnkit.functions.array import BroadcastTo, transpose, with_dtype, with_shape
 
 __all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
@@ -41,7 +41,7 @@ class Reduction(FunctionNode):
         self.axes, self.keepdims = axes, keepdims
 
     def count(self, shape: Shape) -> int:
-        """Returns how many cells of the input make one of the output."""
+        """Returns how many elements of the input make one of the output."""
         return math.prod(shape[axis] for axis in self.axes)
 
     def shaped(self, y: Array) -> Array:
@@ -108,7 +108,7 @@ def mean(
     if weights.shape != averaged:
         raise ValueError(
             f"mean: weights has shape {weights.shape}, but axes {axes} of x, of shape {x.shape}, "
-            f"need {averaged}. Give one weight for each averaged cell, or another axis."
+            f"need {averaged}. Give one weight for each averaged element, or another axis."
         )
     weights = widened(weights)
     aligned = with_shape(

@@ -1,6 +1,6 @@
 """Losses on real values: errors, distances between embeddings, and likelihoods.
 
-Each computes in float32 for a float16 input. The mean of no cells is 0.
+Each computes in float32 for a float16 input. The mean of no elements is 0.
 """
 
 import math
@@ -13,7 +13,6 @@ from nnkit._base.checks import check_device
 from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import Cellwise, masked, weighted, widened
 from nnkit.functions._loss import alike, check_choice, reduced, same_shaped
 from nnkit.functions._op import (
     Arrays,
@@ -25,6 +24,7 @@ from nnkit.functions._op import (
     real,
     variable,
 )
+from nnkit.functions._pointwise import Pointwise, masked, weighted, widened
 from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.arithmetic import absolute, converted
 from nnkit.functions.array import unbroadcast, with_dtype
@@ -54,7 +54,7 @@ def _difference(op: str, **pair: Operand) -> tuple[Variable, np.dtype]:
 
 
 def squared_error(x0: Operand, x1: Operand) -> Variable:
-    """Returns ``(x0 - x1) ** 2``, cell by cell. The two have one shape."""
+    """Returns ``(x0 - x1) ** 2``, elementwise. The two have one shape."""
     error, dtype = _difference("squared_error", x0=x0, x1=x1)
     return with_dtype(square(error), dtype)
 
@@ -66,13 +66,13 @@ def squared_difference(x1: Operand, x2: Operand) -> Variable:
 
 
 def absolute_error(x0: Operand, x1: Operand) -> Variable:
-    """Returns ``|x0 - x1|``, cell by cell. The two have one shape."""
+    """Returns ``|x0 - x1|``, elementwise. The two have one shape."""
     error, dtype = _difference("absolute_error", x0=x0, x1=x1)
     return with_dtype(absolute(error), dtype)
 
 
 def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
-    """Returns the mean of ``(x0 - x1) ** 2`` over all cells. The two have one shape.
+    """Returns the mean of ``(x0 - x1) ** 2`` over all elements. The two have one shape.
 
     >>> F.mean_squared_error(np.array([1.0, 3.0]), np.zeros(2)).item()
     5.0
@@ -82,7 +82,7 @@ def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
 
 
 def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
-    """Returns the mean of ``|x0 - x1|`` over all cells. The two have one shape."""
+    """Returns the mean of ``|x0 - x1|`` over all elements. The two have one shape."""
     error, dtype = _difference("mean_absolute_error", x0=x0, x1=x1)
     return reduced(absolute(error), "mean", dtype)
 
@@ -102,7 +102,7 @@ def _check_has_rows(op: str, name: str, x: Variable) -> None:
         )
 
 
-class Huber(Cellwise):
+class Huber(Pointwise):
     def __init__(self, delta: float) -> None:
         self.delta = delta
 
@@ -123,7 +123,7 @@ def huber_loss(
         x: (N, K, ...), or with ``reduce="no"`` any shape.
         t: Targets of the same shape.
         delta: The size of error at which the gradient stops growing.
-        reduce: "sum_along_second_axis" for (N, ...), or "no" for a loss per cell.
+        reduce: "sum_along_second_axis" for (N, ...), or "no" for a loss per element.
 
     >>> F.huber_loss(np.array([1.0, 10.0]), np.zeros(2), 2, reduce="no").array.tolist()
     [0.5, 18.0]
@@ -251,7 +251,7 @@ def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
     Args:
         x: Data from 0 to 1. An array may be of any dtype.
         y: Scores before the sigmoid, whose shape broadcasts to that of ``x``, or the reverse.
-        reduce: "sum" or "mean" over all cells, or "no".
+        reduce: "sum" or "mean" over all elements, or "no".
     """
     op = "bernoulli_nll"
     y = floating(op, "y", y)

@@ -61,7 +61,7 @@ def _scale(op: str, spatial_scale: Any) -> float:
 
 
 def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> Arrays:
-    """Cuts (R,) ranges of cells into bins, and returns their (R, count) starts and lengths."""
+    """Cuts (R,) ranges of elements into bins, and returns their (R, count) starts and lengths."""
     edges = np.arange(count + 1) * np.maximum(last - first + 1, 1)[:, None] / count
     starts = np.clip(first[:, None] + np.floor(edges[:, :-1]), 0, size).astype(np.int64)
     stops = np.clip(first[:, None] + np.ceil(edges[:, 1:]), 0, size).astype(np.int64)
@@ -73,14 +73,14 @@ def _brightest(pixels: Array, width: int, corners: Array, heights: Array, widths
     xp, first = array_module(pixels), array_module(pixels).asarray(corners)
     best = pixels[first]
     winners = xp.broadcast_to(first[:, None], best.shape).copy()
-    # All bins are scanned together, a cell at a time, and the smaller ones drop out.
+    # All bins are scanned together, an element at a time, and the smaller ones drop out.
     for row, column in np.ndindex(heights.max(initial=0), widths.max(initial=0)):
         bins = xp.asarray(np.flatnonzero((row < heights) & (column < widths)))
-        cells = first[bins] + (row * width + column)
-        values, so_far = pixels[cells], best[bins]
+        elements = first[bins] + (row * width + column)
+        values, so_far = pixels[elements], best[bins]
         wins = ~((values <= so_far) | xp.isnan(so_far))
         best[bins] = xp.where(wins, values, so_far)
-        winners[bins] = xp.where(wins, cells[:, None], winners[bins])
+        winners[bins] = xp.where(wins, elements[:, None], winners[bins])
     return winners
 
 
@@ -128,9 +128,9 @@ def roi_pooling_2d(
 
 
 class Span(NamedTuple):
-    """Along one axis, the cells that a region reads and their (bins, cells) weights."""
+    """Along one axis, the elements that a region reads and their (bins, elements) weights."""
 
-    cells: slice
+    elements: slice
     weights: Array
 
 
@@ -167,7 +167,9 @@ class RoiAlign(RoiAlignPass):
         images = widen(x).transpose(TO_NHWC)
         y = array_module(x).empty((len(self.regions), *self.outsize, x.shape[1]), x.dtype)
         for i, (image, rows, columns) in enumerate(self.regions):
-            y[i] = _mix(rows.weights, images[image, rows.cells, columns.cells], columns.weights)
+            y[i] = _mix(
+                rows.weights, images[image, rows.elements, columns.elements], columns.weights
+            )
         return (y.transpose(TO_NCHW),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -179,7 +181,9 @@ class RoiAlignGrad(RoiAlignPass):
         gy = widen(inputs[0]).transpose(TO_NHWC)
         gx = array_module(gy).zeros([self.shape[axis] for axis in TO_NHWC], gy.dtype)
         for box, (image, rows, columns) in zip(gy, self.regions):
-            gx[image, rows.cells, columns.cells] += _mix(rows.weights.T, box, columns.weights.T)
+            gx[image, rows.elements, columns.elements] += _mix(
+                rows.weights.T, box, columns.weights.T
+            )
         return (gx.transpose(TO_NCHW).astype(inputs[0].dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

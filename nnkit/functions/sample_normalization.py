@@ -9,7 +9,6 @@ from nnkit._base.devices import on_device_of
 from nnkit._kernels.rescaling import largest_square, rescaled_eps, rescaling
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import masked, widened
 from nnkit.functions._op import (
     Arrays,
     Axes,
@@ -24,6 +23,7 @@ from nnkit.functions._op import (
     real,
     variable,
 )
+from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.array import broadcast_to, where, with_dtype, with_shape
 from nnkit.functions.exponential import sqrt
 from nnkit.functions.normalization import (
@@ -117,7 +117,7 @@ def group_normalization(
 ) -> Variable:
     """Returns ``gamma * (x - mean) / sqrt(var + eps) + beta``, for groups of channels.
 
-    The statistics are taken over one sample's cells in one group.
+    The statistics are taken over one sample's elements in one group.
 
     Args:
         x: (N, C, ...).

@@ -16,7 +16,6 @@ from nnkit._base.devices import device_of, on_device_of
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import widened
 from nnkit.functions._op import (
     Arrays,
     Gradients,
@@ -29,6 +28,7 @@ from nnkit.functions._op import (
     matching,
     spatial_rank,
 )
+from nnkit.functions._pointwise import widened
 from nnkit.functions.array import reshape, transpose, with_dtype
 from nnkit.functions.convolution import convolution_geometry, convolve
 from nnkit.functions.joining import concat, stack
@@ -44,13 +44,13 @@ __all__ = [
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-def _blend(x: Array, axis: int, cells: Array, weights: Array) -> Array:
-    """Returns ``sum(weights[k, p] * x[cells[k, p]])`` over ``k``, indexing ``axis`` of ``x``."""
+def _blend(x: Array, axis: int, elements: Array, weights: Array) -> Array:
+    """Returns ``sum(weights[k, p] * x[elements[k, p]])`` over ``k``, indexing ``axis`` of ``x``."""
     weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
-    total = x.take(cells[0], axis)
+    total = x.take(elements[0], axis)
     total *= weights[0]
-    for k in range(1, len(cells)):
-        term = x.take(cells[k], axis)
+    for k in range(1, len(elements)):
+        term = x.take(elements[k], axis)
         term *= weights[k]
         total += term
     return total
@@ -82,17 +82,19 @@ def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Array
 
 @functools.lru_cache(maxsize=256)
 def _resize_taps(size: int, out: int, mode: str, align_corners: bool, adjoint: bool) -> Arrays:
-    """Returns that matrix, or its transpose, as the cells and weights of ``_blend``."""
+    """Returns that matrix, or its transpose, as the elements and weights of ``_blend``."""
     rows, columns, values = _resize_matrix(size, out, mode, align_corners)
     if adjoint:
         rows, columns, out = columns, rows, size
     order = np.argsort(rows, kind="stable")
     rows, columns, values = rows[order], columns[order], values[order]
     slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    cells, weights = np.zeros((slots.max() + 1, out), np.intp), np.zeros((slots.max() + 1, out))
-    cells[:, rows] = columns  # a spare slot rereads one of its row's cells, so no NaN strays
-    cells[slots, rows], weights[slots, rows] = columns, values
-    return cells, weights
+    elements, weights = np.zeros((slots.max() + 1, out), np.intp), np.zeros((slots.max() + 1, out))
+    elements[:, rows] = (
+        columns  # an unused slot rereads one of its row's elements, so no NaN strays
+    )
+    elements[slots, rows], weights[slots, rows] = columns, values
+    return elements, weights
 
 
 class ResizeImages(FunctionNode):
@@ -108,8 +110,8 @@ class ResizeImages(FunctionNode):
         (x,) = inputs
         xp, y = array_module(x), widen(x).transpose(TO_NHWC)
         for axis, sizes in enumerate(zip(self.in_size, self.out_size), 1):
-            cells, weights = _resize_taps(*sizes, self.mode, self.align_corners, self.adjoint)
-            y = _blend(y, axis, xp.asarray(cells), xp.asarray(weights, y.dtype))
+            elements, weights = _resize_taps(*sizes, self.mode, self.align_corners, self.adjoint)
+            y = _blend(y, axis, xp.asarray(elements), xp.asarray(weights, y.dtype))
         return (y.transpose(TO_NCHW).astype(x.dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -138,23 +140,23 @@ def resize_images(
 
 
 class BlendPass(Product):
-    """A blend of ``pixels``, (count, C), with ``weights`` and ``cells``, (K, P), into (P, C).
+    """A blend of ``pixels``, (count, C), with ``weights`` and ``elements``, (K, P), into (P, C).
 
     As with convolution, the gradients of each of its three passes are the other two.
     """
 
-    def __init__(self, cells: Array, count: int) -> None:
-        self.cells, self.count = cells, count
+    def __init__(self, elements: Array, count: int) -> None:
+        self.elements, self.count = elements, count
 
     def run(self, op: type["BlendPass"], first: Variable, second: Variable) -> Variable:
-        return op(self.cells, self.count).apply((first, second))[0]
+        return op(self.elements, self.count).apply((first, second))[0]
 
 
 class Blend(BlendPass):
     """(pixels, weights) -> y."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_blend(inputs[0], 0, self.cells, inputs[1]),)
+        return (_blend(inputs[0], 0, self.elements, inputs[1]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (pixels, weights), (gy,) = self.factors(), grads
@@ -168,8 +170,8 @@ class BlendGradPixels(BlendPass):
     def forward(self, inputs: Arrays) -> Arrays:
         gy, weights = inputs
         total = array_module(gy).zeros((self.count, gy.shape[1]), gy.dtype)
-        for cells, weight in zip(self.cells, weights):
-            _kernels.scatter_add(total, (cells,), gy * weight[:, None])
+        for elements, weight in zip(self.elements, weights):
+            _kernels.scatter_add(total, (elements,), gy * weight[:, None])
         return (total,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -183,7 +185,7 @@ class BlendGradWeights(BlendPass):
 
     def forward(self, inputs: Arrays) -> Arrays:
         pixels, gy = inputs
-        sums = [(pixels.take(cells, 0) * gy).sum(axis=1) for cells in self.cells]
+        sums = [(pixels.take(elements, 0) * gy).sum(axis=1) for elements in self.elements]
         return (array_module(gy).stack(sums),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -193,12 +195,12 @@ class BlendGradWeights(BlendPass):
 
 
 def _neighbors(position: Variable, size: int) -> tuple[Array, Array, Variable]:
-    """Returns the cells on both sides of each position, whether they exist, and their weights."""
+    """Returns the elements on both sides of each position, whether they exist, and weights."""
     xp = array_module(position.array)
     before = xp.floor(position.array)
-    cells, fraction = xp.stack([before, before + 1]), position - before
-    exists = (cells >= 0) & (cells < size)
-    return xp.where(exists, cells, 0).astype(np.int64), exists, stack([1 - fraction, fraction])
+    elements, fraction = xp.stack([before, before + 1]), position - before
+    exists = (elements >= 0) & (elements < size)
+    return xp.where(exists, elements, 0).astype(np.int64), exists, stack([1 - fraction, fraction])
 
 
 def _interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
@@ -209,12 +211,12 @@ def _interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
     column, has_column, column_weights = _neighbors(columns, width)
     image = xp.arange(batch).reshape(batch, *[1] * (rows.ndim - 1))
     # The four corners. One that is outside its image reads an extra pixel of zeros.
-    cells = (image * height + row[:, None]) * width + column
-    cells = xp.where(has_row[:, None] & has_column, cells, count).reshape(4, rows.size)
-    weights = reshape(row_weights[:, None] * column_weights, cells.shape)
+    elements = (image * height + row[:, None]) * width + column
+    elements = xp.where(has_row[:, None] & has_column, elements, count).reshape(4, rows.size)
+    weights = reshape(row_weights[:, None] * column_weights, elements.shape)
     pixels = reshape(transpose(x, TO_NHWC), (count, channels))
     pixels = concat([pixels, xp.zeros((1, channels), x.dtype)], axis=0)
-    return reshape(Blend(cells, count + 1).apply((pixels, weights))[0], (*rows.shape, channels))
+    return reshape(Blend(elements, count + 1).apply((pixels, weights))[0], (*rows.shape, channels))
 
 
 def _positions(op: str, name: str, value: Operand, x: Variable) -> Variable:
@@ -287,14 +289,14 @@ def deformable_convolution_2d_sampler(
     stride: Sizes = 1,
     pad: Sizes = 0,
 ) -> Variable:
-    """``convolution_2d`` in which each cell of each window is moved by an offset of its own.
+    """``convolution_2d`` in which each element of each window is moved by an offset of its own.
 
     Between pixels the image is interpolated bilinearly, and outside it is zero.
 
     Args:
         x: (N, C, H, W).
         offset: (N, 2 * kh * kw, out_h, out_w), in pixels. The first ``kh * kw`` channels move
-            the window's cells to the right, and the others move them down.
+            the window's elements to the right, and the others move them down.
         W: (K, C, kh, kw).
         b: (K,), or None.
 
@@ -327,7 +329,7 @@ def deformable_convolution_2d_sampler(
         rows = offset[..., taps:] + (top[:, None, None] + tap // width)
         columns = offset[..., :taps] + (left[:, None] + tap % width)
         patches = _interpolate(images, rows, columns)
-    # With each window's cells as its channels, what is left is a 1 x 1 convolution.
+    # With each window's elements as its channels, what is left is a 1 x 1 convolution.
     depth = taps * x.shape[1]
     patches = transpose(reshape(patches, (*offset.shape[:3], depth)), TO_NCHW)
     filters, *bias = map(widened, (reshape(transpose(W, TO_NHWC), (len(W), depth, 1, 1)), *bias))

@@ -25,16 +25,18 @@ from nnkit.utils import CooMatrix
 
 __all__ = ["sparse_matmul"]
 
-_CHUNK_CELLS = 1 << 20  # bounds the scratch, which would otherwise hold a dense row for each entry
+_CHUNK_ELEMENTS = (
+    1 << 20
+)  # bounds the scratch, which would otherwise hold a dense row for each entry
 
 
 def _chunks(entries: int, width: int) -> Iterator[slice]:
-    step = max(_CHUNK_CELLS // max(width, 1), 1)
+    step = max(_CHUNK_ELEMENTS // max(width, 1), 1)
     return (slice(start, start + step) for start in range(0, entries, step))
 
 
 class SparseMatMul(Product):
-    """(nnz,), (K, N) -> (height, N): the first input fills the cells (row, col) of a matrix."""
+    """(nnz,), (K, N) -> (height, N): the first input fills the elements (row, col) of a matrix."""
 
     def __init__(self, row: Array, col: Array, height: int) -> None:
         self.row, self.col, self.height = row, col, height
@@ -58,7 +60,7 @@ class SparseMatMul(Product):
 
 
 class SampledMatMul(Product):
-    """(M, N), (K, N) -> (nnz,): the cells (row, col) of ``a @ b.T``."""
+    """(M, N), (K, N) -> (nnz,): the elements (row, col) of ``a @ b.T``."""
 
     def __init__(self, row: Array, col: Array) -> None:
         self.row, self.col = row, col
@@ -71,10 +73,10 @@ class SampledMatMul(Product):
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        factors, cells = self.factors(), (self.row, self.col)
+        factors, elements = self.factors(), (self.row, self.col)
         gradients: list[Variable] = []
         for i in indexes:
-            product = SparseMatMul(cells[i], cells[1 - i], self.inputs[i].shape[0])
+            product = SparseMatMul(elements[i], elements[1 - i], self.inputs[i].shape[0])
             gradients += product.apply((grads[0], factors[1 - i]))
         return gradients
 

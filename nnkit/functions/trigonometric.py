@@ -1,12 +1,12 @@
-"""Circular and hyperbolic functions, cell by cell. Angles are in radians."""
+"""Circular and hyperbolic functions, elementwise. Angles are in radians."""
 
 from typing import Any
 
 from nnkit._base.arrays import Array, array_module
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._cellwise import Cellwise, masked, widened
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._pointwise import Pointwise, masked, widened
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import sqrt
@@ -14,7 +14,7 @@ from nnkit.functions.exponential import sqrt
 __all__ = ["arccos", "arcsin", "arctan", "arctan2", "arctanh", "cos", "cosh", "sin", "sinh", "tan"]
 
 
-class Sin(Cellwise):
+class Sin(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.sin(x)
 
@@ -23,11 +23,11 @@ class Sin(Cellwise):
 
 
 def sin(x: Operand) -> Variable:
-    """Returns the sine of ``x`` radians, cell by cell."""
+    """Returns the sine of ``x`` radians, elementwise."""
     return Sin().of("sin", x)
 
 
-class Cos(Cellwise):
+class Cos(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.cos(x)
 
@@ -36,11 +36,11 @@ class Cos(Cellwise):
 
 
 def cos(x: Operand) -> Variable:
-    """Returns the cosine of ``x`` radians, cell by cell."""
+    """Returns the cosine of ``x`` radians, elementwise."""
     return Cos().of("cos", x)
 
 
-class Tan(Cellwise):
+class Tan(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.tan(x)
 
@@ -49,11 +49,11 @@ class Tan(Cellwise):
 
 
 def tan(x: Operand) -> Variable:
-    """Returns the tangent of ``x`` radians, cell by cell."""
+    """Returns the tangent of ``x`` radians, elementwise."""
     return Tan().of("tan", x)
 
 
-class Arcsin(Cellwise):
+class Arcsin(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.arcsin(x)
 
@@ -62,11 +62,11 @@ class Arcsin(Cellwise):
 
 
 def arcsin(x: Operand) -> Variable:
-    """Returns the angle from -pi/2 to pi/2 whose sine is ``x``, cell by cell."""
+    """Returns the angle from -pi/2 to pi/2 whose sine is ``x``, elementwise."""
     return Arcsin().of("arcsin", x)
 
 
-class Arccos(Cellwise):
+class Arccos(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.arccos(x)
 
@@ -75,11 +75,11 @@ class Arccos(Cellwise):
 
 
 def arccos(x: Operand) -> Variable:
-    """Returns the angle from 0 to pi whose cosine is ``x``, cell by cell."""
+    """Returns the angle from 0 to pi whose cosine is ``x``, elementwise."""
     return Arccos().of("arccos", x)
 
 
-class Arctan(Cellwise):
+class Arctan(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.arctan(x)
 
@@ -88,7 +88,7 @@ class Arctan(Cellwise):
 
 
 def arctan(x: Operand) -> Variable:
-    """Returns the angle from -pi/2 to pi/2 whose tangent is ``x``, cell by cell."""
+    """Returns the angle from -pi/2 to pi/2 whose tangent is ``x``, elementwise."""
     return Arctan().of("arctan", x)
 
 
@@ -118,7 +118,7 @@ def arctan2(x1: Operand, x2: Operand) -> Variable:
     return Arctan2().apply(float_pair("arctan2", x1, x2))[0]
 
 
-class Sinh(Cellwise):
+class Sinh(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.sinh(x)
 
@@ -127,11 +127,11 @@ class Sinh(Cellwise):
 
 
 def sinh(x: Operand) -> Variable:
-    """Returns the hyperbolic sine of ``x``, cell by cell."""
+    """Returns the hyperbolic sine of ``x``, elementwise."""
     return Sinh().of("sinh", x)
 
 
-class Cosh(Cellwise):
+class Cosh(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.cosh(x)
 
@@ -140,11 +140,11 @@ class Cosh(Cellwise):
 
 
 def cosh(x: Operand) -> Variable:
-    """Returns the hyperbolic cosine of ``x``, cell by cell."""
+    """Returns the hyperbolic cosine of ``x``, elementwise."""
     return Cosh().of("cosh", x)
 
 
-class Arctanh(Cellwise):
+class Arctanh(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
         return xp.arctanh(x)
 
@@ -153,5 +153,5 @@ class Arctanh(Cellwise):
 
 
 def arctanh(x: Operand) -> Variable:
-    """Returns the inverse of ``tanh``, cell by cell, for ``x`` between -1 and 1."""
+    """Returns the inverse of ``tanh``, elementwise, for ``x`` between -1 and 1."""
     return Arctanh().of("arctanh", x)

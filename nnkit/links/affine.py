@@ -1,4 +1,4 @@
-"""Layers that shift or scale each cell by a learned amount."""
+"""Layers that shift or scale each element by a learned amount."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -8,9 +8,9 @@ from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit.core import Chain, Variable
-from nnkit.functions._cellwise import masked
 from nnkit.functions._clearing import are_moderate
 from nnkit.functions._op import Operand, dtype_error, fraction, integer, variable
+from nnkit.functions._pointwise import masked
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.attention import scaled_dot_product_attention
 from nnkit.links.linear import Linear

@@ -9,7 +9,7 @@ from nnkit._graph import Value, mapped
 from nnkit.core.transfer import Copy
 from nnkit.functions.array import BroadcastTo, Cast, Identity, Reshape, SumTo, Transpose, Where
 from nnkit.functions.connection import EmbedID
-from nnkit.functions.enlarging import Pad, PadSequence, Repeat
+from nnkit.functions.expanding import Pad, PadSequence, Repeat
 from nnkit.functions.indexing import GetItem, OneHot, ScatterAdd, SelectItem
 from nnkit.functions.joining import Concat, Separate, SpatialConcat, Split, Stack
 from nnkit.functions.n_step import Permute
@@ -99,8 +99,8 @@ def _constant_index(index: Any) -> Any:
 
 def _scatter_add(g: Builder, op: ScatterAdd, a: Value, b: Value) -> Tensor:
     index = mapped(_constant_index, op.slices)
-    cells = np.arange(a.size).reshape(a.shape)[index].ravel().tolist()
-    total = g.ScatterElements(g.Reshape(a, [-1]), cells, g.Reshape(b, [-1]), reduction="add")
+    elements = np.arange(a.size).reshape(a.shape)[index].ravel().tolist()
+    total = g.ScatterElements(g.Reshape(a, [-1]), elements, g.Reshape(b, [-1]), reduction="add")
     return g.reshape(total, a.shape)
 
 
@@ -123,7 +123,7 @@ def _slice(g: Builder, x: Any, part: slice, axis: int, size: int) -> Tensor:
     start, stop = (0, _FAR) if step > 0 else (-1, -_FAR)
     start = start if part.start is None else operator.index(part.start)
     stop = stop if part.stop is None else operator.index(part.stop)
-    if step < 0 and start < -size:  # empty in NumPy, while ONNX would start at cell 0
+    if step < 0 and start < -size:  # empty in NumPy, while ONNX would start at element 0
         start = stop = 0
     return g.Slice(x, [start], [stop], [axis], [step])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._graph import Predicate, Value
-from nnkit.functions._cellwise import Masked, Matters
+from nnkit.functions._pointwise import Masked, Matters
 from nnkit.functions.activation import (
     ELU,
     GELU,
@@ -40,9 +40,9 @@ from nnkit.functions.arithmetic import (
     PowConstant,
     Sub,
 )
-from nnkit.functions.elementwise import Clip, Erf, Erfc, Fmod, Square, Staircase
+from nnkit.functions.elementwise import Clip, Erf, Erfc, Fmod, Rounding, Square
 from nnkit.functions.exponential import Exp, Expm1, Log, Log1p, Log2, Log10, Sqrt
-from nnkit.functions.extrema import Choice, Extremum, LogSumExp, Position
+from nnkit.functions.extrema import ArgExtremum, Extremum, LogSumExp, MaximumOrMinimum
 from nnkit.functions.linear_algebra import Det, MatMul
 from nnkit.functions.reduction import Cumsum, Mean, Sum
 from nnkit.functions.regression_loss import BernoulliNLL, Huber
@@ -97,7 +97,7 @@ def _arctan2(g: Builder, op: Arctan2, y: Value, x: Value) -> Tensor:
     return g.Where(g.Less(x, 0), g.Sub(half_turn, angle), angle)
 
 
-def _staircase(g: Builder, op: Staircase, x: Value) -> Tensor:
+def _rounding(g: Builder, op: Rounding, x: Value) -> Tensor:
     if op.ufunc == "trunc":
         return g.Where(g.Less(x, 0), g.Ceil(x), g.Floor(x))
     return g.node(op.ufunc.title(), x)
@@ -124,7 +124,7 @@ def _predicate(g: Builder, op: Predicate, *xs: Value) -> Tensor:
     return g.node(kind, *xs)
 
 
-def _position(g: Builder, op: Position, x: Value) -> Tensor:
+def _arg_extremum(g: Builder, op: ArgExtremum, x: Value) -> Tensor:
     kind = "ArgMax" if op.method == "argmax" else "ArgMin"
     searched = g.Reshape(x, [-1]) if op.axis is None else x
     return g.cast(g.node(kind, searched, axis=op.axis or 0, keepdims=0), g.dtype)
@@ -157,7 +157,7 @@ RULES: Rules = {
     Fmod: _plain("Mod", fmod=1),
     Square: lambda g, op, x: g.Mul(x, x),
     Clip: lambda g, op, x: g.Clip(x, op.x_min, op.x_max),
-    Staircase: _staircase,
+    Rounding: _rounding,
     Erfc: lambda g, op, x: g.Sub(1, g.Erf(x)),
     Expm1: lambda g, op, x: g.Sub(g.Exp(x), 1),
     Log1p: lambda g, op, x: g.Log(g.Add(x, 1)),
@@ -180,11 +180,11 @@ RULES: Rules = {
     GELU: lambda g, op, x: g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1)), 0.5),
     Softmax: lambda g, op, x: g.Softmax(x, axis=op.axis),
     LogSoftmax: lambda g, op, x: g.LogSoftmax(x, axis=op.axis),
-    Choice: lambda g, op, a, b: g.node(op.ufunc[:3].title(), a, b),
+    MaximumOrMinimum: lambda g, op, a, b: g.node(op.ufunc[:3].title(), a, b),
     Sum: lambda g, op, x: _reduce(g, "ReduceSum", op, x),
     Mean: lambda g, op, x: _reduce(g, "ReduceMean", op, x),
     Extremum: lambda g, op, x: _reduce(g, f"Reduce{op.method.title()}", op, x),
     LogSumExp: lambda g, op, x: _reduce(g, "ReduceLogSumExp", op, x),
-    Position: _position,
+    ArgExtremum: _arg_extremum,
     Cumsum: lambda g, op, x: g.CumSum(x, np.array(op.axis, np.int64), reverse=int(op.reverse)),
 }

@@ -70,8 +70,8 @@ class CooMatrix:
         places, matrix, row, col = self._entries()
         with on_device_of(data):
             dense = xp.zeros(data.shape[:-1] + self.shape, wide_dtype(data.dtype))
-            cells = (matrix, row, col) if data.ndim == 2 else (row, col)
-            _kernels.scatter_add(dense, cells, widen(data.ravel()[places]))
+            elements = (matrix, row, col) if data.ndim == 2 else (row, col)
+            _kernels.scatter_add(dense, elements, widen(data.ravel()[places]))
             return dense.astype(data.dtype, copy=False)
 
 
@@ -129,7 +129,7 @@ def _rises(index: np.ndarray) -> bool:
 
 
 def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> CooMatrix:
-    """Returns the nonzero cells of a dense array as a ``CooMatrix`` on the same device.
+    """Returns the nonzero elements of a dense array as a ``CooMatrix`` on the same device.
 
     Args:
         x: (rows, columns), or (N, rows, columns) for a batch.
@@ -144,11 +144,11 @@ def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> Co
     if ldnz is not None and not hasattr(ldnz, "__index__"):
         raise TypeError(f"to_coo: ldnz must be an integer or None, got {ldnz!r}.")
     matrices = HOST.send(x if x.ndim == 3 else x[None])
-    cells = [matrix.nonzero() for matrix in matrices]
-    length = max([ldnz or 0, 0, *(len(rows) for rows, _ in cells)])
+    elements = [matrix.nonzero() for matrix in matrices]
+    length = max([ldnz or 0, 0, *(len(rows) for rows, _ in elements)])
     data = np.zeros((len(matrices), length), x.dtype)
     row, col = np.full((2, *data.shape), -1, np.int32)
-    for i, (rows, columns) in enumerate(cells):
+    for i, (rows, columns) in enumerate(elements):
         filled = i, slice(len(rows))
         data[filled], row[filled], col[filled] = matrices[i, rows, columns], rows, columns
     if x.ndim == 2:

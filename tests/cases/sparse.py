@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.cases.table import expression, normal
 
-# Two 3 x 4 matrices. The first names a cell twice, and the second ends in padding.
+# Two 3 x 4 matrices. The first names an element twice, and the second ends in padding.
 ROW = np.array([[0, 2, 2, 1], [1, 2, -1, -1]], np.int32)
 COL = np.array([[3, 1, 1, 0], [2, 0, -1, -1]], np.int32)
 

@@ -12,7 +12,7 @@ from nnkit.gradient_check import (
 )
 
 X, Y, GY, GGX, GGY = np.random.default_rng(0).uniform(0.5, 1.5, (5, 3, 3))
-ONE_CELL = np.eye(9)[4].reshape(3, 3)
+ONE_ELEMENT = np.eye(9)[4].reshape(3, 3)
 
 
 class SquareTimes(FunctionNode):
@@ -39,7 +39,7 @@ def right(x, y, g):
 
 WRONG = {
     "by 1%": lambda x, y, g: (2.02 * x * y * g, x * x * g),
-    "one cell": lambda x, y, g: (2 * x * y * g, x * x * g + ONE_CELL * 0.01),
+    "one element": lambda x, y, g: (2 * x * y * g, x * x * g + ONE_ELEMENT * 0.01),
     "swapped": lambda x, y, g: right(x, y, g)[::-1],
     "transposed": lambda x, y, g: (2 * x * y * g, Variable((x * x * g).array.T)),
     "missing": lambda x, y, g: (2 * x * y * g, None),

@@ -1,4 +1,4 @@
-"""Joining, indexing, rearranging, enlarging and embedding: what the case table cannot say."""
+"""Joining, indexing, rearranging, expanding and embedding: what the case table cannot say."""
 
 import numpy as np
 import pytest
@@ -25,8 +25,8 @@ def gradient(function, array, gy=None):
     return nnkit.grad([y], [x], [nnkit.Variable(gy)])[0].array
 
 
-def assert_moves_cells_like(function, numpy_function, shape, layout):
-    """NumPy moves the cells' numbers, which tell where each gradient must go back to."""
+def assert_moves_elements_like(function, numpy_function, shape, layout):
+    """NumPy moves the elements' numbers, which tell where each gradient must go back to."""
     numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     expected, x = numpy_function(numbers), layout(numbers.astype(float))
     np.testing.assert_array_equal(function(x).array, expected.astype(float), strict=True)
@@ -45,7 +45,7 @@ counts = st.integers(0, 3)
 @pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
 def test_pad_with_copies(mode, shape, layout, data):
     widths = [data.draw(st.tuples(st.integers(0, 5), st.integers(0, 5))) for _ in shape]
-    assert_moves_cells_like(
+    assert_moves_elements_like(
         lambda x: F.pad(x, widths, mode), lambda x: np.pad(x, widths, mode), shape, layout
     )
 
@@ -57,7 +57,7 @@ def test_pad_with_copies(mode, shape, layout, data):
     layouts,
 )
 def test_tile(shape, reps, layout):
-    assert_moves_cells_like(lambda x: F.tile(x, reps), lambda x: np.tile(x, reps), shape, layout)
+    assert_moves_elements_like(lambda x: F.tile(x, reps), lambda x: np.tile(x, reps), shape, layout)
 
 
 @quickly
@@ -65,7 +65,7 @@ def test_tile(shape, reps, layout):
 def test_repeat(shape, layout, data):
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
     n = data.draw(counts | st.lists(counts, min_size=shape[axis], max_size=shape[axis]))
-    assert_moves_cells_like(
+    assert_moves_elements_like(
         lambda x: F.repeat(x, n, axis), lambda x: x.repeat(n, axis), shape, layout
     )
 
@@ -142,7 +142,9 @@ def test_where_keeps_a_nan_from_the_other_side():
 def test_rows_are_added_in_chunks(monkeypatch):
     monkeypatch.setattr("nnkit._kernels.reference.scatter._CHUNK", 12)
     rows = ids(3, -1, 0, 3, -4, 2, 3)
-    assert_moves_cells_like(lambda x: F.get_item(x, rows), lambda x: x[rows], (4, 2, 3), np.asarray)
+    assert_moves_elements_like(
+        lambda x: F.get_item(x, rows), lambda x: x[rows], (4, 2, 3), np.asarray
+    )
 
 
 def test_float16_embeddings_sum_in_float32():

@@ -27,7 +27,7 @@ def value_and_gradient(function, values, dtype=np.float32, recorded=False):
     return y.array, gx.array
 
 
-def test_a_strided_convolution_leaves_the_last_cell_unseen():
+def test_a_strided_convolution_leaves_the_last_element_unseen():
     W = np.float32([[[1, 2, 3]]])
     _, gx = value_and_gradient(lambda x: F.convolution_1d(x, W, stride=2), np.ones((1, 1, 6)))
     assert gx.tolist() == [[[1, 2, 4, 2, 3, 0]]]
@@ -49,8 +49,8 @@ def test_convolution_follows_its_formula_and_deconvolution_is_its_adjoint(axes, 
     padded = np.pad(x, [(0, 0), (0, 0), *zip(pad, pad)])
     expected = np.zeros((2, len(W), *out))
     for k, tap in itertools.product(range(len(W)), np.ndindex(*ksize)):
-        cells = [slice(t * d, t * d + s * n, s) for t, d, s, n in zip(tap, dilate, stride, out)]
-        seen = padded[:, k // 3 * 2 : k // 3 * 2 + 2, *cells]
+        elements = [slice(t * d, t * d + s * n, s) for t, d, s, n in zip(tap, dilate, stride, out)]
+        seen = padded[:, k // 3 * 2 : k // 3 * 2 + 2, *elements]
         expected[:, k] += np.einsum("nc...,c->n...", seen, W[k, :, *tap])
     y = F.convolution_nd(x, W, None, stride, pad, False, dilate, groups).array
     assert_allclose(y, expected, atol=1e-12)
@@ -60,7 +60,7 @@ def test_convolution_follows_its_formula_and_deconvolution_is_its_adjoint(axes, 
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_bad_cell_reaches_only_the_outputs_that_see_it(bad):
+def test_a_bad_element_reaches_only_the_outputs_that_see_it(bad):
     x = np.ones((2, 32, 16, 16), np.float32)
     x[1, 3, 5, 9] = bad
     y = F.convolution_2d(x, np.ones((32, 32, 3, 3), np.float32), pad=1).array
@@ -159,9 +159,9 @@ def test_the_variable_decides_the_dtype(name, other, dtype):
 def test_gradients_have_the_shapes_of_broadcast_operands(shapes):
     a, b = (Variable(np.ones(shape)) for shape in shapes.input_shapes)
     F.sum(a * b + a - b).backward()
-    cells = np.prod(shapes.result_shape)
+    elements = np.prod(shapes.result_shape)
     assert (a.grad.shape, b.grad.shape) == shapes.input_shapes
-    assert (a.grad.sum(), b.grad.sum()) == (2 * cells, 0)
+    assert (a.grad.sum(), b.grad.sum()) == (2 * elements, 0)
 
 
 def test_integer_variables():

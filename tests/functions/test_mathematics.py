@@ -17,7 +17,7 @@ from tests.cases.checks import LAYOUTS
 inf, nan, ones = np.inf, np.nan, np.ones
 dtypes = pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 
-CELLWISE = """
+POINTWISE = """
     sigmoid tanh leaky_relu elu selu clipped_relu relu6 softplus hard_sigmoid gelu silu expm1 log1p
     log2 log10 square erf erfc sin cos tan sinh cosh arcsin arccos arctan arctanh
 """
@@ -112,8 +112,8 @@ def test_gradient_of_det_where_the_inverse_is_no_use():
     np.testing.assert_allclose(gradient, [[[4, -2], [-2, 1]], matrices[1], np.full((2, 2), nan)])
 
 
-@pytest.mark.parametrize("name", CELLWISE.split())
-def test_cellwise_functions_take_any_shape_and_keep_nan_and_memory_order(name):
+@pytest.mark.parametrize("name", POINTWISE.split())
+def test_pointwise_functions_take_any_shape_and_keep_nan_and_memory_order(name):
     function = getattr(F, name)
     scalar = value_and_gradients(function, 0.75, dtype=np.float32)
     vector = value_and_gradients(function, [0.75], dtype=np.float32)
@@ -242,7 +242,7 @@ def test_sparse_matmul_matches_the_dense_product(sizes, transa, transb, is_first
 
 
 def test_sparse_matmul_in_chunks(monkeypatch):
-    monkeypatch.setattr(sparse, "_CHUNK_CELLS", 7)
+    monkeypatch.setattr(sparse, "_CHUNK_ELEMENTS", 7)
     a, b = np.random.randn(5, 4).clip(0), np.random.randn(4, 3)
     matrix, dense = to_coo(a, requires_grad=True), nnkit.Variable(b)
     y = F.sparse_matmul(matrix, dense)
@@ -288,7 +288,7 @@ SINGLE = X.astype(np.float32)
         (lambda: F.maxout(X, 2), ValueError, "maxout: .*multiple of pool_size"),
         (lambda: F.maximum(X, SQUARE), ValueError, "maximum: shapes .* do not broadcast"),
         (lambda: F.linear_interpolate(SQUARE, X, X), ValueError, "linear_interpolate: shapes"),
-        (lambda: F.max(X[:0], 0), ValueError, "max: .*no cells"),
+        (lambda: F.max(X[:0], 0), ValueError, "max: .*no elements"),
         (lambda: F.argmin(X, (0, 1)), TypeError, "argmin: axis must be an integer"),
         (lambda: F.cumsum(X, 2), ValueError, "cumsum: axis 2"),
         (lambda: F.batch_l2_norm_squared(X[0]), ValueError, r"squared: .*x\[None\]"),

@@ -8,7 +8,7 @@ from tests.gpu.ways import import_cupy
 
 
 def _span(array):
-    """Returns the bytes from an array's lowest cell to its highest, and where its first lies."""
+    """Returns the bytes from an array's lowest element to its highest, and where its first lies."""
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
     offset = -sum(reach for reach in reaches if reach < 0)
     size = sum(map(abs, reaches)) + array.itemsize
@@ -31,7 +31,7 @@ class Mirror:
         self.array = cupy.lib.stride_tricks.as_strided(first, host.shape, host.strides)
 
     def copy_back(self):
-        """Repeats on the host whatever was written on the device, even between the cells."""
+        """Repeats on the host whatever was written on the device, even between the elements."""
         if self.host.size:
             _span(self.host)[0][...] = self.span.get()
 

@@ -56,7 +56,7 @@ def scratch_bytes(cupy, name, call):
 CHUNKED = {
     "2-d": Layer(5, 4, 6, over((7, 6), (3, 2), (1, 2), (1, 0), (2, 1)), groups=2),
     "only padding in a chunk": Layer(3, 2, 3, over((4,), 2, 1, 5), bias=False),
-    "cells that no window sees": Layer(3, 2, 3, over((9, 8), 2, (3, 4), cover_all=True)),
+    "elements that no window sees": Layer(3, 2, 3, over((9, 8), 2, (3, 4), cover_all=True)),
     "3-d": Layer(3, 2, 2, over((3, 4, 4), 2, (1, 1, 2), (0, 1, 0))),
 }
 
@@ -113,9 +113,9 @@ def test_pointwise_and_depthwise_layers_make_no_column_buffer(cupy, name, layer)
 
 @pytest.mark.parametrize("name", ["im2col", "col2im", *PASSES[:2], *POOLS, "cross_entropy"])
 def test_64_bit_indices_give_the_same_results(monkeypatch, name):
-    cuda_text = importlib.import_module("nnkit._kernels.gpu.cuda_text")
-    monkeypatch.setattr(cuda_text, "INT32_MAX", -1)
-    texts = [text for text in cuda_text.TEXTS.values() if isinstance(text, cuda_text.Indexed)]
+    cuda_source = importlib.import_module("nnkit._kernels.gpu.cuda_source")
+    monkeypatch.setattr(cuda_source, "INT32_MAX", -1)
+    texts = [text for text in cuda_source.SOURCES.values() if isinstance(text, cuda_source.Indexed)]
     for text in texts:
         monkeypatch.setattr(text, "variants", {})
     if name in PASSES:
@@ -128,7 +128,7 @@ def test_64_bit_indices_give_the_same_results(monkeypatch, name):
 
 
 def test_a_window_that_reaches_past_32_bits_does_not_wrap(cupy):
-    # The last tap of the last position is at 2**32, which in 32 bits would be the first cell.
+    # The last tap of the last position is at 2**32, which in 32 bits would be the first element.
     window = Window((3,), (3,), (2**30,), (0,), (2**30,), (3,))
     col = _kernels.im2col(cupy.asarray([[[5.0, 6.0, 7.0]]]), window, 0.0)
     np.testing.assert_array_equal(col.get()[0, 0], [[5, 0, 0], [0, 0, 0], [0, 0, 0]])

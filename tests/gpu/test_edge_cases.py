@@ -93,7 +93,7 @@ def test_numbers(cupy, function, x, y, gx):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_bad_cell_reaches_only_the_outputs_that_see_it(cupy, bad):
+def test_a_bad_element_reaches_only_the_outputs_that_see_it(cupy, bad):
     x = np.ones((2, 2, 6, 6), np.float32)
     x[1, 1, 2, 4] = bad
     y = F.convolution_2d(to_gpu(x), cupy.ones((2, 2, 3, 3), np.float32), pad=1).array.get()

@@ -15,7 +15,7 @@ from tests.kernels.cases import CASES
 from tests.kernels.compare import assert_matches, expected_results, run
 
 DRAWS = 25
-MAX_CELLS = 20_000  # of any argument, since on the host one core runs every thread
+MAX_ELEMENTS = 20_000  # of any argument, since on the host one core runs every thread
 
 
 def on_gpu(kernel):
@@ -46,7 +46,7 @@ def small_calls(name, dtype):
         random = Random(f"{name} {dtype} {seed}")
         make, shape = Arrays.drawn(random, dtype), CASES[name].draw_shape(random)
         call = CASES[name].build(make, shape)
-        if all(arg.size <= MAX_CELLS for arg in call.args if isinstance(arg, np.ndarray)):
+        if all(arg.size <= MAX_ELEMENTS for arg in call.args if isinstance(arg, np.ndarray)):
             yield call, f"{name}({make}, {shape})"
 
 

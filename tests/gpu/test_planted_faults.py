@@ -53,14 +53,14 @@ FAULTS = {
 
 # The same for the loops that the texts share, in each kernel that uses one.
 LOOP_FAULTS = {
-    "FOR_EACH_CELL_SEEN": ("0 <= cell$", "0 < cell$"),
+    "FOR_EACH_ELEMENT_SEEN": ("0 <= element$", "0 < element$"),
     "FOR_EACH_POSITION_SEEING": ("start$ >= 0", "start$ > 0"),
 }
 
 
 @pytest.fixture
-def cuda_text(cupy):
-    return importlib.import_module("nnkit._kernels.gpu.cuda_text")
+def cuda_source(cupy):
+    return importlib.import_module("nnkit._kernels.gpu.cuda_source")
 
 
 def substituted(code, piece, substitute):
@@ -83,26 +83,26 @@ def assert_parity_fails(monkeypatch, text, code):
     parity.test_matches_reference(kernel, dtype)  # so the fault was the cause
 
 
-def test_every_hand_written_kernel_has_a_fault(cuda_text):
-    assert sorted(FAULTS) == sorted(cuda_text.TEXTS)
-    assert sorted(LOOP_FAULTS) == sorted(cuda_text.LOOPS)
-    # A kernel that is made without a Text would escape the list.
+def test_every_hand_written_kernel_has_a_fault(cuda_source):
+    assert sorted(FAULTS) == sorted(cuda_source.SOURCES)
+    assert sorted(LOOP_FAULTS) == sorted(cuda_source.LOOPS)
+    # A kernel that is made without a KernelSource would escape the list.
     package = importlib.resources.files("nnkit._kernels.gpu")
     sources = {path.name: path for path in package.iterdir() if path.name.endswith(".py")}
     makers = [name for name, path in sources.items() if "Kernel(" in path.read_text("utf-8")]
-    assert makers == ["cuda_text.py"]
+    assert makers == ["cuda_source.py"]
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_found(monkeypatch, cuda_text, name):
-    text = cuda_text.TEXTS[name]
+def test_a_planted_fault_is_found(monkeypatch, cuda_source, name):
+    text = cuda_source.SOURCES[name]
     assert_parity_fails(monkeypatch, text, substituted(text.code, *FAULTS[name][1:]))
 
 
 @pytest.mark.parametrize("loop", LOOP_FAULTS)
-def test_a_fault_in_a_shared_loop_is_found(monkeypatch, cuda_text, loop):
-    head = substituted(cuda_text.LOOPS[loop], *LOOP_FAULTS[loop])
-    users = [text for text in cuda_text.TEXTS.values() if loop in text.code]
+def test_a_fault_in_a_shared_loop_is_found(monkeypatch, cuda_source, loop):
+    head = substituted(cuda_source.LOOPS[loop], *LOOP_FAULTS[loop])
+    users = [text for text in cuda_source.SOURCES.values() if loop in text.code]
     assert users
     for text in users:
         assert_parity_fails(monkeypatch, text, text.code.replace(loop, head))

@@ -37,15 +37,15 @@ BIT_CAST(__double_as_longlong, long long, double)
 BIT_CAST(__longlong_as_double, double, long long)
 
 #define ATOMICS(T)                                   \
-    inline T atomicAdd(T* cell, T value) {           \
-        hostcuda_unwatch(cell, sizeof(T));           \
-        T old = *cell;                               \
-        return *cell += value, old;                  \
+    inline T atomicAdd(T* element, T value) {           \
+        hostcuda_unwatch(element, sizeof(T));           \
+        T old = *element;                               \
+        return *element += value, old;                  \
     }                                                \
-    inline T atomicCAS(T* cell, T expected, T value) { \
-        hostcuda_unwatch(cell, sizeof(T));           \
-        T old = *cell;                               \
-        if (old == expected) *cell = value;          \
+    inline T atomicCAS(T* element, T expected, T value) { \
+        hostcuda_unwatch(element, sizeof(T));           \
+        T old = *element;                               \
+        if (old == expected) *element = value;          \
         return old;                                  \
     }
 ATOMICS(int)

@@ -47,7 +47,7 @@ def _read_only(array, rng):
 
 
 def _broadcast(array, rng):
-    """Repeats the first cell of some axes, so this layout alone changes the values."""
+    """Repeats the first element of some axes, so this layout alone changes the values."""
     kept = array[(*[slice(rng.choice([1, None])) for _ in array.shape], ...)].copy()
     if kept.dtype.kind == "f":
         # Equal terms round the same way each time; eighths add up without rounding.

@@ -62,7 +62,7 @@ def test_unused_frozen_shared_and_unshaped_parameters(name):
     assert not lazy.is_initialized
 
 
-def test_a_nan_gradient_spoils_its_own_cell_alone(name):
+def test_a_nan_gradient_spoils_its_own_element_alone(name):
     grad = SLOPE.copy()
     grad[1, 1, 0, 1] = np.nan
     assert_array_equal(np.isnan(after_three_steps(name, grad).array), np.isnan(grad))

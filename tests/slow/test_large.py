@@ -1,4 +1,4 @@
-"""im2col, convolution and pooling on arrays of more than 2³¹ cells, where 32-bit offsets wrap.
+"""im2col, convolution and pooling on arrays of more than 2³¹ elements, where 32-bit offsets wrap.
 
 Each operand is zero but for its two ends, and pages that are never written take no memory. So the
 ends of a result must equal the reference's on a short twin of the operands, the rest must be zero,
@@ -48,8 +48,8 @@ class Scene:
     def __init__(self, axis, inputs, outputs, ksize, stride, pad, *, is_large):
         width = 1000 if axis == ROWS else 400
         out_size = [1 if axis == ROWS else 12, width // stride]
-        cells = min(inputs * stride**2, outputs) * math.prod(out_size)
-        self.count = LIMIT * 102 // 100 // cells if is_large else 2 * END + GAP
+        elements = min(inputs * stride**2, outputs) * math.prod(out_size)
+        self.count = LIMIT * 102 // 100 // elements if is_large else 2 * END + GAP
         self.axis, batch = axis, 1 if axis == ROWS else self.count
         height = stride * (self.count if axis == ROWS else out_size[0])
         self.window = Window.over("test", (height, width), ksize, stride=stride, pad=pad)

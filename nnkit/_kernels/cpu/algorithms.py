@@ -27,8 +27,8 @@ def lane_use(channels: int) -> float:
     return channels / (_LANES * _vectors(channels))
 
 
-def _vectors(cells: int) -> int:
-    return math.ceil(cells / _LANES)
+def _vectors(elements: int) -> int:
+    return math.ceil(elements / _LANES)
 
 
 def _direct(window: Window, inputs: int, outputs: int) -> float:
@@ -49,7 +49,7 @@ def _planar(window: Window, inputs: int, outputs: int) -> float:
         return math.inf
     *outer, width = window.out_size
     phases = math.prod(map(min, window.ksize, window.stride))
-    # Each box has a halo of its own, and is at least this many cells along an outer axis.
+    # Each box has a halo of its own, and is at least this many elements along an outer axis.
     rows = math.prod(n + halo * math.ceil(n / _BOX_SIDE) for n, halo in zip(outer, halos))
     copies = (inputs * phases * rows + outputs * math.prod(outer)) * (1.2 * width + 12)
     products = window.taps * inputs * max(1.2, 0.6 * outputs)

@@ -52,7 +52,7 @@ def _convolve(
     # The planar path multiplies padding too, which only finite weights leave at zero.
     if algorithm is Algorithm.PLANAR and np.isfinite(W).all():
         source = in_order(source, ANY_ORDER)
-        if backward and max(window.stride) > 1:  # it leaves out the cells that no tap sees
+        if backward and max(window.stride) > 1:  # it leaves out the elements that no tap sees
             _fill(target, bias)
         x, y = (target, source) if backward else (source, target)
         planar.convolve(window, backward, x, W, bias, y, groups)

@@ -61,9 +61,9 @@ def batch_norm_grad(
     x_scale: np.ndarray,
     shift: np.ndarray,
     gy_scale: np.ndarray,
-    spare: bool = False,
+    overwrite_gy: bool = False,
 ) -> np.ndarray:
     x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
-    gx = gy if spare else empty(x.shape, x.dtype, CHANNELS_LAST)
+    gx = gy if overwrite_gy else empty(x.shape, x.dtype, CHANNELS_LAST)
     norm.affine(x, *map(contiguous, (center, x_scale, shift)), gy, contiguous(gy_scale), gx)
     return gx

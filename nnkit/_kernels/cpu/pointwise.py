@@ -1,4 +1,4 @@
-"""Cell-by-cell kernels. A result has the memory order of the first argument."""
+"""Element-by-element kernels. A result has the memory order of the first argument."""
 
 from itertools import repeat
 
@@ -45,8 +45,8 @@ def relu(x: np.ndarray) -> np.ndarray:
 
 
 @native()
-def relu_grad(y: np.ndarray, gy: np.ndarray, spare: bool = False) -> np.ndarray:
-    if spare and _RELU_GRAD.run((y, gy, gy), ()):
+def relu_grad(y: np.ndarray, gy: np.ndarray, overwrite_gy: bool = False) -> np.ndarray:
+    if overwrite_gy and _RELU_GRAD.run((y, gy, gy), ()):
         return gy
     return _map(_RELU_GRAD, (y, gy))
 

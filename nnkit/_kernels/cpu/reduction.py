@@ -17,7 +17,7 @@ from nnkit._kernels.window import Window
 
 # Pooling keeps its totals in the array's dtype, so longer sums would drift in float32.
 _LONGEST_WINDOW = 1024
-_SMALL_ARRAY = 2048  # cells that NumPy sums in the time it takes to set up a kernel
+_SMALL_ARRAY = 2048  # elements that NumPy sums in the time it takes to set up a kernel
 
 
 class _Rows(NamedTuple):

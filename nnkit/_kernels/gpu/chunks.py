@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnkit._base.configuration import config
-from nnkit._kernels.gpu.cuda_text import INT32_MAX
+from nnkit._kernels.gpu.cuda_source import INT32_MAX
 from nnkit._kernels.window import Window
 
 
@@ -19,15 +19,17 @@ class Chunk(NamedTuple):
 
 
 def _chunk(window: Window, samples: slice, positions: list[slice]) -> Chunk:
-    cells, axes = [], []
+    elements, axes = [], []
     for span, size, k, s, p, d, _ in zip(positions, *window):
-        # The first cell that the box sees, and the one after its last. Either may be padding.
+        # The first element that the box sees, and the one after its last. Either may be padding.
         first, end = span.start * s - p, (span.stop - 1) * s - p + (k - 1) * d + 1
-        start, stop = (min(max(cell, 0), size) for cell in (first, end))
-        cells.append(slice(start, stop))
+        start, stop = (min(max(element, 0), size) for element in (first, end))
+        elements.append(slice(start, stop))
         axes.append((stop - start, k, s, start - first, d, span.stop - span.start))
     channels = slice(None)
-    return Chunk((samples, channels, *cells), (samples, channels, *positions), Window(*zip(*axes)))
+    return Chunk(
+        (samples, channels, *elements), (samples, channels, *positions), Window(*zip(*axes))
+    )
 
 
 def chunks(batch: int, window: Window, bytes_per_position: int) -> Iterator[Chunk]:

@@ -3,7 +3,7 @@
 import cupy
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_text import Indexed
+from nnkit._kernels.gpu.cuda_source import Indexed
 from nnkit._kernels.reference.columns import column_shape
 from nnkit._kernels.registry import override
 from nnkit._kernels.window import Window
@@ -17,13 +17,13 @@ UNFOLD = Indexed(
     const I sample = COORDINATE(0), channel = COORDINATE(1), rank = x.ndim - 2;
     bool inside = true;
     const I tap$ = COORDINATE(2 + $), position$ = COORDINATE(2 + rank + $);
-    const I cell$ = position$ * stride$ + tap$ * dilate$ - pad$;
-    inside = inside && 0 <= cell$ && cell$ < size$;
-    col = inside ? W(at(x, sample, channel, cell...)) : fill;
+    const I element$ = position$ * stride$ + tap$ * dilate$ - pad$;
+    inside = inside && 0 <= element$ && element$ < size$;
+    col = inside ? W(at(x, sample, channel, element...)) : fill;
     """,
 )
 
-# Each cell gathers from the windows that saw it. Scattering would need atomic additions,
+# Each element gathers from the windows that saw it. Scattering would need atomic additions,
 # whose order, and so whose rounding, changes from run to run.
 FOLD = Indexed(
     "col2im",
@@ -31,7 +31,7 @@ FOLD = Indexed(
     "T x",
     """
     const I sample = COORDINATE(0), channel = COORDINATE(1);
-    const I cell$ = COORDINATE(2 + $);
+    const I element$ = COORDINATE(2 + $);
     W total = 0;
     FOR_EACH_POSITION_SEEING {
         total += at(col, sample, channel, tap..., position...);

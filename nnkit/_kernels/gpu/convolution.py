@@ -65,7 +65,7 @@ def _columns(x: Array, window: Window, groups: int) -> Array:
 
 
 def _add_columns(columns: Array, gx: Array, window: Window) -> None:
-    """Folds columns onto what ``gx`` holds, since the cells of two chunks may overlap."""
+    """Folds columns onto what ``gx`` holds, since the elements of two chunks may overlap."""
     buffer = columns.reshape(gx.shape[1], *window.ksize, len(gx), *window.out_size)
     FOLD(_samples_first(buffer, window), gx, gx, window=window)
 

@@ -6,7 +6,7 @@
 import cupy
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_text import Indexed, Sum
+from nnkit._kernels.gpu.cuda_source import Indexed, Sum
 from nnkit._kernels.reference.columns import tap_slices
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
@@ -19,8 +19,8 @@ _FORWARD = Indexed(
     const I sample = COORDINATE(0), filter = COORDINATE(1), channel = filter / multiplier;
     const I position$ = COORDINATE(2 + $);
     W total = 0;
-    FOR_EACH_CELL_SEEN {
-        total += W(at(x, sample, channel, cell...)) * W(at(weights, filter, 0, tap...));
+    FOR_EACH_ELEMENT_SEEN {
+        total += W(at(x, sample, channel, element...)) * W(at(weights, filter, 0, tap...));
     }
     y = total + W(bias);
     """,
@@ -32,7 +32,7 @@ _GRAD_INPUT = Indexed(
     "T gx",
     """
     const I sample = COORDINATE(0), channel = COORDINATE(1);
-    const I cell$ = COORDINATE(2 + $);
+    const I element$ = COORDINATE(2 + $);
     W total = 0;
     FOR_EACH_POSITION_SEEING {
         for (I filter = channel * multiplier; filter < (channel + 1) * multiplier; ++filter)
@@ -63,7 +63,7 @@ def grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Array:
     multiplier = filters // groups
     x, gy = x[:, :, None], gy.reshape(batch, groups, multiplier, *window.out_size)
     gW = cupy.zeros((groups, multiplier, *window.ksize), x.dtype)
-    for in_columns, cells in tap_slices(window):
+    for in_columns, elements in tap_slices(window):
         tap, positions = in_columns[:-rank], (..., *in_columns[-rank:])
-        gW[tap] = _GRAD_WEIGHT(x[cells], gy[positions], axis=(0, *range(3, 3 + rank)))
+        gW[tap] = _GRAD_WEIGHT(x[elements], gy[positions], axis=(0, *range(3, 3 + rank)))
     return gW.reshape(filters, 1, *window.ksize)

@@ -3,7 +3,7 @@
 import cupy
 
 from nnkit._base.arrays import Array, wide_dtype
-from nnkit._kernels.gpu.cuda_text import Indexed, Sum
+from nnkit._kernels.gpu.cuda_source import Indexed, Sum
 from nnkit._kernels.registry import override
 
 # With the row's peak taken off, no exponential overflows.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_text import Elementwise, Sum
+from nnkit._kernels.gpu.cuda_source import Elementwise, Sum
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.registry import override
 
@@ -93,7 +93,7 @@ def batch_norm_grad(
     x_scale: Array,
     shift: Array,
     gy_scale: Array,
-    spare: bool = False,
+    overwrite_gy: bool = False,
 ) -> Array:
     factors = [along_channels(v, x) for v in (center, x_scale, shift, gy_scale)]
     return _BATCH_NORM_GRAD(x, gy, *factors)

@@ -1,7 +1,7 @@
-"""Cell-by-cell kernels."""
+"""Element-by-element kernels."""
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_text import Elementwise
+from nnkit._kernels.gpu.cuda_source import Elementwise
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import override
 
@@ -14,7 +14,7 @@ _DROPOUT = Elementwise(
     "T x, uint32 key_low, uint32 key_high, uint32 threshold, W scale",
     "T y",
     """
-    // i is the cell's index in C order, whatever the strides.
+    // i is the element's index in C order, whatever the strides.
     const unsigned bits = mix(mix(unsigned(i) + key_low) ^ key_high);
     y = bits >= threshold ? W(x) * scale : W(0);
     """,
@@ -34,7 +34,7 @@ def relu(x: Array) -> Array:
 
 
 @override("gpu")
-def relu_grad(y: Array, gy: Array, spare: bool = False) -> Array:
+def relu_grad(y: Array, gy: Array, overwrite_gy: bool = False) -> Array:
     return _RELU_GRAD(y, gy)
 
 

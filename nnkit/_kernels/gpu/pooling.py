@@ -1,10 +1,10 @@
-"""Pooling and its gradients. A gradient gathers, so that no two threads write to one cell."""
+"""Pooling and its gradients. A gradient gathers, so that no two threads write to one element."""
 
 import cupy
 
 from nnkit._base.arrays import Array
 from nnkit._kernels.gpu.columns import new_image
-from nnkit._kernels.gpu.cuda_text import Indexed
+from nnkit._kernels.gpu.cuda_source import Indexed
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.registry import override
 from nnkit._kernels.window import Window
@@ -18,8 +18,8 @@ _MAX_POOL = Indexed(
     const I position$ = COORDINATE(2 + $);
     W best = 0;
     I best_tap = -1;
-    FOR_EACH_CELL_SEEN {
-        const W value = at(x, sample, channel, cell...);
+    FOR_EACH_ELEMENT_SEEN {
+        const W value = at(x, sample, channel, element...);
         if (best_tap < 0 || value > best || (isnan(value) && !isnan(best))) {
             best = value;
             best_tap = 0;
@@ -37,7 +37,7 @@ _POOL_SCATTER = Indexed(
     "T x",
     """
     const I sample = COORDINATE(0), channel = COORDINATE(1);
-    const I cell$ = COORDINATE(2 + $);
+    const I element$ = COORDINATE(2 + $);
     W total = 0;
     FOR_EACH_POSITION_SEEING {
         I flat_tap = 0;
@@ -57,10 +57,10 @@ _POOL_GATHER = Indexed(
     const I sample = COORDINATE(0), channel = COORDINATE(1);
     const I position$ = COORDINATE(2 + $);
     W value = 0;
-    FOR_EACH_CELL_SEEN {
+    FOR_EACH_ELEMENT_SEEN {
         I flat_tap = 0;
         flat_tap = flat_tap * ksize$ + tap$;
-        if (flat_tap == chosen) value = at(x, sample, channel, cell...);
+        if (flat_tap == chosen) value = at(x, sample, channel, element...);
     }
     y = value;
     """,
@@ -74,8 +74,8 @@ _SUM_POOL = Indexed(
     const I sample = COORDINATE(0), channel = COORDINATE(1);
     const I position$ = COORDINATE(2 + $);
     W total = 0;
-    FOR_EACH_CELL_SEEN {
-        total += at(x, sample, channel, cell...);
+    FOR_EACH_ELEMENT_SEEN {
+        total += at(x, sample, channel, element...);
     }
     y = total * scale;
     """,
@@ -87,7 +87,7 @@ _SUM_UNPOOL = Indexed(
     "T x",
     """
     const I sample = COORDINATE(0), channel = COORDINATE(1);
-    const I cell$ = COORDINATE(2 + $);
+    const I element$ = COORDINATE(2 + $);
     W total = 0;
     FOR_EACH_POSITION_SEEING {
         total += at(y, sample, channel, position...);

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_text import Indexed
+from nnkit._kernels.gpu.cuda_source import Indexed
 from nnkit._kernels.reference.recurrent import CELLS, loop, loop_back
 from nnkit._kernels.registry import override
 

@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from nnkit._base.arrays import Array, Shape
-from nnkit._kernels.gpu.cuda_text import Indexed
+from nnkit._kernels.gpu.cuda_source import Indexed
 from nnkit._kernels.reference.scatter import picks_rows
 from nnkit._kernels.registry import override
 

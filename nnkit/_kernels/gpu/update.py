@@ -3,7 +3,7 @@
 from typing import Any
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_text import Elementwise
+from nnkit._kernels.gpu.cuda_source import Elementwise
 from nnkit._kernels.registry import override
 
 

@@ -1,4 +1,4 @@
-"""Unfolding an image into the cells that a window sees, and folding them back."""
+"""Unfolding an image into the elements that a window sees, and folding them back."""
 
 from collections.abc import Iterator
 
@@ -10,9 +10,9 @@ from nnkit._kernels.window import Window
 
 
 def tap_slices(window: Window) -> Iterator[tuple[tuple, tuple]]:
-    """Yields, for each tap, an index into the columns and the cells of the image that it sees."""
+    """Yields, for each tap, an index into the columns and the image elements that it sees."""
     for tap in np.ndindex(*window.ksize):
-        positions, cells = [], []
+        positions, elements = [], []
         for t, size, _, s, p, d, count in zip(tap, *window):
             offset = t * d - p
             first = max(0, -(offset // s))
@@ -20,9 +20,9 @@ def tap_slices(window: Window) -> Iterator[tuple[tuple, tuple]]:
             if first >= stop:
                 break
             positions.append(slice(first, stop))
-            cells.append(slice(first * s + offset, (stop - 1) * s + offset + 1, s))
+            elements.append(slice(first * s + offset, (stop - 1) * s + offset + 1, s))
         else:
-            yield (..., *tap, *positions), (..., *cells)
+            yield (..., *tap, *positions), (..., *elements)
 
 
 def column_shape(x: Array, window: Window) -> Shape:

@@ -53,9 +53,9 @@ def batch_norm_grad(
     x_scale: Array,
     shift: Array,
     gy_scale: Array,
-    spare: bool = False,
+    overwrite_gy: bool = False,
 ) -> Array:
-    """Returns ``(x - center) * x_scale + shift + gy * gy_scale``, perhaps in a ``spare`` gy."""
+    """Returns ``(x - center) * x_scale + shift + gy * gy_scale``, perhaps in gy."""
     center, x_scale, shift, gy_scale = (
         along_channels(v, x) for v in (center, x_scale, shift, gy_scale)
     )

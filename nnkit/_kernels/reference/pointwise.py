@@ -1,4 +1,4 @@
-"""Cell-by-cell kernels. All arrays of a call have one shape and dtype."""
+"""Element-by-element kernels. All arrays of a call have one shape and dtype."""
 
 from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._kernels.registry import kernel
@@ -17,10 +17,10 @@ def relu(x: Array) -> Array:
 
 
 @kernel
-def relu_grad(y: Array, gy: Array, spare: bool = False) -> Array:
+def relu_grad(y: Array, gy: Array, overwrite_gy: bool = False) -> Array:
     """Returns ``gy`` where ``y`` is positive, and zero elsewhere.
 
-    If ``gy`` is ``spare``, the result may take its memory, which saves a pass over new memory.
+    With ``overwrite_gy`` the result may take its memory, which saves a pass over new memory.
     """
     return array_module(y).where(y > 0, gy, gy.dtype.type(0))
 
@@ -32,7 +32,7 @@ def reshape(x: Array, shape: Shape) -> Array:
 
 
 def drop_threshold(ratio: float) -> int:
-    """The 32-bit hash below which a cell is dropped."""
+    """The 32-bit hash below which an element is dropped."""
     return min(int(ratio * 2**32), 2**32 - 1)
 
 
@@ -46,9 +46,9 @@ def mix_bits(bits: Array) -> Array:
 
 @kernel
 def dropout(x: Array, key: int, ratio: float) -> Array:
-    """Zeroes a share ``ratio`` < 1 of the cells and scales the rest by ``1 / (1 - ratio)``.
+    """Zeroes a share ``ratio`` < 1 of the elements and scales the rest by ``1 / (1 - ratio)``.
 
-    A cell's fate is a hash of the 64-bit ``key`` and its index in C order. The mask is thus the
+    An element's fate is a hash of the 64-bit ``key`` and its index in C order. The mask is thus the
     same on every device, and the gradient is this kernel with the same key.
     """
     xp = array_module(x)

@@ -1,4 +1,4 @@
-"""Making arrays larger, with borders or with copies of their cells."""
+"""Making arrays larger, with borders or with copies of their elements."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -186,7 +186,7 @@ def pad_sequence(xs: Sequence[Operand], length: int | None = None, padding: floa
 
 
 class Repeat(FunctionNode):
-    """Along each axis, repeats every cell ``repeats`` times and then the whole ``tiles`` times."""
+    """Along each axis, repeats every element ``repeats`` times, then the whole ``tiles`` times."""
 
     def __init__(self, tiles: Shape, repeats: Shape) -> None:
         self.tiles, self.repeats = tiles, repeats
@@ -231,7 +231,7 @@ def tile(x: Operand, reps: int | Sequence[int]) -> Variable:
 
 
 def repeat(x: Operand, repeats: int | Sequence[int], axis: int | None = None) -> Variable:
-    """Repeats each cell along ``axis``, or without one each cell of the flattened ``x``.
+    """Repeats each element along ``axis``, or without one each element of the flattened ``x``.
 
     ``repeats`` is one count, or a count for each place along the axis.
 

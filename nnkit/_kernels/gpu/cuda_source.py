@@ -7,13 +7,13 @@ Every text may use three types:
 - ``I``, for indices: 32 bits if those hold everything in the call, since a GPU's integer units
   have 32 bits, and otherwise 64.
 
-A thread of an ``Indexed`` kernel finds its output cell with ``COORDINATE(axis)``, and reads a
+A thread of an ``Indexed`` kernel finds its output element with ``COORDINATE(axis)``, and reads a
 ``raw`` array with ``at(array, coordinates)``, which follows the strides.
 
 A kernel that is called with a window is written once for any rank. It gets the integers
 ``size$``, ``ksize$``, ``stride$``, ``pad$``, ``dilate$`` and ``positions$``, where ``$`` is the
-number of a spatial axis. A run of lines with a ``$`` is repeated for each axis, and ``cell...``
-stands for ``cell0, cell1`` and so on.
+number of a spatial axis. A run of lines with a ``$`` is repeated for each axis, and ``element...``
+stands for ``element0, element1`` and so on.
 """
 
 import functools
@@ -32,7 +32,7 @@ import_cupy()  # refuses an old one, which a program may have imported by itself
 INT32_MAX = 2**31 - 1
 
 # Every kernel that is written by hand, by name.
-TEXTS: dict[str, "Text"] = {}
+SOURCES: dict[str, "KernelSource"] = {}
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _C_TYPES = {FLOAT32: "float", FLOAT64: "double", _INT32: "int", _INT64: "long long"}
@@ -42,16 +42,16 @@ _WINDOW_FIELDS = ("size", "ksize", "stride", "pad", "dilate", "positions")
 
 # Two loop heads, which nest one loop for each axis. Both leave out the padding.
 LOOPS = {
-    # From a position of the window to the cells that it sees, and the taps that see them.
-    "FOR_EACH_CELL_SEEN": """
+    # From a position of the window to the elements that it sees, and the taps that see them.
+    "FOR_EACH_ELEMENT_SEEN": """
     for (I tap$ = 0; tap$ < ksize$; ++tap$)
-        if (const I cell$ = position$ * stride$ + tap$ * dilate$ - pad$;
-            0 <= cell$ && cell$ < size$)
+        if (const I element$ = position$ * stride$ + tap$ * dilate$ - pad$;
+            0 <= element$ && element$ < size$)
     """,
-    # The same equation solved for the position: from a cell to the windows that see it.
+    # The same equation solved for the position: from an element to the windows that see it.
     "FOR_EACH_POSITION_SEEING": """
     for (I tap$ = 0; tap$ < ksize$; ++tap$)
-        if (const I start$ = cell$ + pad$ - tap$ * dilate$; start$ >= 0 && start$ % stride$ == 0)
+        if (const I start$ = element$ + pad$ - tap$ * dilate$; start$ >= 0 && start$ % stride$ == 0)
             if (const I position$ = start$ / stride$; position$ < positions$)
     """,
 }
@@ -100,14 +100,14 @@ def index_dtype(largest: int) -> np.dtype:
     return _INT32 if largest <= INT32_MAX else _INT64
 
 
-class Text:
+class KernelSource:
     """A kernel's parameters, in CuPy's syntax, and its code."""
 
     def __init__(self, name: str, inputs: str, outputs: str, code: str, helpers: str = "") -> None:
         self.name, self.inputs, self.outputs = name, inputs, outputs
         self.code, self.helpers = code, helpers
         self.variants: dict[tuple[np.dtype, np.dtype, int], Any] = {}
-        TEXTS[name] = self
+        SOURCES[name] = self
 
     def variant(self, dtype: np.dtype, index: np.dtype = _INT64, rank: int = 0) -> Any:
         """Returns the CuPy kernel, which is compiled at its first call."""
@@ -129,8 +129,8 @@ class Text:
         raise NotImplementedError
 
 
-class Elementwise(Text):
-    """Runs ``code`` for each cell of its arguments, which are broadcast against each other."""
+class Elementwise(KernelSource):
+    """Runs ``code`` for each element of its arguments, which are broadcast against each other."""
 
     def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:
         return cupy.ElementwiseKernel(
@@ -141,8 +141,8 @@ class Elementwise(Text):
         return self.variant(arguments[0].dtype)(*arguments)
 
 
-class Indexed(Text):
-    """Runs ``code`` for each cell of its outputs, which the caller passes after the inputs."""
+class Indexed(KernelSource):
+    """Runs ``code`` for each element of its outputs, which the caller passes after the inputs."""
 
     def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:
         # Left to itself CuPy would merge the output's axes, and with them its coordinates.
@@ -158,7 +158,7 @@ class Indexed(Text):
         return kernel(*integers, *arguments)
 
 
-class Sum(Text):
+class Sum(KernelSource):
     """Adds up the expression ``code`` over some axes: a ``W``, or a ``Pair`` for two outputs."""
 
     def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:

@@ -1,4 +1,4 @@
-"""What cell-by-cell ops share, and the way to compose ops in float32 for a float16 input."""
+"""What elementwise ops share, and the way to compose ops in float32 for a float16 input."""
 
 from typing import Any
 
@@ -15,8 +15,8 @@ def widened(x: Variable) -> Variable:
     return with_dtype(x, wide_dtype(x.dtype))
 
 
-class Cellwise(FunctionNode):
-    """A function of each cell of one array. Subclasses never see float16."""
+class Pointwise(FunctionNode):
+    """A function of each element of one array. Subclasses never see float16."""
 
     def value(self, xp: Any, x: Array) -> Array:
         raise NotImplementedError
