@@ -45,10 +45,12 @@ class Chain(Link):
         if is_child:
             value.name = name
             self._children.add(name)
+            note_change()
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._children.discard(name)
+        note_change()
 
     def add_link(self, name: str, link: Link) -> None:
         """Registers a child, as assigning it inside ``init_scope`` does."""

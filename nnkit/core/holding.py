@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -17,6 +17,7 @@ from nnkit.core.sharing import Shareable, latest_change
 _HOLDERS = (list, tuple, dict, set, frozenset, deque, SimpleNamespace, partial, MethodType)
 
 
+@lru_cache
 def _may_hold(kind: type) -> bool:
     """Besides containers, a class that is written like a link but does not derive from one."""
     return (
@@ -53,6 +54,10 @@ def held_by(value: Any) -> Iterator[Any]:
                 unvisited += items
 
 
+def holds_any(value: Any) -> bool:
+    return next(held_by(value), None) is not None
+
+
 def _with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
     """Returns ``value`` with links and parameters replaced by ``id``, in copied containers."""
     if isinstance(value, Shareable):
@@ -73,10 +78,20 @@ def _with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
     return getattr(value, "_make", type(value))(map(replaced, value))
 
 
+class Checked:
+    """What ``check_registered`` found, which holds until ``latest_change`` has another stamp."""
+
+    def __init__(self, stamp: object = None, params: dict[Any, None] | None = None) -> None:
+        self.stamp, self.params = stamp, params
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Checked, ()  # a copy has other parameters
+
+
 def check_registered(op: str, root: core.Link) -> None:
     """Raises an error if ``root`` holds something to train or save that no walk reaches."""
-    links = list(root.namedlinks())
-    reached = {id(part) for part in (*root.params(), *(link for _, link in links))}
+    stamp, links, params = latest_change[0], list(root.namedlinks()), dict.fromkeys(root.params())
+    reached = {id(part) for part in (*params, *(link for _, link in links))}
     for path, link in links:
         for name, value in list(vars(link).items()):
             if name not in link._outside and name not in link._persistent:
@@ -84,7 +99,13 @@ def check_registered(op: str, root: core.Link) -> None:
                     if not (_is_within(part, reached) or _is_above(part, link)):
                         raise _unregistered(op, link, path, name, part)
     for _, link in links:
-        link.__dict__["_checked_at"] = latest_change[0]
+        link.__dict__["_checked"] = Checked(stamp, None)
+    if all(_walks_as_usual(type(link)) for _, link in links):
+        root.__dict__["_checked"] = Checked(stamp, params)
+
+
+def _walks_as_usual(kind: Any) -> bool:
+    return kind.params is core.Link.params and kind.children.__module__.startswith("nnkit.core")
 
 
 def _is_within(part: Any, reached: set[int]) -> bool:

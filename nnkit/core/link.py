@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,7 +26,7 @@ from nnkit._base.devices import (
     is_numeric_array,
 )
 from nnkit.core import initializers
-from nnkit.core.holding import check_registered, held_by, sharing_copy
+from nnkit.core.holding import Checked, check_registered, holds_any, sharing_copy
 from nnkit.core.hooks import Hookable, LinkHook
 from nnkit.core.methods import run_observed, wrap_methods
 from nnkit.core.modes import Mode
@@ -70,7 +70,7 @@ class Link(Shareable, Hookable):
     _anchor: Array = None  # set once it has moved: see ``Move``
     _within_outside_scope = False
     _outside: frozenset[str] = frozenset()  # the attributes assigned in ``outside_scope``
-    _checked_at: object = None  # ``Shareable``'s stamp at the latest ``_check_registered``
+    _checked = Checked()
     _hook_type = LinkHook
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -158,13 +158,21 @@ class Link(Shareable, Hookable):
 
     def _check_registered(self, op: str) -> None:
         """Refuses a link that holds parameters or links which no walk over it would reach."""
-        if self._checked_at is not latest_change[0]:
+        if self._checked.stamp is not latest_change[0]:
             check_registered(op, self)
+
+    def _distinct_params(self, op: str) -> Collection[Parameter]:
+        """Checks the link, and returns each parameter once. A training step needs no new walk."""
+        checked = self._checked
+        if checked.stamp is latest_change[0] and checked.params is not None:
+            return checked.params
+        self._check_registered(op)
+        return dict.fromkeys(self.params())
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_result = value is None or type(value) is Variable  # these come in every step
-        if not is_result and next(held_by(value), None) is not None:
-            note_change()
+        old = self.__dict__.get(name)
+        is_change = isinstance(old, Shareable) or (not is_result and holds_any(value))
         if self._within_init_scope and isinstance(value, Parameter):
             if self._anchor is not None and value.device == HOST:
                 value.to_device(self.device)
@@ -183,6 +191,8 @@ class Link(Shareable, Hookable):
         elif self._within_outside_scope and not name.startswith("_within_"):
             self.__dict__["_outside"] = self._outside | {name}
         super().__setattr__(name, value)
+        if is_change:
+            note_change()
 
     def _may_stand_in(self, name: str, value: Any) -> bool:
         """A parameter's place may go to a computed Variable, or to a declared constant."""
@@ -200,6 +210,7 @@ class Link(Shareable, Hookable):
         super().__delattr__(name)
         self._params.discard(name)
         self._persistent.discard(name)
+        note_change()
 
     def _check_unused(self, name: str) -> None:
         if name in self.__dict__:
@@ -235,6 +246,7 @@ class Link(Shareable, Hookable):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r} to register.")
         self._persistent.add(name)
         self._params.discard(name)
+        note_change()
 
     def _set_persistent(self, name: str, value: Any) -> None:
         """Sets a persistent value here, and in the twins that still share it."""
@@ -341,14 +353,12 @@ class Link(Shareable, Hookable):
 
     def cleargrads(self) -> None:
         """Forgets all gradients. Call this before each ``backward``, which adds to them."""
-        self._check_registered("cleargrads")
-        for param in self.params():
+        for param in self._distinct_params("cleargrads"):
             param._grad = None
 
     def zerograds(self) -> None:
         """Sets all gradients to zeros. ``cleargrads`` is faster."""
-        self._check_registered("zerograds")
-        for param in self.params():
+        for param in self._distinct_params("zerograds"):
             param.zerograd()
 
     def enable_update(self) -> None:
@@ -445,6 +455,7 @@ class Link(Shareable, Hookable):
     def _sharing_copy(self) -> Self:
         """Returns a twin of this link alone, which still holds the same parameters and links."""
         twin = self._twin()
+        twin._checked = Checked()
         twin._params, twin._persistent = set(self._params), set(self._persistent)
         return twin
 

@@ -138,7 +138,7 @@ class Optimizer(Hookable):
 
     def _take_params(self) -> Collection[Parameter]:
         """Returns each parameter once, with this optimizer's rule as its ``update_rule``."""
-        return dict.fromkeys(self.target.params())
+        return self.target._distinct_params("update")
 
     def _params_to_update(self) -> list[Parameter]:
         """Returns, once each, the parameters that have a gradient and are not frozen."""
@@ -185,7 +185,7 @@ class GradientMethod(Optimizer):
         return rule
 
     def _take_params(self) -> Collection[Parameter]:
-        params, rules = dict.fromkeys(self.target.params()), self._rules
+        params, rules = self.target._distinct_params("update"), self._rules
         for param in params:
             if param._rule_owner is not rules or param.update_rule is None:
                 rules.activate(param, self._new_rule)
@@ -254,7 +254,6 @@ class GradientMethod(Optimizer):
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")
         if lossfun is None:
-            self.target._check_registered("update")
             params = self._take_params()
         else:
             self._compute_gradients(loss := lossfun(*args, **kwds))

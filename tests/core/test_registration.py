@@ -200,3 +200,26 @@ def test_a_shallow_copy_of_a_shared_parameter_keeps_its_new_array_to_itself():
     b = a.copy()
     copy.copy(a.W).array = 2 * X
     assert a.W.array.max() == b.W.array.max() == 1
+
+
+CHANGES = {
+    "replace a child": lambda model: setattr(model, "a", L.Linear(2, 2)),
+    "drop a child": lambda model: setattr(model, "a", F.relu),
+    "delete a child": lambda model: delattr(model, "a"),
+    "drop a bias": lambda model: setattr(model.a, "b", None),
+    "tie": lambda model: setattr(model.a, "W", model.rest[0].W),
+    "append": lambda model: model.rest.append(model.a.copy()),
+    "pop": lambda model: model.rest.pop(),
+    "make persistent": lambda model: model.a.register_persistent("b"),
+}
+
+
+@pytest.mark.parametrize("clone", [*CLONES.values(), copy.copy, nnkit.Link.copy])
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_step_reaches_the_parameters_that_the_model_has_now(change, clone):
+    model = nnkit.Chain(a=L.Linear(2, 2), rest=nnkit.Sequential(L.Linear(2, 2)))
+    model.cleargrads()
+    model = clone(model)
+    assert set(model._distinct_params("test")) == set(model.params())
+    change(model)
+    assert set(model._distinct_params("test")) == set(model.params())
