@@ -1,4 +1,4 @@
-"""The guide runs, and the API reference is complete and up to date."""
+"""Pages that need no set-up run, and the API reference is complete and up to date."""
 
 import doctest
 import importlib
@@ -10,16 +10,31 @@ import pytest
 
 import nnkit
 from docs import make_api
+from tests import pages
 from tests.functions.test_docstrings import MODULES
-from tests.kernels.process import ROOT, output_of
+from tests.kernels.process import ROOT
 
 DOCS = ROOT / "docs"
 
 
-def test_the_guide_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "guide.md").read_text("utf-8"), re.DOTALL)
-    program = "\n".join(["import numpy; numpy.random.seed(0)", *blocks, "print('done')"])
-    assert blocks and output_of("-W", "error", "-c", program) == "done"
+def test_the_guide_runs(tmp_path):
+    blocks = ["import numpy; numpy.random.seed(0)", *pages.blocks_of("docs/guide.md")]
+    assert pages.printed_by([*blocks, "print('done')"], tmp_path) == "done"
+
+
+def test_the_loading_page_runs():
+    pages.run(pages.blocks_of("docs/loading.md"))
+
+
+def test_the_saving_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = pages.run(pages.blocks_of("docs/saving.md"))
+    assert names["optimizer"].t == 20 and names["best"].loss == 0.25
+    assert (names["trained"][0].W.array == names["model"][0].W.array).all()
+
+
+def test_the_chainer_page_runs(tmp_path):
+    pages.printed_by(pages.blocks_of("docs/chainer.md"), tmp_path)
 
 
 def test_every_public_name_has_a_docstring():

@@ -1,17 +1,16 @@
 import re
 
-from tests.kernels.process import ROOT, output_of
+from tests import pages
+from tests.kernels.process import ROOT
 
-README = (ROOT / "README.md").read_text(encoding="utf-8")
 
-
-def test_the_example_learns():
-    program = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1]
-    output = output_of("-W", "error", "-c", program)
+def test_the_example_learns(tmp_path):
+    output = pages.printed_by(pages.blocks_of("README.md"), tmp_path)
     assert float(output.removeprefix("accuracy:")) > 0.95
 
 
 def test_links_lead_to_files_and_every_docs_page_is_listed():
-    links = {ROOT / link for link in re.findall(r"\]\((?!https?:)([^)#]+)", README)}
+    text = pages.text_of("README.md")
+    links = {ROOT / link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)}
     assert [link for link in links if not link.exists()] == []
     assert set((ROOT / "docs").glob("*.md")) <= links

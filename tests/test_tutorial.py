@@ -1,7 +1,7 @@
 import re
 
+from tests import pages
 from tests.examples.clothes import write_photos
-from tests.kernels.process import ROOT, output_of
 
 
 def test_the_tutorial_goes_from_photos_to_predictions(tmp_path):
@@ -9,12 +9,9 @@ def test_the_tutorial_goes_from_photos_to_predictions(tmp_path):
     (tmp_path / "new").mkdir()
     for path in list(write_photos(tmp_path / "unseen", 10, start=60).glob("*/*")):
         path.rename(tmp_path / "new" / f"{path.parent.name}-{path.name}")
-    page = (ROOT / "docs/tutorial.md").read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    program = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *blocks])
 
     def predictions():
-        output = output_of("-W", "error", "-c", program)
+        output = pages.printed_by(pages.blocks_of("docs/tutorial.md"), tmp_path)
         return re.findall(r"(\w+)-\d+\.\w+: (\w+) \((\d+)%", output)
 
     first = predictions()

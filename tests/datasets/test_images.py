@@ -12,6 +12,7 @@ from PIL import Image
 
 from nnkit import datasets
 from nnkit import datasets as D
+from tests import pages
 from tests.kernels.process import ROOT
 
 RGB = np.random.RandomState(0).randint(0, 256, (2, 3, 3), np.uint8)
@@ -269,8 +270,7 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     write(tmp_path, {"labels.txt": b"cat/1.png 0\ndog/1.png 1\n"})
     os.symlink(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    page, names = (ROOT / "docs/data.md").read_text("utf-8"), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    names = pages.run(pages.blocks_of("docs/data.md"))
     assert names["x"].shape == (8, 1, 28, 28) and len(names["listed"]) == 2
 
 

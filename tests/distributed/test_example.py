@@ -8,10 +8,11 @@ import pytest
 
 from examples.make_sample import SAMPLE, write_sample
 from nnkit import models
+from tests import pages
 from tests.distributed.launch import launch
-from tests.kernels.process import ROOT, output_of
+from tests.kernels.process import output_of
 
-PAGE = ROOT / "docs/distributed.md"
+PAGE = "docs/distributed.md"
 
 
 def train(data, out, *options):
@@ -37,15 +38,13 @@ def test_the_example_learns_and_resumes(tmp_path):
 
 
 def test_the_pages_script_runs(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
-    program = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *blocks])
-    job = launch(2, "-W", "error", "-c", program)
+    job = launch(2, *pages.python_arguments(pages.blocks_of(PAGE), tmp_path))
     assert job.returncode == 0, job.stderr
     assert json.loads((tmp_path / "result/log").read_text())[-1]["validation/main/accuracy"] > 0.8
 
 
 def test_the_pages_estimate_follows_its_formula():
-    page, count = PAGE.read_text("utf-8"), models.resnet18().count_params()
+    page, count = pages.text_of(PAGE), models.resnet18().count_params()
     assert f"{count:,} parameters" in page
     rows = re.findall(r"^\| (\d+) \|((?: \d+ ms, \d+% \|){4})$", page, re.MULTILINE)
     assert len(rows) == 4

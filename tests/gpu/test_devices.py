@@ -3,7 +3,6 @@
 import argparse
 import copy
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -14,9 +13,9 @@ import nnkit.links as L
 from nnkit import Variable, backend, cuda
 from nnkit.__main__ import info
 from nnkit.gradient_check import check_backward, check_double_backward, numerical_grad
+from tests import pages
 from tests.cases import ROWS
 from tests.cases.table import LinkCase
-from tests.kernels.process import ROOT
 
 X = np.random.RandomState(0).standard_normal((4, 3)).astype(np.float32)
 T = np.array([0, 1, 1, 0], np.int32)
@@ -94,8 +93,7 @@ def test_names_of_a_gpu(cupy, gpu):
 
 
 def test_the_examples_in_the_docs(cupy):
-    page, names = (ROOT / "docs/gpu.md").read_text(encoding="utf-8"), {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    names = pages.run(pages.blocks_of("docs/gpu.md"))
     assert names["accuracy"] > 0.9
     assert_close(names["Square"]().apply((cupy.asarray(X),))[0], X * X)
 

@@ -1,6 +1,5 @@
 """Whole models, what must be refused, and what an export must leave alone."""
 
-import re
 import sys
 
 import numpy as np
@@ -11,7 +10,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit.onnx import ExportError, _merging, export
-from tests.kernels.process import ROOT
+from tests import pages
 from tests.onnx.runtime import assert_agrees, session_of
 
 
@@ -205,8 +204,7 @@ def test_too_many_weights_are_refused(path, monkeypatch):
 
 def test_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    pages.run(pages.blocks_of("docs/onnx.md"))
     assert [port.shape for port in session_of("encoder.onnx").get_inputs()] == [
         ["batch", 5],
         [5, 5],

@@ -14,7 +14,7 @@ import nnkit.functions as F
 from nnkit import iterators, training
 from nnkit.computational_graph import build_computational_graph
 from nnkit.training import extensions, triggers
-from tests.kernels.process import ROOT, output_of
+from tests import pages
 from tests.training.scenes import rates, small_trainer
 
 
@@ -253,13 +253,9 @@ def test_bad_input(trainer, action, error, words):
 
 
 def test_the_manual_runs_and_plots_without_pyplot(tmp_path):
-    page = (ROOT / "docs/training.md").read_text("utf-8")
-    program = [
-        f"import os, sys, nnkit; os.chdir({str(tmp_path)!r})",
-        *re.findall(r"```python\n(.*?)```", page, re.DOTALL),
-        "print('matplotlib.pyplot' in sys.modules)",
-    ]
-    assert output_of("-c", "\n".join(program)).endswith("False")
+    probe = "import sys; print('matplotlib.pyplot' in sys.modules)"
+    blocks = [*pages.blocks_of("docs/training.md"), probe]
+    assert pages.printed_by(blocks, tmp_path).endswith("False")
     assert (tmp_path / "result/loss.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "result/best.npz").exists()
 
