@@ -4,11 +4,11 @@ A text is too long to backpropagate through. So the state runs on from one windo
 to the next, while the gradient stops at the window's start: truncated backpropagation.
 """
 
-import argparse
 import math
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import common
 import numpy as np
 from matplotlib.figure import Figure
 from tqdm import trange
@@ -34,6 +34,16 @@ class CharLSTM(nnkit.Chain):
     def forward(self, ids: np.ndarray) -> nnkit.Variable:
         """Reads a character of each stream, (N,), and scores the next, (N, alphabet_size)."""
         return self.scores(self.lstm(self.embed(self.device.send(ids))))
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it in that encoding.") from None
+    if len(text) < MIN_LENGTH:
+        raise ValueError(f"{path} has {len(text)} characters. Give at least {MIN_LENGTH}.")
+    return text
 
 
 def python_reference() -> str:
@@ -87,38 +97,26 @@ def plot(losses: list[float], held_out: dict[int, float], baseline: float, path:
     figure.savefig(path)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = common.new_parser("char_lstm", __doc__)
     parser.add_argument(
         "--text", type=Path, metavar="FILE", help="a UTF-8 file (default: Python's reference)"
     )
     parser.add_argument(
-        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
+        "--steps", type=common.at_least(1), default=500, help="updates, one for each window"
     )
-    parser.add_argument("--steps", type=int, default=500, help="updates, one for each window")
-    parser.add_argument("--units", type=int, default=128, help="the size of the LSTM's state")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/char_lstm"), metavar="DIR")
-    args = parser.parse_args()
-    if min(args.steps, args.units) < 1 or not 0 <= args.seed < 2**32:
-        parser.error("--steps and --units must be at least 1, and --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
-        text = args.text.read_text("utf-8-sig") if args.text else python_reference()
-        if len(text) < MIN_LENGTH:
-            parser.error(f"{args.text} has {len(text)} characters. Give at least {MIN_LENGTH}.")
-        args.out.mkdir(parents=True, exist_ok=True)
-    except UnicodeDecodeError:
-        parser.error(f"{args.text} is not UTF-8 text. Save it in that encoding.")
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    parser.add_argument(
+        "--units", type=common.at_least(1), default=128, help="the size of the LSTM's state"
+    )
+    args = common.set_up(parser, argv)
+    with common.usage_errors(parser):
+        text = read_text(args.text) if args.text else python_reference()
 
     alphabet, ids = np.unique(np.array(list(text)), return_inverse=True)
     training, held_out = map(as_streams, np.split(ids, [len(ids) * 9 // 10]))
     starts = range(0, len(training) - 1, WINDOW)
 
-    np.random.seed(args.seed)  # weights and samples
-    model = CharLSTM(len(alphabet), args.units).to_device(device)
+    model = CharLSTM(len(alphabet), args.units).to_device(args.device)
     optimizer = nnkit.optimizers.Adam().setup(model)
     optimizer.add_hook(nnkit.optimizer_hooks.GradientClipping(1.0))
     losses, held_out_bits = [], {}

@@ -4,9 +4,9 @@ A generator turns noise into images, and a discriminator learns to tell them fro
 generator never sees a real image: it improves by following the discriminator's gradient.
 """
 
-import argparse
 from pathlib import Path
 
+import common
 import numpy as np
 from PIL import Image
 
@@ -16,7 +16,6 @@ import nnkit.links as L
 from nnkit import training
 from nnkit.training import extensions
 
-DATA = Path(__file__).parent / "data"
 BATCH_SIZE = 50
 NOISE_SIZE = 64
 PENALTY_WEIGHT = 0.5
@@ -136,35 +135,23 @@ def save_grid(images: np.ndarray, path: Path) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = common.new_parser("dcgan", __doc__)
     parser.add_argument(
         "--gradient-penalty", action="store_true", help="keep the discriminator smooth"
     )
-    parser.add_argument(
-        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
-    )
-    parser.add_argument("--steps", type=int, default=1200)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/dcgan"), metavar="DIR")
-    args = parser.parse_args(argv)
-    if args.steps < 1 or not 0 <= args.seed < 2**32:
-        parser.error("--steps must be at least 1, and --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    parser.add_argument("--steps", type=common.at_least(1), default=1200)
+    args = common.set_up(parser, argv)
 
-    np.random.seed(args.seed)
-    train, test = nnkit.datasets.get_fashion_mnist(withlabel=False, ndim=3, root=DATA)
-    generator, discriminator = Generator().to_device(device), Discriminator().to_device(device)
+    train, test = nnkit.datasets.get_fashion_mnist(withlabel=False, ndim=3, root=common.SAMPLE)
+    generator = Generator().to_device(args.device)
+    discriminator = Discriminator().to_device(args.device)
     # Little momentum, because the opponent keeps moving.
     optimizers = {
         "generator": nnkit.optimizers.Adam(0.001, beta1=0.5).setup(generator),
         "discriminator": nnkit.optimizers.Adam(0.001, beta1=0.5).setup(discriminator),
     }
     iterator = nnkit.iterators.SerialIterator(train, BATCH_SIZE)
-    updater = GANUpdater(iterator, optimizers, device=device, penalize=args.gradient_penalty)
+    updater = GANUpdater(iterator, optimizers, device=args.device, penalize=args.gradient_penalty)
     trainer = training.Trainer(updater, (args.steps, "iteration"), out=args.out)
 
     noise = draw_noise(len(test))  # always the same, so that only the generator changes

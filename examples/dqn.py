@@ -4,9 +4,9 @@ A network learns Q(state, action), the discounted reward to come. Gymnasium's Ca
 for each step until the pole falls or the cart leaves the track, and stops the clock at 500.
 """
 
-import argparse
 from pathlib import Path
 
+import common
 import gymnasium
 import numpy as np
 from gymnasium.wrappers import TransformObservation
@@ -124,27 +124,16 @@ def plot(returns: dict[int, float], greedy: float, path: Path) -> None:
     figure.savefig(path)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = common.new_parser("dqn", __doc__)
     parser.add_argument(
-        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
+        "--steps", type=common.at_least(WARM_UP + 1), default=20_000, help="actions in training"
     )
-    parser.add_argument("--steps", type=int, default=20_000, help="actions taken in training")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/dqn"), metavar="DIR")
-    args = parser.parse_args()
-    if args.steps <= WARM_UP or not 0 <= args.seed < 2**32:
-        parser.error(f"--steps must be over {WARM_UP}, and --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    args = common.set_up(parser, argv)
 
-    np.random.seed(args.seed)  # weights, exploration and batches
     task = gymnasium.make(TASK)
     with TransformObservation(task, lambda state: state / STATE_SCALE, None) as env:
-        model = QNetwork(*env.observation_space.shape, env.action_space.n).to_device(device)
+        model = QNetwork(*env.observation_space.shape, env.action_space.n).to_device(args.device)
         returns = train(model, env, args.steps, args.seed)
         greedy = play(model.best_action, env)
         random = play(lambda state: np.random.randint(env.action_space.n), env)

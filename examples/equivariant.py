@@ -5,9 +5,9 @@ applying each filter in all four orientations. Feature maps so gain an axis: (N,
 that averages over it at the end knows a boot on its side, having seen only upright ones.
 """
 
-import argparse
 from pathlib import Path
 
+import common
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,7 +15,6 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 
-DATA = Path(__file__).parent / "data"
 BATCH_SIZE = 32
 LEARNING_RATE = 0.01
 ANGLES = 0, 90, 180, 270
@@ -178,27 +177,16 @@ def plot(accuracies: dict[str, list[float]], path: Path) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = common.new_parser("equivariant", __doc__)
     parser.add_argument(
-        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
+        "--steps", type=common.at_least(1), default=600, help="for each of the three nets"
     )
-    parser.add_argument("--steps", type=int, default=600, help="for each of the three nets")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/equivariant"), metavar="DIR")
-    args = parser.parse_args(argv)
-    if args.steps < 1 or not 0 <= args.seed < 2**32:
-        parser.error("--steps must be at least 1, and --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    args = common.set_up(parser, argv)
 
-    np.random.seed(args.seed)
-    check(device)
+    check(args.device)
     print("First and second derivatives match finite differences, and rotations carry through.")
 
-    train_set, test_set = nnkit.datasets.get_fashion_mnist(ndim=3, root=DATA)
+    train_set, test_set = nnkit.datasets.get_fashion_mnist(ndim=3, root=common.SAMPLE)
     print(f"{'test accuracy at':24}", *(f"{angle:5}°" for angle in ANGLES), " weights", flush=True)
     accuracies = {}
     for name, equivariant, augment in [
@@ -206,7 +194,7 @@ def main(argv: list[str] | None = None) -> None:
         ("plain, shown rotations", False, True),
         ("equivariant", True, False),
     ]:
-        model = ConvNet(equivariant).to_device(device)
+        model = ConvNet(equivariant).to_device(args.device)
         train(model, train_set, args.steps, augment)
         accuracies[name] = [evaluate(model, test_set, angle) for angle in ANGLES]
         row = (f"{accuracy:5.1f}%" for accuracy in accuracies[name])

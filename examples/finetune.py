@@ -1,10 +1,10 @@
 """Fine-tunes a pretrained ResNet-18 on a folder of images, and writes it as an ONNX file."""
 
-import argparse
 import json
 import time
 from pathlib import Path
 
+import common
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -51,28 +51,22 @@ def show_predictions(paths: list[str], guesses, labels, classes: list[str], out:
     figure.savefig(out)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = common.new_parser("finetune", __doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of images for each class")
     parser.add_argument("--weights", default="timm/resnet18.a1_in1k", help="a hub id or a file")
-    parser.add_argument("--size", type=int, default=224, help="in pixels; smaller is faster")
-    parser.add_argument("--epochs", type=int, default=5, help="of the last stage; 0 for none")
-    parser.add_argument("--device", default="-1", help="a GPU's number, or -1 for the CPU")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/finetune"), metavar="DIR")
-    args = parser.parse_args()
-    if args.epochs < 0 or args.size < 32 or not 0 <= args.seed < 2**32:
-        parser.error("--epochs must be at least 0, --size at least 32, --seed from 0 to 2**32 - 1.")
-    np.random.seed(args.seed)
-    try:
-        device = nnkit.get_device(args.device)
+    parser.add_argument(
+        "--size", type=common.at_least(32), default=224, help="in pixels; smaller is faster"
+    )
+    parser.add_argument(
+        "--epochs", type=common.at_least(0), default=5, help="of the last stage; 0 for none"
+    )
+    args = common.set_up(parser, argv)
+    with common.usage_errors(parser):
         photos = datasets.ImageFolder(args.folder)
         if len(photos.classes) < 2 or len(photos) < 5:
             raise ValueError(f"{args.folder} needs at least 2 classes and 5 images.")
-        model = models.resnet18(args.weights, len(photos.classes)).to_device(device)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (ImportError, OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+        model = models.resnet18(args.weights, len(photos.classes)).to_device(args.device)
 
     # The weights' own preprocessing, scaled to --size.
     resize, crop, normalize = model.preprocess.transforms
@@ -84,13 +78,13 @@ def main() -> None:
     start = time.perf_counter()
 
     def evaluate(title: str) -> tuple[np.ndarray, np.ndarray]:
-        scores, labels = infer(model, test, device)
+        scores, labels = infer(model, test, args.device)
         guesses, seconds = scores.argmax(axis=1), time.perf_counter() - start
         print(f"{title}: held-out accuracy {np.mean(guesses == labels):.1%} after {seconds:.0f} s")
         return guesses, labels
 
     # While only the head learns, each image needs to pass through the backbone just once.
-    fit(model.head, list(zip(*infer(model.embed, train, device))), HEAD_EPOCHS, rate=0.01)
+    fit(model.head, list(zip(*infer(model.embed, train, args.device))), HEAD_EPOCHS, rate=0.01)
     guesses, labels = evaluate("Head")
     if args.epochs:
         model.freeze_backbone(except_last=1)

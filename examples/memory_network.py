@@ -4,13 +4,13 @@
 it, and where that person last went. The network is told the answers, never which facts matter.
 """
 
-import argparse
 import functools
 import random
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+import common
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -137,38 +137,26 @@ def plot(model: MemoryNetwork, stories: list[Story], path: Path) -> None:
     figure.savefig(path)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = common.new_parser("memory_network", __doc__)
+    parser.add_argument("--epochs", type=common.at_least(1), default=10)
     parser.add_argument(
-        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
+        "--stories", type=common.at_least(1), default=10_000, help="how many to train on"
     )
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--stories", type=int, default=10_000, help="how many to train on")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/memory_network"), metavar="DIR")
-    args = parser.parse_args()
-    if min(args.epochs, args.stories) < 1 or not 0 <= args.seed < 2**32:
-        parser.error("--epochs and --stories must be at least 1, and --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    args = common.set_up(parser, argv)
 
-    random.seed(args.seed)  # stories
-    np.random.seed(args.seed)  # weights and the order of the stories
     # There are over 10**15 stories, so new ones are as good as sure to be unseen.
     held_out = {facts: [make_story(facts) for _ in range(1000)] for facts in (1, 2)}
     stories = [make_story(facts=1 + i % 2) for i in range(args.stories)]
     dataset = nnkit.datasets.TupleDataset(*encode(stories))
     batches = nnkit.iterators.SerialIterator(dataset, BATCH_SIZE)
 
-    model = MemoryNetwork().to_device(device)
+    model = MemoryNetwork().to_device(args.device)
     optimizer = nnkit.optimizers.Adam().setup(model)
     losses = []
     while batches.epoch < args.epochs:
         optimizer.alpha = LEARNING_RATE * (1 - batches.epoch_detail / args.epochs)
-        sentences, questions, answers = nnkit.dataset.concat_examples(next(batches), device)
+        sentences, questions, answers = nnkit.dataset.concat_examples(next(batches), args.device)
         model.cleargrads()
         loss = F.softmax_cross_entropy(model(sentences, questions), answers)
         loss.backward()
@@ -180,7 +168,7 @@ def main() -> None:
 
     with nnkit.no_backprop_mode():
         for facts, unseen in held_out.items():
-            sentences, questions, answers = map(device.send, encode(unseen))
+            sentences, questions, answers = map(args.device.send, encode(unseen))
             accuracy = float(F.accuracy(model(sentences, questions), answers).array)
             baseline = np.mean([last_place(story) == story.answer for story in unseen])
             print(

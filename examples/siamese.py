@@ -4,9 +4,9 @@ One network embeds both images of a pair. The contrastive loss knows only whethe
 the same kind: it pulls them together if so, and otherwise pushes them a margin apart.
 """
 
-import argparse
 from pathlib import Path
 
+import common
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -14,7 +14,6 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 
-DATA = Path(__file__).parent / "data"
 CLASSES = "T-shirt trousers pullover dress coat sandal shirt sneaker bag boot".split()  # noqa: SIM905
 PAIRS_PER_STEP = 64
 LEARNING_RATE = 0.002
@@ -91,27 +90,14 @@ def plot(embeddings: dict[str, np.ndarray], labels: np.ndarray, path: Path) -> N
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--device", default="-1", help="a GPU's number, or -1 for the CPU (default)"
-    )
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/siamese"), metavar="DIR")
-    args = parser.parse_args(argv)
-    if args.steps < 1 or not 0 <= args.seed < 2**32:
-        parser.error("--steps must be at least 1, and --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    parser = common.new_parser("siamese", __doc__)
+    parser.add_argument("--steps", type=common.at_least(1), default=600)
+    args = common.set_up(parser, argv)
 
-    np.random.seed(args.seed)
-    train_set, test_set = nnkit.datasets.get_fashion_mnist(ndim=3, root=DATA)
+    train_set, test_set = nnkit.datasets.get_fashion_mnist(ndim=3, root=common.SAMPLE)
     images, labels = nnkit.dataset.concat_examples(train_set[:])
     test_images, test_labels = nnkit.dataset.concat_examples(test_set[:])
-    model = Embedder().to_device(device)
+    model = Embedder().to_device(args.device)
 
     embeddings = {"Before training": embed(model, test_images)}
     train(model, images, labels, args.steps)

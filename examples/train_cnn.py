@@ -1,8 +1,8 @@
 """Trains a convolutional net on Fashion-MNIST, or on a folder of your own images."""
 
-import argparse
 from pathlib import Path
 
+import common
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -79,52 +79,40 @@ def show_predictions(net: ConvNet, examples: list, classes: list[str], path: Pat
     figure.savefig(path)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = common.new_parser("train_cnn", __doc__)
     parser.add_argument(
         "--data",
         type=Path,
-        default=Path(__file__).parent / "data",
+        default=common.SAMPLE,
         metavar="DIR",
         help="a folder of images for each class, or Fashion-MNIST's four IDX files (default: a "
         "5,000-image sample of those)",
     )
-    parser.add_argument("--size", type=int, default=32, help="photos shrink to this many pixels")
-    parser.add_argument("--device", default="-1", help="a GPU's number, or -1 for the CPU")
-    parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/train_cnn"), metavar="DIR")
+    parser.add_argument(
+        "--size", type=common.at_least(4), default=32, help="photos shrink to this many pixels"
+    )
+    parser.add_argument("--epochs", type=common.at_least(1), default=8)
     parser.add_argument("--resume", action="store_true", help="go on from the snapshot in --out")
-    args = parser.parse_args()
-    if args.epochs < 1 or args.size < 4 or not 0 <= args.seed < 2**32:
-        parser.error("--epochs must be at least 1, --size at least 4, --seed from 0 to 2**32 - 1.")
-    try:
-        device = nnkit.get_device(args.device)
+    args = common.set_up(parser, argv)
+    with common.usage_errors(parser):
         train, test, classes = load(args.data, args.size)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
 
-    snapshot = args.out / "snapshot.npz"
-    if snapshot.exists() and not args.resume:
-        earlier = snapshot.replace(args.out / "earlier-snapshot.npz")
-        print(f"Starting afresh, without --resume. The last run's snapshot is now {earlier}.")
-
-    np.random.seed(args.seed)  # weights, dropout, augmentation and the order of the images
-    model = L.Classifier(ConvNet(len(classes))).to_device(device)
+    model = L.Classifier(ConvNet(len(classes))).to_device(args.device)
     optimizer = nnkit.optimizers.Adam(alpha=0.002).setup(model)
     batch_size = min(BATCH_SIZE, len(train))
     batches = iterators.SerialIterator(train, batch_size)
     test_batches = iterators.SerialIterator(test, batch_size, repeat=False, shuffle=False)
 
-    updater = training.StandardUpdater(batches, optimizer, device=device)
+    updater = training.StandardUpdater(batches, optimizer, device=args.device)
     trainer = training.Trainer(updater, (args.epochs, "epoch"), args.out)
     trainer.extend(extensions.CosineShift("alpha", args.epochs * len(train) // batch_size))
-    trainer.extend(extensions.Evaluator(test_batches, model, device=device), name="test")
+    trainer.extend(extensions.Evaluator(test_batches, model, device=args.device), name="test")
     trainer.extend(extensions.LogReport())
     columns = ["epoch", "main/loss", "test/main/accuracy", "elapsed_time"]
     trainer.extend(extensions.PrintReport(columns))
     trainer.extend(extensions.ProgressBar())
-    trainer.extend(extensions.snapshot(filename=snapshot.name, autoload=args.resume))
+    trainer.extend(extensions.snapshot(filename="snapshot.npz", autoload=args.resume))
     trainer.run()
 
     nnkit.serializers.save_npz(args.out / "model.npz", model.predictor)

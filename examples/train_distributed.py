@@ -1,8 +1,8 @@
 """Trains one net in several processes: mpiexec -n 2 python examples/train_distributed.py"""
 
-import argparse
 from pathlib import Path
 
+import common
 import numpy as np
 
 import nnkit
@@ -30,35 +30,30 @@ class ConvNet(nnkit.Chain):
         return self.scores(F.dropout(F.relu(self.hidden(h)), 0.25))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = common.new_parser("train_distributed", __doc__)
     parser.add_argument(
         "--data",
         type=Path,
-        default=Path(__file__).parent / "data",
+        default=common.SAMPLE,
         metavar="DIR",
         help="Fashion-MNIST's four IDX files (default: a 5,000-image sample of those)",
     )
     parser.add_argument(
         "--device", type=int, default=-1, help="the first GPU of each host, or -1 for the CPU"
     )
-    parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result/train_distributed"), metavar="DIR")
+    parser.add_argument("--epochs", type=common.at_least(1), default=8)
     parser.add_argument("--resume", action="store_true", help="go on from the snapshot in --out")
-    args = parser.parse_args()
-    if args.epochs < 1 or not 0 <= args.seed < 2**31:
-        parser.error("--epochs must be at least 1, and --seed from 0 to 2**31 - 1.")
+    args = parser.parse_args(argv)  # not common.set_up: the device and seed depend on the rank
 
     comm = distributed.create_communicator()  # change 1: join the other ranks
-    try:
+    with common.usage_errors(parser):
         device = nnkit.get_device(-1 if args.device < 0 else args.device + comm.intra_rank)
         train, test = datasets.get_fashion_mnist(ndim=3, root=args.data)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(str(error))
     train = distributed.scatter_dataset(train, comm, shuffle=True, seed=args.seed)  # change 2
 
-    np.random.seed(args.seed + comm.rank)  # other dropout masks on each rank; rank 0's weights win
+    # Other dropout masks on each rank. Rank 0's weights win.
+    np.random.seed((args.seed + comm.rank) % 2**32)
     model = L.Classifier(ConvNet()).to_device(device)
     optimizer = nnkit.optimizers.Adam(alpha=0.002)
     optimizer = distributed.create_multi_node_optimizer(optimizer, comm)  # change 3
@@ -80,14 +75,10 @@ def main() -> None:
     trainer.extend(extensions.PrintReport(columns))
     curves = ["main/accuracy", "test/main/accuracy"]
     trainer.extend(extensions.PlotReport(curves, "epoch", filename="accuracy.png"))
-    snapshot = args.out / "snapshot.npz"
-    trainer.extend(extensions.snapshot(filename=snapshot.name, autoload=args.resume))
+    trainer.extend(extensions.snapshot(filename="snapshot.npz", autoload=args.resume))
 
     if comm.rank == 0:
         print(f"Ranks: {comm.size}. Hosts: {comm.inter_size}.")
-        if snapshot.exists() and not args.resume:
-            earlier = snapshot.replace(args.out / "earlier-snapshot.npz")
-            print(f"Starting afresh, without --resume. The last run's snapshot is now {earlier}.")
     trainer.run()
 
     if comm.rank == 0:

@@ -1,5 +1,4 @@
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -10,12 +9,11 @@ from examples import char_lstm
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, capsys):
     def run(content, *options):
         (tmp_path / "text.txt").write_bytes(content)
         paths = ["--text", str(tmp_path / "text.txt"), "--out", str(tmp_path)]
-        monkeypatch.setattr(sys, "argv", ["", *paths, *options])
-        char_lstm.main()
+        char_lstm.main([*paths, *options])
         return capsys.readouterr().out
 
     return run

@@ -7,11 +7,12 @@ from PIL import Image
 import nnkit
 import nnkit.functions as F
 from examples import dcgan
+from examples.make_sample import SAMPLE
 
 
 @pytest.fixture
 def few_images(monkeypatch):
-    train, test = nnkit.datasets.get_fashion_mnist(withlabel=False, ndim=3, root=dcgan.DATA)
+    train, test = nnkit.datasets.get_fashion_mnist(withlabel=False, ndim=3, root=SAMPLE)
     monkeypatch.setattr(nnkit.datasets, "get_fashion_mnist", lambda **_: (train[:200], test[:200]))
     monkeypatch.setattr(dcgan, "BATCH_SIZE", 8)
 

@@ -1,5 +1,4 @@
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -17,9 +16,8 @@ def constant_network(values):
     return network
 
 
-def test_it_beats_random_play(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", "--steps", "4000", "--out", str(tmp_path)])
-    dqn.main()
+def test_it_beats_random_play(tmp_path, capsys):
+    dqn.main(["--steps", "4000", "--out", str(tmp_path)])
     output = capsys.readouterr().out
     greedy, random = re.search(r"return ([\d.]+).*baseline ([\d.]+)", output).groups()
     assert float(greedy) > 3 * float(random)

@@ -5,12 +5,13 @@ import pytest
 
 import nnkit
 from examples import equivariant
+from examples.make_sample import SAMPLE
 
 CPU = nnkit.get_device(-1)
 
 
 def test_only_the_equivariant_net_knows_turned_images(tmp_path, capsys, monkeypatch):
-    train, test = nnkit.datasets.get_fashion_mnist(ndim=3, root=equivariant.DATA)
+    train, test = nnkit.datasets.get_fashion_mnist(ndim=3, root=SAMPLE)
     # A quarter of the pixels, 12×12, which still halves evenly twice.
     small = [[(x[:, 2:26:2, 2:26:2], t) for x, t in part] for part in (train[:640], test[:200])]
     monkeypatch.setattr(nnkit.datasets, "get_fashion_mnist", lambda **_: small)

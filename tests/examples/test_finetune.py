@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import nnkit
+from tests import pages
 from tests.examples.clothes import write_photos
-from tests.kernels.process import ROOT, error_of, output_of
+from tests.kernels.process import error_of, output_of
 from tests.models.published import scores, write_checkpoint
 
-PAGE = (ROOT / "docs/finetune.md").read_text("utf-8")
-*TRAINING, DEPLOYING = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+*TRAINING, DEPLOYING = pages.blocks_of("docs/finetune.md")
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def weights(tmp_path_factory):
 def check_deployment(model, photos):
     """Runs the page's last block on the files in the current folder, and returns its accuracy."""
     assert "nnkit" not in DEPLOYING
-    exec(DEPLOYING, deployed := {})
+    deployed = pages.run([DEPLOYING])
     x, _ = nnkit.dataset.concat_examples(photos[:])
     assert abs(np.stack([deployed["prepare"](path) for path in photos.paths]) - x).mean() < 0.01
     (exported,) = deployed["session"].run(["scores"], {"images": x})
@@ -54,11 +54,12 @@ def test_the_page_runs(weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_photos(tmp_path / "photos", 5)
     np.random.seed(0)
-    program = "\n".join(TRAINING).replace('"timm/resnet18.a1_in1k"', "weights")
-    exec(program, page := {"weights": weights})
+    blocks = [block.replace('"timm/resnet18.a1_in1k"', "weights") for block in TRAINING]
+    page = pages.run(blocks, weights=weights)
     check_deployment(page["model"], page["photos"])
 
 
 def test_a_missing_folder_is_named(weights, tmp_path):
     folder = tmp_path / "missing"
-    assert str(folder) in error_of("examples/finetune.py", folder, "--weights", weights)
+    options = "--weights", weights, "--out", tmp_path
+    assert str(folder) in error_of("examples/finetune.py", folder, *options)

@@ -1,6 +1,5 @@
 import random
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -10,10 +9,8 @@ pytest.importorskip("matplotlib", reason="the example needs matplotlib")
 from examples import memory_network
 
 
-def test_it_beats_the_baseline(tmp_path, monkeypatch, capsys):
-    options = ["--stories", "4000", "--epochs", "5", "--out", str(tmp_path)]
-    monkeypatch.setattr(sys, "argv", ["", *options])
-    memory_network.main()
+def test_it_beats_the_baseline(tmp_path, capsys):
+    memory_network.main(["--stories", "4000", "--epochs", "5", "--out", str(tmp_path)])
     figures = re.findall(r"accuracy ([\d.]+)%, .* baseline ([\d.]+)%", capsys.readouterr().out)
     (one_fact, _), (two_facts, baseline) = np.array(figures, float)
     assert one_fact > 90

@@ -10,14 +10,16 @@ from tests.kernels.process import error_of, output_of
 
 # Runs the example, and interrupts it in its third epoch.
 INTERRUPTED = """
-import runpy, nnkit
+import sys, nnkit
+sys.path.insert(0, "examples")
 update = nnkit.training.StandardUpdater.update
 def interrupted(self):
     if self.epoch_detail > 2:
         raise SystemExit(0)
     update(self)
 nnkit.training.StandardUpdater.update = interrupted
-runpy.run_path("examples/train_cnn.py", run_name="__main__")
+import train_cnn
+train_cnn.main()
 """
 
 
@@ -39,6 +41,15 @@ def test_it_learns_from_idx_files(tmp_path):
     assert (tmp_path / "predictions.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_fresh_run_keeps_the_last_ones_snapshot(tmp_path):
+    write_sample(SAMPLE, tmp_path, 1, 1)
+    command = "examples/train_cnn.py", "--data", tmp_path, "--epochs", 1, "--out", tmp_path
+    output_of(*command)
+    first = (tmp_path / "snapshot.npz").read_bytes()
+    output_of(*command, "--seed", 1)
+    assert (tmp_path / "earlier_1/snapshot.npz").read_bytes() == first
+
+
 def test_it_learns_from_photos_and_resumes(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     options = "--data", write_photos(tmp_path / "photos", 70), "--size", 16, "--epochs", 10
@@ -55,4 +66,6 @@ def test_it_learns_from_photos_and_resumes(tmp_path):
 
 @pytest.mark.parametrize("name", ["missing", "."])
 def test_a_folder_without_data_is_named(tmp_path, name):
-    assert str(tmp_path) in error_of("examples/train_cnn.py", "--data", tmp_path / name)
+    options = "--data", tmp_path / "data" / name, "--out", tmp_path / "out"
+    (tmp_path / "data").mkdir()
+    assert str(tmp_path / "data") in error_of("examples/train_cnn.py", *options)

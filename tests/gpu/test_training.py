@@ -91,6 +91,7 @@ def test_the_example_follows_the_cpu(tmp_path, monkeypatch):
     for package in "tqdm", "matplotlib":
         pytest.importorskip(package, reason=f"the example needs {package}")
     write_sample(SAMPLE, tmp_path, 2, 1)
+    monkeypatch.syspath_prepend(SAMPLE.parent)  # for the example's `import common`
 
     def printed_losses(*options):
         folders = "--data", str(tmp_path), "--out", str(tmp_path)
