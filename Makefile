@@ -9,7 +9,7 @@ NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
 .PHONY: demo test test-slow check-memory test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
-.PHONY: sanitize check-compilers check-arm check-hard-use fuzz
+.PHONY: sanitize check-compilers check-arm check-hard-use check-accuracy fuzz
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -28,15 +28,19 @@ test-slow: build $(VENV)/has-test $(VENV)/has-bench
 
 # Trains for 20 minutes on changing shapes, and fails if memory grows.
 check-memory: build
-	$(BIN)/python -m benchmarks.memory $(ARGS)
+	$(BIN)/python -m checks.memory $(ARGS)
 
 # Times two trainings on the same cores, denormal weights and Ctrl-C. Needs a quiet machine.
 check-hard-use: build
-	$(BIN)/python -m benchmarks.hard_use $(ARGS)
+	$(BIN)/python -m checks.hard_use $(ARGS)
+
+# The workloads' convolutions against PyTorch in float64.
+check-accuracy: build $(VENV)/has-bench
+	$(BIN)/python -m checks.accuracy $(ARGS)
 
 # Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+	$(PYTHON) -m checks.gpu_check $(ARGS)
 
 # Each of these compiles the kernels anew, under build/. Its script says what it needs.
 sanitize: $(VENV)/has-build $(VENV)/has-test
@@ -76,9 +80,8 @@ bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all
 	$(BIN)/python -m benchmarks.scaling --json result/scaling.json
 	$(BIN)/python -m benchmarks.trainer --json result/trainer.json
 	$(BIN)/python -m benchmarks.distributed --json result/distributed.json
-	rm -f result/accuracy.json
-	$(BIN)/python -m benchmarks.accuracy --json result/accuracy.json; status=$$?; \
-		$(BIN)/python -m benchmarks.report && exit $$status
+	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m checks.accuracy --json result/accuracy.json
 
 # The sdist, and a wheel built from that sdist, into dist/. For Linux.
 wheel: $(VENV)/has-wheel
@@ -100,7 +103,7 @@ build: $(VENV)/installed
 clean:
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache $(VENV)/compiled
 	find nnkit -name '*.so' -delete
-	find nnkit tests examples benchmarks docs -name __pycache__ -prune -exec rm -rf {} +
+	find nnkit tests examples benchmarks checks docs -name __pycache__ -prune -exec rm -rf {} +
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

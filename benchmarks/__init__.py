@@ -1,5 +1,6 @@
 """nnkit against PyTorch. Each has ``python -m benchmarks.NAME --help``.
 
 race: a training step of nine nets. sweep: random convolution layers. inference: ResNet-18 on one
-image. scaling: threads and batch size. accuracy: errors against float64. report: tables and chart.
+image. scaling: threads and batch size. trainer: its cost over a plain loop. distributed: two ranks
+against one. report: tables and chart.
 """

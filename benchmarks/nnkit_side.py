@@ -8,6 +8,7 @@ import numpy as np
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
+import nnkit.optimizers  # now, or its import would count as the memory of training
 from benchmarks import workloads as w
 from benchmarks.layers import Convolution
 from nnkit._kernels.cpu import runtime

@@ -2,8 +2,11 @@
 
 Each framework and memory format has a process of its own. They take turns in short slices, so that
 a change in the machine's load falls on all alike. Times are medians. Ratios are against PyTorch's
-faster format: speed above 1 and memory below 1 are in nnkit's favour. With --device, the batches
-are larger and the memory is the GPU's.
+faster format: speed above 1 and memory below 1 are in nnkit's favour.
+
+Memory has two parts, in MB: the process's peak after importing its framework, and the peak of
+training above that. The ratio is that of the second parts. With --device, the batches are larger
+and the memory is the GPU's.
 """
 
 import argparse
@@ -13,8 +16,9 @@ from contextlib import ExitStack
 from benchmarks import runners as r
 from benchmarks.workloads import WORKLOADS
 
-ROW = "{:<10} {:>9} {:>11} {:>14} {:>7} {:>9} {:>9} {:>7}"
-HEADINGS = "nnkit ms", "torch NCHW", "channels-last", "speed", "nnkit MB", "torch MB", "memory"
+ROW = "{:<10} {:>9} {:>11} {:>14} {:>7} {:>13} {:>9} {:>13} {:>9} {:>7}"
+TIME_HEADINGS = "nnkit ms", "torch NCHW", "channels-last", "speed"
+MEMORY_HEADINGS = "nnkit import", "training", "torch import", "training", "memory"
 
 
 def race(workload: str, seconds: float, threads: int | None, avx2: bool, gpu: int | None) -> dict:
@@ -31,9 +35,7 @@ def format_row(workload: str, result: dict) -> str:
     times = [
         f"{runners[name]['ms']:.4g}" if name in runners else "" for name in ("nnkit", *r.PEERS)
     ]
-    peaks = [f"{runners[name]['peak_mb']:.0f}" for name in ("nnkit", result["peer"])]
-    speed, memory = f"{result['speed']:.2f}×", f"{result['memory']:.2f}×"
-    return ROW.format(workload, *times, speed, *peaks, memory)
+    return ROW.format(workload, *times, f"{result['speed']:.2f}×", *r.memory_figures(result))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -55,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    print(ROW.format("workload", *HEADINGS), flush=True)
+    print(ROW.format("workload", *TIME_HEADINGS, *MEMORY_HEADINGS), flush=True)
     results = {}
     for workload in args.workloads:
         results[workload] = race(workload, args.seconds, args.threads, args.avx2, args.device)
@@ -63,6 +65,7 @@ def main() -> None:
     speed = statistics.geometric_mean(result["speed"] for result in results.values())
     gpu = results[workload]["runners"][r.PEERS[0]].get("gpu")
     print(f"\nGeometric mean of the speeds: {speed:.2f}×, on {gpu or r.cpu_name()}")
+    print("Memory is in MB: the peak after import, and the peak of training above it.")
     r.print_setup(results[workload]["runners"])
     r.save(args.json, {"gpu": gpu, "speed": speed, "workloads": results})
 

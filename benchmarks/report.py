@@ -1,7 +1,7 @@
 """Draws the race's chart and prints Markdown tables, from the files that `make bench-all` writes.
 
 It reads race.json and, where they exist, race-avx2.json, sweep.json, sweep-avx2.json,
-inference.json, scaling.json and accuracy.json.
+inference.json and scaling.json.
 """
 
 import argparse
@@ -10,11 +10,11 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks import accuracy, inference, scaling
+from benchmarks import inference, scaling
 from benchmarks import runners as r
 
 ROOT = Path(__file__).parent.parent
-NAMES = "race", "race-avx2", "sweep", "sweep-avx2", "inference", "scaling", "accuracy"
+NAMES = "race", "race-avx2", "sweep", "sweep-avx2", "inference", "scaling"
 COLOURS = "#1f6fb2", "#9cc3e4"
 MEAN = "geometric mean"
 
@@ -28,20 +28,25 @@ def setup_of(race: dict, runner: str = "nnkit") -> dict:
     return next(iter(race["workloads"].values()))["runners"][runner]
 
 
-def race_table(race: dict, avx2: dict | None) -> str:
+def speed_table(race: dict, avx2: dict | None) -> str:
     rows = {}
     for name, result in race["workloads"].items():
-        both = result["runners"]["nnkit"], result["runners"][result["peer"]]
-        times, peaks = ([r.figure(side[key]) for side in both] for key in ("ms", "peak_mb"))
-        rows[name] = [*times, f"{result['speed']:.2f}×", *peaks, f"{result['memory']:.2f}×"]
-    rows[MEAN] = ["", "", f"{race['speed']:.2f}×", "", "", ""]
-    headings = ["Workload", "nnkit ms", "PyTorch ms", "Speed", "nnkit MB", "PyTorch MB", "Memory"]
+        times = [r.figure(result["runners"][side]["ms"]) for side in ("nnkit", result["peer"])]
+        rows[name] = [*times, f"{result['speed']:.2f}×"]
+    rows[MEAN] = ["", "", f"{race['speed']:.2f}×"]
+    headings = ["Workload", "nnkit ms", "PyTorch ms", "Speed"]
     if avx2:
         headings.append("Speed, both AVX2")
         speeds = speeds_of(avx2)
         for name, row in rows.items():
             row.append(f"{speeds[name]:.2f}×")
     return r.markdown(headings, [[name, *row] for name, row in rows.items()])
+
+
+def memory_table(race: dict) -> str:
+    parts = [f"{side} {part}" for side in ("nnkit", "PyTorch") for part in ("import", "training")]
+    rows = [[name, *r.memory_figures(result)] for name, result in race["workloads"].items()]
+    return r.markdown(["Memory, MB", *parts, "Training ratio"], rows)
 
 
 def sweep_table(sweep: dict, title: str) -> str:
@@ -68,12 +73,13 @@ def tables(reports: dict[str, dict]) -> str:
     parts = [
         f"{race['cpu']}, {ours['isa'].upper()}, threads: {ours['threads']}. "
         f"nnkit {ours['version']}, PyTorch {theirs['version']}.",
-        race_table(race, reports.get("race-avx2")),
+        speed_table(race, reports.get("race-avx2")),
+        memory_table(race),
     ]
     for name, title in ("sweep", "Random layers"), ("sweep-avx2", "Random layers, both AVX2"):
         if name in reports:
             parts.append(sweep_table(reports[name], title))
-    for name, module in ("inference", inference), ("scaling", scaling), ("accuracy", accuracy):
+    for name, module in ("inference", inference), ("scaling", scaling):
         if name in reports:
             parts.append(module.tables(reports[name]))
     return "\n\n".join(parts)

@@ -38,7 +38,7 @@ class Runner:
     """A worker process, and what it has measured of its current job."""
 
     def __init__(self, name: str, stack: ExitStack, threads: int | None, avx2: bool) -> None:
-        self.name, self.times, self.peak_mb, self.description = name, [], 0.0, {}
+        self.name, self.times, self.memory, self.description = name, [], {}, {}
         thread_counts = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
         env = {**os.environ, **thread_counts, **(AVX2_ONLY if avx2 else {})}
         command = [sys.executable, "-m", "benchmarks.worker", name]
@@ -61,11 +61,11 @@ class Runner:
     def take_turn(self, seconds: float) -> None:
         answer = self._ask({"seconds": seconds})
         self.times += answer["times"]
-        self.peak_mb = answer["peak_mb"]
+        self.memory = answer["memory"]
 
     def result(self) -> dict:
         ms = 1000 * statistics.median(self.times)
-        return {"ms": ms, "steps": len(self.times), "peak_mb": self.peak_mb, **self.description}
+        return {"ms": ms, "steps": len(self.times), **self.memory, **self.description}
 
 
 def line_up(
@@ -93,11 +93,18 @@ def results_of(runners: Sequence[Runner]) -> dict[str, dict]:
 
 
 def compare(results: dict[str, dict]) -> dict:
-    """Adds nnkit's ratios to PyTorch in its faster format."""
+    """Adds nnkit's ratios to PyTorch in its faster format. That of memory leaves imports out."""
     peer = min(results.keys() & PEERS, key=lambda name: results[name]["ms"])
     ours, theirs = results["nnkit"], results[peer]
-    speed, memory = theirs["ms"] / ours["ms"], ours["peak_mb"] / theirs["peak_mb"]
+    speed, memory = theirs["ms"] / ours["ms"], ours["job_mb"] / theirs["job_mb"]
     return {"runners": results, "peer": peer, "speed": speed, "memory": memory}
+
+
+def memory_figures(result: dict) -> list[str]:
+    """The import's and the job's memory of nnkit, then of its faster peer, and the jobs' ratio."""
+    both = result["runners"]["nnkit"], result["runners"][result["peer"]]
+    parts = [figure(side[key]) for side in both for key in ("import_mb", "job_mb")]
+    return [*parts, f"{result['memory']:.2f}×"]
 
 
 def cpu_name() -> str:
@@ -153,8 +160,8 @@ def new_file(text: str) -> Path:
     return path
 
 
-def new_parser(name: str, description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
+def new_parser(name: str, description: str, package: str = "benchmarks") -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m {package}.{name}", description=description)
     parser.add_argument("--json", type=new_file, metavar="FILE", help="also write the results here")
     return parser
 

@@ -41,6 +41,10 @@ def scale_threads(seconds: float, avx2: bool) -> dict:
     }
 
 
+def peak_mb(result: dict) -> float:
+    return result["import_mb"] + result["job_mb"]
+
+
 def scale_batch(workload: str, seconds: float, avx2: bool) -> dict:
     batch = WORKLOADS[workload].input_shape[0]
     with ExitStack() as stack:
@@ -50,34 +54,26 @@ def scale_batch(workload: str, seconds: float, avx2: bool) -> dict:
         ]
         r.take_turns(runners, seconds, MIN_TURNS)
     own, large = (runner.result() for runner in runners)
-    time, memory = large["ms"] / own["ms"], large["peak_mb"] / own["peak_mb"]
+    time, memory = large["ms"] / own["ms"], peak_mb(large) / peak_mb(own)
     return {"own": own, "large": large, "time": time, "memory": memory}
 
 
 def threads_table(threads: dict) -> str:
-    rows = []
-    for name, results in threads.items():
-        one, two = results["one"]["ms"], results["two"]["ms"]
-        rows.append([name, r.figure(one), r.figure(two), f"{one / two:.2f}×"])
-    return r.markdown([THREADS_WORKLOAD, "One thread, ms", "Two threads, ms", "Speed-up"], rows)
+    rows = [[name, f"{of['one']['ms'] / of['two']['ms']:.2f}×"] for name, of in threads.items()]
+    return r.markdown([THREADS_WORKLOAD, "Speed-up from a second thread"], rows)
 
 
 def batch_table(batches: dict) -> str:
-    def both(result: dict, key: str) -> str:
-        return " → ".join(r.figure(result[size][key]) for size in ("own", "large"))
-
     rows = [
         [
             name,
             f"{result['own']['batch']} → {result['large']['batch']}",
-            both(result, "ms"),
             f"{result['time']:.2f}×",
-            both(result, "peak_mb"),
             f"{result['memory']:.2f}×",
         ]
         for name, result in batches.items()
     ]
-    return r.markdown(["Workload", "Batch", "ms", "Time", "Peak MB", "Memory"], rows)
+    return r.markdown(["Workload", "Batch", "Time", "Peak memory"], rows)
 
 
 def tables(report: dict) -> str:

@@ -11,6 +11,9 @@ from torch import nn
 from benchmarks import workloads as w
 from benchmarks.layers import Convolution
 
+# The first optimizer imports much more of PyTorch. That is not the memory of training.
+torch.optim.SGD([torch.zeros(1)])
+
 
 class Residual(nn.Module):
     def __init__(self, layer: w.Residual) -> None:

@@ -8,7 +8,8 @@ Each line of standard input is a request in JSON, and gets one line of JSON in a
     {"seconds": S}                               repeat the current job for so long
 
 The first three replace the current job, warm it up ("warm_up" steps, if given) and answer with a
-description of the runner. The last answers with the steps' times and the peak memory.
+description of the runner. The last answers with the steps' times, and with the memory in two
+parts: the process's peak after its imports (0 for a GPU's memory), and the peak above that.
 """
 
 import importlib
@@ -22,6 +23,7 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+from numpy.random import default_rng  # NumPy would import it later, as part of a job
 
 from benchmarks.layers import Convolution
 from benchmarks.workloads import CLASSES, WORKLOADS
@@ -44,7 +46,7 @@ def peak_memory_mb() -> float:
 
 
 def random_array(shape: tuple[int, ...]) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+    return default_rng(0).standard_normal(shape, np.float32)
 
 
 def timed(step: Callable[[], object]) -> TimedStep:
@@ -102,12 +104,16 @@ def repeat(step: TimedStep, seconds: float) -> list[float]:
 def main(runner: str) -> None:
     module, options = SIDES[runner]
     side = importlib.import_module(f"benchmarks.{module}")
+    import_mb = peak_memory_mb()
     step = gpu = None
     for request in map(json.loads, sys.stdin):
         if "seconds" in request:
             times = repeat(step, request["seconds"])
-            peak_mb = peak_memory_mb() if gpu is None else side.peak_gpu_bytes(gpu) / 1e6
-            answer = {"times": times, "peak_mb": peak_mb}
+            if gpu is None:
+                memory = {"import_mb": import_mb, "job_mb": peak_memory_mb() - import_mb}
+            else:
+                memory = {"import_mb": 0, "job_mb": side.peak_gpu_bytes(gpu) / 1e6}
+            answer = {"times": times, "memory": memory}
         else:
             step, gpu = None, request.get("gpu")  # frees the last job's arrays first
             step, batch = build(request, side, options)

@@ -1,1 +1,1 @@
-"""Slow checks of builds and of hard use. Each has a make target."""
+"""Slow checks that pass or fail: builds, accuracy, hard use, a GPU. Each has a make target."""

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import accuracy, layers, memory, nnkit_side, report, runners, scaling, worker
-from benchmarks.workloads import CLASSES, LSTM, WORKLOADS, Conv
+from benchmarks import layers, nnkit_side, report, runners, scaling, worker
+from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
 from tests.kernels.process import error_of, output_of
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -49,9 +49,9 @@ def test_both_sides_have_the_same_parameters_and_shapes(name):
 def test_ratios_are_against_the_faster_format():
     result = runners.compare(
         {
-            "nnkit": {"ms": 10, "peak_mb": 100},
-            "torch-nchw": {"ms": 30, "peak_mb": 200},
-            "torch-channels-last": {"ms": 20, "peak_mb": 400},
+            "nnkit": {"ms": 10, "job_mb": 100},
+            "torch-nchw": {"ms": 30, "job_mb": 200},
+            "torch-channels-last": {"ms": 20, "job_mb": 400},
         }
     )
     assert (result["peer"], result["speed"], result["memory"]) == ("torch-channels-last", 2, 0.25)
@@ -76,7 +76,7 @@ def test_the_race_runs(tmp_path):
     results = json.loads(report.read_text())["workloads"]["tiny"]["runners"]
     assert list(results) == ["nnkit", "torch-nchw"]
     for runner in results.values():
-        assert runner["ms"] > 0 and runner["peak_mb"] > 0
+        assert runner["ms"] > 0 and 0 < runner["job_mb"] < runner["import_mb"] / 4  # a tiny net
         assert runner["threads"] == 1 and runner["isa"] != "avx512"
 
 
@@ -172,44 +172,19 @@ def test_cores_are_described_as_the_system_tells(tmp_path, siblings, flags, endi
     assert scaling.describe_cores({0, 1}, tmp_path).endswith(ending)
 
 
-def test_accuracy_finds_the_layers_inside_residual_blocks():
-    names = accuracy.distinct_layers(["resnet18"])
-    assert len(names) == 11
-    assert {"16×256×14×14 → 512 k1 s2", "16×512×7×7 → 512 k3 p1"} <= names.keys()
-
-
-@needs_torch
-def test_accuracy_measures_both_algorithms():
-    errors = accuracy.measure(Conv(64, 64, 3, pad=1), (2, 64, 16, 16))
-    for algorithm, limit in accuracy.LIMITS.items():
-        assert all(1e-8 < errors[algorithm][name]["l2"] < limit for name in accuracy.PASSES)
-
-
-@pytest.mark.parametrize(("error", "count"), [(1e-6, 0), (3e-6, 1), (3e-5, 2), (np.nan, 2)])
-def test_each_algorithm_is_held_to_its_limit(error, count):
-    errors = {"forward": accuracy.relative_errors(np.array([1 + error, *[1] * 999]), np.ones(1000))}
-    failed = accuracy.failures({"layer": {"direct": errors, "winograd": errors}})
-    assert sum("max error" in line for line in failed) == count
-
-
 def test_the_report_shows_the_races_figures(tmp_path):
     pytest.importorskip("matplotlib")
     setup = {"version": "1", "isa": "avx2", "threads": 2}
     for name, ms in ("race", 25), ("race-avx2", 17):
-        ours, theirs = {"ms": 10, "peak_mb": 100, **setup}, {"ms": ms, "peak_mb": 400, **setup}
+        ours = {"ms": 10, "import_mb": 40, "job_mb": 100, **setup}
+        theirs = {"ms": ms, "import_mb": 300, "job_mb": 400, **setup}
         result = runners.compare({"nnkit": ours, "torch-nchw": theirs})
         runners.save(tmp_path / f"{name}.json", {"speed": ms / 10, "workloads": {"mlp": result}})
     chart = tmp_path / "chart.svg"
-    row = output_of("-m", "benchmarks.report", tmp_path, "--chart", chart).splitlines()[4]
-    assert row.replace("|", "").split() == [
-        "mlp",
-        "10.0",
-        "25.0",
-        "2.50×",
-        "100",
-        "400",
-        "0.25×",
-        "1.70×",
+    lines = output_of("-m", "benchmarks.report", tmp_path, "--chart", chart).splitlines()
+    assert [line.replace("|", "").split() for line in lines if "mlp" in line] == [
+        ["mlp", "10.0", "25.0", "2.50×", "1.70×"],
+        ["mlp", "40.0", "100", "300", "400", "0.25×"],
     ]
     assert all(text in chart.read_text() for text in ("mlp", "2.50×", "1.70×"))
 
@@ -221,21 +196,8 @@ def test_the_report_shows_the_races_figures(tmp_path):
         (["sweep", "--count", 0], "positive"),
         (["inference", "--seconds", "nan"], "positive"),
         (["scaling", "--json", "no-such-folder/a.json"], "no folder"),
-        (["accuracy", "tiny"], "no convolutions"),
         (["report", "no-such-folder"], "make bench-all"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, message):
     assert message in error_of("-m", f"benchmarks.{arguments[0]}", *arguments[1:])
-
-
-def test_the_memory_check_sees_growth_but_not_the_warm_up():
-    flat, rising = [0] + [50] * 19, list(range(20))
-    assert memory.growth(flat, flat) == (0, 0)
-    assert memory.growth(rising, flat)[0] > memory.MARGIN < memory.growth(flat, rising)[1]
-
-
-def test_the_memory_check_changes_its_shapes():
-    batches = memory.ChangingShapes()
-    shapes = [(len(batch), *batch[0][0].shape[1:]) for batch in (batches.next() for _ in range(9))]
-    assert all(len(set(sizes)) > 3 for sizes in zip(*shapes))

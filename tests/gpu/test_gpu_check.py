@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from benchmarks import gpu_check
+from checks import gpu_check
 from tests.kernels.process import output_of, run_python
 
 
@@ -20,7 +20,7 @@ def test_a_step_is_as_bad_as_its_worst_process(second, seconds, status):
 
 
 def test_the_host_does_not_pass_for_a_gpu(on_host, tmp_path):
-    assert run_python("-m", "benchmarks.gpu_check", OUT=str(tmp_path)).returncode == 1
+    assert run_python("-m", "checks.gpu_check", OUT=str(tmp_path)).returncode == 1
     assert "A real GPU and pytest: failed" in (tmp_path / "gpu-check.md").read_text()
     process = run_python("-m", "pytest", __file__, "--require-gpu", "--collect-only")
     assert process.returncode == 1 and "--require-gpu, but" in process.stderr

@@ -95,7 +95,7 @@ def growth(floors: list[float], peaks: list[float]) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.memory", description=__doc__)
+    parser = argparse.ArgumentParser("python -m checks.memory", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="(default: 20)")
     watch = Watch(parser.parse_args().minutes)
     optimizer = nnkit.optimizers.Adam().setup(L.Classifier(build_net()))

@@ -104,7 +104,7 @@ def race(deadline: float, results: Path) -> Step:
 
 
 def main() -> None:
-    argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__).parse_args()
+    argparse.ArgumentParser("python -m checks.gpu_check", description=__doc__).parse_args()
     start = time.monotonic()
     folder = Path(os.environ.get("OUT") or ROOT / "result").resolve()
     folder.mkdir(parents=True, exist_ok=True)

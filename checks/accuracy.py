@@ -1,7 +1,7 @@
 """Measures float32 convolutions against PyTorch in float64, and fails if they are too far off.
 
 It runs the three passes of each distinct convolution and deconvolution of the workloads, at their
-own batch, on standard normal data, with Winograd off and on. Each cell has two relative errors: in
+own batch, on standard normal data, with Winograd off and on. Each entry has two relative errors: in
 the L2 norm, and the largest error over the largest value. The limits hold for both. A dash marks a
 pass for which allowing Winograd changes no bit. NNKIT_ISA chooses the instruction set.
 """
@@ -122,7 +122,7 @@ def tables(report: dict) -> str:
 
 
 def main() -> None:
-    parser = r.new_parser("accuracy", __doc__)
+    parser = r.new_parser("accuracy", __doc__, package="checks")
     r.add_workloads(parser)
     args = parser.parse_args()
     layers = distinct_layers(r.chosen_workloads(parser, args.workloads))

@@ -109,7 +109,7 @@ CASES = [
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.hard_use", description=__doc__)
+    parser = argparse.ArgumentParser("python -m checks.hard_use", description=__doc__)
     parser.add_argument("--seconds", type=float, default=5, help="for each timing (default: 5)")
     seconds, missed = parser.parse_args().seconds, False
     for line, measure, limit in CASES:
