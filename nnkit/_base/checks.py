@@ -1,6 +1,5 @@
-"""Checks on the arrays and numbers that users hand over."""
+"""Checks on the arrays that users hand over."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,23 +29,10 @@ def plain_array(op: str, value: Any) -> Array:
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
-def real_number(op: str, name: str, value: Any) -> float:
-    """Returns a setting as a Python float, or raises a TypeError."""
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{op}: {name} must be a number, got {type(value).__name__}.")
-    return float(value)
-
-
-def flag(op: str, name: str, value: Any) -> bool:
-    """Returns a switch as a bool. Any other value was probably meant for another argument."""
-    if value is True or value is False:
-        return value
-    if value is None or (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
-        return bool(value)
-    raise TypeError(
-        f"{op}: {name} must be True or False, got {value!r}. Check the order of the arguments, or "
-        f"pass them by name."
-    )
+def kind_error(op: str, name: str, dtype: np.dtype, kind: str, fix: str = "") -> TypeError:
+    """Returns the error for an array that should hold ``kind``: "floats" or "integers"."""
+    fix = fix or f"Convert it with {name}.astype(np.{'float32' if kind == 'floats' else 'int32'})."
+    return TypeError(f"{op}: {name} must hold {kind}, got {dtype}. {fix}")
 
 
 def _place(device: Device) -> str:
@@ -84,13 +70,13 @@ def check_indices(op: str, array: Array, indices: tuple[Any, ...]) -> None:
     if type(array) is np.ndarray:
         return
     widths = [_axes_taken(index) for index in indices]
-    axis, spare = 0, array.ndim - sum(widths)
-    if spare < 0:
+    axis, skipped = 0, array.ndim - sum(widths)
+    if skipped < 0:
         raise IndexError(f"too many indices: {sum(widths)} for {array.ndim} axes")
     for index, width in zip(indices, widths):
         if is_array(index) and index.dtype.kind in "iu" and axis < array.ndim:
             _check_range(index, axis, array.shape[axis])
-        axis += spare if index is ... else width
+        axis += skipped if index is ... else width
 
 
 def _axes_taken(index: Any) -> int:

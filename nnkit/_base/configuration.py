@@ -1,7 +1,6 @@
 """Settings that change how ops run: process-wide defaults with per-thread overrides."""
 
 import functools
-import numbers
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._base.numbers import real
 from nnkit._base.threads import at_start_of_pool_process, wrap_tasks
 
 __all__ = ["config", "get_dtype", "global_config", "is_debug", "set_debug", "using_config"]
@@ -56,11 +56,8 @@ def _check_setting(name: str, value: Any) -> None:
         raise TypeError(f"config.{name} must be True or False, got {value!r}.")
     if name == "dtype" and np.dtype(value) not in (np.float16, np.float32, np.float64):
         raise TypeError(f"config.dtype must be float16, float32 or float64, got {np.dtype(value)}.")
-    if name == "max_workspace_size" and not (isinstance(value, numbers.Real) and float(value) > 0):
-        raise ValueError(
-            f"config.max_workspace_size must be a positive number of bytes, such as 2**30, got "
-            f"{value!r}."
-        )
+    if name == "max_workspace_size":
+        real("config", name, value, above=0, hint="Give it in bytes, such as 2**30.")
 
 
 class GlobalConfig:

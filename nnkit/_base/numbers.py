@@ -1,4 +1,4 @@
-"""Checks of the numbers, flags and choices that users pass, each returned as a plain value.
+"""Checks of the numbers, flags, choices and dtypes that users pass, returned as plain values.
 
 An error names the caller (``op``), the parameter, what it may be and what it was. The wrong kind
 of value is a TypeError, and one out of range a ValueError. ``hint`` is a sentence that ends either.
@@ -108,6 +108,17 @@ def choice(op: str, name: str, value: T, choices: Collection[Any], hint: str = "
         allowed = f"{', '.join(others)} or {last}" if others else last
         raise ValueError(must_be(op, name, allowed, value, hint))
     return value
+
+
+def number_dtype(op: str, name: str, value: Any) -> np.dtype:
+    """Returns a dtype of bools, integers or floats, in native byte order."""
+    try:
+        dtype = np.dtype(value).newbyteorder("=")
+    except TypeError:
+        dtype = np.dtype(object)
+    if dtype.kind not in "biuf":
+        raise TypeError(must_be(op, name, "a dtype of numbers, such as np.float32", value))
+    return dtype
 
 
 def _is_real(value: Any) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from nnkit._base.numbers import choice
 from nnkit.core import FunctionNode, Variable
 from nnkit.core.graph import VariableNode, functions_behind
 
@@ -36,8 +37,7 @@ class ComputationalGraph:
         remove_variable: bool = False,
         show_name: bool = True,
     ) -> None:
-        if rankdir not in ("TB", "BT", "LR", "RL"):
-            raise ValueError(f"rankdir must be 'TB', 'BT', 'LR' or 'RL', got {rankdir!r}.")
+        choice("ComputationalGraph", "rankdir", rankdir, ("TB", "BT", "LR", "RL"))
         self.nodes, self.edges = list(nodes), list(edges)
         self.variable_style = _VARIABLE_STYLE if variable_style == "default" else variable_style
         self.function_style = _FUNCTION_STYLE if function_style == "default" else function_style

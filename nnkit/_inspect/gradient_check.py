@@ -7,6 +7,7 @@ import numpy as np
 
 from nnkit._base.arrays import FLOAT64, Array
 from nnkit._base.devices import HOST, device_of, on_device_of
+from nnkit._base.numbers import real
 from nnkit.core import Variable, as_array, force_backprop_mode, grad
 
 __all__ = ["NondifferentiableError", "check_backward", "check_double_backward", "numerical_grad"]
@@ -65,8 +66,7 @@ def numerical_grad(
     >>> nnkit.gradient_check.numerical_grad(lambda: (x * x,), [x], [np.ones(1)])[0].round(6)
     array([6.])
     """
-    if not eps > 0:
-        raise ValueError(f"numerical_grad: eps must be positive, got {eps}.")
+    real("numerical_grad", "eps", eps, above=0)
     for x in inputs:
         if x.dtype.kind != "f":
             raise TypeError(f"numerical_grad: inputs must be floating-point, got {x.dtype}.")

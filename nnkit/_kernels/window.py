@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from nnkit._base.arrays import Shape, as_integer
-from nnkit._base.checks import flag
+from nnkit._base.arrays import Shape
+from nnkit._base.numbers import flag, integers, is_sequence, must_be
 
 Sizes: TypeAlias = int | Sequence[int]  # one value for all spatial axes, or one for each
 
@@ -15,23 +15,16 @@ _LARGEST_ARGUMENT = 2**31 - 1
 
 def per_axis(op: str, name: str, value: Any, rank: int, minimum: int) -> Shape:
     """Returns an argument as ``rank`` Python integers, each at least ``minimum``."""
-    if type(value) is int:
-        values = (value,) * rank
-    else:
-        is_sequence = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-        try:
-            values = tuple(map(as_integer, value if is_sequence else [value] * rank))
-        except TypeError:
-            raise TypeError(
-                f"{op}: {name} must be an integer or {rank} integers, got {value!r}."
-            ) from None
+    values = (value,) if type(value) is int else integers(op, name, value)
+    if type(value) is int or not is_sequence(value):
+        values *= rank
     if len(values) != rank:
         raise ValueError(
             f"{op}: {name} has {len(values)} values, {value!r}, but the input has {rank} spatial "
             f"axes. Give one integer, or one for each axis."
         )
     if min(values) < minimum or max(values) > _LARGEST_ARGUMENT:
-        raise ValueError(f"{op}: {name} must be from {minimum} to 2**31 - 1, got {value!r}.")
+        raise ValueError(must_be(op, name, f"from {minimum} to 2**31 - 1", value))
     return values
 
 

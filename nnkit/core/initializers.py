@@ -11,6 +11,7 @@ import numpy as np
 from nnkit._base.arrays import Array, Shape, is_gpu_array
 from nnkit._base.configuration import config
 from nnkit._base.devices import HOST, copyto, get_device
+from nnkit._base.numbers import choice
 
 __all__ = [
     "Constant",
@@ -178,7 +179,7 @@ class HeNormal(_Random):
         self, scale: float = 1.0, dtype: Any = None, fan_option: str = "fan_in", *, rng: Any = None
     ) -> None:
         super().__init__(scale, dtype, rng=rng)
-        self.fan_option = _one_of("HeNormal", "fan_option", fan_option, "fan_in", "fan_out")
+        self.fan_option = choice("HeNormal", "fan_option", fan_option, ("fan_in", "fan_out"))
 
     def _values(self, shape: Shape) -> Any:
         fan_in, fan_out = get_fans(shape)
@@ -228,7 +229,7 @@ class Orthogonal(_Random):
         self, scale: float = 1.1, dtype: Any = None, mode: str = "auto", *, rng: Any = None
     ) -> None:
         super().__init__(scale, dtype, rng=rng)
-        self.mode = _one_of("Orthogonal", "mode", mode, "auto", "projection", "embedding", "basis")
+        self.mode = choice("Orthogonal", "mode", mode, ("auto", "projection", "embedding", "basis"))
 
     def _values(self, shape: Shape) -> Any:
         if not shape:
@@ -249,7 +250,7 @@ class Orthogonal(_Random):
 class _LinearFilter(Initializer):
     def __init__(self, interpolation: str = "linear", dtype: Any = None) -> None:
         super().__init__(dtype)
-        self.interpolation = _one_of(type(self).__name__, "interpolation", interpolation, "linear")
+        self.interpolation = choice(type(self).__name__, "interpolation", interpolation, ["linear"])
 
     def _values(self, shape: Shape) -> Any:
         if len(shape) < 3 or shape[1] not in (1, shape[0]):
@@ -272,12 +273,6 @@ class DownsamplingConvFilter(_LinearFilter):
     def _values(self, shape: Shape) -> Any:
         values = super()._values(shape)
         return values / values[0, 0].sum()
-
-
-def _one_of(op: str, name: str, value: str, *allowed: str) -> str:
-    if value not in allowed:
-        raise ValueError(f"{op}: {name} must be one of {allowed}, got {value!r}.")
-    return value
 
 
 def as_initializer(initializer: Any) -> Callable[[Array], None]:

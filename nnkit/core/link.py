@@ -13,7 +13,6 @@ import numpy as np
 
 from nnkit import core
 from nnkit._base.arrays import Array, Shape
-from nnkit._base.checks import flag
 from nnkit._base.devices import (
     HOST,
     Device,
@@ -25,6 +24,7 @@ from nnkit._base.devices import (
     is_array,
     is_numeric_array,
 )
+from nnkit._base.numbers import flag
 from nnkit.core import initializers
 from nnkit.core.holding import Checked, check_registered, holds_any, sharing_copy
 from nnkit.core.hooks import Hookable, LinkHook

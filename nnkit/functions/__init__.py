@@ -16,6 +16,7 @@ from nnkit.functions.exponential import *
 from nnkit.functions.extrema import *
 from nnkit.functions.forget import *
 from nnkit.functions.indexing import *
+from nnkit.functions.inverses import *
 from nnkit.functions.joining import *
 from nnkit.functions.linear_algebra import *
 from nnkit.functions.loss import *
@@ -27,9 +28,11 @@ from nnkit.functions.rearranging import *
 from nnkit.functions.recurrent import *
 from nnkit.functions.reduction import *
 from nnkit.functions.regression_loss import *
+from nnkit.functions.resize import *
 from nnkit.functions.roi import *
 from nnkit.functions.sample_normalization import *
 from nnkit.functions.sampling import *
+from nnkit.functions.softmax import *
 from nnkit.functions.sparse import *
 from nnkit.functions.trigonometric import *
 

@@ -1,41 +1,73 @@
-"""Checks of axes, dtypes and lists of arrays, for the functions that rearrange arrays."""
+"""Turning the array arguments of a public function into Variables of the right dtype."""
 
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
-from nnkit._base.arrays import Shape
-from nnkit._base.checks import check_same_device
-from nnkit.functions._op import Operand, Variables, axes_of, dtype_error, integer, variable
-
-
-def one_axis(op: str, axis: int, shape: Shape, name: str = "axis") -> int:
-    """Returns an axis of ``shape``, counted from the front."""
-    return axes_of(op, integer(op, name, axis), shape)[0]
+from nnkit._base.checks import check_device, kind_error, plain_array
+from nnkit.core.variable import Variable, wrap
+from nnkit.functions._op import Operand, Variables
 
 
-def new_axis(op: str, axis: int, shape: Shape) -> int:
-    """Returns the place of an axis that is added to ``shape``, counted from the front."""
-    axis, ndim = integer(op, "axis", axis), len(shape) + 1
-    if not -ndim <= axis < ndim:
-        raise ValueError(
-            f"{op}: a new axis in shape {shape} must be from {-ndim} to {ndim - 1}, got {axis}."
-        )
-    return axis % ndim
+def variable(op: str, name: str, value: Operand) -> Variable:
+    """Returns an argument as a Variable that holds an array."""
+    if not isinstance(value, Variable):
+        return wrap(plain_array(op, value), None, False)
+    if value._array is None:
+        raise ValueError(f"{op}: {name} holds no array yet. Call its link once, or initialize it.")
+    return value
 
 
-def number_dtype(op: str, name: str, value: Any) -> np.dtype:
-    """Returns an argument as a dtype of bools, integers or floats, in native byte order."""
-    try:
-        dtype = np.dtype(value).newbyteorder("=")
-    except TypeError:
-        dtype = np.dtype(object)
-    if dtype.kind not in "biuf":
-        raise TypeError(
-            f"{op}: {name} must be a dtype of numbers, such as np.float32, got {value!r}."
-        )
-    return dtype
+def floating(op: str, name: str, value: Operand) -> Variable:
+    """Returns an argument as a Variable of floats."""
+    if not isinstance(value, Variable) or value._array is None:
+        value = variable(op, name, value)
+    if value._array.dtype.kind != "f":
+        raise kind_error(op, name, value.dtype, "floats")
+    return value
+
+
+def integral(op: str, name: str, value: Operand) -> Variable:
+    """Returns an argument as a Variable of integers."""
+    value = variable(op, name, value)
+    if value.dtype.kind not in "iu":
+        raise kind_error(op, name, value.dtype, "integers")
+    return value
+
+
+def like(op: str, name: str, value: Operand, other_name: str, other: Variable) -> Variable:
+    """Returns an argument as a Variable with the dtype and device of ``other``."""
+    value = variable(op, name, value)
+    array, model = value._array, other._array
+    if array.dtype != model.dtype:
+        raise dtype_error(op, name, array.dtype, other_name, model.dtype)
+    if type(array) is not ndarray or type(model) is not ndarray:
+        check_device(op, name, array, other_name, other.device)
+    return value
+
+
+def alike(op: str, **named: Operand) -> Variables:
+    """Returns the arguments as Variables of one float dtype, on one device."""
+    (first_name, first), *others = [(name, floating(op, name, x)) for name, x in named.items()]
+    return first, *[like(op, name, x, first_name, first) for name, x in others]
+
+
+def matching(op: str, x: Operand, W: Operand, b: Operand | None) -> Variables:
+    """Returns a layer's input, weights and bias, if any, as Variables of one float dtype."""
+    W, x = floating(op, "W", W), variable(op, "x", x)
+    weights, array = W._array, x._array
+    dtype = weights.dtype
+    if array.dtype != dtype:
+        raise dtype_error(op, "x", x.dtype, "W", W.dtype)
+    if type(array) is not type(weights):
+        check_device(op, "x", array, "W", W.device)
+    if b is None:
+        return x, W
+    b = variable(op, "b", b)
+    if b._array.dtype != dtype:
+        raise dtype_error(op, "b", b.dtype, "W", W.dtype)
+    return x, W, b
 
 
 def variable_list(op: str, xs: Iterable[Operand]) -> Variables:
@@ -45,25 +77,16 @@ def variable_list(op: str, xs: Iterable[Operand]) -> Variables:
             f"{op}: xs must be a list of Variables or arrays, got {type(xs).__name__}. "
             f"Write F.{op}([a, b])."
         )
-    variables = tuple([variable(op, f"xs[{i}]", x) for i, x in enumerate(xs)])
-    if not variables:
+    if not (given := list(xs)):
         raise ValueError(f"{op}: xs is empty, but needs at least one Variable or array.")
-    for i, x in enumerate(variables):
-        if x.array.dtype != variables[0].array.dtype:
-            raise dtype_error(op, f"xs[{i}]", x.dtype, "xs[0]", variables[0].dtype)
-    check_same_device(op, [x.array for x in variables])
-    return variables
+    first = variable(op, "xs[0]", given[0])
+    return first, *[like(op, f"xs[{i}]", x, "xs[0]", first) for i, x in enumerate(given[1:], 1)]
 
 
-def check_joinable(op: str, xs: Variables, axis: int) -> None:
-    """Raises a ValueError unless all of ``xs`` have ``axis``, and differ on no other."""
-    first = xs[0].shape
-    for i, x in enumerate(xs):
-        shape = x.array.shape
-        is_alike = shape[:axis] == first[:axis] and shape[axis + 1 :] == first[axis + 1 :]
-        if len(shape) <= axis or not is_alike:
-            raise ValueError(
-                f"{op}: xs[{i}] has shape {shape} and xs[0] has shape {first}, but all need an "
-                f"axis {axis} and the same sizes on the other axes. Check the axis, or crop or "
-                f"pad the arrays."
-            )
+def dtype_error(op: str, name: str, dtype: Any, other_name: str, other_dtype: Any) -> TypeError:
+    """Returns the error for an argument that should have the dtype of another."""
+    scale = " / 255" if dtype == "uint8" else ""
+    return TypeError(
+        f"{op}: {name} is {dtype} but {other_name} is {other_dtype}. Convert an array with "
+        f"{name}.astype(np.{other_dtype}){scale}, or a Variable with F.cast."
+    )

@@ -2,29 +2,12 @@
 
 import numpy as np
 
-from nnkit._base.checks import check_device
 from nnkit.core.variable import Variable
+from nnkit.functions._arguments import alike
 from nnkit.functions._means import note_mean
-from nnkit.functions._op import Operand, Variables, dtype_error, floating
+from nnkit.functions._op import Operand, Variables
 from nnkit.functions.array import with_dtype
 from nnkit.functions.reduction import mean, sum
-
-
-def check_choice(op: str, name: str, value: str, *allowed: str) -> None:
-    if value not in allowed:
-        choices = " or ".join(f'"{choice}"' for choice in allowed)
-        raise ValueError(f"{op}: {name} must be {choices}, got {value!r}.")
-
-
-def alike(op: str, **named: Operand) -> Variables:
-    """Returns the arguments as Variables of one float dtype, on one device."""
-    variables = tuple(floating(op, name, value) for name, value in named.items())
-    (first_name, first), *others = zip(named, variables)
-    for name, x in others:
-        if x.dtype != first.dtype:
-            raise dtype_error(op, name, x.dtype, first_name, first.dtype)
-        check_device(op, name, x.array, first_name, first.device)
-    return variables
 
 
 def same_shaped(op: str, **named: Operand) -> Variables:

@@ -41,9 +41,7 @@ class Ledger:
         """Splits a value into pairs of a number and its weight, which ``joined`` puts together."""
         terms = self.terms(value)
         if len(terms) > 1 and any(term.rows != size for term in terms):
-            return {
-                (key, "whole"): (0, 1)
-            }  # a loop over examples: its terms match no other batch's
+            return {(key, "whole"): (0, 1)}  # a loop over examples: no other batch has its terms
         parts: dict[Hashable, tuple[Any, Any]] = {}
         rest = as_float64(key, value)
         with on_device_of(rest):

@@ -4,7 +4,8 @@ from typing import Any
 
 from nnkit.core.variable import Variable
 from nnkit.functions import arithmetic
-from nnkit.functions._op import Operand, floating
+from nnkit.functions._arguments import floating
+from nnkit.functions._op import Operand
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.indexing import get_item
 from nnkit.functions.linear_algebra import matmul

@@ -1,12 +1,14 @@
 """What elementwise ops share, and the way to compose ops in float32 for a float16 input."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nnkit._base.arrays import Array, array_module, wide_dtype, widen
 from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
+from nnkit.functions._arguments import floating
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import Where, with_dtype
 
 
@@ -37,6 +39,30 @@ class Pointwise(FunctionNode):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (gy,) = self.get_retained_inputs(), grads
         return (with_dtype(self.gradient(widened(x), widened(gy)), x.dtype),)
+
+
+class Ufunc(Pointwise):
+    """The NumPy function of this name. A subclass lists a family of them in ``gradients``."""
+
+    gradients: dict[str, Callable[[Variable, Variable], Variable]]  # by name, from x and gy
+
+    def __init__(self, ufunc: str) -> None:
+        self.ufunc = ufunc
+
+    @classmethod
+    def call(cls, ufunc: str, x: Operand) -> Variable:
+        """The public function of that name."""
+        return cls(ufunc).of(ufunc, x)
+
+    @property
+    def label(self) -> str:
+        return self.ufunc.capitalize()
+
+    def value(self, xp: Any, x: Array) -> Array:
+        return getattr(xp, self.ufunc)(x)
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return self.gradients[self.ufunc](x, gy)
 
 
 class Masked(FunctionNode):

@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Elementwise activation functions, and maxout."""
 
 import math
 from typing import Any
@@ -6,31 +6,23 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT16, Array, array_module, widen
+from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
+from nnkit._base.numbers import integer, real
 from nnkit._kernels.reference.activation import SATURATED
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    floating,
-    integer,
-    real,
-)
+from nnkit.functions._arguments import floating
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import Pointwise, masked, widened
+from nnkit.functions._shapes import one_axis
 from nnkit.functions.arithmetic import aligned
 from nnkit.functions.array import reshape, unbroadcast, with_dtype
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import exp
 from nnkit.functions.extrema import max
 from nnkit.functions.joining import concat
-from nnkit.functions.reduction import sum
 
 __all__ = [
     "clipped_relu",
@@ -39,7 +31,6 @@ __all__ = [
     "gelu",
     "hard_sigmoid",
     "leaky_relu",
-    "log_softmax",
     "maxout",
     "prelu",
     "relu",
@@ -47,7 +38,6 @@ __all__ = [
     "selu",
     "sigmoid",
     "silu",
-    "softmax",
     "softplus",
     "swish",
     "tanh",
@@ -95,7 +85,7 @@ def crelu(x: Operand, axis: int = 1) -> Variable:
     [[0.0, 2.0, 1.0, 0.0]]
     """
     x = floating("crelu", "x", x)
-    (axis,) = axes_of("crelu", integer("crelu", "axis", axis), x.shape)
+    axis = one_axis("crelu", axis, x.shape)
     return relu(concat((x, -x), axis))
 
 
@@ -138,10 +128,9 @@ class ClippedReLU(Activation):
 
 def clipped_relu(x: Operand, z: float = 20.0) -> Variable:
     """Returns ``min(max(x, 0), z)``, elementwise. Its gradient at 0 and at ``z`` is zero."""
-    z = real("clipped_relu", "z", z)
-    if not z > 0:
-        raise ValueError(f"clipped_relu: z, the upper limit, must be positive, got {z}.")
-    return ClippedReLU(z).of("clipped_relu", x)
+    return ClippedReLU(real("clipped_relu", "z", z, above=0, hint="It is the upper limit.")).of(
+        "clipped_relu", x
+    )
 
 
 def relu6(x: Operand) -> Variable:
@@ -356,7 +345,7 @@ def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
     """
     x = floating("maxout", "x", x)
     pool_size = integer("maxout", "pool_size", pool_size, minimum=1)
-    (axis,) = axes_of("maxout", integer("maxout", "axis", axis), x.shape)
+    axis = one_axis("maxout", axis, x.shape)
     runs, remainder = divmod(x.shape[axis], pool_size)
     if remainder:
         raise ValueError(
@@ -364,67 +353,3 @@ def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
             f"{pool_size}. Make its size a multiple of pool_size."
         )
     return max(reshape(x, (*x.shape[:axis], runs, pool_size, *x.shape[axis + 1 :])), axis + 1)
-
-
-def _below_maximum(x: Array, axis: int) -> Array:
-    """Shifts ``x`` so that ``exp`` cannot overflow, which leaves its softmax unchanged."""
-    return widen(x) - x.max(axis=axis, keepdims=True)
-
-
-class Softmax(FunctionNode):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        y = array_module(x).exp(_below_maximum(x, self.axis))
-        y /= y.sum(axis=self.axis, keepdims=True)
-        return (y.astype(x.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        y, gy = map(widened, self.get_retained_outputs() + grads)
-        return (with_dtype(y * (gy - sum(gy * y, self.axis, keepdims=True)), grads[0].dtype),)
-
-
-class LogSoftmax(FunctionNode):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        xp, y = array_module(x), _below_maximum(x, self.axis)
-        y -= xp.log(xp.exp(y).sum(axis=self.axis, keepdims=True))
-        return (y.astype(x.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        y, gy = map(widened, self.get_retained_outputs() + grads)
-        return (with_dtype(gy - exp(y) * sum(gy, self.axis, keepdims=True), grads[0].dtype),)
-
-
-def _class_axis(op: str, x: Variable, axis: int) -> int:
-    (axis,) = axes_of(op, integer(op, "axis", axis), x.shape)
-    if x.shape[axis] == 0:
-        raise ValueError(f"{op}: axis {axis} of x, of shape {x.shape}, is empty. It needs a class.")
-    return axis
-
-
-def softmax(x: Operand, axis: int = 1) -> Variable:
-    """Returns ``exp(x) / sum(exp(x))`` along ``axis``: probabilities from scores.
-
-    >>> F.softmax(np.zeros((1, 4))).array.tolist()
-    [[0.25, 0.25, 0.25, 0.25]]
-    """
-    x = floating("softmax", "x", x)
-    return Softmax(_class_axis("softmax", x, axis)).apply((x,))[0]
-
-
-def log_softmax(x: Operand, axis: int = 1) -> Variable:
-    """Returns ``log(softmax(x, axis))``, exact even where the probability underflows.
-
-    >>> F.log_softmax(np.array([[0.0, -1000.0]])).array.tolist()
-    [[0.0, -1000.0]]
-    """
-    x = floating("log_softmax", "x", x)
-    return LogSoftmax(_class_axis("log_softmax", x, axis)).apply((x,))[0]

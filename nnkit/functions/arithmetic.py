@@ -1,4 +1,4 @@
-"""Element-by-element arithmetic, with broadcasting.
+"""Elementwise arithmetic, with broadcasting.
 
 The result has the Variable's dtype: a number or an array beside it is converted to that dtype,
 and two Variables must share theirs.
@@ -12,23 +12,14 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, array_module, widen
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import integer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
+from nnkit.functions._arguments import dtype_error, floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Product,
-    Variables,
-    dtype_error,
-    floating,
-    integer,
-    memoized,
-    variable,
-)
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables
 from nnkit.functions._pointwise import widened
+from nnkit.functions._shapes import common_shape
 from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
 
@@ -196,19 +187,10 @@ def converted(op: str, x: Variable, other: Operand) -> Variable:
         return as_variable(array.astype(dtype))
 
 
-@memoized
-def _check_broadcast(op: str, first: tuple[int, ...], second: tuple[int, ...]) -> None:
-    if any(a != b and 1 not in (a, b) for a, b in zip(reversed(first), reversed(second))):
-        raise ValueError(
-            f"{op}: shapes {first} and {second} do not broadcast. Aligned at their last axes, "
-            f"sizes must be equal or 1: add axes with x[:, None] or F.reshape."
-        )
-
-
 def _pair(op: str, x: Variable, other: Operand) -> tuple[Variable, Variable]:
     other = converted(op, x, other)
     if x.array.shape != other.array.shape:
-        _check_broadcast(op, x.shape, other.shape)
+        common_shape(op, x.shape, other.shape)
     return x, other
 
 
@@ -315,17 +297,14 @@ def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
     op = "linear_interpolate"
     x, y = float_pair(op, x, y)
     p = converted(op, x, p)
-    _check_broadcast(op, p.shape, x.shape)
-    _check_broadcast(op, p.shape, y.shape)
+    common_shape(op, p.shape, x.shape, y.shape)
     return p * x + (1 - p) * y
 
 
 def aligned(op: str, x: Operand, name: str, y: Operand, axis: int) -> tuple[Variable, Variable]:
     """Returns ``x``, and ``y`` shaped so that it broadcasts to the axes of ``x`` from ``axis``."""
-    x, y = variable(op, "x", x), floating(op, name, y)
-    if x.dtype != y.dtype:
-        raise dtype_error(op, "x", x.dtype, name, y.dtype)
-    axis = integer(op, "axis", axis)
+    y = floating(op, name, y)
+    x, axis = like(op, "x", x, name, y), integer(op, "axis", axis)
     if y.ndim == 0:
         return x, y
     sizes = x.shape[axis:]

@@ -14,23 +14,14 @@ from nnkit import _kernels
 from nnkit._base.arrays import Shape, array_module
 from nnkit._base.checks import check_same_device
 from nnkit._base.devices import get_device
+from nnkit._base.numbers import integers, number_dtype
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import number_dtype
+from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    dtype_error,
-    floating,
-    integers,
-    variable,
-)
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._shapes import axes_of, common_shape
 
 __all__ = [
     "broadcast",
@@ -179,17 +170,6 @@ def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
     return gradient if gradient.array.shape == shape else SumTo(shape).apply((gradient,))[0]
 
 
-def _common_shape(op: str, xs: Sequence[Variable]) -> Shape:
-    shapes = [x.shape for x in xs]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(
-            f"{op}: shapes {', '.join(map(str, shapes))} do not broadcast. Aligned at their last "
-            f"axes, sizes must be equal or 1: add axes with x[:, None] or F.reshape."
-        ) from None
-
-
 def _arguments(op: str, args: Sequence[Operand]) -> list[Variable]:
     if not args:
         raise TypeError(f"{op}: needs at least one Variable or array, got none.")
@@ -203,7 +183,7 @@ def broadcast(*args: Operand) -> Any:
     [(2, 3), (2, 3)]
     """
     xs = _arguments("broadcast", args)
-    shape = _common_shape("broadcast", xs)
+    shape = common_shape("broadcast", *[x.shape for x in xs])
     return tuple(broadcast_to(x, shape) for x in xs) if len(xs) > 1 else identity(xs[0])
 
 
@@ -227,15 +207,14 @@ def where(condition: Operand, x: Operand, y: Operand) -> Variable:
     [1.0, 0.0]
     """
     condition = variable("where", "condition", condition)
-    x, y = variable("where", "x", x), variable("where", "y", y)
+    x = variable("where", "x", x)
+    y = like("where", "y", y, "x", x)
     if condition.dtype.kind != "b":
         raise TypeError(
             f"where: condition must hold bools, got {condition.dtype}. Write condition != 0."
         )
-    if x.dtype != y.dtype:
-        raise dtype_error("where", "y", y.dtype, "x", x.dtype)
-    check_same_device("where", (condition.array, x.array, y.array))
-    _common_shape("where", (condition, x, y))
+    check_same_device("where", (condition.array, x.array))
+    common_shape("where", condition.shape, x.shape, y.shape)
     return Where().apply((condition, x, y))[0]
 
 

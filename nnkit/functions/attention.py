@@ -3,33 +3,24 @@
 import numpy as np
 
 from nnkit._base.arrays import Array, Shape, array_module
-from nnkit._base.checks import check_device, flag
+from nnkit._base.checks import check_device, kind_error
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import flag, fraction, real
 from nnkit.core.variable import Variable
+from nnkit.functions._arguments import alike, dtype_error, variable
 from nnkit.functions._clearing import (
     ClearingMatMul,
     ClearingMul,
     GradientClearingMatMul,
     are_moderate,
 )
-from nnkit.functions._loss import alike
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    fraction,
-    real,
-    variable,
-)
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
-from nnkit.functions.activation import Softmax
 from nnkit.functions.array import with_dtype
 from nnkit.functions.linear_algebra import matmul, transposed_matrices
 from nnkit.functions.noise import dropout
 from nnkit.functions.reduction import sum
+from nnkit.functions.softmax import Softmax
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -113,8 +104,8 @@ def scaled_dot_product_attention(
     >>> F.scaled_dot_product_attention(same, same, values, causal=True).array.round(6).tolist()
     [[2.0], [3.0], [4.0]]
     """
-    causal = flag("scaled_dot_product_attention", "causal", causal)
     op = "scaled_dot_product_attention"
+    causal = flag(op, "causal", causal)
     query, key, value = alike(op, query=query, key=key, value=value)
     shape = _shape_of_scores(op, query.shape, key.shape, value.shape)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else real(op, "scale", scale)
@@ -166,10 +157,8 @@ def _shape_of_scores(op: str, query: Shape, key: Shape, value: Shape) -> Shape:
 def _checked_mask(op: str, mask: Operand, shape: Shape, query: Variable) -> Variable:
     mask = variable(op, "mask", mask)
     if mask.dtype.kind not in "bf":
-        raise TypeError(
-            f"{op}: mask must hold bools or floats, got {mask.dtype}. If 1 marks the keys that "
-            f"may be seen, pass mask != 0."
-        )
+        fix = "If 1 marks the keys that may be seen, pass mask != 0."
+        raise kind_error(op, "mask", mask.dtype, "bools or floats", fix)
     if mask.dtype.kind == "f" and mask.dtype != query.dtype:
         raise dtype_error(op, "mask", mask.dtype, "query", query.dtype)
     if _broadcast(mask.shape, shape) != shape:

@@ -4,15 +4,9 @@ from nnkit import _kernels
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    floating,
-    spatial_rank,
-)
+from nnkit.functions._arguments import floating
+from nnkit.functions._images import spatial_rank
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import reshape
 
 __all__ = ["col2im", "im2col"]

@@ -4,18 +4,10 @@ from nnkit._base.arrays import array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    floating,
-    variable,
-)
+from nnkit.functions._arguments import floating, integral, like
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import reshape, where, with_dtype
-from nnkit.functions.indexing import Scattered, checked_ids, ignored_label, integral
+from nnkit.functions.indexing import Scattered, checked_ids, ignored_label
 from nnkit.functions.linear_algebra import matmul, split_batch
 
 __all__ = ["bilinear", "embed_id"]
@@ -82,10 +74,7 @@ def bilinear(
     W = floating("bilinear", "W", W)
 
     def widened(name: str, value: Operand, shape: tuple[int, ...] | None = None) -> Variable:
-        value = variable("bilinear", name, value)
-        if value.dtype != W.dtype:
-            raise dtype_error("bilinear", name, value.dtype, "W", W.dtype)
-        check_device("bilinear", name, value.array, "W", W.device)
+        value = like("bilinear", name, value, "W", W)
         if shape not in (None, value.shape):
             raise ValueError(
                 f"bilinear: {name} has shape {value.shape}, but W of shape {W.shape} needs {shape}."

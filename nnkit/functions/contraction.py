@@ -7,9 +7,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkit._base.arrays import Shape
+from nnkit._base.numbers import integer, integers, is_sequence
 from nnkit.core.variable import Variable
-from nnkit.functions._op import Operand, axes_of, dtype_error, floating, integer, integers
+from nnkit.functions._arguments import alike
+from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import widened
+from nnkit.functions._shapes import axes_of
 from nnkit.functions.array import cast, transpose, with_shape
 from nnkit.functions.linear_algebra import matmul
 from nnkit.functions.reduction import sum
@@ -85,11 +88,9 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[Any] = 2) -> Variable
     >>> F.tensordot(np.ones((2, 3, 4)), np.ones((4, 5, 3)), ((1, 2), (2, 0))).shape
     (2, 5)
     """
-    a, b = floating("tensordot", "a", a), floating("tensordot", "b", b)
-    if a.dtype != b.dtype:
-        raise dtype_error("tensordot", "a", a.dtype, "b", b.dtype)
+    a, b = alike("tensordot", a=a, b=b)
     pair: Any = axes
-    if not (hasattr(axes, "__len__") and getattr(axes, "ndim", 1) > 0):
+    if not is_sequence(axes):
         count = integer("tensordot", "axes", axes, minimum=0)
         pair = tuple(range(-count, 0)), tuple(range(count))
     if len(pair) != 2:
@@ -151,11 +152,7 @@ def _arguments(operands: tuple[Any, ...]) -> tuple[str, list[Variable]]:
         subscripts, arrays = ",".join(map(_spelled, operands[1::2])), operands[:-1:2]
         if len(operands) % 2:
             subscripts += "->" + _spelled(operands[-1])
-    xs = [floating("einsum", f"x{i}", x) for i, x in enumerate(arrays)]
-    for i, x in enumerate(xs):
-        if x.dtype != xs[0].dtype:
-            raise dtype_error("einsum", f"x{i}", x.dtype, "x0", xs[0].dtype)
-    return subscripts, xs
+    return subscripts, list(alike("einsum", **{f"x{i}": x for i, x in enumerate(arrays)}))
 
 
 def _spelled(numbers: Any) -> str:

@@ -8,22 +8,14 @@ from typing import Any
 
 from nnkit import _kernels
 from nnkit._base.arrays import Shape
+from nnkit._base.numbers import integer
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.variable import Variable
+from nnkit.functions._arguments import matching
 from nnkit.functions._channels import bias_gradient
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Product,
-    Variables,
-    gradient_by,
-    integer,
-    layout_advice,
-    matching,
-    memoized,
-)
+from nnkit.functions._images import layout_advice
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables, gradient_by
+from nnkit.functions._shapes import memoized
 from nnkit.functions.array import reshape, transpose
 
 __all__ = [

@@ -10,13 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit._base.devices import HOST
+from nnkit._base.numbers import choice, integer
 from nnkit.core.variable import Variable, as_variable
-from nnkit.functions._loss import check_choice, reduced, same_shaped
-from nnkit.functions._op import Operand, floating, integer, variable
+from nnkit.functions._arguments import floating, integral
+from nnkit.functions._loss import reduced, same_shaped
+from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import masked, widened
-from nnkit.functions.activation import log_softmax
 from nnkit.functions.extrema import logsumexp
 from nnkit.functions.joining import concat, separate, stack
+from nnkit.functions.softmax import log_softmax
 
 __all__ = ["connectionist_temporal_classification"]
 
@@ -49,12 +51,10 @@ def connectionist_temporal_classification(
     >>> round(F.exp(-loss).item(), 6)
     0.75
     """
-    check_choice(_OP, "reduce", reduce, "mean", "no")
+    choice(_OP, "reduce", reduce, ("mean", "no"))
     scores = _scores(x)
     frames, batch, symbols = scores.shape
-    blank = integer(_OP, "blank_symbol", blank_symbol)
-    if not 0 <= blank < symbols:
-        raise ValueError(f"{_OP}: blank_symbol must be from 0 to {symbols - 1}, got {blank}.")
+    blank = integer(_OP, "blank_symbol", blank_symbol, 0, symbols - 1)
     labels = _host_integers("t", t, 2, batch)
     n_frames = _lengths("input_length", input_length, batch, frames)
     n_labels = _lengths("label_length", label_length, batch, labels.shape[1])
@@ -111,9 +111,7 @@ def _scores(x: Sequence[Operand] | Operand) -> Variable:
 
 
 def _host_integers(name: str, value: Operand, ndim: int, batch: int) -> np.ndarray:
-    array = HOST.send(variable(_OP, name, value).array)
-    if array.dtype.kind not in "iu":
-        raise TypeError(f"{_OP}: {name} must hold integers, got {array.dtype}. Use .astype(int).")
+    array = HOST.send(integral(_OP, name, value).array)
     if array.ndim != ndim or len(array) != batch:
         needed = f"({batch}, length)" if ndim == 2 else f"({batch},)"
         raise ValueError(

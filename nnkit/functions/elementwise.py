@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.numbers import real
 from nnkit._kernels.reference import erf as _erf
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating, real
+from nnkit.functions._arguments import floating
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import Pointwise, masked
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast

@@ -7,19 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit._base.arrays import Shape, array_module, wide_dtype
+from nnkit._base.numbers import choice, integer, integers, must_be
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, holds_variable
-from nnkit.functions._arguments import check_joinable, one_axis, variable_list
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    integer,
-    integers,
-    variable,
-)
+from nnkit.functions._arguments import variable, variable_list
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._shapes import check_joinable, one_axis
 from nnkit.functions.array import unbroadcast, with_shape
 from nnkit.functions.indexing import GetItem, along
 
@@ -125,8 +118,7 @@ def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
     [3.0, 2.0, 1.0, 2.0, 3.0, 2.0]
     """
     x = variable("pad", "x", x)
-    if mode not in _PAD_MODES:
-        raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}.")
+    choice("pad", "mode", mode, _PAD_MODES)
     values = keywords.pop("constant_values", 0) if mode == "constant" else 0
     if keywords:
         raise TypeError(f"pad: mode {mode!r} does not take {', '.join(keywords)}.")
@@ -180,7 +172,7 @@ def pad_sequence(xs: Sequence[Operand], length: int | None = None, padding: floa
             f"or leave out length."
         )
     if np.ndim(padding):
-        raise TypeError(f"{op}: padding must be a number, got {padding!r}.")
+        raise TypeError(must_be(op, "padding", "a number", padding))
     padding = _fill_values(op, "padding", padding, sequences[0].dtype)
     return PadSequence(length, padding).apply(sequences)[0]
 
@@ -212,20 +204,13 @@ class Repeat(FunctionNode):
         return (with_shape(unbroadcast(with_shape(grads[0], large), small), shape),)
 
 
-def _counts(op: str, name: str, value: Any) -> Shape:
-    counts = integers(op, name, value)
-    if min(counts, default=0) < 0:
-        raise ValueError(f"{op}: {name} must not be negative, got {value!r}.")
-    return counts
-
-
 def tile(x: Operand, reps: int | Sequence[int]) -> Variable:
     """Repeats the whole of ``x``, ``reps`` times along its last axes, adding axes if needed.
 
     >>> F.tile(np.array([1, 2]), (2, 2)).array.tolist()
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
-    x, tiles = variable("tile", "x", x), _counts("tile", "reps", reps)
+    x, tiles = variable("tile", "x", x), integers("tile", "reps", reps, minimum=0)
     x = with_shape(x, (1,) * (len(tiles) - x.ndim) + x.shape)
     return Repeat((1,) * (x.ndim - len(tiles)) + tiles, (1,) * x.ndim).apply((x,))[0]
 
@@ -238,7 +223,7 @@ def repeat(x: Operand, repeats: int | Sequence[int], axis: int | None = None) ->
     >>> F.repeat(np.array([1, 2]), (3, 1)).array.tolist()
     [1, 1, 1, 2]
     """
-    x, counts = variable("repeat", "x", x), _counts("repeat", "repeats", repeats)
+    x, counts = variable("repeat", "x", x), integers("repeat", "repeats", repeats, minimum=0)
     if axis is None:
         x, axis = with_shape(x, -1), 0
     axis = one_axis("repeat", axis, x.shape)

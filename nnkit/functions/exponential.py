@@ -1,13 +1,13 @@
 """Exponentials, logarithms and roots, elementwise."""
 
 import math
-from typing import Any
 
-from nnkit._base.arrays import Array, array_module
+from nnkit._base.arrays import array_module
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, floating
-from nnkit.functions._pointwise import Pointwise
+from nnkit.functions._arguments import floating
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._pointwise import Ufunc
 
 __all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "rsqrt", "sqrt"]
 
@@ -44,56 +44,33 @@ def log(x: Operand) -> Variable:
     return Log().apply((floating("log", "x", x),))[0]
 
 
-class Expm1(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.expm1(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * exp(x)
+class Exponential(Ufunc):
+    gradients = {
+        "expm1": lambda x, gy: gy * exp(x),
+        "log1p": lambda x, gy: gy / (1 + x),
+        "log2": lambda x, gy: gy / x / math.log(2),
+        "log10": lambda x, gy: gy / x / math.log(10),
+    }
 
 
 def expm1(x: Operand) -> Variable:
     """Returns ``e ** x - 1``, elementwise, accurately even near zero."""
-    return Expm1().of("expm1", x)
-
-
-class Log1p(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.log1p(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / (1 + x)
+    return Exponential.call("expm1", x)
 
 
 def log1p(x: Operand) -> Variable:
     """Returns ``log(1 + x)``, elementwise, accurately even near zero."""
-    return Log1p().of("log1p", x)
-
-
-class Log2(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.log2(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / x / math.log(2)
+    return Exponential.call("log1p", x)
 
 
 def log2(x: Operand) -> Variable:
     """Returns the logarithm of ``x`` to base 2, elementwise."""
-    return Log2().of("log2", x)
-
-
-class Log10(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.log10(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / x / math.log(10)
+    return Exponential.call("log2", x)
 
 
 def log10(x: Operand) -> Variable:
     """Returns the logarithm of ``x`` to base 10, elementwise."""
-    return Log10().of("log10", x)
+    return Exponential.call("log10", x)
 
 
 class Sqrt(FunctionNode):

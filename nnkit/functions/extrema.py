@@ -3,22 +3,13 @@
 import numpy as np
 
 from nnkit._base.arrays import Array, array_module, widen
-from nnkit._base.checks import flag
+from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Axes,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    floating,
-    integer,
-    variable,
-)
+from nnkit.functions._arguments import floating, variable
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
+from nnkit.functions._shapes import axes_of
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import exp

@@ -15,7 +15,8 @@ from nnkit.core.graph import VariableNode
 from nnkit.core.parameter import Parameter
 from nnkit.core.reporter import Discarding
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import Identity
 
 __all__ = ["forget"]

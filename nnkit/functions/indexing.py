@@ -10,20 +10,13 @@ from nnkit._base.arrays import Array, Shape, array_module, wide_dtype, widen
 from nnkit._base.checks import check_device, check_indices
 from nnkit._base.configuration import config
 from nnkit._base.devices import copy_of, is_array
+from nnkit._base.numbers import integer, number_dtype
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient, as_dtype
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import new_axis, number_dtype
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    integer,
-    variable,
-)
+from nnkit.functions._arguments import integral, like, variable
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._shapes import new_axis
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
@@ -149,10 +142,8 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     >>> F.scatter_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2.0, 3.0])).array.tolist()
     [2.0, 0.0, 4.0]
     """
-    a, b = variable("scatter_add", "a", a), variable("scatter_add", "b", b)
-    if a.dtype != b.dtype:
-        raise dtype_error("scatter_add", "b", b.dtype, "a", a.dtype)
-    check_device("scatter_add", "b", b.array, "a", a.device)
+    a = variable("scatter_add", "a", a)
+    b = like("scatter_add", "b", b, "a", a)
     indices = _plain_indices(slices)
     shape = _picked("scatter_add", a.array, indices).shape
     if b.shape != shape:
@@ -161,17 +152,6 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
             f"value for each picked element; F.broadcast_to repeats them."
         )
     return ScatterAdd(_own_indices(indices, a, b)).apply((a, b))[0]
-
-
-def integral(op: str, name: str, value: Operand) -> Variable:
-    """Returns an argument as a Variable of integers."""
-    value = variable(op, name, value)
-    if value.dtype.kind not in "iu":
-        raise TypeError(
-            f"{op}: {name} must hold integers, got {value.dtype}. "
-            f"Convert it with {name}.astype(np.int32)."
-        )
-    return value
 
 
 def scanned_ids(
@@ -212,10 +192,7 @@ def ignored_label(op: str, ignore_label: Any) -> int | None:
     """Returns the argument ``ignore_label`` as None or an integer that compares with int64."""
     if ignore_label is None:
         return None
-    label = integer(op, "ignore_label", ignore_label)
-    if not -(2**63) <= label < 2**63:
-        raise ValueError(f"{op}: ignore_label must fit in 64 bits, got {label}.")
-    return label
+    return integer(op, "ignore_label", ignore_label, -(2**63), 2**63 - 1, "It must fit in 64 bits.")
 
 
 class SelectItem(FunctionNode):

@@ -7,22 +7,13 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.arrays import Shape, array_module
-from nnkit._base.checks import check_device, flag
+from nnkit._base.numbers import flag, integer, integers, is_sequence
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import check_joinable, new_axis, one_axis, variable_list
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    integer,
-    integers,
-    spatial_rank,
-    variable,
-)
+from nnkit.functions._arguments import like, variable, variable_list
+from nnkit.functions._images import spatial_rank
+from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._shapes import check_joinable, new_axis, one_axis
 from nnkit.functions.array import unbroadcast, with_shape
 from nnkit.functions.indexing import GetItem, along
 
@@ -39,10 +30,7 @@ __all__ = [
 ]
 
 
-class Concat(FunctionNode):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
+class Concat(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
         # NumPy gives the result the memory order that the inputs share.
         return (array_module(inputs[0]).concatenate(inputs, self.axis),)
@@ -65,10 +53,7 @@ class Split(FunctionNode):
         return _joined_gradient(Concat(axis), grads, shapes)
 
 
-class Stack(FunctionNode):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
+class Stack(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
         return (array_module(inputs[0]).stack(inputs, self.axis),)
 
@@ -76,10 +61,7 @@ class Stack(FunctionNode):
         return Separate(self.axis).apply(grads)
 
 
-class Separate(FunctionNode):
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
+class Separate(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         return tuple(x[along(self.axis, i)] for i in range(x.shape[self.axis]))
@@ -181,12 +163,11 @@ def split_axis(
     >>> [y.shape for y in F.split_axis(np.ones((2, 6)), [1, 4], axis=1)]
     [(2, 1), (2, 3), (2, 2)]
     """
-    force_tuple = flag("split_axis", "force_tuple", force_tuple)
     op, name = "split_axis", "indices_or_sections"
-    x = variable(op, "x", x)
+    x, force_tuple = variable(op, "x", x), flag(op, "force_tuple", force_tuple)
     axis = one_axis(op, axis, x.shape)
     size = x.shape[axis]
-    if getattr(indices_or_sections, "ndim", hasattr(indices_or_sections, "__len__")):
+    if is_sequence(indices_or_sections):
         cuts = [cut + size if cut < 0 else cut for cut in integers(op, name, indices_or_sections)]
         sizes = tuple(stop - start for start, stop in pairwise((0, *cuts, size)))
         if min(sizes) < 0:
@@ -253,14 +234,11 @@ def spatial_concat(x: Operand, v: Operand) -> Variable:
     (8, 13, 5, 5)
     """
     op = "spatial_concat"
-    x, v = variable(op, "x", x), variable(op, "v", v)
-    rank = spatial_rank(op, x.shape, None)
-    if v.dtype != x.dtype:
-        raise dtype_error(op, "v", v.dtype, "x", x.dtype)
+    x = variable(op, "x", x)
+    v, rank = like(op, "v", v, "x", x), spatial_rank(op, x.shape, None)
     if v.ndim != 2 or len(v) != len(x):
         raise ValueError(
             f"{op}: v has shape {v.shape}, but x of shape {x.shape} needs ({len(x)}, K). Give "
             f"one row for each image."
         )
-    check_device(op, "v", v.array, "x", x.device)
     return SpatialConcat().apply((x, with_shape(v, v.shape + (1,) * rank)))[0]

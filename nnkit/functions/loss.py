@@ -7,30 +7,24 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, wide_dtype
-from nnkit._base.checks import check_device, check_same_device, flag
+from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import choice, flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._loss import check_choice, check_shape, reduced
+from nnkit.functions._arguments import floating, like, variable
+from nnkit.functions._loss import check_shape, reduced
 from nnkit.functions._means import note_mean
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    floating,
-    variable,
-)
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
-from nnkit.functions.activation import log_softmax, relu, softmax, softplus
+from nnkit.functions.activation import relu, softplus
 from nnkit.functions.array import transpose, with_dtype, with_shape
 from nnkit.functions.elementwise import square
 from nnkit.functions.exponential import log
 from nnkit.functions.indexing import ignored_label, scanned_ids
 from nnkit.functions.reduction import sum
+from nnkit.functions.softmax import log_softmax, softmax
 
 __all__ = ["accuracy", "binary_accuracy", "hinge", "sigmoid_cross_entropy", "softmax_cross_entropy"]
 
@@ -175,7 +169,7 @@ def softmax_cross_entropy(
     op = "softmax_cross_entropy"
     x, t = floating(op, "x", x), variable(op, "t", t)
     shape = x._array.shape
-    check_choice(op, "reduce", reduce, "mean", "no")
+    choice(op, "reduce", reduce, ("mean", "no"))
     normalize, _ = flag(op, "normalize", normalize), flag(op, "cache_score", cache_score)
     if t._array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
         if class_weight is not None:
@@ -205,17 +199,15 @@ def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Ar
 
 
 def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variable:
-    check_choice(op, "soft_target_loss", kind, "cross-entropy", "kl-divergence")
-    if t.dtype != x.dtype:
-        raise dtype_error(op, "t", t.dtype, "x", x.dtype)
+    choice(op, "soft_target_loss", kind, ("cross-entropy", "kl-divergence"))
     if x.shape[1] == 1:
         raise ValueError(
             f"{op}: x of shape {x.shape} has one class, so the loss would always be 0. For a score "
             f"that means yes or no, use F.sigmoid_cross_entropy."
         )
     # Labels get no gradient, so that a student does not train the teacher that gave them.
-    t = widened(variable(op, "t", t.array))
-    with check_same_device(op, (x.array, t.array)).create_context():
+    t = widened(like(op, "t", t.array, "x", x))
+    with on_device_of(x.array):
         # A row of zeros is an ignored label, whatever its scores are.
         log_p = log_softmax(masked(widened(x), (t.array != 0).any(axis=1, keepdims=True)))
         log_p = masked(log_p, (t.array != 0) | (log_p.array != -np.inf))  # so that 0 log 0 is 0
@@ -252,10 +244,9 @@ def sigmoid_cross_entropy(
     >>> F.sigmoid_cross_entropy(np.array([-100.0, 5.0]), np.array([1, -1])).item()
     100.0
     """
-    normalize = flag("sigmoid_cross_entropy", "normalize", normalize)
     op = "sigmoid_cross_entropy"
-    check_choice(op, "reduce", reduce, "mean", "no")
-    x = floating(op, "x", x)
+    choice(op, "reduce", reduce, ("mean", "no"))
+    x, normalize = floating(op, "x", x), flag(op, "normalize", normalize)
     labels, counted = _binary_labels(op, "x", x, t)
     xp, dtype = x.xp, wide_dtype(x.dtype)
     with on_device_of(x.array):
@@ -282,8 +273,8 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
     [[0.0, 1.5]]
     """
     op = "hinge"
-    check_choice(op, "norm", norm, "L1", "L2")
-    check_choice(op, "reduce", reduce, "mean", "no")
+    choice(op, "norm", norm, ("L1", "L2"))
+    choice(op, "reduce", reduce, ("mean", "no"))
     x, t = floating(op, "x", x), variable(op, "t", t)
     if x.ndim > 2:
         raise ValueError(f"{op}: x must have shape (batch, classes), got {x.shape}. Reshape it.")

@@ -7,22 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit._base.arrays import Shape, wide_dtype
-from nnkit._base.checks import check_device
+from nnkit._base.numbers import choice, fraction, integer
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    floating,
-    fraction,
-    integer,
-    variable,
-)
+from nnkit.functions._arguments import floating, like
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._recurrence import Recurrence
 from nnkit.functions.array import with_dtype
 from nnkit.functions.joining import concat, separate, split_axis, stack
@@ -96,16 +86,8 @@ class Layers:
             b = [self._checked(f"bs[{k}][{j}]", b, (units,)) for j, b in enumerate(bs[k])]
             self.weights.append((W[:gates], b[:gates], W[gates:], b[gates:]))
 
-    def _like_weights(self, name: str, value: Operand) -> Variable:
-        value, first = variable(self.op, name, value), self.first.array
-        if value.array.dtype != first.dtype:
-            raise dtype_error(self.op, name, value.dtype, "the first weight", first.dtype)
-        if type(value.array) is not type(first):
-            check_device(self.op, name, value.array, "the first weight", self.first.device)
-        return value
-
     def _checked(self, name: str, value: Operand, shape: Shape, advice: str = "") -> Variable:
-        value = self._like_weights(name, value)
+        value = like(self.op, name, value, "the first weight", self.first)
         if value.shape != shape:
             raise ValueError(
                 f"{self.op}: {name} has shape {value.shape}, but needs {shape} in layers of "
@@ -122,7 +104,8 @@ class Layers:
             )
         if not xs:
             raise ValueError(f"{self.op}: xs is empty, but needs at least one {item}.")
-        checked = [self._like_weights(f"xs[{i}]", x) for i, x in enumerate(xs)]
+        op, first = self.op, self.first
+        checked = [like(op, f"xs[{i}]", x, "the first weight", first) for i, x in enumerate(xs)]
         for i, x in enumerate(checked):
             if x.shape[1:] != (self.features,):
                 raise ValueError(
@@ -173,10 +156,8 @@ class Layers:
     def over_sequences(self, states: Sequence[Operand], xs: list[Variable]) -> tuple[Any, ...]:
         """The same for a matrix for each sequence, in any order, as ``matrices`` returns them."""
         lengths = list(map(len, xs))
-        starts, by_length = (
-            np.array(_starts(lengths)),
-            np.argsort(np.negative(lengths), kind="stable"),
-        )
+        starts = np.array(_starts(lengths))
+        by_length = np.argsort(np.negative(lengths), kind="stable")
         times = np.repeat(-starts, lengths) + np.arange(sum(lengths))
         places = np.repeat(np.argsort(by_length), lengths)
         by_time = np.lexsort((places, times))
@@ -266,12 +247,6 @@ def n_step_bigru(
     return Layers("n_step_bigru", "gru", 2, n_layers, dropout_ratio, ws, bs).over_steps((hx,), xs)
 
 
-def _plain_cell(op: str, activation: str) -> str:
-    if activation not in ("tanh", "relu"):
-        raise ValueError(f"{op}: activation must be 'tanh' or 'relu', got {activation!r}.")
-    return activation
-
-
 def n_step_rnn(
     n_layers: int,
     dropout_ratio: float,
@@ -285,7 +260,7 @@ def n_step_rnn(
 
     ``h = activation(w[0] @ x + b[0] + w[1] @ h + b[1])``, where that is "tanh" or "relu".
     """
-    cell = _plain_cell("n_step_rnn", activation)
+    cell = choice("n_step_rnn", "activation", activation, ("tanh", "relu"))
     return Layers("n_step_rnn", cell, 1, n_layers, dropout_ratio, ws, bs).over_steps((hx,), xs)
 
 
@@ -299,5 +274,5 @@ def n_step_birnn(
     activation: str = "tanh",
 ) -> tuple[Variable, Variables]:
     """``n_step_rnn`` in both directions, with the shapes of ``n_step_bilstm``."""
-    cell = _plain_cell("n_step_birnn", activation)
+    cell = choice("n_step_birnn", "activation", activation, ("tanh", "relu"))
     return Layers("n_step_birnn", cell, 2, n_layers, dropout_ratio, ws, bs).over_steps((hx,), xs)

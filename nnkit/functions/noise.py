@@ -6,22 +6,13 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import array_module, wide_dtype
-from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import fraction
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    dtype_error,
-    floating,
-    fraction,
-    variable,
-)
+from nnkit.functions._arguments import floating, like, variable
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import weighted
 from nnkit.functions.arithmetic import converted
 from nnkit.functions.array import Identity, with_dtype
@@ -98,15 +89,12 @@ def gaussian(
     mean = floating("gaussian", "mean", mean)
 
     def widened(name: str, value: Operand) -> Variable:
-        value = variable("gaussian", name, value)
-        if value.dtype != mean.dtype:
-            raise dtype_error("gaussian", name, value.dtype, "mean", mean.dtype)
+        value = like("gaussian", name, value, "mean", mean)
         if value.shape != mean.shape:
             raise ValueError(
                 f"gaussian: {name} has shape {value.shape}, but mean has shape {mean.shape}. "
                 f"Give one value for each element; F.broadcast_to repeats them."
             )
-        check_device("gaussian", name, value.array, "mean", mean.device)
         return with_dtype(value, wide_dtype(mean.dtype))
 
     deviation = exp(widened("ln_var", ln_var) * 0.5)

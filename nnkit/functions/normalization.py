@@ -15,27 +15,17 @@ from nnkit._base.arrays import Array, Shape, array_module, can_write, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import device_of, on_device_of
+from nnkit._base.numbers import real
 from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, as_array, wrap
+from nnkit.functions._arguments import dtype_error, floating, variable
 from nnkit.functions._channels import along_channels, channel_sum
-from nnkit.functions._op import (
-    Arrays,
-    Axes,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    dtype_error,
-    floating,
-    layout_advice,
-    memoized,
-    real,
-    variable,
-)
+from nnkit.functions._images import layout_advice
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import widened
+from nnkit.functions._shapes import axes_of, memoized
 from nnkit.functions.array import inverse_order, transpose, with_dtype, with_shape
 from nnkit.functions.exponential import rsqrt
 
@@ -246,18 +236,11 @@ def _apply(
 
 
 def checked_eps(op: str, eps: Any) -> float:
-    if type(eps) is not float:
-        eps = real(op, "eps", eps)
-    if not eps >= 0:
-        raise ValueError(f"{op}: eps must not be negative, got {eps}.")
-    return eps
+    return real(op, "eps", eps, minimum=0)
 
 
 def checked_decay(op: str, decay: Any) -> float:
-    decay = real(op, "decay", decay)
-    if not 0 <= decay <= 1:
-        raise ValueError(f"{op}: decay must be from 0 to 1, got {decay}.")
-    return decay
+    return real(op, "decay", decay, minimum=0, maximum=1)
 
 
 def batch_normalization(

@@ -6,24 +6,17 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, wide_dtype
-from nnkit._base.checks import check_device, flag
+from nnkit._base.checks import check_device, kind_error
 from nnkit._base.devices import device_of, on_device_of
+from nnkit._base.numbers import choice, flag, integer
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Sizes, Window
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    floating,
-    integer,
-    memoized,
-    spatial_rank,
-    variable,
-)
+from nnkit.functions._arguments import floating, variable
+from nnkit.functions._images import spatial_rank
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._shapes import memoized
 from nnkit.functions.array import reshape
 from nnkit.functions.convolution import OutSize, backward_window
 from nnkit.functions.joining import concat
@@ -164,10 +157,7 @@ def _average_pool(
     op: str, rank: int | None, x: Operand, pad_value: int | None, *sizes: Any
 ) -> Variable:
     x = floating(op, "x", x)
-    if pad_value not in (0, None):
-        raise ValueError(
-            f"{op}: pad_value must be 0, or None to leave padding out, got {pad_value!r}."
-        )
+    choice(op, "pad_value", pad_value, (0, None), "None leaves the padding out.")
     window = _window(op, rank, x.array.shape, *sizes)
     (y,) = SumPooling(window, 1 / window.taps).apply((x,))
     if pad_value is None and any(window.pad):
@@ -306,21 +296,18 @@ def spatial_pyramid_pooling_2d(
     op = "spatial_pyramid_pooling_2d"
     x = floating(op, "x", x)
     spatial_rank(op, x.shape, 2)
-    if pooling != "max":
-        raise ValueError(f'{op}: pass pooling="max", which is the only kind, not {pooling!r}.')
+    choice(op, "pooling", pooling, ("max",))
     (batch, channels), size, levels = x.shape[:2], x.shape[2:], []
     for level in range(integer(op, "pyramid_height", pyramid_height, minimum=1)):
         bins = 2**level
         ksize = tuple(-(-n // bins) for n in size)
         excess = [k * bins - n for k, n in zip(ksize, size)]
-        if any((elements + 1) // 2 >= k for elements, k in zip(excess, ksize)):
+        if any((extra + 1) // 2 >= k for extra, k in zip(excess, ksize)):
             raise ValueError(
                 f"{op}: images of size {size} leave some of {bins} x {bins} bins empty. Use a "
                 f"lower pyramid_height, or resize them to a multiple of {bins}."
             )
-        y = _max_pool(
-            op, 2, x, False, ksize, None, tuple(elements // 2 for elements in excess), True
-        )
+        y = _max_pool(op, 2, x, False, ksize, None, tuple(extra // 2 for extra in excess), True)
         levels.append(reshape(y, (batch, channels * bins * bins, 1, 1)))
     return concat(levels)
 
@@ -411,7 +398,7 @@ def upsampling_2d(
     window = _unpooling_window(op, 2, x.shape, ksize, stride, pad, outsize, cover_all)
     fix = "Pass those of max_pooling_2d(..., return_indices=True), with the same ksize."
     if taps.dtype.kind not in "iu":
-        raise TypeError(f"{op}: indexes must hold integers, got {taps.dtype}. {fix}")
+        raise kind_error(op, "indexes", taps.dtype, "integers", fix)
     if taps.shape != x.shape:
         raise ValueError(f"{op}: indexes has shape {taps.shape}, but x has {x.shape}. {fix}")
     check_device(op, "indexes", taps, "x", device_of(x.array))

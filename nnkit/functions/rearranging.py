@@ -5,26 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit._base.arrays import Array, array_module
-from nnkit._base.checks import flag
 from nnkit._base.devices import HOST
+from nnkit._base.numbers import flag, integer, integers
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import new_axis, one_axis
-from nnkit.functions._op import (
-    Arrays,
-    Axes,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    integer,
-    integers,
-    spatial_rank,
-    variable,
-)
+from nnkit.functions._arguments import integral, variable
+from nnkit.functions._images import spatial_rank
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
+from nnkit.functions._shapes import axes_of, new_axis, one_axis
 from nnkit.functions.array import reshape, transpose
-from nnkit.functions.indexing import GetItem, along, checked_ids, integral
+from nnkit.functions.indexing import GetItem, along, checked_ids
 
 __all__ = [
     "depth2space",

@@ -7,7 +7,8 @@ from nnkit._base.configuration import config
 from nnkit._kernels.reference.recurrent import logistic
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, dtype_error, floating
+from nnkit.functions._arguments import alike
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand
 from nnkit.functions.activation import sigmoid, tanh
 from nnkit.functions.array import with_dtype, with_shape
 from nnkit.functions.joining import concat, stack
@@ -83,9 +84,7 @@ def lstm(c_prev: Operand, x: Operand) -> tuple[Variable, Variable]:
     >>> c.shape, h.shape
     ((3, 5), (2, 5))
     """
-    c_prev, x = floating("lstm", "c_prev", c_prev), floating("lstm", "x", x)
-    if c_prev.dtype != x.dtype:
-        raise dtype_error("lstm", "c_prev", c_prev.dtype, "x", x.dtype)
+    x, c_prev = alike("lstm", x=x, c_prev=c_prev)
     shape = c_prev.shape
     if len(shape) < 2 or x.shape[1:] != (4 * shape[1], *shape[2:]) or len(x) > shape[0]:
         raise ValueError(

@@ -4,22 +4,13 @@ import math
 
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT64, Array, Shape
-from nnkit._base.checks import flag
+from nnkit._base.numbers import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Axes,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    dtype_error,
-    floating,
-    integer,
-)
+from nnkit.functions._arguments import floating, like
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import weighted, widened
+from nnkit.functions._shapes import axes_of, one_axis
 from nnkit.functions.array import BroadcastTo, transpose, with_dtype, with_shape
 
 __all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
@@ -101,9 +92,7 @@ def mean(
     axes, keepdims = axes_of("mean", axis, x.shape), flag("mean", "keepdims", keepdims)
     if weights is None:
         return Mean(axes, keepdims).apply((x,))[0]
-    weights = floating("mean", "weights", weights)
-    if weights.dtype != x.dtype:
-        raise dtype_error("mean", "weights", weights.dtype, "x", x.dtype)
+    weights = like("mean", "weights", weights, "x", x)
     averaged = tuple(x.shape[axis] for axis in sorted(axes))
     if weights.shape != averaged:
         raise ValueError(
@@ -170,8 +159,7 @@ def cumsum(x: Operand, axis: int | None = None) -> Variable:
     x = floating("cumsum", "x", x)
     if axis is None:
         x, axis = with_shape(x, x.size), 0
-    (axis,) = axes_of("cumsum", integer("cumsum", "axis", axis), x.shape)
-    return Cumsum(axis, False).apply((x,))[0]
+    return Cumsum(one_axis("cumsum", axis, x.shape), False).apply((x,))[0]
 
 
 def batch_l2_norm_squared(x: Operand) -> Variable:

@@ -11,19 +11,12 @@ import numpy as np
 from nnkit._base.arrays import Array, Shape, array_module
 from nnkit._base.checks import check_device
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import choice, real
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._loss import alike, check_choice, reduced, same_shaped
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    floating,
-    real,
-    variable,
-)
+from nnkit.functions._arguments import alike, floating, variable
+from nnkit.functions._loss import reduced, same_shaped
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import Pointwise, masked, weighted, widened
 from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.arithmetic import absolute, converted
@@ -87,13 +80,6 @@ def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
     return reduced(absolute(error), "mean", dtype)
 
 
-def _positive(op: str, name: str, value: float) -> float:
-    value = real(op, name, value)
-    if not value > 0:
-        raise ValueError(f"{op}: {name} must be positive, got {value}.")
-    return value
-
-
 def _check_has_rows(op: str, name: str, x: Variable) -> None:
     if x.ndim < 2:
         raise ValueError(
@@ -129,9 +115,9 @@ def huber_loss(
     [0.5, 18.0]
     """
     op = "huber_loss"
-    check_choice(op, "reduce", reduce, "sum_along_second_axis", "no")
+    choice(op, "reduce", reduce, ("sum_along_second_axis", "no"))
     error, dtype = _difference(op, x=x, t=t)
-    (losses,) = Huber(_positive(op, "delta", delta)).apply((error,))
+    (losses,) = Huber(real(op, "delta", delta, above=0)).apply((error,))
     if reduce != "no":
         _check_has_rows(op, "x", losses)
         losses = sum(losses, axis=1)
@@ -153,8 +139,8 @@ def contrastive(
         reduce: "mean" for one number, or "no" for (N,).
     """
     op = "contrastive"
-    check_choice(op, "reduce", reduce, "mean", "no")
-    margin, y = _positive(op, "margin", margin), variable(op, "y", y)
+    choice(op, "reduce", reduce, ("mean", "no"))
+    margin, y = real(op, "margin", margin, above=0), variable(op, "y", y)
     offset, dtype = _difference(op, x0=x0, x1=x1)
     if offset.ndim != 2 or y.shape != offset.shape[:1]:
         raise ValueError(
@@ -191,8 +177,8 @@ def triplet(
         reduce: "mean" for one number, or "no" for (N,).
     """
     op = "triplet"
-    check_choice(op, "reduce", reduce, "mean", "no")
-    margin = _positive(op, "margin", margin)
+    choice(op, "reduce", reduce, ("mean", "no"))
+    margin = real(op, "margin", margin, above=0)
     inputs = same_shaped(op, anchor=anchor, positive=positive, negative=negative)
     _check_has_rows(op, "anchor", inputs[0])
     a, p, n = map(widened, inputs)
@@ -202,7 +188,7 @@ def triplet(
 
 def _likelihood_inputs(op: str, reduce: str, **named: Operand) -> tuple[Variables, np.dtype]:
     """Returns arguments that broadcast together, widened, and their own dtype."""
-    check_choice(op, "reduce", reduce, "sum", "mean", "no")
+    choice(op, "reduce", reduce, ("sum", "mean", "no"))
     inputs = alike(op, **named)
     shapes = {name: x.shape for name, x in zip(named, inputs)}
     try:

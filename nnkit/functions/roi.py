@@ -12,22 +12,15 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._base.devices import HOST, on_device_of
+from nnkit._base.numbers import integer, real
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    integer,
-    real,
-    variable,
-)
+from nnkit.functions._arguments import integral, variable
+from nnkit.functions._images import TO_NCHW, TO_NHWC, check_images
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import reshape, transpose, where
 from nnkit.functions.indexing import GetItem
-from nnkit.functions.sampling import TO_NCHW, TO_NHWC, check_images
 
 __all__ = ["roi_average_align_2d", "roi_pooling_2d"]
 
@@ -54,10 +47,7 @@ def _image_indices(op: str, indices: np.ndarray, x: Variable) -> np.ndarray:
 
 
 def _scale(op: str, spatial_scale: Any) -> float:
-    scale = real(op, "spatial_scale", spatial_scale)
-    if not 0 < scale < math.inf:
-        raise ValueError(f"{op}: spatial_scale must be positive, such as 1 / 16, got {scale}.")
-    return scale
+    return real(op, "spatial_scale", spatial_scale, above=0, finite=True, hint="Try 1 / 16.")
 
 
 def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> Arrays:
@@ -68,7 +58,9 @@ def _bins(first: np.ndarray, last: np.ndarray, count: int, size: int) -> Arrays:
     return starts, stops - starts
 
 
-def _brightest(pixels: Array, width: int, corners: Array, heights: Array, widths: Array) -> Array:
+def _argmax_of_bins(
+    pixels: Array, width: int, corners: Array, heights: Array, widths: Array
+) -> Array:
     """Returns (bins, C) indices into ``pixels``: of each bin's first NaN, or else first maximum."""
     xp, first = array_module(pixels), array_module(pixels).asarray(corners)
     best = pixels[first]
@@ -118,7 +110,7 @@ def roi_pooling_2d(
     pixels = reshape(transpose(x, TO_NHWC), (len(x) * height * width, channels))
     with on_device_of(x.array):
         xp = array_module(x.array)
-        winners = _brightest(pixels.array, width, corners.ravel() * is_filled, heights, widths)
+        winners = _argmax_of_bins(pixels.array, width, corners.ravel() * is_filled, heights, widths)
         flat = (winners * channels + xp.arange(channels)).ravel()
         y = reshape(GetItem((flat,)).apply((reshape(pixels, pixels.size),))[0], winners.shape)
         if not is_filled.all():
@@ -167,9 +159,8 @@ class RoiAlign(RoiAlignPass):
         images = widen(x).transpose(TO_NHWC)
         y = array_module(x).empty((len(self.regions), *self.outsize, x.shape[1]), x.dtype)
         for i, (image, rows, columns) in enumerate(self.regions):
-            y[i] = _mix(
-                rows.weights, images[image, rows.elements, columns.elements], columns.weights
-            )
+            box = images[image, rows.elements, columns.elements]
+            y[i] = _mix(rows.weights, box, columns.weights)
         return (y.transpose(TO_NCHW),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -181,9 +172,8 @@ class RoiAlignGrad(RoiAlignPass):
         gy = widen(inputs[0]).transpose(TO_NHWC)
         gx = array_module(gy).zeros([self.shape[axis] for axis in TO_NHWC], gy.dtype)
         for box, (image, rows, columns) in zip(gy, self.regions):
-            gx[image, rows.elements, columns.elements] += _mix(
-                rows.weights.T, box, columns.weights.T
-            )
+            spread = _mix(rows.weights.T, box, columns.weights.T)
+            gx[image, rows.elements, columns.elements] += spread
         return (gx.transpose(TO_NCHW).astype(inputs[0].dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -220,12 +210,7 @@ def roi_average_align_2d(
     """
     op = "roi_average_align_2d"
     x, boxes = check_images(op, x), _boxes(op, rois, ("y_min", "x_min", "y_max", "x_max"))
-    indices = HOST.send(variable(op, "roi_indices", roi_indices).array)
-    if indices.dtype.kind not in "iu":
-        raise TypeError(
-            f"{op}: roi_indices must hold integers, got {indices.dtype}. "
-            f"Convert it with roi_indices.astype(np.int32)."
-        )
+    indices = HOST.send(integral(op, "roi_indices", roi_indices).array)
     if indices.shape != (len(boxes),):
         raise ValueError(
             f"{op}: roi_indices has shape {indices.shape}, but rois of shape {boxes.shape} needs "

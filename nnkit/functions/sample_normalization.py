@@ -6,31 +6,18 @@ import numpy as np
 
 from nnkit._base.arrays import Array, array_module
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import integer, real
 from nnkit._kernels.rescaling import largest_square, rescaled_eps, rescaling
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Axes,
-    Gradients,
-    Indexes,
-    Operand,
-    Variables,
-    axes_of,
-    floating,
-    integer,
-    layout_advice,
-    real,
-    variable,
-)
+from nnkit.functions._arguments import floating, variable
+from nnkit.functions._images import layout_advice
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
+from nnkit.functions._shapes import axes_of
 from nnkit.functions.array import broadcast_to, where, with_dtype, with_shape
 from nnkit.functions.exponential import sqrt
-from nnkit.functions.normalization import (
-    FixedBatchNormalization,
-    checked_eps,
-    per_channel_inputs,
-)
+from nnkit.functions.normalization import FixedBatchNormalization, checked_eps, per_channel_inputs
 from nnkit.functions.reduction import mean, sum
 
 __all__ = [

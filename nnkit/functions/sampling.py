@@ -1,222 +1,28 @@
-"""Reading images between their pixels: resizing, spatial transformers, deformable convolution.
+"""Sampling images at learned positions: spatial transformers and deformable convolution."""
 
-Each output is a weighted sum of a few pixels, and ``_blend`` computes them all. A pixel's
-channels are read together, so images are taken as (N, H, W, C) here.
-"""
-
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit import _kernels
-from nnkit._base.arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._base.arrays import array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit._base.devices import device_of, on_device_of
 from nnkit._kernels.window import Sizes, per_axis
-from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Product,
-    Variables,
-    dtype_error,
-    floating,
-    matching,
-    spatial_rank,
-)
+from nnkit.functions._arguments import dtype_error, floating, matching
+from nnkit.functions._images import TO_NCHW, TO_NHWC, check_images
+from nnkit.functions._interpolation import interpolate
+from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import widened
 from nnkit.functions.array import reshape, transpose, with_dtype
 from nnkit.functions.convolution import convolution_geometry, convolve
-from nnkit.functions.joining import concat, stack
 from nnkit.functions.linear_algebra import matmul
 
 __all__ = [
     "deformable_convolution_2d_sampler",
-    "resize_images",
     "spatial_transformer_grid",
     "spatial_transformer_sampler",
 ]
-
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-
-
-def _blend(x: Array, axis: int, elements: Array, weights: Array) -> Array:
-    """Returns ``sum(weights[k, p] * x[elements[k, p]])`` over ``k``, indexing ``axis`` of ``x``."""
-    weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
-    total = x.take(elements[0], axis)
-    total *= weights[0]
-    for k in range(1, len(elements)):
-        term = x.take(elements[k], axis)
-        term *= weights[k]
-        total += term
-    return total
-
-
-def check_images(op: str, x: Operand) -> Variable:
-    """Returns ``x`` as a batch of images that have pixels to read."""
-    x = floating(op, "x", x)
-    spatial_rank(op, x.shape, 2)
-    if 0 in x.shape[2:]:
-        raise ValueError(f"{op}: x of shape {x.shape} has no pixels. Use images of 1 x 1 or more.")
-    return x
-
-
-def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Arrays:
-    """Returns the rows, columns and values of the sparse matrix that resizes one axis."""
-    rows = np.arange(out)
-    if mode == "nearest":
-        return rows, rows * size // out, np.ones(out)
-    if align_corners:
-        position = rows * (size - 1) / max(out - 1, 1)
-    else:
-        position = np.clip((rows + 0.5) * size / out - 0.5, 0, size - 1)
-    fraction, before = np.modf(position)
-    values = np.concatenate([1 - fraction, fraction])
-    columns = np.concatenate([before, before + 1]).astype(np.intp)
-    return np.tile(rows, 2)[values > 0], columns[values > 0], values[values > 0]
-
-
-@functools.lru_cache(maxsize=256)
-def _resize_taps(size: int, out: int, mode: str, align_corners: bool, adjoint: bool) -> Arrays:
-    """Returns that matrix, or its transpose, as the elements and weights of ``_blend``."""
-    rows, columns, values = _resize_matrix(size, out, mode, align_corners)
-    if adjoint:
-        rows, columns, out = columns, rows, size
-    order = np.argsort(rows, kind="stable")
-    rows, columns, values = rows[order], columns[order], values[order]
-    slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    elements, weights = np.zeros((slots.max() + 1, out), np.intp), np.zeros((slots.max() + 1, out))
-    elements[:, rows] = (
-        columns  # an unused slot rereads one of its row's elements, so no NaN strays
-    )
-    elements[slots, rows], weights[slots, rows] = columns, values
-    return elements, weights
-
-
-class ResizeImages(FunctionNode):
-    """Resizes from ``in_size`` to ``out_size``, an axis at a time. The adjoint goes back."""
-
-    def __init__(
-        self, in_size: Shape, out_size: Shape, mode: str, align_corners: bool, adjoint: bool = False
-    ) -> None:
-        self.in_size, self.out_size = in_size, out_size
-        self.mode, self.align_corners, self.adjoint = mode, align_corners, adjoint
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        xp, y = array_module(x), widen(x).transpose(TO_NHWC)
-        for axis, sizes in enumerate(zip(self.in_size, self.out_size), 1):
-            elements, weights = _resize_taps(*sizes, self.mode, self.align_corners, self.adjoint)
-            y = _blend(y, axis, xp.asarray(elements), xp.asarray(weights, y.dtype))
-        return (y.transpose(TO_NCHW).astype(x.dtype, copy=False),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        settings = self.in_size, self.out_size, self.mode, self.align_corners
-        return ResizeImages(*settings, not self.adjoint).apply(grads)
-
-
-def resize_images(
-    x: Operand, output_shape: Sequence[int], *, mode: str = "bilinear", align_corners: bool = True
-) -> Variable:
-    """Resizes images: (N, C, H, W) -> (N, C, *output_shape). Shrinking does not blur them first.
-
-    Args:
-        mode: "bilinear", or "nearest", where output ``o`` copies pixel ``o * size // out``.
-        align_corners: For "bilinear", whether the centers of the corner pixels coincide.
-            Otherwise their outer edges do, which is PyTorch's default.
-
-    >>> F.resize_images(np.array([[[[0.0, 3.0]]]]), (1, 4)).array.tolist()
-    [[[[0.0, 1.0, 2.0, 3.0]]]]
-    """
-    op = "resize_images"
-    x, size = check_images(op, x), per_axis(op, "output_shape", output_shape, 2, 1)
-    if mode not in ("bilinear", "nearest"):
-        raise ValueError(f'{op}: mode must be "bilinear" or "nearest", got {mode!r}.')
-    return ResizeImages(x.shape[2:], size, mode, bool(align_corners)).apply((x,))[0]
-
-
-class BlendPass(Product):
-    """A blend of ``pixels``, (count, C), with ``weights`` and ``elements``, (K, P), into (P, C).
-
-    As with convolution, the gradients of each of its three passes are the other two.
-    """
-
-    def __init__(self, elements: Array, count: int) -> None:
-        self.elements, self.count = elements, count
-
-    def run(self, op: type["BlendPass"], first: Variable, second: Variable) -> Variable:
-        return op(self.elements, self.count).apply((first, second))[0]
-
-
-class Blend(BlendPass):
-    """(pixels, weights) -> y."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        return (_blend(inputs[0], 0, self.elements, inputs[1]),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (pixels, weights), (gy,) = self.factors(), grads
-        gpixels = self.run(BlendGradPixels, gy, weights) if 0 in indexes else None
-        return gpixels, self.run(BlendGradWeights, pixels, gy) if 1 in indexes else None
-
-
-class BlendGradPixels(BlendPass):
-    """(gy, weights) -> the gradient of the pixels."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        gy, weights = inputs
-        total = array_module(gy).zeros((self.count, gy.shape[1]), gy.dtype)
-        for elements, weight in zip(self.elements, weights):
-            _kernels.scatter_add(total, (elements,), gy * weight[:, None])
-        return (total,)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (gy, weights), (g,) = self.factors(), grads
-        ggy = self.run(Blend, g, weights) if 0 in indexes else None
-        return ggy, self.run(BlendGradWeights, g, gy) if 1 in indexes else None
-
-
-class BlendGradWeights(BlendPass):
-    """(pixels, gy) -> the gradient of the weights."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        pixels, gy = inputs
-        sums = [(pixels.take(elements, 0) * gy).sum(axis=1) for elements in self.elements]
-        return (array_module(gy).stack(sums),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (pixels, gy), (g,) = self.factors(), grads
-        gpixels = self.run(BlendGradPixels, gy, g) if 0 in indexes else None
-        return gpixels, self.run(Blend, pixels, g) if 1 in indexes else None
-
-
-def _neighbors(position: Variable, size: int) -> tuple[Array, Array, Variable]:
-    """Returns the elements on both sides of each position, whether they exist, and weights."""
-    xp = array_module(position.array)
-    before = xp.floor(position.array)
-    elements, fraction = xp.stack([before, before + 1]), position - before
-    exists = (elements >= 0) & (elements < size)
-    return xp.where(exists, elements, 0).astype(np.int64), exists, stack([1 - fraction, fraction])
-
-
-def _interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
-    """Reads each image bilinearly at (N, ...) positions, with zeros outside it: (N, ..., C)."""
-    xp, (batch, channels, height, width) = array_module(x.array), x.shape
-    count = batch * height * width
-    row, has_row, row_weights = _neighbors(rows, height)
-    column, has_column, column_weights = _neighbors(columns, width)
-    image = xp.arange(batch).reshape(batch, *[1] * (rows.ndim - 1))
-    # The four corners. One that is outside its image reads an extra pixel of zeros.
-    elements = (image * height + row[:, None]) * width + column
-    elements = xp.where(has_row[:, None] & has_column, elements, count).reshape(4, rows.size)
-    weights = reshape(row_weights[:, None] * column_weights, elements.shape)
-    pixels = reshape(transpose(x, TO_NHWC), (count, channels))
-    pixels = concat([pixels, xp.zeros((1, channels), x.dtype)], axis=0)
-    return reshape(Blend(elements, count + 1).apply((pixels, weights))[0], (*rows.shape, channels))
 
 
 def _positions(op: str, name: str, value: Operand, x: Variable) -> Variable:
@@ -278,7 +84,7 @@ def spatial_transformer_sampler(x: Operand, grid: Operand) -> Variable:
     rows = (grid[:, 1] + 1) * ((x.shape[2] - 1) / 2)
     columns = (grid[:, 0] + 1) * ((x.shape[3] - 1) / 2)
     with on_device_of(x.array):
-        return with_dtype(transpose(_interpolate(images, rows, columns), TO_NCHW), x.dtype)
+        return with_dtype(transpose(interpolate(images, rows, columns), TO_NCHW), x.dtype)
 
 
 def deformable_convolution_2d_sampler(
@@ -328,7 +134,7 @@ def deformable_convolution_2d_sampler(
         tap, width = xp.arange(taps), window.ksize[1]
         rows = offset[..., taps:] + (top[:, None, None] + tap // width)
         columns = offset[..., :taps] + (left[:, None] + tap % width)
-        patches = _interpolate(images, rows, columns)
+        patches = interpolate(images, rows, columns)
     # With each window's elements as its channels, what is left is a 1 x 1 convolution.
     depth = taps * x.shape[1]
     patches = transpose(reshape(patches, (*offset.shape[:3], depth)), TO_NCHW)

@@ -5,19 +5,11 @@ from collections.abc import Iterator
 
 from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, wide_dtype, widen
-from nnkit._base.checks import check_device, flag
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import flag
 from nnkit.core.variable import Variable
-from nnkit.functions._op import (
-    Arrays,
-    Gradients,
-    Indexes,
-    Operand,
-    Product,
-    Variables,
-    dtype_error,
-    floating,
-)
+from nnkit.functions._arguments import floating, like
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables
 from nnkit.functions.array import with_shape
 from nnkit.functions.indexing import GetItem
 from nnkit.functions.linear_algebra import transposed_matrices
@@ -25,9 +17,7 @@ from nnkit.utils import CooMatrix
 
 __all__ = ["sparse_matmul"]
 
-_CHUNK_ELEMENTS = (
-    1 << 20
-)  # bounds the scratch, which would otherwise hold a dense row for each entry
+_CHUNK_ELEMENTS = 1 << 20  # bounds the scratch, which has a dense row for each entry
 
 
 def _chunks(entries: int, width: int) -> Iterator[slice]:
@@ -93,16 +83,12 @@ def sparse_matmul(
     >>> F.sparse_matmul(sparse, np.array([[1.0], [3.0]])).array.tolist()
     [[6.0], [0.0]]
     """
-    transa, transb = (
-        flag("sparse_matmul", "transa", transa),
-        flag("sparse_matmul", "transb", transb),
-    )
+    op = "sparse_matmul"
+    transa, transb = flag(op, "transa", transa), flag(op, "transb", transb)
     if isinstance(a, CooMatrix) and not isinstance(b, CooMatrix):
-        return _product(a, floating("sparse_matmul", "b", b), transa, transb)
+        return _product(a, floating(op, "b", b), transa, transb)
     if isinstance(b, CooMatrix) and not isinstance(a, CooMatrix):  # AB = (B'A')'
-        return transposed_matrices(
-            _product(b, floating("sparse_matmul", "a", a), not transb, not transa)
-        )
+        return transposed_matrices(_product(b, floating(op, "a", a), not transb, not transa))
     raise TypeError(
         f"sparse_matmul: exactly one of a and b must be a CooMatrix, got {type(a).__name__} and "
         f"{type(b).__name__}. Convert one with nnkit.utils.to_coo or its to_dense()."
@@ -111,9 +97,7 @@ def sparse_matmul(
 
 def _product(sparse: CooMatrix, dense: Variable, flip_sparse: bool, flip_dense: bool) -> Variable:
     op, data = "sparse_matmul", sparse.data
-    if dense.dtype != data.dtype:
-        raise dtype_error(op, "dense", dense.dtype, "the sparse matrix", data.dtype)
-    check_device(op, "the dense matrix", dense.array, "the sparse one", data.device)
+    like(op, "dense", dense, "the sparse matrix", data)
     batch = data.shape[:-1]
     height, depth = sparse.shape[:: -1 if flip_sparse else 1]
     is_alike = dense.ndim == data.ndim + 1 and dense.shape[:-2] == batch

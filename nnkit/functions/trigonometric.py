@@ -1,12 +1,10 @@
 """Circular and hyperbolic functions, elementwise. Angles are in radians."""
 
-from typing import Any
-
-from nnkit._base.arrays import Array, array_module
+from nnkit._base.arrays import array_module
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Pointwise, masked, widened
+from nnkit.functions._pointwise import Ufunc, masked, widened
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import sqrt
@@ -14,82 +12,48 @@ from nnkit.functions.exponential import sqrt
 __all__ = ["arccos", "arcsin", "arctan", "arctan2", "arctanh", "cos", "cosh", "sin", "sinh", "tan"]
 
 
-class Sin(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.sin(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * cos(x)
+class Trigonometric(Ufunc):
+    gradients = {
+        "sin": lambda x, gy: gy * cos(x),
+        "cos": lambda x, gy: -gy * sin(x),
+        "tan": lambda x, gy: gy / cos(x) ** 2,
+        "arcsin": lambda x, gy: gy / sqrt((1 - x) * (1 + x)),
+        "arccos": lambda x, gy: -gy / sqrt((1 - x) * (1 + x)),
+        "arctan": lambda x, gy: gy / (1 + x * x),
+        "sinh": lambda x, gy: gy * cosh(x),
+        "cosh": lambda x, gy: gy * sinh(x),
+        "arctanh": lambda x, gy: gy / ((1 - x) * (1 + x)),
+    }
 
 
 def sin(x: Operand) -> Variable:
     """Returns the sine of ``x`` radians, elementwise."""
-    return Sin().of("sin", x)
-
-
-class Cos(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.cos(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return -gy * sin(x)
+    return Trigonometric.call("sin", x)
 
 
 def cos(x: Operand) -> Variable:
     """Returns the cosine of ``x`` radians, elementwise."""
-    return Cos().of("cos", x)
-
-
-class Tan(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.tan(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / cos(x) ** 2
+    return Trigonometric.call("cos", x)
 
 
 def tan(x: Operand) -> Variable:
     """Returns the tangent of ``x`` radians, elementwise."""
-    return Tan().of("tan", x)
-
-
-class Arcsin(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.arcsin(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / sqrt((1 - x) * (1 + x))
+    return Trigonometric.call("tan", x)
 
 
 def arcsin(x: Operand) -> Variable:
     """Returns the angle from -pi/2 to pi/2 whose sine is ``x``, elementwise."""
-    return Arcsin().of("arcsin", x)
-
-
-class Arccos(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.arccos(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return -gy / sqrt((1 - x) * (1 + x))
+    return Trigonometric.call("arcsin", x)
 
 
 def arccos(x: Operand) -> Variable:
     """Returns the angle from 0 to pi whose cosine is ``x``, elementwise."""
-    return Arccos().of("arccos", x)
-
-
-class Arctan(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.arctan(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / (1 + x * x)
+    return Trigonometric.call("arccos", x)
 
 
 def arctan(x: Operand) -> Variable:
     """Returns the angle from -pi/2 to pi/2 whose tangent is ``x``, elementwise."""
-    return Arctan().of("arctan", x)
+    return Trigonometric.call("arctan", x)
 
 
 class Arctan2(FunctionNode):
@@ -118,40 +82,16 @@ def arctan2(x1: Operand, x2: Operand) -> Variable:
     return Arctan2().apply(float_pair("arctan2", x1, x2))[0]
 
 
-class Sinh(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.sinh(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * cosh(x)
-
-
 def sinh(x: Operand) -> Variable:
     """Returns the hyperbolic sine of ``x``, elementwise."""
-    return Sinh().of("sinh", x)
-
-
-class Cosh(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.cosh(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * sinh(x)
+    return Trigonometric.call("sinh", x)
 
 
 def cosh(x: Operand) -> Variable:
     """Returns the hyperbolic cosine of ``x``, elementwise."""
-    return Cosh().of("cosh", x)
-
-
-class Arctanh(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.arctanh(x)
-
-    def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy / ((1 - x) * (1 + x))
+    return Trigonometric.call("cosh", x)
 
 
 def arctanh(x: Operand) -> Variable:
     """Returns the inverse of ``tanh``, elementwise, for ``x`` between -1 and 1."""
-    return Arctanh().of("arctanh", x)
+    return Trigonometric.call("arctanh", x)

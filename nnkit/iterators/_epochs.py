@@ -1,11 +1,11 @@
 """The position in a data set, which all iterators share."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkit._base.numbers import integer, must_be
 from nnkit._base.seeding import ItemGenerators
 from nnkit.core.serializer import Deserializer
 from nnkit.datasets._drawn_order import serialize_splits
@@ -209,11 +209,6 @@ class EpochIterator(Iterator):
         return self._seed
 
     def _count(self, name: str, value: Any, least: int = 1) -> int:
-        problem = (
-            f"{type(self).__name__}: {name} must be an integer from {least} up, got {value!r}."
-        )
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(problem)
-        if value < least:
-            raise ValueError(problem)
-        return operator.index(value)
+        if isinstance(value, bool | np.bool_):  # meant for repeat or shuffle
+            raise TypeError(must_be(type(self).__name__, name, "an integer", value))
+        return integer(type(self).__name__, name, value, least)

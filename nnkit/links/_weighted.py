@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nnkit._base.checks import flag
 from nnkit._base.configuration import config
+from nnkit._base.numbers import flag
 from nnkit.core import Link, Parameter, initializers
 
 
@@ -13,7 +13,7 @@ class WeightedLink(Link):
     W: Parameter
     b: Parameter | None
 
-    def __init__(self, outputs: int, nobias: bool, initialW: Any, initial_bias: Any) -> None:
+    def __init__(self, outputs: int | None, nobias: bool, initialW: Any, initial_bias: Any) -> None:
         super().__init__()
         self.add_param("W", None, config.dtype, initializers.as_initializer(initialW))
         if flag(type(self).__name__, "nobias", nobias):

@@ -8,9 +8,11 @@ from nnkit._base.arrays import Shape
 from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import is_array
+from nnkit._base.numbers import integer
 from nnkit.core import Chain, Link, Parameter, Variable
 from nnkit.core.initializers import Initializer
-from nnkit.functions._op import Operand, dtype_error, integer, variable
+from nnkit.functions._arguments import dtype_error, variable
+from nnkit.functions._op import Operand
 from nnkit.functions.activation import maxout, prelu, relu, sigmoid, swish
 from nnkit.functions.arithmetic import linear_interpolate
 from nnkit.links.linear import Linear
@@ -112,10 +114,8 @@ class Maxout(Chain):
         self.out_size = integer("Maxout", "out_size", out_size, minimum=0)
         self.pool_size = integer("Maxout", "pool_size", pool_size, minimum=1)
         pools = self.out_size, self.pool_size
-        W, b = (
-            _merged("initialW", initialW, pools, 3),
-            _merged("initial_bias", initial_bias, pools, 2),
-        )
+        W = _merged("initialW", initialW, pools, 3)
+        b = _merged("initial_bias", initial_bias, pools, 2)
         with self.init_scope():
             self.linear = Linear(in_size, math.prod(pools), b is None, W, b)
 

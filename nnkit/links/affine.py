@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nnkit._base.checks import flag
 from nnkit._base.configuration import config
+from nnkit._base.numbers import flag, integer
 from nnkit.core import Chain, Link, Parameter, Variable
-from nnkit.functions._op import Operand, integer
+from nnkit.functions._op import Operand
 from nnkit.functions.arithmetic import bias, scale
 
 __all__ = ["Bias", "Scale"]

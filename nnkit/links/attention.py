@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import fraction, integer
 from nnkit.core import Chain, Variable
+from nnkit.functions._arguments import like, variable
 from nnkit.functions._clearing import are_moderate
-from nnkit.functions._op import Operand, dtype_error, fraction, integer, variable
+from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import masked
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.attention import scaled_dot_product_attention
@@ -92,11 +93,7 @@ class MultiHeadAttention(Chain):
         value = key if value is None else value
         if mask is not None and variable(type(self).__name__, "mask", mask).ndim == 3:
             mask = mask[:, None]
-        inputs = (
-            self._checked("query", query),
-            self._checked("key", key),
-            self._checked("value", value),
-        )
+        inputs = list(map(self._checked_input, ("query", "key", "value"), (query, key, value)))
         hides = mask is not None or causal
         may_leak = hides and config.enable_backprop and not are_moderate(*inputs)
         heads = [
@@ -108,17 +105,15 @@ class MultiHeadAttention(Chain):
         )
         return _projected(self.output, transpose(y, (0, 2, 1, 3)), may_leak)
 
-    def _checked(self, name: str, x: Operand) -> Variable:
+    def _checked_input(self, name: str, x: Operand) -> Variable:
         op = type(self).__name__
-        x, W = variable(op, name, x), self[name].W
-        if x.dtype != W.dtype:
-            raise dtype_error(op, name, x.dtype, "the layer", W.dtype)
+        W = self[name].W
+        x = like(op, name, x, "the layer", W)
         if x.shape[2:] != W.shape[1:]:
             raise ValueError(
                 f"{op}: {name} must have shape (batch, steps, {W.shape[1]}), got {x.shape}. Add "
                 f"a missing batch axis with {name}[None], or check the layer's sizes."
             )
-        check_device(op, name, x._array, "the layer", W.device)
         return x
 
     def _heads(self, x: Variable) -> Variable:

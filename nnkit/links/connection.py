@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from nnkit._base.checks import flag
 from nnkit._base.configuration import config
+from nnkit._base.numbers import flag, integer
 from nnkit.core import Link, Parameter, Variable, initializers
-from nnkit.functions._op import Operand, integer
+from nnkit.functions._op import Operand
 from nnkit.functions.connection import bilinear, embed_id
 from nnkit.functions.indexing import ignored_label
 

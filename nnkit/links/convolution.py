@@ -4,9 +4,12 @@ import inspect
 from typing import Any
 
 from nnkit._base.arrays import Shape
+from nnkit._base.numbers import integer
 from nnkit._kernels.window import Sizes, per_axis
 from nnkit.core import Variable
-from nnkit.functions._op import Operand, integer, spatial_rank, variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._images import spatial_rank
+from nnkit.functions._op import Operand
 from nnkit.functions.convolution import OutSize, convolve, deconvolve
 from nnkit.links._inferring import inferring
 from nnkit.links._weighted import WeightedLink
@@ -31,16 +34,12 @@ class SlidingLayer(WeightedLink):
         ndim: int,
         in_channels: int | None,
         out_channels: Any,
-        ksize: Sizes | None,
-        stride: Sizes,
-        pad: Sizes,
-        nobias: bool,
-        initialW: Any,
-        initial_bias: Any,
-        dilate: Sizes,
+        window: tuple[Sizes | None, Sizes, Sizes, Sizes],
         groups: int,
+        *weights: Any,
     ) -> None:
-        op = type(self).__name__
+        """``weights`` are the arguments of ``WeightedLink``, after the size."""
+        op, (ksize, stride, pad, dilate) = type(self).__name__, window
         if ksize is None:
             in_channels, out_channels, ksize = None, in_channels, out_channels
         self.ndim = ndim = integer(op, "ndim", ndim, minimum=1)
@@ -51,7 +50,7 @@ class SlidingLayer(WeightedLink):
         self.stride = per_axis(op, "stride", stride, ndim, 1)
         self.pad = per_axis(op, "pad", pad, ndim, 0)
         self.dilate = per_axis(op, "dilate", dilate, ndim, 1)
-        super().__init__(self.out_channels, nobias, initialW, initial_bias)
+        super().__init__(self.out_channels, *weights)
         if in_channels is not None:
             self.W.initialize(self._weight_shape(self._grouped("in_channels", in_channels)))
 
@@ -122,19 +121,8 @@ class ConvolutionND(SlidingLayer):
         dilate: Sizes = 1,
         groups: int = 1,
     ) -> None:
-        super().__init__(
-            ndim,
-            in_channels,
-            out_channels,
-            ksize,
-            stride,
-            pad,
-            nobias,
-            initialW,
-            initial_bias,
-            dilate,
-            groups,
-        )
+        window, weights = (ksize, stride, pad, dilate), (nobias, initialW, initial_bias)
+        super().__init__(ndim, in_channels, out_channels, window, groups, *weights)
         self.cover_all = cover_all
 
     def _weight_shape(self, in_channels: int) -> Shape:
@@ -170,19 +158,8 @@ class DeconvolutionND(SlidingLayer):
         dilate: Sizes = 1,
         groups: int = 1,
     ) -> None:
-        super().__init__(
-            ndim,
-            in_channels,
-            out_channels,
-            ksize,
-            stride,
-            pad,
-            nobias,
-            initialW,
-            initial_bias,
-            dilate,
-            groups,
-        )
+        window, weights = (ksize, stride, pad, dilate), (nobias, initialW, initial_bias)
+        super().__init__(ndim, in_channels, out_channels, window, groups, *weights)
         self.outsize = outsize
 
     def _weight_shape(self, in_channels: int) -> Shape:

@@ -3,8 +3,10 @@
 from typing import Any
 
 from nnkit._base.arrays import Shape
+from nnkit._base.numbers import integer
 from nnkit.core import Variable
-from nnkit.functions._op import Operand, integer, variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._op import Operand
 from nnkit.functions.linear_algebra import linear, split_batch
 from nnkit.links._inferring import inferring
 from nnkit.links._weighted import WeightedLink

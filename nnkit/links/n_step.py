@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit._base.configuration import config
+from nnkit._base.numbers import fraction, integer
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit.core import ChainList, Link, Parameter, Variable, initializers
-from nnkit.functions._op import Operand, fraction, integer
+from nnkit.functions._op import Operand
 from nnkit.functions.n_step import Layers
 
 __all__ = [

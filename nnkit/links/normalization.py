@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.arrays import FLOATS, Array, Shape, array_module, wide_dtype
-from nnkit._base.checks import check_device, flag
+from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import flag, integers
 from nnkit.core import Link, Parameter, Variable, initializers
 from nnkit.core.parameter import initializing
 from nnkit.core.serializer import AbstractSerializer, Deserializer
-from nnkit.functions._op import Axes, Operand, axes_of, dtype_error, integers, variable
+from nnkit.functions._arguments import dtype_error, variable
+from nnkit.functions._op import Axes, Operand
+from nnkit.functions._shapes import axes_of
 from nnkit.functions.normalization import batch_normalization, fixed_batch_normalization
 
 __all__ = ["BatchNormalization"]
@@ -96,10 +99,7 @@ class BatchNormalization(Link):
             self.add_persistent(name, None)
         self.add_persistent("N", 0)
         if size is not None:
-            shape = integers(op, "size", size)
-            if min(shape, default=1) < 1:
-                raise ValueError(f"{op}: size must be at least 1, got {size}.")
-            self._initialize(shape)
+            self._initialize(integers(op, "size", size, minimum=1))
 
     def _initialize(self, shape: Shape) -> None:
         """Makes the arrays that are missing: a user may have set some already."""

@@ -4,11 +4,13 @@ from typing import Any
 
 from nnkit._base.arrays import Array
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import integer
 from nnkit.core import Chain, Link, Variable, as_array, initializers
 from nnkit.core.parameter import initializing
 from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.core.transfer import Move
-from nnkit.functions._op import Operand, dtype_error, floating, integer, matching, variable
+from nnkit.functions._arguments import floating, like, matching
+from nnkit.functions._op import Operand
 from nnkit.functions.activation import sigmoid, tanh
 from nnkit.functions.array import copy
 from nnkit.functions.linear_algebra import split_batch
@@ -41,9 +43,7 @@ class _InQuarters(initializers.Initializer):
 def _checked_state(link: Any, name: str, state: Operand, x: Variable, longer: bool) -> Variable:
     """Returns a state that suits ``x``. If ``longer``, it may have more rows."""
     op = type(link).__name__
-    state = variable(op, name, state)
-    if state.dtype != x.dtype:
-        raise dtype_error(op, name, state.dtype, "x", x.dtype)
+    state = like(op, name, state, "x", x)
     fits = state.shape[1:] == (link.state_size,)
     if not (fits and (len(state) >= len(x) if longer else len(state) == len(x))):
         advice = "Call reset_state() before a new batch of sequences."

@@ -4,8 +4,10 @@ from typing import Any
 
 from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config
+from nnkit._base.numbers import integer
 from nnkit.core import Link, Parameter, Variable
-from nnkit.functions._op import Operand, integer, variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._op import Operand
 from nnkit.functions.sample_normalization import group_normalization, layer_normalization
 from nnkit.links._inferring import inferring
 from nnkit.links.normalization import initializer_or

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnkit._base.arrays import Shape
-from nnkit._base.checks import flag
-from nnkit._base.configuration import config
+from nnkit._base.numbers import integer, integers
 from nnkit._kernels.window import Sizes, per_axis
-from nnkit.core import Chain, ChainList, Link, Parameter, Variable, initializers
-from nnkit.functions._op import Operand, integer, integers, spatial_rank, variable
+from nnkit.core import Chain, ChainList, Parameter, Variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._images import spatial_rank
+from nnkit.functions._op import Operand
 from nnkit.functions.activation import relu
 from nnkit.functions.convolution import depthwise_convolution_2d
 from nnkit.functions.sampling import deformable_convolution_2d_sampler
 from nnkit.links._inferring import inferring
+from nnkit.links._weighted import WeightedLink
 from nnkit.links.convolution import Convolution2D
 from nnkit.links.normalization import initializer_or
 
@@ -45,7 +47,7 @@ class DilatedConvolution2D(Convolution2D):
         super().__init__(*sizes, nobias, initialW, initial_bias, dilate=dilate)
 
 
-class DepthwiseConvolution2D(Link):
+class DepthwiseConvolution2D(WeightedLink):
     """``F.depthwise_convolution_2d`` with its own filters and bias.
 
     ``channel_multiplier`` is the number of filters for each input channel. The other arguments
@@ -59,9 +61,6 @@ class DepthwiseConvolution2D(Link):
     (8, 6, 3, 3)
     """
 
-    W: Parameter
-    b: Parameter | None
-
     def __init__(
         self,
         in_channels: int | None,
@@ -73,17 +72,12 @@ class DepthwiseConvolution2D(Link):
         initialW: Any = None,
         initial_bias: Any = None,
     ) -> None:
-        super().__init__()
+        super().__init__(None, nobias, initialW, initial_bias)
         op = type(self).__name__
         self.channel_multiplier = integer(op, "channel_multiplier", channel_multiplier, minimum=1)
         self.ksize = per_axis(op, "ksize", ksize, 2, 1)
         self.stride = per_axis(op, "stride", stride, 2, 1)
         self.pad = per_axis(op, "pad", pad, 2, 0)
-        self.add_param("W", None, config.dtype, initializers.as_initializer(initialW))
-        if flag(type(self).__name__, "nobias", nobias):
-            self.b = None
-        else:
-            self.add_param("b", None, self.W.dtype, initializer_or(initial_bias, 0))
         if in_channels is not None:
             for param, shape in self._shapes(integer(op, "in_channels", in_channels, minimum=1)):
                 param.initialize(shape)

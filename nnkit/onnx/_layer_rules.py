@@ -14,8 +14,8 @@ from nnkit.functions.convolution import Convolution, Deconvolution
 from nnkit.functions.normalization import BatchNormalization, FixedBatchNormalization
 from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
 from nnkit.functions.recurrent import LSTM
+from nnkit.functions.resize import ResizeImages
 from nnkit.functions.sample_normalization import IsZero, NeighborSum, Standardize
-from nnkit.functions.sampling import ResizeImages
 from nnkit.onnx._math_rules import Rules
 from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 

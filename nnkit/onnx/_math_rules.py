@@ -17,12 +17,10 @@ from nnkit.functions.activation import (
     ClippedReLU,
     HardSigmoid,
     LeakyReLU,
-    LogSoftmax,
     PReLU,
     ReLU,
     Sigmoid,
     SiLU,
-    Softmax,
     Softplus,
     Tanh,
 )
@@ -41,23 +39,14 @@ from nnkit.functions.arithmetic import (
     Sub,
 )
 from nnkit.functions.elementwise import Clip, Erf, Erfc, Fmod, Rounding, Square
-from nnkit.functions.exponential import Exp, Expm1, Log, Log1p, Log2, Log10, Sqrt
+from nnkit.functions.exponential import Exp, Exponential, Log, Sqrt
 from nnkit.functions.extrema import ArgExtremum, Extremum, LogSumExp, MaximumOrMinimum
-from nnkit.functions.linear_algebra import Det, MatMul
+from nnkit.functions.inverses import Det
+from nnkit.functions.linear_algebra import MatMul
 from nnkit.functions.reduction import Cumsum, Mean, Sum
 from nnkit.functions.regression_loss import BernoulliNLL, Huber
-from nnkit.functions.trigonometric import (
-    Arccos,
-    Arcsin,
-    Arctan,
-    Arctan2,
-    Arctanh,
-    Cos,
-    Cosh,
-    Sin,
-    Sinh,
-    Tan,
-)
+from nnkit.functions.softmax import LogSoftmax, Softmax
+from nnkit.functions.trigonometric import Arctan2, Trigonometric
 from nnkit.onnx._nodes import Builder, Tensor
 
 Rules = dict[type, Callable[..., Any]]
@@ -95,6 +84,14 @@ def _arctan2(g: Builder, op: Arctan2, y: Value, x: Value) -> Tensor:
     angle = g.Where(g.Equal(y, 0), 0, g.Atan(g.Div(y, g.Abs(x))))
     half_turn = g.Where(g.Less(y, 0), -math.pi, math.pi)
     return g.Where(g.Less(x, 0), g.Sub(half_turn, angle), angle)
+
+
+def _exponential(g: Builder, op: Exponential, x: Value) -> Tensor:
+    if op.ufunc == "expm1":
+        return g.Sub(g.Exp(x), 1)
+    if op.ufunc == "log1p":
+        return g.Log(g.Add(x, 1))
+    return g.Div(g.Log(x), math.log({"log2": 2, "log10": 10}[op.ufunc]))
 
 
 def _rounding(g: Builder, op: Rounding, x: Value) -> Tensor:
@@ -138,16 +135,12 @@ def _matmul(g: Builder, op: MatMul, a: Value, b: Value, *bias: Value) -> Tensor:
     return g.Add(y, *bias) if bias else y
 
 
-_SAME_NAME = (Add, Sub, Mul, Div, Pow, Neg, Exp, Log, Sqrt, Erf, Det)
-_SAME_NAME_TOO = (Sin, Cos, Tan, Sinh, Cosh, Tanh, Sigmoid)
+_SAME_NAME = (Add, Sub, Mul, Div, Pow, Neg, Exp, Log, Sqrt, Erf, Det, Tanh, Sigmoid)
 
 RULES: Rules = {
-    **{op: _plain(op.__name__) for op in (*_SAME_NAME, *_SAME_NAME_TOO)},
+    **{op: _plain(op.__name__) for op in _SAME_NAME},
     Absolute: _plain("Abs"),
-    Arcsin: _plain("Asin"),
-    Arccos: _plain("Acos"),
-    Arctan: _plain("Atan"),
-    Arctanh: _plain("Atanh"),
+    Trigonometric: lambda g, op, x: g.node(op.label.replace("Arc", "A"), x),
     Arctan2: _arctan2,
     AddConstant: _with_constant("Add"),
     MulConstant: _with_constant("Mul"),
@@ -159,10 +152,7 @@ RULES: Rules = {
     Clip: lambda g, op, x: g.Clip(x, op.x_min, op.x_max),
     Rounding: _rounding,
     Erfc: lambda g, op, x: g.Sub(1, g.Erf(x)),
-    Expm1: lambda g, op, x: g.Sub(g.Exp(x), 1),
-    Log1p: lambda g, op, x: g.Log(g.Add(x, 1)),
-    Log2: lambda g, op, x: g.Div(g.Log(x), math.log(2)),
-    Log10: lambda g, op, x: g.Div(g.Log(x), math.log(10)),
+    Exponential: _exponential,
     Huber: _huber,
     BernoulliNLL: _bernoulli_nll,
     Matters: lambda g, op, x, weights: g.Or(g.Not(g.Equal(weights, 0)), g.Less(g.Abs(x), math.inf)),

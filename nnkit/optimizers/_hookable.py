@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnkit._base.numbers import choice
+
 
 class Hookable:
     """Keeps the hooks that run before and after an update."""
@@ -28,8 +30,7 @@ class Hookable:
             raise TypeError(f"add_hook: the hook must be callable, got {type(hook).__name__}.")
         if timing == "auto":
             timing = getattr(hook, "timing", "pre")
-        if timing not in ("pre", "post"):
-            raise ValueError(f"add_hook: timing must be 'pre', 'post' or 'auto', got {timing!r}.")
+        choice("add_hook", "timing", timing, ("pre", "post"), "Or pass 'auto'.")
         if name is None:
             name = getattr(hook, "name", None) or getattr(hook, "__name__", type(hook).__name__)
         if name in self._hooks:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnkit._base.numbers import real
+
 
 class Hyperparameter:
     """Named settings. One that is not set here has the value that it has in ``parent``.
@@ -54,8 +56,7 @@ class Hyperparameter:
         return value
 
     def _check_range(self, name: str, value: float) -> None:
-        if not 0 <= value < math.inf:
-            raise ValueError(f"The hyperparameter {name} must be finite and >= 0, got {value}.")
+        real("Hyperparameter", name, value, minimum=0, finite=True)
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__[name] = self._checked(name, value)

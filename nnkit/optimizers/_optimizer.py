@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
-import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
 
-from nnkit._base import checks
+from nnkit._base import numbers
 from nnkit._base.devices import on_device_of
 from nnkit.core import Link, Parameter, Variable
 from nnkit.core.backprop import has_graph
@@ -215,7 +214,7 @@ class GradientMethod(Optimizer):
 
     def use_fp32_update(self, flag: bool = True) -> None:
         """Sets whether float16 parameters have float32 master weights, as they do by default."""
-        self._keeps_master = checks.flag("use_fp32_update", "flag", flag)
+        self._keeps_master = numbers.flag("use_fp32_update", "flag", flag)
         for param in () if self.target is None else self.target.params():
             if (rule := self._rules.find(param)) is not None:
                 rule.use_fp32_update(flag)
@@ -232,13 +231,15 @@ class GradientMethod(Optimizer):
                 step until the first overflow, halves at each overflow and stays from 1 to 65504.
         """
         if scale is None:
-            self._scaling = LossScale(1.0, _positive("interval", interval, least=1))
+            steps = numbers.real("loss_scaling", "interval", interval, minimum=1, finite=True)
+            self._scaling = LossScale(1.0, steps)
         else:
-            self._scaling = LossScale(_positive("scale", scale), None)
+            self.set_loss_scale(scale)
 
     def set_loss_scale(self, loss_scale: float) -> None:
         """``loss_scaling`` with a fixed scale."""
-        self.loss_scaling(scale=_positive("scale", loss_scale))
+        scale = numbers.real("loss_scaling", "scale", loss_scale, above=0, finite=True)
+        self._scaling = LossScale(scale, None)
 
     @property
     def loss_scale(self) -> float | None:
@@ -315,11 +316,3 @@ def _holds_state_of(
     theirs, mine = (set(rule._fresh_state(rule._model_for(param))) for rule in (other, own))
     found = {name for name in theirs | mine if name in saved}
     return found == theirs != mine and saved("t", 0) > 0
-
-
-def _positive(name: str, value: Any, least: float = 0) -> float:
-    number = checks.real_number("loss_scaling", name, value)
-    if not (0 < number < math.inf and number >= least):
-        allowed = f"at least {least}" if least else "above 0"
-        raise ValueError(f"loss_scaling: {name} must be finite and {allowed}, got {value}.")
-    return number

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from nnkit._base import checks
+from nnkit._base import numbers
 from nnkit._base.arrays import FLOAT16, FLOAT32, Array, is_gpu_array, wide_dtype
 from nnkit._base.devices import is_array, is_on_current_gpu, on_device_of
 from nnkit.core import Parameter
@@ -49,7 +49,7 @@ class UpdateRule(Hookable):
         They are ``state["fp32_param"]``, and add up steps too small to change a float16 number.
         Values that are written to the parameter from outside replace the master's.
         """
-        self._keeps_master = checks.flag("use_fp32_update", "flag", flag)
+        self._keeps_master = numbers.flag("use_fp32_update", "flag", flag)
         if not flag:
             self._master = None
 

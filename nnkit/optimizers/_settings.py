@@ -1,25 +1,17 @@
 """Checks on the hyperparameters of the built-in optimizers, at each assignment."""
 
-import math
 import numbers
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
-from nnkit._base.checks import flag
+from nnkit._base.numbers import flag, real
 from nnkit.optimizers._hyperparameter import Hyperparameter
 
+Range: TypeAlias = dict[str, Any]  # the bounds to pass to ``real``
 
-class Range(NamedTuple):
-    """The values that a number may take. ``condition`` has ``{}`` for the number's name."""
-
-    condition: str
-    holds: Callable[[float], bool]
-
-
-NOT_NEGATIVE = Range("{} >= 0", lambda value: value >= 0)
-POSITIVE = Range("{} > 0", lambda value: value > 0)
-UP_TO_ONE = Range("0 <= {} <= 1", lambda value: 0 <= value <= 1)
-BELOW_ONE = Range("0 <= {} < 1", lambda value: 0 <= value < 1)
+NOT_NEGATIVE: Range = {"minimum": 0}
+POSITIVE: Range = {"above": 0}
+UP_TO_ONE: Range = {"minimum": 0, "maximum": 1}
+BELOW_ONE: Range = {"minimum": 0, "below": 1}
 SWITCH = None
 
 _OF_RULES = "enabled", "initial_alpha", "t"  # as class attributes, they would be slower to read
@@ -44,21 +36,13 @@ class Settings(Hyperparameter):
             value = value.item()
         if ranges[name] is SWITCH:
             return flag(op, name, value)
-        if not isinstance(value, numbers.Real):
-            raise TypeError(
-                f"{op}: {name} must be a number, got {type(value).__name__}. The model goes to "
-                f"setup(model)."
-            )
-        if not math.isfinite(value):
-            raise ValueError(f"{op}: {name} must be finite, got {value}.")
-        self._check_range(name, float(value))
+        hint = "" if isinstance(value, numbers.Real) else "The model goes to setup(model)."
+        self._check_range(name, real(op, name, value, finite=True, hint=hint))
         return value
 
     def _check_range(self, name: str, value: float) -> None:
-        condition, holds = self._owner._ranges.get(name, NOT_NEGATIVE)  # a subclass may add an lr
-        if not holds(value):
-            op = self._owner.__name__
-            raise ValueError(f"{op}: {name} must satisfy {condition.format(name)}, got {value}.")
+        bounds = self._owner._ranges.get(name, NOT_NEGATIVE)  # a subclass may add an lr
+        real(self._owner.__name__, name, value, **bounds)
 
     def _check_new_name(self, name: str) -> None:
         # A user's subclass may have hyperparameters of its own.

@@ -224,14 +224,5 @@ class AMSBound(Adam):
         eps: float = 1e-8,
         eta: float = 1.0,
     ) -> None:
-        super().__init__(
-            alpha,
-            beta1,
-            beta2,
-            eps,
-            eta,
-            amsgrad=True,
-            adabound=True,
-            final_lr=final_lr,
-            gamma=gamma,
-        )
+        bounds: dict[str, Any] = {"adabound": True, "final_lr": final_lr, "gamma": gamma}
+        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True, **bounds)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit._base.arrays import FLOAT64, Array, Shape, wide_dtype, widen
-from nnkit._base.checks import real_number
 from nnkit._base.devices import on_device_of
+from nnkit._base.numbers import real
 from nnkit._kernels.reference.pointwise import mix_bits
+from nnkit.optimizers._settings import POSITIVE, Range
 
 if TYPE_CHECKING:
     from nnkit.core import Parameter
@@ -31,17 +32,14 @@ class _Hook:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._settings:
             value = value.item() if getattr(value, "shape", None) == () else value
-            value = real_number(type(self).__name__, name, value)
-            holds, allowed = self._range(name, value)
-            if not holds:
-                raise ValueError(f"{type(self).__name__}: {name} must be {allowed}, got {value}.")
+            value = real(type(self).__name__, name, value, **self._range(name))
         elif isinstance(value, numbers.Number) and not hasattr(type(self), name):
             self._check_new_name(name)
         super().__setattr__(name, value)
 
-    def _range(self, name: str, value: float) -> tuple[bool, str]:
-        """Returns whether ``value`` is allowed, and what is."""
-        return 0 <= value < math.inf, "at least 0 and finite"
+    def _range(self, name: str) -> Range:
+        """Returns the bounds of a setting."""
+        return {"minimum": 0, "finite": True}
 
     def _check_new_name(self, name: str) -> None:
         if type(self).__module__ == __name__:  # a user's subclass may have settings of its own
@@ -125,12 +123,10 @@ class GradientHardClipping(_ParameterHook):
     def __init__(self, lower_bound: float, upper_bound: float) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
-    def _range(self, name: str, value: float) -> tuple[bool, str]:
+    def _range(self, name: str) -> Range:
         if name == "lower_bound":
-            upper = getattr(self, "upper_bound", math.inf)
-            return value <= upper, f"at most {upper}"
-        lower = getattr(self, "lower_bound", -math.inf)
-        return value >= lower, f"at least {lower}"
+            return {"maximum": getattr(self, "upper_bound", math.inf)}
+        return {"minimum": getattr(self, "lower_bound", -math.inf)}
 
     def _changed(self, rule: UpdateRule, param: Parameter, grad: Array) -> Array:
         return widen(grad).clip(self.lower_bound, self.upper_bound)
@@ -193,8 +189,8 @@ class GradientClipping(_Hook):
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
 
-    def _range(self, name: str, value: float) -> tuple[bool, str]:
-        return value > 0, "above 0"
+    def _range(self, name: str) -> Range:
+        return POSITIVE
 
     def __call__(self, opt: Optimizer, param: Parameter | None = None) -> None:
         if param is not None:

@@ -3,10 +3,13 @@
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+
+from nnkit._base.numbers import choice, must_be, real
+from nnkit._kernels.window import per_axis
 
 Size = int | tuple[int, int]
 Move = Callable[[np.ndarray, bool], np.ndarray]  # takes (C, H, W), and whether that is a mask
@@ -56,18 +59,15 @@ class Transform:
             )
 
     def _fail(self, setting: str, rule: str, value: Any) -> ValueError:
-        return ValueError(f"{type(self).__name__}: {setting} must be {rule}, got {value!r}.")
+        return ValueError(must_be(type(self).__name__, setting, rule, value))
 
     def _number(self, setting: str, value: float) -> float:
-        if not isinstance(value, numbers.Real):
-            raise self._fail(setting, "a number", value)
-        return value
+        real(type(self).__name__, setting, value)
+        return value  # as given, since a float cannot hold every integer label
 
     def _pair(self, setting: str, value: Any, least: int = 1) -> tuple[int, int]:
-        pair = tuple(value) if np.iterable(value) else (value, value)
-        if len(pair) != 2 or not all(isinstance(n, int | np.integer) and n >= least for n in pair):
-            raise self._fail(setting, f"an integer from {least} up, or (height, width)", value)
-        return int(pair[0]), int(pair[1])
+        height, width = per_axis(type(self).__name__, setting, value, 2, least)
+        return height, width
 
     def _interval(
         self, setting: str, value: Any, center: float, limits: tuple[float, float]
@@ -139,10 +139,8 @@ class Geometric(Transform):
 class Resampling(Geometric):
     """A transform that reads between pixels. A mask takes the nearest, to keep its values."""
 
-    def _set_interpolation(self, value: str, choices: Iterable[str]) -> None:
-        if value not in choices:
-            raise self._fail("interpolation", f"one of {list(choices)}", value)
-        self.interpolation = value
+    def _set_interpolation(self, value: str, choices: Collection[str]) -> None:
+        self.interpolation = choice(type(self).__name__, "interpolation", value, choices)
         self._needs_floats = value != "nearest"
 
     def _interpolation_for(self, is_mask: bool) -> str:

@@ -1,11 +1,11 @@
 """Transforms that move the pixels of an image and of its masks."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
+from nnkit._base.numbers import choice, flag, real
 from nnkit._base.seeding import get_rng
 from nnkit.transforms import _resample
 from nnkit.transforms._base import Geometric, Move, Resampling, Size, is_real_pair
@@ -58,10 +58,8 @@ class Pad(Geometric):
         self, padding: Size, fill: float = 0, mode: str = "constant", *, mask_fill: float = 0
     ) -> None:
         self.padding = self._pair("padding", padding, least=0)
-        if mode not in _PAD_MODES:
-            raise self._fail("mode", f"one of {list(_PAD_MODES)}", mode)
         self.fill = self._number("fill", fill)
-        self.mode = mode
+        self.mode = choice(type(self).__name__, "mode", mode, _PAD_MODES)
         self.mask_fill = self._number("mask_fill", mask_fill)
 
     def _draw(self, height: int, width: int) -> Move:
@@ -79,7 +77,7 @@ class CenterCrop(Geometric):
         self.size = self._pair("size", size)
 
     def _draw(self, height: int, width: int) -> Move:
-        rows, columns = _spare(self, (height, width), self.size)
+        rows, columns = _margins(self, (height, width), self.size)
         return lambda array, is_mask: _window(array, rows // 2, columns // 2, self.size).copy()
 
 
@@ -96,7 +94,7 @@ class RandomCrop(Geometric):
 
     def _draw(self, height: int, width: int) -> Move:
         padded = height + 2 * self.padding[0], width + 2 * self.padding[1]
-        top, left = _random_corner(_spare(self, padded, self.size))
+        top, left = _random_corner(_margins(self, padded, self.size))
 
         def move(array: np.ndarray, is_mask: bool) -> np.ndarray:
             if any(self.padding):
@@ -131,7 +129,7 @@ class RandomResizedCrop(Resampling):
 
     def _draw(self, height: int, width: int) -> Move:
         part = self._draw_part(height, width)
-        top, left = _random_corner(_spare(self, (height, width), part))
+        top, left = _random_corner(_margins(self, (height, width), part))
         return lambda array, is_mask: _resample.resize(
             _window(array, top, left, part), self.size, self._interpolation_for(is_mask)
         )
@@ -151,10 +149,8 @@ class RandomFlip(Geometric):
     """Mirrors (C, H, W) in each of the chosen directions, with probability one half."""
 
     def __init__(self, horizontal: bool = True, vertical: bool = False) -> None:
-        for setting, value in ("horizontal", horizontal), ("vertical", vertical):
-            if value not in (True, False):
-                raise self._fail(setting, "True or False", value)
-        self.horizontal, self.vertical = horizontal, vertical
+        self.horizontal = flag(type(self).__name__, "horizontal", horizontal)
+        self.vertical = flag(type(self).__name__, "vertical", vertical)
 
     def _draw(self, height: int, width: int) -> Move:
         rng = get_rng()
@@ -190,9 +186,7 @@ class Rotate(_Rotation):
         *,
         mask_fill: float = 0,
     ) -> None:
-        if not (isinstance(degrees, numbers.Real) and math.isfinite(degrees)):
-            raise self._fail("degrees", "a finite number", degrees)
-        self.degrees: float = float(degrees)
+        self.degrees = real(type(self).__name__, "degrees", degrees, finite=True)
         super().__init__(interpolation, fill, mask_fill)
 
     def _draw(self, height: int, width: int) -> Move:
@@ -227,7 +221,7 @@ def _pad(image: np.ndarray, padding: tuple[int, int], fill: float, mode: Any) ->
     return out
 
 
-def _spare(crop: Geometric, whole: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
+def _margins(crop: Geometric, whole: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
     """Returns how many rows and columns a crop of ``size`` leaves out."""
     rows, columns = whole[0] - size[0], whole[1] - size[1]
     if rows < 0 or columns < 0:
@@ -242,6 +236,6 @@ def _window(image: np.ndarray, top: int, left: int, size: tuple[int, int]) -> np
     return image[:, top : top + size[0], left : left + size[1]]
 
 
-def _random_corner(spare: tuple[int, int]) -> tuple[int, int]:
+def _random_corner(margins: tuple[int, int]) -> tuple[int, int]:
     rng = get_rng()
-    return rng.randint(spare[0] + 1), rng.randint(spare[1] + 1)
+    return rng.randint(margins[0] + 1), rng.randint(margins[1] + 1)

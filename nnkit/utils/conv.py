@@ -1,6 +1,6 @@
 """The sizes that convolution and pooling give."""
 
-from nnkit._base.checks import flag
+from nnkit._base.numbers import flag, real
 from nnkit._kernels.window import input_length, output_length
 
 __all__ = ["get_conv_outsize", "get_deconv_outsize"]
@@ -34,7 +34,5 @@ def get_deconv_outsize(
 
 
 def _check_window(op: str, k: int, s: int, p: int, d: int) -> None:
-    if min(k, s, d) < 1 or p < 0:
-        raise ValueError(
-            f"{op}: k, s and d must be at least 1 and p at least 0, got {k=}, {s=}, {p=}, {d=}."
-        )
+    for name, value, least in ("k", k, 1), ("s", s, 1), ("p", p, 0), ("d", d, 1):
+        real(op, name, value, minimum=least)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, array_module, as_integer, wide_dtype, widen
-from nnkit._base.checks import plain_array
+from nnkit._base.arrays import Array, array_module, wide_dtype, widen
+from nnkit._base.checks import kind_error, plain_array
 from nnkit._base.devices import HOST, device_of, on_device_of
+from nnkit._base.numbers import choice, integer, integers, must_be
 from nnkit.core.variable import Variable
 
 __all__ = ["CooMatrix", "to_coo"]
@@ -48,8 +49,7 @@ class CooMatrix:
     ) -> None:
         values = _floats("CooMatrix", "data", getattr(data, "array", data), (1, 2))
         self.shape = _matrix_shape(shape)
-        if order not in ("C", "F", "other", None):
-            raise ValueError(f'CooMatrix: order must be "C", "F", "other" or None, got {order!r}.')
+        choice("CooMatrix", "order", order, ("C", "F", "other", None))
         rows = _coordinates("row", row, values, self.shape[0])
         columns = _coordinates("col", col, values, self.shape[1])
         self.order = order or ("C" if _rises(rows) else "F" if _rises(columns) else "other")
@@ -78,10 +78,7 @@ class CooMatrix:
 def _floats(op: str, name: str, value: Any, ndims: tuple[int, int]) -> Array:
     array = plain_array(op, value)
     if array.dtype.kind != "f":
-        raise TypeError(
-            f"{op}: {name} must hold floats, got {array.dtype}. "
-            f"Convert it with {name}.astype(np.float32)."
-        )
+        raise kind_error(op, name, array.dtype, "floats")
     if array.ndim not in ndims:
         raise ValueError(
             f"{op}: {name} must be {ndims[0]}-d, or {ndims[1]}-d for a batch, got shape "
@@ -91,25 +88,17 @@ def _floats(op: str, name: str, value: Any, ndims: tuple[int, int]) -> Array:
 
 
 def _matrix_shape(shape: Any) -> tuple[int, int]:
-    try:
-        rows, columns = map(as_integer, shape)
-    except (TypeError, ValueError):
-        rows = columns = -1
-    if rows < 0 or columns < 0:
-        raise ValueError(
-            f"CooMatrix: shape must be (rows, columns), even for a batch, got {shape!r}."
-        )
-    return rows, columns
+    sizes = integers("CooMatrix", "shape", shape, minimum=0)
+    if len(sizes) != 2:
+        raise ValueError(must_be("CooMatrix", "shape", "(rows, columns), even for a batch", shape))
+    return sizes
 
 
 def _coordinates(name: str, value: Any, data: Array, size: int) -> np.ndarray:
     """Checks the rows or the columns, and returns them on the host."""
     index = HOST.send(plain_array("CooMatrix", value))
     if index.dtype.kind not in "iu":
-        raise TypeError(
-            f"CooMatrix: {name} must hold integers, got {index.dtype}. "
-            f"Convert it with {name}.astype(np.int32)."
-        )
+        raise kind_error("CooMatrix", name, index.dtype, "integers")
     if index.shape != data.shape:
         raise ValueError(
             f"CooMatrix: {name} has shape {index.shape}, but data has shape {data.shape}. Give "
@@ -141,11 +130,10 @@ def to_coo(x: Array, ldnz: int | None = None, requires_grad: bool = False) -> Co
     ([5.0, 7.0], [0, 1], [1, 0])
     """
     x = _floats("to_coo", "x", x, (2, 3))
-    if ldnz is not None and not hasattr(ldnz, "__index__"):
-        raise TypeError(f"to_coo: ldnz must be an integer or None, got {ldnz!r}.")
+    ldnz = 0 if ldnz is None else integer("to_coo", "ldnz", ldnz)
     matrices = HOST.send(x if x.ndim == 3 else x[None])
     elements = [matrix.nonzero() for matrix in matrices]
-    length = max([ldnz or 0, 0, *(len(rows) for rows, _ in elements)])
+    length = max([ldnz, 0, *(len(rows) for rows, _ in elements)])
     data = np.zeros((len(matrices), length), x.dtype)
     row, col = np.full((2, *data.shape), -1, np.int32)
     for i, (rows, columns) in enumerate(elements):

@@ -18,6 +18,6 @@ import nnkit
 )
 def test_a_bad_value_changes_nothing(config, name, value):
     before = getattr(config, name)
-    with pytest.raises((TypeError, ValueError), match=f"config.{name} must be"):
+    with pytest.raises((TypeError, ValueError), match=f"config(.|: ){name} must be"):
         setattr(config, name, value)
     assert getattr(config, name) is before

@@ -168,7 +168,7 @@ def test_ctc_of_a_long_sequence_in_float32():
         (lambda: F.mean_squared_error(X[:, :1], X[:, 0]), ValueError, r"x1.reshape\(\(2, 1\)\)"),
         (lambda: F.squared_error(X, X.astype("f")), TypeError, "x1 is float32 but x0 is float64"),
         (lambda: F.huber_loss(X[0], X[0], 1), ValueError, r"x\[:, None\]"),
-        (lambda: F.huber_loss(X, X, 0), ValueError, "delta must be positive"),
+        (lambda: F.huber_loss(X, X, 0), ValueError, "delta must be above 0"),
         (lambda: F.huber_loss(X, X, 1, "mean"), ValueError, "reduce must be .*'mean'"),
         (lambda: F.sigmoid_cross_entropy(X, X), TypeError, "F.bernoulli_nll"),
         (lambda: F.sigmoid_cross_entropy(X, np.full((2, 3), 255)), ValueError, "label 255"),

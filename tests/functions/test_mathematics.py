@@ -278,7 +278,7 @@ SINGLE = X.astype(np.float32)
     [
         (lambda: F.gelu(INDEX), TypeError, "gelu: x must hold floats"),
         (lambda: F.leaky_relu(X, "a"), TypeError, "leaky_relu: slope must be a number"),
-        (lambda: F.clipped_relu(X, 0), ValueError, "clipped_relu: z.*positive"),
+        (lambda: F.clipped_relu(X, 0), ValueError, "clipped_relu: z must be above 0"),
         (lambda: F.softplus(X, 0), ValueError, "softplus: beta must not be 0"),
         (lambda: F.clip(X, 1, 0), ValueError, "clip: x_min must be at most x_max"),
         (lambda: F.prelu(X, ones(2)), ValueError, r"prelu: W of shape \(2,\).*\(2, 3\)"),
@@ -318,7 +318,7 @@ SINGLE = X.astype(np.float32)
         (lambda: CooMatrix(ones(2), ones(2), INDEX, (3, 3)), TypeError, "row must hold integers"),
         (lambda: CooMatrix(ones(2), INDEX, INDEX, (1, 3, 3)), ValueError, "shape must be"),
         (lambda: to_coo(ones(3)), ValueError, "to_coo: x must be 2-d"),
-        (lambda: get_conv_outsize(8, 3, 0, 0), ValueError, "get_conv_outsize: .*s=0"),
+        (lambda: get_conv_outsize(8, 3, 0, 0), ValueError, "get_conv_outsize: s must .* got 0"),
         (lambda: force_array([1]), TypeError, "force_array: .*list"),
     ],
 )

@@ -47,7 +47,7 @@ ERRORS = [
     ("upsampling_2d", (X, TAPS[0], 2), ValueError, "shape"),
     ("upsampling_2d", (X, TAPS + 256, 2), ValueError, "holds 256"),
     ("upsampling_2d", (X, TAPS - 1, 2), ValueError, "holds -1"),
-    ("spatial_pyramid_pooling_2d", (X, 2), ValueError, 'pooling="max"'),
+    ("spatial_pyramid_pooling_2d", (X, 2), ValueError, "must be 'max'"),
     ("spatial_pyramid_pooling_2d", (X, 3, "max"), ValueError, "lower pyramid_height"),
     ("roi_pooling_2d", (X, BOX, 2, 2, 1), ValueError, r"\(R, 5\)"),
     ("roi_pooling_2d", (X, np.array([[2, 0, 0, 1, 1]]), 2, 2, 1), ValueError, "image 2"),

@@ -236,26 +236,26 @@ def test_bad_images(transform, image, error, message):
 
 
 @pytest.mark.parametrize(
-    "kind, arguments, setting",
+    "kind, arguments, error, message",
     [
-        (T.Resize, [0], "size"),
-        (T.Resize, [(3, 8, 8)], "size"),
-        (T.Resize, [8, "area"], "interpolation"),
-        (T.CenterCrop, [2.5], "size"),
-        (T.Pad, [-1], "padding"),
-        (T.Pad, [1, 0, "mirror"], "mode"),
-        (T.RandomFlip, [0.5], "horizontal"),
-        (T.RandomResizedCrop, [8, (0.5, 2)], "scale"),
-        (T.RandomResizedCrop, [8, (0.5, 1), 1], "ratio"),
-        (T.Rotate, [np.nan], "degrees"),
-        (T.RandomRotate, [-5], "degrees"),
-        (T.ColorJitter, [-0.1], "brightness"),
-        (T.ColorJitter, [0, 0, 0, 0.6], "hue"),
-        (T.Normalize, [0, [1, 0, 1]], "std"),
+        (T.Resize, [0], ValueError, "size must be"),
+        (T.Resize, [(3, 8, 8)], ValueError, "size has 3 values"),
+        (T.Resize, [8, "area"], ValueError, "interpolation must be"),
+        (T.CenterCrop, [2.5], TypeError, "size must be"),
+        (T.Pad, [-1], ValueError, "padding must be"),
+        (T.Pad, [1, 0, "mirror"], ValueError, "mode must be"),
+        (T.RandomFlip, [0.5], TypeError, "horizontal must be"),
+        (T.RandomResizedCrop, [8, (0.5, 2)], ValueError, "scale must be"),
+        (T.RandomResizedCrop, [8, (0.5, 1), 1], ValueError, "ratio must be"),
+        (T.Rotate, [np.nan], ValueError, "degrees must be"),
+        (T.RandomRotate, [-5], ValueError, "degrees must be"),
+        (T.ColorJitter, [-0.1], ValueError, "brightness must be"),
+        (T.ColorJitter, [0, 0, 0, 0.6], ValueError, "hue must be"),
+        (T.Normalize, [0, [1, 0, 1]], ValueError, "std must be"),
     ],
 )
-def test_bad_settings(kind, arguments, setting):
-    with pytest.raises(ValueError, match=f"{kind.__name__}: {setting} must be"):
+def test_bad_settings(kind, arguments, error, message):
+    with pytest.raises(error, match=f"{kind.__name__}: {message}"):
         kind(*arguments)
 
 

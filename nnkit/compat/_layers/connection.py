@@ -7,7 +7,8 @@ from nnkit import functions as F
 from nnkit._base.arrays import Array
 from nnkit._kernels.window import Sizes
 from nnkit.compat._registry import provides
-from nnkit.functions._op import Operand, matching, variable
+from nnkit.functions._arguments import matching, variable
+from nnkit.functions._op import Operand
 
 
 @provides("links.Parameter")

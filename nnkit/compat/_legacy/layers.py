@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from nnkit import functions, links
+from nnkit._base.numbers import integers
 from nnkit._kernels.window import per_axis
 from nnkit.compat._legacy.arguments import with_old_arguments
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches
-from nnkit.functions._op import integers
 from nnkit.links.convolution import SlidingLayer
 from nnkit.links.n_step import NStep, WithOneState, WithTwoStates
 

@@ -1,0 +1,107 @@
+"""Reading images between their pixels.
+
+Each output is a weighted sum of a few pixels, and ``blend`` computes them all. A pixel's
+channels are read together, so images are taken as (N, H, W, C) here.
+"""
+
+import numpy as np
+
+from nnkit import _kernels
+from nnkit._base.arrays import Array, array_module
+from nnkit.core.variable import Variable
+from nnkit.functions._images import TO_NHWC
+from nnkit.functions._op import Arrays, Gradients, Indexes, Product, Variables
+from nnkit.functions.array import reshape, transpose
+from nnkit.functions.joining import concat, stack
+
+
+def blend(x: Array, axis: int, elements: Array, weights: Array) -> Array:
+    """Returns ``sum(weights[k, p] * x[elements[k, p]])`` over ``k``, indexing ``axis`` of ``x``."""
+    weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
+    total = x.take(elements[0], axis)
+    total *= weights[0]
+    for k in range(1, len(elements)):
+        term = x.take(elements[k], axis)
+        term *= weights[k]
+        total += term
+    return total
+
+
+class BlendPass(Product):
+    """A blend of ``pixels``, (count, C), with ``weights`` and ``elements``, (K, P), into (P, C).
+
+    As with convolution, the gradients of each of its three passes are the other two.
+    """
+
+    def __init__(self, elements: Array, count: int) -> None:
+        self.elements, self.count = elements, count
+
+    def run(self, op: type["BlendPass"], first: Variable, second: Variable) -> Variable:
+        return op(self.elements, self.count).apply((first, second))[0]
+
+
+class Blend(BlendPass):
+    """(pixels, weights) -> y."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (blend(inputs[0], 0, self.elements, inputs[1]),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (pixels, weights), (gy,) = self.factors(), grads
+        gpixels = self.run(BlendGradPixels, gy, weights) if 0 in indexes else None
+        return gpixels, self.run(BlendGradWeights, pixels, gy) if 1 in indexes else None
+
+
+class BlendGradPixels(BlendPass):
+    """(gy, weights) -> the gradient of the pixels."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        gy, weights = inputs
+        total = array_module(gy).zeros((self.count, gy.shape[1]), gy.dtype)
+        for elements, weight in zip(self.elements, weights):
+            _kernels.scatter_add(total, (elements,), gy * weight[:, None])
+        return (total,)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (gy, weights), (g,) = self.factors(), grads
+        ggy = self.run(Blend, g, weights) if 0 in indexes else None
+        return ggy, self.run(BlendGradWeights, g, gy) if 1 in indexes else None
+
+
+class BlendGradWeights(BlendPass):
+    """(pixels, gy) -> the gradient of the weights."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        pixels, gy = inputs
+        sums = [(pixels.take(elements, 0) * gy).sum(axis=1) for elements in self.elements]
+        return (array_module(gy).stack(sums),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (pixels, gy), (g,) = self.factors(), grads
+        gpixels = self.run(BlendGradPixels, gy, g) if 0 in indexes else None
+        return gpixels, self.run(Blend, pixels, g) if 1 in indexes else None
+
+
+def _neighbors(position: Variable, size: int) -> tuple[Array, Array, Variable]:
+    """Returns the elements on both sides of each position, whether they exist, and weights."""
+    xp = array_module(position.array)
+    before = xp.floor(position.array)
+    elements, fraction = xp.stack([before, before + 1]), position - before
+    exists = (elements >= 0) & (elements < size)
+    return xp.where(exists, elements, 0).astype(np.int64), exists, stack([1 - fraction, fraction])
+
+
+def interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
+    """Reads each image bilinearly at (N, ...) positions, with zeros outside it: (N, ..., C)."""
+    xp, (batch, channels, height, width) = array_module(x.array), x.shape
+    count = batch * height * width
+    row, has_row, row_weights = _neighbors(rows, height)
+    column, has_column, column_weights = _neighbors(columns, width)
+    image = xp.arange(batch).reshape(batch, *[1] * (rows.ndim - 1))
+    # The four corners. One that is outside its image reads an extra pixel of zeros.
+    elements = (image * height + row[:, None]) * width + column
+    elements = xp.where(has_row[:, None] & has_column, elements, count).reshape(4, rows.size)
+    weights = reshape(row_weights[:, None] * column_weights, elements.shape)
+    pixels = reshape(transpose(x, TO_NHWC), (count, channels))
+    pixels = concat([pixels, xp.zeros((1, channels), x.dtype)], axis=0)
+    return reshape(Blend(elements, count + 1).apply((pixels, weights))[0], (*rows.shape, channels))

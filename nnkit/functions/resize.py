@@ -1,0 +1,88 @@
+"""Resizing images."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkit._base.arrays import Shape, array_module, widen
+from nnkit._base.numbers import choice
+from nnkit._kernels.window import per_axis
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable
+from nnkit.functions._images import TO_NCHW, TO_NHWC, check_images
+from nnkit.functions._interpolation import blend
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+
+__all__ = ["resize_images"]
+
+
+def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Arrays:
+    """Returns the rows, columns and values of the sparse matrix that resizes one axis."""
+    rows = np.arange(out)
+    if mode == "nearest":
+        return rows, rows * size // out, np.ones(out)
+    if align_corners:
+        position = rows * (size - 1) / max(out - 1, 1)
+    else:
+        position = np.clip((rows + 0.5) * size / out - 0.5, 0, size - 1)
+    fraction, before = np.modf(position)
+    values = np.concatenate([1 - fraction, fraction])
+    columns = np.concatenate([before, before + 1]).astype(np.intp)
+    return np.tile(rows, 2)[values > 0], columns[values > 0], values[values > 0]
+
+
+@functools.lru_cache(maxsize=256)
+def _resize_taps(size: int, out: int, mode: str, align_corners: bool, adjoint: bool) -> Arrays:
+    """Returns that matrix, or its transpose, as the elements and weights of ``blend``."""
+    rows, columns, values = _resize_matrix(size, out, mode, align_corners)
+    if adjoint:
+        rows, columns, out = columns, rows, size
+    order = np.argsort(rows, kind="stable")
+    rows, columns, values = rows[order], columns[order], values[order]
+    slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    elements, weights = np.zeros((slots.max() + 1, out), np.intp), np.zeros((slots.max() + 1, out))
+    elements[:, rows] = columns  # an unused slot rereads an element of its row, so no NaN strays
+    elements[slots, rows], weights[slots, rows] = columns, values
+    return elements, weights
+
+
+class ResizeImages(FunctionNode):
+    """Resizes from ``in_size`` to ``out_size``, an axis at a time. The adjoint goes back."""
+
+    def __init__(
+        self, in_size: Shape, out_size: Shape, mode: str, align_corners: bool, adjoint: bool = False
+    ) -> None:
+        self.in_size, self.out_size = in_size, out_size
+        self.mode, self.align_corners, self.adjoint = mode, align_corners, adjoint
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        xp, y = array_module(x), widen(x).transpose(TO_NHWC)
+        for axis, sizes in enumerate(zip(self.in_size, self.out_size), 1):
+            elements, weights = _resize_taps(*sizes, self.mode, self.align_corners, self.adjoint)
+            y = blend(y, axis, xp.asarray(elements), xp.asarray(weights, y.dtype))
+        return (y.transpose(TO_NCHW).astype(x.dtype, copy=False),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        settings = self.in_size, self.out_size, self.mode, self.align_corners
+        return ResizeImages(*settings, not self.adjoint).apply(grads)
+
+
+def resize_images(
+    x: Operand, output_shape: Sequence[int], *, mode: str = "bilinear", align_corners: bool = True
+) -> Variable:
+    """Resizes images: (N, C, H, W) -> (N, C, *output_shape). Shrinking does not blur them first.
+
+    Args:
+        mode: "bilinear", or "nearest", where output ``o`` copies pixel ``o * size // out``.
+        align_corners: For "bilinear", whether the centers of the corner pixels coincide.
+            Otherwise their outer edges do, which is PyTorch's default.
+
+    >>> F.resize_images(np.array([[[[0.0, 3.0]]]]), (1, 4)).array.tolist()
+    [[[[0.0, 1.0, 2.0, 3.0]]]]
+    """
+    op = "resize_images"
+    x, size = check_images(op, x), per_axis(op, "output_shape", output_shape, 2, 1)
+    choice(op, "mode", mode, ("bilinear", "nearest"))
+    return ResizeImages(x.shape[2:], size, mode, bool(align_corners)).apply((x,))[0]
