@@ -1,5 +1,7 @@
+from libc.stdint cimport uint64_t
+
 from nnkit._ext.filters cimport Filters
-from nnkit._ext.primitives cimport Level
+from nnkit._ext.primitives cimport Level, Transform
 from nnkit._ext.tiling cimport Tiling
 
 
@@ -9,5 +11,9 @@ cdef struct Peaks:
     ptrdiff_t slices
 
 
-cdef object drowned_pixels(const Tiling *grid, const Filters *W, const char *bias, Peaks peaks)
+cdef void settle_blank_windows(
+    const Tiling *grid, const Filters *W, ptrdiff_t group, ptrdiff_t first, const Transform *output,
+    uint64_t *filled,
+) noexcept nogil
+cdef object drowned_pixels(const Tiling *grid, const Filters *W, Peaks peaks)
 cdef object outlying_pixels(const Tiling *grid, const Filters *W, Peaks x, Peaks gy, char *outlying)

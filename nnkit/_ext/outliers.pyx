@@ -20,7 +20,6 @@ import numpy as np
 
 cdef enum:
     HEADROOM = 32  # levels, far more than transforms and sums can add to a value
-    EXACT = LEVEL_COUNT  # in place of the level of a pixel that needs no more work
     SURVEY_TILES = 64
     GAP = 4  # levels that are nearly empty set outliers apart from the rest
     FEW = 256  # nearly empty: with at most that many pixels, or one in that many
@@ -91,6 +90,62 @@ cdef object empty_mask(const Tiling *grid):
 
 # The forward pass and the input gradient.
 
+cdef uint64_t filled_pixels(
+    const Tiling *grid, const Filters *W, ptrdiff_t group, ptrdiff_t index
+) noexcept nogil:
+    """A bit for each of the 6×6 source pixels of a tile that is not zero in every layer."""
+    cdef uint64_t bits = 0
+    cdef ptrdiff_t layer
+    cdef Tile tile
+    cdef Transform t
+    t.tiles, t.channels = &tile, W.sources
+    t.image = grid.source.data + group * W.sources * W.itemsize
+    t.row_stride = grid.source.stride[2] * grid.dilate[1]
+    t.column_stride = grid.source.stride[3] * grid.dilate[2]
+    for layer in range(grid.layers):
+        tile = tile_at(grid, &grid.source, index, layer)
+        bits |= W.simd.filled(&t)
+    return bits
+
+
+cdef void settle_blank_windows(
+    const Tiling *grid, const Filters *W, ptrdiff_t group, ptrdiff_t first, const Transform *output,
+    uint64_t *filled,
+) noexcept nogil:
+    """Writes just the bias to drowned pixels that see only zeros, as in a sparse gradient, and
+    clears the peak of a tile that has no others. ``filled`` keeps each tile's ``filled_pixels``
+    from one panel to the next, and starts as zeros."""
+    cdef ptrdiff_t n, size = output.channels * W.itemsize
+    cdef uint64_t window = 0
+    cdef char *pixel
+    cdef int i, j
+    cdef bint is_settled
+    for i in range(grid.size):
+        window |= <uint64_t>((1 << grid.size) - 1) << 6 * i
+    for n in range(output.count):
+        if output.peaks[n] == 0 or may_overflow(W, output.peaks[n]):
+            continue
+        if filled[n] == 0:
+            filled[n] = filled_pixels(grid, W, group, first + n)
+        is_settled = True
+        for i in range(grid.step):
+            for j in range(grid.step):
+                if not output.drowned[n] >> (i * grid.step + j) & 1:
+                    continue
+                if filled[n] >> (6 * i + j) & window:
+                    is_settled = False
+                    continue
+                pixel = output.image + (
+                    output.tiles[n].offset + i * output.row_stride + j * output.column_stride
+                )
+                if output.bias == NULL:
+                    memset(pixel, 0, size)
+                else:
+                    memcpy(pixel, output.bias, size)
+        if is_settled:
+            output.peaks[n] = 0
+
+
 cdef struct Uneven:
     # A tile of one group in which a transform noticed a pixel far below the peak.
     ptrdiff_t group, index
@@ -101,35 +156,8 @@ cdef struct Uneven:
 cdef struct Survey:
     const Tiling *grid
     const Filters *W
-    const char *bias
     Uneven *tiles
     ptrdiff_t count
-
-
-cdef void settle_blank_windows(const Survey *job, Uneven *uneven) noexcept nogil:
-    """Where a window holds only zeros, as in padding or a sparse gradient, writes just the bias."""
-    cdef const Tiling *grid = job.grid
-    cdef ptrdiff_t layer, size = job.W.targets * job.W.itemsize
-    cdef Square source = measure(grid, job.W, uneven.group, uneven.index, 0), other
-    cdef Tile tile = tile_at(grid, &grid.target, uneven.index, OWN_PIXELS)
-    cdef char *pixel
-    cdef int i, j
-    for layer in range(1, grid.layers):
-        other = measure(grid, job.W, uneven.group, uneven.index, layer)
-        for i in range(6):
-            for j in range(6):
-                source.at[i][j] = max(source.at[i][j], other.at[i][j])
-    for i in range(grid.step):
-        for j in range(grid.step):
-            if i >= tile.bottom or j >= tile.right:
-                uneven.pixels.at[i][j] = EXACT
-            elif is_drowned(uneven, i, j) and window_level(grid, &source, i, j) == 0:
-                uneven.pixels.at[i][j] = EXACT
-                pixel = pixel_at(grid, &grid.target, tile, i, j) + uneven.group * size
-                if job.bias == NULL:
-                    memset(pixel, 0, size)
-                else:
-                    memcpy(pixel, job.bias + uneven.group * size, size)
 
 
 cdef inline bint is_drowned(const Uneven *uneven, int i, int j) noexcept nogil:
@@ -142,23 +170,20 @@ cdef void survey_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
     cdef ptrdiff_t n
     for n in range(index * SURVEY_TILES, min((index + 1) * SURVEY_TILES, job.count)):
         uneven = &job.tiles[n]
-        if not may_overflow(job.W, uneven.peak):
-            uneven.pixels = measure(job.grid, job.W, uneven.group, uneven.index, OWN_PIXELS)
-            settle_blank_windows(job, uneven)
+        uneven.pixels = measure(job.grid, job.W, uneven.group, uneven.index, OWN_PIXELS)
 
 
 cdef void find_gaps(const Survey *job, int *below_gap) noexcept:
     """For each level, finds the highest one from which a gap parts it, or -1."""
     cdef const Tiling *grid = job.grid
-    cdef ptrdiff_t counts[LEVEL_COUNT + 1]
+    cdef ptrdiff_t counts[LEVEL_COUNT]
     cdef ptrdiff_t n, in_gap, pixels = grid.tiles * grid.step * grid.step
     cdef int i, j, level
     memset(counts, 0, sizeof(counts))
     for n in range(job.count):
-        if not may_overflow(job.W, job.tiles[n].peak):
-            for i in range(grid.step):
-                for j in range(grid.step):
-                    counts[job.tiles[n].pixels.at[i][j]] += 1
+        for i in range(grid.step):
+            for j in range(grid.step):
+                counts[job.tiles[n].pixels.at[i][j]] += 1
     for level in range(2 * unit_level(job.W) + 2):
         below_gap[level] = -1
         if level > GAP:
@@ -170,7 +195,7 @@ cdef void find_gaps(const Survey *job, int *below_gap) noexcept:
                 below_gap[level] = level - GAP - 1
 
 
-cdef object drowned_pixels(const Tiling *grid, const Filters *W, const char *bias, Peaks peaks):
+cdef object drowned_pixels(const Tiling *grid, const Filters *W, Peaks peaks):
     """Looks at a target that is written. ``peaks`` is 0 for a tile with no pixel far below it.
 
     The gradient of a loss for each pixel fades over many orders of magnitude wherever the net is
@@ -182,7 +207,7 @@ cdef object drowned_pixels(const Tiling *grid, const Filters *W, const char *bia
     if noticed == 0:
         return None
     cdef Block room = allocate(min(noticed, W.groups * grid.tiles) * sizeof(Uneven))
-    cdef Survey job = Survey(grid, W, bias, <Uneven *>room.data, 0)
+    cdef Survey job = Survey(grid, W, <Uneven *>room.data, 0)
     cdef Uneven *uneven
     cdef int i, j, peak
     for group in range(W.groups):

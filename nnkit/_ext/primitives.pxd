@@ -1,5 +1,5 @@
 # The declarations of simd/simd.h, which documents them.
-from libc.stdint cimport int16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, uint32_t, uint64_t
 
 
 cdef extern from "simd.h" nogil:
@@ -63,6 +63,7 @@ cdef extern from "simd.h" nogil:
         char *planes
         const char *bias
         Level *peaks
+        int32_t *drowned
 
     ctypedef struct Winograd:
         void (*input)(const Transform *) noexcept nogil
@@ -131,6 +132,7 @@ cdef extern from "simd.h" nogil:
         SlideFunction slide[SLIDE_COUNT]
         Winograd winograd3, winograd5
         Level (*level)(const char *, ptrdiff_t) noexcept nogil
+        uint64_t (*filled)(const Transform *) noexcept nogil
         ChannelFunction channels[CHANNEL_COUNT]
         const Pointwise *pointwise
         void (*add)(char **, const double *, ptrdiff_t) noexcept nogil

@@ -17,6 +17,11 @@ cdef enum:
     OWN_PIXELS = -1  # in place of a layer
 
 
+cdef inline int pixels_before(ptrdiff_t distance, ptrdiff_t dilate) noexcept nogil:
+    """How many of a tile's six rows or columns come before that distance from its corner."""
+    return clamp(ceil_div(distance, dilate) if dilate > 1 else distance, 0, 6)  # division is slow
+
+
 cdef inline Tile tile_at(
     const Tiling *grid, const Image *image, ptrdiff_t index, ptrdiff_t layer
 ) noexcept nogil:
@@ -28,7 +33,9 @@ cdef inline Tile tile_at(
     for i in range(2, 0, -1):
         at = index % grid.across[i]
         index //= grid.across[i]
-        corner[i] = at * grid.step - at % grid.dilate[i] * (grid.step - 1)
+        corner[i] = at * grid.step
+        if grid.dilate[i] > 1:
+            corner[i] -= at % grid.dilate[i] * (grid.step - 1)
     corner[0] = index % grid.across[0]
     if layer != OWN_PIXELS:
         corner[0] += layer * grid.dilate[0]
@@ -37,10 +44,10 @@ cdef inline Tile tile_at(
     tile.offset = index // grid.across[0] * image.stride[0]
     for i in range(3):
         tile.offset += corner[i] * image.stride[i + 1]
-    tile.top = clamp(ceil_div(-corner[1], grid.dilate[1]), 0, 6)
-    tile.left = clamp(ceil_div(-corner[2], grid.dilate[2]), 0, 6)
-    tile.bottom = clamp(ceil_div(image.extent[2] - corner[1], grid.dilate[1]), 0, 6)
-    tile.right = clamp(ceil_div(image.extent[3] - corner[2], grid.dilate[2]), 0, 6)
+    tile.top = pixels_before(-corner[1], grid.dilate[1])
+    tile.left = pixels_before(-corner[2], grid.dilate[2])
+    tile.bottom = pixels_before(image.extent[2] - corner[1], grid.dilate[1])
+    tile.right = pixels_before(image.extent[3] - corner[2], grid.dilate[2])
     if not 0 <= corner[0] < image.extent[1]:
         tile.bottom = 0
     return tile

@@ -10,6 +10,7 @@ An outlier or a NaN would spread over its tile. So each function returns a mask 
 pixels that it leaves to the direct path, or None: see outliers.pyx.
 """
 
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memchr, memset
 
 from nnkit._ext.arithmetic cimport (
@@ -21,7 +22,7 @@ from nnkit._ext.filters cimport (
 )
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim_at_pixels, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.outliers cimport Peaks, drowned_pixels, outlying_pixels
+from nnkit._ext.outliers cimport Peaks, drowned_pixels, outlying_pixels, settle_blank_windows
 from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd
 from nnkit._ext.runtime cimport run, thread_count, useful_tasks
 from nnkit._ext.tensor cimport Image, cells, channels_last, require, three_axes
@@ -53,7 +54,7 @@ cdef struct Job:
     char *shared  # all transformed filters, or NULL
     Peaks source_peaks, target_peaks  # by group, layer and chunk; by group and panel
     const char *left_out  # a flag for each tile, or NULL
-    ptrdiff_t tile_list, tables, packed, U, V, M  # offsets into scratch
+    ptrdiff_t tile_list, tables, packed, U, V, M, drowned, filled  # offsets into scratch
 
 
 cdef Job describe(
@@ -250,7 +251,9 @@ cdef void convolve_panel(
     t.bias = job.bias + offset if job.bias != NULL else NULL
     use_planes(job, &t, scratch + job.M, p.columns)
     t.peaks = peaks_at(job, job.target_peaks, group, panel, first)
+    t.drowned = <int32_t *>(scratch + job.drowned)
     job.transforms.output(&t)
+    settle_blank_windows(&job.grid, &job.W, group, first, &t, <uint64_t *>(scratch + job.filled))
 
 
 cdef inline char *source_planes(
@@ -294,6 +297,7 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         first = block * job.block
         count = min(job.block, job.grid.tiles - first)
         transform_source(job, first, count, group, scratch)
+        memset(scratch + job.filled, 0, count * sizeof(uint64_t))
         clear(&ahead)
         if block + 1 < stop:
             aim_at_tiles(job, &ahead, first + count, count, channels, work)
@@ -334,6 +338,8 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
         &used, job.grid.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
     )
     job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
+    job.drowned = reserve(&used, job.block * sizeof(int32_t))
+    job.filled = reserve(&used, job.block * sizeof(uint64_t))
     cdef double products = PLANES * <double>job.grid.tiles * job.W.size / job.W.taps
     job.runs = min(job.blocks, ceil_div(useful_tasks(products / job.W.simd.lanes, 16), groups))
     # Each part repeats the source's transform, so make just enough to keep the threads even.
@@ -342,7 +348,7 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
         job.parts = min(2 * job.parts, job.panels)
     _peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
     run(convolve_task, &job, groups * job.runs * job.parts, used)
-    return drowned_pixels(&job.grid, &job.W, job.bias, job.target_peaks)
+    return drowned_pixels(&job.grid, &job.W, job.target_peaks)
 
 
 cdef bint is_balanced(ptrdiff_t tasks) noexcept:

@@ -29,6 +29,10 @@ template <int N = WORDS, class Join> INLINE int32_t fold(typename VectorOf<int32
     }
 }
 
+INLINE int32_t bits_in_any_lane(Exponents v) {
+    return fold(v, [](auto a, auto b) INLINED { return a | b; });
+}
+
 // The level of all the values that it is shown.
 template <class T> struct Peak {
     Exponents largest{};

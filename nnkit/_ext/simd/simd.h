@@ -75,12 +75,13 @@ typedef struct {
     char *image, *planes;
     ptrdiff_t row_stride, column_stride, plane_stride, tile_stride;
     const char *bias;
-    Level *peaks; /* or NULL; receives one for each tile */
+    Level *peaks;     /* or NULL; receives one for each tile */
+    int32_t *drowned; /* for each tile, a bit for each pixel that is out of range, row by row */
 } Transform;
 
 /* Winograd's transforms for one filter size. A filter is an image whose channels are the filters.
  * `input` and `output_grad` note the peaks of what they read. `output` notes those of what it
- * writes, but 0 if all of a tile's pixels are finite and within range of its peak. */
+ * writes, but 0 if a tile is finite and has no drowned pixel. */
 typedef struct {
     void (*input)(const Transform *), (*filter)(const Transform *), (*output)(const Transform *);
     void (*output_grad)(const Transform *), (*filter_grad)(const Transform *);
@@ -144,6 +145,8 @@ typedef struct {
     SlideFunction slide[SLIDE_COUNT];
     Winograd winograd3, winograd5;
     Level (*level)(const char *values, ptrdiff_t count);
+    /* A bit for each pixel of the first 6×6 tile that is above level 0, row by row. */
+    uint64_t (*filled)(const Transform *);
     ChannelFunction channels[CHANNEL_COUNT];
     const Pointwise *pointwise; /* ends with a null name */
     void (*add)(char *const *arrays, const double *scalars, ptrdiff_t count);

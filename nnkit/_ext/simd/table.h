@@ -30,6 +30,7 @@ template <class T> constexpr Primitives primitives() {
     p.winograd3 = winograd<T, 3>();
     p.winograd5 = winograd<T, 5>();
     p.level = level<T>;
+    p.filled = filled<T>;
     p.channels[CHANNEL_SUM] = channel_sum<T>;
     p.channels[CHANNEL_MOMENTS] = channel_moments<T>;
     p.channels[CHANNEL_GRAD_SUMS] = channel_grad_sums<T>;

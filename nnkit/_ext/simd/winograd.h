@@ -136,11 +136,11 @@ template <class T, class Along> void image_to_planes(const Transform *t) {
     t->peaks ? to_planes<T, Along, false, true>(t) : to_planes<T, Along, false, false>(t);
 }
 
-// Whether each pixel of a tile has a channel above that level. The first vector mostly tells.
+// A bit for each pixel of a tile that has no channel above that level. The first vector mostly tells.
 template <class T, int SIZE, class IsInside>
-INLINE bool all_exceed(const Transform &t, ptrdiff_t offset, int level, IsInside is_inside) {
+INLINE int32_t pixels_up_to(const Transform &t, ptrdiff_t offset, int level, IsInside is_inside) {
     const int32_t bound = level * (1 << exponent_shift<T>);
-    int32_t missing = 0;  // a bit for each pixel
+    int32_t missing = 0;
     UNROLLED for (int k = 0; k < SIZE * SIZE; k++) missing |= is_inside(k / SIZE, k % SIZE) << k;
     for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
         if (!missing) return;
@@ -150,9 +150,25 @@ INLINE bool all_exceed(const Transform &t, ptrdiff_t offset, int level, IsInside
             Exponents size = exponents<T>(load(pixel<T>(t, offset, k / SIZE, k % SIZE, c), width));
             found |= (bound - size) >> 31 & (1 << k);
         }
-        missing &= ~fold(found, [](auto a, auto b) INLINED { return a | b; });
+        missing &= ~bits_in_any_lane(found);
     });
-    return !missing;
+    return missing;
+}
+
+template <class T> uint64_t filled(const Transform *transform) {
+    const Transform t = *transform;
+    const Tile tile = t.tiles[0];
+    uint64_t bits = 0;
+    for (int i = tile.top; i < tile.bottom; i++) {
+        Exponents found{};
+        for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
+            UNROLLED for (int j = 0; j < 6; j++)
+                if (j >= tile.left && j < tile.right)
+                    found |= -exponents<T>(load(pixel<T>(t, tile.offset, i, j, c), width)) >> 31 & (1 << j);
+        });
+        bits |= uint64_t(bits_in_any_lane(found)) << 6 * i;
+    }
+    return bits;
 }
 
 // Every pixel that can reach results which do not see it has a part in one of these five planes.
@@ -182,9 +198,8 @@ template <class T, class Along, bool DIVIDE, bool NOTE> void from_planes(const T
         });
         if constexpr (NOTE) {
             Level top = peak.level();
-            bool is_even = top < infinite_level<T> &&
-                           all_exceed<T, Along::out>(t, offset, top - LEVEL_RANGE - 1, is_inside);
-            t.peaks[n] = is_even ? 0 : top;
+            t.drowned[n] = pixels_up_to<T, Along::out>(t, offset, top - LEVEL_RANGE - 1, is_inside);
+            t.peaks[n] = t.drowned[n] || top == infinite_level<T> ? top : 0;
         }
     });
 }
