@@ -1,17 +1,17 @@
-"""What datasets and iterators are, how examples become a batch, and where downloads are kept.
+"""What data sets and iterators are, how examples become a batch, and where downloads are kept.
 
-A dataset is anything with ``len`` and an integer index. ``nnkit.datasets`` has ready-made ones.
+A data set is anything with ``len`` and an integer index. ``nnkit.datasets`` has ready-made ones.
 """
 
-from nnkit.datasets.convert import Converter, concat_examples, converter, to_device
-from nnkit.datasets.dataset_mixin import DatasetMixin
-from nnkit.datasets.download import (
+from nnkit.datasets.cache import (
     cache_or_load_file,
     cached_download,
     get_dataset_directory,
     get_dataset_root,
     set_dataset_root,
 )
+from nnkit.datasets.containers import DatasetMixin
+from nnkit.datasets.convert import Converter, concat_examples, converter, to_device
 from nnkit.datasets.iterator import Iterator
 
 __all__ = [

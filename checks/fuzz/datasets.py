@@ -10,7 +10,7 @@ import numpy as np
 from checks.fuzz.harness import refuses
 from checks.fuzz.mutations import damaged, maybe_gzipped, near, sometimes_damaged
 from nnkit import datasets
-from nnkit.datasets._labels import read_pairs
+from nnkit.datasets.images._labels import read_pairs
 from nnkit.datasets.mnist import read_idx
 
 _CIFARS = [  # the function, the archive, its batches, the bytes of label, the classes

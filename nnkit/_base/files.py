@@ -3,8 +3,8 @@
 import fcntl
 import glob
 import os
-import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +16,11 @@ files_written = 0  # by this process; it tells whether a call has saved anything
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a hidden, empty file beside ``path``, which takes its place if the block succeeds."""
+    """Yields a draft: what the block writes there takes the place of ``path``, if it succeeds.
+
+    The draft has the same name, since writers such as ``np.savez`` go by the suffix. It is alone in
+    a hidden folder, so that a writer's own temporary files are cleared away with it.
+    """
     global files_written
     target = Path(os.path.realpath(path))  # a link stays a link
     if not target.parent.is_dir():
@@ -25,32 +29,32 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file in it.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is a device or a pipe. Name an ordinary file.")
-    stem = f".{target.name[:50]}"
-    _remove_abandoned_drafts(target.parent, stem)
-    draft = target.with_name(f"{stem}.{secrets.token_hex(4)}.part")
-    with open(draft, "xb") as held:
-        try:
-            with suppress(OSError):  # some file systems have no locks
-                fcntl.flock(held, fcntl.LOCK_EX)
-            yield draft
-            _sync(draft)
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
+    prefix = f".{target.name[:50]}."
+    _remove_abandoned_drafts(target.parent, prefix)
+    with (
+        tempfile.TemporaryDirectory(".part", prefix, target.parent) as folder,
+        open(Path(folder, "lock"), "xb") as lock,
+    ):
+        with suppress(OSError):  # some file systems have no locks
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        (draft := Path(folder, "draft", Path(path).name)).parent.mkdir()
+        yield draft
+        _sync(draft)
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, draft)
+        if not (draft.is_dir() and target.is_dir()):  # else another process has made it first
             os.replace(draft, target)
-            files_written += 1
-        finally:
-            draft.unlink(missing_ok=True)
+        files_written += 1
     with suppress(OSError):  # some file systems cannot sync a folder
         _sync(target.parent)
 
 
-def _remove_abandoned_drafts(folder: Path, stem: str) -> None:
-    """A writer locks its draft before it fills it, and a kill releases the lock."""
-    for draft in folder.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * 8}.part"):
-        with suppress(OSError), open(draft, "r+b") as stream:
-            if os.fstat(stream.fileno()).st_size:
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                draft.unlink()
+def _remove_abandoned_drafts(parent: Path, prefix: str) -> None:
+    """A writer takes the lock before it makes its draft's folder, and a kill releases it."""
+    for draft in parent.glob(f"{glob.escape(prefix)}*.part/draft"):
+        with suppress(OSError), open(draft.with_name("lock"), "r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(draft.parent)
 
 
 def _sync(path: Path) -> None:

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 # Where the name on PyPI is not the module's.
-_PACKAGES = {"PIL": "pillow", "huggingface_hub": "huggingface-hub"}
+_PACKAGES = {"PIL": "pillow", "huggingface_hub": "huggingface-hub", "ml_dtypes": "ml-dtypes"}
 
 
 def require(module: str, purpose: str) -> Any:

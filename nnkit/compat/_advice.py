@@ -25,7 +25,6 @@ _INSTEAD = {
     "chainer.backends.intel64": "use NumPy arrays, which nnkit's CPU kernels take",
     "chainer.backend.Intel64Device": "use chainer.get_device('@numpy')",
     "chainer.backend.ChainerxDevice": "use chainer.get_device('@numpy') or '@cupy:0'",
-    "chainer.dataset.TabularDataset": "use chainer.datasets.TupleDataset or DictDataset",
     "chainer.dataset.tabular": "use chainer.datasets.TupleDataset or DictDataset",
     "chainer.functions.connection.convolution_2d.Convolution2DFunction": (
         "call chainer.functions.convolution_2d"

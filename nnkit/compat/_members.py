@@ -3,18 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from nnkit.compat._modules import MODULES
-from nnkit.compat._registry import patches, provides
-
-_FUNCTION_MODULES = {
-    path: names for path, names in MODULES.items() if path.startswith("functions.")
-}
-
-
-def add_to_functions(name: str, value: Any) -> None:
-    """Provides ``functions.<name>`` at its deep path too, where nnkit's own would be nearer."""
-    homes = [path for path, names in _FUNCTION_MODULES.items() if name in names]
-    provides(*(f"{path}.{name}" for path in ("functions", *homes)))(value)
+from nnkit.compat._registry import patches
 
 
 def add(owner: Any, **values: Any) -> None:

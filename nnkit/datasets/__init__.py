@@ -1,4 +1,8 @@
-"""Datasets: containers, splits, image files and ready-made data sets."""
+"""Data sets: containers, splits, image files and ready-made ones.
+
+A data set is anything with ``len`` and an integer index. ``nnkit.dataset`` names the rest of this
+package: the base classes, the converters and the cache of downloads.
+"""
 
 from nnkit.datasets.cifar import get_cifar10, get_cifar100
 from nnkit.datasets.containers import (
@@ -7,11 +11,11 @@ from nnkit.datasets.containers import (
     TransformDataset,
     TupleDataset,
 )
-from nnkit.datasets.image_dataset import ImageDataset, LabeledImageDataset
-from nnkit.datasets.image_folder import ImageFolder
-from nnkit.datasets.images import read_image
+from nnkit.datasets.images.decoding import read_image
+from nnkit.datasets.images.folder import ImageFolder
+from nnkit.datasets.images.listed import ImageDataset, LabeledImageDataset
 from nnkit.datasets.mnist import get_fashion_mnist, get_fashion_mnist_labels, get_mnist
-from nnkit.datasets.sub_dataset import (
+from nnkit.datasets.splits import (
     SubDataset,
     get_cross_validation_datasets,
     get_cross_validation_datasets_random,

@@ -10,7 +10,8 @@ import numpy as np
 
 from nnkit._base.configuration import get_dtype
 from nnkit._base.files import PathLike
-from nnkit.datasets.download import fetch, get_dataset_directory
+from nnkit.datasets._download import fetch
+from nnkit.datasets.cache import get_dataset_directory
 
 SYSTEM_FOLDER = Path("/usr/share/datasets")  # where Debian's dataset-* packages install
 

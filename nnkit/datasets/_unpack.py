@@ -1,4 +1,7 @@
-"""Reads a file, gzipped or not, without trusting the sizes that it claims."""
+"""Reads a file, gzipped or not, without trusting the sizes that it claims.
+
+``gzip`` and ``tarfile`` set no limit on what they unpack, and ``read(n)`` allocates ``n`` at once.
+"""
 
 import gzip
 import zlib

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.files import PathLike
+from nnkit._base.numbers import choice
 from nnkit.datasets._sources import Source, scaled
 from nnkit.datasets._unpack import reading
 from nnkit.datasets.containers import TupleDataset
@@ -37,8 +38,7 @@ class _Cifar:
     def load(
         self, root: PathLike | None, withlabel: bool, ndim: int, scale: float, dtype: Any
     ) -> tuple[Any, Any]:
-        if ndim not in (1, 3):
-            raise ValueError(f"ndim must be 1 or 3, got {ndim!r}.")
+        choice(self.source.name, "ndim", ndim, (1, 3))
 
         def part(names: tuple[str, ...]) -> Any:
             records = np.concatenate([self.records(path / n, contents.pop(n)) for n in names])

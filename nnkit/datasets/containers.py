@@ -1,12 +1,13 @@
-"""Datasets that join or change other datasets."""
+"""The base of data sets, and those that join or change others."""
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from nnkit._base.arrays import as_integer
-from nnkit.datasets.dataset_mixin import DatasetMixin
 
 
 def position(index: Any, length: int) -> int:
@@ -17,8 +18,43 @@ def position(index: Any, length: int) -> int:
     return i % length
 
 
+class DatasetMixin:
+    """Gives indexing and iteration to a class that defines ``__len__`` and ``get_example``.
+
+    An integer gives one example. A slice, or a list or array of integers, gives a list of them.
+
+    >>> class Squares(nnkit.dataset.DatasetMixin):
+    ...     def __len__(self):
+    ...         return 5
+    ...     def get_example(self, i):
+    ...         return i * i
+    >>> Squares()[1:4]
+    [1, 4, 9]
+    """
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} does not define __len__.")
+
+    def get_example(self, i: int) -> Any:
+        """Returns the example at ``i``."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_example.")
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self.get_example(i) for i in range(*index.indices(len(self)))]
+        if isinstance(index, list) or (isinstance(index, np.ndarray) and index.ndim > 0):
+            if len(index) and isinstance(index[0], bool | np.bool_):
+                index = np.arange(len(self))[index]  # a mask, and not the examples 0 and 1
+            return [self.get_example(i) for i in index]
+        return self.get_example(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Python's default would take an IndexError inside get_example for the end of the data.
+        return (self[i] for i in range(len(self)))
+
+
 class _Columns:
-    """Datasets of one length, side by side."""
+    """Data sets of one length, side by side."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         lengths = [len(dataset) for dataset in datasets]
@@ -35,7 +71,7 @@ class _Columns:
 
 
 class TupleDataset(_Columns):
-    """Example ``i`` is the tuple of each dataset's example ``i``. A slice gives a list of tuples.
+    """Zips data sets: example ``i`` is a tuple of their examples ``i``. A slice is a list.
 
     >>> nnkit.datasets.TupleDataset("abc", [1, 2, 3])[1]
     ('b', 2)
@@ -51,7 +87,7 @@ class TupleDataset(_Columns):
 
 
 class DictDataset(_Columns):
-    """Example ``i`` is the dict of each dataset's example ``i``. A slice gives a list of dicts.
+    """Zips data sets: example ``i`` is a dict of their examples ``i``. A slice is a list.
 
     >>> nnkit.datasets.DictDataset(x="abc", t=[1, 2, 3])[1]
     {'x': 'b', 't': 2}
@@ -90,7 +126,7 @@ class TransformDataset(DatasetMixin):
 
 
 class ConcatenatedDataset(DatasetMixin):
-    """The examples of several datasets, one dataset after the other.
+    """The examples of several data sets, one set after the other.
 
     >>> nnkit.datasets.ConcatenatedDataset([1, 2], [3])[:]
     [1, 2, 3]

@@ -1,4 +1,4 @@
-"""The base of the iterators that cut a dataset into batches."""
+"""The base of the iterators that cut a data set into batches."""
 
 from typing import Any, Self
 
@@ -31,4 +31,4 @@ class Iterator:
         self.finalize()
 
     def serialize(self, serializer: Any) -> None:
-        """Saves or loads the position in the dataset."""
+        """Saves or loads the position in the data set."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.files import PathLike
+from nnkit._base.numbers import choice
 from nnkit.datasets._sources import Source, scaled
 from nnkit.datasets._unpack import reading
 from nnkit.datasets.containers import TupleDataset
@@ -106,8 +107,7 @@ def _load(
     label_dtype: Any,
     rgb_format: bool,
 ) -> tuple[Any, Any]:
-    if ndim not in (1, 2, 3):
-        raise ValueError(f"ndim must be 1, 2 or 3, got {ndim!r}.")
+    choice(source.name, "ndim", ndim, (1, 2, 3))
 
     def part(image_file: Path, label_file: Path) -> Any:
         pixels, labels = _read_pair(image_file, label_file)

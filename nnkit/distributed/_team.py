@@ -21,9 +21,10 @@ from nnkit.serializers._loading import Loader
 from nnkit.serializers._saving import Gathered, arrays_of
 from nnkit.serializers._tree import visit
 from nnkit.training import triggers
+from nnkit.training._entry import ExtensionEntry
 from nnkit.training._team import SIZE_KEY, Team
 from nnkit.training.extensions.snapshots import Snapshot
-from nnkit.training.trainer import ExtensionEntry, Trainer
+from nnkit.training.trainer import Trainer
 
 T = TypeVar("T")
 
@@ -38,13 +39,13 @@ class Ranks(Team):
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._stops_in_step = False
 
-    def assign(self, trainer: Trainer) -> list[ExtensionEntry]:
+    def assign(self, entries: Iterable[ExtensionEntry], stop_trigger: Any) -> list[ExtensionEntry]:
         """An extension that some rank lacks is left alone: it must not wait for that rank."""
-        entries = _by_identity(trainer._extensions.values())
-        mine = type(trainer.stop_trigger) in _IN_STEP, set(entries)
+        known = _by_identity(entries)
+        mine = type(stop_trigger) in _IN_STEP, set(known)
         stops, everyones = zip(*self.comm._channel.share(mine, "the start of Trainer.run"))
         self._stops_in_step, assigned = all(stops), []
-        for key, entry in entries.items():
+        for key, entry in known.items():
             if all(key in theirs for theirs in everyones):
                 if hasattr(entry.extension, "_team"):
                     entry.extension._team = self
@@ -68,8 +69,8 @@ class Ranks(Team):
     def should_stop(self, wish: bool) -> bool:
         return wish if self._stops_in_step else self._leaders(wish, "the decision to stop")
 
-    def check_start(self, trainer: Trainer) -> None:
-        iterations = list(self.comm.allgather_obj(trainer.updater.iteration))
+    def check_start(self, iteration: int) -> None:
+        iterations = self.comm.allgather_obj(iteration)
         if len(set(iterations)) > 1:
             raise RuntimeError(
                 f"The ranks would start from the iterations {iterations}: not all have loaded the "

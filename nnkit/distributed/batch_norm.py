@@ -11,9 +11,10 @@ from nnkit._base.arrays import Array, array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit._base.devices import HOST, device_of
 from nnkit.core import FunctionNode, Link, Variable
-from nnkit.distributed.communicator import Communicator
+from nnkit.distributed.communicator import Communicator, checked_communicator
 from nnkit.functions import normalization
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.links.normalization import BatchNormalization
 
 __all__ = ["MultiNodeBatchNormalization", "create_mnbn_model"]
@@ -97,7 +98,7 @@ class MultiNodeBatchNormalization(BatchNormalization):
         super().__init__(
             size, decay, eps, dtype, use_gamma, use_beta, initial_gamma, initial_beta, **options
         )
-        self.comm = _checked("MultiNodeBatchNormalization", comm)
+        self.comm = checked_communicator("MultiNodeBatchNormalization", comm)
 
     def _normalize_batch(
         self, x: Operand, gamma: Operand, beta: Operand, decay: float
@@ -115,12 +116,6 @@ class MultiNodeBatchNormalization(BatchNormalization):
         return y, node.count > 0
 
 
-def _checked(op: str, comm: Any) -> Communicator:
-    if not isinstance(comm, Communicator):
-        raise TypeError(f"{op}: comm must be what create_communicator returns, got {comm!r}.")
-    return comm
-
-
 def create_mnbn_model(
     link: AnyLink, comm: Communicator, communication_backend: str = "auto"
 ) -> AnyLink:
@@ -129,7 +124,7 @@ def create_mnbn_model(
     It has the same values and the same keys in a file. Set the optimizer up with the copy.
     ``communication_backend`` is accepted and not needed.
     """
-    comm, twin = _checked("create_mnbn_model", comm), link.copy("copy")
+    comm, twin = checked_communicator("create_mnbn_model", comm), link.copy("copy")
     for path, layer in twin.namedlinks():
         if isinstance(layer, BatchNormalization):
             kind: Any = type(layer)

@@ -14,6 +14,7 @@ import numpy as np
 
 from nnkit._base.arrays import Array, is_gpu_array
 from nnkit._base.devices import HOST, device_of, get_gpu, is_numeric_array
+from nnkit._base.numbers import choice, integer, must_be
 from nnkit.core import Link
 from nnkit.distributed import _cores, _faults, _launcher
 from nnkit.distributed._channel import Channel
@@ -53,22 +54,13 @@ def create_communicator(
         allreduce_grad_dtype: The dtype that gradients travel in, by default their own. For
             ``"float16"`` each gradient is scaled to fit, and the sums are made in float32.
     """
-    if communicator_name is not None and communicator_name not in _NAMES:
-        raise ValueError(
-            f"create_communicator: no communicator is named {communicator_name!r}. Leave the name "
-            f"out, or use one of {', '.join(_NAMES)}."
-        )
+    op = "create_communicator"
+    choice(op, "communicator_name", communicator_name, (*_NAMES, None))
     dtype = None if allreduce_grad_dtype is None else np.dtype(allreduce_grad_dtype)
-    if dtype is not None and dtype not in (np.float16, np.float32, np.float64):
-        raise ValueError(
-            f"create_communicator: allreduce_grad_dtype must be float16, float32, float64 or "
-            f"None, got {dtype}."
-        )
+    if dtype is not None:
+        choice(op, "allreduce_grad_dtype", dtype.name, ("float16", "float32", "float64"))
     if mpi_comm is not None and not hasattr(mpi_comm, "Iallgather"):
-        raise TypeError(
-            f"create_communicator: mpi_comm must be an mpi4py communicator, got "
-            f"{type(mpi_comm).__name__}."
-        )
+        raise TypeError(must_be(op, "mpi_comm", "an mpi4py communicator", mpi_comm))
     return Communicator(_launcher.world() if mpi_comm is None else mpi_comm, dtype)
 
 
@@ -132,9 +124,7 @@ class Communicator:
         return f"<Communicator: rank {self.rank} of {self.size}>"
 
     def _checked_rank(self, op: str, name: str, rank: int) -> int:
-        if not isinstance(rank, int | np.integer) or not 0 <= rank < self.size:
-            raise ValueError(f"{op}: {name} must be from 0 to {self.size - 1}, got {rank!r}.")
-        return int(rank)
+        return integer(op, name, rank, 0, self.size - 1)
 
     def barrier(self) -> None:
         """Waits until all ranks are here."""
@@ -261,6 +251,12 @@ class Communicator:
         if _checked_link("multi_node_mean_grad", model) not in self._exchanges:
             self._exchanges[model] = GradientExchange(self._channel, self.allreduce_grad_dtype)
         self._exchanges[model].average(model)
+
+
+def checked_communicator(op: str, comm: Any) -> Communicator:
+    if not isinstance(comm, Communicator):
+        raise TypeError(must_be(op, "the communicator", "what create_communicator returns", comm))
+    return comm
 
 
 def _checked_link(op: str, model: Any) -> Link:

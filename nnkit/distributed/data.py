@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.datasets.containers import position
-from nnkit.datasets.dataset_mixin import DatasetMixin
+from nnkit._base.numbers import integer
+from nnkit.datasets.containers import DatasetMixin, position
 from nnkit.distributed.communicator import Communicator
 
 __all__ = ["scatter_dataset"]
@@ -48,10 +48,8 @@ def scatter_dataset(
         force_equal_length: Whether a rank that is one example short repeats another rank's, so
             that all take the same number of steps. Training needs that.
     """
-    if root not in range(comm.size):
-        raise ValueError(f"scatter_dataset: root must be from 0 to {comm.size - 1}, got {root!r}.")
-    if max_buf_len < 1:
-        raise ValueError(f"scatter_dataset: max_buf_len must be at least 1, got {max_buf_len}.")
+    integer("scatter_dataset", "root", root, 0, comm.size - 1)
+    integer("scatter_dataset", "max_buf_len", max_buf_len, minimum=1)
     everyones = comm.allgather_obj((None if dataset is None else len(dataset), shuffle, seed))
     lengths, (length, shuffle, seed) = [each[0] for each in everyones], everyones[root]
     if length is None:

@@ -6,12 +6,11 @@ from typing import Any
 from nnkit.core import as_array
 from nnkit.core.statistics import DictSummary, is_number
 from nnkit.datasets import SubDataset
+from nnkit.datasets._reachable import reachable
 from nnkit.distributed.communicator import Communicator
 from nnkit.distributed.data import Shard
 
 __all__ = ["create_multi_node_evaluator"]
-
-_MOST_WRAPPERS = 5
 
 
 def create_multi_node_evaluator(actual_evaluator: Any, communicator: Communicator) -> Any:
@@ -76,8 +75,9 @@ def _drop_padding(iterator: Any) -> int:
     dataset = getattr(iterator, "dataset", None)
     if not isinstance(dataset, Sized):
         return 1
-    shard = _shard_in(dataset, len(dataset), _MOST_WRAPPERS)
-    own = len(dataset) if shard is None else shard.own
+    # It may lie inside wrappers of the same length, such as TransformDataset and TupleDataset.
+    shards = (part for part in reachable(dataset, through_code=False) if type(part) is Shard)
+    own = next((shard.own for shard in shards if len(shard) == len(dataset)), len(dataset))
     if len(dataset) == 0:
         iterator.repeat = False  # or else it raises an error
     elif 0 < own < len(dataset):  # a rank with only padding evaluates it, and has no weight
@@ -85,17 +85,3 @@ def _drop_padding(iterator: Any) -> int:
         if hasattr(iterator, "reset"):
             iterator.reset()
     return own
-
-
-def _shard_in(dataset: Any, length: int, depth: int) -> Shard | None:
-    """Looks through wrappers of the same length, such as TransformDataset and TupleDataset."""
-    if not (hasattr(dataset, "__dict__") and isinstance(dataset, Sized)) or len(dataset) != length:
-        return None
-    if isinstance(dataset, Shard):
-        return dataset
-    for value in vars(dataset).values() if depth else ():
-        parts = value.values() if isinstance(value, dict) else value
-        for part in parts if isinstance(value, dict | tuple) else [value]:
-            if (shard := _shard_in(part, length, depth - 1)) is not None:
-                return shard
-    return None

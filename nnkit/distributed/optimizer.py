@@ -16,7 +16,7 @@ from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.distributed import _replicas
 from nnkit.distributed._lazy import share_first_draws
 from nnkit.distributed._team import Ranks
-from nnkit.distributed.communicator import Communicator
+from nnkit.distributed.communicator import Communicator, checked_communicator
 from nnkit.optimizers._optimizer import Optimizer
 
 __all__ = ["create_multi_node_optimizer"]
@@ -48,11 +48,7 @@ def create_multi_node_optimizer(
             f"create_multi_node_optimizer: needs an optimizer of one process first, got "
             f"{type(actual_optimizer).__name__}."
         )
-    if not isinstance(communicator, Communicator):
-        raise TypeError(
-            f"create_multi_node_optimizer: needs the result of create_communicator() second, got "
-            f"{type(communicator).__name__}."
-        )
+    checked_communicator("create_multi_node_optimizer", communicator)
     return _MultiNodeOptimizer(actual_optimizer, communicator)
 
 

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from nnkit._base.files import PathLike
+from nnkit._base.numbers import integer
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.distributed._team import Ranks
 from nnkit.distributed.communicator import Communicator
 from nnkit.serializers import GlobalRandomState, load_npz, save_npz
 from nnkit.serializers._tree import visit
 from nnkit.training._divergence import Divergence, as_diverged, links_in
-from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
+from nnkit.training._entry import PRIORITY_SNAPSHOT
+from nnkit.training.extension import Extension
 from nnkit.training.extensions.snapshots import Snapshot
 from nnkit.training.trainer import Trainer
 
@@ -131,6 +133,4 @@ def create_multi_node_checkpointer(
     op = "create_multi_node_checkpointer"
     if not isinstance(name, str) or not name or os.sep in name:
         raise ValueError(f"{op}: name must be a file's name, got {name!r}. Give a folder as path.")
-    if cp_interval < 1:
-        raise ValueError(f"{op}: cp_interval must be at least 1, got {cp_interval}.")
-    return _Checkpointer(name, comm, cp_interval, path)
+    return _Checkpointer(name, comm, integer(op, "cp_interval", cp_interval, minimum=1), path)

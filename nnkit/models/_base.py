@@ -5,11 +5,12 @@ from typing import Any
 
 import nnkit.functions as F
 from nnkit._base.configuration import using_config
+from nnkit._base.numbers import integer
 from nnkit.core import Chain, ChainList, Link, Variable
 from nnkit.core.function_node import no_backprop_mode
 from nnkit.core.observers import observers
 from nnkit.core.serializer import AbstractSerializer
-from nnkit.functions._op import Operand, integer
+from nnkit.functions._op import Operand
 from nnkit.links import Linear
 from nnkit.models._layers import linear
 from nnkit.models._preprocessing import imagenet_preprocessing, serialize_preprocessing
@@ -68,8 +69,7 @@ class ImageClassifier(Chain):
         graph: the backward pass stops short of it, and the images get no gradient.
         """
         op, count = "freeze_backbone", len(self.stages)
-        if integer(op, "except_last", except_last, minimum=0) > count:
-            raise ValueError(f"{op}: except_last is {except_last}, but there are {count} stages.")
+        integer(op, "except_last", except_last, 0, count, hint=f"There are {count} stages.")
         self._frozen_stages = count - except_last
         for index, link in [*enumerate(self.stages), (count - 1, self.neck)]:
             if index < self._frozen_stages:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nnkit._base.numbers import fraction
 from nnkit.models._base import ImageClassifier
 from nnkit.models._layers import GlobalPool
 from nnkit.models._preprocessing import preprocessing
@@ -89,8 +90,8 @@ def _interpreted(config: dict[str, Any], name: str) -> Config:
             f"serializers.load_safetensors."
         )
     dropout = arguments.get("drop_rate")
-    if dropout is not None and not 0 <= dropout < 1:
-        raise ValueError(f"drop_rate must be in [0, 1), got {dropout}.")
+    if dropout is not None:
+        fraction("model_args", "drop_rate", dropout)
     # The older form is flat: the whole file is the pretrained_cfg.
     preprocess = preprocessing(config.get("pretrained_cfg") or config, arguments.get("in_chans"))
     return Config(preprocess, arguments.get("global_pool", "avg"), dropout)

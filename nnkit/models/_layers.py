@@ -80,6 +80,3 @@ class GlobalPool(Link):
         """A kind other than the usual one leaves a key, so its weights fit no other kind."""
         if self.kind != "avg":
             serializer(f"{self.kind}_pooling", np.array(True))
-
-
-GlobalAverage = GlobalPool  # its name in older pickles

@@ -10,8 +10,8 @@ import numpy as np
 from nnkit import serializers
 from nnkit._base.arrays import Shape
 from nnkit._base.files import PathLike
+from nnkit._base.numbers import integer
 from nnkit._base.optional import require
-from nnkit.functions._op import integer
 from nnkit.models._base import ImageClassifier
 from nnkit.models._config import read_config
 from nnkit.models._finding import find
@@ -19,6 +19,7 @@ from nnkit.models._layers import GlobalPool, without_drawing
 from nnkit.models._names import Scheme, translate
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.serializers._stored import parsing
+from nnkit.serializers.safetensors import open_safetensors
 
 Weights = PathLike | None
 Shapes = dict[str, Shape]
@@ -88,20 +89,13 @@ def _is_npz(path: Path) -> bool:
     with open(path, "rb") as file:
         if file.read(4) != b"PK\3\4":
             return False
-    with parsing(str(path)), zipfile.ZipFile(path) as archive:
-        if any(name.endswith(".npy") for name in archive.namelist()):
-            return True
-    raise ValueError(
-        f"{path} seems to be a PyTorch pickle, which can run code and is never loaded. Get the "
-        f"model's .safetensors file."
-    )
+    with parsing(str(path)), zipfile.ZipFile(path) as archive:  # PyTorch's pickles are zipped too
+        return any(name.endswith(".npy") for name in archive.namelist())
 
 
 def _shapes_in(path: Path) -> Shapes:
     if _is_npz(path):
         with parsing(str(path)), np.load(path) as arrays:
             return {key: arrays[key].shape for key in arrays}
-    library = require("safetensors", "Loading weights")
-    with parsing(f"{path} as safetensors"), library.safe_open(path, "numpy") as file:
-        names = file.keys()
-        return {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    with open_safetensors(path) as contents:
+        return {name: stored.shape for name, stored in contents.items() if stored}

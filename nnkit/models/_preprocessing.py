@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._base.numbers import choice, real
 from nnkit.core.serializer import NOTE_KEY, AbstractSerializer, Deserializer
 from nnkit.transforms import CenterCrop, Compose, Normalize, Resize
 
@@ -41,10 +42,8 @@ def preprocessing(given: dict[str, Any], channels: int | None = None) -> Compose
     settings = _TIMM | {name: value for name, value in given.items() if value is not None}
     (_, height, width), share = settings["input_size"], settings["crop_pct"]
     mode, interpolation = settings["crop_mode"], settings["interpolation"]
-    if mode not in ("center", "squash"):
-        raise ValueError(f"crop_mode must be 'center' or 'squash', got {mode!r}.")
-    if not 0 < share <= 1:
-        raise ValueError(f"crop_pct must be above 0 and at most 1, got {share}.")
+    choice("pretrained_cfg", "crop_mode", mode, ("center", "squash"))
+    real("pretrained_cfg", "crop_pct", share, above=0, maximum=1)
     size = int(height / share), int(width / share)
     if mode == "squash" or height == width:
         resize: Any = Resize(size if mode == "squash" else size[0], interpolation)

@@ -12,6 +12,7 @@ import numpy as np
 
 from nnkit._base.arrays import array_module, can_write
 from nnkit._base.devices import HOST, copyto, is_array
+from nnkit._base.numbers import choice
 from nnkit.core.serializer import NUMBERS_KEY, Deserializer, converted_to
 from nnkit.serializers._mismatch import MismatchError, describe, listed
 from nnkit.serializers._numbering import (
@@ -85,8 +86,7 @@ class Loader(Branching, Deserializer):
         numbering: Numbering = None,
         has_version: bool = False,
     ) -> None:
-        if numbering not in (None, "chainer", "position"):
-            raise ValueError(f"numbering must be 'chainer', 'position' or None, got {numbering!r}.")
+        choice("load", "numbering", numbering, ("chainer", "position", None))
         self._contents, self.path, self.strict = contents, as_prefix(path), strict
         self.ignore_names = [_as_key(name, self.path) for name in name_list(ignore_names)]
         self._file_keys: dict[str, str] = {}  # what the file calls the keys that were renumbered

@@ -54,8 +54,7 @@ def value_by_position(key: str, stored: Stored | None, lists: Lists) -> Stored |
     root = key[: rank.start()]
     with parsing(key):
         keys = [by_position(root + name, lists) for name in json.loads(stored.read().item())]
-    text = np.asarray(json.dumps([name.removeprefix(root) for name in keys]))
-    return Stored(text.shape, text.dtype, text.copy)
+    return Stored.of(np.asarray(json.dumps([name.removeprefix(root) for name in keys])))
 
 
 def numbers_of(

@@ -1,9 +1,9 @@
 """Gathers an object's values as NumPy arrays, for any format to write."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 
@@ -15,7 +15,15 @@ from nnkit.serializers._tree import NONE_KEY, VERSION, VERSION_KEY, Branching, a
 File = PathLike | BinaryIO
 
 
-class DictionarySerializer(Branching, Serializer):
+class Saver(Branching, Serializer):
+    """The base of the serializers of every format."""
+
+    def save(self, obj: Any) -> None:
+        """Saves ``obj``, which has a ``serialize`` method or is a dict of such objects."""
+        visit(obj, self)
+
+
+class DictionarySerializer(Saver):
     """Saves into a flat dict of NumPy arrays, which ``NpzDeserializer`` can load.
 
     The arrays are copies, so the dict keeps its values while training goes on.
@@ -38,10 +46,6 @@ class DictionarySerializer(Branching, Serializer):
         array = as_saved(self._full(key), value)
         self.target[self._full(key)] = array.copy() if array is value else array
         return value
-
-    def save(self, obj: Any) -> None:
-        """Saves ``obj``, which has a ``serialize`` method or is a dict of such objects."""
-        visit(obj, self)
 
 
 def as_saved(key: str, value: Any) -> np.ndarray:
@@ -66,29 +70,29 @@ def as_saved(key: str, value: Any) -> np.ndarray:
     return array
 
 
+class _Collector(Saver):
+    _has_version = True
+
+    def __init__(self, keep: Callable[[str, Any], Any]) -> None:
+        self.keep, self.values = keep, dict[str, Any]()
+
+    def __call__(self, key: str, value: Any) -> Any:
+        self.values[self._full(key)] = self.keep(self._full(key), value)
+        return value
+
+
+def values_of(obj: Any, keep: Callable[[str, Any], Any] = lambda _, value: value) -> dict[str, Any]:
+    """Returns ``keep(key, value)`` for all that ``obj`` would save: by default, the very value."""
+    (collector := _Collector(keep)).save(obj)
+    return collector.values
+
+
 def arrays_of(obj: Any) -> dict[str, np.ndarray]:
     """Returns the values of a file, to which the caller adds the version."""
     serializer = DictionarySerializer()
     serializer._has_version = True
     serializer.save(obj)
     return serializer.target
-
-
-class _Viewer(Branching, Serializer):
-    _has_version = True
-
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-
-    def __call__(self, key: str, value: Any) -> Any:
-        self.values[self._full(key)] = value
-        return value
-
-
-def values_of(obj: Any) -> dict[str, Any]:
-    """Returns the very values that ``obj`` would save: not copies, and on any device."""
-    visit(obj, viewer := _Viewer())
-    return viewer.values
 
 
 class Gathered:
@@ -114,7 +118,7 @@ def npz_arrays_of(obj: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def is_path(file: Any, method: str) -> bool:
+def is_path(file: Any, method: str) -> TypeGuard[PathLike]:
     """Tells a file's name from a file object, which needs ``method``."""
     if not (isinstance(file, str | os.PathLike) or hasattr(file, method)):
         raise TypeError(

@@ -5,14 +5,14 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
 from nnkit._base.arrays import Shape
 from nnkit.serializers._mismatch import LONGEST_QUOTE
 from nnkit.serializers._saving import is_path
-from nnkit.serializers._tree import NewerFormatError
+from nnkit.serializers._tree import CHECKSUM_KEY, NewerFormatError
 
 DEFLATE_RATIO = 1032  # the most that deflate can shrink anything by
 
@@ -23,6 +23,10 @@ class Stored(NamedTuple):
     shape: Shape
     dtype: np.dtype
     read: Callable[[], np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(array.shape, array.dtype, array.copy)
 
     @property
     def nbytes(self) -> int:
@@ -45,6 +49,15 @@ def checksum(array: np.ndarray) -> int:
     array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
     header = zlib.crc32(f"{array.dtype.str}{array.shape}".encode())
     return zlib.crc32(array.reshape(-1).view(np.uint8).data, header)
+
+
+def verify(array: np.ndarray, expected: int | None, place: str) -> None:
+    """``place`` says where the file keeps the checksum. One from another program has none."""
+    if expected is not None and expected != checksum(array):
+        raise ValueError(
+            f"its checksum is wrong (after changing it on purpose, delete {CHECKSUM_KEY} from "
+            f"{place})"
+        )
 
 
 @contextmanager

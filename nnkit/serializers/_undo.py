@@ -7,27 +7,18 @@ from typing import Any
 from nnkit._base.arrays import can_write
 from nnkit._base.devices import HOST, copy_of, copyto, is_array
 from nnkit.core.serializer import Deserializer, Serializer
+from nnkit.serializers._saving import values_of
 from nnkit.serializers._tree import Branching, visit
 
 
 @contextmanager
 def all_or_nothing(obj: Any) -> Iterator[None]:
-    backup = _Backup()
-    visit(obj, backup)
+    backup = values_of(obj, lambda _, value: copy_of(value, HOST) if is_array(value) else value)
     try:
         yield
     except BaseException:
-        visit(obj, _Restorer(backup.values))
+        visit(obj, _Restorer(backup))
         raise
-
-
-class _Backup(Branching, Serializer):
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-
-    def __call__(self, key: str, value: Any) -> Any:
-        self.values[self._full(key)] = copy_of(value, HOST) if is_array(value) else value
-        return value
 
 
 class _Restorer(Branching, Deserializer):

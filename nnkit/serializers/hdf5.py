@@ -11,7 +11,7 @@ from nnkit._base.optional import require
 from nnkit.core.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names
 from nnkit.serializers._numbering import Numbering
-from nnkit.serializers._saving import File, as_saved, writing
+from nnkit.serializers._saving import File, Saver, as_saved, writing
 from nnkit.serializers._stored import (
     DEFLATE_RATIO,
     Stored,
@@ -20,6 +20,7 @@ from nnkit.serializers._stored import (
     naming,
     parsing,
     reading,
+    verify,
 )
 from nnkit.serializers._tree import (
     CHECKSUM_KEY,
@@ -68,7 +69,7 @@ def load_hdf5(
             ).load(obj)
 
 
-class HDF5Serializer(Branching, Serializer):
+class HDF5Serializer(Saver):
     """Saves into an open ``h5py.Group``. ``compression`` is as in ``save_hdf5``."""
 
     _has_version = True
@@ -102,10 +103,6 @@ class HDF5Serializer(Branching, Serializer):
                 )
         if key in self.group:
             del self.group[key]
-
-    def save(self, obj: Any) -> None:
-        """Saves ``obj``, which has a ``serialize`` method or is a dict of such objects."""
-        visit(obj, self)
 
 
 class HDF5Deserializer(Loader):
@@ -170,9 +167,5 @@ def _read(dataset: Any, dtype: np.dtype) -> np.ndarray:
     if dataset.dtype.hasobject and dtype.kind == "U":
         return np.asarray(dataset.asstr()[()], dtype)
     array = dataset[...]
-    if CHECKSUM_KEY in dataset.attrs and dataset.attrs[CHECKSUM_KEY] != checksum(array):
-        raise ValueError(
-            f"its checksum is wrong (after changing it on purpose, delete its attribute "
-            f"{CHECKSUM_KEY})"
-        )
+    verify(array, dataset.attrs.get(CHECKSUM_KEY), "its attributes")
     return np.asarray(np.char.decode(array, "utf-8") if dtype.kind == "U" else array, dtype)

@@ -105,9 +105,7 @@ class NpzDeserializer(Loader):
 
 def _in_memory(value: Any) -> Stored | None:
     array = np.asarray(value)
-    if array.shape == () and array[()] is None:
-        return None
-    return Stored(array.shape, array.dtype, array.copy)
+    return None if array.shape == () and array[()] is None else Stored.of(array)
 
 
 def _contents_of(archive: Any) -> Contents:
@@ -161,7 +159,8 @@ def _described(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored | No
 
 
 def _bytes_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int) -> bytearray:
-    data = bytearray()  # grows with what is really there; at the end, zipfile checks the CRC
+    """NumPy's own reader would allocate all that the header claims, before it has read any."""
+    data = bytearray()  # at the end, zipfile checks the CRC
     with archive.open(member) as stream:
         stream.read(start)
         while chunk := stream.read(_CHUNK):

@@ -2,18 +2,23 @@
 
 import functools
 import json
+import os
+import shutil
+import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkit._base.files import replacing
 from nnkit._base.optional import require
 from nnkit.core.serializer import NOTE_KEY
 from nnkit.serializers._loading import Loader, Names, matches, name_list
 from nnkit.serializers._mismatch import MismatchError, listed
-from nnkit.serializers._saving import File, as_saved, values_of, writing
-from nnkit.serializers._stored import Contents, Stored, checksum, naming, parsing, reading
+from nnkit.serializers._saving import File, as_saved, is_path, values_of
+from nnkit.serializers._stored import Contents, Stored, checksum, naming, parsing, reading, verify
 from nnkit.serializers._tree import CHECKSUM_KEY, NONE_KEY, VERSION, VERSION_KEY, check_version
 
 __all__ = ["LoadReport", "load_safetensors", "save_safetensors"]
@@ -65,9 +70,17 @@ def save_safetensors(path: File, link: Any, names: Renaming = None) -> None:
         metadata[NONE_KEY] = json.dumps(nones)
     tensors = {name: _as_tensor(name, value) for name, value in named.items() if value is not None}
     metadata[CHECKSUM_KEY] = json.dumps({name: checksum(array) for name, array in tensors.items()})
-    data = library.save(tensors, metadata)  # its save_file would set permissions of its own
-    with writing(path) as stream:
-        stream.write(data)
+    if not is_path(path, "write"):
+        path.write(library.save(tensors, metadata))  # type: ignore[union-attr]
+        return
+    with replacing(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode  # the library puts a file there that only its owner can read
+        try:
+            library.save_file(tensors, draft, metadata)
+        except Exception as error:  # it has one class for all faults, such as a full disk
+            raise OSError(f"Cannot write {path}: {error}") from error
+        draft.chmod(mode)
 
 
 def load_safetensors(
@@ -97,42 +110,40 @@ def load_safetensors(
     wanted = {
         k: name for k, name in _file_names(values, names).items() if not matches(name, ignored)
     }
-    with naming(path):
-        tensors = {name: t for name, t in _contents_of(path).items() if not matches(name, ignored)}
-    notes = _pop_notes(tensors)
-    contents = {key: tensors[name] for key, name in wanted.items() if name in tensors}
-    owners = _owners(link, values)
-    found = {owners[key] for key in contents}  # files often hold a shared parameter only once
-    missing = [key for key in wanted if owners[key] not in found]
-    unexpected = sorted(tensors.keys() - wanted.values())
-    with naming(path):
-        unfit = _conflicts(contents, owners)
+    with naming(path), open_safetensors(path) as everything:
+        tensors = {name: t for name, t in everything.items() if not matches(name, ignored)}
+        notes = _pop_notes(tensors)
+        contents = {key: tensors[name] for key, name in wanted.items() if name in tensors}
+        owners = _owners(link, values)
+        found = {owners[key] for key in contents}  # files often hold a shared parameter only once
+        missing = [key for key in wanted if owners[key] not in found]
+        unexpected = sorted(tensors.keys() - wanted.values())
+        unfit: dict[str, str] = {}
 
-    def faults() -> list[str]:
-        label = {key: key if key == name else f"{name} ({key})" for key, name in wanted.items()}
-        return [
-            *listed("Missing from the file", [label[key] for key in missing]),
-            *listed("In the file, but not in the link", unexpected),
-            *listed("Not fitting", [f"{label.get(k, k)} {why}" for k, why in unfit.items()]),
-        ]
+        def faults() -> list[str]:
+            label = {key: key if key == name else f"{name} ({key})" for key, name in wanted.items()}
+            return [
+                *listed("Missing from the file", [label[key] for key in missing]),
+                *listed("In the file, but not in the link", unexpected),
+                *listed("Not fitting", [f"{label.get(k, k)} {why}" for k, why in unfit.items()]),
+            ]
 
-    def judge(refused: dict[str, str]) -> None:
-        unfit.update(refused)
-        is_empty = bool(wanted) and contents.keys() <= unfit.keys()
-        if is_empty and not strict:
-            raise MismatchError("\n".join([_NOT_LOADED, *faults(), _RENAME]))
-        if refused or (strict and faults()):
-            raise MismatchError("\n".join([_NOT_LOADED, *faults(), _ADVICE]))
+        def judge(refused: dict[str, str]) -> None:
+            unfit.update(refused)
+            is_empty = bool(wanted) and contents.keys() <= unfit.keys()
+            if is_empty and not strict:
+                raise MismatchError("\n".join([_NOT_LOADED, *faults(), _RENAME]))
+            if refused or (strict and faults()):
+                raise MismatchError("\n".join([_NOT_LOADED, *faults(), _ADVICE]))
 
-    while True:  # a link may refuse a value after it took it, so undo, and go again without
-        usable = {key: stored for key, stored in contents.items() if key not in unfit}
-        try:
-            with naming(path):
+        while True:  # a link may refuse a value after it took it, so undo, and go again without
+            usable = {key: stored for key, stored in contents.items() if key not in unfit}
+            try:
                 _WeightLoader(usable | notes, judge).load(link)
-            break
-        except MismatchError:
-            if strict or usable.keys().isdisjoint(unfit):
-                raise
+                break
+            except MismatchError:
+                if strict or usable.keys().isdisjoint(unfit):
+                    raise
     if faults():
         warnings.warn("\n".join([f"Not all of {path} was loaded.", *faults()]), stacklevel=2)
     return LoadReport([wanted[k] for k in missing], unexpected, [wanted.get(k, k) for k in unfit])
@@ -192,19 +203,6 @@ def _owners(link: Any, values: dict[str, Any]) -> dict[str, int | str]:
     return {key: id(shareable[key]) if key in shareable else key for key in values}
 
 
-def _conflicts(contents: Contents, owners: dict[str, int | str]) -> dict[str, str]:
-    """Finds the keys that would overwrite a shared value with another."""
-    firsts: dict[int | str, str] = {}
-    conflicts = {}
-    for key, stored in contents.items():
-        first = firsts.setdefault(owners[key], key)
-        if first != key and stored and (other := contents[first]):
-            with parsing(key):
-                if not np.array_equal(stored.read(), other.read(), equal_nan=True):
-                    conflicts[key] = f"is shared with {first} here, but differs from it in the file"
-    return conflicts
-
-
 def _as_tensor(name: str, value: Any) -> np.ndarray:
     array = as_saved(name, value)
     dtype = array.dtype.newbyteorder("=")
@@ -216,47 +214,51 @@ def _as_tensor(name: str, value: Any) -> np.ndarray:
     return np.asarray(array, dtype, order="C")  # the library ignores strides
 
 
-def _contents_of(path: File) -> Contents:
+@contextmanager
+def open_safetensors(file: File) -> Iterator[Contents]:
+    """Yields what the header describes. A tensor is read only when it is asked for."""
     library = require("safetensors", "The safetensors format")
-    with reading(path) as stream:
+    with ExitStack() as stack:
+        stream = stack.enter_context(reading(file))
         if stream.seekable():
             stream.seek(0)
-        data = stream.read()
-    if data[8:9] != b"{" and data.startswith((b"PK\3\4", b"\x80")):
-        raise ValueError(
-            f"{path} is a zip archive or a pickle, not a safetensors file. PyTorch's .bin, .pt and "
-            f".pth files can run code, and are never loaded: get the model's .safetensors file. "
-            f"For an npz file, use load_npz."
-        )
-    with parsing(f"{path} as safetensors"):
-        tensors = library.deserialize(data)  # checks the header against the bytes that are there
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        metadata = header.get("__metadata__") or {}
-        check_version(int(metadata.get(VERSION_KEY, VERSION)))
-        contents: Contents = dict.fromkeys(map(str, json.loads(metadata.get(NONE_KEY, "[]"))))
-        for key, note in json.loads(metadata.get(_NOTES_KEY, "{}")).items():
-            text = np.array(str(note))
-            contents[key] = Stored((), text.dtype, text.copy)
-        checksums = dict(json.loads(metadata.get(CHECKSUM_KEY, "{}")))
-    for name, tensor in tensors:
-        dtype = _DTYPES.get(tensor["dtype"], _DTYPES["F32"])
-        read = functools.partial(_read, tensor, checksums.get(name))
-        contents[name] = Stored(tuple(tensor["shape"]), dtype, read)
-    return contents
+        head, name = stream.read(9), file
+        if head[8:] != b"{" and head.startswith((b"PK\3\4", b"\x80")):
+            raise ValueError(
+                f"{file} is a zip archive or a pickle, not a safetensors file. PyTorch's .bin, .pt "
+                f"and .pth files can run code, and are never loaded: get the model's .safetensors "
+                f"file. For an npz file, use load_npz."
+            )
+        if stream is file or not stream.seekable():  # the library opens ordinary files, by name
+            copy = stack.enter_context(tempfile.NamedTemporaryFile())
+            copy.write(head)
+            shutil.copyfileobj(stream, copy)
+            copy.flush()
+            name = copy.name
+        with parsing(f"{file} as safetensors"):
+            # Mapped pages would count as the process's memory, and fault if the file were cut.
+            reader = stack.enter_context(library.safe_open(name, "numpy", backend="pread"))
+            metadata = reader.metadata() or {}
+            check_version(int(metadata.get(VERSION_KEY, VERSION)))
+            contents: Contents = dict.fromkeys(map(str, json.loads(metadata.get(NONE_KEY, "[]"))))
+            for key, note in json.loads(metadata.get(_NOTES_KEY, "{}")).items():
+                contents[key] = Stored.of(np.array(str(note)))
+            checksums = dict(json.loads(metadata.get(CHECKSUM_KEY, "{}")))
+        yield contents | {k: _described(reader, k, checksums.get(k)) for k in reader.offset_keys()}
 
 
-def _read(tensor: dict[str, Any], expected: int | None) -> np.ndarray:
-    kind, data = tensor["dtype"], tensor["data"]
-    if kind == "BF16":  # the upper half of a float32
-        array = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif kind in _DTYPES:
-        array = np.frombuffer(data, _DTYPES[kind].newbyteorder("<")).astype(_DTYPES[kind])
-    else:
-        raise ValueError(f"it is {kind}, but nnkit reads only BF16, {', '.join(_DTYPES)}")
-    array = array.reshape(tensor["shape"])
-    if expected is not None and expected != checksum(array):
-        raise ValueError(
-            f"its checksum is wrong (after changing it on purpose, delete {CHECKSUM_KEY} from the "
-            f"metadata)"
-        )
-    return array
+def _described(reader: Any, name: str, expected: int | None) -> Stored:
+    header = reader.get_slice(name)
+    kind = header.get_dtype()
+    if kind == "BF16":
+        require("ml_dtypes", "Reading bfloat16")  # importing it teaches NumPy the dtype
+    dtype = _DTYPES.get(kind, _DTYPES["F32"])
+
+    def read() -> np.ndarray:
+        if kind not in (*_DTYPES, "BF16"):
+            raise ValueError(f"it is {kind}, but nnkit reads only BF16, {', '.join(_DTYPES)}")
+        array = reader.get_tensor(name).astype(dtype, copy=False)
+        verify(array, expected, "the metadata")
+        return array
+
+    return Stored(tuple(header.get_shape()), dtype, read)

@@ -4,16 +4,12 @@ An optimizer that works with other processes has a ``_make_team`` method, which 
 of ``Team``. The trainer and its extensions ask that team whatever concerns the others.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from nnkit.core.serializer import AbstractSerializer, Deserializer
-
-if TYPE_CHECKING:
-    from nnkit.training.trainer import ExtensionEntry, Trainer
+from nnkit.training._entry import ExtensionEntry
 
 T = TypeVar("T")
 
@@ -25,11 +21,11 @@ class Team:
 
     rank, size = 0, 1  # rank 0 leads: it prints, and reads and writes the files
 
-    def assign(self, trainer: Trainer) -> list[ExtensionEntry]:
+    def assign(self, entries: Iterable[ExtensionEntry], stop_trigger: Any) -> list[ExtensionEntry]:
         """Returns the extensions that this process runs."""
-        return list(trainer._extensions.values())
+        return list(entries)
 
-    def check_start(self, trainer: Trainer) -> None:
+    def check_start(self, iteration: int) -> None:
         """Raises an error unless all members start from the same iteration."""
 
     def ask_leader(self, question: Callable[[], T]) -> T:

@@ -1,25 +1,14 @@
 """What a trainer calls between updates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnkit.core.serializer import AbstractSerializer
-
-if TYPE_CHECKING:
-    from nnkit.training.trainer import Trainer
+from nnkit.training._entry import EVERY_ITERATION, PRIORITY_EDITOR, PRIORITY_READER, PRIORITY_WRITER
+from nnkit.training.trainer import Trainer
 
 __all__ = ["PRIORITY_EDITOR", "PRIORITY_READER", "PRIORITY_WRITER", "Extension", "make_extension"]
-
-PRIORITY_WRITER = 300
-"""The priority of an extension that adds to the observation. Higher ones run first."""
-PRIORITY_EDITOR = 200
-"""The priority of an extension that changes the observation."""
-PRIORITY_READER = 100
-"""The priority of an extension that only reads the observation, and the default."""
-PRIORITY_SNAPSHOT = -100
 
 
 class Extension:
@@ -31,7 +20,7 @@ class Extension:
         name: Its name in the trainer, which ``Trainer.extend`` sets.
     """
 
-    trigger: Any = (1, "iteration")
+    trigger: Any = EVERY_ITERATION
     priority: int = PRIORITY_READER
     name: str | None = None
     _leader_only = False  # whether, of several processes that have it, only the first runs it

@@ -16,29 +16,20 @@ from nnkit._base.files import PathLike
 from nnkit.core.reporter import DictSummary, Reporter
 from nnkit.core.serializer import AbstractSerializer, Deserializer
 from nnkit.serializers import GlobalRandomState
-from nnkit.training._best import BestFiles, best_of
+from nnkit.training._best import BestFiles, KeepsBest
+from nnkit.training._entry import (
+    EVERY_ITERATION,
+    PRIORITY_READER,
+    PRIORITY_SNAPSHOT,
+    ExtensionEntry,
+)
+from nnkit.training._parts import observe
 from nnkit.training._settings import Settings
 from nnkit.training._state import has, serialize_json, serialize_part
 from nnkit.training._team import team_of
-from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
 from nnkit.training.trigger import get_trigger, should_stop
 
 __all__ = ["Trainer"]
-
-
-@dataclass
-class ExtensionEntry:
-    name: str
-    extension: Any
-    trigger: Callable[["Trainer"], bool]
-    priority: int
-    call_before_training: bool
-    best: Any  # the trigger, if it is a ``BestValueTrigger``
-    accumulate: Callable[["Trainer"], None] | None  # sees the iterations at which it does not run
-
-    def hook(self, name: str) -> Callable[..., None]:
-        """Returns one of the methods that an extension may leave out."""
-        return getattr(self.extension, name, None) or (lambda *args: None)
 
 
 class Trainer:
@@ -68,8 +59,7 @@ class Trainer:
         self._settings: dict[str, Settings] = {}
         for name, optimizer in updater.get_all_optimizers().items():
             self._settings[name] = Settings(optimizer)
-            self.reporter.add_observer(name, optimizer.target)
-            self.reporter.add_observers(name, optimizer.target.namedlinks(skipself=True))
+            observe(self.reporter, name, optimizer.target)
         self._extensions: dict[str, ExtensionEntry] = {}
         self._team = team_of(updater)
         self._done = False
@@ -128,12 +118,13 @@ class Trainer:
             copies += 1
             name = f"{stem}_{copies}"
         if trigger is None:
-            trigger = getattr(extension, "trigger", Extension.trigger)
+            trigger = getattr(extension, "trigger", EVERY_ITERATION)
         if priority is None:
-            priority = getattr(extension, "priority", Extension.priority)
+            priority = getattr(extension, "priority", PRIORITY_READER)
         trigger, accumulate = get_trigger(trigger), getattr(extension, "_accumulate_from", None)
+        best = trigger if isinstance(trigger, KeepsBest) else None
         self._extensions[name] = ExtensionEntry(
-            name, extension, trigger, priority, call_before_training, best_of(trigger), accumulate
+            name, extension, trigger, priority, call_before_training, best, accumulate
         )
         with suppress(AttributeError):  # a bound method takes no attributes
             extension.name = name
@@ -159,7 +150,7 @@ class Trainer:
             )
         os.makedirs(self.out, exist_ok=True)
         entries = sorted(
-            self._team.assign(self),
+            self._team.assign(self._extensions.values(), self.stop_trigger),
             key=lambda entry: (-entry.priority, getattr(entry.extension, "_saves_trainer", False)),
         )
         self._done, self._started_at = True, time.perf_counter()
@@ -180,7 +171,7 @@ class Trainer:
     def _initialize(self, entries: list[ExtensionEntry]) -> None:
         for entry in entries:  # first, since the others start from what is loaded
             entry.hook("_autoload")(self)
-        self._team.check_start(self)
+        self._team.check_start(self.updater.iteration)
         for settings in self._settings.values():
             settings.prepare(is_resumed=self._has_begun or not self.is_before_training)
         for entry in entries:
@@ -196,7 +187,7 @@ class Trainer:
     def _loop(self, entries: list[ExtensionEntry]) -> None:
         self._is_fresh, self._has_begun = self.is_before_training and not self._has_begun, True
         if not self._is_fresh and self._team.rank == 0:
-            self._best_files.resume(self)
+            self._best_files.resume(self.out, self._extensions.values())
         if self._is_fresh:
             with self.reporter.scope(self.observation):
                 for entry in entries:
@@ -232,7 +223,7 @@ class Trainer:
         if entry.best is None or self._team.rank > 0:
             entry.extension(self)
         else:
-            self._best_files.run(entry, self)
+            self._best_files.run(self.out, entry, lambda: entry.extension(self))
 
     def _tell_of(self, error: Exception, entries: list[ExtensionEntry]) -> None:
         for entry in entries:

@@ -1,18 +1,16 @@
-"""A trigger is a function of the trainer that tells whether it is time to act."""
+"""A trigger is a function of the trainer that tells whether it is time to act.
 
-from __future__ import annotations
+The trainer is built on those here, so they ask it for no more than its ``updater``.
+"""
 
 import functools
 import math
-import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from nnkit._base.numbers import choice, real
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import has
-
-if TYPE_CHECKING:
-    from nnkit.training.trainer import Trainer
 
 __all__ = ["IntervalTrigger", "get_trigger"]
 
@@ -24,7 +22,7 @@ def once_per_iteration(method: Method) -> Method:
     memory = f"_answer_of_{method.__name__}"
 
     @functools.wraps(method)
-    def wrapper(self: Any, trainer: Trainer) -> Any:
+    def wrapper(self: Any, trainer: Any) -> Any:
         moment, latest = getattr(trainer, "_moment", None), getattr(self, memory, (None, None))
         if moment is None or latest[0] is not moment:
             setattr(self, memory, latest := (moment, method(self, trainer)))
@@ -37,15 +35,11 @@ class ProgressTrigger:
     """Compares the progress of training with what it was at the previous call."""
 
     def __init__(self, unit: str) -> None:
-        if unit not in ("epoch", "iteration"):
-            raise ValueError(
-                f"{type(self).__name__}: unit must be 'epoch' or 'iteration', got {unit!r}."
-            )
-        self.unit = unit
+        self.unit = choice(type(self).__name__, "unit", unit, ("epoch", "iteration"))
         self._previous_iteration = 0
         self._previous_epoch_detail = 0.0
 
-    def _advance(self, trainer: Trainer) -> tuple[float, float]:
+    def _advance(self, trainer: Any) -> tuple[float, float]:
         """Returns the progress then and now."""
         updater = trainer.updater
         iterations = self._previous_iteration, updater.iteration
@@ -76,10 +70,11 @@ class IntervalTrigger(ProgressTrigger):
 
     def __init__(self, period: float, unit: str) -> None:
         super().__init__(unit)
-        self.period = check_period("IntervalTrigger", period)
+        real("IntervalTrigger", "period", period, above=0)
+        self.period = period
 
     @once_per_iteration
-    def __call__(self, trainer: Trainer) -> bool:
+    def __call__(self, trainer: Any) -> bool:
         before, now = self._advance(trainer)
         return self._periods_in(before) != self._periods_in(now)
 
@@ -90,32 +85,26 @@ class IntervalTrigger(ProgressTrigger):
         """Returns ``(period, unit)``: the length of a run that this trigger stops."""
         return self.period, self.unit
 
-    def _is_over(self, trainer: Trainer) -> bool:
+    def _is_over(self, trainer: Any) -> bool:
         return progress(trainer, self.unit) >= self.period
 
 
-def progress(trainer: Trainer, unit: str) -> float:
+def progress(trainer: Any, unit: str) -> float:
     return trainer.updater.epoch_detail if unit == "epoch" else trainer.updater.iteration
 
 
-def check_period(owner: str, period: Any) -> Any:
-    if not (isinstance(period, numbers.Real) and float(period) > 0):
-        raise ValueError(f"{owner}: period must be a number above 0, got {period!r}.")
-    return period
-
-
-def should_stop(trigger: Callable[[Trainer], bool], trainer: Trainer) -> bool:
+def should_stop(trigger: Callable[[Any], bool], trainer: Any) -> bool:
     """A length of training stays reached: a finished run that is resumed does not go on."""
     fired = trigger(trainer)
     is_plain = "_is_over" in vars(type(trigger))  # a subclass decides for itself
     return trigger._is_over(trainer) if is_plain else fired  # type: ignore[attr-defined]
 
 
-def _never(trainer: Trainer) -> bool:
+def _never(trainer: Any) -> bool:
     return False
 
 
-def get_trigger(trigger: Any) -> Callable[[Trainer], bool]:
+def get_trigger(trigger: Any) -> Callable[[Any], bool]:
     """Returns a trigger: ``(period, unit)`` is an ``IntervalTrigger``, and None never fires."""
     if callable(trigger):
         return trigger

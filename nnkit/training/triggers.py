@@ -1,28 +1,25 @@
 """Triggers that follow the progress, the clock or a reported value."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nnkit._base.numbers import choice, real
 from nnkit.core.reporter import DictSummary
 from nnkit.core.serializer import AbstractSerializer
+from nnkit.training._best import KeepsBest
 from nnkit.training._state import has, serialize_float, serialize_part
+from nnkit.training.trainer import Trainer
 from nnkit.training.trigger import (
     IntervalTrigger,
     ProgressTrigger,
-    check_period,
     get_trigger,
     once_per_iteration,
     should_stop,
 )
-
-if TYPE_CHECKING:
-    from nnkit.training.trainer import Trainer
 
 __all__ = [
     "BestValueTrigger",
@@ -96,7 +93,7 @@ class TimeTrigger:
     """Fires whenever ``trainer.elapsed_time`` passes a multiple of ``period`` seconds."""
 
     def __init__(self, period: float) -> None:
-        self._period = self._next_time = float(check_period("TimeTrigger", period))
+        self._period = self._next_time = real("TimeTrigger", "period", period, above=0)
 
     @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
@@ -142,7 +139,7 @@ class _MeanWatcher:
         serialize_part(serializer, "summary", self._summary)
 
 
-class BestValueTrigger(_MeanWatcher):
+class BestValueTrigger(_MeanWatcher, KeepsBest):
     """Fires when the mean of a reported value over an interval is the best so far. NaN never is.
 
     Args:
@@ -156,8 +153,6 @@ class BestValueTrigger(_MeanWatcher):
     ) -> None:
         super().__init__(trigger)
         self._key, self._compare = key, compare
-        self._best_value: float | None = None
-        self._value_on_disk: float | None = None  # of a file that is newer than the snapshot
 
     @once_per_iteration
     def __call__(self, trainer: Trainer) -> bool:
@@ -215,10 +210,7 @@ class EarlyStoppingTrigger(_MeanWatcher):
         *,
         patients: int | None = None,
     ) -> None:
-        if mode not in ("auto", "min", "max"):
-            raise ValueError(
-                f"EarlyStoppingTrigger: mode must be 'auto', 'min' or 'max', got {mode!r}."
-            )
+        choice("EarlyStoppingTrigger", "mode", mode, ("auto", "min", "max"))
         if patience is not None and patients is not None:
             raise TypeError("EarlyStoppingTrigger: patients is another name for patience. Drop it.")
         super().__init__(check_trigger)

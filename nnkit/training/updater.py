@@ -1,17 +1,13 @@
 """An updater takes one step of training."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.datasets.convert import concat_examples
-from nnkit.training._batches import as_arguments, by_name, convert, device_or_none
-
-if TYPE_CHECKING:
-    from nnkit.training.trainer import Trainer
+from nnkit.training._parts import as_arguments, by_name, convert, device_or_none, finalize_all
+from nnkit.training.trainer import Trainer
 
 __all__ = ["StandardUpdater", "Updater"]
 
@@ -139,10 +135,7 @@ class StandardUpdater(Updater):
 
     def finalize(self) -> None:
         """Stops the iterators' workers."""
-        with ExitStack() as stack:
-            for iterator in self._iterators.values():
-                if hasattr(iterator, "finalize"):
-                    stack.callback(iterator.finalize)
+        finalize_all(self._iterators.values())
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         for name, iterator in self._iterators.items():

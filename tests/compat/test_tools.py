@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nnkit.datasets import download
+from nnkit.datasets import cache
 from tests.compat import tools_cases as cases
 from tests.compat.tools_cases import examples, in_order, optimizer_of, outcome, trainer_of
 
@@ -158,7 +158,7 @@ def test_pickle_datasets(chainer, tmp_path):
 
 
 def test_penn_treebank_comes_from_local_files(chainer, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "_root", str(tmp_path))
+    monkeypatch.setattr(cache, "_root", str(tmp_path))
     with pytest.raises(FileNotFoundError, match="Put ptb"):
         chainer.datasets.get_ptb_words()
     (tmp_path / "ptb").mkdir()

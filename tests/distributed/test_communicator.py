@@ -59,8 +59,8 @@ def test_share_of_cores(everyones, quota, threads):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda comm: create_communicator("gloo"), "no communicator is named 'gloo'"),
-        (lambda comm: create_communicator(allreduce_grad_dtype="int8"), "got int8"),
+        (lambda comm: create_communicator("gloo"), "'pure_nccl' or None, got 'gloo'"),
+        (lambda comm: create_communicator(allreduce_grad_dtype="int8"), "got 'int8'"),
         (lambda comm: create_communicator(mpi_comm=3), "an mpi4py communicator"),
         (lambda comm: comm.bcast(np.ones(1), root=1), "root must be from 0 to 0"),
         (lambda comm: comm.allreduce([1]), "Use allreduce_obj"),

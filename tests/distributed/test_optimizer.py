@@ -33,7 +33,7 @@ def test_bad_arguments():
     comm = Communicator(None)
     with pytest.raises(TypeError, match="needs an optimizer"):
         create_multi_node_optimizer(comm, optimizers.SGD())
-    with pytest.raises(TypeError, match="result of create_communicator"):
+    with pytest.raises(TypeError, match="what create_communicator returns"):
         create_multi_node_optimizer(optimizers.SGD(), None)
     with pytest.raises(RuntimeError, match="call setup"):
         create_multi_node_optimizer(optimizers.SGD(), comm).update()

@@ -146,7 +146,7 @@ def test_bad_arguments_are_explained(checkpoint, tmp_path):
         (ValueError, "(?s)not hold a resnet34.*layer1.2", lambda: models.resnet34(checkpoint)),
         (ValueError, "not hold a mobilenet_v2", lambda: models.mobilenet_v2(checkpoint)),
         (ValueError, "cut as safetensors", lambda: models.resnet18(tmp_path / "cut")),
-        (ValueError, "PyTorch pickle", lambda: models.resnet18(tmp_path / "a.pth")),
+        (ValueError, "pth files can run code", lambda: models.resnet18(tmp_path / "a.pth")),
         (FileNotFoundError, "model.safetensors", lambda: models.resnet18(tmp_path)),
         (TypeError, "num_classes=", lambda: models.resnet18(10)),
         (ValueError, "num_classes", lambda: models.resnet18(num_classes=0)),

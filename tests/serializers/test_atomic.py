@@ -1,13 +1,14 @@
 """A save that does not finish leaves the previous file whole."""
 
 import os
+import re
 import signal
 
 import pytest
 
+from nnkit import links, serializers
 from nnkit._base.files import replacing
 from tests.kernels.process import run_python
-from tests.serializers.parts import FORMATS, Values
 
 # Past the limit a write fails as on a full disk, or with SIGXFSZ's default action kills.
 PROGRAM = """
@@ -21,20 +22,20 @@ getattr(serializers, "save_" + sys.argv[1])(sys.argv[2], model)
 """
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", ["npz", "hdf5", "safetensors"])
 @pytest.mark.parametrize("killed", [False, True], ids=["full disk", "kill"])
 def test_a_save_that_stops_halfway(name, killed, tmp_path):
-    save, path = FORMATS[name][0], tmp_path / "model[1]"
-    save(path, Values(a=1))
+    save, path = getattr(serializers, f"save_{name}"), tmp_path / "model[1]"
+    save(path, links.Linear(1, 1))
     previous = path.read_bytes()
     process = run_python("-Bc", PROGRAM, name, path, "SIG_DFL" if killed else "SIG_IGN")
     assert path.read_bytes() == previous
     if killed:
         assert process.returncode == -signal.SIGXFSZ
-        assert [draft.stat().st_size for draft in tmp_path.glob(".*.part")] == [50_000]
-        save(path, Values(a=2))
+        assert list(tmp_path.glob(".*.part/draft/*"))
+        save(path, links.Linear(2, 2))
     else:
-        assert "File too large" in process.stderr.splitlines()[-1]
+        assert re.match("OSError.*File too large", process.stderr.splitlines()[-1])
     assert list(tmp_path.iterdir()) == [path]
 
 

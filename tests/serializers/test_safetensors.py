@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,36 @@ def test_narrow_floats_are_exact():
     assert link.x.dtype == np.float32 and link.x.tolist() == half.tolist()
 
 
+def test_only_bfloat16_needs_ml_dtypes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    link = holder(x=np.ones(2, np.float32))
+    load_safetensors(io.BytesIO(by_hand(bytes(8))), link)
+    with pytest.raises(ImportError, match="pip install ml-dtypes"):
+        load_safetensors(io.BytesIO(by_hand(bytes(4), dtype="BF16")), link)
+
+
+@pytest.mark.parametrize(("function", "copies"), [(save_safetensors, 0), (load_safetensors, 1)])
+def test_the_file_is_never_in_memory_whole(tmp_path, function, copies):
+    link = holder(**{f"x{i}": np.ones(2**20, np.uint8) for i in range(16)})
+    save_safetensors(tmp_path / "a", link)
+    tracemalloc.start()
+    try:
+        function(tmp_path / "a", link)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < (16 * copies + 3) * 2**20  # a load keeps one copy, to undo with
+
+
+def test_a_pipe_is_read():
+    reader, writer = os.pipe()
+    with open(writer, "wb") as stream:
+        stream.write(saved(link := model(0)).getvalue())
+    with open(reader, "rb"):
+        load_safetensors(f"/dev/fd/{reader}", other := model(1))
+    assert state(other) == state(link)
+
+
 @pytest.mark.parametrize("ignore", ["1/N", ["1/N"], lambda name: name.endswith("N")])
 def test_names_and_ignore(ignore):
     link, other = model(0), model(1)
@@ -139,6 +170,16 @@ def test_shared_parameters(inputs):
     tied[1].W = tied[0].W
     with pytest.raises(ValueError, match="1/W is shared with 0/W"):
         load_safetensors(saved(nnkit.ChainList(source, L.Linear(2, 2))), tied)
+    with pytest.warns(UserWarning, match="1/W is shared with 0/W"):
+        file = saved(nnkit.ChainList(source, L.Linear(2, 2)))
+        assert load_safetensors(file, tied, strict=False).mismatched == ["1/W"]
+    assert (tied[1].W.array == source.W.array).all()
+
+
+@pytest.mark.parametrize("inputs", [2, None])
+def test_a_shared_parameter_takes_its_only_name(inputs):
+    source, tied = L.Linear(2, 2), nnkit.ChainList(L.Linear(inputs, 2), L.Linear(inputs, 2))
+    tied[1].W = tied[0].W
     load_safetensors(saved(nnkit.ChainList(source, source), {"0/W": None}), tied)
     assert tied[0].W is tied[1].W and (tied[0].W.array == source.W.array).all()
 

@@ -27,11 +27,7 @@ for _name in ("_get_ksize", "_get_num", "_get_pad", "_get_stride", "_layer"):
     provides(f"links.caffe.caffe_function.{_name}")(_refusing(_name, _IMPORT))
 
 
-@provides(
-    "links.caffe.CaffeFunction",
-    "links.caffe.caffe_function.CaffeFunction",
-    "functions.caffe.CaffeFunction",
-)
+@provides("links.caffe.CaffeFunction", "functions.caffe.CaffeFunction")
 class CaffeFunction(Chain):
     """Can be imported and subclassed, but not made."""
 

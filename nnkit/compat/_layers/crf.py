@@ -11,10 +11,12 @@ from typing import Any
 from nnkit import functions as F
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
+from nnkit._base.numbers import choice
 from nnkit.compat._registry import provides
 from nnkit.core import Link, Parameter, Variable
 from nnkit.core.cuda import get_array_module
-from nnkit.functions._op import Operand, variable
+from nnkit.functions._arguments import variable
+from nnkit.functions._op import Operand
 
 
 def _steps(op: str, xs: Sequence[Operand]) -> list[Variable]:
@@ -34,8 +36,7 @@ def crf1d(
     cost: Operand, xs: Sequence[Operand], ys: Sequence[Operand], reduce: str = "mean"
 ) -> Variable:
     """The negative log-likelihood of the labels ``ys``."""
-    if reduce not in ("mean", "no"):
-        raise ValueError(f"crf1d: reduce must be 'mean' or 'no', got {reduce!r}.")
+    choice("crf1d", "reduce", reduce, ("mean", "no"))
     cost, xs = variable("crf1d", "cost", cost), _steps("crf1d", xs)
     labels = [variable("crf1d", "ys", y).array for y in ys]
     alpha, score = xs[0], F.select_item(xs[0], labels[0])

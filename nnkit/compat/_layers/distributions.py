@@ -7,10 +7,12 @@ from typing import Any
 from nnkit import functions as F
 from nnkit._base.arrays import Shape
 from nnkit._base.devices import using_device
+from nnkit._base.numbers import integer, integers
 from nnkit.compat._registry import provides
 from nnkit.core import Variable
 from nnkit.core.cuda import get_array_module
-from nnkit.functions._op import Operand, floating, integers, variable
+from nnkit.functions._arguments import floating, variable
+from nnkit.functions._op import Operand
 
 _LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 _DIVERGENCES: dict[tuple[type, type], Callable[[Any, Any], Variable]] = {}
@@ -20,7 +22,7 @@ def _undefined(self: Any, *args: Any) -> Any:
     raise NotImplementedError(f"{type(self).__name__} does not define this quantity.")
 
 
-@provides("Distribution", "distribution.Distribution")
+@provides("Distribution")
 class Distribution:
     """A batch of distributions. A sample is (*sample_shape, *batch_shape, *event_shape)."""
 
@@ -166,8 +168,7 @@ class Independent(Distribution):
     def __init__(self, distribution: Any, reinterpreted_batch_ndims: int | None = None) -> None:
         rank = len(distribution.batch_shape)
         ndims = max(rank - 1, 0) if reinterpreted_batch_ndims is None else reinterpreted_batch_ndims
-        if not 0 <= ndims <= rank:
-            raise ValueError(f"Independent: reinterpreted_batch_ndims must be from 0 to {rank}.")
+        integer("Independent", "reinterpreted_batch_ndims", ndims, 0, rank)
         self.distribution, self.reinterpreted_batch_ndims = distribution, ndims
         self._batch_shape: Shape = distribution.batch_shape[: rank - ndims]
         self._event_shape = distribution.batch_shape[rank - ndims :] + distribution.event_shape
@@ -199,7 +200,7 @@ class Independent(Distribution):
         return self.distribution.sample_n(n)
 
 
-@provides("register_kl", "distribution.register_kl")
+@provides("register_kl")
 def register_kl(Dist1: type, Dist2: type) -> Callable[[Any], Any]:
     """Decorates the function that ``kl_divergence`` calls for these two classes."""
 
@@ -210,7 +211,7 @@ def register_kl(Dist1: type, Dist2: type) -> Callable[[Any], Any]:
     return register
 
 
-@provides("kl_divergence", "distribution.kl_divergence")
+@provides("kl_divergence")
 def kl_divergence(dist1: Distribution, dist2: Distribution) -> Variable:
     """KL(dist1 || dist2), of shape ``batch_shape``."""
     if (divergence := _DIVERGENCES.get((type(dist1), type(dist2)))) is None:

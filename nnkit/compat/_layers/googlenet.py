@@ -24,7 +24,7 @@ _MODULES = {
 }
 
 
-@provides("links.GoogLeNet", "links.model.vision.googlenet.GoogLeNet")
+@provides("links.GoogLeNet")
 class GoogLeNet(pretrained.PretrainedModel):
     """``pretrained_model`` is the path of an npz file, "auto", or None for random weights."""
 

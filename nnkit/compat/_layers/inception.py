@@ -5,6 +5,7 @@ from typing import Any
 from nnkit import functions as F
 from nnkit import links as L
 from nnkit._base.configuration import config, using_config
+from nnkit._base.numbers import choice
 from nnkit.compat._registry import provides
 from nnkit.core import Chain, Variable
 from nnkit.functions._op import Operand
@@ -65,8 +66,7 @@ class InceptionBN(Chain):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if pooltype not in ("max", "avg"):
-            raise ValueError(f"InceptionBN: pooltype must be 'max' or 'avg', got {pooltype!r}.")
+        choice("InceptionBN", "pooltype", pooltype, ("max", "avg"))
         if out1 > 0 and (stride != 1 or proj_pool is None):
             raise ValueError("InceptionBN: out1 > 0 needs stride=1 and a proj_pool.")
         self.out1, self.proj_pool, self.stride, self.pooltype = out1, proj_pool, stride, pooltype

@@ -13,8 +13,9 @@ from nnkit._base.configuration import config, using_config
 from nnkit._base.optional import require
 from nnkit.compat._layers import caffe
 from nnkit.core import Chain, Variable
-from nnkit.datasets.download import get_dataset_root
+from nnkit.datasets.cache import get_dataset_root
 from nnkit.functions._op import Operand
+from nnkit.serializers import load_npz
 
 Size = tuple[int, int] | None
 Stages = dict[str, list[Callable[..., Any]]]
@@ -56,8 +57,6 @@ class PretrainedModel(Chain):
     _side_outputs: tuple[tuple[str, str], ...] = ()  # each with the layer that it reads
 
     def _load(self, path: Any) -> None:
-        from nnkit.serializers import load_npz
-
         if path is not None:
             load_npz(path, self)
 

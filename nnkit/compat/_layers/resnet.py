@@ -6,6 +6,7 @@ from typing import Any
 from nnkit import functions as F
 from nnkit import links as L
 from nnkit._base.arrays import Array
+from nnkit._base.numbers import choice
 from nnkit.compat._layers import pretrained
 from nnkit.compat._registry import provides
 from nnkit.core import Chain, Variable, initializers
@@ -115,8 +116,7 @@ class ResNetLayers(pretrained.PretrainedModel):
 
     def __init__(self, pretrained_model: Any, n_layers: int, downsample_fb: bool = False) -> None:
         super().__init__()
-        if n_layers not in _DEPTHS:
-            raise ValueError(f"ResNetLayers: n_layers must be 50, 101 or 152, got {n_layers!r}.")
+        choice("ResNetLayers", "n_layers", n_layers, _DEPTHS)
         if str(pretrained_model).endswith(".caffemodel"):
             pretrained_model = "auto"  # such a name stands for the npz file that was made from it
         path = pretrained.weights_path(pretrained_model, f"ResNet-{n_layers}-model.npz")
@@ -147,19 +147,19 @@ class ResNetLayers(pretrained.PretrainedModel):
         }
 
 
-@provides("links.ResNet50Layers", "links.model.vision.resnet.ResNet50Layers")
+@provides("links.ResNet50Layers")
 class ResNet50Layers(ResNetLayers):
     def __init__(self, pretrained_model: Any = "auto", downsample_fb: bool = False) -> None:
         super().__init__(pretrained_model, 50, downsample_fb)
 
 
-@provides("links.ResNet101Layers", "links.model.vision.resnet.ResNet101Layers")
+@provides("links.ResNet101Layers")
 class ResNet101Layers(ResNetLayers):
     def __init__(self, pretrained_model: Any = "auto", downsample_fb: bool = False) -> None:
         super().__init__(pretrained_model, 101, downsample_fb)
 
 
-@provides("links.ResNet152Layers", "links.model.vision.resnet.ResNet152Layers")
+@provides("links.ResNet152Layers")
 class ResNet152Layers(ResNetLayers):
     def __init__(self, pretrained_model: Any = "auto", downsample_fb: bool = False) -> None:
         super().__init__(pretrained_model, 152, downsample_fb)

@@ -6,6 +6,7 @@ from typing import Any
 from nnkit import functions as F
 from nnkit import links as L
 from nnkit._base.arrays import Array
+from nnkit._base.numbers import choice
 from nnkit.compat._layers import pretrained
 from nnkit.compat._registry import provides
 from nnkit.core import initializers
@@ -22,8 +23,7 @@ class VGGLayers(pretrained.PretrainedModel):
 
     def __init__(self, pretrained_model: Any = "auto", n_layers: int = 16) -> None:
         super().__init__()
-        if n_layers not in _DEPTHS:
-            raise ValueError(f"VGGLayers: n_layers must be 16 or 19, got {n_layers!r}.")
+        choice("VGGLayers", "n_layers", n_layers, _DEPTHS)
         path = pretrained.weights_path(pretrained_model, f"VGG_ILSVRC_{n_layers}_layers.npz")
         initial = initializers.Zero() if path else initializers.Normal(0.01)
         self._blocks = [
@@ -55,13 +55,13 @@ class VGGLayers(pretrained.PretrainedModel):
         return stages
 
 
-@provides("links.VGG16Layers", "links.model.vision.vgg.VGG16Layers")
+@provides("links.VGG16Layers")
 class VGG16Layers(VGGLayers):
     def __init__(self, pretrained_model: Any = "auto") -> None:
         super().__init__(pretrained_model, 16)
 
 
-@provides("links.VGG19Layers", "links.model.vision.vgg.VGG19Layers")
+@provides("links.VGG19Layers")
 class VGG19Layers(VGGLayers):
     def __init__(self, pretrained_model: Any = "auto") -> None:
         super().__init__(pretrained_model, 19)

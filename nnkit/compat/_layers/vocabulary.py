@@ -10,13 +10,15 @@ from nnkit import functions as F
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
 from nnkit._base.devices import using_device
+from nnkit._base.numbers import choice
 from nnkit.compat._registry import provides
 from nnkit.core import Link, Parameter, Variable, initializers
 from nnkit.core.cuda import get_array_module, to_cpu, to_gpu
-from nnkit.functions._op import Operand, matching, variable
+from nnkit.functions._arguments import matching, variable
+from nnkit.functions._op import Operand
 
 
-@provides("utils.WalkerAlias", "utils.walker_alias.WalkerAlias")
+@provides("utils.WalkerAlias")
 class WalkerAlias:
     """Draws integers in proportion to ``probs``, in constant time each (Walker, 1977).
 
@@ -86,8 +88,7 @@ def negative_sampling(
     return_samples: bool = False,
 ) -> Any:
     """The loss of telling row ``t`` of ``W`` from ``sample_size`` drawn rows. Ignores t = -1."""
-    if reduce not in ("sum", "no"):
-        raise ValueError(f"negative_sampling: reduce must be 'sum' or 'no', got {reduce!r}.")
+    choice("negative_sampling", "reduce", reduce, ("sum", "no"))
     x, W = matching("negative_sampling", x, W, None)
     labels = _labels("negative_sampling", x, t)
     xp = get_array_module(labels)

@@ -31,7 +31,7 @@ provides("cuda.GpuDevice")(backend.GpuDevice)
 provides("initializers._get_initializer")(initializers.as_initializer)
 
 
-@provides("should_use_cudnn", "cuda.should_use_cudnn")
+@provides("should_use_cudnn")
 def should_use_cudnn(level: str, lowest_version: int = 0) -> bool:
     return False
 

@@ -8,7 +8,6 @@ from nnkit import functions, links
 from nnkit._base.arrays import Array
 from nnkit._kernels.window import per_axis
 from nnkit.compat import _layers
-from nnkit.compat._members import add_to_functions
 from nnkit.compat._registry import ADDED, provides
 from nnkit.core import Function, Variable, as_array, force_backprop_mode, grad
 from nnkit.core.function import Arrays
@@ -159,6 +158,6 @@ _CLASSES: dict[str, tuple[Callable[..., Any], str]] = {
 for _name, (_function, _order) in _CLASSES.items():
     _members = {"_function": staticmethod(_function), "_order": _order.split()}
     _class = type(_name, (Configured,), _members | {"__module__": "chainer.functions"})
-    add_to_functions(_name, _class)
+    provides(f"functions.{_name}")(_class)
 for _class in (Pooling2D, MaxPooling2D, AveragePooling2D):
-    add_to_functions(_class.__name__, _class)
+    provides(f"functions.{_class.__name__}")(_class)

@@ -2,7 +2,7 @@
 
 from nnkit import functions
 from nnkit.compat._legacy.arguments import with_old_arguments
-from nnkit.compat._members import add_to_functions
+from nnkit.compat._registry import provides
 
 _STACK = "n_layers dropout_ratio hx ws bs xs train use_cudnn"
 _LSTM_STACK = "n_layers dropout_ratio hx cx ws bs xs train use_cudnn"
@@ -40,4 +40,4 @@ _OLD_ORDERS = {
 for _name, _order in _OLD_ORDERS.items():
     _function = with_old_arguments(_name, _order, getattr(functions, _name))
     _function.__module__ = "chainer.functions"  # where pickle finds this very object
-    add_to_functions(_name, _function)
+    provides(f"functions.{_name}")(_function)

@@ -12,7 +12,7 @@ from nnkit.core import Chain, Link, Variable
 from nnkit.core.transfer import move_to
 
 
-@provides("FunctionSet", "function_set.FunctionSet")
+@provides("FunctionSet")
 class FunctionSet(Chain):
     """Chainer's first container: any link that is assigned to it becomes a child."""
 

@@ -6,21 +6,21 @@ from typing import Any
 
 from nnkit import functions, links
 from nnkit.compat._legacy import function_classes  # it provides F.Accuracy
-from nnkit.compat._members import add, add_to_functions, method_of
-from nnkit.compat._registry import ADDED, patches
+from nnkit.compat._members import add, method_of
+from nnkit.compat._registry import ADDED, patches, provides
 from nnkit.core import Variable
 from nnkit.functions import ctc, normalization, regression_loss, sample_normalization
 from nnkit.functions._op import Operand
 from nnkit.functions.loss import accuracy_of_valid_labels
 
 
+@provides("functions.accuracy")
 def accuracy(y: Operand, t: Operand, ignore_label: int | None = None) -> Variable:
     """``F.accuracy`` in which any label that is no class counts as wrong, unless it is ignored."""
     return accuracy_of_valid_labels(y, t, ignore_label)
 
 
 accuracy.__module__ = "chainer.functions"  # where pickle finds this very object
-add_to_functions("accuracy", accuracy)
 add(ADDED["functions.Accuracy"], _function=staticmethod(accuracy))
 
 

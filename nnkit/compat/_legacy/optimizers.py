@@ -5,9 +5,9 @@ from typing import Any
 
 from nnkit._base.devices import HOST
 from nnkit.compat._members import add, method_of
-from nnkit.compat._registry import patches, provides
+from nnkit.compat._registry import patches
 from nnkit.core import Parameter
-from nnkit.optimizers import adam, adaptive, momentum_sgd, sgd
+from nnkit.optimizers import adam
 from nnkit.optimizers import hooks as optimizer_hooks
 from nnkit.optimizers._fused import FusedMethod
 from nnkit.optimizers._hyperparameter import Hyperparameter
@@ -15,20 +15,6 @@ from nnkit.optimizers._optimizer import GradientMethod, Optimizer
 from nnkit.optimizers._own_rules import OwnRules
 from nnkit.optimizers._rule import UpdateRule
 from nnkit.optimizers._settings import Settings
-
-_RULES = {
-    "ada_delta": adaptive.AdaDeltaRule,
-    "ada_grad": adaptive.AdaGradRule,
-    "adam": adam.AdamRule,
-    "corrected_momentum_sgd": momentum_sgd.CorrectedMomentumSGDRule,
-    "momentum_sgd": momentum_sgd.MomentumSGDRule,
-    "nesterov_ag": momentum_sgd.NesterovAGRule,
-    "rmsprop": adaptive.RMSpropRule,
-    "rmsprop_graves": adaptive.RMSpropGravesRule,
-    "sgd": sgd.SGDRule,
-}
-for _module, _rule in _RULES.items():
-    provides(f"optimizers.{_module}.{_rule.__name__}")(_rule)
 
 
 @method_of(Optimizer)

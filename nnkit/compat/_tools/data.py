@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from nnkit.compat._registry import provides
+from nnkit.datasets.cache import get_dataset_directory
+from nnkit.datasets.containers import DatasetMixin
 from nnkit.datasets.convert import concat_examples, stacked_field
-from nnkit.datasets.dataset_mixin import DatasetMixin
-from nnkit.datasets.download import get_dataset_directory
 
 provides("dataset.convert.concat_examples_func")(concat_examples)
 
@@ -24,7 +24,7 @@ def _concat_arrays(arrays: Sequence[Any], padding: Any = None) -> Any:
     return stacked_field(arrays, None, padding)
 
 
-@provides("dataset.ConcatWithAsyncTransfer", "dataset.convert.ConcatWithAsyncTransfer")
+@provides("dataset.ConcatWithAsyncTransfer")
 class ConcatWithAsyncTransfer:
     """``concat_examples``. It copies on the current stream, whichever ones are given."""
 

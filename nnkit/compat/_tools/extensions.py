@@ -19,8 +19,6 @@ from nnkit.serializers._saving import Gathered
 from nnkit.training import Extension, Trainer, extensions, get_trigger
 from nnkit.training.extensions.snapshots import save_by
 
-provides("training.util.get_trigger")(get_trigger)
-
 _SIGMAS = (0.13, 2.28, 15.87, 50, 84.13, 97.72, 99.87)  # of a normal distribution, in percent
 
 
@@ -110,11 +108,9 @@ class Writer:
     def save(self, filename: str, outdir: str, target: Any, savefun: Any, **kwds: Any) -> None:
         path = Path(outdir, filename)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if savefun in (save_npz, save_hdf5):
-            savefun(os.fspath(path), Gathered(target) if type(target) is dict else target, **kwds)
-            return
-        with replacing(path) as draft:
-            save_by(functools.partial(savefun, **kwds), draft, path.name, target)
+        if savefun in (save_npz, save_hdf5) and type(target) is dict:
+            target = Gathered(target)
+        save_by(functools.partial(savefun, **kwds), path, target)
 
 
 @provides(*(f"{_WRITERS}.{kind}Writer" for kind in ("Simple", "Thread", "Process")))
@@ -154,7 +150,7 @@ provides("training.extensions.snapshot")(_with_trigger(extensions.snapshot))
 provides("training.extensions.snapshot_object")(_with_trigger(extensions.snapshot_object))
 
 
-@provides("training.make_extension", "training.extension.make_extension")
+@provides("training.make_extension")
 def make_extension(*args: Any, invoke_before_training: bool = False, **kwargs: Any) -> Any:
     decorate = training.make_extension(*args, **kwargs)
 

@@ -11,7 +11,8 @@ from nnkit.core.reporter import Reporter
 from nnkit.core.serializer import Deserializer
 from nnkit.datasets.convert import concat_examples
 from nnkit.training import StandardUpdater
-from nnkit.training._batches import as_arguments, convert
+from nnkit.training._parts import as_arguments, convert, finalize_all, observe
+from nnkit.training._state import has
 
 # The power of the number of devices by which eps grows along with a sum of gradients.
 _EPS_POWERS = {"Adam": 1, "AdaGrad": 1, "RMSprop": 1, "RMSpropGraves": 2, "AdaDelta": 2}
@@ -61,8 +62,7 @@ class ParallelUpdater(StandardUpdater):
 
     def connect_trainer(self, trainer: Any) -> None:
         for name, model in self._models.items():
-            trainer.reporter.add_observer(name, model)
-            trainer.reporter.add_observers(name, model.namedlinks(skipself=True))
+            observe(trainer.reporter, name, model)
 
     def update_core(self) -> None:
         optimizer, main = self.get_optimizer("main"), self._models["main"]
@@ -142,8 +142,7 @@ class MultiprocessParallelUpdater(ParallelUpdater):
         self._shards = dict(zip(names[1:], iterators[1:]))
         self._unheard = Reporter()
         for name, model in self._models.items():
-            self._unheard.add_observer(name, model)
-            self._unheard.add_observers(name, model.namedlinks(skipself=True))
+            observe(self._unheard, name, model)
         _make_up_for_sum(optimizer, n)
 
     @staticmethod
@@ -151,15 +150,11 @@ class MultiprocessParallelUpdater(ParallelUpdater):
         return True
 
     def finalize(self) -> None:
-        with ExitStack() as stack:
-            stack.callback(super().finalize)
-            for iterator in self._shards.values():
-                if hasattr(iterator, "finalize"):
-                    stack.callback(iterator.finalize)
+        finalize_all([*self._iterators.values(), *self._shards.values()])
 
     def serialize(self, serializer: Any) -> None:
         super().serialize(serializer)
-        if isinstance(serializer, Deserializer) and "n_shards" not in serializer:
+        if not has(serializer, "n_shards"):
             return  # Chainer saves the main iterator alone.
         serializer("n_shards", len(self._shards))
         for name, iterator in self._shards.items():

@@ -4,15 +4,18 @@ import functools
 import itertools
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from nnkit import serializers
 from nnkit._base.devices import HOST, is_array
+from nnkit._base.numbers import integer
 from nnkit._base.optional import require
 from nnkit._base.seeding import seeded
 from nnkit.compat._registry import provides
@@ -51,8 +54,6 @@ def run_module(name: str, file: str) -> None:
 
 @provides("testing.save_and_load")
 def save_and_load(src: Any, dst: Any, filename: str, saver: Any, loader: Any) -> None:
-    import tempfile
-
     with tempfile.TemporaryDirectory() as folder:
         saver(os.path.join(folder, filename), src)
         loader(os.path.join(folder, filename), dst)
@@ -167,8 +168,7 @@ def repeat_with_success_at_least(times: int, min_success: int) -> Decorator:
     """Runs a test up to ``times`` times, each after a fresh ``setUp``, until it is decided."""
     from unittest import SkipTest, TestCase
 
-    if not 1 <= min_success <= times:
-        raise ValueError(f"min_success must be from 1 to times, {times}, got {min_success}.")
+    integer("repeat_with_success_at_least", "min_success", min_success, 1, times)
 
     def decorate(test: Any) -> Any:
         @functools.wraps(test)
@@ -246,8 +246,6 @@ def multi_gpu(gpu_num: int) -> Decorator:
 @provides("testing.attr.is_available")
 def is_available() -> bool:
     """Tells whether pytest, which the marks are for, is installed."""
-    from importlib.util import find_spec
-
     return find_spec("pytest") is not None
 
 

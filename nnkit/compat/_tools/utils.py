@@ -16,8 +16,6 @@ from nnkit._base.devices import count_gpus, is_array, on_device_of
 from nnkit.compat._registry import provides
 from nnkit.core import initializers
 
-provides("initializer.Initializer")(initializers.Initializer)
-provides("initializer.get_fans")(initializers.get_fans)
 provides("utils.collections_abc")(collections.abc)
 provides("utils.tempdir")(tempfile.TemporaryDirectory)
 provides("utils.size_of_shape")(math.prod)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import ExitStack
+from contextlib import closing
 from typing import Any
 
 from nnkit._base.configuration import using_config
@@ -11,7 +11,14 @@ from nnkit.core.reporter import DictSummary, Reporter, report, report_scope
 from nnkit.core.statistics import is_number
 from nnkit.datasets.convert import concat_examples
 from nnkit.functions._means import joined, open_ledger
-from nnkit.training._batches import as_arguments, by_name, convert, device_or_none
+from nnkit.training._parts import (
+    as_arguments,
+    by_name,
+    convert,
+    device_or_none,
+    finalize_all,
+    observe,
+)
 from nnkit.training.extension import PRIORITY_WRITER, Extension
 from nnkit.training.extensions.progress_bar import Bar
 from nnkit.training.trainer import Trainer
@@ -78,8 +85,7 @@ class Evaluator(Extension):
     def __call__(self, trainer: Trainer | None = None) -> dict[str, Any]:
         reporter, prefix = Reporter(), "" if self.name is None else f"{self.name}/"
         for name, target in self._targets.items():
-            reporter.add_observer(prefix + name, target)
-            reporter.add_observers(prefix + name, target.namedlinks(skipself=True))
+            observe(reporter, prefix + name, target)
         with reporter, using_config("train", False):
             result = self.evaluate()
         report(result)
@@ -89,12 +95,10 @@ class Evaluator(Extension):
         """Makes one pass, and returns the mean of each reported number."""
         if self.eval_hook is not None:
             self.eval_hook(self)
-        with ExitStack() as stack:
-            batches: Iterable[Any] = _one_epoch(self._iterators["main"])
-            if self._progress_bar:
-                batches = stack.enter_context(
-                    Bar(iterable=batches, desc=self.name, unit=" batches")
-                )
+        batches: Any = _one_epoch(self._iterators["main"])
+        if self._progress_bar:
+            batches = Bar(iterable=batches, desc=self.name, unit=" batches")
+        with closing(batches):
             return joined(self._summarize(map(self._observe, batches)).compute_mean())
 
     def _observe(self, batch: Any) -> dict[Any, Any]:
@@ -121,9 +125,7 @@ class Evaluator(Extension):
 
     def finalize(self) -> None:
         """Stops the iterators' workers."""
-        for iterator in self._iterators.values():
-            if hasattr(iterator, "finalize"):
-                iterator.finalize()
+        finalize_all(self._iterators.values())
 
 
 def _one_epoch(iterator: Any) -> Iterator[Any]:

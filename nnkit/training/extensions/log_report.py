@@ -40,7 +40,7 @@ class Averaging(Extension):
             means = {key: float(mean) for key, mean in means.items()}
             means |= {"epoch": trainer.updater.epoch, "iteration": trainer.updater.iteration}
             self._summary = DictSummary()
-            self._record(trainer, means)
+            self._record(trainer, means | {"elapsed_time": trainer.elapsed_time})
 
     def _record(self, trainer: Trainer, means: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -105,7 +105,6 @@ class LogReport(Averaging):
         return self._log
 
     def _record(self, trainer: Trainer, means: dict[str, Any]) -> None:
-        means["elapsed_time"] = trainer.elapsed_time
         if self._postprocess is not None:
             self._postprocess(means)
         self._log.append(means)

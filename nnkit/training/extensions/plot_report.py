@@ -82,7 +82,6 @@ class PlotReport(Averaging):
                 self._draw(trainer)
 
     def _record(self, trainer: Trainer, means: dict[str, Any]) -> None:
-        means["elapsed_time"] = trainer.elapsed_time
         for key in self._y_keys:
             if key in means and self._x_key in means:
                 self._data.setdefault(key, []).append([means[self._x_key], means[key]])

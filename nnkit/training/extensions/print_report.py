@@ -54,8 +54,8 @@ class PrintReport(Extension):
             self._print([entry.get(key, "") for key in self._entries])
             self._printed += 1
 
-    def _print(self, cells: list[Any]) -> None:
-        texts = [f"{cell:g}" if _is_fraction(cell) else str(cell) for cell in cells]
+    def _print(self, values: list[Any]) -> None:
+        texts = [f"{value:g}" if _is_fraction(value) else str(value) for value in values]
         widths = [max(10, len(key)) for key in self._entries]
         out = self._out or sys.stdout
         tqdm.write("  ".join(map(str.ljust, texts, widths)), file=out)

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from nnkit._base.numbers import real
 from nnkit.training.extension import Extension
 from nnkit.training.trainer import Trainer
 from nnkit.training.trigger import progress
@@ -41,10 +42,7 @@ class ProgressBar(Extension):
         bar_length: int = 50,
         out: TextIO | None = None,
     ) -> None:
-        if update_interval < 1:
-            raise ValueError(
-                f"ProgressBar: update_interval must be at least 1, got {update_interval}."
-            )
+        real("ProgressBar", "update_interval", update_interval, minimum=1)
         self._training_length, self._update_interval = training_length, update_interval
         self._bar_length, self._out = bar_length, out
         self._bar: Any = None

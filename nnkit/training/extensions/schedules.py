@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from nnkit._base.numbers import real
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import has, serialize_float
 from nnkit.training.extension import Extension
@@ -17,6 +18,7 @@ class Schedule(Extension):
     """A subclass gives ``_value_at``, and may let the attribute alone at some calls."""
 
     _is_warm_up = False  # which holds against a decay, whichever of them was added first
+    _target: Any = None
 
     def __init__(self, attr: str, init: float | None, optimizer: Any) -> None:
         self._attr, self._optimizer = attr, optimizer
@@ -103,23 +105,19 @@ class Schedule(Extension):
         }
 
     def _check(self, name: str, value: float, least: float) -> Any:
-        if not value >= least:
-            raise ValueError(
-                f"{type(self).__name__}: {name} must be at least {least}, got {value}."
-            )
+        real(type(self).__name__, name, value, minimum=least)
         return value
 
-
-def _scaled(init: float, base: float, power: float, target: float | None, grows: bool) -> float:
-    """Returns ``init * base ** power``, whose size goes no further than ``target``'s."""
-    try:
-        value = init * base**power
-    except (OverflowError, ZeroDivisionError):
-        value = math.copysign(math.inf, init) if init else 0.0
-    if target is None:
-        return value
-    sign = math.copysign(1, init)
-    return target if (sign * value > sign * target) == grows else value
+    def _scaled(self, t: int, base: float, power: float, grows: bool) -> float:
+        """Returns ``init * base ** power``, whose size goes no further than the target's."""
+        try:
+            value = self._init * base**power
+        except (OverflowError, ZeroDivisionError):
+            value = math.copysign(math.inf, self._init) if self._init else 0.0
+        if self._target is None or t == 0:
+            return value
+        sign = math.copysign(1, self._init)
+        return self._target if (sign * value > sign * self._target) == grows else value
 
 
 class ExponentialShift(Schedule):
@@ -145,8 +143,7 @@ class ExponentialShift(Schedule):
         self._rate, self._target = self._check("rate", rate, 0), target
 
     def _value_at(self, t: int) -> float:
-        target = self._target if t else None
-        return _scaled(self._init, float(self._rate), t, target, self._rate > 1)
+        return self._scaled(t, float(self._rate), t, self._rate > 1)
 
 
 class StepShift(Schedule):
@@ -166,8 +163,7 @@ class StepShift(Schedule):
         self._target = target
 
     def _value_at(self, t: int) -> float:
-        target = self._target if t else None
-        return _scaled(self._init, float(self._gamma), t // self._step, target, self._gamma > 1)
+        return self._scaled(t, float(self._gamma), t // self._step, self._gamma > 1)
 
 
 class MultistepShift(Schedule):
@@ -212,8 +208,7 @@ class PolynomialShift(Schedule):
         self._max_count = self._check("max_count", max_count, 1)
 
     def _value_at(self, t: int) -> float:
-        left = max(1 - t / self._max_count, 0.0)
-        return _scaled(self._init, left, self._rate, self._target if t else None, self._rate < 0)
+        return self._scaled(t, max(1 - t / self._max_count, 0.0), self._rate, self._rate < 0)
 
 
 class InverseShift(Schedule):
@@ -232,8 +227,7 @@ class InverseShift(Schedule):
         self._gamma, self._power, self._target = self._check("gamma", gamma, 0), power, target
 
     def _value_at(self, t: int) -> float:
-        target = self._target if t else None
-        return _scaled(self._init, 1.0 + self._gamma * t, -self._power, target, self._power < 0)
+        return self._scaled(t, 1.0 + self._gamma * t, -self._power, self._power < 0)
 
 
 class CosineShift(Schedule):

@@ -11,12 +11,15 @@ from types import TracebackType
 from typing import Any, BinaryIO
 
 from nnkit import serializers
+from nnkit._base.files import replacing
+from nnkit._base.numbers import integer
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.serializers._saving import npz_arrays_of
 from nnkit.serializers._stored import reading
 from nnkit.training._divergence import Divergence, as_diverged, links_in
+from nnkit.training._entry import PRIORITY_SNAPSHOT
 from nnkit.training._team import ALONE, TeamSizeError
-from nnkit.training.extension import PRIORITY_SNAPSHOT, Extension
+from nnkit.training.extension import Extension
 from nnkit.training.extensions._output import claim, make_way, output_path, replacing_output
 from nnkit.training.trainer import Trainer
 
@@ -47,8 +50,8 @@ class Snapshot(Extension):
             raise TypeError(f"snapshot: savefun must be a function. Pass filename={savefun!r}.")
         if savefun is not None and writer is not None:
             raise TypeError("snapshot: pass either savefun or writer, not both.")
-        if n_retains != -1 and n_retains < 1:
-            raise ValueError(f"snapshot: n_retains must be at least 1, or -1, got {n_retains}.")
+        if n_retains != -1:
+            integer("snapshot", "n_retains", n_retains, minimum=1, hint="Or -1 keeps all.")
         if callable(filename) and (autoload or n_retains > 0):
             raise ValueError("snapshot: autoload and n_retains need a string as the filename.")
         self.filename = filename if callable(filename) else os.fspath(filename)
@@ -103,11 +106,8 @@ class Snapshot(Extension):
         make_way(trainer, Path(trainer.out, name))
         if self.writer is not None:
             self.writer(name, os.fspath(trainer.out), npz_arrays_of(target))
-        elif self._savefun in (serializers.save_npz, serializers.save_hdf5):  # atomic already
-            self._savefun(os.fspath(output_path(trainer, name)), target)
         else:
-            with replacing_output(trainer, name) as draft:
-                save_by(self._savefun, draft, Path(name).name, target)
+            save_by(self._savefun, output_path(trainer, name), target)
         return Path(trainer.out, name)
 
     def _files(self, trainer: Trainer) -> list[Path]:
@@ -194,14 +194,13 @@ def _pattern_of(field: str, trainer: Trainer) -> str:
     return re.escape(value) if isinstance(value, str) else f"(?:{_NUMBER})"
 
 
-def save_by(savefun: Callable[[str, Any], None], draft: Path, name: str, target: Any) -> None:
-    """``savefun`` sees the real name, since it may go by the suffix, but in a hidden folder."""
-    with TemporaryDirectory(prefix=".snapshot.", suffix=".part", dir=draft.parent) as folder:
-        savefun(os.path.join(folder, name), target)
-        written = os.listdir(folder)
-        if len(written) != 1:
+def save_by(savefun: Callable[[str, Any], None], path: Path, target: Any) -> None:
+    """Makes the one file that ``savefun`` writes take the place of ``path``."""
+    with replacing(path) as draft:
+        savefun(os.fspath(draft), target)
+        if len(written := os.listdir(draft.parent)) != 1:
             raise RuntimeError(f"snapshot: savefun must write one file, but wrote {written}.")
-        os.replace(os.path.join(folder, written[0]), draft)
+        draft.with_name(written[0]).replace(draft)  # it may have added a suffix
 
 
 def _load(file: Path | BinaryIO, target: Any) -> None:

@@ -58,7 +58,7 @@ def swish(x, beta):
 class Swish(link.Link):
     def __init__(self, size, initial_beta=1.0):
         super(Swish, self).__init__()
-        self.add_param("beta", size, initializer=initializers.as_initializer(initial_beta))
+        self.add_param("beta", size, initializer=initializers._get_initializer(initial_beta))
 
     def __call__(self, x):
         return swish(x, self.beta)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit._base.files import PathLike
 from nnkit._base.optional import require
-from nnkit.datasets._samples import Samples
+from nnkit.datasets.images._samples import Samples
 
 PILLOW_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".bmp", ".dib", ".webp"}

@@ -1,4 +1,4 @@
-"""Parts of a dataset: splits, and folds for cross-validation."""
+"""Parts of a data set: splits, and folds for cross-validation."""
 
 import itertools
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.arrays import as_integer
+from nnkit._base.numbers import integer
 from nnkit.datasets._drawn_order import DrawnOrder
-from nnkit.datasets.containers import position
-from nnkit.datasets.dataset_mixin import DatasetMixin
+from nnkit.datasets.containers import DatasetMixin, position
+
+_HINT = "For a share of the examples, write int(share * len(dataset))."
 
 
 class SubDataset(DatasetMixin):
@@ -27,8 +29,8 @@ class SubDataset(DatasetMixin):
     def __init__(self, dataset: Any, start: int, finish: int, order: Any = None) -> None:
         if isinstance(order, DrawnOrder):
             self._drawn, order = order, order.order  # where an iterator finds it
-        self._start = _count("start", start, 0, len(dataset))
-        self._finish = _count("finish", finish, self._start, len(dataset))
+        self._start = integer("SubDataset", "start", start, 0, len(dataset), _HINT)
+        self._finish = integer("SubDataset", "finish", finish, self._start, len(dataset), _HINT)
         if order is not None and len(order) != len(dataset):
             raise ValueError(
                 f"order has {len(order)} indices, but the dataset has {len(dataset)} examples."
@@ -43,19 +45,6 @@ class SubDataset(DatasetMixin):
         return self._dataset[i if self._order is None else self._order[i]]
 
 
-def _count(name: str, value: Any, low: int, high: int) -> int:
-    try:
-        count = as_integer(value)
-    except TypeError:
-        raise TypeError(
-            f"{name} must be an integer, got {value!r}. For a share of the examples, write "
-            f"int(share * len(dataset))."
-        ) from None
-    if not low <= count <= high:
-        raise ValueError(f"{name} must be from {low} to {high}, the dataset's size, got {count}.")
-    return count
-
-
 def _shuffled(dataset: Any, seed: int | None) -> Any:
     if seed is None:
         return DrawnOrder(len(dataset))
@@ -64,7 +53,7 @@ def _shuffled(dataset: Any, seed: int | None) -> Any:
 
 def split_dataset(dataset: Any, split_at: int, order: Any = None) -> tuple[SubDataset, SubDataset]:
     """Returns the first ``split_at`` examples and the rest, by ``order`` if there is one."""
-    split_at = _count("The first part's size", split_at, 0, len(dataset))
+    split_at = integer("split_dataset", "the first part's size", split_at, 0, len(dataset), _HINT)
     first = SubDataset(dataset, 0, split_at, order)
     return first, SubDataset(dataset, split_at, len(dataset), order)
 
@@ -82,7 +71,7 @@ def split_dataset_random(
 
 def split_dataset_n(dataset: Any, n: int, order: Any = None) -> list[SubDataset]:
     """Returns ``n`` parts of equal size. The last ``len(dataset) % n`` examples are in none."""
-    size = len(dataset) // _count("n", n, 1, len(dataset))
+    size = len(dataset) // integer("split_dataset_n", "n", n, 1, len(dataset))
     return [SubDataset(dataset, i * size, (i + 1) * size, order) for i in range(n)]
 
 
@@ -99,7 +88,9 @@ def get_cross_validation_datasets(
     The first pair tests on the last fold. ``n_fold`` is an older name for ``n_folds``.
     """
     size = len(dataset)
-    n_folds = _count("n_folds", n_fold if n_folds is None else n_folds, 1, size)
+    n_folds = integer(
+        "cross-validation", "n_folds", n_fold if n_folds is None else n_folds, 1, size
+    )
     order = np.arange(size) if order is None else order
     borders = [size * i // n_folds for i in range(n_folds + 1)]
     # Rolling a fold to the end of the order makes it the second part of a split.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nnkit._base.files import PathLike
-from nnkit.datasets.images import IMAGE_SUFFIXES
+from nnkit.datasets.images.decoding import IMAGE_SUFFIXES
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 _SEPARATORS = " \t\xa0,;|"

@@ -1,88 +1,84 @@
-"""The folder where data sets are kept, and downloads into it."""
+"""Downloads a file, checks it, and goes on where an earlier try stopped.
 
+No library does all three. Pooch starts again from the first byte, and urllib3 gives up once the
+body has begun. huggingface_hub resumes, but joins the halves of a file that has changed meanwhile,
+and would add nine dependencies to a plain install.
+"""
+
+import fcntl
+import glob
 import hashlib
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Callable
+import secrets
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from nnkit._base.files import PathLike, replacing
-from nnkit.datasets._partial import Partial
+from nnkit._base.files import replacing
 
 TIMEOUT = 30.0  # seconds of silence from a server
 _CHUNK = 1 << 16
-_root: str | None = None
 
 
-def get_dataset_root() -> str:
-    """Returns the folder of cached data sets: ``NNKIT_DATASET_ROOT``, else ``~/.cache/nnkit``."""
-    return os.path.expanduser(_root or os.environ.get("NNKIT_DATASET_ROOT") or "~/.cache/nnkit")
+class Partial:
+    """What has arrived, in a hidden file beside ``target`` that one process at a time locks.
 
-
-def set_dataset_root(path: PathLike) -> None:
-    """Sets the folder of cached data sets for this process, whatever the environment says."""
-    global _root
-    _root = os.fspath(path)
-
-
-def get_dataset_directory(dataset_name: str, create_directory: bool = True) -> str:
-    """Returns the folder ``dataset_name`` under the root, and by default makes it."""
-    path = os.path.join(get_dataset_root(), dataset_name)
-    if create_directory:
-        os.makedirs(path, exist_ok=True)
-    return path
-
-
-def cached_download(url: str, *, sha256: str | None = None) -> str:
-    """Returns the path of a local copy of ``url``, which only the first call downloads.
-
-    A download that stalls or breaks off goes on where it stopped, in this call or the next, if
-    ``sha256`` or the server can vouch that the file is still the same.
-
-    Args:
-        url: The address of a file.
-        sha256: Its checksum in hexadecimal. A file with another one is not kept.
+    Attributes:
+        version: Tells which version of the source the bytes are from. It is in the file's name.
+            Without one, they cannot be continued and are not kept.
     """
-    key = url if sha256 is None else f"{url} {sha256.lower()}"
-    path = Path(get_dataset_directory("_dl_cache"), hashlib.sha256(key.encode()).hexdigest()[:32])
-    if not path.exists():
-        try:
-            fetch(url, path, sha256)
-        except OSError as error:
-            raise OSError(f"{error} To work offline, save that file as {path}.") from error
-    return str(path)
 
+    def __init__(self, target: Path) -> None:
+        self._target, self._stem = target, f".{target.name[:50]}"
+        self.version: str | None = None
 
-def cache_or_load_file(
-    path: PathLike, creator: Callable[[str], Any], loader: Callable[[str], Any]
-) -> Any:
-    """Returns ``loader(path)`` if the file exists, and else what ``creator`` returns.
+    def __enter__(self) -> Self:
+        for path in self._target.parent.glob(f"{glob.escape(self._stem)}.*.resume"):
+            with suppress(OSError), ExitStack() as stack:
+                version = path.name.split(".")[-2] or None
+                if version is None and not path.stat().st_size:
+                    continue  # it is new, and its writer may be about to lock it
+                file = stack.enter_context(open(path, "r+b"))
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.stat()  # its last writer may have finished it since the listing
+                stack.pop_all()
+                self._path, self.version, self.file = path, version, file
+                if version is None:  # a kill has left it
+                    file.truncate()
+                file.seek(0, os.SEEK_END)
+                return self
+        self._path = self._new_path()
+        self.file = open(self._path, "x+b")
+        with suppress(OSError):  # without locks, no other call takes the file up either
+            fcntl.flock(self.file, fcntl.LOCK_EX)
+        return self
 
-    ``creator`` gets a temporary path of the same name. What it writes there moves to ``path``
-    once it has returned, so a half-written file is never loaded.
-    """
-    path = Path(path)
-    if path.exists():
-        return loader(str(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # The name is kept because np.savez and its like go by the suffix.
-    with tempfile.TemporaryDirectory(prefix=".part", dir=path.parent) as folder:
-        made = Path(folder, path.name)
-        content = creator(str(made))
-        if made.is_dir():
-            shutil.move(made, path)
-        elif made.exists():
-            with replacing(path) as draft:
-                os.replace(made, draft)
-        else:
-            raise FileNotFoundError(
-                f"cache_or_load_file: the creator must write {made.name} at the path that it is "
-                f"given, but wrote {os.listdir(folder) or 'nothing'} there."
-            )
-    return content
+    def __exit__(self, *error: object) -> None:
+        with self.file:
+            if self.version is None or not self.size:
+                self._path.unlink(missing_ok=True)
+
+    def _new_path(self) -> Path:
+        name = f"{self._stem}.{secrets.token_hex(4)}.{self.version or ''}.resume"
+        return self._target.with_name(name)
+
+    @property
+    def size(self) -> int:
+        return self.file.tell()
+
+    def restart(self, version: str | None = None) -> None:
+        """Empties the file, for the bytes of ``version``."""
+        self.file.seek(0)
+        self.file.truncate()
+        self.version = version
+        self._path = self._path.rename(self._new_path())
+
+    def finish(self) -> None:
+        """Makes the file the target."""
+        self.file.flush()
+        with replacing(self._target) as draft:
+            os.replace(self._path, draft)
 
 
 class _WrongFileError(OSError):

@@ -1,4 +1,4 @@
-"""A dataset of images that are sorted into one folder for each class."""
+"""A data set of images that are sorted into one folder for each class."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.files import PathLike
-from nnkit.datasets._classes import SPLIT, composed, settle_classes, some
-from nnkit.datasets.dataset_mixin import DatasetMixin
-from nnkit.datasets.images import (
+from nnkit.datasets.containers import DatasetMixin
+from nnkit.datasets.images._classes import SPLIT, composed, settle_classes, some
+from nnkit.datasets.images.decoding import (
     IMAGE_SUFFIXES,
     PILLOW_SUFFIXES,
     read_image,

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from nnkit import dataset
-from nnkit.datasets import download
-from nnkit.datasets._partial import Partial
-from tests.dataset.server import closed_url
+from nnkit.datasets import _download
+from nnkit.datasets._download import Partial
+from tests.datasets.server import closed_url
 
 
 def files_in(folder):
@@ -56,7 +56,7 @@ def test_a_failed_download_leaves_nothing(server, cache, reply, message):
 
 
 def test_a_silent_server_times_out(server, monkeypatch):
-    monkeypatch.setattr(download, "TIMEOUT", 0.05)
+    monkeypatch.setattr(_download, "TIMEOUT", 0.05)
     done = threading.Event()
     server.files["/a"] = lambda handler: done.wait(30)
     with pytest.raises(OSError, match="timed out"):
@@ -104,7 +104,7 @@ def downloaded(server, flaky, expected=None):
     "headers, checked", [({"ETag": '"1"'}, None), ({"Last-Modified": YESTERYEAR}, None), ({}, OLD)]
 )
 def test_a_download_goes_on_where_it_stopped(server, cache, monkeypatch, headers, checked, stalls):
-    monkeypatch.setattr(download, "TIMEOUT", 0.5)
+    monkeypatch.setattr(_download, "TIMEOUT", 0.5)
     flaky = Flaky((OLD, headers, 3), (OLD, headers, None), stalls=stalls)
     assert downloaded(server, flaky, checked) == OLD
     assert flaky.starts == [0, 3] and len(files_in(cache)) == 1
@@ -124,7 +124,7 @@ def test_a_killed_download_goes_on_and_a_living_one_is_left_alone(server, cache)
     program = f"import nnkit; nnkit.dataset.cached_download('{server.url}/a')"
     with subprocess.Popen([sys.executable, "-c", program]) as child:
         try:
-            while child.poll() is None and not (held := list(cache.rglob("*.resume"))):
+            while child.poll() is None and not (held := list(cache.rglob("*[!.].resume"))):
                 time.sleep(0.01)
             while child.poll() is None and held[0].stat().st_size < 3:
                 time.sleep(0.01)
@@ -167,6 +167,14 @@ def test_a_part_that_nothing_vouches_for_is_not_continued(server, cache, headers
     assert files_in(cache) == [] and downloaded(server, flaky) == NEW
 
 
+def test_such_a_part_is_not_continued_after_a_kill_either(server, cache):
+    cache.mkdir()
+    (cache / ".a.0123abcd..resume").write_bytes(OLD[:3])
+    flaky = server.files["/a"] = Flaky((NEW, {}, None))
+    _download.fetch(server.url + "/a", cache / "a")
+    assert [path.read_bytes() for path in files_in(cache)] == [NEW] and flaky.starts == [0]
+
+
 def test_a_server_without_ranges_sends_the_whole_file_again(server):
     flaky = Flaky((OLD, {"ETag": '"1"'}, 3), (OLD, {"ETag": '"1"'}, None), ranges=False)
     assert downloaded(server, flaky) == OLD
@@ -199,3 +207,15 @@ def test_a_file_is_created_whole_and_then_loaded(cache):
     assert dataset.cache_or_load_file(path, lambda p: np.save(p, 7) or "made", np.load) == "made"
     assert dataset.cache_or_load_file(path, fail, np.load) == 7
     assert files_in(cache) == [path]
+
+
+def test_of_two_creators_of_a_folder_the_first_is_kept(cache):
+    def make(path, name):
+        (Path(path) / name).mkdir(parents=True)
+
+    def slow(path):
+        dataset.cache_or_load_file(cache / "x", lambda other: make(other, "first"), None)
+        make(path, "second")
+
+    dataset.cache_or_load_file(cache / "x", slow, None)
+    assert sorted(cache.rglob("*")) == [cache / "x", cache / "x/first"]

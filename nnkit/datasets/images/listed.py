@@ -1,4 +1,4 @@
-"""Datasets of the image files in a list."""
+"""Data sets of the image files in a list."""
 
 import os
 from collections.abc import Iterable
@@ -9,11 +9,12 @@ import numpy as np
 
 from nnkit._base.configuration import get_dtype
 from nnkit._base.files import PathLike
-from nnkit.datasets._classes import composed, settle_classes
-from nnkit.datasets._labels import read_pairs, whole_number
-from nnkit.datasets._lists import locate, read_paths
-from nnkit.datasets.dataset_mixin import DatasetMixin
-from nnkit.datasets.images import decode
+from nnkit._base.numbers import choice
+from nnkit.datasets.containers import DatasetMixin
+from nnkit.datasets.images._classes import composed, settle_classes
+from nnkit.datasets.images._labels import read_pairs, whole_number
+from nnkit.datasets.images._lists import locate, read_paths
+from nnkit.datasets.images.decoding import decode
 
 
 class ImageDataset(DatasetMixin):
@@ -36,8 +37,7 @@ class ImageDataset(DatasetMixin):
         *,
         mode: str | None = None,
     ) -> None:
-        if mode not in (None, "rgb", "raw"):
-            raise ValueError(f'mode must be None, "rgb" or "raw", got {mode!r}.')
+        choice(type(self).__name__, "mode", mode, (None, "rgb", "raw"))
         self._root, self._dtype, self._mode = os.path.expanduser(root), get_dtype(dtype), mode
         if isinstance(paths, str | os.PathLike):
             paths = read_paths(paths, self._root)

@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from nnkit._base.files import PathLike
-from nnkit.datasets._classes import composed, some
-from nnkit.datasets._lists import Table, has_image_suffix, path_in, read_table
+from nnkit.datasets.images._classes import composed, some
+from nnkit.datasets.images._lists import Table, has_image_suffix, path_in, read_table
 
 # Spreadsheets write 3 as 3.0 or 3,0, and np.savetxt as 3.000e+00.
 _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{0,20}|,0{1,2})?([eE][-+]?[0-9]{1,2})?")
