@@ -11,7 +11,8 @@ import nnkit.links as L
 import nnkit.optimizers  # now, or its import would count as the memory of training
 from benchmarks import workloads as w
 from benchmarks.layers import Convolution
-from nnkit._kernels.cpu import runtime
+from nnkit._kernels.cpu.isa import get_isa
+from nnkit._kernels.cpu.threads import get_num_threads
 
 
 class Residual(nnkit.Chain):
@@ -131,5 +132,5 @@ def peak_gpu_bytes(gpu: int) -> int:
 
 
 def describe(gpu: int | None) -> dict:
-    isa = runtime.get_isa() if gpu is None else f"CuPy {nnkit.cuda.cupy.__version__}"
-    return {"version": nnkit.__version__, "isa": isa, "threads": runtime.get_num_threads()}
+    isa = get_isa() if gpu is None else f"CuPy {nnkit.cuda.cupy.__version__}"
+    return {"version": nnkit.__version__, "isa": isa, "threads": get_num_threads()}

@@ -10,7 +10,7 @@ import numpy as np
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
-from nnkit._kernels.cpu.runtime import get_isa
+from nnkit._kernels.cpu.isa import get_isa
 
 MIN_ACCURACY = 0.95
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from nnkit._base import devices
 from nnkit._base.version import __version__
-from nnkit._kernels.cpu import runtime
+from nnkit._kernels.cpu.isa import get_isa
+from nnkit._kernels.cpu.threads import get_num_threads
 
 
 def _gpu_rows() -> dict[str, str]:
@@ -35,8 +36,8 @@ def info(args: argparse.Namespace) -> None:
         "Python": platform.python_version(),
         "NumPy": np.__version__,
         "Platform": platform.platform(),
-        "Instruction set": runtime.get_isa(),
-        "Threads": runtime.get_num_threads(),
+        "Instruction set": get_isa(),
+        "Threads": get_num_threads(),
         **_gpu_rows(),
     }
     for name, value in rows.items():

@@ -21,7 +21,7 @@ from nnkit._ext.sweep cimport (
     Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, is_masked_out, make_plan, next_patch,
     pixels_within, restrict_to, start_walk, walk_bytes,
 )
-from nnkit._ext.tensor cimport cells, channels_last, image
+from nnkit._ext.tensor cimport channels_last, elements, image
 
 cdef enum:
     REGION_PIXELS = 768  # enough to make packing the weights negligible
@@ -214,7 +214,7 @@ def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups, ma
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``, or to its
     pixels that are in ``mask``."""
     cdef Job job = describe(sweep, source, W, target, mask, groups, False)
-    job.bias = cells(bias, job.plan.target.channels, job.W.itemsize, False)
+    job.bias = elements(bias, job.plan.target.channels, job.W.itemsize, False)
     job.by_dots = dots_are_cheaper(&job)
     cut_chunks(&job, MOST_DEPTH * (job.W.simd.lanes if job.by_dots else 1))
 

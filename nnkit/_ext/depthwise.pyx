@@ -8,7 +8,7 @@ from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part,
 from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide
 from nnkit._ext.runtime cimport run
 from nnkit._ext.sweep cimport Plan, Sweep, cut_regions, walk_bytes
-from nnkit._ext.tensor cimport cells
+from nnkit._ext.tensor cimport elements
 
 cdef enum:
     MOST_PARTS = 128
@@ -27,7 +27,7 @@ def convolve(Sweep sweep not None, source, W, bias, target):
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``."""
     cdef Sliding job = sliding(sweep, SLIDE_DEPTHWISE, source, target, True)
     use_weights(&job, W, False)
-    job.slide.bias = cells(bias, job.slide.channels, job.plan.source.itemsize, False)
+    job.slide.bias = elements(bias, job.slide.channels, job.plan.source.itemsize, False)
     run_sliding(&job, sweep)
 
 

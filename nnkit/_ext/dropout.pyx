@@ -1,4 +1,4 @@
-"""Dropout whose mask is a hash of each cell's index in C order, whatever the memory order."""
+"""Dropout whose mask is a hash of each element's index in C order, whatever the memory order."""
 
 from libc.stdint cimport uint32_t, uint64_t
 
@@ -8,7 +8,7 @@ from nnkit._ext.runtime cimport primitives, run
 from nnkit._ext.tensor cimport C_ORDER, Dense, dense, require
 
 cdef enum:
-    TASK_CELLS = 1 << 14
+    TASK_ELEMENTS = 1 << 14
 
 
 cdef struct Job:
@@ -19,19 +19,19 @@ cdef struct Job:
 
 
 cdef void drop(
-    const Job *job, ptrdiff_t cell, ptrdiff_t index, ptrdiff_t rows, ptrdiff_t columns
+    const Job *job, ptrdiff_t element, ptrdiff_t index, ptrdiff_t rows, ptrdiff_t columns
 ) noexcept nogil:
     cdef Dropout block = job.whole
-    block.x += cell * job.x.itemsize
-    block.y += cell * job.x.itemsize
+    block.x += element * job.x.itemsize
+    block.y += element * job.x.itemsize
     block.first, block.rows, block.columns = <uint32_t>index, rows, columns
     job.simd.dropout(&block)
 
 
 cdef void flat_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t first = index * TASK_CELLS
-    drop(job, first, first, 1, min(TASK_CELLS, job.x.size - first))
+    cdef ptrdiff_t first = index * TASK_ELEMENTS
+    drop(job, first, first, 1, min(TASK_ELEMENTS, job.x.size - first))
 
 
 cdef void channels_last_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -46,13 +46,13 @@ cdef void channels_last_task(void *pointer, ptrdiff_t index, char *scratch) noex
 
 
 def dropout(x, y, uint64_t key, uint32_t threshold, double scale):
-    """Writes ``x * scale`` to ``y``, but zero where the cell's hash is below ``threshold``."""
+    """Writes ``x * scale`` to ``y``, but zero where the element's hash is below ``threshold``."""
     cdef Job job
     cdef Dense out = dense(y, True)
     job.x = dense(x, False)
     require(out.size == job.x.size and out.itemsize == job.x.itemsize, "arrays of one size")
     require(out.order == job.x.order, "arrays of one memory order")
-    job.simd, job.tasks = primitives(out.itemsize), ceil_div(out.size, TASK_CELLS)
+    job.simd, job.tasks = primitives(out.itemsize), ceil_div(out.size, TASK_ELEMENTS)
     job.whole.x, job.whole.y = job.x.data, out.data
     job.whole.key, job.whole.threshold, job.whole.scale = key, threshold, scale
     job.whole.step = 1 if out.order & C_ORDER else <uint32_t>job.x.pixels

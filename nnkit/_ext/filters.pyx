@@ -11,7 +11,7 @@ from nnkit._ext.arithmetic cimport ceil_div, round_up
 from nnkit._ext.lookahead cimport aim
 from nnkit._ext.memory cimport allocate
 from nnkit._ext.runtime cimport primitives, run
-from nnkit._ext.tensor cimport cells, require
+from nnkit._ext.tensor cimport elements, require
 
 
 cdef Filters filters(
@@ -24,7 +24,7 @@ cdef Filters filters(
     require(W is not None, "weights")
     cdef ptrdiff_t size = <object>(sources // groups) * <object>targets * <object>taps
     return Filters(
-        primitives(itemsize), cells(W, size, itemsize, writable), itemsize, groups,
+        primitives(itemsize), elements(W, size, itemsize, writable), itemsize, groups,
         sources // groups, targets // groups, taps, size, backward,
     )
 
@@ -114,7 +114,7 @@ cdef Block split_into_parts(Filters *gW, ptrdiff_t parts):
 
 
 cdef enum:
-    SUM_CELLS = 2048
+    SUM_ELEMENTS = 2048
 
 
 cdef struct Sum:
@@ -126,7 +126,7 @@ cdef struct Sum:
 cdef void sum_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Sum *job = <Sum *>pointer
     cdef const Filters *gW = job.gW
-    cdef ptrdiff_t part, first = index * SUM_CELLS, count = min(SUM_CELLS, gW.size - first)
+    cdef ptrdiff_t part, first = index * SUM_ELEMENTS, count = min(SUM_ELEMENTS, gW.size - first)
     cdef char *operands[3]
     operands[0] = operands[2] = job.total + first * gW.itemsize
     memcpy(operands[0], gW.data + first * gW.itemsize, count * gW.itemsize)
@@ -138,4 +138,4 @@ cdef void sum_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil
 cdef int add_parts(const Filters *gW, ptrdiff_t parts, char *total) except -1:
     """Adds up, in a fixed order, what ``split_into_parts`` made room for."""
     cdef Sum job = Sum(gW, parts, total)
-    return run(sum_task, &job, ceil_div(gW.size, SUM_CELLS), 0) if parts > 1 else 0
+    return run(sum_task, &job, ceil_div(gW.size, SUM_ELEMENTS), 0) if parts > 1 else 0

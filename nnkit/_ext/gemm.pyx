@@ -8,7 +8,7 @@ from nnkit._ext.arithmetic cimport (
 )
 from nnkit._ext.primitives cimport Primitives, Product
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.tensor cimport C_ORDER, Matrices, cells, describe, matrices, require
+from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
 
 from nnkit._ext.tensor import empty
 
@@ -104,8 +104,8 @@ def matmul(a, b, bias):
     cdef tuple shape = (job.a.rows, job.b.columns)
     c = empty(shape if a.ndim == 2 else (job.a.count, *shape), a.dtype, C_ORDER)
     job.simd = primitives(size)
-    job.bias = cells(bias, job.b.columns, size, False)
-    job.c = cells(c, job.a.count * job.a.rows * job.b.columns, size, True)
+    job.bias = elements(bias, job.b.columns, size, False)
+    job.c = elements(c, job.a.count * job.a.rows * job.b.columns, size, True)
     if job.a.count == 0 or job.a.rows == 0 or job.b.columns == 0:
         return c
 

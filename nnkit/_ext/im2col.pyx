@@ -4,10 +4,10 @@ from cython cimport floating
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.runtime cimport primitives, run
-from nnkit._ext.tensor cimport Image, cells, image, require, three_axes
+from nnkit._ext.tensor cimport Image, elements, image, require, three_axes
 
 cdef enum:
-    TASK_CELLS = 1 << 15
+    TASK_ELEMENTS = 1 << 15
 
 
 cdef struct Job:
@@ -15,7 +15,7 @@ cdef struct Job:
     char *col
     double fill
     bint folds
-    ptrdiff_t planes, tasks, plane_cells  # a plane is one channel of one sample
+    ptrdiff_t planes, tasks, plane_elements  # a plane is one channel of one sample
     ptrdiff_t ksize[3]
     ptrdiff_t stride[3]
     ptrdiff_t pad[3]
@@ -24,7 +24,7 @@ cdef struct Job:
 
 
 cdef void move_tap(const Job *job, char *plane, floating *col, ptrdiff_t *start) noexcept nogil:
-    """Moves the cells of one tap, which reads ``start`` at the first output position."""
+    """Moves the elements of one tap, which reads ``start`` at the first output position."""
     cdef const Image *x = &job.x
     cdef ptrdiff_t d, h, w, z, y, first, stop, width = job.out[2], step = job.stride[2]
     cdef ptrdiff_t low = clamp(ceil_div(-start[2], step), 0, width)
@@ -71,9 +71,9 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     for i in range(cut(job.planes, job.tasks, index), cut(job.planes, job.tasks, index + 1)):
         plane = x.data + i // x.channels * x.stride[0] + i % x.channels * x.channel_stride
         if x.itemsize == 4:
-            move_plane(job, plane, <float *>job.col + i * job.plane_cells)
+            move_plane(job, plane, <float *>job.col + i * job.plane_elements)
         else:
-            move_plane(job, plane, <double *>job.col + i * job.plane_cells)
+            move_plane(job, plane, <double *>job.col + i * job.plane_elements)
 
 
 cdef int move(window, x, col, bint folds, double fill) except -1:
@@ -81,25 +81,25 @@ cdef int move(window, x, col, bint folds, double fill) except -1:
     job.x, job.folds, job.fill = image(x, folds), folds, fill
     primitives(job.x.itemsize)  # checks the dtype
     require(col is not None, "columns")
-    plane_cells = 1
+    plane_elements = 1
     for i, row in enumerate(three_axes(window)):
         size, ksize, stride, pad, dilate, positions = row
         require(min(ksize, stride, dilate, positions, pad + 1) >= 1, "positive sizes")
         require(pad + ksize * dilate + positions * stride < 2**62, "offsets that fit in 64 bits")
         require(size == job.x.extent[<int>i + 1], "an image of the window's size")
         job.ksize[i], job.stride[i], job.pad[i], job.dilate[i], job.out[i] = row[1:]
-        plane_cells *= ksize * positions
-    job.planes, job.plane_cells = job.x.extent[0] * job.x.channels, plane_cells
-    job.col = cells(col, job.planes * plane_cells, job.x.itemsize, not folds)
-    job.tasks = min(job.planes, ceil_div(job.planes * job.plane_cells, TASK_CELLS))
+        plane_elements *= ksize * positions
+    job.planes, job.plane_elements = job.x.extent[0] * job.x.channels, plane_elements
+    job.col = elements(col, job.planes * plane_elements, job.x.itemsize, not folds)
+    job.tasks = min(job.planes, ceil_div(job.planes * job.plane_elements, TASK_ELEMENTS))
     return run(task, &job, job.tasks, 0)
 
 
 def im2col(window, x, col, double fill):
-    """Writes the cells that the window sees in ``x`` to ``col``, with ``fill`` for padding."""
+    """Writes the elements that the window sees in ``x`` to ``col``, with ``fill`` for padding."""
     move(window, x, col, False, fill)
 
 
 def col2im(window, col, x):
-    """Adds each cell of ``col`` to the cell of ``x`` that it stands for."""
+    """Adds each element of ``col`` to the element of ``x`` that it stands for."""
     move(window, x, col, True, 0)

@@ -6,10 +6,10 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, cut
 from nnkit._ext.primitives cimport Primitives
 from nnkit._ext.runtime cimport primitives, run
-from nnkit._ext.tensor cimport Dense, cells, dense, require
+from nnkit._ext.tensor cimport Dense, dense, elements, require
 
 cdef enum:
-    TASK_CELLS = 1 << 14
+    TASK_ELEMENTS = 1 << 14
 
 
 cdef struct Job:
@@ -46,8 +46,8 @@ def cross_entropy(x, labels, int64_t ignore, scale, out):
     require(job.x.pixels == 1 and labels is not None and out is not None, "rows and their labels")
     cdef ptrdiff_t size = job.x.itemsize, width = 1 if scale is None else job.x.channels
     job.simd, job.ignore = primitives(size), ignore
-    job.labels = <int64_t *>cells(labels, job.x.batch, sizeof(int64_t), False)
-    job.scale = cells(scale, job.x.batch, size, False)
-    job.out, job.out_stride = cells(out, job.x.batch * width, size, True), width * size
-    job.tasks = min(job.x.batch, ceil_div(job.x.size + job.x.batch, TASK_CELLS))
+    job.labels = <int64_t *>elements(labels, job.x.batch, sizeof(int64_t), False)
+    job.scale = elements(scale, job.x.batch, size, False)
+    job.out, job.out_stride = elements(out, job.x.batch * width, size, True), width * size
+    job.tasks = min(job.x.batch, ceil_div(job.x.size + job.x.batch, TASK_ELEMENTS))
     run(task, &job, job.tasks, 0)

@@ -9,7 +9,7 @@ from nnkit._ext.primitives cimport (
     ChannelFunction, Channels,
 )
 from nnkit._ext.runtime cimport primitives, run
-from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, cells, dense, require
+from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, dense, elements, require
 
 cdef enum:
     TASK_BYTES = 128 << 10
@@ -34,7 +34,7 @@ cdef char *like_x(const Job *job, array, bint writable) except? NULL:
 
 cdef char *per_channel(const Job *job, array, bint writable) except? NULL:
     require(array is not None, "a value for each channel")
-    return cells(array, job.whole.channels, job.itemsize, writable)
+    return elements(array, job.whole.channels, job.itemsize, writable)
 
 
 cdef Job describe(int operation, x) except *:

@@ -21,12 +21,12 @@ from nnkit._ext.filters cimport (
 )
 from nnkit._ext.primitives cimport Product
 from nnkit._ext.runtime cimport run
-from nnkit._ext.tensor cimport Image, cells, image, require, three_axes
+from nnkit._ext.tensor cimport Image, elements, image, require, three_axes
 
 from math import gcd
 
 cdef enum:
-    BOX_CELLS = 4096
+    BOX_ELEMENTS = 4096
     MOST_PARTS = 64
 
 
@@ -56,7 +56,7 @@ cdef struct Box:
 cdef Job describe(window, x, W, y, ptrdiff_t groups, bint backward, bint gradient) except *:
     cdef Job job
     cdef Axis *a
-    cdef ptrdiff_t i, room = BOX_CELLS
+    cdef ptrdiff_t i, room = BOX_ELEMENTS
     job.x, job.y = image(x, backward), image(y, not backward and not gradient)
     require(job.x.extent[0] == job.y.extent[0], "images of one batch size")
     require(job.x.itemsize == job.y.itemsize, "images of one dtype")
@@ -119,24 +119,24 @@ cdef Box box_at(const Job *job, ptrdiff_t index) noexcept nogil:
 
 
 cdef void move_row(
-    floating *row, char *cell, ptrdiff_t step, ptrdiff_t low, ptrdiff_t high, bint out,
+    floating *row, char *element, ptrdiff_t step, ptrdiff_t low, ptrdiff_t high, bint out,
     const char *bias,
 ) noexcept nogil:
     cdef floating addend = (<const floating *>bias)[0] if bias != NULL else 0
     cdef ptrdiff_t j
     if out:
         for j in range(low, high):
-            (<floating *>(cell + j * step))[0] = row[j] + addend
+            (<floating *>(element + j * step))[0] = row[j] + addend
     else:
         for j in range(low, high):
-            row[j] = (<floating *>(cell + j * step))[0]
+            row[j] = (<floating *>(element + j * step))[0]
 
 
 cdef void move(
     const Job *job, bint of_x, Box box, ptrdiff_t channel, ptrdiff_t phase, char *plane,
     const ptrdiff_t *plane_stride, bint out,
 ) noexcept nogil:
-    """Copies the cells of a box that lie in an image into a plane, or ``out`` of it."""
+    """Copies the elements of a box that lie in an image into a plane, or ``out`` of it."""
     cdef const Image *side = &job.x if of_x else &job.y
     cdef ptrdiff_t low[3]
     cdef ptrdiff_t high[3]
@@ -145,7 +145,7 @@ cdef void move(
     cdef char *corner = side.data + box.sample * side.stride[0] + channel * side.channel_stride
     cdef const char *bias = job.bias + channel * size if out and job.bias != NULL else NULL
     cdef char *row
-    cdef char *cell
+    cdef char *element
     for i in range(2, -1, -1):
         start, stride = box.first[i], 1
         if of_x:
@@ -158,11 +158,11 @@ cdef void move(
     for d in range(low[0], high[0]):
         for h in range(low[1], high[1]):
             row = plane + d * plane_stride[0] + h * plane_stride[1]
-            cell = corner + d * step[0] + h * step[1]
+            element = corner + d * step[0] + h * step[1]
             if size == 4:
-                move_row(<float *>row, cell, step[2], low[2], high[2], out, bias)
+                move_row(<float *>row, element, step[2], low[2], high[2], out, bias)
             else:
-                move_row(<double *>row, cell, step[2], low[2], high[2], out, bias)
+                move_row(<double *>row, element, step[2], low[2], high[2], out, bias)
 
 
 cdef void copy_sources(const Job *job, Box box, ptrdiff_t group, char *scratch) noexcept nogil:
@@ -238,9 +238,9 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
 
 
 def convolve(window, bint backward, x, W, bias, y, ptrdiff_t groups):
-    """Writes ``y`` or, if ``backward``, the cells of ``x`` in the phases that some tap sees."""
+    """Writes ``y`` or, if ``backward``, the elements of ``x`` in the phases that some tap sees."""
     cdef Job job = describe(window, x, W, y, groups, backward, False)
-    job.bias = cells(bias, groups * job.W.targets, job.W.itemsize, False)
+    job.bias = elements(bias, groups * job.W.targets, job.W.itemsize, False)
     run(convolve_task, &job, job.boxes, reserve_scratch(&job, job.plane_bytes))
 
 

@@ -1,4 +1,4 @@
-"""Runs the cell-by-cell formulas of simd/pointwise.h, the optimizer updates among them."""
+"""Runs the elementwise formulas of simd/pointwise.h, the optimizer updates among them."""
 
 cimport cython
 
@@ -8,7 +8,7 @@ from nnkit._ext.runtime cimport primitives, run
 from nnkit._ext.tensor cimport C_ORDER, CHANNELS_LAST, Dense, describe, require
 
 cdef enum:
-    TASK_CELLS = 1 << 14
+    TASK_ELEMENTS = 1 << 14
 
 
 cdef struct Job:
@@ -21,10 +21,10 @@ cdef struct Job:
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
     cdef char *arrays[MAX_OPERANDS]
-    cdef ptrdiff_t i, first = index * TASK_CELLS
+    cdef ptrdiff_t i, first = index * TASK_ELEMENTS
     for i in range(job.formula.arrays):
         arrays[i] = job.arrays[i] + first * job.itemsize
-    job.formula.run(arrays, job.scalars, min(TASK_CELLS, job.size - first))
+    job.formula.run(arrays, job.scalars, min(TASK_ELEMENTS, job.size - first))
 
 
 @cython.final
@@ -67,5 +67,5 @@ cdef class Formula:
         for i in range(job.formula.scalars):
             job.scalars[i] = scalars[i]
         job.formula = &primitives(job.itemsize).pointwise[self.number]
-        run(task, &job, ceil_div(job.size, TASK_CELLS), 0)
+        run(task, &job, ceil_div(job.size, TASK_ELEMENTS), 0)
         return True

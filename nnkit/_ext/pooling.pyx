@@ -68,26 +68,26 @@ cdef int run_sliding(Sliding *job, Sweep sweep) except -1:
 cdef int use_taps(Sliding *job, const Image *pooled, taps, bint writable) except -1:
     cdef Image ids = channels_last(taps, writable)
     require(ids.itemsize == 4 or ids.itemsize == 1 and job.plan.taps <= 256, "wide enough tap ids")
-    require(ids.channels == pooled.channels, "a tap id for each pooled cell")
+    require(ids.channels == pooled.channels, "a tap id for each pooled element")
     for i in range(4):
-        require(ids.extent[i] == pooled.extent[i], "a tap id for each pooled cell")
+        require(ids.extent[i] == pooled.extent[i], "a tap id for each pooled element")
     job.slide.chosen, job.slide.chosen_size = ids.data, ids.itemsize
     return 0
 
 
 def maximum(Sweep sweep not None, x, y, taps):
-    """Writes each window's maximum to ``y``, and which of its cells that was to ``taps``."""
+    """Writes each window's maximum to ``y``, and which of its elements that was to ``taps``."""
     cdef Sliding job = sliding(sweep, SLIDE_MAX, x, y, True)
     cdef ptrdiff_t axis, span
     for axis in range(3):
         for span in range(sweep.axes[axis].span_count):
-            require(sweep.axes[axis].spans[span].taps > 0, "an input cell in every window")
+            require(sweep.axes[axis].spans[span].taps > 0, "an input element in every window")
     use_taps(&job, &job.plan.target, taps, True)
     run_sliding(&job, sweep)
 
 
 def move_chosen(Sweep sweep not None, source, target, taps):
-    """Gathers the cells that ``taps`` names or, on a backward sweep, scatters to them."""
+    """Gathers the elements that ``taps`` names or, on a backward sweep, scatters to them."""
     cdef int operation = SLIDE_SCATTER if sweep.backward else SLIDE_GATHER
     cdef Sliding job = sliding(sweep, operation, source, target, True)
     use_taps(&job, &job.plan.source if sweep.backward else &job.plan.target, taps, False)

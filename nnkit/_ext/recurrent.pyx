@@ -13,7 +13,7 @@ from nnkit._ext.primitives cimport (
     CELL_COUNT, CELL_GRU, CELL_LSTM, GateFunction, Gates, Primitives, Product,
 )
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.tensor cimport Dense, cells, dense, require
+from nnkit._ext.tensor cimport Dense, dense, elements, require
 
 cdef enum:
     # The sequences of one task. It streams all the weights at each step, so few are wasteful.
@@ -30,7 +30,7 @@ cdef struct Weights:
     const char *source
     char *packed
     const ptrdiff_t *source_rows
-    const ptrdiff_t *cells  # the offsets of the cells in a row of the left operand
+    const ptrdiff_t *elements  # the offsets of the elements in a row of the left operand
     const ptrdiff_t *panel_rows
     const ptrdiff_t *last_panel_rows
     ptrdiff_t depth, columns, panels, tasks
@@ -78,7 +78,7 @@ cdef void multiply(const Job *job, Product p, ptrdiff_t step) noexcept nogil:
     cdef const Weights *w = &job.weights
     cdef char *c = p.c
     cdef ptrdiff_t i, panel, column
-    p.depth, p.a_steps, p.accumulate, p.ahead = w.depth, w.cells, job.backward, NULL
+    p.depth, p.a_steps, p.accumulate, p.ahead = w.depth, w.elements, job.backward, NULL
     for i in range(w.panels):
         # To and fro, so that a step starts on the panels that are still in the cache.
         panel = w.panels - 1 - i if step % 2 else i
@@ -156,7 +156,7 @@ cdef Block pack_weights(Job *job, ptrdiff_t width):
     cdef ptrdiff_t table = round_up(w.depth * sizeof(ptrdiff_t), 64)
     cdef Block memory = allocate(4 * table + w.depth * padded * size)
     w.source_rows = progression(memory.data, w.depth, job.units * size)
-    w.cells = progression(memory.data + table, w.depth, size)
+    w.elements = progression(memory.data + table, w.depth, size)
     w.panel_rows = progression(memory.data + 2 * table, w.depth, job.simd.panel * size)
     w.last_panel_rows = progression(memory.data + 3 * table, w.depth, last_width * size)
     w.packed = memory.data + 4 * table
@@ -186,14 +186,14 @@ def recur(int cell, bint backward, tuple steps, W, bias, initial, final, project
     job.simd, job.backward, job.size, job.units = primitives(size), backward, size, units
     job.gates = job.simd.gates_grad[cell] if backward else job.simd.gates[cell]
     job.batch = dense(initial, False).batch
-    job.weights.source = cells(W, <object>width * units, size, False)
-    job.bias = cells(bias, width, size, False)
-    job.initial = cells(initial, <object>job.batch * state_width, size, False)
-    job.final = cells(final, <object>job.batch * state_width, size, True)
-    job.projected = cells(projected, <object>rows * width, size, backward)
-    job.recurrent = cells(recurrent, <object>rows * width, size, True)
-    job.saved = cells(saved, <object>rows * saved_width, size, not backward)
-    job.y = cells(y, <object>rows * units, size, not backward)
+    job.weights.source = elements(W, <object>width * units, size, False)
+    job.bias = elements(bias, width, size, False)
+    job.initial = elements(initial, <object>job.batch * state_width, size, False)
+    job.final = elements(final, <object>job.batch * state_width, size, True)
+    job.projected = elements(projected, <object>rows * width, size, backward)
+    job.recurrent = elements(recurrent, <object>rows * width, size, True)
+    job.saved = elements(saved, <object>rows * saved_width, size, not backward)
+    job.y = elements(y, <object>rows * units, size, not backward)
     job.gates_stride, job.state_stride = width * size, state_width * size
     job.saved_stride = saved_width * size
     kept = [read_steps(&job, steps, rows)]

@@ -7,7 +7,7 @@ from nnkit._ext.tensor cimport C_ORDER, Dense, dense, require
 
 cdef enum:
     BLOCK = 128  # the side of a square that stays in cache
-    TASK_CELLS = 1 << 14
+    TASK_ELEMENTS = 1 << 14
 
 
 cdef struct Job:
@@ -39,5 +39,5 @@ def reorder(source, target):
     job.rows, job.columns = (a.channels, a.pixels) if a.order & C_ORDER else (a.pixels, a.channels)
     job.down, job.across = ceil_div(job.rows, BLOCK), ceil_div(job.columns, BLOCK)
     job.blocks = a.batch * job.down * job.across
-    job.tasks = min(job.blocks, ceil_div(a.size, TASK_CELLS))
+    job.tasks = min(job.blocks, ceil_div(a.size, TASK_ELEMENTS))
     run(task, &job, job.tasks, 0)

@@ -104,7 +104,7 @@ cdef class Sweep:
             find_spans(axis, pad, backward)
             taps *= ksize
             most_taps *= min(ksize, axis.source_size)
-        require(taps < 2**31, "a window of fewer than 2**31 cells")
+        require(taps < 2**31, "a window of fewer than 2**31 elements")
         self.taps, self.most_taps, self.phases, self.backward = taps, most_taps, phases, backward
 
     def __dealloc__(self):

@@ -1,5 +1,5 @@
 cdef enum:
-    # Dense memory orders, as flags: an array with few axes or cells can have both.
+    # Dense memory orders, as flags: an array with few axes or elements can have both.
     C_ORDER = 1
     CHANNELS_LAST = 2
 
@@ -13,7 +13,7 @@ cdef struct Image:
 
 
 cdef struct Dense:
-    # A gapless array, as `batch` samples of `channels` by `pixels` cells in some `order`.
+    # A gapless array, as `batch` samples of `channels` by `pixels` elements in some `order`.
     char *data
     ptrdiff_t itemsize, size, batch, channels, pixels
     int order
@@ -31,6 +31,6 @@ cdef Image image(array, bint writable) except *
 cdef Image channels_last(array, bint writable) except *
 cdef Dense describe(array, bint writable) except *
 cdef Dense dense(array, bint writable) except *
-cdef char *cells(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL
+cdef char *elements(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL
 cdef Matrices matrices(array) except *
 cdef list three_axes(window)

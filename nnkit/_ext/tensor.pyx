@@ -78,8 +78,8 @@ cdef Dense dense(array, bint writable) except *:
     return found
 
 
-cdef char *cells(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL:
-    """The data of a C-contiguous array with that many cells of that size; NULL for None."""
+cdef char *elements(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL:
+    """The data of a C-contiguous array with that many elements of that size; NULL for None."""
     if array is None:
         return NULL
     cdef Dense found = describe(array, writable)

@@ -25,7 +25,7 @@ from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.outliers cimport Peaks, drowned_pixels, outlying_pixels, settle_blank_windows
 from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd
 from nnkit._ext.runtime cimport run, thread_count, useful_tasks
-from nnkit._ext.tensor cimport Image, cells, channels_last, require, three_axes
+from nnkit._ext.tensor cimport Image, elements, channels_last, require, three_axes
 from nnkit._ext.tiling cimport OWN_PIXELS, Tiling, tile_at
 
 cdef enum:
@@ -323,7 +323,7 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
     cdef Job job = describe(window, source, W, target, groups, backward, False)
     cdef bint few = job.grid.tiles <= FEW_TILES
     cdef Block shared
-    job.bias = cells(bias, job.grid.target.channels, job.W.itemsize, False)
+    job.bias = elements(bias, job.grid.target.channels, job.W.itemsize, False)
     job.block = even_block(job.grid.tiles, FEW_BLOCK_TILES) if few else BLOCK_TILES
     cdef ptrdiff_t used = prepare(&job, FEW_CHUNK if few else SHARED_CHUNK, job.W.simd.panel)
     cdef ptrdiff_t filter_blocks = groups * job.panels * job.chunks

@@ -41,4 +41,4 @@ from nnkit._kernels.window import Window
 
 # After the references, which declare the kernels that this overrides.
 from nnkit._kernels.cpu.layout import owns_memory
-from nnkit._kernels.cpu.runtime import get_num_threads, set_num_threads
+from nnkit._kernels.cpu.threads import get_num_threads, set_num_threads

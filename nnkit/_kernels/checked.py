@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, Shape, as_integer, can_write
+from nnkit._base.arrays import Array, Shape, can_write
 from nnkit._base.checks import check_alike, check_device, plain_array
 from nnkit._base.devices import device_of, is_array, on_device_of
+from nnkit._base.numbers import integer
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Sizes, Window, per_axis
 
@@ -57,10 +58,7 @@ def _partner(op: str, name: str, value: Any, shape: Shape, other: str, like: Arr
 
 
 def _groups(op: str, groups: Any, *channels: int) -> int:
-    try:
-        groups = as_integer(groups)
-    except TypeError:
-        raise TypeError(f"{op}: groups must be an integer, got {groups!r}.") from None
+    groups = integer(op, "groups", groups)
     if groups < 1 or any(count % groups for count in channels):
         raise ValueError(f"{op}: groups must divide the channel counts {channels}, got {groups}.")
     return groups

@@ -1,10 +1,11 @@
 """Automatic differentiation, and the links that own parameters.
 
 Read in this order: ``variable``, ``graph``, ``function_node``, ``backprop``, ``link``,
-``transfer``. ``ownership`` only saves copies, and can wait.
+``transfer``. The rest can wait: ``ownership`` saves copies, ``retention`` and ``summing`` keep
+gradients exact, and ``observers`` lets others watch.
 """
 
-from nnkit.core import transfer
+from nnkit.core import transfer  # noqa: F401
 from nnkit.core.backprop import backward, grad
 from nnkit.core.containers import Chain, ChainList
 from nnkit.core.function import Function, FunctionAdapter

@@ -14,6 +14,7 @@ from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.checks import check_alike, check_device
 from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import HOST, on_device_of
+from nnkit._base.numbers import real
 from nnkit._base.threads import Lock
 from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
@@ -72,7 +73,7 @@ def _propagate(
             function._settle_loans()
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
-        elif not (function._gpu or watching or function._observers or function._accumulates):
+        elif not (function._gpu or watching or function._local_observers or function._accumulates):
             if isinstance(function, Overwriting) and is_unshared(grad_outputs):
                 grad_inputs = function.backward(targets, tuple(grad_outputs), overwrite_gy=True)
             else:
@@ -117,7 +118,7 @@ def _total_at(node: VariableNode, totals: dict[VariableNode, Total], grads: Grad
 def _backward_on_device(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
     gpu, backward = function._gpu or HOST, FunctionNode._gradients
     with gpu.create_context():
-        returned = observed("backward", backward, function._observers)(function, targets, gys)
+        returned = observed("backward", backward, function._local_observers)(function, targets, gys)
     grad_inputs = _one_per_input(function, targets, returned)
     for i in targets:
         if isinstance(gx := grad_inputs[i], Variable):
@@ -225,12 +226,6 @@ def _filled_like(y: Variable, value: float | None) -> Variable:
     return wrap(filled, None, False)
 
 
-def _checked_scale(op: str, value: Any) -> float:
-    if not 0 < (scale := float(value)) < np.inf:
-        raise ValueError(f"{op}: loss_scale must be finite and above 0, got {value}.")
-    return scale
-
-
 def _seed_of(y: Variable, scale: float | None) -> Variable:
     """Returns the ``grad`` that a pass starts from, with the pass's loss scale."""
     return y._grad_at_scale(scale)
@@ -261,7 +256,7 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, scale: float | N
             _refuse_constant()
         return
     if scale is not None:
-        scale = _checked_scale("backward", scale)
+        scale = real("backward", "loss_scale", scale, above=0, finite=True)
     if seed is None:
         if y._array.size != 1:
             raise ValueError(
@@ -380,7 +375,7 @@ def grad(
     if grad_outputs is None:
         grad_outputs = [None] * len(outputs)
     if loss_scale is not None:
-        loss_scale = _checked_scale("grad", loss_scale)
+        loss_scale = real("grad", "loss_scale", loss_scale, above=0, finite=True)
     wanted = {x.node for x in inputs if x._array is not None}
     grads: Gradients = {}
     found: Gradients = {}

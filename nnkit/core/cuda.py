@@ -11,6 +11,7 @@ from nnkit._base import devices
 from nnkit._base.arrays import Array, is_gpu_array
 from nnkit._base.checks import check_alike_in_form
 from nnkit._base.configuration import config, global_config
+from nnkit._base.numbers import integer
 from nnkit.core import backend
 from nnkit.core.backend import get_array_module
 
@@ -180,11 +181,7 @@ def get_max_workspace_size() -> int:
 
 def set_max_workspace_size(size: int) -> None:
     """Sets ``global_config.max_workspace_size``, in bytes."""
-    if not isinstance(size, numbers.Integral):
-        raise TypeError(f"set_max_workspace_size: needs a whole number of bytes, got {size!r}.")
-    if size <= 0:
-        raise ValueError(f"set_max_workspace_size: size must be positive, got {size}.")
-    global_config.max_workspace_size = int(size)
+    global_config.max_workspace_size = integer("set_max_workspace_size", "size", size, minimum=1)
 
 
 def memoize(for_each_device: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

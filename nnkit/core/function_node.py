@@ -111,7 +111,7 @@ class FunctionNode(Hookable):
         if self._checks_types and config.type_check:
             run_check(self.label, self.check_type_forward, arrays)
 
-        is_observed = watching or self._observers
+        is_observed = watching or self._local_observers
         if all_on_host and not is_observed:
             results = self.forward(tuple(arrays))
         else:
@@ -141,7 +141,7 @@ class FunctionNode(Hookable):
 
     def _forward_on(self, gpu: Device | None, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
         with (gpu or HOST).create_context():
-            results = observed("forward", _forward, self._observers)(self, arrays)
+            results = observed("forward", _forward, self._local_observers)(self, arrays)
         if config.enable_backprop:
             self._gpu = gpu
         return results

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -17,14 +17,16 @@ from nnkit.core.sharing import Shareable, latest_change
 _HOLDERS = (list, tuple, dict, set, frozenset, deque, SimpleNamespace, partial, MethodType)
 
 
-@lru_cache
-def _may_hold(kind: type) -> bool:
+def _is_holder(kind: Any) -> bool:
     """Besides containers, a class that is written like a link but does not derive from one."""
     return (
         issubclass(kind, _HOLDERS)
         or dataclasses.is_dataclass(kind)
         or any(inspect.isfunction(getattr(kind, name, None)) for name in ("__call__", "forward"))
     )
+
+
+_may_hold: Callable[[Any], bool] = lru_cache(_is_holder)
 
 
 def _contents(holder: Any) -> Any:
@@ -94,14 +96,14 @@ def check_registered(op: str, root: core.Link) -> None:
     reached = {id(part) for part in (*params, *(link for _, link in links))}
     for path, link in links:
         for name, value in list(vars(link).items()):
-            if name not in link._outside and name not in link._persistent:
+            if name not in link._outside_names and name not in link._persistent:
                 for part in held_by(value):
                     if not (_is_within(part, reached) or _is_above(part, link)):
                         raise _unregistered(op, link, path, name, part)
     for _, link in links:
-        link.__dict__["_checked"] = Checked(stamp, None)
+        link.__dict__["_registration_check"] = Checked(stamp, None)
     if all(_walks_as_usual(type(link)) for _, link in links):
-        root.__dict__["_checked"] = Checked(stamp, params)
+        root.__dict__["_registration_check"] = Checked(stamp, params)
 
 
 def _walks_as_usual(kind: Any) -> bool:

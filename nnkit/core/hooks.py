@@ -169,7 +169,7 @@ class Hookable:
     """A link or an op, which can have observers and hooks of its own."""
 
     _hook_type: ClassVar[type[_Hook]]
-    _observers: tuple[Observer, ...] = ()
+    _local_observers: tuple[Observer, ...] = ()
     _local_hooks: dict[str, Any] = {}  # replaced, never changed
 
     def add_hook(self, hook: Any, name: str | None = None) -> Self:
@@ -179,7 +179,7 @@ class Hookable:
                 f"add_hook: needs a {self._hook_type.__name__}, got {type(hook).__name__}."
             )
         self._local_hooks = _with(self._local_hooks, name or hook.name, hook)
-        self._observers = tuple(dict.fromkeys((_CALLER, *self._observers)))
+        self._local_observers = tuple(dict.fromkeys((_CALLER, *self._local_observers)))
         hook.added(self)
         return self
 
@@ -190,4 +190,4 @@ class Hookable:
         self._local_hooks[name].deleted(self)
         self._local_hooks = {key: hook for key, hook in self._local_hooks.items() if key != name}
         if not self._local_hooks:
-            self._observers = tuple(each for each in self._observers if each != _CALLER)
+            self._local_observers = tuple(each for each in self._local_observers if each != _CALLER)

@@ -69,8 +69,8 @@ class Link(Shareable, Hookable):
     _within_init_scope = False
     _anchor: Array = None  # set once it has moved: see ``Move``
     _within_outside_scope = False
-    _outside: frozenset[str] = frozenset()  # the attributes assigned in ``outside_scope``
-    _checked = Checked()
+    _outside_names: frozenset[str] = frozenset()  # the attributes assigned in ``outside_scope``
+    _registration_check = Checked()
     _hook_type = LinkHook
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -88,7 +88,7 @@ class Link(Shareable, Hookable):
                 self.add_param(name, shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if watching or self._observers:
+        if watching or self._local_observers:
             name = "__call__" if type(self).__call__ is Link.__call__ else ""
             return run_observed(self, name, self.forward, args, kwargs)
         if len(args) == 1 and not kwargs:  # Python makes this call without unpacking
@@ -115,10 +115,13 @@ class Link(Shareable, Hookable):
         return Link.train(self, False)
 
     def train(self, mode: bool = True) -> Self:
-        """Undoes ``eval``, so that ``config.train`` decides again. ``train(False)`` is ``eval``."""
+        """Undoes ``eval``: ``config.train`` decides again. ``train(False)`` is ``eval``."""
         new = Mode(is_evaluating=not flag("train", "mode", mode))
         for link in self.links():
-            link._observers = (*(x for x in link._observers if type(x) is not Mode), new)
+            link._local_observers = (
+                *(x for x in link._local_observers if type(x) is not Mode),
+                new,
+            )
         return self
 
     @property
@@ -158,12 +161,12 @@ class Link(Shareable, Hookable):
 
     def _check_registered(self, op: str) -> None:
         """Refuses a link that holds parameters or links which no walk over it would reach."""
-        if self._checked.stamp is not latest_change[0]:
+        if self._registration_check.stamp is not latest_change[0]:
             check_registered(op, self)
 
     def _distinct_params(self, op: str) -> Collection[Parameter]:
         """Checks the link, and returns each parameter once. A training step needs no new walk."""
-        checked = self._checked
+        checked = self._registration_check
         if checked.stamp is latest_change[0] and checked.params is not None:
             return checked.params
         self._check_registered(op)
@@ -189,7 +192,7 @@ class Link(Shareable, Hookable):
         elif self._within_init_scope and _looks_trainable(value):
             self._refuse_variable(name)
         elif self._within_outside_scope and not name.startswith("_within_"):
-            self.__dict__["_outside"] = self._outside | {name}
+            self.__dict__["_outside_names"] = self._outside_names | {name}
         super().__setattr__(name, value)
         if is_change:
             note_change()
@@ -455,7 +458,7 @@ class Link(Shareable, Hookable):
     def _sharing_copy(self) -> Self:
         """Returns a twin of this link alone, which still holds the same parameters and links."""
         twin = self._twin()
-        twin._checked = Checked()
+        twin._registration_check = Checked()
         twin._params, twin._persistent = set(self._params), set(self._persistent)
         return twin
 

@@ -15,7 +15,7 @@ def run_observed(link: Any, name: str, function: Any, args: tuple, kwargs: dict)
     def work(link: Any, name: str, args: tuple, kwargs: dict) -> Any:
         return function(*args, **kwargs)
 
-    return observed("link", work, link._observers)(link, name, args, kwargs)
+    return observed("link", work, link._local_observers)(link, name, args, kwargs)
 
 
 def wrap_methods(cls: type, base: type) -> None:
@@ -56,7 +56,7 @@ def _wrapped(method: Any, name: str, written: Any, base: type) -> Callable[..., 
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         link = args[0] if args else kwargs.get("self")
-        if (watching or getattr(link, "_observers", None)) and isinstance(link, base):
+        if (watching or getattr(link, "_local_observers", None)) and isinstance(link, base):
             rest = {key: x for key, x in kwargs.items() if args or key != "self"}
             is_inner = name == "__call__" and type(link).__call__ is not call  # by super()
             bound = types.MethodType(method, link)

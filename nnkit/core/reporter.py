@@ -30,7 +30,7 @@ class Reporter:
     def __init__(self) -> None:
         self.observation: dict[str, Any] = {}
         # By id, since a ChainList is like a list. Holding the observer keeps its id taken.
-        self._observers: dict[int, tuple[str, Any]] = {}
+        self._local_observers: dict[int, tuple[str, Any]] = {}
 
     def __enter__(self) -> Self:
         _active.reporters.append(self)
@@ -42,7 +42,7 @@ class Reporter:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy has copies of the observers, with ids of their own."""
         vars(self).update(state)
-        self._observers = {id(entry[1]): entry for entry in self._observers.values()}
+        self._local_observers = {id(entry[1]): entry for entry in self._local_observers.values()}
 
     @contextmanager
     def scope(self, observation: dict[str, Any]) -> Iterator[None]:
@@ -56,7 +56,7 @@ class Reporter:
 
     def add_observer(self, name: str, observer: Any) -> None:
         """Names an object, usually a link, that will report."""
-        self._observers[id(observer)] = name, observer
+        self._local_observers[id(observer)] = name, observer
 
     def add_observers(self, prefix: str, observers: Iterable[tuple[str, Any]]) -> None:
         """Adds pairs of a name and an observer, as in ``("main", model.namedlinks(True))``."""
@@ -67,12 +67,12 @@ class Reporter:
         """Stores ``values``. Variables lose their graph, unless ``config.keep_graph_on_report``."""
         prefix = ""
         if observer is not None:
-            if id(observer) not in self._observers:
+            if id(observer) not in self._local_observers:
                 raise KeyError(
                     f"report: this {type(observer).__name__} has no name in the reporter. Give "
                     f"it one with reporter.add_observer(name, observer)."
                 )
-            prefix = f"{self._observers[id(observer)][0]}/"
+            prefix = f"{self._local_observers[id(observer)][0]}/"
         for key, value in values.items():
             if isinstance(value, Variable) and not config.keep_graph_on_report:
                 value = wrap(value.array, None, False)

@@ -2,9 +2,6 @@
 
 import hashlib
 import os
-import re
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

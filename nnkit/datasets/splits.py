@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import as_integer
 from nnkit._base.numbers import integer
 from nnkit.datasets._drawn_order import DrawnOrder
 from nnkit.datasets.containers import DatasetMixin, position

@@ -2,7 +2,8 @@
 
 import os
 
-from nnkit._kernels.cpu import runtime
+from nnkit._base.cores import cgroup_quota
+from nnkit._kernels.cpu.threads import limit_default_threads
 
 
 def allowed_cores() -> set[int]:
@@ -20,5 +21,5 @@ def fair_share(mine: set[int], everyones: list[set[int]], quota: float) -> int:
 def take_share(everyones: list[set[int]]) -> None:
     """Lowers the number of threads, unless the user has chosen one."""
     if len(everyones) > 1:
-        share = fair_share(allowed_cores(), everyones, runtime.cgroup_quota())
-        runtime.limit_default_threads(share)
+        share = fair_share(allowed_cores(), everyones, cgroup_quota())
+        limit_default_threads(share)

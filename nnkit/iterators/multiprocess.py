@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from nnkit._kernels.cpu.runtime import usable_cores
+from nnkit._base.cores import usable_cores
 from nnkit.iterators._epochs import Plan, Sampler
 from nnkit.iterators._pool import Loader
 from nnkit.iterators._prefetch import PrefetchingIterator

@@ -11,7 +11,6 @@ from nnkit import serializers
 from nnkit._base.arrays import Shape
 from nnkit._base.files import PathLike
 from nnkit._base.numbers import integer
-from nnkit._base.optional import require
 from nnkit.models._base import ImageClassifier
 from nnkit.models._config import read_config
 from nnkit.models._finding import find

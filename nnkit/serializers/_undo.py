@@ -6,7 +6,7 @@ from typing import Any
 
 from nnkit._base.arrays import can_write
 from nnkit._base.devices import HOST, copy_of, copyto, is_array
-from nnkit.core.serializer import Deserializer, Serializer
+from nnkit.core.serializer import Deserializer
 from nnkit.serializers._saving import values_of
 from nnkit.serializers._tree import Branching, visit
 

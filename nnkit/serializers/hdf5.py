@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.optional import require
-from nnkit.core.serializer import Serializer
 from nnkit.serializers._loading import Loader, Names
 from nnkit.serializers._numbering import Numbering
 from nnkit.serializers._saving import File, Saver, as_saved, writing
@@ -26,10 +25,8 @@ from nnkit.serializers._tree import (
     CHECKSUM_KEY,
     VERSION,
     VERSION_KEY,
-    Branching,
     as_prefix,
     check_version,
-    visit,
 )
 
 __all__ = ["HDF5Deserializer", "HDF5Serializer", "load_hdf5", "save_hdf5"]

@@ -1,8 +1,6 @@
 """The safetensors format, in which weights are published: named tensors and nothing else."""
 
-import functools
 import json
-import os
 import shutil
 import tempfile
 import warnings

@@ -1,7 +1,6 @@
 """An updater takes one step of training."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from nnkit.core.serializer import AbstractSerializer

@@ -67,7 +67,7 @@ def test_each_call_is_seen_once_and_hooks_keep_their_order(make):
         ("all", "deleted", None),
         ("own", "deleted", link),
     ]
-    assert not watching and not link._observers
+    assert not watching and not link._local_observers
 
 
 def test_a_block_holds_for_its_thread_and_an_added_hook_for_all():

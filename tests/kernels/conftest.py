@@ -1,11 +1,12 @@
 import pytest
 
-from nnkit._kernels.cpu import runtime
+from nnkit._kernels.cpu.isa import get_isa, set_isa
+from nnkit._kernels.cpu.threads import get_num_threads, set_num_threads
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _restore_runtime():
-    isa, threads = runtime.get_isa(), runtime.get_num_threads()
+    isa, threads = get_isa(), get_num_threads()
     yield
-    runtime.set_isa(isa)
-    runtime.set_num_threads(threads)
+    set_isa(isa)
+    set_num_threads(threads)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, FLOATS
-from nnkit._kernels.cpu import runtime
+from nnkit._kernels.cpu.isa import available_isas, set_isa
+from nnkit._kernels.cpu.threads import set_num_threads
 from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.registry import KERNELS
 from tests.kernels import test_reference as definitions
@@ -32,11 +33,11 @@ def check(name, call):
     kernel = getattr(_kernels, name)
     expected = expected_results(KERNELS[name].reference, call)
     inputs = [arg for arg in call.args if isinstance(arg, np.ndarray)]
-    for isa in runtime.available_isas():
-        runtime.set_isa(isa)
+    for isa in available_isas():
+        set_isa(isa)
         bits = set()
         for threads in THREAD_COUNTS:
-            runtime.set_num_threads(threads)
+            set_num_threads(threads)
             results = run(kernel, call)
             bits.add(tuple(bits_of(result) for result in results))
         assert_matches(results, expected, call, f"{name} on {isa}")
@@ -104,8 +105,8 @@ def test_activation_is_accurate_from_zero_to_infinity(name, scalars, dtype):
     # silu's slope multiplies the rounding of 1 - sigmoid(x) by x, until the sigmoid is 1 at 37.
     slack = (20 if name == "silu" else 4) * info.eps
     references = KERNELS["activation"].reference, KERNELS["activation_grad"].reference
-    for isa in runtime.available_isas():
-        runtime.set_isa(isa)
+    for isa in available_isas():
+        set_isa(isa)
         for value, grad in [references, (_kernels.activation, _kernels.activation_grad)]:
             actual = value(x, name, scalars)
             close = np.isclose(actual, y, roundings * info.eps, 100 * info.tiny, equal_nan=True)

@@ -8,8 +8,10 @@ import nnkit.functions as F
 import nnkit.links as L
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution, runtime
+from nnkit._kernels.cpu import convolution
 from nnkit._kernels.cpu.algorithms import Algorithm
+from nnkit._kernels.cpu.isa import available_isas, set_isa
+from nnkit._kernels.cpu.threads import set_num_threads
 from nnkit._kernels.registry import KERNELS
 from tests.kernels.compare import FLOAT64_TOLERANCE, WINOGRAD_TOLERANCE
 from tests.kernels.shapes import Layer
@@ -79,11 +81,11 @@ def check(name, arrays, marks, value, dtype, layer):
     scale = np.abs(exactly(name, *ordinary, layer)).max() + sees * abs(value) * np.sqrt(a.size)
     tolerance = WINOGRAD_TOLERANCE if dtype == FLOAT32 else FLOAT64_TOLERANCE
     expected, bias = exactly(name, a, b, layer), () if name == "conv_grad_weight" else (None,)
-    for isa in runtime.available_isas():
-        runtime.set_isa(isa)
+    for isa in available_isas():
+        set_isa(isa)
         bits = set()
         for threads in THREAD_COUNTS:
-            runtime.set_num_threads(threads)
+            set_num_threads(threads)
             result = getattr(_kernels, name)(a, b, *bias, layer.window, layer.groups)
             bits.add(bits_of(result))
         assert (np.abs(result - expected) <= tolerance * scale).all(), isa

@@ -11,7 +11,8 @@ import pytest
 
 import nnkit
 import nnkit.functions as F
-from nnkit._kernels.cpu import runtime
+from nnkit._base.cores import cgroup_quota, usable_cores
+from nnkit._kernels.cpu.threads import set_num_threads
 from tests.kernels.process import output_of
 
 OLD_QUOTA, OLD_PERIOD = "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
@@ -36,10 +37,10 @@ def test_a_container_on_a_64_core_host(membership, files, threads, tmp_path, mon
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    quota = runtime.cgroup_quota(tmp_path, tmp_path / "membership")
-    monkeypatch.setattr(runtime, "cgroup_quota", lambda: quota)
+    quota = cgroup_quota(tmp_path, tmp_path / "membership")
+    monkeypatch.setattr("nnkit._base.cores.cgroup_quota", lambda: quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    assert runtime.usable_cores() == threads
+    assert usable_cores() == threads
 
 
 RNG = np.random.default_rng(0)
@@ -54,7 +55,7 @@ def gradient():
 
 
 def test_python_threads_have_their_own_config_and_the_same_gradients():
-    runtime.set_num_threads(3)
+    set_num_threads(3)
     everyone = threading.Barrier(4, timeout=60)
 
     def work(train):
@@ -72,7 +73,7 @@ def test_python_threads_have_their_own_config_and_the_same_gradients():
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_step_after_an_interrupt_is_correct(threads):
-    runtime.set_num_threads(threads)
+    set_num_threads(threads)
     expected = gradient()
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)  # what Ctrl-C runs
     try:

@@ -8,16 +8,17 @@ import pytest
 
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32
-from nnkit._kernels.cpu import runtime
+from nnkit._kernels.cpu.isa import available_isas, get_isa, set_isa
+from nnkit._kernels.cpu.threads import get_num_threads, set_num_threads
 from nnkit._kernels.window import Window
 from tests.kernels.cases import CASES
 from tests.kernels.compare import run
 from tests.kernels.process import error_of, output_of
 
 ISAS = ("base", "avx2", "avx512")
-IMPORT = "from nnkit._kernels.cpu import runtime; "
-PRINT_THREADS = "-c", IMPORT + "print(runtime.get_num_threads())"
-PRINT_ISA = "-c", IMPORT + "print(runtime.get_isa())"
+IMPORT = "from nnkit import get_num_threads; from nnkit._kernels.cpu.isa import get_isa; "
+PRINT_THREADS = "-c", IMPORT + "print(get_num_threads())"
+PRINT_ISA = "-c", IMPORT + "print(get_isa())"
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_threads_default_to_the_usable_cores():
 @pytest.mark.parametrize("cap", [*ISAS, None])
 def test_isa_is_the_best_at_or_below_the_cap(cap):
     allowed = ISAS[: ISAS.index(cap) + 1] if cap else ISAS
-    best = [isa for isa in allowed if isa in runtime.available_isas()][-1]
+    best = [isa for isa in allowed if isa in available_isas()][-1]
     assert output_of(*PRINT_ISA, **({"NNKIT_ISA": cap} if cap else {})) == best
 
 
@@ -51,7 +52,7 @@ def test_isa_is_the_best_at_or_below_the_cap(cap):
     [("NNKIT_NUM_THREADS", "many"), ("NNKIT_NUM_THREADS", "0"), ("NNKIT_ISA", "sse9")],
 )
 def test_a_bad_variable_is_named(name, value):
-    error = error_of("-c", IMPORT + "runtime.get_num_threads(); runtime.get_isa()", **{name: value})
+    error = error_of("-c", IMPORT + "get_num_threads(); get_isa()", **{name: value})
     assert error.startswith("ValueError") and name in error and value in error
 
 
@@ -61,19 +62,19 @@ def test_another_programs_bad_variable_is_ignored():
 
 @pytest.mark.parametrize("count", [0, -1, 2**70, 1.5, "2", None])
 def test_a_bad_thread_count_changes_nothing(count):
-    runtime.set_num_threads(np.int64(3))
+    set_num_threads(np.int64(3))
     with pytest.raises((ValueError, TypeError), match="set_num_threads"):
-        runtime.set_num_threads(count)
-    assert runtime.get_num_threads() == 3
+        set_num_threads(count)
+    assert get_num_threads() == 3
 
 
 def test_set_isa():
-    assert "base" in runtime.available_isas()
-    for isa in runtime.available_isas():
-        runtime.set_isa(isa)
+    assert "base" in available_isas()
+    for isa in available_isas():
+        set_isa(isa)
         with pytest.raises(ValueError, match="sse9"):
-            runtime.set_isa("sse9")
-        assert runtime.get_isa() == isa
+            set_isa("sse9")
+        assert get_isa() == isa
 
 
 FORK = """
@@ -112,7 +113,7 @@ def test_fork_after_the_pool_has_run_and_while_it_runs():
 
 
 def test_python_threads_at_once():
-    runtime.set_num_threads(3)
+    set_num_threads(3)
     names = ["conv_forward", "conv_grad_input", "conv_grad_weight", "matmul", "channel_moments"]
     jobs = [(getattr(_kernels, name), CASES[name].large_call(0, FLOAT32)) for name in names]
 
@@ -126,7 +127,7 @@ def test_python_threads_at_once():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_callers_floating_point_mode_is_unchanged(threads):
-    runtime.set_num_threads(threads)
+    set_num_threads(threads)
     denormals = np.full(64, 8, np.uint32).view(np.float32)
     for name, cases in CASES.items():
         run(getattr(_kernels, name), cases.large_call(0, FLOAT32))

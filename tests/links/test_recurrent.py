@@ -7,7 +7,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit import _kernels
-from nnkit._kernels.cpu import runtime
+from nnkit._kernels.cpu.isa import available_isas, get_isa, set_isa
 from nnkit.core.graph import functions_behind
 
 
@@ -153,15 +153,15 @@ def test_native_activations_keep_their_relative_accuracy(dtype):
     x = np.concatenate([sizes, -sizes, [0, np.inf, -np.inf, np.nan]]).astype(dtype)
     zeros = np.zeros((4, 1), dtype)
     arguments = x[:, None].repeat(4, 1), zeros, zeros[:, 0], np.zeros((len(x), 2), dtype)
-    chosen, rtol, exact = runtime.get_isa(), 4 * np.finfo(dtype).eps, x.astype(np.float64)
+    chosen, rtol, exact = get_isa(), 4 * np.finfo(dtype).eps, x.astype(np.float64)
     try:
-        for isa in runtime.available_isas():
-            runtime.set_isa(isa)
+        for isa in available_isas():
+            set_isa(isa)
             *_, saved = _kernels.recur(*arguments, "lstm", ((0, len(x)),))
             np.testing.assert_allclose(saved[:, 2], 1 / (1 + np.exp(-exact)), rtol, err_msg=isa)
             np.testing.assert_allclose(saved[:, 4], np.tanh(exact), rtol, err_msg=isa)
     finally:
-        runtime.set_isa(chosen)
+        set_isa(chosen)
 
 
 def test_a_lazy_lstm_draws_only_what_has_not_been_set():

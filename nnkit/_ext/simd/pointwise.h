@@ -1,4 +1,4 @@
-// Cell-by-cell operations. To add one, write its formula and give it a row in POINTWISE.
+// Element-by-element operations. To add one, write its formula and give it a row in POINTWISE.
 #pragma once
 
 #include "updates.h"

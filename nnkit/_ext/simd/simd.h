@@ -47,7 +47,7 @@ typedef struct {
     char *weights;          /* depthwise: a row of channels for each tap */
     ptrdiff_t weight_stride;
     const char *bias;
-    char *chosen;           /* max pooling: a tap id for each cell of the pooled image */
+    char *chosen;           /* max pooling: a tap id for each element of the pooled image */
     ptrdiff_t chosen_size;  /* 1 or 4 bytes */
     double scale;           /* sum pooling */
     Lookahead *ahead;       /* the work is pixels times channels */
@@ -98,7 +98,7 @@ typedef struct {
 enum { CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD,
        CHANNEL_COUNT };
 
-/* A cell-by-cell operation on dense arrays. Bit i of `written` is set if it writes array i. */
+/* An elementwise operation on dense arrays. Bit i of `written` is set if it writes array i. */
 enum { MAX_OPERANDS = 8 };
 typedef struct {
     const char *name;
@@ -106,7 +106,7 @@ typedef struct {
     void (*run)(char *const *arrays, const double *scalars, ptrdiff_t count);
 } Pointwise;
 
-/* Cell (r, j) of the block has the counter first + r + j * step. */
+/* Element (r, j) of the block has the counter first + r + j * step. */
 typedef struct {
     ptrdiff_t rows, columns;
     const char *x;

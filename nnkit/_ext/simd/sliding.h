@@ -88,7 +88,7 @@ template <class T> void sum_window(const Slide *slide, const Patch *pixels) {
     });
 }
 
-// Tap ids lie like the pooled image, in smaller cells: `offset` is that of the image's cell.
+// Tap ids lie like the pooled image, in smaller elements: `offset` is that of the image's element.
 template <class T, class Id> struct Ids {
     static INLINE char *at(const Slide &s, ptrdiff_t offset) {
         return s.chosen + size_t(offset) / sizeof(T) * sizeof(Id);
@@ -145,16 +145,16 @@ template <class T, class Id> void max_window(const Slide s, const Patch patch) {
     });
 }
 
-// Sums the source cells whose tap was chosen. The pooled image is the source for a scatter, which
-// thus writes each cell once, and the target for a gather.
+// Sums the source elements whose tap was chosen. The pooled image is the source for a scatter, which
+// thus writes each element once, and the target for a gather.
 template <class T, class Id, bool SCATTER> void sum_chosen(const Slide s, const Patch patch) {
     for_pixels<T, 1>(s, patch, [&](ptrdiff_t p, auto, ptrdiff_t c, auto width) INLINED {
         Vec<T> sum{};
         ptrdiff_t source = patch.sources[p] + c, target = patch.targets[p] + c;
         for (ptrdiff_t t = 0; t < patch.taps; t++) {
-            ptrdiff_t cell = source + patch.tap_offsets[t];
-            IntVec<T> ids = Ids<T, Id>::read(s, SCATTER ? cell : target, width);
-            Vec<T> v = load(as<T>(s.source + cell), width);
+            ptrdiff_t element = source + patch.tap_offsets[t];
+            IntVec<T> ids = Ids<T, Id>::read(s, SCATTER ? element : target, width);
+            Vec<T> v = load(as<T>(s.source + element), width);
             sum = ids == Int<T>(patch.tap_ids[t]) ? sum + v : sum;
         }
         store(as<T>(s.target + target), sum, width);

@@ -11,6 +11,7 @@ except ImportError as error:
 from nnkit._kernels.cpu import (
     columns,
     convolution,
+    isa,
     loss,
     matmul,
     normalization,
@@ -18,6 +19,6 @@ from nnkit._kernels.cpu import (
     pooling,
     recurrent,
     reduction,
-    runtime,
+    threads,
     update,
 )

@@ -1,6 +1,6 @@
 """Idioms that Chainer's later versions removed, and its habits that nnkit does not share."""
 
-from nnkit.compat._legacy import (
+from nnkit.compat._legacy import (  # noqa: F401
     data,
     environment,
     files,

@@ -7,7 +7,7 @@ from typing import Any
 from nnkit import functions, links
 from nnkit._base.arrays import Array
 from nnkit._kernels.window import per_axis
-from nnkit.compat import _layers
+from nnkit.compat import _layers  # noqa: F401 (some of the links are registered there)
 from nnkit.compat._registry import ADDED, provides
 from nnkit.core import Function, Variable, as_array, force_backprop_mode, grad
 from nnkit.core.function import Arrays

@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 from nnkit import functions, links
-from nnkit.compat._legacy import function_classes  # it provides F.Accuracy
+from nnkit.compat._legacy import function_classes  # noqa: F401 (it provides F.Accuracy)
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import ADDED, patches, provides
 from nnkit.core import Variable

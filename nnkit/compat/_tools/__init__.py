@@ -1,6 +1,6 @@
 """Chainer's training, data, utility and testing names that nnkit itself does without."""
 
-from nnkit.compat._tools import (
+from nnkit.compat._tools import (  # noqa: F401
     byte_strings,
     columns,
     data,

@@ -1,7 +1,6 @@
 """More extensions, the snapshot writers, and the arguments that v1's extensions took."""
 
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 
 from nnkit import training
 from nnkit._base.devices import HOST
-from nnkit._base.files import replacing
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Variable
 from nnkit.core.reporter import DictSummary, report

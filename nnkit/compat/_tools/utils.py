@@ -14,7 +14,6 @@ import nnkit
 from nnkit import utils
 from nnkit._base.devices import count_gpus, is_array, on_device_of
 from nnkit.compat._registry import provides
-from nnkit.core import initializers
 
 provides("utils.collections_abc")(collections.abc)
 provides("utils.tempdir")(tempfile.TemporaryDirectory)

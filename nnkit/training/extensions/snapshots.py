@@ -6,7 +6,6 @@ import string
 from collections.abc import Callable
 from glob import escape, iglob
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import TracebackType
 from typing import Any, BinaryIO
 
@@ -20,7 +19,7 @@ from nnkit.training._divergence import Divergence, as_diverged, links_in
 from nnkit.training._entry import PRIORITY_SNAPSHOT
 from nnkit.training._team import ALONE, TeamSizeError
 from nnkit.training.extension import Extension
-from nnkit.training.extensions._output import claim, make_way, output_path, replacing_output
+from nnkit.training.extensions._output import claim, make_way, output_path
 from nnkit.training.trainer import Trainer
 
 # Fields of a file name that grow as training goes, and so put the files in order.
