@@ -68,8 +68,8 @@ def test_the_dummy_device_stands_for_the_host():
         (lambda: cuda.copy(np.ones(1)), TypeError, "needs a CuPy array"),
         (lambda: backend.copyto([0], np.ones(1)), TypeError, "dst must be"),
         (lambda: backend.GpuDevice(0), TypeError, "from_device_id"),
-        (lambda: cuda.set_max_workspace_size(-1), ValueError, "positive"),
-        (lambda: cuda.set_max_workspace_size("1G"), TypeError, "bytes"),
+        (lambda: cuda.set_max_workspace_size(-1), ValueError, "at least 1"),
+        (lambda: cuda.set_max_workspace_size("1G"), TypeError, "an integer"),
         (lambda: cuda.cudnn, AttributeError, "cudnn"),
     ],
 )
