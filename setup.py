@@ -13,7 +13,7 @@ from setuptools.modified import newer_group
 
 EXT = Path("nnkit/_ext")
 SIMD = EXT / "simd"
-HEADERS = sorted(map(str, SIMD.glob("*.h")))
+HEADERS = sorted(map(str, SIMD.glob("*.h")))  # those that all vector code may include
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Pythons lack it
 
 # Fused multiply-adds are written out, so that a result never depends on the optimizer's mood.
@@ -28,28 +28,48 @@ def targets_x86() -> bool:
     return "x86_64" in (platform.machine() if "universal" in target else target)
 
 
+def family_headers(extension: Extension) -> list[str]:
+    """A driver may have vector code of its own, in the folder of its name: see simd/family.h."""
+    return sorted(map(str, SIMD.glob(f"{extension.name.rpartition('.')[2]}/*.h")))
+
+
+def stub_flags(extension: Extension) -> list[str] | None:
+    """Returns the flags of the ``isa_*.cpp`` stubs for an extension, or None if it links none."""
+    if headers := family_headers(extension):
+        return [
+            *COMMON_FLAGS,
+            *VECTOR_FLAGS,
+            "-DFAMILY",
+            f"-I{Path(headers[0]).parent}",
+            f"-I{SIMD}",
+        ]
+    return COMMON_FLAGS + VECTOR_FLAGS if extension.name.endswith(".runtime") else None
+
+
 class BuildWithInstructionSets(build_ext):
-    """Compiles each ``isa_*.cpp`` stub with its own flags and links them into ``runtime``."""
+    """Compiles each ``isa_*.cpp`` stub with its own flags, for ``runtime`` and for each family."""
 
     def build_extensions(self) -> None:
-        runtime = next(e for e in self.extensions if e.name.endswith(".runtime"))
-        flags = {"base": [], **(X86_FLAGS if targets_x86() else {})}
+        self.isas = {"base": [], **(X86_FLAGS if targets_x86() else {})}
         if targets_x86() and (self.editable_mode or os.environ.get("NNKIT_BUILD_WIDE")):
-            flags["wide"] = AVX2
-            runtime.define_macros.append(("NNKIT_WITH_WIDE", "1"))
+            self.isas["wide"] = AVX2
+        jobs = [(each, isa) for each in self.extensions if stub_flags(each) for isa in self.isas]
         self.parallel = self.parallel or os.cpu_count()
         with ThreadPoolExecutor(self.parallel) as pool:
-            objects = list(pool.map(self.compile_stub, flags, flags.values()))
-        runtime.extra_objects += objects
-        runtime.depends = [*runtime.depends, *objects]
+            objects = list(pool.map(self.compile_stub, *zip(*jobs)))
+        for (extension, isa), path in zip(jobs, objects):
+            extension.extra_objects = [*extension.extra_objects, path]
+            extension.depends = [*extension.depends, path]
+            if isa == "wide":
+                extension.define_macros = [*extension.define_macros, ("NNKIT_WITH_WIDE", "1")]
         super().build_extensions()
 
-    def compile_stub(self, name: str, flags: list[str]) -> str:
-        source = str(SIMD / f"isa_{name}.cpp")
-        (target,) = self.compiler.object_filenames([source], output_dir=self.build_temp)
-        if self.force or newer_group([source, *HEADERS], target):
-            arguments = COMMON_FLAGS + VECTOR_FLAGS + flags
-            self.compiler.compile([source], self.build_temp, extra_postargs=arguments)
+    def compile_stub(self, extension: Extension, isa: str) -> str:
+        source, folder = str(SIMD / f"isa_{isa}.cpp"), os.path.join(self.build_temp, extension.name)
+        (target,) = self.compiler.object_filenames([source], output_dir=folder)
+        if self.force or newer_group([source, *HEADERS, *family_headers(extension)], target):
+            flags = [*(stub_flags(extension) or []), *self.isas[isa]]
+            self.compiler.compile([source], folder, extra_postargs=flags)
         return target
 
 

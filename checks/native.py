@@ -41,39 +41,41 @@ class Build:
     def folder(self) -> Path:
         return Path("build", self.name).resolve()
 
-    def object_of(self, source: str) -> Path:
-        return self.folder / "objects" / f"{Path(source).stem}.o"
+    def object_of(self, source: str, owner: str = "nnkit._ext.runtime") -> Path:
+        return self.folder / "objects" / f"{owner}.{Path(source).stem}.o"
 
-    def compile(self, source: str, flags: list[str]) -> None:
+    def compile(self, source: str, owner: str, flags: list[str]) -> None:
         """Compiles a file, unless the same command has done so since its last change."""
-        target = self.object_of(source)
+        target = self.object_of(source, owner)
         compiler = self.cxx if source.endswith(".cpp") else self.cc
         command = [compiler, "-c", "-fPIC", *flags, *self.flags, source, "-o", str(target)]
         record, text = target.with_suffix(".command"), " ".join(command)
-        if newer_group([source, *setup.HEADERS], record) or record.read_text() != text:
+        if (
+            newer_group([source, *map(str, setup.SIMD.rglob("*.h"))], record)
+            or record.read_text() != text
+        ):
             print(f"{self.name}: {Path(source).name}", flush=True)
             run(*command)
             record.write_text(text)
 
     def make(self, link: bool = True) -> None:
         (self.folder / "objects").mkdir(parents=True, exist_ok=True)
-        stubs = {
-            str(setup.SIMD / f"isa_{name}.cpp"): setup.COMMON_FLAGS + setup.VECTOR_FLAGS + flags
-            for name, flags in self.isas.items()
-        }
-        jobs, extensions = dict(stubs), setup.cythonized()
+        jobs, extensions = {}, setup.cythonized()
         defines = ["-DNNKIT_WITH_WIDE"] if "wide" in self.isas else []
         if "avx512" not in self.isas:
-            defines.append("-Dnnkit_avx512=nnkit_base")  # to link; this CPU never picks it
+            # To link; this CPU never picks it.
+            defines += ["-Dnnkit_avx512=nnkit_base", "-Dfamily_avx512=family_base"]
         for extension in extensions:
             flags = [*extension.extra_compile_args, "-Wall", "-DNDEBUG"]
             flags += [f"-I{folder}" for folder in (*extension.include_dirs, *self.includes)]
             flags += [f"-D{name}={value}" for name, value in extension.define_macros]
             generated, *ours = extension.sources
-            jobs[generated] = flags
-            jobs |= {source: [*flags, *defines, "-Wextra"] for source in ours}
+            jobs[generated, extension.name] = [*flags, *defines]
+            jobs |= {(source, extension.name): [*flags, *defines, "-Wextra"] for source in ours}
+            for name, more in self.isas.items() if (vector := setup.stub_flags(extension)) else ():
+                jobs[str(setup.SIMD / f"isa_{name}.cpp"), extension.name] = vector + more
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(self.compile, jobs, jobs.values()))
+            list(pool.map(self.compile, *zip(*jobs), jobs.values()))
         if not link:
             return
 
@@ -83,10 +85,10 @@ class Build:
             shutil.copytree(part, self.folder / part, ignore=leftovers)
         shutil.copy("pyproject.toml", self.folder)
         for extension in extensions:
-            sources = [*extension.sources, *(stubs if extension.name.endswith(".runtime") else [])]
+            objects = [self.object_of(*job) for job in jobs if job[1] == extension.name]
             target = self.folder / f"{extension.name.replace('.', '/')}.abi3.so"
             libraries = [f"-l{name}" for name in extension.libraries]
-            run(self.cc, "-shared", *map(self.object_of, sources), *libraries, "-o", target)
+            run(self.cc, "-shared", *objects, *libraries, "-o", target)
 
     def test(self, python: list[object], arguments: list[str], **variables: str) -> None:
         """Runs pytest in the copy, once it is sure that Python finds the copy's extensions."""

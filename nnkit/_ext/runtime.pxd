@@ -5,6 +5,7 @@ cdef extern from "pool.h":
     ctypedef void (*Task)(void *job, ptrdiff_t index, char *scratch) noexcept nogil
 
 cdef const Primitives *primitives(ptrdiff_t itemsize) except NULL
+cdef const char *instruction_set() noexcept
 cdef ptrdiff_t thread_count() noexcept
 cdef ptrdiff_t cache_bytes() noexcept
 cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept

@@ -60,6 +60,10 @@ def instruction_sets():
     return names
 
 
+cdef const char *instruction_set() noexcept:
+    return chosen.name
+
+
 def get_instruction_set():
     return chosen.name.decode()
 

@@ -5,6 +5,6 @@
 #else
 #define TILE_VECTORS 2
 #endif
-#include "table.h"
+#include "export.h"
 
 EXPORT_INSTRUCTION_SET(base)
