@@ -44,10 +44,16 @@ def capture(model: Link, *paths: str) -> Iterator[dict[str, Any]]:
             for path, each in wanted:
                 if each is link and method in ("__call__", "forward"):
                     outputs[path] = output
-                    for y in output if isinstance(output, tuple | list) else [output]:
-                        if isinstance(y, Variable) and y.dtype.kind == "f":
-                            y.requires_grad = True
+                    _require_gradients(output)
             return output
 
     with observing(Capture()):
         yield outputs
+
+
+def _require_gradients(output: Any) -> None:
+    if isinstance(output, tuple | list | dict):
+        for part in output.values() if isinstance(output, dict) else output:
+            _require_gradients(part)
+    elif isinstance(output, Variable) and output.dtype.kind == "f":
+        output.requires_grad = True

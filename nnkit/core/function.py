@@ -11,13 +11,14 @@ from nnkit._base.checks import check_alike_in_form, plain_array
 from nnkit._base.configuration import config
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, nothing
+from nnkit.core.hooks import FunctionHook, Hookable
 from nnkit.core.type_check import InputTypes
 from nnkit.core.variable import Variable, as_array, wrap
 
 Arrays = tuple[Array, ...]
 
 
-class Function:
+class Function(Hookable):
     """A differentiable function whose ``forward`` and ``backward`` both work on arrays.
 
     It is called like a plain function, and gives a Variable or a tuple of them. It has no second
@@ -34,6 +35,7 @@ class Function:
     [variable(12.)]
     """
 
+    _hook_type = FunctionHook
     # Weak, since the adapter holds the function.
     _node: Callable[[], FunctionAdapter | None] = staticmethod(nothing)
 
@@ -143,6 +145,9 @@ class FunctionAdapter(FunctionNode):
 
     def __init__(self, function: Function) -> None:
         self.function = function
+        if function._local_hooks:
+            self._local_hooks = function._local_hooks
+            self._local_observers = function._local_observers
 
     @property
     def label(self) -> str:

@@ -47,15 +47,22 @@ class _Hook:
     def __enter__(self) -> Self:
         setattr(open_hooks, self._kind, _with(getattr(open_hooks, self._kind), self.name, self))
         set_observers(dict.fromkeys((*observers(), _CALLER)))
-        self.added(None)
+        try:
+            self.added(None)
+        except BaseException:  # Python calls no __exit__ then
+            self._close()
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._close()
+        self.deleted(None)
+
+    def _close(self) -> None:
         hooks = getattr(open_hooks, self._kind)
         setattr(open_hooks, self._kind, {k: hook for k, hook in hooks.items() if hook is not self})
         if not (open_hooks.link or open_hooks.function):
             set_observers(each for each in observers() if each != _CALLER)
-        self.deleted(None)
 
     def added(self, owner: Any) -> None:
         """Called when the hook is added to ``owner``, or with None when its block starts."""
@@ -127,14 +134,22 @@ class FunctionHook(_Hook):
 
 def _with(hooks: dict[str, Any], name: str, hook: _Hook) -> dict[str, Any]:
     if name in hooks:
-        raise KeyError(f"There already is a hook named {name}. Give this one another name.")
+        raise KeyError(
+            f"There already is a hook named {name}. Give this {type(hook).__name__} another, by "
+            f"setting its `name` attribute."
+        )
     return {**hooks, name: hook}
+
+
+def _due(in_blocks: dict[str, Any], owner: Hookable) -> list[Any]:
+    """Returns the hooks to call. A dry run has set the thread's aside, with its other observers."""
+    return list(((in_blocks if _CALLER in observers() else {}) | owner._local_hooks).values())
 
 
 @dataclass(frozen=True)  # all are equal, so the hooks of a thread and of a link share one turn
 class _HookCaller(Observer):
     def link(self, proceed: Proceed, link: Any, method: str, args: tuple, kwargs: dict) -> Any:
-        hooks = (open_hooks.link | link._local_hooks).values() if method == "__call__" else ()
+        hooks = _due(open_hooks.link, link) if method == "__call__" else ()
         for hook in hooks:
             hook.forward_preprocess(LinkCall(link, "forward", args, kwargs))
         out = proceed(link, method, args, kwargs)
@@ -143,7 +158,7 @@ class _HookCaller(Observer):
         return out
 
     def forward(self, proceed: Proceed, op: Any, arrays: tuple[Array, ...]) -> Any:
-        hooks = (open_hooks.function | op._local_hooks).values()
+        hooks = _due(open_hooks.function, op)
         for hook in hooks:
             hook.forward_preprocess(op, arrays)
         results = proceed(op, arrays)
@@ -152,7 +167,7 @@ class _HookCaller(Observer):
         return results
 
     def backward(self, proceed: Proceed, op: Any, targets: tuple[int, ...], grads: tuple) -> Any:
-        hooks = (open_hooks.function | op._local_hooks).values()
+        hooks = _due(open_hooks.function, op)
         arrays = op._input_data(), tuple(map(as_array, grads))
         for hook in hooks:
             hook.backward_preprocess(op, *arrays)
@@ -178,9 +193,14 @@ class Hookable:
             raise TypeError(
                 f"add_hook: needs a {self._hook_type.__name__}, got {type(hook).__name__}."
             )
-        self._local_hooks = _with(self._local_hooks, name or hook.name, hook)
+        name = name or hook.name
+        self._local_hooks = _with(self._local_hooks, name, hook)
         self._local_observers = tuple(dict.fromkeys((_CALLER, *self._local_observers)))
-        hook.added(self)
+        try:
+            hook.added(self)
+        except BaseException:
+            self._drop_hook(name)
+            raise
         return self
 
     def delete_hook(self, name: str) -> None:
@@ -188,6 +208,9 @@ class Hookable:
         if name not in self._local_hooks:
             raise KeyError(f"There is no hook named {name}, only {list(self._local_hooks)}.")
         self._local_hooks[name].deleted(self)
+        self._drop_hook(name)
+
+    def _drop_hook(self, name: str) -> None:
         self._local_hooks = {key: hook for key, hook in self._local_hooks.items() if key != name}
         if not self._local_hooks:
             self._local_observers = tuple(each for each in self._local_observers if each != _CALLER)

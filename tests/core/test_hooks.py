@@ -90,6 +90,34 @@ def test_bad_hooks_are_refused():
         link.delete_hook("other")
 
 
+def test_a_hook_that_refuses_to_be_added_is_not_kept():
+    class Refusing(Calls):
+        def added(self, link):
+            raise ValueError("refused")
+
+    link, hook = L.Linear(3, 1), Refusing()
+    for add in hook.__enter__, lambda: link.add_hook(hook):
+        with pytest.raises(ValueError, match="refused"):
+            add()
+    link(X)
+    assert not (hook.events or watching or link._local_observers)
+
+
+def test_a_links_hook_replaces_a_blocks_of_the_same_name():
+    link = L.Linear(3, 1).add_hook(own := Calls())
+    with Calls() as block:
+        link(X)
+    assert [event[1] for event in block.events] == ["added", "deleted"]
+    assert len(own.events) == 3
+
+
+def test_a_dry_run_calls_only_the_links_own_hooks():
+    link = L.Linear(3, 1).add_hook(own := Calls("own"))
+    with Calls() as block:
+        nnkit.summary(link, X)
+    assert (len(block.events), len(own.events)) == (2, 3)
+
+
 class Passes(nnkit.FunctionHook):
     def __init__(self):
         self.events = []
@@ -135,6 +163,36 @@ def test_a_function_hook_sees_both_passes(is_local):
         ("before backward", "Scale", [None, 3], [1]),
         ("after backward", "Scale", [None, 3], [1]),
     ]
+
+
+def test_a_hook_is_added_to_a_function_for_all_its_calls():
+    class Double(nnkit.Function):
+        def forward(self, inputs):
+            return (inputs[0] * 2,)
+
+        def backward(self, inputs, gys):
+            return (gys[0] * 2,)
+
+    x, double = nnkit.Variable(np.array([3.0])), Double().add_hook(hook := Passes())
+    double(double(x)).backward()
+    double.delete_hook("FunctionHook")
+    double(x)
+    assert hook.events[::2] == [
+        ("before forward", "Double", [3]),
+        ("before forward", "Double", [6]),
+        ("before backward", "Double", [6], [1]),
+        ("before backward", "Double", [3], [2]),
+    ]
+
+
+def test_capture_gives_gradients_of_nested_outputs():
+    class Heads(nnkit.Link):
+        def forward(self, x):
+            return {"maps": [F.exp(x)]}
+
+    with nnkit.capture(model := Heads(), "/") as outputs:
+        y = F.sum(model(X)["maps"][0] * 2)
+    np.testing.assert_array_equal(nnkit.grad([y], outputs["/"]["maps"])[0].array, 2 * X)
 
 
 @pytest.mark.parametrize("needs_gradients", [True, False])
