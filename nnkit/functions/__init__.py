@@ -30,6 +30,7 @@ from nnkit.functions.reduction import *
 from nnkit.functions.regression_loss import *
 from nnkit.functions.resize import *
 from nnkit.functions.roi import *
+from nnkit.functions.rotary import *
 from nnkit.functions.sample_normalization import *
 from nnkit.functions.sampling import *
 from nnkit.functions.softmax import *

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
-from nnkit._base.numbers import flag, integer
+from nnkit._base.numbers import flag, integer, must_be
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, matching
 from nnkit.functions._channels import bias_gradient
@@ -131,12 +131,15 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
         x: ``n_batch_axes`` batch axes, then any axes, which are flattened to K features.
         W: (M, K).
         b: (M,), or None.
+        n_batch_axes: A negative number counts from the end, so -1 works on the last axis alone.
 
     Returns:
         The batch axes, then M.
 
     >>> F.linear(np.ones((2, 3, 4)), np.ones((5, 12))).shape
     (2, 5)
+    >>> F.linear(np.ones((2, 3, 4)), np.ones((5, 4)), n_batch_axes=-1).shape
+    (2, 3, 5)
     """
     inputs = matching("linear", x, W, b)
     x_shape, W_shape = inputs[0]._array.shape, inputs[1]._array.shape
@@ -145,12 +148,12 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             f"linear: b has shape {b.shape}, but W has shape {W_shape}. Give one bias for each "
             f"row of W."
         )
-    if n_batch_axes == 1 and len(x_shape) == 2 == len(W_shape) and x_shape[1] == W_shape[1]:
+    if n_batch_axes in (1, -1) and len(x_shape) == 2 == len(W_shape) and x_shape[1] == W_shape[1]:
         return MatMul(False, True).apply(inputs)[0]
     batch, features = split_batch("linear", x_shape, n_batch_axes)
     if W_shape[1:] != (features,):
         raise ValueError(
-            f"linear: x of shape {x_shape} has {features} features after {n_batch_axes} batch "
+            f"linear: x of shape {x_shape} has {features} features after {len(batch)} batch "
             f"axes, so W must have shape (outputs, {features}), got {W_shape}. Check the batch "
             f"axes, or let the link find its size with L.Linear(None, outputs)."
         )
@@ -160,7 +163,14 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
 
 def split_batch(op: str, shape: tuple[int, ...], n_batch_axes: int) -> tuple[tuple[int, ...], int]:
     """Returns the batch axes of a linear layer's input, and its number of features."""
-    n_batch_axes = integer(op, "n_batch_axes", n_batch_axes, minimum=1)
+    n_batch_axes = integer(op, "n_batch_axes", n_batch_axes)
+    if n_batch_axes == 0:
+        raise ValueError(must_be(op, "n_batch_axes", "at least 1, or negative", n_batch_axes))
+    if len(shape) < -n_batch_axes:
+        raise ValueError(
+            f"{op}: x of shape {shape} has too few axes for n_batch_axes={n_batch_axes}, which "
+            f"takes the last {-n_batch_axes} as features."
+        )
     if len(shape) <= n_batch_axes:
         raise ValueError(
             f"{op}: x of shape {shape} has no axis of features after {n_batch_axes} batch axes. "

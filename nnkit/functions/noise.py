@@ -18,7 +18,7 @@ from nnkit.functions.arithmetic import converted
 from nnkit.functions.array import Identity, with_dtype
 from nnkit.functions.exponential import exp
 
-__all__ = ["dropout", "gaussian"]
+__all__ = ["dropout", "gaussian", "stochastic_depth"]
 
 
 class Dropout(FunctionNode):
@@ -68,6 +68,29 @@ def dropout(
             with on_device_of(x.array):
                 mask = _kernels.dropout(array_module(x.array).ones_like(x.array), key, ratio)
     return (y, mask) if return_mask else y
+
+
+def stochastic_depth(x: Operand, ratio: float) -> Variable:
+    """Multiplies each sample by 0 with probability ``ratio``, and the rest by ``1 / (1 - ratio)``.
+
+    In ``x + F.stochastic_depth(branch(x), 0.1)``, some samples skip the branch (Huang et al.,
+    2016). It changes nothing when ``config.train`` is false. ``np.random.seed`` fixes the choice.
+
+    Args:
+        x: (N, ...).
+        ratio: From 0 up to, but not including, 1.
+
+    >>> y = F.stochastic_depth(np.ones((100, 2)), 0.5)
+    >>> np.unique(y.array, axis=0).tolist()
+    [[0.0, 0.0], [2.0, 2.0]]
+    """
+    x, ratio = floating("stochastic_depth", "x", x), fraction("stochastic_depth", "ratio", ratio)
+    if x.ndim == 0:
+        raise ValueError("stochastic_depth: x of shape () has no batch axis. Add it with x[None].")
+    if not config.train or ratio == 0:
+        return Identity().apply((x,))[0]
+    is_kept = np.random.random_sample(x.shape[:1] + (1,) * (x.ndim - 1)) >= ratio
+    return x * x.device.send((is_kept / (1 - ratio)).astype(x.dtype))
 
 
 def gaussian(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nnkit._base.arrays import Shape
-from nnkit._base.numbers import integer
+from nnkit._base.numbers import flag, integer
 from nnkit.core import Variable
 from nnkit.functions._arguments import variable
 from nnkit.functions._op import Operand
@@ -24,6 +24,8 @@ class Linear(WeightedLink):
         nobias: Whether to leave out the bias.
         initialW: An initializer, number or array. The default is ``LeCunNormal``.
         initial_bias: The same for the bias. The default is 0.
+        last_axis: Whether the features are always the last axis alone, as in a transformer.
+            Otherwise they are all the axes after a call's ``n_batch_axes``.
 
     Attributes:
         W: (out_size, in_size).
@@ -32,7 +34,11 @@ class Linear(WeightedLink):
     >>> layer = L.Linear(10)
     >>> layer(np.ones((8, 3, 4), np.float32)).shape, layer.W.shape
     ((8, 10), (10, 12))
+    >>> L.Linear(10, last_axis=True)(np.ones((8, 3, 4), np.float32)).shape
+    (8, 3, 10)
     """
+
+    last_axis = False  # also for a layer that was pickled without it
 
     def __init__(
         self,
@@ -41,12 +47,15 @@ class Linear(WeightedLink):
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
+        *,
+        last_axis: bool = False,
     ) -> None:
         if out_size is None:
             in_size, out_size = None, in_size
         out_size = integer("Linear", "out_size", out_size, minimum=0)
         super().__init__(out_size, nobias, initialW, initial_bias)
         self.in_size, self.out_size = in_size, out_size
+        self.last_axis = flag("Linear", "last_axis", last_axis)
         if in_size is not None:
             self.W.initialize((out_size, integer("Linear", "in_size", in_size, minimum=0)))
 
@@ -55,6 +64,8 @@ class Linear(WeightedLink):
 
     def forward(self, x: Operand, n_batch_axes: int = 1) -> Variable:
         """(*batch, ...) -> (*batch, out_size), where ``batch`` has ``n_batch_axes`` sizes."""
+        if self.last_axis:
+            n_batch_axes = -1
         if self.W._array is not None:
             return linear(x, self.W, self.b, n_batch_axes)
         _, features = split_batch("Linear", variable("Linear", "x", x).shape, n_batch_axes)

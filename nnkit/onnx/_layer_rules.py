@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._graph import Value
+from nnkit._kernels.reference.rotary import partners
 from nnkit._kernels.window import Window
 from nnkit.functions._clearing import ClearingMatMul, GradientClearingMatMul
 from nnkit.functions.attention import ClearingSoftmax, MaskedSoftmax
@@ -15,6 +16,7 @@ from nnkit.functions.normalization import BatchNormalization, FixedBatchNormaliz
 from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
 from nnkit.functions.recurrent import LSTM
 from nnkit.functions.resize import ResizeImages
+from nnkit.functions.rotary import Rotary, frequencies
 from nnkit.functions.sample_normalization import IsZero, NeighborSum, Standardize
 from nnkit.onnx._math_rules import Rules
 from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
@@ -142,6 +144,17 @@ def _resize(g: Builder, op: ResizeImages, x: Value) -> Tensor:
     )
 
 
+def _rotary(g: Builder, op: Rotary, x: Value, *positions: Value) -> Tensor:
+    steps, width = x.shape[-2:]
+    rates = frequencies(width, op.base, op.interleaved) * (-1 if op.inverse else 1)
+    given = g.cast(positions[0], np.float64) if positions else np.arange(steps, dtype=np.float64)
+    angles = g.Mul(g.Unsqueeze(g.Add(given, np.array(op.offset, np.float64)), [-1]), rates)
+    # Whole turns go in float64, since late positions would lose their digits.
+    angles = g.cast(g.Mod(angles, np.array(2 * math.pi), fmod=1), g.dtype)
+    partner = g.take(x, partners(width, op.interleaved), -1)
+    return g.Add(g.Mul(x, g.Cos(angles)), g.Mul(partner, g.Sin(angles)))
+
+
 def _lstm(g: Builder, op: LSTM, c_prev: Value, x: Value) -> list[Tensor]:
     gates = g.reshape(x, (len(x), x.shape[1] // 4, 4, *x.shape[2:]))
     a, i, f, o = (g.take(gates, k, 2) for k in range(4))
@@ -167,5 +180,6 @@ RULES: Rules = {
     ClearingMatMul: _weighted_values,
     GradientClearingMatMul: lambda g, op, a, b: g.MatMul(a, b),
     ResizeImages: _resize,
+    Rotary: _rotary,
     LSTM: _lstm,
 }

@@ -18,6 +18,12 @@ CASES = [
     case("linear", constant(normal(2, 4)), normal(3, 4), normal(3)),
     case("linear", normal(2, 4), constant(normal(3, 4)), constant(normal(3))),
     case("linear", normal(2, 3, 2, 2), normal(5, 4), normal(5), n_batch_axes=2),
+    *[
+        case("linear", normal(*shape), normal(5, 4), normal(5), n_batch_axes=-1).but(
+            oracle="torch", torch=lambda _, x, W, b, n_batch_axes: x @ W.T + b
+        )
+        for shape in [(2, 3, 2, 4), (4,)]
+    ],
     case("matmul", normal(2, 4), normal(4, 3)),
     case("matmul", normal(4, 2), normal(4, 3), transa=True),
     case("matmul", normal(2, 2, 4), normal(2, 3, 4), transb=True),
@@ -33,6 +39,9 @@ CASES = [
     link("Linear", 4, 3).on(normal(2, 4)),
     link("Linear", None, 3, nobias=True).on(normal(2, 2, 3)),
     link("Linear", 3).on(normal(2, 3, 4), n_batch_axes=2),
+    link("Linear", 3, last_axis=True)
+    .on(normal(2, 3, 4))
+    .but(oracle="torch", torch=lambda _, params, x: x @ params["/W"].T + params["/b"]),
     link("Linear", 4, 3, initialW=0.5, initial_bias=2).on(normal(2, 4)),
     # Chainer's batch_matmul takes only float32.
     case("batch_matmul", normal(2, 4, 3), normal(2, 4), transa=True).but(

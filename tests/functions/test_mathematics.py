@@ -325,3 +325,18 @@ SINGLE = X.astype(np.float32)
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_stochastic_depth_drops_its_share_of_whole_samples_in_training_only():
+    np.random.seed(0)
+    x = np.ones((4000, 2, 3), np.float32)
+    y = F.stochastic_depth(x, 0.2).array
+    assert np.unique(y.reshape(-1, 6), axis=0).tolist() == [[0] * 6, [1.25] * 6]
+    assert abs((y == 0).mean() - 0.2) < 0.02
+    with nnkit.using_config("train", False):
+        np.testing.assert_array_equal(F.stochastic_depth(x, 0.2).array, x)
+
+
+def test_rotated_heads_merge_without_a_copy():
+    heads = np.ones((2, 5, 3, 3, 8), np.float32)[:, :, 0].transpose(0, 2, 1, 3)
+    assert F.rotary_embedding(heads).array.transpose(0, 2, 1, 3).flags.c_contiguous

@@ -335,6 +335,16 @@ def dropout(make, shape):
     return Call((make.extreme(*shape), key, ratio))
 
 
+@cases(shapes.rows_of_pairs, [(3, 5, 301, 48), (2, 7001, 6)])
+def rotary(make, shape):
+    *leading, width = shape
+    order = [*make.rng.permutation(len(leading)), len(leading)]  # heads are transposed views
+    x = make.extreme(*(shape[axis] for axis in order)).transpose(np.argsort(order))
+    sizes = [size if make.rng.integers(3) else 1 for size in leading]
+    turns = make.finite(*sizes[make.rng.integers(len(sizes) + 1) :], 2 * width)
+    return Call((x, turns, *map(bool, make.rng.integers(2, size=2))), 2)
+
+
 def _labelled_logits(make, shape):
     rows, classes = shape
     ignore = int(make.rng.choice([-1, 255, 0]))

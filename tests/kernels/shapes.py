@@ -163,6 +163,11 @@ def any_shape(random):
     return tuple(random.choices(LENGTHS, k=random.choice([0, 1, 1, 2, 2])))
 
 
+def rows_of_pairs(random):
+    leading = [random.randint(1, 4) for _ in range(random.randint(0, 3))]
+    return *leading, random.choice(LENGTHS), 2 * random.choice([0, 1, 3, 4, 8, 9, 16, 35])
+
+
 def logits(random):
     return random.choice(LENGTHS), random.choice([10, *CHANNELS])
 

@@ -228,6 +228,16 @@ def dropout(x, key, ratio):
     return y
 
 
+def rotary(x, turns, interleaved, inverse):
+    y, width = np.zeros(x.shape), x.shape[-1]
+    for pair in range(width // 2):
+        both = (2 * pair, 2 * pair + 1) if interleaved else (pair, pair + width // 2)
+        for i, j in both, both[::-1]:
+            sine = turns[..., width + i] * (-1 if inverse else 1)
+            y[..., i] = x[..., i] * turns[..., i] + x[..., j] * sine
+    return y
+
+
 def cross_entropy(x, t, ignore):
     losses = np.zeros(len(x))
     for row in np.flatnonzero(t != ignore):

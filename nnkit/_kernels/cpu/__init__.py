@@ -19,6 +19,7 @@ from nnkit._kernels.cpu import (
     pooling,
     recurrent,
     reduction,
+    rotary,
     threads,
     update,
 )
