@@ -24,6 +24,12 @@ from nnkit._kernels.reference.pooling import (
 from nnkit._kernels.reference.recurrent import recur, recur_grad
 from nnkit._kernels.reference.reduction import scaled_sum, spread
 from nnkit._kernels.reference.rotary import rotary
+from nnkit._kernels.reference.sample_normalization import (
+    axis_norm,
+    axis_norm_grad,
+    group_norm,
+    group_norm_grad,
+)
 from nnkit._kernels.reference.scatter import scatter_add
 from nnkit._kernels.reference.update import (
     adabound_update,

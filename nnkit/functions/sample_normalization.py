@@ -4,99 +4,60 @@ import math
 
 import numpy as np
 
-from nnkit._base.arrays import Array, array_module
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer, real
-from nnkit._kernels.rescaling import largest_square, rescaled_eps, rescaling
+from nnkit._kernels.rescaling import largest_square, rescaling
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._images import layout_advice
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
-from nnkit.functions._shapes import axes_of
-from nnkit.functions.array import broadcast_to, where, with_dtype, with_shape
+from nnkit.functions._shapes import axes_of, one_axis
+from nnkit.functions._standardizing import AxisNormalization, GroupNormalization
+from nnkit.functions.array import where, with_dtype
 from nnkit.functions.exponential import sqrt
-from nnkit.functions.normalization import FixedBatchNormalization, checked_eps, per_channel_inputs
-from nnkit.functions.reduction import mean, sum
+from nnkit.functions.normalization import checked_eps, per_channel_inputs
+from nnkit.functions.reduction import sum
 
 __all__ = [
     "group_normalization",
+    "instance_normalization",
     "layer_normalization",
     "local_response_normalization",
     "normalize",
+    "rms_normalization",
 ]
 
 
-def _group_means(x: Operand, groups: int) -> Variable:
-    """Returns the mean of each sample's groups, shaped to broadcast against ``x``, (N, C, ...)."""
-    if groups == 1:
-        return mean(x, range(1, x.ndim), keepdims=True)
-    # Pixels first and channels second, so that the large sum runs along memory in either order.
-    by_channel = mean(x, range(2, x.ndim), keepdims=True)
-    grouped = with_shape(by_channel, (x.shape[0], groups, x.shape[1] // groups))
-    return with_shape(
-        broadcast_to(mean(grouped, 2, keepdims=True), grouped.shape), by_channel.shape
-    )
-
-
-class Standardize(FunctionNode):
-    """x -> (y, inv_std), where each group of ``y`` has mean 0 and variance 1.
-
-    As an output, ``inv_std`` stays in the graph, so ``backward`` is right to any order.
-    """
-
-    def __init__(self, groups: int, eps: float) -> None:
-        self.groups, self.eps = groups, eps
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0, 1))
-        with np.errstate(over="ignore", invalid="ignore"):
-            y, var = self.centered(x)
-        factors, eps = rescaling(var, self.eps), self.eps
-        if factors is not None:
-            (y, var), eps = self.centered(x * factors), rescaled_eps(eps, factors)
-        inv_std = (var + eps) ** -0.5
-        y *= inv_std
-        return y, inv_std if factors is None else inv_std * factors
-
-    def centered(self, x: Array) -> Arrays:
-        """Returns ``x`` less the means of its groups, and their variances."""
-        y = x - _group_means(x, self.groups).array
-        return y, _group_means(y * y, self.groups).array
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y, inv_std), (gy, ginv_std) = self.get_retained_outputs(), grads
-        gx = None
-        if gy is not None:
-            along_y = _group_means(gy * y, self.groups)
-            gx = (gy - _group_means(gy, self.groups) - y * along_y) * inv_std
-        if ginv_std is not None:
-            share = -inv_std.size / max(y.size, 1)
-            through_std = y * (_group_means(ginv_std, self.groups) * inv_std * inv_std * share)
-            gx = through_std if gx is None else gx + through_std
-        return (gx,)
-
-
-def check_group_size(op: str, x: Variable, groups: int) -> None:
-    if math.prod(x.shape[1:]) == groups:
+def check_group_size(op: str, size: int) -> None:
+    if size == 1:
         raise ValueError(
             f"{op}: each mean would be taken over one value, so the result would be beta, whatever "
             f"x is. Normalize more values together, or leave this layer out."
         )
 
 
-def _standardized(
-    op: str, x: Variable, groups: int, gamma: Variable, beta: Variable, eps: float
+def _grouped(
+    op: str, x: Variable, groups: int | None, gamma: Operand, beta: Operand, eps: float
 ) -> Variable:
-    check_group_size(op, x, groups)
-    y, _ = Standardize(groups, eps).apply((widened(x),))
-    xp = array_module(y.array)
-    with on_device_of(y.array):
-        zeros, ones = xp.zeros(gamma.shape, y.dtype), xp.ones(gamma.shape, y.dtype)
-    # With these statistics, batch norm's kernels compute gamma * y + beta in one pass.
-    return with_dtype(FixedBatchNormalization(0.0).apply((y, gamma, beta, zeros, ones))[0], x.dtype)
+    """Without ``groups``, each channel is one."""
+    gamma, beta = per_channel_inputs(op, x, gamma=gamma, beta=beta)
+    if x.ndim < 2 or gamma.shape != x.shape[1:2] or 0 in x.shape[1:]:
+        raise ValueError(
+            f"{op}: gamma has shape {gamma.shape}, which must be that of axis 1 of x, of shape "
+            f"{x.shape}, whose samples must not be empty. "
+            f"{layout_advice(x.shape, max(x.ndim - 2, 0), gamma.size)}"
+        )
+    groups = groups or gamma.size
+    if gamma.size % groups:
+        raise ValueError(
+            f"{op}: x of shape {x.shape} has {gamma.size} channels, which do not split into "
+            f"groups={groups}. Use a divisor of {gamma.size}."
+        )
+    node = GroupNormalization(groups, checked_eps(op, eps))
+    check_group_size(op, math.prod(x.shape[1:]) // groups)
+    return node.apply((x, gamma, beta))[0]
 
 
 def group_normalization(
@@ -118,26 +79,50 @@ def group_normalization(
     """
     op = "group_normalization"
     x, groups = variable(op, "x", x), integer(op, "groups", groups, minimum=1)
-    gamma, beta = per_channel_inputs(op, x, gamma=gamma, beta=beta)
-    if x.ndim < 2 or gamma.shape != x.shape[1:2] or 0 in x.shape[1:]:
+    return _grouped(op, x, groups, gamma, beta, eps)
+
+
+def instance_normalization(
+    x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5
+) -> Variable:
+    """``group_normalization`` in which each channel of each sample is a group of its own.
+
+    ``x`` is (N, C, ...), with at least one spatial axis, and ``gamma`` and ``beta`` are (C,).
+
+    >>> F.instance_normalization(np.array([[[1.0, 3], [9, 5]]]), np.ones(2), np.zeros(2), 0).array
+    array([[[-1.,  1.],
+            [ 1., -1.]]])
+    """
+    op = "instance_normalization"
+    return _grouped(op, variable(op, "x", x), None, gamma, beta, eps)
+
+
+def _feature_axis(op: str, x: Variable, gamma: Variable, axis: int) -> int:
+    shape = x.shape
+    if len(shape) > 1:
+        axis = one_axis(op, axis, shape)
+    if len(shape) < 2 or gamma.shape != (shape[axis],) or not shape[axis]:
         raise ValueError(
-            f"{op}: gamma has shape {gamma.shape}, which must be that of axis 1 of x, of shape "
-            f"{x.shape}, whose samples must not be empty. "
-            f"{layout_advice(x.shape, max(x.ndim - 2, 0), gamma.size)}"
+            f"{op}: x must have a batch axis and D features on axis {axis}, and gamma shape (D,), "
+            f"with D at least 1, got {shape} and {gamma.shape}. Put the batch first and the "
+            f"features last, or say where they are: axis=1 for the channels of an image."
         )
-    if gamma.size % groups:
-        raise ValueError(
-            f"{op}: x of shape {x.shape} has {gamma.size} channels, which do not split into "
-            f"groups={groups}. Use a divisor of {gamma.size}."
-        )
-    return _standardized(op, x, groups, gamma, beta, checked_eps(op, eps))
+    return axis
 
 
-def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5) -> Variable:
-    """Returns ``gamma * (x - mean) / sqrt(var + eps) + beta``, along the last axis.
+def layer_normalization(
+    x: Operand, gamma: Operand, beta: Operand, eps: float = 1e-5, axis: int = -1
+) -> Variable:
+    """Returns ``gamma * (x - mean) / sqrt(var + eps) + beta``, along one axis.
 
-    ``x`` is (N, ..., D), and ``gamma`` and ``beta`` are (D,). For float16 ``x`` they may be
-    float32. To normalize whole images, use ``group_normalization`` with one group.
+    To normalize whole images, use ``group_normalization`` with one group.
+
+    Args:
+        x: (N, ..., D), or any shape with D on ``axis``.
+        gamma: (D,). For float16 ``x``, it may be float32.
+        beta: Like ``gamma``.
+        eps: Keeps the divisor away from zero.
+        axis: Where the features are. 1 normalizes the channels of each pixel of an image.
 
     >>> F.layer_normalization(np.array([[1.0, 5.0]]), np.ones(2), np.zeros(2), eps=0).array
     array([[-1.,  1.]])
@@ -145,13 +130,24 @@ def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 
     op = "layer_normalization"
     x = variable(op, "x", x)
     gamma, beta = per_channel_inputs(op, x, gamma=gamma, beta=beta)
-    if x.ndim < 2 or gamma.shape != x.shape[-1:] or not gamma.size:
-        raise ValueError(
-            f"{op}: x must have shape (N, ..., D) and gamma (D,), with D at least 1, got "
-            f"{x.shape} and {gamma.shape}. Put the batch first and the features last."
-        )
-    rows = with_shape(x, (math.prod(x.shape[:-1]), gamma.size))
-    return with_shape(_standardized(op, rows, 1, gamma, beta, checked_eps(op, eps)), x.shape)
+    node = AxisNormalization(_feature_axis(op, x, gamma, axis), checked_eps(op, eps))
+    check_group_size(op, gamma.size)
+    return node.apply((x, gamma, beta))[0]
+
+
+def rms_normalization(x: Operand, gamma: Operand, eps: float = 1e-5, axis: int = -1) -> Variable:
+    """Returns ``gamma * x / sqrt(mean(x ** 2) + eps)``, along one axis.
+
+    ``x`` is (N, ..., D) and ``gamma`` is (D,). The arguments are those of ``layer_normalization``.
+
+    >>> F.rms_normalization(np.array([[1.0, -7.0]]), np.ones(2), eps=0).array
+    array([[ 0.2, -1.4]])
+    """
+    op = "rms_normalization"
+    x = variable(op, "x", x)
+    (gamma,) = per_channel_inputs(op, x, gamma=gamma)
+    node = AxisNormalization(_feature_axis(op, x, gamma, axis), checked_eps(op, eps))
+    return node.apply((x, gamma))[0]
 
 
 class NeighborSum(FunctionNode):

@@ -8,38 +8,46 @@ from nnkit._base.numbers import integer
 from nnkit.core import Link, Parameter, Variable
 from nnkit.functions._arguments import variable
 from nnkit.functions._op import Operand
-from nnkit.functions.sample_normalization import group_normalization, layer_normalization
+from nnkit.functions._shapes import one_axis
+from nnkit.functions.sample_normalization import (
+    group_normalization,
+    instance_normalization,
+    layer_normalization,
+    rms_normalization,
+)
 from nnkit.links._inferring import inferring
 from nnkit.links.normalization import initializer_or
 
-__all__ = ["GroupNormalization", "LayerNormalization"]
+__all__ = ["GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"]
 
 
 class _SampleNormalization(Link):
-    """A scale and a shift along one axis of the input, whose size can wait for the first call."""
+    """Parameters along one axis of the input, whose size can wait for the first call."""
 
     gamma: Parameter
-    beta: Parameter
-    _axis: int
+    _axis = 1
+    _names: tuple[str, ...] = ("gamma", "beta")
 
-    def __init__(self, size: int | None, eps: float, initial_gamma: Any, initial_beta: Any) -> None:
+    def __init__(self, size: int | None, eps: float, *initial: Any) -> None:
         super().__init__()
         self.eps = eps
         if size is not None:
             size = integer(type(self).__name__, "size", size, minimum=1)
-        self.add_param("gamma", size, config.dtype, initializer_or(initial_gamma, 1))
-        self.add_param("beta", size, config.dtype, initializer_or(initial_beta, 0))
+        for name, given, default in zip(self._names, initial, (1, 0)):
+            self.add_param(name, size, config.dtype, initializer_or(given, default))
 
     def forward(self, x: Operand) -> Variable:
         """Returns a Variable of the shape of ``x``."""
-        shape = variable(type(self).__name__, "x", x).shape
-        size = shape[self._axis] if len(shape) > 1 else 1  # the function refuses fewer axes
-        with inferring([(self.gamma, (size,)), (self.beta, (size,))]):
+        op = type(self).__name__
+        shape = variable(op, "x", x).shape
+        # The function refuses fewer axes.
+        size = shape[one_axis(op, self._axis, shape)] if len(shape) > 1 else 1
+        with inferring([(getattr(self, name), (size,)) for name in self._names]):
             return self._normalize(x)
 
     def _can_infer(self, name: str, shape: Shape) -> bool:
         shapes = {shape, *(param.shape for param in self.params(include_uninit=False))}
-        return name not in ("gamma", "beta") or (len(shape) == 1 and len(shapes) == 1)
+        return name not in self._names or (len(shape) == 1 and len(shapes) == 1)
 
     def _normalize(self, x: Operand) -> Variable:
         raise NotImplementedError
@@ -49,10 +57,11 @@ class LayerNormalization(_SampleNormalization):
     """``F.layer_normalization`` with its own scale and shift, for inputs of shape (N, ..., size).
 
     Args:
-        size: The size of the last axis, or None to take it from the first input.
+        size: The size of ``axis``, or None to take it from the first input.
         eps: Added to the variance.
         initial_gamma: An initializer, number or array. The default is 1.
         initial_beta: Likewise, 0.
+        axis: Where the features are. 1 normalizes the channels of each pixel of an image.
 
     Attributes:
         gamma: (size,).
@@ -62,6 +71,7 @@ class LayerNormalization(_SampleNormalization):
     [[-1.0, 1.0]]
     """
 
+    beta: Parameter
     _axis = -1
 
     def __init__(
@@ -70,11 +80,37 @@ class LayerNormalization(_SampleNormalization):
         eps: float = 1e-6,
         initial_gamma: Any = None,
         initial_beta: Any = None,
+        axis: int = -1,
     ) -> None:
         super().__init__(size, eps, initial_gamma, initial_beta)
+        self._axis = integer(type(self).__name__, "axis", axis)
 
     def _normalize(self, x: Operand) -> Variable:
-        return layer_normalization(x, self.gamma, self.beta, self.eps)
+        return layer_normalization(x, self.gamma, self.beta, self.eps, self._axis)
+
+
+class RMSNormalization(_SampleNormalization):
+    """``F.rms_normalization`` with its own scale, for inputs of shape (N, ..., size).
+
+    The arguments are those of ``LayerNormalization``.
+
+    Attributes:
+        gamma: (size,).
+
+    >>> L.RMSNormalization()(np.array([[200.0, -200.0]], np.float32)).array.round(3).tolist()
+    [[1.0, -1.0]]
+    """
+
+    _names = ("gamma",)
+
+    def __init__(
+        self, size: int | None = None, eps: float = 1e-6, axis: int = -1, initial_gamma: Any = None
+    ) -> None:
+        super().__init__(size, eps, initial_gamma)
+        self._axis = integer(type(self).__name__, "axis", axis)
+
+    def _normalize(self, x: Operand) -> Variable:
+        return rms_normalization(x, self.gamma, self.eps, self._axis)
 
 
 class GroupNormalization(_SampleNormalization):
@@ -87,7 +123,7 @@ class GroupNormalization(_SampleNormalization):
     (8, 6, 4, 4)
     """
 
-    _axis = 1
+    beta: Parameter
 
     def __init__(
         self,
@@ -102,3 +138,27 @@ class GroupNormalization(_SampleNormalization):
 
     def _normalize(self, x: Operand) -> Variable:
         return group_normalization(x, self.groups, self.gamma, self.beta, self.eps)
+
+
+class InstanceNormalization(_SampleNormalization):
+    """``F.instance_normalization`` with its own scale and shift, for inputs (N, size, ...).
+
+    The arguments and the attributes are those of ``LayerNormalization``.
+
+    >>> L.InstanceNormalization()(np.ones((8, 6, 4, 4), np.float32)).shape
+    (8, 6, 4, 4)
+    """
+
+    beta: Parameter
+
+    def __init__(
+        self,
+        size: int | None = None,
+        eps: float = 1e-5,
+        initial_gamma: Any = None,
+        initial_beta: Any = None,
+    ) -> None:
+        super().__init__(size, eps, initial_gamma, initial_beta)
+
+    def _normalize(self, x: Operand) -> Variable:
+        return instance_normalization(x, self.gamma, self.beta, self.eps)

@@ -9,6 +9,11 @@ from nnkit._graph import Value
 from nnkit._kernels.reference.rotary import partners
 from nnkit._kernels.window import Window
 from nnkit.functions._clearing import ClearingMatMul, GradientClearingMatMul
+from nnkit.functions._standardizing import (
+    AxisNormalization,
+    GroupNormalization,
+    SampleNormalization,
+)
 from nnkit.functions.attention import ClearingSoftmax, MaskedSoftmax
 from nnkit.functions.columns import Col2Im, Im2Col
 from nnkit.functions.convolution import Convolution, Deconvolution
@@ -17,7 +22,7 @@ from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
 from nnkit.functions.recurrent import LSTM
 from nnkit.functions.resize import ResizeImages
 from nnkit.functions.rotary import Rotary, frequencies
-from nnkit.functions.sample_normalization import IsZero, NeighborSum, Standardize
+from nnkit.functions.sample_normalization import IsZero, NeighborSum
 from nnkit.onnx._math_rules import Rules
 from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 
@@ -84,17 +89,23 @@ def _col2im(g: Builder, op: Col2Im, x: Value) -> Tensor:
     return _transposed(g, window, channels, g.reshape(x, (len(x), len(W), *window.out_size)), W)
 
 
-def _standardized(g: Builder, x: Any, axes: list[int], eps: float) -> Tensor:
+def _standardized(g: Builder, x: Any, axes: list[int], eps: float, center: bool = True) -> Tensor:
     # Scaled so that no square overflows, nor vanishes without eps. Huge values dwarf eps anyway.
     peak = g.Mul(g.ReduceMax(g.Abs(x), axes), 2.0**-40)
     x = g.Div(x, g.Max(peak, 1 if eps else 2.0**-126))
-    centered = g.Sub(x, g.ReduceMean(x, axes))
+    centered = g.Sub(x, g.ReduceMean(x, axes)) if center else x
     return g.Div(centered, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centered, centered), axes), eps)))
 
 
-def _standardize(g: Builder, op: Standardize, x: Value) -> Tensor:
-    grouped = g.reshape(x, (len(x), op.groups, math.prod(x.shape[1:]) // op.groups))
-    return g.reshape(_standardized(g, grouped, [2], op.eps), x.shape)
+def _sample_normalization(g: Builder, op: SampleNormalization, x: Value, *affine: Value) -> Tensor:
+    gamma, *beta = (g.reshape(v, v.shape + (1,) * (x.ndim - 1 - op.axis)) for v in affine)
+    if isinstance(op, GroupNormalization):
+        grouped = g.reshape(x, (len(x), op.groups, math.prod(x.shape[1:]) // op.groups))
+        unit = g.reshape(_standardized(g, grouped, [2], op.eps), x.shape)
+    else:
+        unit = _standardized(g, x, [op.axis], op.eps, center=bool(beta))
+    y = g.Mul(unit, gamma)
+    return g.Add(y, *beta) if beta else y
 
 
 def _batch_normalization(g: Builder, op: BatchNormalization, x: Value, *affine: Value) -> Tensor:
@@ -172,7 +183,8 @@ RULES: Rules = {
     Col2Im: _col2im,
     FixedBatchNormalization: _fixed_batch_normalization,
     BatchNormalization: _batch_normalization,
-    Standardize: _standardize,
+    AxisNormalization: _sample_normalization,
+    GroupNormalization: _sample_normalization,
     NeighborSum: _neighbor_sum,
     IsZero: lambda g, op, x: g.cast(g.Equal(x, 0), g.dtype),
     MaskedSoftmax: _masked_softmax,

@@ -416,6 +416,8 @@ def normalizations(dtype):
     return {
         "normalize": lambda x, eps: F.normalize(x, eps),
         "layer": lambda x, eps: F.layer_normalization(x, gamma, beta, eps),
+        "channels": lambda x, eps: F.layer_normalization(x.T, gamma, beta, eps, 0).T,
+        "rms": lambda x, eps: F.rms_normalization(x, gamma, eps),
         "group": lambda x, eps: F.group_normalization(x[..., None], 1, gamma, beta, eps)[..., 0],
         "batch": lambda x, eps: F.batch_normalization(x.T, gamma[:2], beta[:2], eps=eps).T,
         "local": lambda x, eps: F.local_response_normalization(x, 3, eps, 1, 0.5),
@@ -439,7 +441,7 @@ def test_normalizing_huge_values(name, dtype, size, eps, recorded):
         assert_allclose((gx * sizes)[row], expected[1][row], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["normalize", "layer", "group", "batch"])
+@pytest.mark.parametrize("name", ["normalize", "layer", "channels", "rms", "group", "batch"])
 @pytest.mark.parametrize("size", [2.0**-90, 2.0**125])
 def test_normalizing_at_the_ends_of_the_range(name, size):
     function, x = normalizations("f")[name], np.float32([[7, 7, -7, 1], [1, 0, 5, 2]])

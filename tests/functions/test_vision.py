@@ -60,6 +60,9 @@ ERRORS = [
     ("roi_average_align_2d", (X, BOX, FIRST, 2, 1, 0), ValueError, "sampling_ratio"),
     ("group_normalization", (X, 3, ONES, ONES), ValueError, "divisor of 4"),
     ("group_normalization", (X, 2, np.ones(6), np.ones(6)), ValueError, "NHWC"),
+    ("instance_normalization", (X[:, :, 0, 0], ONES, ONES), ValueError, "one value"),
+    ("rms_normalization", (X, ONES), ValueError, "axis=1"),
+    ("rms_normalization", (X, ONES, 0.1, 4), ValueError, "axis 4"),
     ("layer_normalization", (X, ONES, ONES), ValueError, "features last"),
     ("layer_normalization", (X[..., :4], ONES, ONES, -1), ValueError, "eps"),
     ("local_response_normalization", (ONES,), ValueError, "channel axis"),
@@ -97,6 +100,9 @@ CALLS = {
     "roi_pooling": lambda x: F.roi_pooling_2d(x, np.ones((len(x), 5)), 2, 3, 1),
     "roi_align": lambda x: F.roi_average_align_2d(x, BOX[[0] * len(x)], FIRST[[0] * len(x)], 2, 1),
     "group": lambda x: F.group_normalization(x, 2, ONES, ONES),
+    "instance": lambda x: F.instance_normalization(x, ONES, ONES),
+    "layer": lambda x: F.layer_normalization(x, ONES, ONES, axis=1),
+    "rms": lambda x: F.rms_normalization(x, ONES, axis=1),
     "response": F.local_response_normalization,
     "normalize": F.normalize,
 }
@@ -181,6 +187,24 @@ def test_a_large_mean_leaves_the_variance_exact():
     x, ones = np.float32([[10000, 10001, 10002, 10003]]), np.ones(4, np.float32)
     for y in F.layer_normalization(x, ones, 0 * ones), F.group_normalization(x, 1, ones, 0 * ones):
         assert_allclose(y.array[0], [-1.3416, -0.4472, 0.4472, 1.3416], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layer", "function"),
+    [
+        (
+            L.LayerNormalization(None, 0.1, 2, 1, 1),
+            lambda x: F.layer_normalization(x, 2 * ONES, ONES, 0.1, 1),
+        ),
+        (L.RMSNormalization(4, 0.1, 1, 2), lambda x: F.rms_normalization(x, 2 * ONES, 0.1, 1)),
+        (
+            L.InstanceNormalization(None, 0.1, 2, 1),
+            lambda x: F.group_normalization(x, 4, 2 * ONES, ONES, 0.1),
+        ),
+    ],
+)
+def test_a_normalizing_layer_passes_its_settings_on(layer, function):
+    assert_allclose(layer(X.astype(np.float32)).array, function(X).array, atol=1e-5)
 
 
 def test_float16_squares_do_not_overflow():

@@ -278,6 +278,57 @@ def batch_norm_grad(make, shape):
     return Call((x, make.finite(*shape), center, *factors))
 
 
+# Rows and columns in many tasks; long rows; one sample in many blocks; many small samples.
+LARGE_SAMPLES = [(3, 70, 31, 29), (2, 6, 150, 131), (1, 48, 60, 70), (130, 2100), (40, 300, 37)]
+samples = cases(shapes.filled_activations, LARGE_SAMPLES)
+
+
+def _statistics(make, shape, center):
+    """Means and variances. The gradients' formulas hold for any."""
+    mean, variance = make.numbers(shape) / 4 + center, make.rng.uniform(1, 2, shape)
+    return mean.astype(make.wide), make.lay_out(variance, make.wide) + make.wide.type(0.5)
+
+
+def _any_axis(make, shape):
+    return int(make.rng.choice([1, 1, len(shape) - 1, make.rng.integers(len(shape))]))
+
+
+def _any_groups(make, channels):
+    return int(make.rng.choice([n for n in range(1, channels + 1) if channels % n == 0]))
+
+
+@samples
+def axis_norm(make, shape):
+    axis = _any_axis(make, shape)
+    gamma, beta = make.per_channel(shape[axis]), make.per_channel(shape[axis])
+    x = _off_center(make, shape)[0]
+    return Call((x, gamma, beta if make.rng.integers(3) else None, axis, 0.01))
+
+
+@samples
+def axis_norm_grad(make, shape):
+    axis, centered = _any_axis(make, shape), bool(make.rng.integers(3))
+    offset = make.rng.choice([0, 1000])
+    x, gy = make.lay_out(make.numbers(shape) + offset), make.finite(*shape)
+    statistics = _statistics(make, (*shape[:axis], 1, *shape[axis + 1 :]), offset)
+    arguments = x, gy, make.per_channel(shape[axis]), *statistics, axis, 0.01, centered
+    return Call(arguments, math.prod(shape) // shape[axis])
+
+
+@samples
+def group_norm(make, shape):
+    x, gamma, beta = _off_center(make, shape)[0], *(make.per_channel(shape[1]) for _ in range(2))
+    return Call((x, gamma, beta, _any_groups(make, shape[1]), 0.01))
+
+
+@samples
+def group_norm_grad(make, shape):
+    offset = make.rng.choice([0, 1000])
+    x, gy = make.lay_out(make.numbers(shape) + offset), make.finite(*shape)
+    statistics = _statistics(make, (shape[0], _any_groups(make, shape[1])), offset)
+    return Call((x, gy, make.per_channel(shape[1]), *statistics, 0.01), _per_channel_count(shape))
+
+
 @pointwise
 def add(make, shape):
     return Call((make.extreme(*shape), make.extreme(*shape)), terms=0)

@@ -147,6 +147,43 @@ def channel_moments(x):
     return np.array([c.mean() for c in channels]), np.array([c.var() for c in channels])
 
 
+def axis_norm(x, gamma, beta, axis, eps):
+    x = np.moveaxis(x, axis, -1)
+    mean = x.mean(-1, keepdims=True) * (beta is not None)
+    variance = ((x - mean) ** 2).mean(-1, keepdims=True)
+    y = gamma * (x - mean) / np.sqrt(variance + eps) + (0 if beta is None else beta)
+    return tuple(np.moveaxis(result, -1, axis) for result in (y, mean, variance))
+
+
+def axis_norm_grad(x, gy, gamma, mean, variance, axis, eps, centered):
+    x, gy, mean, std = (np.moveaxis(a, axis, -1) for a in (x, gy, mean, np.sqrt(variance + eps)))
+    unit, g, rows = (x - mean) / std, gy * gamma, tuple(range(x.ndim - 1))
+    gx = g - centered * g.mean(-1, keepdims=True) - unit * (g * unit).mean(-1, keepdims=True)
+    return np.moveaxis(gx / std, -1, axis), (gy * unit).sum(rows), gy.sum(rows)
+
+
+def _group_means(x, groups):
+    return np.array([[group.mean() for group in np.split(sample, groups)] for sample in x])
+
+
+def _over_groups(values, x):
+    return np.repeat(values, x[0].size // values.shape[1], axis=1).reshape(x.shape)
+
+
+def group_norm(x, gamma, beta, groups, eps):
+    mean = _group_means(x, groups)
+    variance = _group_means((x - _over_groups(mean, x)) ** 2, groups)
+    unit = (x - _over_groups(mean, x)) / _over_groups(np.sqrt(variance + eps), x)
+    return per_channel(lambda unit: gamma * unit + beta, unit), mean, variance
+
+
+def group_norm_grad(x, gy, gamma, mean, variance, eps):
+    std = _over_groups(np.sqrt(variance + eps), x)
+    unit, g = (x - _over_groups(mean, x)) / std, per_channel(lambda gy: gy * gamma, gy)
+    level, slope = (_over_groups(_group_means(terms, mean.shape[1]), x) for terms in (g, g * unit))
+    return (g - level - unit * slope) / std, channel_sum(gy * unit), channel_sum(gy)
+
+
 def channel_affine(x, center, scale, shift):
     return per_channel(lambda x: (x - center) * scale + shift, x)
 

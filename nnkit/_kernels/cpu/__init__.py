@@ -20,6 +20,7 @@ from nnkit._kernels.cpu import (
     recurrent,
     reduction,
     rotary,
+    sample_normalization,
     threads,
     update,
 )

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "simd.h"
+
+enum { MOST_COLUMNS = 256 };
+
+/* `count` lines of `size` elements, each normalized alone. Rows follow each other in memory.
+ * Columns lie side by side, and the elements of one are `stride` elements apart. */
+typedef struct {
+    const char *x, *gy, *gamma, *beta; /* beta is NULL unless centered */
+    char *out, *mean, *variance;       /* the gradients only read the statistics */
+    double *totals;                    /* the gradients of gamma, then of beta, are added here */
+    char *scratch;                     /* 2 * size elements, for the gradient of rows */
+    ptrdiff_t count, size, stride;
+    double eps;
+    int centered;
+} Lines;
+
+typedef void (*LinesFunction)(const Lines *);
+
+/* The functions of channels.h, for channels that each run along memory: `rows` counts a channel's
+ * elements, and `stride` is the distance between channels. */
+typedef struct { ChannelFunction moments, affine, grad_sums, norm_grad; } PlanarTable;
+
+typedef struct {
+    LinesFunction rows, rows_grad, columns, columns_grad;
+    PlanarTable planar;
+} AxisNormTable;

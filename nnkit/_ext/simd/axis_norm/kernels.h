@@ -1,0 +1,189 @@
+// Layer and RMS normalization, of lines that run along memory (rows) or across it (columns).
+//
+// A mean is kept as a center and that center's error, so that a large one costs no digits.
+#pragma once
+
+#include "interface.h"
+#include "planar.h"
+#include "sums.h"
+
+namespace {
+
+// Rows go through each pass a few at a time, so that their sums and roots overlap.
+constexpr ptrdiff_t MOST_ROWS = 16, BAND_BYTES = 2048;
+
+template <class T> INLINE ptrdiff_t band_of(const Lines &p) {
+    return lesser(MOST_ROWS, 1 + (BAND_BYTES - 1) / (p.size * sizeof(T)));
+}
+
+template <class T> void inverse_stds(const T *variance, ptrdiff_t count, T eps, T *out) {
+    for_vectors<T>(count, [&](ptrdiff_t i, auto width) INLINED {
+        store(out + i, 1 / square_root<T>(load(variance + i, width) + eps), width);
+    });
+}
+
+template <class T> void rows(const Lines *lines) {
+    const Lines p = *lines;
+    const T *gamma = as<T>(p.gamma), *beta = as<T>(p.beta);
+    const ptrdiff_t size = p.size, band = band_of<T>(p);
+    const double share = 1.0 / size;
+    for (ptrdiff_t start = 0; start < p.count; start += band) {
+        const ptrdiff_t count = lesser(band, p.count - start);
+        const T *x = as<T>(p.x) + start * size;
+        T *y = as<T>(p.out) + start * size;
+        T *mean = as<T>(p.mean) + start, *variance = as<T>(p.variance) + start;
+        T center[MOST_ROWS], error[MOST_ROWS];
+        for (ptrdiff_t r = 0; r < count; r++)
+            center[r] = p.centered ? rough_mean(x + r * size, size, share) : 0;
+        for (ptrdiff_t r = 0; r < count; r++) {
+            Sums sums = deviations(x + r * size, size, center[r]);
+            double gap = p.centered ? sums.first * share : 0, spread = sums.second * share - gap * gap;
+            error[r] = T(gap), mean[r] = T(center[r] + gap), variance[r] = spread < 0 ? 0 : T(spread);
+        }
+        for (ptrdiff_t r = 0; r < count; r++, x += size, y += size) {
+            const Vec<T> middle = splat(center[r]);
+            const Vec<T> scale = splat(T(1 / __builtin_sqrt(variance[r] + p.eps))), shift = -error[r] * scale;
+            for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
+                __builtin_prefetch(x + count * size + i);
+                Vec<T> unit = fma(load(x + i, width) - middle, scale, shift);
+                store(y + i, fma(unit, load(gamma + i, width), beta ? load(beta + i, width) : Vec<T>{}), width);
+            });
+        }
+    }
+}
+
+// With u the normalized x and g = gy * gamma, gx = (g - mean(g) - u * mean(g * u)) * inv_std.
+template <class T> void rows_grad(const Lines *lines) {
+    constexpr ptrdiff_t RUN = 64;  // rows that are summed in T
+    const Lines p = *lines;
+    const T *gamma = as<T>(p.gamma);
+    const ptrdiff_t size = p.size, band = band_of<T>(p);
+    const double share = 1.0 / size;
+    T *ggamma = as<T>(p.scratch), *gbeta = ggamma + size;
+    for (ptrdiff_t run = 0; run < p.count; run += RUN) {
+        const ptrdiff_t stop = lesser(run + RUN, p.count);
+        T inv_std[RUN];
+        inverse_stds(as<T>(p.variance) + run, stop - run, T(p.eps), inv_std);
+        memset(ggamma, 0, 2 * size * sizeof(T));
+        for (ptrdiff_t start = run; start < stop; start += band) {
+            const ptrdiff_t count = lesser(band, stop - start);
+            const T *mean = as<T>(p.mean) + start, *scale = inv_std + (start - run);
+            T level[MOST_ROWS], slope[MOST_ROWS];
+            for (ptrdiff_t r = 0; r < count; r++) {
+                const T *x = as<T>(p.x) + (start + r) * size, *gy = as<T>(p.gy) + (start + r) * size;
+                const T m = mean[r], s = scale[r];
+                Sums sums = sum_along<T>(size, [&](ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
+                    Vec<T> g = load(gy + i, width) * load(gamma + i, width);
+                    sum += g;
+                    dot = fma(g, only<T>((load(x + i, width) - m) * s, width), dot);
+                });
+                level[r] = p.centered ? T(-sums.first * share) : 0, slope[r] = T(-sums.second * share);
+            }
+            for (ptrdiff_t r = 0; r < count; r++) {
+                const T *x = as<T>(p.x) + (start + r) * size, *gy = as<T>(p.gy) + (start + r) * size;
+                T *gx = as<T>(p.out) + (start + r) * size;
+                const Vec<T> m = splat(mean[r]), s = splat(scale[r]), a = splat(level[r]), b = splat(slope[r]);
+                for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
+                    __builtin_prefetch(x + count * size + i);
+                    __builtin_prefetch(gy + count * size + i);
+                    Vec<T> unit = (load(x + i, width) - m) * s, g = load(gy + i, width);
+                    store(ggamma + i, fma(g, unit, load(ggamma + i, width)), width);
+                    store(gbeta + i, g + load(gbeta + i, width), width);
+                    store(gx + i, fma(unit, b, fma(g, load(gamma + i, width), a)) * s, width);
+                });
+            }
+        }
+        for (ptrdiff_t i = 0; i < 2 * size; i++) p.totals[i] += ggamma[i];
+    }
+}
+
+// Writes two means for each column. `terms(row, column, width, a, b)` adds one vector's terms.
+// A few rows at a time are read from left to right, which the prefetcher can follow.
+template <class T, class Terms> INLINE void average_down(const Lines &p, T *first, T *second, Terms terms) {
+    constexpr ptrdiff_t STREAMS = 8, RUN = 32 * STREAMS;
+    const T share = T(1.0 / p.size);
+    T run_first[MOST_COLUMNS], run_second[MOST_COLUMNS];
+    for (ptrdiff_t run = 0; run < p.size; run += RUN) {
+        const ptrdiff_t end = lesser(run + RUN, p.size);
+        for (ptrdiff_t start = run; start < end; start += STREAMS)
+            for_vectors<T>(p.count, [&](ptrdiff_t c, auto width) INLINED {
+                Vec<T> a{}, b{};
+                for (ptrdiff_t r = start; r < lesser(start + STREAMS, end); r++) terms(r, c, width, a, b);
+                store(run_first + c, start > run ? load(run_first + c) + a : a);
+                store(run_second + c, start > run ? load(run_second + c) + b : b);
+            });
+        for (ptrdiff_t c = 0; c < p.count; c += lanes<T>) {
+            store(first + c, fma(load(run_first + c), splat(share), run ? load(first + c) : Vec<T>{}));
+            store(second + c, fma(load(run_second + c), splat(share), run ? load(second + c) : Vec<T>{}));
+        }
+    }
+}
+
+template <class T> void columns(const Lines *lines) {
+    const Lines p = *lines;
+    const T *x = as<T>(p.x);
+    T center[MOST_COLUMNS] = {}, error[MOST_COLUMNS], scale[MOST_COLUMNS];
+    // Centered columns are measured twice: from their first elements, and from the mean so found.
+    if (p.centered) memcpy(center, x, p.count * sizeof(T));
+    for (int again = p.centered;; again = 0) {
+        average_down(p, error, scale, [&](ptrdiff_t r, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
+            Vec<T> deviation = load(x + r * p.stride + c, width) - load(center + c);
+            sum += deviation;
+            squares = fma(deviation, deviation, squares);
+        });
+        if (!again) break;
+        for (ptrdiff_t c = 0; c < p.count; c += lanes<T>) store(center + c, load(center + c) + load(error + c));
+    }
+    for_vectors<T>(p.count, [&](ptrdiff_t c, auto width) INLINED {
+        Vec<T> gap = p.centered ? load(error + c) : Vec<T>{}, spread = load(scale + c) - gap * gap;
+        spread = spread < 0 ? Vec<T>{} : spread;
+        store(as<T>(p.mean) + c, load(center + c) + gap, width);
+        store(as<T>(p.variance) + c, spread, width);
+        store(error + c, gap);
+        store(scale + c, 1 / square_root<T>(spread + T(p.eps)));
+    });
+    for (ptrdiff_t r = 0; r < p.size; r++, x += p.stride) {
+        const Vec<T> gamma = splat(as<T>(p.gamma)[r]), beta = splat(p.beta ? as<T>(p.beta)[r] : T(0));
+        T *y = as<T>(p.out) + r * p.stride;
+        for_vectors<T>(p.count, [&](ptrdiff_t c, auto width) INLINED {
+            __builtin_prefetch(y + 2 * p.stride + c, 1);
+            Vec<T> unit = (load(x + c, width) - load(center + c) - load(error + c)) * load(scale + c);
+            store(y + c, fma(unit, gamma, beta), width);
+        });
+    }
+}
+
+template <class T> void columns_grad(const Lines *lines) {
+    const Lines p = *lines;
+    const T *x = as<T>(p.x), *gy = as<T>(p.gy), *gamma = as<T>(p.gamma), *mean = as<T>(p.mean);
+    T scale[MOST_COLUMNS], level[MOST_COLUMNS], slope[MOST_COLUMNS];
+    inverse_stds(as<T>(p.variance), p.count, T(p.eps), scale);
+    auto unit_at = [&](ptrdiff_t r, ptrdiff_t c, auto width) INLINED {
+        return (load(x + r * p.stride + c, width) - load(mean + c, width)) * load(scale + c, width);
+    };
+    average_down(p, level, slope, [&](ptrdiff_t r, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
+        Vec<T> g = load(gy + r * p.stride + c, width) * gamma[r];
+        sum += g;
+        dot = fma(g, unit_at(r, c, width), dot);
+    });
+    if (!p.centered) memset(level, 0, sizeof level);
+    for (ptrdiff_t r = 0; r < p.size; r++) {
+        const T weight = gamma[r];
+        T *gx = as<T>(p.out) + r * p.stride;
+        Sums sums = sum_along<T>(p.count, [&](ptrdiff_t c, auto width, Vec<T> &dot, Vec<T> &sum) INLINED {
+            __builtin_prefetch(gx + 2 * p.stride + c, 1);
+            Vec<T> unit = unit_at(r, c, width), g = load(gy + r * p.stride + c, width);
+            dot = fma(g, unit, dot);
+            sum += g;
+            store(gx + c, (g * weight - fma(unit, load(slope + c), load(level + c))) * load(scale + c, width), width);
+        });
+        p.totals[r] += sums.first;
+        p.totals[p.size + r] += sums.second;
+    }
+}
+
+template <class T> constexpr AxisNormTable table() {
+    return {rows<T>, rows_grad<T>, columns<T>, columns_grad<T>, planar_table<T>()};
+}
+
+}  // namespace

@@ -1,0 +1,82 @@
+"""Layer, RMS and group normalization, in the memory order that the input has."""
+
+import numpy as np
+
+from nnkit._ext import axis_norm as native_axis_norm
+from nnkit._ext import group_norm as native_group_norm
+from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.cpu.layout import ANY_ORDER, contiguous, in_order, native
+from nnkit._kernels.reference.sample_normalization import Three
+
+
+def _dense(x: np.ndarray) -> tuple[np.ndarray, int]:
+    x = in_order(x, ANY_ORDER)
+    return x, memory_order(x)
+
+
+def _stride(x: np.ndarray, axis: int) -> int:
+    """In elements. An axis of size 1 can have any stride."""
+    return x.strides[axis] // x.itemsize if x.shape[axis] > 1 else 1
+
+
+@native(wide_result=True)
+def axis_norm(
+    x: np.ndarray, gamma: np.ndarray, beta: np.ndarray | None, axis: int, eps: float
+) -> Three:
+    x, order = _dense(x)
+    reduced = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    y = empty(x.shape, x.dtype, order)
+    mean, variance = empty(reduced, x.dtype, order), empty(reduced, x.dtype, order)
+    native_axis_norm.forward(
+        x, _stride(x, axis), contiguous(gamma), contiguous(beta), eps, y, mean, variance
+    )
+    return y, mean, variance
+
+
+@native(wide_result=True)
+def axis_norm_grad(
+    x: np.ndarray,
+    gy: np.ndarray,
+    gamma: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    axis: int,
+    eps: float,
+    centered: bool,
+    overwrite_gy: bool = False,
+) -> Three:
+    x, order = _dense(x)
+    gy, mean, variance = in_order(gy, order), in_order(mean, order), in_order(variance, order)
+    gx, sums = gy if overwrite_gy else empty(x.shape, x.dtype, order), np.empty((2, len(gamma)))
+    native_axis_norm.backward(
+        x, _stride(x, axis), gy, contiguous(gamma), mean, variance, eps, centered, gx, sums
+    )
+    return gx, sums[0].astype(x.dtype), sums[1].astype(x.dtype)
+
+
+@native(wide_result=True)
+def group_norm(
+    x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, groups: int, eps: float
+) -> Three:
+    x, order = _dense(x)
+    y = empty(x.shape, x.dtype, order)
+    mean, variance = np.empty((len(x), groups), x.dtype), np.empty((len(x), groups), x.dtype)
+    native_group_norm.forward(x, contiguous(gamma), contiguous(beta), eps, y, mean, variance)
+    return y, mean, variance
+
+
+@native(wide_result=True)
+def group_norm_grad(
+    x: np.ndarray,
+    gy: np.ndarray,
+    gamma: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    eps: float,
+    overwrite_gy: bool = False,
+) -> Three:
+    x, order = _dense(x)
+    gy = in_order(gy, order)
+    gx, sums = gy if overwrite_gy else empty(x.shape, x.dtype, order), np.empty((2, len(gamma)))
+    native_group_norm.backward(x, gy, *map(contiguous, (gamma, mean, variance)), eps, gx, sums)
+    return gx, sums[0].astype(x.dtype), sums[1].astype(x.dtype)
