@@ -2,6 +2,7 @@
 
 # isort: off
 from nnkit._kernels.reference.activation import activation, activation_grad
+from nnkit._kernels.reference.attention import Weighing, attention, attention_grad
 from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad

@@ -2,73 +2,19 @@
 
 import numpy as np
 
-from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._base.arrays import Shape
 from nnkit._base.checks import check_device, kind_error
-from nnkit._base.devices import on_device_of
+from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, fraction, real
+from nnkit._kernels import Weighing
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import alike, dtype_error, variable
-from nnkit.functions._clearing import (
-    ClearingMatMul,
-    ClearingMul,
-    GradientClearingMatMul,
-    are_moderate,
-)
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import masked, widened
-from nnkit.functions.array import with_dtype
-from nnkit.functions.linear_algebra import matmul, transposed_matrices
-from nnkit.functions.noise import dropout
-from nnkit.functions.reduction import sum
-from nnkit.functions.softmax import Softmax
+from nnkit.functions._attending import Attention
+from nnkit.functions._op import Operand
+from nnkit.functions._pointwise import widened
+from nnkit.functions.array import broadcast_to, with_dtype
 
 __all__ = ["scaled_dot_product_attention"]
-
-
-class MaskedSoftmax(Softmax):
-    """The softmax of the ``allowed`` elements of the last axis. A row with none gives zeros.
-
-    Only ``forward`` reads ``allowed``.
-    """
-
-    def __init__(self, allowed: Array | None, causal: bool) -> None:
-        super().__init__(axis=-1)
-        self.allowed, self.causal = allowed, causal
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        return (self.weights(self.hiding(x)) if x.size else x,)
-
-    def hiding(self, x: Array) -> Array:
-        """Returns the scores, with -inf for those that are hidden."""
-        xp, allowed = array_module(x), self.allowed
-        if self.causal:
-            queries, keys = x.shape[-2:]
-            earlier = xp.arange(keys) <= xp.arange(keys - queries, keys)[:, None]
-            allowed = earlier if allowed is None else allowed & earlier
-        return x if allowed is None else xp.where(allowed, x, x.dtype.type(-np.inf))
-
-    def weights(self, x: Array) -> Array:
-        xp = array_module(x)
-        y = x - xp.maximum(x.max(axis=-1, keepdims=True), np.finfo(x.dtype).min)
-        xp.exp(y, out=y)
-        y /= xp.maximum(y.sum(axis=-1, keepdims=True), 1)  # the peak alone gives 1, if there is one
-        return y
-
-
-class ClearingSoftmax(MaskedSoftmax):
-    """Keeps hidden weights and their gradients at zero, even beside a NaN."""
-
-    def weights(self, x: Array) -> Array:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return array_module(x).where(x == -np.inf, x.dtype.type(0), super().weights(x))
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y,), (gy,) = self.get_retained_outputs(), grads
-        mean = sum(ClearingMul().apply((y, gy))[0], -1, keepdims=True)
-        with np.errstate(invalid="ignore"):
-            return ClearingMul().apply((y, gy - mean))
 
 
 def scaled_dot_product_attention(
@@ -84,11 +30,13 @@ def scaled_dot_product_attention(
     """Returns ``softmax(query @ key.T * scale) @ value``, with the softmax over the keys.
 
     A query that may see no key gives zeros. What a query may not see, even a NaN, reaches neither
-    its result nor the gradients that pass through it.
+    its result nor the gradients that pass through it. The scores are made a block at a time,
+    so memory grows with T + S, not T * S, except for second derivatives and a mask's gradient.
 
     Args:
         query: (..., T, E). The leading axes, such as batch and heads, broadcast.
-        key: (..., S, E).
+        key: (..., S, E). If the query is (..., N, H, T, E), the keys and values may have K heads,
+            where K divides H. Each then serves H / K consecutive heads.
         value: (..., S, V).
         mask: Broadcasts to (..., T, S). Bools, true where a query may see a key; or floats to add
             to the scores, where ``-inf`` hides a key.
@@ -107,51 +55,44 @@ def scaled_dot_product_attention(
     op = "scaled_dot_product_attention"
     causal = flag(op, "causal", causal)
     query, key, value = alike(op, query=query, key=key, value=value)
-    shape = _shape_of_scores(op, query.shape, key.shape, value.shape)
+    leading, group = _leading_axes(op, query.shape, key.shape, value.shape)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else real(op, "scale", scale)
     dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
+    inputs = [widened(query), widened(key), widened(value)]
     if mask is not None:
-        mask = _checked_mask(op, mask, shape, query)
+        mask = _checked_mask(op, mask, (*leading, query.shape[-2], key.shape[-2]), query)
+        inputs.append(mask if mask.dtype.kind == "b" else widened(mask))
+    if query.shape[:-2] != leading:
+        inputs[0] = broadcast_to(inputs[0], leading + query.shape[-2:])
 
-    dtype, query, key, value = query.dtype, widened(query) * scale, widened(key), widened(value)
-    hides = mask is not None or (causal and shape[-2] > 1)  # the last query sees every key
-    # A weight of 0 times a NaN or an infinity would let a hidden position through.
-    may_leak = hides and not are_moderate(query, key, value)
-    if may_leak:
-        (scores,) = GradientClearingMatMul().apply((query, transposed_matrices(key)))
-    else:
-        scores = matmul(query, key, transb=True)
-    allowed = None
-    if mask is not None and mask.dtype.kind == "b":
-        allowed = mask.array
-    elif mask is not None:
-        if may_leak:
-            with on_device_of(mask.array):
-                scores = masked(scores, mask.array != -np.inf)
-        scores = scores + widened(mask)
-    (weights,) = (ClearingSoftmax if may_leak else MaskedSoftmax)(allowed, causal).apply((scores,))
-    if dropout_ratio:
-        weights = dropout(weights, dropout_ratio)
-    y = ClearingMatMul().apply((weights, value))[0] if may_leak else matmul(weights, value)
-    return with_dtype(y, dtype)
+    weighing = Weighing(scale, causal and query.shape[-2] > 1)  # the last query sees every key
+    if dropout_ratio and config.train:
+        dropout_key = int(np.random.randint(2**64, dtype=np.uint64))
+        weighing = weighing._replace(dropout_ratio=dropout_ratio, dropout_key=dropout_key)
+    return with_dtype(Attention(weighing, group).apply(inputs)[0], query.dtype)
 
 
 def _broadcast(*shapes: Shape) -> Shape | None:
     try:
-        return np.broadcast_shapes(*shapes)
+        return shapes[0] if shapes[0] == shapes[1] else np.broadcast_shapes(*shapes)
     except ValueError:
         return None
 
 
-def _shape_of_scores(op: str, query: Shape, key: Shape, value: Shape) -> Shape:
+def _leading_axes(op: str, query: Shape, key: Shape, value: Shape) -> tuple[Shape, int]:
+    """Returns those of the result, and how many heads share each of several key heads."""
     fits = min(map(len, (query, key, value))) > 1 and query[-1] == key[-1] and key[-2] == value[-2]
-    if not fits or _broadcast(query[:-2], key[:-2], value[:-2]) is None:
+    shared, group = _broadcast(key[:-2], value[:-2]) if fits else None, 1
+    if shared and len(query) > 3 and 1 < shared[-1] < query[-3] and query[-3] % shared[-1] == 0:
+        shared, group = (*shared[:-1], query[-3]), query[-3] // shared[-1]
+    leading = None if shared is None else _broadcast(query[:-2], shared)
+    if leading is None:
         raise ValueError(
             f"{op}: needs query (..., T, E), key (..., S, E) and value (..., S, V), whose leading "
             f"axes broadcast; got {query}, {key} and {value}. Put the steps on axis -2 and the "
-            f"features last."
+            f"features last. Fewer key heads, on axis -3, must divide the query's heads."
         )
-    return (*np.broadcast_shapes(query[:-2], key[:-2]), query[-2], key[-2])
+    return leading, group
 
 
 def _checked_mask(op: str, mask: Operand, shape: Shape, query: Variable) -> Variable:

@@ -12,6 +12,7 @@ from nnkit._base.files import PathLike, replacing
 from nnkit._base.optional import require
 from nnkit._graph import Recorder, Session, Trace, mapped
 from nnkit.core.variable import as_array
+from nnkit.functions._attending import Attention
 from nnkit.functions._recurrence import Recurrence
 from nnkit.onnx._clamping import reach
 from nnkit.onnx._links import Links
@@ -95,7 +96,9 @@ class _Runner:
         self.model, self.output_names = model, output_names
         self.arguments = example if isinstance(example, tuple | list | dict) else (example,)
         self.examples = _named(self.arguments, input_names, "input")
-        self.session = Session(composed={Recurrence: Recurrence._composed})
+        self.session = Session(
+            composed={Attention: Attention._composed, Recurrence: Recurrence._composed}
+        )
 
     def traces(self, batched: list[str]) -> list[Trace]:
         """Two runs show which sizes are free, and a third notices what the model does with them.

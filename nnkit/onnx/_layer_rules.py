@@ -8,13 +8,13 @@ import numpy as np
 from nnkit._graph import Value
 from nnkit._kernels.reference.rotary import partners
 from nnkit._kernels.window import Window
+from nnkit.functions._attending import ClearingSoftmax, MaskedSoftmax
 from nnkit.functions._clearing import ClearingMatMul, GradientClearingMatMul
 from nnkit.functions._standardizing import (
     AxisNormalization,
     GroupNormalization,
     SampleNormalization,
 )
-from nnkit.functions.attention import ClearingSoftmax, MaskedSoftmax
 from nnkit.functions.columns import Col2Im, Im2Col
 from nnkit.functions.convolution import Convolution, Deconvolution
 from nnkit.functions.normalization import BatchNormalization, FixedBatchNormalization

@@ -11,7 +11,7 @@ def torch_attention(torch, query, key, value, mask=None, causal=False, scale=Non
     if causal:  # PyTorch's own switch aligns at the start
         queries, keys = query.shape[-2], key.shape[-2]
         mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
-    return attend(query, key, value, mask, scale=scale)
+    return attend(query, key, value, mask, scale=scale, enable_gqa=query.ndim > 3)
 
 
 def attention(*args, **kwargs):
@@ -47,6 +47,7 @@ CASES = [
     attention(normal(2, 3, 2), normal(2, 4, 2), normal(2, 4, 5), causal=True),
     attention(normal(2, 3, 2), normal(1, 4, 2), normal(1, 4, 5), MASK),
     attention(normal(2, 3, 2), normal(2, 4, 2), normal(2, 4, 5), normal(3, 4), scale=0.5),
+    attention(normal(1, 4, 5, 2), normal(1, 2, 6, 2), normal(1, 2, 6, 3), causal=True),
     link("MultiHeadAttention", 6, 2, initial_bias=0.25)
     .on(normal(2, 4, 6), causal=True)
     .but(oracle="torch", torch=torch_layer),

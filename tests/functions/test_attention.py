@@ -4,6 +4,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
+from nnkit._kernels.registry import KERNELS
 
 attend = F.scaled_dot_product_attention
 X = np.sin(np.arange(24, dtype=np.float32)).reshape(2, 3, 4)
@@ -127,3 +128,92 @@ def test_a_mask_of_three_axes_is_per_sample_not_per_head():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def plain_attention(query, key, value, mask):
+    if query.ndim > 3 and key.ndim > 2 and 1 < key.shape[-3] < query.shape[-3]:
+        key, value = (F.repeat(x, query.shape[-3] // key.shape[-3], -3) for x in (key, value))
+    scores = F.matmul(query, key, transb=True) * query.shape[-1] ** -0.5 + mask
+    return F.matmul(F.softmax(scores, -1), value)
+
+
+@pytest.mark.parametrize("queries", [2, 7])
+@pytest.mark.parametrize(
+    ("query", "key", "value", "mask"),
+    [
+        ((), (), (), (6,)),
+        ((), (3,), (), ()),
+        ((3,), (1,), (3,), (3, 1, 6)),
+        ((1,), (1,), (2, 3), (1, 1)),
+        ((2, 4), (2, 2), (2, 2), (4, 1, 6)),
+        ((2, 4), (2,), (2,), (2, 1, 1, 6)),
+        ((2, 4), (2, 1), (1, 4), (1, 6)),
+        ((3, 2, 6), (2, 3), (3, 1, 3), (3, 1, 1, 1, 6)),
+    ],
+    ids=str,
+)
+def test_leading_axes_broadcast_and_heads_share_keys(query, key, value, mask, queries):
+    rng = np.random.default_rng(0)
+    shapes = (*query, queries, 3), (*key, 6, 3), (*value, 6, 5), mask
+    xs = [nnkit.Variable(rng.standard_normal(shape)) for shape in shapes]
+    y, plain = attend(*xs), plain_attention(*xs)
+    gy = rng.standard_normal(y.shape)
+    expected = plain, *nnkit.grad([plain], xs, [gy])
+    for is_recorded in False, True:
+        gxs = nnkit.grad([y], xs, [gy], enable_double_backprop=is_recorded)
+        for a, b in zip((y, *gxs), expected):
+            np.testing.assert_allclose(a.array, b.array, atol=1e-12, strict=True)
+
+
+def test_every_form_drops_the_same_weights(monkeypatch):
+    rng = np.random.default_rng(0)
+    xs = [nnkit.Variable(rng.standard_normal((2, heads, 9, 4))) for heads in (4, 2, 2)]
+    y = attend(*xs, causal=True, dropout_ratio=0.5)
+    arguments = *(x.array for x in xs), None, y.creator.weighing
+    results = y.array, y.creator.statistics, np.ones(y.shape), False
+    forms = [nnkit.grad([y], xs, enable_double_backprop=flag) for flag in (False, True)]
+    for most in 1, 40, 200, 400:  # a query, some queries, a key head and a sample at a time
+        monkeypatch.setattr("nnkit._kernels.reference.attention.MOST_SCORES", most)
+        np.testing.assert_allclose(KERNELS["attention"].reference(*arguments)[0], y.array)
+        gxs = KERNELS["attention_grad"].reference(*arguments, *results)[:3]
+        forms.append(list(map(nnkit.Variable, gxs)))
+    for form in forms[1:]:
+        for actual, expected in zip(form, forms[0]):
+            np.testing.assert_allclose(actual.array, expected.array, atol=1e-12)
+
+
+@pytest.mark.parametrize("junk", [np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("place", [1, 2])
+@pytest.mark.parametrize("queries", [1, 20])
+def test_padding_reaches_no_fused_gradient(queries, place, junk):
+    def derivatives(padding):
+        rng = np.random.default_rng(0)
+        xs = [nnkit.Variable(rng.standard_normal((2, n, 8), "f")) for n in (queries, 120, 120)]
+        xs[place].array[:, 90:] = padding
+        y = attend(*xs, np.arange(120) < 90)
+        return y, *nnkit.grad([y], xs)
+
+    for actual, expected in zip(derivatives(junk), derivatives(1)):
+        np.testing.assert_allclose(actual.array, expected.array, 1e-4, 1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_huge_scores_keep_their_weights_on_the_way_back(queries):
+    rng = np.random.default_rng(0)
+    query, key, value = (rng.standard_normal((n, 40), "f") for n in (queries, 50, 50))
+    value = nnkit.Variable(value)
+    for y in attend(query * 1e9, key, value), attend(query, key, value, np.float32([-1e30])):
+        np.testing.assert_allclose(nnkit.grad([y], [value])[0].array.sum(0), queries, 1e-5)
+
+
+def test_the_mean_of_huge_values_does_not_overflow():
+    same, values = np.ones((8, 1), np.float32), np.full((8, 1), 2e38, np.float32)
+    for causal in False, True:
+        np.testing.assert_allclose(attend(same, same, values, causal=causal).array, values, 1e-6)
+
+
+def test_heads_can_be_joined_without_a_copy():
+    xs = [nnkit.Variable(np.ones((1, 3, 600, 4), np.float32)) for _ in range(3)]
+    y = attend(*xs)
+    for result in y, *nnkit.grad([y], xs):
+        assert result.array.swapaxes(1, 2).flags.c_contiguous

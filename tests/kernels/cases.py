@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit._kernels.reference.attention import Weighing
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.reference.recurrent import CELLS
+from nnkit._kernels.registry import KERNELS
 from nnkit._kernels.window import Window
 from tests.kernels import shapes
 from tests.kernels.arrays import Arrays
@@ -415,6 +417,49 @@ def cross_entropy(make, shape):
 @logits
 def cross_entropy_grad(make, shape):
     return Call((*_labelled_logits(make, shape), make.per_channel(shape[0])))
+
+
+def _attention_shape(random):
+    """Samples, key heads, the heads of each, queries, keys, and the sizes of a key and a value."""
+    counts = [random.choice(options) for options in ([1, 2], [1, 2], [1, 1, 3])]
+    steps = random.choice([1, 2, 4, 5, 17, 70]), random.choice([1, 3, 16, 41, 100, 200])
+    return *counts, *steps, *random.choices([1, 5, 16, 24, 67], k=2)
+
+
+attentions = cases(
+    _attention_shape,
+    [(1, 2, 2, 290, 290, 32, 32), (2, 1, 5, 2, 700, 128, 80), (3, 2, 1, 150, 101, 20, 130)],
+)
+
+
+@attentions
+def attention(make, shape):
+    samples, key_heads, group, queries, keys, key_size, value_size = shape
+    rng, scores = make.rng, (samples, key_heads * group, queries, keys)
+
+    def heads(count, steps, size):
+        if rng.integers(2):
+            return make.finite(samples, count, steps, size)
+        return make.finite(samples, steps, count, size).swapaxes(1, 2)
+
+    query = heads(scores[1], queries, key_size)
+    key, value = heads(key_heads, keys, key_size), heads(key_heads, keys, value_size)
+    seen = rng.random([size if rng.integers(3) else 1 for size in scores]) < 0.7
+    seen[..., : rng.choice([0, seen.shape[3] * 2 // 3])] = False  # at times, whole blocks
+    added = np.where(seen, make.numbers(seen.shape), -np.inf)
+    mask = [None, make.lay_out(seen, np.uint8).view(bool), make.lay_out(added)][rng.integers(3)]
+    dropout = float(rng.choice([0, 0, 0.25])), int(rng.integers(2**64, dtype=np.uint64))
+    weighing = Weighing(key_size**-0.5, bool(rng.integers(2)), *dropout)
+    return Call((query, key, value, mask, weighing), terms=4)
+
+
+@attentions
+def attention_grad(make, shape):
+    args = attention(make, shape).args
+    y, statistics, _ = KERNELS["attention"].reference(*args)
+    with_mask = args[3] is not None and args[3].dtype.kind == "f"
+    args += y, statistics, make.finite(*y.shape), with_mask
+    return Call(args, terms=shape[2] * shape[3] + shape[6])
 
 
 def _recurrent_weights(make, layer):

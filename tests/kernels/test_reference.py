@@ -310,6 +310,44 @@ def nesterov_update(param, grad, v, lr, momentum):
     param += momentum**2 * v - lr * grad - momentum * lr * grad
 
 
+def attention_weights(query, key, mask, weighing):
+    """Returns the weights, dropout's factors for them, and the statistics."""
+    key = key.repeat(query.shape[1] // key.shape[1], 1)
+    scores = np.einsum("nhte,nhse->nhts", query, key) * weighing.scale
+    if mask is not None:
+        scores += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
+    if weighing.causal:
+        queries, keys = scores.shape[2:]
+        scores += np.triu(np.full((queries, keys), -np.inf), keys - queries + 1)
+    peaks = np.nan_to_num(scores.max(3), neginf=0)
+    powers = np.exp(scores - peaks[..., None])
+    shares = 1 / np.where(powers.any(3), powers.sum(3), 1)
+    factors = KERNELS["dropout"].reference(
+        np.ones(scores.shape), weighing.dropout_key, weighing.dropout_ratio
+    )
+    return powers * shares[..., None], factors, np.stack([peaks, shares], 2)
+
+
+def attention(query, key, value, mask, weighing):
+    weights, factors, statistics = attention_weights(query, key, mask, weighing)
+    y = (weights * factors) @ value.repeat(query.shape[1] // key.shape[1], 1)
+    return y, statistics, np.array(True)
+
+
+def attention_grad(query, key, value, mask, weighing, y, statistics, gy, with_mask):
+    weights, factors, _ = attention_weights(query, key, mask, weighing)
+    group, key_heads = query.shape[1] // key.shape[1], key.shape[1]
+    g_weights = np.einsum("nhtv,nhsv->nhts", gy, value.repeat(group, 1)) * factors
+    g_scores = weights * (g_weights - (weights * g_weights).sum(3, keepdims=True))
+    g_key = np.einsum("nhts,nhte->nhse", g_scores, query) * weighing.scale
+    g_value = np.einsum("nhts,nhtv->nhsv", weights * factors, gy)
+    gradients = [g_scores @ key.repeat(group, 1) * weighing.scale]
+    gradients += [split(g, 1, key_heads).sum(2) for g in (g_key, g_value)]
+    if with_mask:
+        gradients.append(g_scores if mask.shape[2] > 1 else g_scores.sum(2, keepdims=True))
+    return *gradients, np.array(True)
+
+
 def blend(mean, value, rate):
     mean[...] = (1 - rate) * mean + rate * value
     return mean
