@@ -23,7 +23,8 @@ from nnkit._kernels.reference.pooling import (
     sum_unpool,
 )
 from nnkit._kernels.reference.recurrent import recur, recur_grad
-from nnkit._kernels.reference.reduction import scaled_sum, spread
+from nnkit._kernels.reference.reduction import extremum, scaled_sum, spread
+from nnkit._kernels.reference.resize import resize
 from nnkit._kernels.reference.rotary import rotary
 from nnkit._kernels.reference.sample_normalization import (
     axis_norm,
@@ -31,7 +32,8 @@ from nnkit._kernels.reference.sample_normalization import (
     group_norm,
     group_norm_grad,
 )
-from nnkit._kernels.reference.scatter import scatter_add
+from nnkit._kernels.reference.scatter import picks_rows, scatter_add, take_rows
+from nnkit._kernels.reference.softmax import softmax, softmax_grad
 from nnkit._kernels.reference.update import (
     adabound_update,
     adadelta_update,

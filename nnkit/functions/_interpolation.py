@@ -15,13 +15,13 @@ from nnkit.functions.array import reshape, transpose
 from nnkit.functions.joining import concat, stack
 
 
-def blend(x: Array, axis: int, elements: Array, weights: Array) -> Array:
-    """Returns ``sum(weights[k, p] * x[elements[k, p]])`` over ``k``, indexing ``axis`` of ``x``."""
-    weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
-    total = x.take(elements[0], axis)
+def blend(x: Array, elements: Array, weights: Array) -> Array:
+    """Returns ``sum(weights[k, p] * x[elements[k, p]])`` over ``k``, for a matrix ``x``."""
+    weights = weights[..., None]
+    total = _kernels.take_rows(x, elements[0])
     total *= weights[0]
     for k in range(1, len(elements)):
-        term = x.take(elements[k], axis)
+        term = _kernels.take_rows(x, elements[k])
         term *= weights[k]
         total += term
     return total
@@ -44,7 +44,7 @@ class Blend(BlendPass):
     """(pixels, weights) -> y."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (blend(inputs[0], 0, self.elements, inputs[1]),)
+        return (blend(inputs[0], self.elements, inputs[1]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (pixels, weights), (gy,) = self.factors(), grads
@@ -73,7 +73,7 @@ class BlendGradWeights(BlendPass):
 
     def forward(self, inputs: Arrays) -> Arrays:
         pixels, gy = inputs
-        sums = [(pixels.take(elements, 0) * gy).sum(axis=1) for elements in self.elements]
+        sums = [(_kernels.take_rows(pixels, rows) * gy).sum(axis=1) for rows in self.elements]
         return (array_module(gy).stack(sums),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

@@ -1,5 +1,6 @@
 """Embeddings and bilinear forms."""
 
+from nnkit import _kernels
 from nnkit._base.arrays import array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit.core.function_node import FunctionNode
@@ -20,7 +21,7 @@ class EmbedID(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         x, W = inputs
         self.ids, self.counted = checked_ids("embed_id", "x", x, len(W), self.ignore_label)
-        y = W[self.ids.ravel()].reshape(*x.shape, W.shape[1])
+        y = _kernels.take_rows(W, self.ids.ravel()).reshape(*x.shape, W.shape[1])
         if self.counted is not None:
             y = array_module(y).where(self.counted[..., None], y, y.dtype.type(0))
         return (y,)

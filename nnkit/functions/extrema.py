@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, widen
 from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
@@ -80,7 +81,7 @@ class Extremum(Reduction):
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
         self.retain_outputs((0,))
-        return (getattr(inputs[0], self.method)(axis=self.axes, keepdims=self.keepdims),)
+        return (self.shaped(_kernels.extremum(inputs[0], self.axes, self.method)),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
@@ -147,7 +148,7 @@ def argmin(x: Operand, axis: int | None = None) -> Variable:
 class LogSumExp(Reduction):
     def shift(self, x: Array) -> tuple[Array, Array]:
         """Returns what to subtract so that ``exp`` cannot overflow, and where that can be done."""
-        xp, peak = array_module(x), x.max(axis=self.axes, keepdims=True)
+        xp, peak = array_module(x), _kernels.extremum(x, self.axes, "max")
         is_bounded = ~xp.isinf(peak)
         return xp.where(is_bounded, peak, x.dtype.type(0)), is_bounded
 

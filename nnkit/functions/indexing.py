@@ -32,6 +32,8 @@ class GetItem(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
+        if _kernels.picks_rows(self.slices) and self.slices[0].ndim and x.ndim:
+            return (_kernels.take_rows(x, self.slices[0]),)
         return (array_module(x).asarray(x[self.slices]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

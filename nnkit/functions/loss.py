@@ -19,7 +19,7 @@ from nnkit.functions._means import note_mean
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.activation import relu, softplus
-from nnkit.functions.array import transpose, with_dtype, with_shape
+from nnkit.functions.array import with_dtype
 from nnkit.functions.elementwise import square
 from nnkit.functions.exponential import log
 from nnkit.functions.indexing import ignored_label, scanned_ids
@@ -41,16 +41,16 @@ latest_loss = _LatestLoss()
 
 
 class SoftmaxCrossEntropy(FunctionNode):
-    """Scores (M, C), M labels and perhaps C class weights -> each row's loss, or their mean.
+    """Scores (N, C, ...), labels (N, ...) and perhaps C class weights -> the losses, or their mean.
 
-    The mean divides by ``divisor``, or without one by the number of rows that are not ignored.
+    The mean divides by ``divisor``, or without one by the number of labels that are not ignored.
     """
 
     def __init__(self, ignore_label: int, reduce: str, divisor: int | None) -> None:
         self.ignore_label, self.reduce, self.divisor = ignore_label, reduce, divisor
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, t, class_weight = inputs[0], inputs[1].ravel(), inputs[2] if len(inputs) == 3 else None
+        x, t, class_weight = inputs[0], inputs[1], inputs[2] if len(inputs) == 3 else None
         self.retain_inputs((0,))
         self.labels, self.weights = self.weighted_labels(x, t, class_weight)
         losses = _kernels.cross_entropy(x, self.labels, self.ignore_label) * self.weights
@@ -60,13 +60,13 @@ class SoftmaxCrossEntropy(FunctionNode):
         """Returns a copy of the labels as int64, and the factor for each one's loss."""
         xp, dtype, classes = array_module(x), wide_dtype(x.dtype), x.shape[1]
         if class_weight is None and self.reduce == "mean" and not 0 <= self.ignore_label < classes:
-            labels = t.astype(_INT64)
+            labels = t.astype(_INT64, order="C")
             # Usually every label is a class, which one search tells: unsigned, -1 is huge.
-            unsigned = labels.view(_UINT64)
-            if len(t) and int(unsigned[unsigned.argmax()]) < classes:
-                weights = xp.empty(len(t), dtype)
-                weights.fill(1 / (self.divisor or len(t)))
-                self.n_counted = len(t)
+            unsigned = labels.view(_UINT64).ravel()
+            if t.size and int(unsigned[unsigned.argmax()]) < classes:
+                weights = xp.empty(t.shape, dtype)
+                weights.fill(1 / (self.divisor or t.size))
+                self.n_counted = t.size
                 return labels, weights
         labels, counted = _checked_labels("softmax_cross_entropy", t, classes, self.ignore_label)
         weights = counted.astype(dtype)
@@ -82,7 +82,8 @@ class SoftmaxCrossEntropy(FunctionNode):
         (gy,) = grads
         if config.enable_backprop:
             (x,), dtype = self.get_retained_inputs(), self.weights.dtype
-            one_hot = self.labels[:, None] == array_module(x.array).arange(x.shape[1])
+            classes = array_module(x.array).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
+            one_hot = self.labels[:, None] == classes
             scale = with_dtype(gy, dtype) * self.weights
             counted = (self.labels != self.ignore_label)[:, None]
             errors = softmax(masked(with_dtype(x, dtype), counted)) - one_hot
@@ -177,14 +178,12 @@ def softmax_cross_entropy(
         return reduced(_soft_target_losses(op, x, t, soft_target_loss), reduce, x.dtype)
     _check_labels_fit(op, x, t, shape[:1] + shape[2:])
     ignore = _label_to_ignore(op, ignore_label)
-    if len(shape) > 2:
-        x = with_shape(transpose(x, (0, *range(2, len(shape)), 1)), (t.size, shape[1]))
     inputs = (x, t) if class_weight is None else (x, t, _class_weights(op, class_weight, shape))
     divisor = None if normalize else max(shape[0], 1)
     node, latest_loss.ignore_label = SoftmaxCrossEntropy(ignore, reduce, divisor), ignore
     (loss,) = node.apply(inputs)
     if reduce == "no":
-        return with_shape(loss, t.shape)
+        return loss
     return note_mean(loss, node.n_counted if normalize else shape[0], shape)
 
 

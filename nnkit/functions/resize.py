@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._base.arrays import Shape, array_module, widen
+from nnkit import _kernels
+from nnkit._base.arrays import Shape
 from nnkit._base.numbers import choice
 from nnkit._kernels.window import per_axis
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._images import TO_NCHW, TO_NHWC, check_images
-from nnkit.functions._interpolation import blend
+from nnkit.functions._images import check_images
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 
 __all__ = ["resize_images"]
@@ -34,16 +34,16 @@ def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Array
 
 @functools.lru_cache(maxsize=256)
 def _resize_taps(size: int, out: int, mode: str, align_corners: bool, adjoint: bool) -> Arrays:
-    """Returns that matrix, or its transpose, as the elements and weights of ``blend``."""
+    """Returns that matrix, or its transpose, as the tables of the kernel ``resize``."""
     rows, columns, values = _resize_matrix(size, out, mode, align_corners)
     if adjoint:
         rows, columns, out = columns, rows, size
     order = np.argsort(rows, kind="stable")
     rows, columns, values = rows[order], columns[order], values[order]
     slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    elements, weights = np.zeros((slots.max() + 1, out), np.intp), np.zeros((slots.max() + 1, out))
-    elements[:, rows] = columns  # an unused slot rereads an element of its row, so no NaN strays
-    elements[slots, rows], weights[slots, rows] = columns, values
+    weights = np.zeros((out, slots.max() + 1))
+    elements = np.zeros(weights.shape, np.int64)
+    elements[rows, slots], weights[rows, slots] = columns, values
     return elements, weights
 
 
@@ -57,12 +57,10 @@ class ResizeImages(FunctionNode):
         self.mode, self.align_corners, self.adjoint = mode, align_corners, adjoint
 
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        xp, y = array_module(x), widen(x).transpose(TO_NHWC)
-        for axis, sizes in enumerate(zip(self.in_size, self.out_size), 1):
-            elements, weights = _resize_taps(*sizes, self.mode, self.align_corners, self.adjoint)
-            y = blend(y, axis, xp.asarray(elements), xp.asarray(weights, y.dtype))
-        return (y.transpose(TO_NCHW).astype(x.dtype, copy=False),)
+        settings = self.mode, self.align_corners, self.adjoint
+        vertical = _resize_taps(self.in_size[0], self.out_size[0], *settings)
+        horizontal = _resize_taps(self.in_size[1], self.out_size[1], *settings)
+        return (_kernels.resize(inputs[0], *vertical, *horizontal),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         settings = self.in_size, self.out_size, self.mode, self.align_corners

@@ -1,7 +1,8 @@
 """Softmax and its logarithm."""
 
-from nnkit._base.arrays import Array, array_module, widen
-from nnkit.core.variable import Variable
+from nnkit import _kernels
+from nnkit._base.configuration import config
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import widened
@@ -13,35 +14,28 @@ from nnkit.functions.reduction import sum
 __all__ = ["log_softmax", "softmax"]
 
 
-def _below_maximum(x: Array, axis: int) -> Array:
-    """Shifts ``x`` so that ``exp`` cannot overflow, which leaves its softmax unchanged."""
-    return widen(x) - x.max(axis=axis, keepdims=True)
-
-
 class Softmax(AlongAxis):
+    log = False
+
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
         self.retain_outputs((0,))
-        y = array_module(x).exp(_below_maximum(x, self.axis))
-        y /= y.sum(axis=self.axis, keepdims=True)
-        return (y.astype(x.dtype, copy=False),)
+        return (_kernels.softmax(inputs[0], self.axis, self.log),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        y, gy = map(widened, self.get_retained_outputs() + grads)
-        return (with_dtype(y * (gy - sum(gy * y, self.axis, keepdims=True)), grads[0].dtype),)
+        (y,), (gy,) = self.get_retained_outputs(), grads
+        if not config.enable_backprop:
+            return (wrap(_kernels.softmax_grad(y._array, gy._array, self.axis, self.log)),)
+        return (with_dtype(self.composed_gradient(widened(y), widened(gy)), gy.dtype),)
+
+    def composed_gradient(self, y: Variable, gy: Variable) -> Variable:
+        return y * (gy - sum(gy * y, self.axis, keepdims=True))
 
 
-class LogSoftmax(AlongAxis):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        xp, y = array_module(x), _below_maximum(x, self.axis)
-        y -= xp.log(xp.exp(y).sum(axis=self.axis, keepdims=True))
-        return (y.astype(x.dtype, copy=False),)
+class LogSoftmax(Softmax):
+    log = True
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        y, gy = map(widened, self.get_retained_outputs() + grads)
-        return (with_dtype(gy - exp(y) * sum(gy, self.axis, keepdims=True), grads[0].dtype),)
+    def composed_gradient(self, y: Variable, gy: Variable) -> Variable:
+        return gy - exp(y) * sum(gy, self.axis, keepdims=True)
 
 
 def _class_axis(op: str, x: Variable, axis: int) -> int:

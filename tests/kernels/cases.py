@@ -110,7 +110,8 @@ pools = cases(shapes.pooled_image, LARGE_IMAGES)
 channels = cases(shapes.activations, LARGE_ACTIVATIONS)
 pointwise = cases(shapes.any_shape, LARGE_ACTIVATIONS)
 recurrences = cases(shapes.sequences, LARGE_SEQUENCES)
-logits = cases(shapes.logits, [(9000, 10), (130, 1001)])
+logits = cases(shapes.logits, [(9000, 10), (3, 21, 37, 41), (4, 3, 70, 51), (130, 1001)])
+reductions = cases(shapes.any_shape, [*LARGE_ACTIVATIONS, (3, 200_001), (70_001, 5), (9, 3, 5000)])
 
 
 @convolutions
@@ -223,10 +224,16 @@ def channel_sum(make, shape):
 def _summed_axes(make, rank):
     """Mostly the pixels of each image, or all but the channels."""
     pixels, some = tuple(range(2, rank)), np.flatnonzero(make.rng.integers(2, size=rank))
-    return [pixels, (0, *pixels), tuple(some.tolist())][make.rng.integers(3)]
+    return [pixels, (0, *pixels)[:rank], tuple(some.tolist())][make.rng.integers(3)]
 
 
-@channels
+@reductions
+def extremum(make, shape):
+    axes = tuple(axis for axis in _summed_axes(make, len(shape)) if shape[axis])
+    return Call((make.extreme(*shape), axes, str(make.rng.choice(["max", "min"]))), terms=0)
+
+
+@reductions
 def scaled_sum(make, shape):
     axes = _summed_axes(make, len(shape))
     return Call((make.extreme(*shape), axes, 0.25), math.prod(shape[a] for a in axes) or 1)
@@ -237,6 +244,26 @@ def spread(make, shape):
     axes = _summed_axes(make, len(shape))
     y = make.extreme(*[1 if axis in axes else size for axis, size in enumerate(shape)])
     return Call((y, shape), terms=0)
+
+
+@cases(shapes.filled_activations, [(700, 300), (7, 40), (3, 5, 30, 20)])
+def take_rows(make, shape):
+    size = [(0,), (1,), (9, 4), (1 + 100_000 // math.prod(shape[1:]),)][make.rng.integers(4)]
+    ids = make.lay_out(make.rng.integers(-shape[0], shape[0], size), np.int32)
+    return Call((make.extreme(*shape), ids), terms=0)
+
+
+def _resize_taps(make, size):
+    outputs, count = make.rng.integers(1, 2 * size + 2), make.rng.integers(1, 5)
+    used = np.arange(count) < make.rng.integers(count + 1, size=(outputs, 1))
+    weights = make.rng.uniform(0.1, 1, used.shape) * used
+    return make.lay_out(make.rng.integers(size, size=used.shape), np.int64), weights
+
+
+@cases(shapes.flat_images, [(3, 70, 31, 29), (4, 3, 90, 101)])
+def resize(make, shape):
+    taps = *_resize_taps(make, shape[2]), *_resize_taps(make, shape[3])
+    return Call((make.extreme(*shape), *taps), terms=4)
 
 
 @cases(shapes.filled_activations, [(7, 40), (3, 5, 30, 20)])
@@ -399,13 +426,12 @@ def rotary(make, shape):
 
 
 def _labelled_logits(make, shape):
-    rows, classes = shape
-    ignore = int(make.rng.choice([-1, 255, 0]))
-    t = np.where(make.rng.random(rows) < 0.2, ignore, make.rng.integers(classes, size=rows))
+    size, ignore = shape[:1] + shape[2:], int(make.rng.choice([-1, 255, 0]))
+    t = np.where(make.rng.random(size) < 0.2, ignore, make.rng.integers(shape[1], size=size))
     x = make.numbers(shape) * make.rng.choice([1, 3, 100])  # the last overflows a plain exp
     t = make.lay_out(t, np.int64)
     if make.values == "non-finite":
-        x[t == ignore] = np.nan
+        np.moveaxis(x, 1, -1)[t == ignore] = np.nan
     return make.lay_out(x), t, ignore
 
 
@@ -416,7 +442,28 @@ def cross_entropy(make, shape):
 
 @logits
 def cross_entropy_grad(make, shape):
-    return Call((*_labelled_logits(make, shape), make.per_channel(shape[0])))
+    x, t, ignore = _labelled_logits(make, shape)
+    return Call((x, t, ignore, make.lay_out(make.numbers(t.shape), make.wide)))
+
+
+def _axis_and_log(make, shape):
+    axis = int(make.rng.choice([1, -1, *np.flatnonzero(shape)]))
+    return axis, bool(make.rng.integers(2))
+
+
+@logits
+def softmax(make, shape):
+    x = make.lay_out(make.extreme(*shape) * make.rng.choice([1, 3, 100]))
+    return Call((x, *_axis_and_log(make, shape)))
+
+
+@logits
+def softmax_grad(make, shape):
+    axis, log = _axis_and_log(make, shape)
+    x = make.numbers(shape)
+    y = x - np.logaddexp.reduce(x, axis, keepdims=True)
+    y = make.lay_out(y if log else np.exp(y))
+    return Call((y, make.finite(*shape), axis, log), shape[axis] if log else 1)
 
 
 def _attention_shape(random):

@@ -168,7 +168,13 @@ def rows_of_pairs(random):
     return *leading, random.choice(LENGTHS), 2 * random.choice([0, 1, 3, 4, 8, 9, 16, 35])
 
 
+def flat_images(random):
+    return random.choice(BATCHES), random.choice(CHANNELS), *random.choices(range(1, 10), k=2)
+
+
 def logits(random):
+    if random.random() < 0.5:
+        return activations(random)
     return random.choice(LENGTHS), random.choice([10, *CHANNELS])
 
 

@@ -131,3 +131,58 @@ def test_mean_of_an_image_does_not_drift(side):
 def test_the_gradient_of_global_pooling_is_a_channels_last_image():
     gx = _kernels.spread(np.ones((2, 3, 1, 1), FLOAT32), (2, 3, 4, 5))
     assert gx.transpose(0, 2, 3, 1).flags.c_contiguous
+
+
+@pytest.mark.parametrize("layout", ["C", "channels-last", "transposed", "reversed", "sliced"])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0,), (2,), (0, 2), (1, 2)], ids=str)
+def test_long_reductions_are_cut_and_merged(axes, layout):
+    x = Arrays(FLOAT32, layouts=(layout,)).finite(301, 3, 290)
+    check("scaled_sum", Call((x, axes, 0.25), math.prod(x.shape[axis] for axis in axes)))
+    check("extremum", Call((x, axes, "min"), terms=0))
+
+
+def test_reductions_keep_huge_and_tiny_values():
+    assert _kernels.scaled_sum(np.full(64, 3e38, FLOAT32), (0,), 1 / 64) == FLOAT32.type(3e38)
+    assert _kernels.extremum(np.full(64, 1e-42, FLOAT32), (0,), "max") == FLOAT32.type(1e-42)
+
+
+@pytest.mark.parametrize("shape", [(1, 500_000), (500_000, 2)], ids=str)
+def test_softmax_of_a_long_line_does_not_drift(shape):
+    axis = shape.index(500_000)
+    x = np.full(shape, -0.1, FLOAT32)
+    x[0, 0] = 0
+    total = _kernels.softmax(x, axis, False).sum(axis, FLOAT64)
+    np.testing.assert_allclose(total, 1, rtol=1e-6)
+
+
+def test_rows_that_are_named_often_get_every_term():
+    make = Arrays(FLOAT32, layouts=("C",))
+    ids = make.rng.integers(-30, 30, (20, 50))
+    check("scatter_add", Call((make.finite(30, 200), (ids,), make.finite(20, 50, 200)), 40, (0,)))
+
+
+@pytest.mark.parametrize("stray", [30, -31])
+def test_a_stray_row_is_an_error(stray):
+    with pytest.raises(IndexError, match=f"index {stray} is out of bounds"):
+        _kernels.take_rows(np.ones((30, 9000), FLOAT32), np.array([0, stray]))
+
+
+def test_channels_last_order_survives():
+    x, t = Arrays(FLOAT32).finite(4, 5, 30, 40), np.zeros((4, 30, 40), np.int64)
+    results = [
+        _kernels.scaled_sum(x, (2,), 1.0),
+        _kernels.softmax(x, 1, False),
+        _kernels.softmax_grad(x, x.copy(), 3, True),
+        _kernels.cross_entropy_grad(x, t, -1, np.ones(t.shape, FLOAT32)),
+        _kernels.take_rows(x, np.array([3, 0, 3])),
+    ]
+    assert all(y.transpose(0, 2, 3, 1).flags.c_contiguous for y in results)
+
+
+@pytest.mark.parametrize("classes", [2, 40])
+def test_a_confident_loss_keeps_its_digits(classes):
+    x, t = np.full((3, classes), -30, FLOAT32), np.ones(3, np.int64)
+    x[:, 1] = 0
+    tiny, gx = (classes - 1) * math.exp(-30), _kernels.cross_entropy_grad(x, t, -1, x[:, 1] + 1)
+    np.testing.assert_allclose(_kernels.cross_entropy(x, t, -1), tiny, rtol=1e-6)
+    np.testing.assert_allclose(gx[:, 1], -tiny, rtol=1e-6)

@@ -1,5 +1,7 @@
 """The references themselves, against loops and formulas that share no code with them."""
 
+import functools
+import itertools
 import math
 
 import numpy as np
@@ -126,7 +128,24 @@ def matmul(a, b, bias):
 def scaled_sum(x, axes, scale):
     for axis in axes:
         x = sum(np.split(x, x.shape[axis], axis)) if x.shape[axis] else x.sum(axis, keepdims=True)
-    return x * scale
+    return np.asarray(x * scale)
+
+
+def extremum(x, axes, method):
+    for axis in axes:
+        x = functools.reduce(getattr(np, f"{method}imum"), np.split(x, x.shape[axis], axis))
+    return x
+
+
+def take_rows(table, ids):
+    return np.array([table[i] for i in ids.flat]).reshape(ids.shape + table.shape[1:])
+
+
+def resize(x, rows, row_weights, columns, column_weights):
+    y = np.zeros((*x.shape[:2], len(rows), len(columns)))
+    for (i, k), (j, m) in itertools.product(np.argwhere(row_weights), np.argwhere(column_weights)):
+        y[..., i, j] += row_weights[i, k] * column_weights[j, m] * x[..., rows[i, k], columns[j, m]]
+    return y
 
 
 def spread(y, shape):
@@ -275,18 +294,34 @@ def rotary(x, turns, interleaved, inverse):
     return y
 
 
+def softmax(x, axis, log):
+    total = np.logaddexp.reduce(x, axis, keepdims=True)
+    y = np.where(total == np.inf, np.nan, x - total)
+    return y if log else np.exp(y)
+
+
+def softmax_grad(y, gy, axis, log):
+    y, gy = np.moveaxis(y, axis, -1), np.moveaxis(gy, axis, -1)
+    gx = np.zeros(y.shape)
+    for line in np.ndindex(y.shape[:-1]):
+        jacobian = np.eye(y.shape[-1]) - (np.exp(y[line]) if log else y[line])
+        gx[line] = gy[line] @ (jacobian if log else y[line][:, None] * jacobian)
+    return np.moveaxis(gx, -1, axis)
+
+
 def cross_entropy(x, t, ignore):
-    losses = np.zeros(len(x))
-    for row in np.flatnonzero(t != ignore):
-        losses[row] = np.logaddexp.reduce(x[row]) - x[row, t[row]]
+    losses, x = np.zeros(t.shape), channels_last(x)
+    for row in zip(*np.nonzero(t != ignore)):
+        losses[row] = np.logaddexp.reduce(x[row]) - x[row][t[row]]
     return losses
 
 
 def cross_entropy_grad(x, t, ignore, scale):
     gx = np.zeros(x.shape)
-    for row in np.flatnonzero(t != ignore):
-        gx[row] = np.exp(x[row] - np.logaddexp.reduce(x[row])) * scale[row]
-        gx[row, t[row]] -= scale[row]
+    x, lines = channels_last(x), channels_last(gx)
+    for row in zip(*np.nonzero(t != ignore)):
+        lines[row] = np.exp(x[row] - np.logaddexp.reduce(x[row])) * scale[row]
+        lines[row][t[row]] -= scale[row]
     return gx
 
 

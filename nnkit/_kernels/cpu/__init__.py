@@ -12,8 +12,8 @@ from nnkit._kernels.cpu import (
     attention,
     columns,
     convolution,
+    gather,
     isa,
-    loss,
     matmul,
     normalization,
     pointwise,
@@ -22,6 +22,7 @@ from nnkit._kernels.cpu import (
     reduction,
     rotary,
     sample_normalization,
+    softmax,
     threads,
     update,
 )

@@ -1,5 +1,7 @@
 """Softmax cross-entropy, from each row's largest logit and its sum of exponentials."""
 
+import math
+
 import cupy
 
 from nnkit._base.arrays import Array, wide_dtype
@@ -14,8 +16,8 @@ _CROSS_ENTROPY = Indexed(
     "raw T x, int64 ignore, int64 label, T peak, W total",
     "W loss",
     """
-    const I row = COORDINATE(0);
-    loss = label == ignore ? W(0) : log(total) - (W(at(x, row, label)) - W(peak));
+    const I row = COORDINATE(0), pixel = COORDINATE(1);
+    loss = label == ignore ? W(0) : log(total) - (W(at(x, row, label, pixel)) - W(peak));
     """,
 )
 
@@ -38,8 +40,9 @@ def _peaks_and_totals(x: Array) -> tuple[Array, Array]:
 
 @override("gpu")
 def cross_entropy(x: Array, t: Array, ignore: int) -> Array:
-    losses = cupy.empty(len(x), wide_dtype(x.dtype))
-    return _CROSS_ENTROPY(x, ignore, t, *_peaks_and_totals(x), losses)
+    losses = cupy.empty((len(x), math.prod(x.shape[2:])), wide_dtype(x.dtype))
+    x, labels = x.reshape(*x.shape[:2], losses.shape[1]), t.reshape(losses.shape)
+    return _CROSS_ENTROPY(x, ignore, labels, *_peaks_and_totals(x), losses).reshape(t.shape)
 
 
 @override("gpu")

@@ -1,4 +1,4 @@
-"""Sums over axes."""
+"""Reductions over axes."""
 
 from nnkit._base.arrays import FLOAT64, Array, Shape, array_module
 from nnkit._kernels.registry import kernel
@@ -10,6 +10,12 @@ def scaled_sum(x: Array, axes: tuple[int, ...], scale: float) -> Array:
     # NumPy sums pairwise only along the fastest axis; in float32 the others would drift.
     total = x.sum(axis=axes, dtype=FLOAT64, keepdims=True) * scale
     return array_module(x).asarray(total, x.dtype)
+
+
+@kernel
+def extremum(x: Array, axes: tuple[int, ...], method: str) -> Array:
+    """Returns the "max" or "min" over ``axes``, which are not empty and keep size 1. A NaN wins."""
+    return array_module(x).asarray(getattr(x, method)(axis=axes, keepdims=True))
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Adding to indexed elements, which an index may name more than once."""
+"""Reading and adding to indexed elements, which an index may name more than once."""
 
 import math
 from typing import Any
@@ -9,6 +9,12 @@ from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
 _CHUNK = 2**22  # elements, which bounds the memory of the offsets in _add_rows
+
+
+@kernel
+def take_rows(table: Array, ids: Array) -> Array:
+    """Returns ``table[ids]``, for integers with an axis or more. Only NumPy checks their range."""
+    return table[ids]
 
 
 @kernel

@@ -1,0 +1,209 @@
+"""Sums, maxima and minima over any axes of an aligned array with any strides."""
+
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from libc.string cimport memcpy
+
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, power_of_two, round_up
+from nnkit._ext.family cimport table_for
+from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.runtime cimport run, useful_tasks
+from nnkit._ext.tensor cimport C_ORDER, require
+
+from nnkit._ext.tensor import empty
+
+
+cdef extern from "reduce/interface.h":
+    enum:
+        REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_KINDS
+
+    ctypedef struct Slab:
+        const char *x
+        ptrdiff_t kept, kept_stride, reduced, reduced_stride
+
+    ctypedef struct Reducer:
+        void (*start)(char *totals, ptrdiff_t count) noexcept nogil
+        void (*fold)(const Slab *slab, char *totals) noexcept nogil
+        void (*finish)(const char *totals, ptrdiff_t count, double scale, char *out) noexcept nogil
+
+    ctypedef struct ReduceTable:
+        Reducer kinds[3]
+
+SUM, MAX, MIN = REDUCE_SUM, REDUCE_MAX, REDUCE_MIN
+
+cdef enum:
+    MOST_AXES = 64
+    MOST_TOTALS = 1024  # of one piece; they stay in the first-level cache
+    # With fewer pieces than this, long reductions are cut into parts, of at least these sizes.
+    ENOUGH_PIECES = 64
+    PART_ELEMENTS = 1 << 15
+    PART_TERMS = 128
+
+
+cdef struct Axes:
+    # From the fastest in memory to the slowest, with neighbours merged. Strides count elements.
+    int rank
+    ptrdiff_t size
+    ptrdiff_t extent[MOST_AXES]
+    ptrdiff_t stride[MOST_AXES]
+
+
+cdef struct Job:
+    # A piece is one part of the terms of a block of outputs, which lie along the fastest kept axis.
+    const Reducer *simd
+    const Reducer *merger  # reduces the parts' totals
+    const char *x
+    char *out
+    char *partial  # the totals of each part, if there are several
+    Axes kept, reduced
+    ptrdiff_t itemsize, total_size, block, blocks, parts, pieces, tasks
+    double scale
+
+
+cdef void append(Axes *axes, ptrdiff_t extent, ptrdiff_t stride) noexcept:
+    cdef int last = axes.rank - 1
+    if last >= 0 and stride == axes.extent[last] * axes.stride[last]:
+        axes.extent[last] *= extent
+    else:
+        axes.extent[last + 1], axes.stride[last + 1] = extent, stride
+        axes.rank += 1
+    axes.size *= extent
+
+
+cdef inline ptrdiff_t offset_of(const Axes *axes, ptrdiff_t line) noexcept nogil:
+    """Where a line along the fastest axis begins."""
+    cdef ptrdiff_t offset = 0
+    cdef int axis
+    for axis in range(1, axes.rank):
+        offset += line % axes.extent[axis] * axes.stride[axis]
+        line //= axes.extent[axis]
+    return offset
+
+
+cdef void reduce_piece(const Job *job, ptrdiff_t piece, char *totals) noexcept nogil:
+    cdef ptrdiff_t part = piece % job.parts, line = piece // job.parts // job.blocks
+    cdef ptrdiff_t first = piece // job.parts % job.blocks * job.block
+    cdef ptrdiff_t origin = offset_of(&job.kept, line) + first * job.kept.stride[0]
+    cdef ptrdiff_t length = job.reduced.extent[0], output = line * job.kept.extent[0] + first
+    cdef ptrdiff_t term = cut(job.reduced.size, job.parts, part)
+    cdef ptrdiff_t end = cut(job.reduced.size, job.parts, part + 1), offset
+    cdef Slab slab
+    slab.kept = min(job.block, job.kept.extent[0] - first)
+    slab.kept_stride, slab.reduced_stride = job.kept.stride[0], job.reduced.stride[0]
+    job.simd.start(totals, slab.kept)
+    while term < end:
+        offset = offset_of(&job.reduced, term // length) + term % length * slab.reduced_stride
+        slab.x = job.x + (origin + offset) * job.itemsize
+        slab.reduced = min(length - term % length, end - term)
+        job.simd.fold(&slab, totals)
+        term += slab.reduced
+    if job.parts == 1:
+        job.simd.finish(totals, slab.kept, job.scale, job.out + output * job.itemsize)
+    else:
+        offset = (part * job.kept.size + output) * job.total_size
+        memcpy(job.partial + offset, totals, slab.kept * job.total_size)
+
+
+cdef void reduce_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t piece
+    for piece in range(cut(job.pieces, job.tasks, index), cut(job.pieces, job.tasks, index + 1)):
+        reduce_piece(job, piece, scratch)
+
+
+cdef void merge_task(void *pointer, ptrdiff_t _index, char *totals) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t first = 0
+    cdef Slab slab
+    slab.kept_stride, slab.reduced, slab.reduced_stride = 1, job.parts, job.kept.size
+    while first < job.kept.size:
+        slab.x = job.partial + first * job.total_size
+        slab.kept = min(job.block, job.kept.size - first)
+        job.merger.start(totals, slab.kept)
+        job.merger.fold(&slab, totals)
+        job.simd.finish(totals, slab.kept, job.scale, job.out + first * job.itemsize)
+        first += slab.kept
+
+
+cdef int sort_axes(const Py_buffer *view, int *order) noexcept:
+    """Lists the axes longer than 1 from the fastest to the slowest, and returns their number."""
+    cdef int axis, place, count = 0
+    cdef size_t distances[MOST_AXES]
+    for axis in range(view.ndim - 1, -1, -1):
+        if view.shape[axis] > 1:
+            # A broadcast axis, whose stride is 0, wraps around to be the slowest.
+            distances[axis] = <size_t>max(view.strides[axis], -view.strides[axis]) - 1
+            place = count
+            while place and distances[order[place - 1]] > distances[axis]:
+                order[place] = order[place - 1]
+                place -= 1
+            order[place] = axis
+            count += 1
+    return count
+
+
+cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype):
+    """Describes the input to the job, and returns an output with its axes in the same order."""
+    cdef int order[MOST_AXES]
+    cdef int i, axis, latest = view.ndim
+    cdef bint is_c_order = True
+    cdef size_t offsets = <size_t>view.buf
+    require(view.ndim <= MOST_AXES and view.len > 0, "an array with elements")
+    job.x, job.itemsize = <char *>view.buf, view.itemsize
+    job.kept.rank = job.reduced.rank = 0
+    job.kept.size = job.reduced.size = 1
+    shape, strides = [1] * view.ndim, [view.itemsize] * view.ndim
+    for i in range(sort_axes(view, order)):
+        axis = order[i]
+        offsets |= view.strides[axis]
+        if axis in axes:
+            append(&job.reduced, view.shape[axis], view.strides[axis] // view.itemsize)
+        else:
+            shape[axis], strides[axis] = view.shape[axis], job.kept.size * view.itemsize
+            is_c_order, latest = is_c_order and axis < latest, axis
+            append(&job.kept, view.shape[axis], view.strides[axis] // view.itemsize)
+    require(offsets % view.itemsize == 0, "an aligned array")
+    if job.kept.rank == 0:
+        append(&job.kept, 1, 0)
+    if job.reduced.rank == 0:
+        append(&job.reduced, 1, 0)
+    out = empty(tuple(shape), dtype, C_ORDER)
+    return out if is_c_order else type(out)(shape, dtype, out, 0, strides)
+
+
+def reduce(x, tuple axes, int kind, double scale):
+    """Returns ``x`` reduced over ``axes``, which keep size 1. Only a sum is scaled."""
+    cdef Job job
+    cdef Py_buffer view
+    cdef Block partial
+    require(0 <= kind < REDUCE_KINDS, "a kind of reduction")
+    PyObject_GetBuffer(x, &view, PyBUF_STRIDES)
+    try:
+        job.simd = &(<const ReduceTable *>table_for(view.itemsize)).kinds[kind]
+        out = lay_out(&job, &view, axes, x.dtype)
+    finally:
+        PyBuffer_Release(&view)
+    PyObject_GetBuffer(out, &view, PyBUF_STRIDES)
+    job.out, job.scale = <char *>view.buf, scale
+    PyBuffer_Release(&view)
+    job.total_size = sizeof(double) if kind == REDUCE_SUM else job.itemsize
+    job.merger = &(<const ReduceTable *>table_for(job.total_size)).kinds[kind]
+
+    # The cuts depend on the layout alone, so the number of threads cannot change the bits.
+    cdef ptrdiff_t size = job.kept.size * job.reduced.size, most = MOST_TOTALS
+    if job.reduced.stride[0] == 1:
+        most = clamp(PART_ELEMENTS // job.reduced.extent[0], 1, MOST_TOTALS)
+    job.block = even_block(job.kept.extent[0], most)
+    job.blocks = ceil_div(job.kept.extent[0], job.block)
+    job.pieces = job.kept.size // job.kept.extent[0] * job.blocks
+    most = min(max(ENOUGH_PIECES, size >> 24), size // PART_ELEMENTS) // job.pieces
+    job.parts = power_of_two(min(most, job.reduced.size // PART_TERMS))
+    job.pieces *= job.parts
+    job.tasks = min(job.pieces, useful_tasks(size / 2.0, 4))
+    if job.parts > 1:
+        partial = allocate(job.parts * job.kept.size * job.total_size)
+        job.partial = partial.data
+    cdef ptrdiff_t scratch = round_up(job.block * job.total_size, 64)
+    run(reduce_task, &job, job.tasks, scratch)
+    if job.parts > 1:
+        run(merge_task, &job, 1, scratch)
+    return out

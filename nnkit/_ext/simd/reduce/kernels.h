@@ -1,0 +1,141 @@
+// Sums, maxima and minima of the rows or the columns of a matrix.
+#pragma once
+
+#include "interface.h"
+#include "vector.h"
+
+namespace {
+
+// In doubles, a float32 sum neither drifts nor overflows on the way to a mean.
+template <class T> struct Sum {
+    typedef double Total;
+    static constexpr Total neutral = 0;
+    template <class V> static INLINE V join(V a, V b) { return a + b; }
+};
+
+template <class T, bool LARGEST> struct Extreme {
+    typedef T Total;
+    static constexpr Total neutral = LARGEST ? -__builtin_inf() : __builtin_inf();
+    template <class V> static INLINE V join(V a, V b) {
+        // A NaN always wins. The result is one of the two, whereas a max instruction would flush it.
+        return ((LARGEST ? b > a : b < a) | (b != b)) ? b : a;
+    }
+};
+
+// Loads as many elements as a vector has totals.
+template <class Total, class T, class Width> INLINE Vec<Total> load_as(const T *p, Width width) {
+    if constexpr (sizeof(Total) == sizeof(T)) {
+        return load(p, width);
+    } else {
+        Beside<double, float> half;
+        if constexpr (__is_same(Width, Whole)) {
+            memcpy(&half, p, sizeof half);
+        } else {
+            Vec<float> whole = load(p, width);
+            memcpy(&half, &whole, sizeof half);
+        }
+#if defined(__AVX512F__)  // GCC would convert each half of these apart
+        return _mm512_maskz_cvtps_pd(0xFF, half);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+        return _mm256_cvtps_pd(half);
+#else
+        return __builtin_convertvector(half, Vec<double>);
+#endif
+    }
+}
+
+// Joins N vectors that are `stride` apart, as a tree.
+template <class Op, int N, class T, class Width>
+INLINE Vec<typename Op::Total> joined(const T *x, ptrdiff_t stride, Width width) {
+    if constexpr (N == 1) return load_as<typename Op::Total>(x, width);
+    else
+        return Op::join(joined<Op, N / 2>(x, stride, width),
+                        joined<Op, N / 2>(x + N / 2 * stride, stride, width));
+}
+
+template <class Op, class T, int N> INLINE typename Op::Total joined_lanes(typename VectorOf<T, N>::type v) {
+    if constexpr (N == 2) {
+        return Op::join(v[0], v[1]);
+    } else {
+        typename VectorOf<T, N / 2>::type halves[2];
+        memcpy(halves, &v, sizeof v);
+        return joined_lanes<Op, T, N / 2>(Op::join(halves[0], halves[1]));
+    }
+}
+
+// The vectors run along the kept axis.
+template <class Op, class T> INLINE void fold_across(const Slab &s, typename Op::Total *totals) {
+    typedef typename Op::Total Total;
+    ptrdiff_t r = 0;
+    auto take = [&](auto count) INLINED {
+        constexpr int N = decltype(count)::value;
+        for (; r + N <= s.reduced; r += N)
+            for_vectors<Total>(s.kept, [&](ptrdiff_t k, auto width) INLINED {
+                auto v = joined<Op, N>(as<T>(s.x) + r * s.reduced_stride + k, s.reduced_stride, width);
+                store(totals + k, Op::join(load(totals + k), v));
+            });
+    };
+    take(Count<8>{});
+    take(Count<1>{});
+}
+
+// The vectors run along the reduced axis.
+template <class Op, class T> INLINE void fold_along(const Slab &s, typename Op::Total *totals) {
+    typedef typename Op::Total Total;
+    constexpr int L = lanes<Total>;
+    const Vec<Total> neutral = splat<Total>(Op::neutral);
+    for (ptrdiff_t k = 0; k < s.kept; k++) {
+        const T *x = as<T>(s.x) + k * s.kept_stride;
+        Vec<Total> v = neutral;
+        ptrdiff_t r = 0;
+        for (; r + 8 * L <= s.reduced; r += 8 * L) v = Op::join(v, joined<Op, 8>(x + r, L, Whole{}));
+        for_vectors<Total>(s.reduced - r, [&](ptrdiff_t j, auto width) INLINED {
+            v = Op::join(v, mask_of<Total>(width) ? load_as<Total>(x + r + j, width) : neutral);
+        });
+        totals[k] = Op::join(totals[k], joined_lanes<Op, Total, L>(v));
+    }
+}
+
+template <class Op, class T> void fold(const Slab *slab, char *memory) {
+    typedef typename Op::Total Total;
+    const Slab s = *slab;
+    Total *totals = as<Total>(memory);
+    if (s.kept_stride == 1) return fold_across<Op, T>(s, totals);
+    if (s.reduced_stride == 1 && s.reduced > 4) return fold_along<Op, T>(s, totals);
+    // One element at a time, in bands so that either axis may be the one with the long stride.
+    for (ptrdiff_t first = 0; first < s.reduced; first += 16)
+        for (ptrdiff_t k = 0; k < s.kept; k++) {
+            Total total = totals[k];
+            for (ptrdiff_t r = first; r < lesser(first + 16, s.reduced); r++)
+                total = Op::join(total, Total(as<T>(s.x)[k * s.kept_stride + r * s.reduced_stride]));
+            totals[k] = total;
+        }
+}
+
+template <class Op> void start(char *totals, ptrdiff_t count) {
+    typedef typename Op::Total Total;
+    for (ptrdiff_t k = 0; k < count; k += lanes<Total>) store(as<Total>(totals) + k, splat<Total>(Op::neutral));
+}
+
+template <class T> void finish_sum(const char *totals, ptrdiff_t count, double scale, char *out) {
+    ptrdiff_t k = 0;
+    for (; k + lanes<double> <= count; k += lanes<double>) {
+        auto v = __builtin_convertvector(load(as<double>(totals) + k) * scale, Beside<double, T>);
+        memcpy(as<T>(out) + k, &v, sizeof v);
+    }
+    for (; k < count; k++) as<T>(out)[k] = T(as<double>(totals)[k] * scale);
+}
+
+template <class T> void finish_extreme(const char *totals, ptrdiff_t count, double, char *out) {
+    memcpy(out, totals, count * sizeof(T));
+}
+
+template <class T> constexpr ReduceTable table() {
+    return {{
+        {start<Sum<T>>, fold<Sum<T>, T>, finish_sum<T>},
+        {start<Extreme<T, true>>, fold<Extreme<T, true>, T>, finish_extreme<T>},
+        {start<Extreme<T, false>>, fold<Extreme<T, false>, T>, finish_extreme<T>},
+    }};
+}
+
+}  // namespace

@@ -1,0 +1,41 @@
+"""Softmax and cross-entropy. Results keep the memory order of the scores."""
+
+import numpy as np
+
+from nnkit._ext import softmax as driver
+from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.cpu.layout import ANY_ORDER, contiguous, in_order, native
+
+
+def _along(x: np.ndarray, gy: np.ndarray | None, axis: int, log: bool) -> np.ndarray:
+    x = in_order(x, ANY_ORDER)
+    order = memory_order(x)
+    out = empty(x.shape, x.dtype, order)
+    inner = out.strides[axis] // out.itemsize
+    driver.softmax(x, gy if gy is None else in_order(gy, order), out, x.shape[axis], inner, log)
+    return out
+
+
+@native()
+def softmax(x: np.ndarray, axis: int, log: bool) -> np.ndarray:
+    return _along(x, None, axis, log)
+
+
+@native()
+def softmax_grad(y: np.ndarray, gy: np.ndarray, axis: int, log: bool) -> np.ndarray:
+    return _along(y, gy, axis, log)
+
+
+@native(wide_result=True)
+def cross_entropy(x: np.ndarray, t: np.ndarray, ignore: int) -> np.ndarray:
+    losses = np.empty(t.shape, x.dtype)
+    driver.cross_entropy(in_order(x, ANY_ORDER), contiguous(t), ignore, None, losses)
+    return losses
+
+
+@native()
+def cross_entropy_grad(x: np.ndarray, t: np.ndarray, ignore: int, scale: np.ndarray) -> np.ndarray:
+    x = in_order(x, ANY_ORDER)
+    gx = empty(x.shape, x.dtype, memory_order(x))
+    driver.cross_entropy(x, contiguous(t), ignore, contiguous(scale), gx)
+    return gx
