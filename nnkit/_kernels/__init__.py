@@ -6,6 +6,7 @@ from nnkit._kernels.reference.attention import Weighing, attention, attention_gr
 from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
+from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
 from nnkit._kernels.reference.matmul import matmul
 from nnkit._kernels.reference.normalization import (
     batch_norm_grad,
@@ -51,4 +52,5 @@ from nnkit._kernels.window import Window
 
 # After the references, which declare the kernels that this overrides.
 from nnkit._kernels.cpu.layout import owns_memory
+from nnkit._kernels.cpu.map import empty_like
 from nnkit._kernels.cpu.threads import get_num_threads, set_num_threads

@@ -81,7 +81,7 @@ def pop_owned(grads: Gradients, node: VariableNode) -> Variable:
         elif isinstance(node.get_variable_or_none(), Parameter):
             array = array.copy()
         elif not (is_ours and array.flags.writeable):
-            array = array.copy("K")
+            array = _kernels.copy(array)
     if history is None:
         return wrap(array)
     owned = wrap(array, history, requires_grad)

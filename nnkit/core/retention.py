@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 from numpy import ndarray
 
+from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module
 from nnkit._base.devices import on_device_of
 
@@ -89,7 +90,7 @@ def private_copy(array: Array) -> Array:
 def _copy(array: Array) -> Array:
     """Copies an array in its memory order, and leaves a broadcast one as small as it is."""
     if type(array) is ndarray and 0 not in array.strides:
-        return array.copy("K")
+        return _kernels.copy(array)
     distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
     with on_device_of(array):
         copy = distinct.copy("K")

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, wide_dtype, widen
+from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
+from nnkit._kernels.formula import Formula
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import Where, with_dtype
@@ -41,6 +44,42 @@ class Pointwise(FunctionNode):
         return (with_dtype(self.gradient(widened(x), widened(gy)), x.dtype),)
 
 
+class Fused(Pointwise):
+    """A function whose value and gradient take one pass each, by default over these formulas.
+
+    Only a backward pass that is itself recorded calls ``gradient``, which composes it from ops.
+    """
+
+    formula: Formula  # (xp, x, *scalars)
+    grad_formula: Formula  # (xp, x or y, gy, *scalars)
+    scalars: tuple[float, ...] = ()
+    # Whether the gradient reads y in place of x. The next layer keeps y anyway, so x is freed.
+    reads_output = False
+
+    def fused_value(self, x: Array) -> Array:
+        return _kernels.evaluate(x, self.formula, *self.scalars)
+
+    def fused_gradient(self, kept: Array, gy: Array) -> Array:
+        return _kernels.evaluate(kept, self.grad_formula, gy, *self.scalars)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (self.retain_outputs if self.reads_output else self.retain_inputs)((0,))
+        return (self.fused_value(inputs[0]),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (kept,) = self.get_retained_outputs() if self.reads_output else self.get_retained_inputs()
+        (gy,) = grads
+        if config.enable_backprop:
+            return (with_dtype(self.gradient(widened(kept), widened(gy)), gy.dtype),)
+        return (wrap(self.fused_gradient(kept.array, gy.array)),)
+
+
+def evaluated(x: Variable, formula: Formula, *others: Variable | float) -> Variable:
+    """Returns a formula's value outside the graph, for a backward pass that is not recorded."""
+    operands = [each._array if isinstance(each, Variable) else each for each in others]
+    return wrap(_kernels.evaluate(x._array, formula, *operands))
+
+
 class Ufunc(Pointwise):
     """The NumPy function of this name. A subclass lists a family of them in ``gradients``."""
 
@@ -66,12 +105,13 @@ class Ufunc(Pointwise):
 
 
 class Masked(FunctionNode):
+    formula = staticmethod(lambda xp, x, mask: xp.where(mask, x, 0))
+
     def __init__(self, mask: Array) -> None:
         self.mask = mask
 
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        return (array_module(x).where(self.mask, x, x.dtype.type(0)),)
+        return (_kernels.evaluate(inputs[0], self.formula, self.mask),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return Masked(self.mask).apply(grads)

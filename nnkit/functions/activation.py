@@ -15,7 +15,7 @@ from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Pointwise, masked, widened
+from nnkit.functions._pointwise import Fused, Pointwise, evaluated, masked, widened
 from nnkit.functions._shapes import one_axis
 from nnkit.functions.arithmetic import aligned
 from nnkit.functions.array import reshape, unbroadcast, with_dtype
@@ -30,6 +30,7 @@ __all__ = [
     "elu",
     "gelu",
     "hard_sigmoid",
+    "hard_swish",
     "leaky_relu",
     "maxout",
     "prelu",
@@ -89,27 +90,16 @@ def crelu(x: Operand, axis: int = 1) -> Variable:
     return relu(concat((x, -x), axis))
 
 
-class Activation(Pointwise):
-    """A function whose value and gradient take one kernel each.
-
-    Only a backward pass that is itself recorded calls ``gradient``, which composes it from ops.
-    """
+class Activation(Fused):
+    """A function with a pair of kernels of its own."""
 
     name: str  # in the kernels' table
-    scalars: tuple[float, ...] = ()
-    # Whether the gradient reads y in place of x. The next layer keeps y anyway, so x is freed.
-    reads_output = False
 
-    def forward(self, inputs: Arrays) -> Arrays:
-        (self.retain_outputs if self.reads_output else self.retain_inputs)((0,))
-        return (_kernels.activation(inputs[0], self.name, self.scalars),)
+    def fused_value(self, x: Array) -> Array:
+        return _kernels.activation(x, self.name, self.scalars)
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (kept,) = self.get_retained_outputs() if self.reads_output else self.get_retained_inputs()
-        (gy,) = grads
-        if config.enable_backprop:
-            return (with_dtype(self.gradient(widened(kept), widened(gy)), gy.dtype),)
-        return (wrap(_kernels.activation_grad(kept.array, gy.array, self.name, self.scalars)),)
+    def fused_gradient(self, kept: Array, gy: Array) -> Array:
+        return _kernels.activation_grad(kept, gy, self.name, self.scalars)
 
 
 class ClippedReLU(Activation):
@@ -167,23 +157,26 @@ def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
 
 
 class PReLU(FunctionNode):
-    """Multiplies ``x`` by ``W`` in the elements that leak, by default its negative ones."""
-
-    def __init__(self, leaks: Array = None) -> None:
-        self.leaks = leaks
+    formula = staticmethod(lambda xp, x, W: xp.where(x < 0, x * W, x))
+    x_grad = staticmethod(lambda xp, x, W, gy: xp.where(x < 0, gy * W, gy))
+    W_grad = staticmethod(lambda xp, x, gy: gy * xp.where(x < 0, x, 0))
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, W = inputs
         self.retain_inputs((0, 1))
-        if self.leaks is None:
-            self.leaks = x < 0
-        return (x * _slopes(self.leaks, W, x.dtype),)
+        return (_kernels.evaluate(inputs[0], self.formula, inputs[1]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, W), (gy,) = self.get_retained_inputs(), grads
-        gx = PReLU(self.leaks).apply((gy, W))[0] if 0 in indexes else None
-        gW = unbroadcast(gy * masked(x, self.leaks), W.shape) if 1 in indexes else None
-        return gx, gW
+        if config.enable_backprop:
+            leaks = x.array < 0
+            gx, gW = masked(gy * W, leaks) + masked(gy, ~leaks), gy * masked(x, leaks)
+            return gx, unbroadcast(gW, W.shape)
+        return [
+            unbroadcast(evaluated(x, self.W_grad, gy), W.shape)
+            if i
+            else evaluated(x, self.x_grad, W, gy)
+            for i in indexes
+        ]
 
 
 def prelu(x: Operand, W: Operand) -> Variable:
@@ -238,9 +231,9 @@ def sigmoid(x: Operand) -> Variable:
     return Sigmoid().of("sigmoid", x)
 
 
-class HardSigmoid(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.clip(x * 0.2 + 0.5, 0, 1)
+class HardSigmoid(Fused):
+    formula = staticmethod(lambda xp, x: xp.clip(x * 0.2 + 0.5, 0, 1))
+    grad_formula = staticmethod(lambda xp, x, gy: xp.where(abs(x) < 2.5, gy * 0.2, 0))
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return masked(gy * 0.2, abs(x.array) < 2.5)
@@ -249,6 +242,31 @@ class HardSigmoid(Pointwise):
 def hard_sigmoid(x: Operand) -> Variable:
     """Returns ``clip(0.2 * x + 0.5, 0, 1)``, elementwise: a sigmoid of three straight lines."""
     return HardSigmoid().of("hard_sigmoid", x)
+
+
+class HardSwish(Fused):
+    @staticmethod
+    def formula(xp: Any, x: Array) -> Array:
+        return xp.maximum(x, -3) * xp.clip(x * (1 / 6) + 0.5, 0, 1)  # never -inf * 0
+
+    @staticmethod
+    def grad_formula(xp: Any, x: Array, gy: Array) -> Array:
+        return xp.where(x <= -3, 0, xp.where(x >= 3, gy, gy * (x * (1 / 3) + 0.5)))
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        is_curved, is_linear = ~(abs(x.array) >= 3), x.array >= 3
+        return masked(gy * (clip(x, -3, 3) / 3 + 0.5), is_curved) + masked(gy, is_linear)
+
+
+def hard_swish(x: Operand) -> Variable:
+    """Returns ``x * relu6(x + 3) / 6``, elementwise: MobileNetV3's stand-in for ``silu``.
+
+    Its gradient is 0 at -3 and 1 at 3.
+
+    >>> F.hard_swish(np.array([0.0, 1.5, 4.0])).array.tolist()
+    [0.0, 1.125, 4.0]
+    """
+    return HardSwish().of("hard_swish", x)
 
 
 class Tanh(Activation):
@@ -263,13 +281,18 @@ def tanh(x: Operand) -> Variable:
     return Tanh().of("tanh", x)
 
 
-class Softplus(Pointwise):
+class Softplus(Fused):
     def __init__(self, beta: float) -> None:
-        self.beta = beta
+        self.beta, self.scalars = beta, (beta,)
 
-    def value(self, xp: Any, x: Array) -> Array:
-        x = x * self.beta
-        return (xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))) / self.beta
+    @staticmethod
+    def formula(xp: Any, x: Array, beta: float) -> Array:
+        x = x * beta
+        return (xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))) / beta
+
+    @staticmethod
+    def grad_formula(xp: Any, x: Array, gy: Array, beta: float) -> Array:
+        return gy / (1 + xp.exp(x * -beta))
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * sigmoid(x * self.beta)

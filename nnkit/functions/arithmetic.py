@@ -10,15 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT16, array_module, widen
+from nnkit._base.arrays import FLOAT16, Array, array_module, widen
+from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
+from nnkit._kernels.formula import Formula, is_simple_power
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables
-from nnkit.functions._pointwise import widened
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables, gradient_by
+from nnkit.functions._pointwise import Fused, evaluated, widened
 from nnkit.functions._shapes import common_shape
 from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
@@ -29,10 +31,54 @@ Number: TypeAlias = int | float
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
+_SMALL = 4096  # for fewer elements, a bare operator is done before a kernel has started
+
+
+def _operate(formula: Formula, a: Array, b: Array) -> Array:
+    """Applies a formula of one operator to two arrays."""
+    if a.size < _SMALL > b.size and (a.ndim or b.ndim):  # 0-d arrays would give a scalar
+        return formula(None, a, b)
+    return _kernels.evaluate(a, formula, b)
+
+
+def _sum(xp: Any, a: Any, b: Any) -> Any:
+    return a + b
+
+
+def _difference(xp: Any, a: Any, b: Any) -> Any:
+    return a - b
+
+
+def _product(xp: Any, a: Any, b: Any) -> Any:
+    return a * b
+
+
+def _quotient(xp: Any, a: Any, b: Any) -> Any:
+    return a / b
+
+
+def _divisor_grad(xp: Any, a: Any, b: Any, gy: Any) -> Any:
+    return -(gy / b) * a / b  # b * b could overflow
+
+
+def _negation(xp: Any, x: Any) -> Any:
+    return -x
+
+
+@functools.cache
+def _power(exponent: float) -> Formula:
+    return lambda xp, x: x**exponent
+
+
+@functools.cache
+def _power_grad(exponent: float) -> Formula:
+    return lambda xp, x, gy: gy * x ** (exponent - 1) * exponent
+
+
 class Add(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         a, b = inputs
-        return (_kernels.add(a, b) if a.shape == b.shape else a + b,)
+        return (_kernels.add(a, b) if a.shape == b.shape else _operate(_sum, a, b),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
@@ -40,31 +86,40 @@ class Add(FunctionNode):
 
 class Sub(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (inputs[0] - inputs[1],)
+        return (_operate(_difference, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (gy,), (a, b) = grads, self.inputs
-        return [-unbroadcast(gy, b.shape) if i else unbroadcast(gy, a.shape) for i in indexes]
+        sums = [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
+        return [gradient_by(Neg(), total) if i else total for i, total in zip(indexes, sums)]
 
 
 class Mul(Product):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (inputs[0] * inputs[1],)
+        return (_operate(_product, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        factors = self.factors()
-        return [unbroadcast(grads[0] * factors[1 - i], self.inputs[i].shape) for i in indexes]
+        factors, (gy,) = self.factors(), grads
+        # With the factor first, a gradient has the memory order of the forward pass.
+        return [
+            unbroadcast(gradient_by(Mul(), factors[1 - i], gy), self.inputs[i].shape)
+            for i in indexes
+        ]
 
 
 class Div(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
-        return (inputs[0] / inputs[1],)
+        return (_operate(_quotient, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        a, b = self.get_retained_inputs()
-        ga = grads[0] / b
-        return [unbroadcast(-ga * a / b if i else ga, self.inputs[i].shape) for i in indexes]
+        (a, b), (gy,) = self.get_retained_inputs(), grads
+        ga = gb = None
+        if 0 in indexes:
+            ga = unbroadcast(gradient_by(Div(), gy, b), a.shape)
+        if 1 in indexes:
+            gb = -(gy / b) * a / b if config.enable_backprop else evaluated(a, _divisor_grad, b, gy)
+            gb = unbroadcast(gb, b.shape)
+        return ga, gb
 
 
 class FloorDiv(FunctionNode):
@@ -102,8 +157,7 @@ class WithConstant(FunctionNode):
 
 class AddConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        return ((widen(x) + self.value).astype(x.dtype, copy=False),)
+        return (_kernels.evaluate(inputs[0], _sum, self.value),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return grads
@@ -111,49 +165,49 @@ class AddConstant(WithConstant):
 
 class MulConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        return ((widen(x) * self.value).astype(x.dtype, copy=False),)
+        return (_kernels.evaluate(inputs[0], _product, self.value),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return MulConstant(self.value).apply(grads)
+        return (gradient_by(MulConstant(self.value), grads[0]),)
 
 
 class DivByConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        return ((widen(x) / self.value).astype(x.dtype, copy=False),)
+        return (_kernels.evaluate(inputs[0], _quotient, self.value),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return DivByConstant(self.value).apply(grads)
+        return (gradient_by(DivByConstant(self.value), grads[0]),)
 
 
 class PowConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         self.retain_inputs((0,))
+        if is_simple_power(self.value):
+            return (_kernels.evaluate(x, _power(self.value)),)
         return ((widen(x) ** self.value).astype(x.dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), power = self.get_retained_inputs(), self.value
+        if power and is_simple_power(power - 1) and not config.enable_backprop:
+            return (evaluated(x, _power_grad(power), grads[0]),)
         return (grads[0] * x ** (power - 1) * power if power else grads[0] * 0,)
 
 
 class Neg(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (-inputs[0],)
+        return (_kernels.evaluate(inputs[0], _negation),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return Neg().apply(grads)
+        return (gradient_by(Neg(), grads[0]),)
 
 
-class Absolute(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        self.retain_inputs((0,))
-        return (abs(inputs[0]),)
+class Absolute(Fused):
+    formula = staticmethod(lambda xp, x: abs(x))
+    grad_formula = staticmethod(lambda xp, x, gy: gy * xp.sign(x))
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        x = self.get_retained_inputs()[0].array
-        return (grads[0] * array_module(x).sign(x),)
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy * x.xp.sign(x.array)
 
 
 def _number(op: str, x: Variable, value: Any) -> Number:

@@ -188,9 +188,12 @@ def broadcast(*args: Operand) -> Any:
 
 
 class Where(FunctionNode):
+    formula = staticmethod(lambda xp, x, y, condition: xp.where(condition, x, y))
+
     def forward(self, inputs: Arrays) -> Arrays:
+        condition, x, y = inputs
         self.retain_inputs((0,))
-        return (array_module(inputs[0]).where(*inputs),)
+        return (_kernels.evaluate(x, self.formula, y, condition),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (condition,), (gy,) = self.get_retained_inputs(), grads

@@ -10,7 +10,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Pointwise, masked
+from nnkit.functions._pointwise import Fused, Pointwise, masked
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast
 from nnkit.functions.exponential import exp
@@ -18,9 +18,9 @@ from nnkit.functions.exponential import exp
 __all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
 
 
-class Square(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return x * x
+class Square(Fused):
+    formula = staticmethod(lambda xp, x: x * x)
+    grad_formula = staticmethod(lambda xp, x, gy: gy * x * 2)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * x * 2
@@ -31,12 +31,14 @@ def square(x: Operand) -> Variable:
     return Square().of("square", x)
 
 
-class Clip(Pointwise):
-    def __init__(self, x_min: float, x_max: float) -> None:
-        self.x_min, self.x_max = x_min, x_max
+class Clip(Fused):
+    formula = staticmethod(lambda xp, x, low, high: xp.clip(x, low, high))
+    grad_formula = staticmethod(
+        lambda xp, x, gy, low, high: xp.where((low <= x) & (x <= high), gy, 0)
+    )
 
-    def value(self, xp: Any, x: Array) -> Array:
-        return xp.clip(x, self.x_min, self.x_max)
+    def __init__(self, x_min: float, x_max: float) -> None:
+        self.x_min, self.x_max = self.scalars = x_min, x_max
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return masked(gy, (self.x_min <= x.array) & (x.array <= self.x_max))

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkit._base.arrays import Shape, array_module, wide_dtype
+from nnkit import _kernels
+from nnkit._base.arrays import FLOAT16, Shape, array_module, widen
 from nnkit._base.numbers import choice, integer, integers, must_be
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, holds_variable
@@ -45,8 +46,8 @@ class Pad(Borders):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, self.widths))
-        y = array_module(x).empty_like(x, shape=shape)  # keeps the memory order, unlike xp.pad
-        y[self.inside()] = x
+        y = _kernels.empty_like(x, shape)  # keeps the memory order, unlike xp.pad
+        _kernels.assign(y[self.inside()], x)
         # Each axis fills the corners again, so that the last one leaves them right.
         if self.mode == "constant":
             for axis, (before, after) in enumerate(self.widths):
@@ -68,7 +69,7 @@ class FoldBorders(Borders):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (y,) = inputs
-        total = y.astype(wide_dtype(y.dtype))
+        total = widen(y) if y.dtype == FLOAT16 else _kernels.copy(y)
         for line, source in self.copies():
             total[source] += total[line]
         return (total[self.inside()].astype(y.dtype, copy=False),)
@@ -194,8 +195,9 @@ class Repeat(FunctionNode):
         (x,) = inputs
         small, large = self.split_shapes(x.shape)
         shape = tuple(map(math.prod, zip(self.tiles, x.shape, self.repeats)))
-        y = array_module(x).empty_like(x, shape=shape)  # keeps the memory order
-        y.reshape(large)[...] = x.reshape(small)  # splitting axes gives a view in any order
+        y = _kernels.empty_like(x, shape)
+        # Splitting axes gives a view in any memory order.
+        _kernels.assign(y.reshape(large), x.reshape(small))
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

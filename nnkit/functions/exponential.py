@@ -1,47 +1,43 @@
 """Exponentials, logarithms and roots, elementwise."""
 
 import math
+from typing import Any
 
-from nnkit._base.arrays import array_module
-from nnkit.core.function_node import FunctionNode
+from nnkit import _kernels
+from nnkit._base.arrays import Array
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Ufunc
+from nnkit.functions._op import Operand
+from nnkit.functions._pointwise import Fused, Ufunc
 
 __all__ = ["exp", "expm1", "log", "log1p", "log2", "log10", "rsqrt", "sqrt"]
 
 
-class Exp(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        return (array_module(x).exp(x),)
+class Exp(Fused):
+    formula = staticmethod(lambda xp, x: xp.exp(x))
+    grad_formula = staticmethod(lambda xp, y, gy: gy * y)
+    reads_output = True
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y,), (gy,) = self.get_retained_outputs(), grads
-        return (gy * y,)
+    def gradient(self, y: Variable, gy: Variable) -> Variable:
+        return gy * y
 
 
 def exp(x: Operand) -> Variable:
     """Returns ``e ** x``, elementwise."""
-    return Exp().apply((floating("exp", "x", x),))[0]
+    return Exp().of("exp", x)
 
 
-class Log(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_inputs((0,))
-        return (array_module(x).log(x),)
+class Log(Fused):
+    formula = staticmethod(lambda xp, x: xp.log(x))
+    grad_formula = staticmethod(lambda xp, x, gy: gy / x)
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (x,), (gy,) = self.get_retained_inputs(), grads
-        return (gy / x,)
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        return gy / x
 
 
 def log(x: Operand) -> Variable:
     """Returns the natural logarithm of ``x``, elementwise."""
-    return Log().apply((floating("log", "x", x),))[0]
+    return Log().of("log", x)
 
 
 class Exponential(Ufunc):
@@ -51,6 +47,12 @@ class Exponential(Ufunc):
         "log2": lambda x, gy: gy / x / math.log(2),
         "log10": lambda x, gy: gy / x / math.log(10),
     }
+    # The other two stay with the library, whose logarithms of whole powers are exact.
+    formulas = {"expm1": lambda xp, x: xp.expm1(x), "log1p": lambda xp, x: xp.log1p(x)}
+
+    def value(self, xp: Any, x: Array) -> Array:
+        formula = self.formulas.get(self.ufunc)
+        return _kernels.evaluate(x, formula) if formula else super().value(xp, x)
 
 
 def expm1(x: Operand) -> Variable:
@@ -73,20 +75,18 @@ def log10(x: Operand) -> Variable:
     return Exponential.call("log10", x)
 
 
-class Sqrt(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        self.retain_outputs((0,))
-        return (array_module(x).sqrt(x),)
+class Sqrt(Fused):
+    formula = staticmethod(lambda xp, x: xp.sqrt(x))
+    grad_formula = staticmethod(lambda xp, y, gy: gy / (2 * y))
+    reads_output = True
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (y,), (gy,) = self.get_retained_outputs(), grads
-        return (gy / (2 * y),)
+    def gradient(self, y: Variable, gy: Variable) -> Variable:
+        return gy / (2 * y)
 
 
 def sqrt(x: Operand) -> Variable:
     """Returns the square root of ``x``, elementwise."""
-    return Sqrt().apply((floating("sqrt", "x", x),))[0]
+    return Sqrt().of("sqrt", x)
 
 
 def rsqrt(x: Operand) -> Variable:

@@ -27,13 +27,18 @@ def _is_chosen(x: Array, y: Array) -> Array:
 class MaximumOrMinimum(FunctionNode):
     """The elements of two arrays that the NumPy function of this name picks."""
 
+    formulas = {
+        "maximum": lambda xp, a, b: xp.maximum(a, b),
+        "minimum": lambda xp, a, b: xp.minimum(a, b),
+    }
+
     def __init__(self, ufunc: str) -> None:
         self.ufunc = ufunc
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
         self.retain_outputs((0,))
-        return (getattr(array_module(inputs[0]), self.ufunc)(*inputs),)
+        return (_kernels.evaluate(inputs[0], self.formulas[self.ufunc], inputs[1]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads

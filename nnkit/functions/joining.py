@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.arrays import Shape, array_module
 from nnkit._base.numbers import flag, integer, integers, is_sequence
 from nnkit.core.function_node import FunctionNode
@@ -32,8 +33,7 @@ __all__ = [
 
 class Concat(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
-        # NumPy gives the result the memory order that the inputs share.
-        return (array_module(inputs[0]).concatenate(inputs, self.axis),)
+        return (_kernels.concatenate(inputs[0], self.axis, *inputs[1:]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return Split(self.axis, tuple(x.shape[self.axis] for x in self.inputs)).apply(grads)
@@ -55,7 +55,9 @@ class Split(FunctionNode):
 
 class Stack(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (array_module(inputs[0]).stack(inputs, self.axis),)
+        index = along(self.axis, None)
+        first, *others = [x[index] for x in inputs]
+        return (_kernels.concatenate(first, self.axis, *others),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return Separate(self.axis).apply(grads)
@@ -216,8 +218,9 @@ class SpatialConcat(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         x, v = inputs
         n, channels, *size = x.shape
-        y = array_module(x).empty_like(x, shape=(n, channels + v.shape[1], *size))
-        y[:, :channels], y[:, channels:] = x, v
+        y = _kernels.empty_like(x, (n, channels + v.shape[1], *size))
+        _kernels.assign(y[:, :channels], x)
+        _kernels.assign(y[:, channels:], v)
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

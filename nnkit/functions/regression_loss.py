@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import Array, Shape, array_module
+from nnkit import _kernels
+from nnkit._base.arrays import Array, Shape
 from nnkit._base.checks import check_device
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import choice, real
@@ -17,7 +18,7 @@ from nnkit.core.variable import Variable
 from nnkit.functions._arguments import alike, floating, variable
 from nnkit.functions._loss import reduced, same_shaped
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Pointwise, masked, weighted, widened
+from nnkit.functions._pointwise import Fused, masked, weighted, widened
 from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.arithmetic import absolute, converted
 from nnkit.functions.array import unbroadcast, with_dtype
@@ -88,13 +89,18 @@ def _check_has_rows(op: str, name: str, x: Variable) -> None:
         )
 
 
-class Huber(Pointwise):
+class Huber(Fused):
     def __init__(self, delta: float) -> None:
-        self.delta = delta
+        self.delta, self.scalars = delta, (-delta, delta)
 
-    def value(self, xp: Any, x: Array) -> Array:
-        slope = xp.clip(x, -self.delta, self.delta)
-        return slope * (x - slope / 2)
+    @staticmethod
+    def formula(xp: Any, x: Array, low: float, high: float) -> Array:
+        slope = xp.clip(x, low, high)
+        return slope * (x - slope * 0.5)
+
+    @staticmethod
+    def grad_formula(xp: Any, x: Array, gy: Array, low: float, high: float) -> Array:
+        return gy * xp.clip(x, low, high)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * clip(x, -self.delta, self.delta)
@@ -217,11 +223,15 @@ def _listed(shapes: dict[str, Shape]) -> str:
 class BernoulliNLL(FunctionNode):
     """(x, y) -> ``softplus(y) - x * y``, without the difference of two large numbers."""
 
+    @staticmethod
+    def formula(xp: Any, y: Array, x: Array) -> Array:
+        error = (y > 0) - x
+        return xp.log1p(xp.exp(-abs(y))) + xp.where(error == 0, error, y) * error
+
     def forward(self, inputs: Arrays) -> Arrays:
         x, y = inputs
         self.retain_inputs((0, 1))
-        xp, error = array_module(y), (y > 0) - x
-        return (xp.log1p(xp.exp(-abs(y))) + xp.where(error == 0, error, y) * error,)
+        return (_kernels.evaluate(y, self.formula, x),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, y), (gy,) = self.get_retained_inputs(), grads

@@ -17,6 +17,7 @@ CASES = [
     case("selu", nonzero(2, 3)),
     case("sigmoid", normal(2, 3)),
     case("hard_sigmoid", away_from([-2.5, 2.5], 3, 4)),
+    case("hard_swish", away_from([-3, 3], 3, 4)).but(oracle=None),
     case("tanh", normal(2, 3)),
     case("softplus", normal(2, 3), beta=2.0),
     case("swish", normal(2, 3, 2), positive(3)),

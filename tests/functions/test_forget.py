@@ -73,7 +73,7 @@ def test_without_a_graph_it_is_a_plain_call():
     with nnkit.no_backprop_mode():
         y = F.forget(F.exp, Variable(X))
     assert y.creator is None
-    np.testing.assert_array_equal(y.array, np.exp(X))
+    np.testing.assert_array_equal(y.array, F.exp(X).array)
 
 
 def test_a_lambda_that_changed_its_link_is_refused():

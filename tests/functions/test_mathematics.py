@@ -19,7 +19,7 @@ dtypes = pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 
 POINTWISE = """
     sigmoid tanh leaky_relu elu selu clipped_relu relu6 softplus hard_sigmoid gelu silu expm1 log1p
-    log2 log10 square erf erfc sin cos tan sinh cosh arcsin arccos arctan arctanh
+    hard_swish log2 log10 square erf erfc sin cos tan sinh cosh arcsin arccos arctan arctanh
 """
 
 
@@ -49,6 +49,8 @@ def value_and_gradients(function, *values, dtype=np.float64):
         (F.prelu, [[[0, -2]], 0.5], [[[0, -1]], [[1, 0.5]], -2]),
         (F.relu6, [[0, 6]], [[0, 6], [0, 0]]),
         (F.hard_sigmoid, [[-2.5, 2.5]], [[0, 1], [0, 0]]),
+        (F.hard_swish, [[-inf, -3, 1.5, 3, inf]], [[0, 0, 1.125, 3, inf], [0, 0, 1, 1, 1]]),
+        (F.hard_swish, [[-0.75, 0]], [[-0.28125, 0], [0.25, 0.5]]),
         (lambda x: F.clip(x, 0, 1), [[-1, 0, 1, inf]], [[0, 0, 1, 1], [0, 1, 1, 0]]),
         (F.maximum, [[1, nan, 2], [1, 2, nan]], [[1, nan, nan], [1, 1, 0], [0, 0, 1]]),
         (lambda x: F.minimum(0, x), [[-1, 0, 1]], [[-1, 0, 0], [1, 0, 0]]),

@@ -27,7 +27,7 @@ def _sliced(array, rng):
     axis, step = rng.integers(array.ndim), rng.integers(1, 3)
     shape, index = list(array.shape), [slice(None)] * array.ndim
     shape[axis], index[axis] = step * shape[axis] + 2, slice(1, -1, step)
-    filler = np.nan if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+    filler = np.nan if array.dtype.kind in "fb" else np.iinfo(array.dtype).max
     order = rng.choice([_channels_last, _c_order])
     view = order(np.full(shape, filler, array.dtype), rng)[tuple(index)]
     view[...] = array

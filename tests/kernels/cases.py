@@ -363,6 +363,59 @@ def add(make, shape):
     return Call((make.extreme(*shape), make.extreme(*shape)), terms=0)
 
 
+def _stretchable(make, shape):
+    """A shape that broadcasts to ``shape``, and often is that."""
+    if make.rng.random() < 0.4:
+        return shape
+    return tuple(make.rng.choice([1, size]) for size in shape[make.rng.integers(2) :])
+
+
+# Each takes two arrays, a mask and a number. Together they use every operation.
+FORMULAS = [
+    lambda xp, a, b, mask, c: a,
+    lambda xp, a, b, mask, c: xp.where(mask, a * b, c - a),
+    lambda xp, a, b, mask, c: -a * b / (b * b + 1) + xp.sign(a) * mask,
+    lambda xp, a, b, mask, c: xp.maximum(a, b) - xp.minimum(b, c) + xp.clip(a, -1, c),
+    lambda xp, a, b, mask, c: xp.where((a < b) & ~mask | (a == c), a, b) + (a >= b),
+    lambda xp, a, b, mask, c: xp.log1p(xp.exp(-abs(a))) + xp.expm1(b / 4) * c,
+    lambda xp, a, b, mask, c: xp.log(xp.sqrt(abs(a)) + 1) * (1 + b**2) ** -1.5,
+]
+
+
+@pointwise
+def evaluate(make, shape):
+    formula = FORMULAS[make.rng.integers(len(FORMULAS))]
+    a = make.extreme(*shape)
+    b = make.finite(*_stretchable(make, shape))
+    mask = make.lay_out(make.numbers(_stretchable(make, shape)) > 0, bool)
+    return Call((a, formula, b, mask, 1.0))
+
+
+@pointwise
+def assign(make, shape):
+    target = make.lay_out(make.numbers(shape), writable=True)
+    return Call((target, make.extreme(*_stretchable(make, shape))), terms=0, written=(0,))
+
+
+@pointwise
+def accumulate(make, shape):
+    return assign(make, shape)._replace(terms=1)
+
+
+@pointwise
+def copy(make, shape):
+    return Call((make.extreme(*shape),), terms=0)
+
+
+@pointwise
+def concatenate(make, shape):
+    shape = shape or (1,)
+    axis = int(make.rng.integers(len(shape)))
+    sizes = [shape[axis], *make.rng.integers(4, size=make.rng.integers(3))]
+    first, *others = [make.extreme(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+    return Call((first, axis, *others), terms=0)
+
+
 @pointwise
 def relu(make, shape):
     return Call((make.extreme(*shape),), terms=0)

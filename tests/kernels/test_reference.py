@@ -266,6 +266,29 @@ def activation_grad(x, gy, name, scalars):
     return np.array(gy * cell_by_cell(ACTIVATIONS[name][1])(x, *scalars))
 
 
+def evaluate(x, formula, *others):
+    points = np.broadcast(x, *others)
+    return np.array([formula(np, *point) for point in points], float).reshape(points.shape)
+
+
+def assign(target, source):
+    target.flat = [value for _, value in np.broadcast(target, source)]
+
+
+def accumulate(target, source):
+    target.flat = [a + b for a, b in np.broadcast(target, source)]
+
+
+def copy(x):
+    return reshape(x, x.shape)
+
+
+def concatenate(first, axis, *others):
+    lines = [line for x in (first, *others) for line in np.moveaxis(x, axis, 0)]
+    shape = (len(lines), *first.shape[:axis], *first.shape[axis + 1 :])
+    return np.moveaxis(np.array(lines).reshape(shape), 0, axis)
+
+
 def reshape(x, shape):
     return np.array(list(x.flat)).reshape(shape)
 

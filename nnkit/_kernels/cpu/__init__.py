@@ -14,6 +14,7 @@ from nnkit._kernels.cpu import (
     convolution,
     gather,
     isa,
+    map,
     matmul,
     normalization,
     pointwise,

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, widen
+from nnkit._ext.map import Program
 from nnkit._ext.memory import Block
 from nnkit._ext.reorder import reorder
 from nnkit._ext.sweep import Sweep
@@ -22,6 +23,9 @@ C_ORDER, CHANNELS_LAST = 1, 2
 ANY_ORDER = C_ORDER | CHANNELS_LAST
 
 NATIVE_FLOATS = (FLOAT32, FLOAT64)
+
+COPY = Program(1, (), [("copy", 0, (1,))])
+LEAST_TO_COPY = 8192  # NumPy is as quick for fewer elements
 
 
 def nearest_order(x: np.ndarray) -> int:
@@ -37,6 +41,8 @@ def in_order(x: np.ndarray, order: int) -> np.ndarray:
     copy = empty(x.shape, x.dtype, nearest_order(x) if order == ANY_ORDER else order)
     if current and x.dtype in NATIVE_FLOATS:
         reorder(x, copy)
+    elif x.size >= LEAST_TO_COPY and x.dtype in NATIVE_FLOATS:
+        COPY.evaluate_into(copy, (x,))
     else:
         copy[...] = x
     return copy

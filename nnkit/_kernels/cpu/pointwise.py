@@ -1,6 +1,7 @@
 """Element-by-element kernels. A result has the memory order of the first argument."""
 
-from itertools import repeat
+import operator
+from itertools import accumulate, repeat
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
     C_ORDER,
-    CHANNELS_LAST,
+    LEAST_TO_COPY,
     NATIVE_FLOATS,
     in_order,
     native,
@@ -21,7 +22,7 @@ from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import override
 
-_ADD, _RELU, _RELU_GRAD = map(Formula, ("add", "relu", "relu_grad"))
+_RELU, _RELU_GRAD = Formula("relu"), Formula("relu_grad")
 _VALUES = {name: Formula(name) for name in ACTIVATIONS}
 _GRADS = {name: Formula(f"{name}_grad") for name in ACTIVATIONS}
 
@@ -32,11 +33,6 @@ def _map(formula: Formula, inputs: tuple, scalars: tuple[float, ...] = ()) -> np
     if not formula.run((*inputs, out), scalars):
         formula.run((*map(in_order, inputs, repeat(memory_order(out))), out), scalars)
     return out
-
-
-@native()
-def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return _map(_ADD, (a, b))
 
 
 @native()
@@ -63,10 +59,22 @@ def activation_grad(
     return _map(_GRADS[name], (x, gy), scalars)
 
 
+def _has_view(x: np.ndarray, shape: Shape) -> bool:
+    """Tells whether ``shape`` merges only axes of ``x`` that continue each other in memory."""
+    boundaries = set(accumulate(reversed(shape), operator.mul, initial=1))
+    count, expected = 1, 0
+    for size, stride in zip(reversed(x.shape), reversed(x.strides)):
+        if size > 1:
+            if stride != expected and count not in boundaries:
+                return False
+            count, expected = count * size, stride * size
+    return True
+
+
 @override("cpu", NATIVE_FLOATS)
 def reshape(x: np.ndarray, shape: Shape) -> np.ndarray:
-    # Merging the channels with another axis needs a copy, and ours is faster than NumPy's.
-    if memory_order(x) == CHANNELS_LAST and shape[:2] != x.shape[:2] and len(shape) < x.ndim:
+    # Where a copy is needed, ours is faster than NumPy's: soonest for a transpose.
+    if 4 * x.size >= LEAST_TO_COPY and not x.flags.c_contiguous and not _has_view(x, shape):
         x = in_order(x, C_ORDER)
     return x.reshape(shape)
 

@@ -9,6 +9,7 @@ from nnkit._kernels.gpu import (
     columns,
     convolution,
     loss,
+    map,
     normalization,
     pointwise,
     pooling,

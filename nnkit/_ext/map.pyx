@@ -1,0 +1,390 @@
+"""Runs a short elementwise program over arrays of any strides, in blocks that fit the first cache.
+
+The axes are put in the result's memory order, and merged where every array allows it. A block is
+a few rows of the innermost two. Operations read an array in place if its rows are dense, and
+otherwise from a buffer that it is broadcast, transposed or gathered into.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+
+from nnkit._ext.arithmetic cimport ceil_div, cut, round_up
+from nnkit._ext.family cimport table_for
+from nnkit._ext.memory cimport allocate
+from nnkit._ext.primitives cimport Primitives
+from nnkit._ext.runtime cimport primitives, run, useful_tasks
+from nnkit._ext.tensor cimport C_ORDER, require
+
+import numpy as np
+
+from nnkit._ext.tensor import empty
+
+
+cdef extern from "map/interface.h":
+    ctypedef struct Rows:
+        char *data
+        ptrdiff_t row_stride, step
+
+    ctypedef struct Strided:
+        char *data
+        ptrdiff_t row_stride, column_stride, itemsize
+
+    ctypedef struct Operation:
+        const char *name
+        int arguments
+        void (*run)(const Rows *, const int *, ptrdiff_t, ptrdiff_t) noexcept nogil
+
+    ctypedef struct MapTable:
+        const Operation *operations
+        Rows (*read)(const Strided *, char *, ptrdiff_t, ptrdiff_t) noexcept nogil
+        void (*write)(const Strided *, const char *, ptrdiff_t, ptrdiff_t) noexcept nogil
+
+
+cdef enum:
+    MAX_AXES = 64  # NumPy's own limit
+    MAX_OPERANDS = 24  # with the result and the constants
+    MAX_SLOTS = 48
+    MAX_STEPS = 64
+    BLOCK_BYTES = 4096
+    VECTOR_BYTES = 64  # the widest
+    TRANSPOSED_COLUMNS = 32
+
+cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
+
+
+cdef struct Step:
+    int operation
+    int slots[4]
+
+
+cdef union Number:
+    float float32
+    double float64
+
+
+cdef struct Operand:
+    char *data
+    ptrdiff_t itemsize, distinct  # how many elements it has, not counting broadcast ones
+    bint aligned
+    Number number  # what `data` points to, unless it is an array
+    ptrdiff_t stride[MAX_AXES]
+
+
+cdef struct Job:
+    # Axes count from the innermost: a block's columns are on axis 0, and its rows on axis 1.
+    const MapTable *table
+    const Primitives *simd
+    const Step *steps
+    int step_count, operand_count, slot_count, ndim
+    ptrdiff_t itemsize, rows, columns, across, down, blocks, tasks, buffer_bytes
+    ptrdiff_t extent[MAX_AXES]
+    Operand operands[MAX_OPERANDS]  # the first is the result
+
+
+cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nogil:
+    cdef Rows values[MAX_SLOTS]
+    cdef ptrdiff_t index[MAX_AXES]
+    cdef Strided view, target
+    cdef const Operand *operand
+    cdef ptrdiff_t size = job.itemsize
+    cdef int i, axis
+    index[0], block = block % job.across * job.columns, block // job.across
+    index[1], block = block % job.down * job.rows, block // job.down
+    for axis in range(2, job.ndim):
+        index[axis], block = block % job.extent[axis], block // job.extent[axis]
+    cdef ptrdiff_t columns = min(job.columns, job.extent[0] - index[0])
+    cdef ptrdiff_t rows = min(job.rows, job.extent[1] - index[1])
+
+    for i in range(job.slot_count):
+        values[i] = Rows(scratch + i * job.buffer_bytes, columns * size, -1)
+    for i in range(job.operand_count):
+        operand = &job.operands[i]
+        view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
+        for axis in range(job.ndim):
+            view.data += index[axis] * operand.stride[axis]
+        if i == 0:
+            target = view
+        if is_dense_along(job, operand, 0):
+            values[i] = Rows(view.data, view.row_stride, -1)
+        elif i and view.column_stride and is_dense_along(job, operand, 1):
+            job.simd.transpose(
+                view.data, view.column_stride, columns, rows, values[i].data, columns * size, False
+            )
+        elif i:
+            values[i] = job.table.read(&view, values[i].data, rows, columns)
+    for i in range(job.step_count):
+        job.table.operations[job.steps[i].operation].run(values, job.steps[i].slots, rows, columns)
+    if not is_dense_along(job, &job.operands[0], 0):
+        job.table.write(&target, values[0].data, rows, columns)
+
+
+cdef inline bint is_dense_along(const Job *job, const Operand *operand, int axis) noexcept nogil:
+    return operand.aligned and operand.stride[axis] == operand.itemsize == job.itemsize
+
+
+cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t block
+    for block in range(cut(job.blocks, job.tasks, index), cut(job.blocks, job.tasks, index + 1)):
+        run_block(job, block, scratch)
+
+
+cdef int set_array(Job *job, Operand *operand, array, int flags) except -1:
+    """Describes an array, and broadcasts the job's shape with its own."""
+    cdef Py_buffer view
+    cdef int axis
+    cdef ptrdiff_t extent
+    cdef bint fits = True
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES | flags)
+    cdef size_t offsets = <size_t>view.buf
+    operand.data, operand.itemsize, operand.distinct = <char *>view.buf, view.itemsize, 1
+    for axis in range(job.ndim):
+        extent = view.shape[view.ndim - 1 - axis] if axis < view.ndim else 1
+        operand.stride[axis] = view.strides[view.ndim - 1 - axis] if extent > 1 else 0
+        offsets |= operand.stride[axis]
+        operand.distinct *= extent if operand.stride[axis] else 1
+        if extent != 1:
+            fits &= job.extent[axis] == 1 or job.extent[axis] == extent
+            job.extent[axis] = extent
+    operand.aligned = offsets & (view.itemsize - 1) == 0
+    PyBuffer_Release(&view)
+    return require(fits, "shapes that broadcast")
+
+
+cdef void set_number(const Job *job, Operand *operand, double value) noexcept:
+    cdef int axis
+    if job.itemsize == 4:
+        operand.number.float32 = <float>value
+    else:
+        operand.number.float64 = value
+    operand.data, operand.itemsize = <char *>&operand.number, job.itemsize
+    operand.distinct, operand.aligned = 1, True
+    for axis in range(job.ndim):
+        operand.stride[axis] = 0
+
+
+cdef int lies_inside(const Job *job, int a, int b, int first, int stop) noexcept:
+    """1 if axis ``a`` has the shorter stride in the largest operand that has both, and -1 if the
+    longer. 0 if none has both."""
+    cdef const Operand *operand
+    cdef ptrdiff_t largest = 0
+    cdef int i, verdict = 0
+    for i in range(first, stop):
+        operand = &job.operands[i]
+        if operand.stride[a] and operand.stride[b] and operand.distinct > largest:
+            largest = operand.distinct
+            verdict = 1 if abs(operand.stride[a]) < abs(operand.stride[b]) else -1
+    return verdict
+
+
+cdef bint sort_axes(const Job *job, int *order, int first, int stop) noexcept:
+    """Lists the axes in the memory order of those operands. Tells whether that is C order."""
+    cdef int axis, i, place, verdict
+    cdef bint is_c_order = True
+    for axis in range(job.ndim):
+        place = axis
+        for i in range(axis - 1, -1, -1):
+            verdict = lies_inside(job, axis, order[i], first, stop)
+            if verdict < 0:
+                break
+            if verdict > 0:
+                place, is_c_order = i, False
+        for i in range(axis, place, -1):
+            order[i] = order[i - 1]
+        order[place] = axis
+    return is_c_order
+
+
+cdef new_result(Job *job, const int *order, bint is_c_order, dtype):
+    cdef Operand *result = &job.operands[0]
+    cdef ptrdiff_t stride = job.itemsize
+    cdef double size = stride  # cannot overflow
+    cdef int axis
+    shape = tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
+    for axis in range(job.ndim):
+        size *= job.extent[axis]
+    if is_c_order or not 0 < size < 2.0**62:
+        array = empty(shape, dtype, C_ORDER)
+    else:
+        strides = [0] * job.ndim
+        for axis in range(job.ndim):
+            strides[job.ndim - 1 - order[axis]] = stride
+            stride *= job.extent[order[axis]]
+        array = ndarray(shape, dtype, allocate(stride), 0, strides)
+    set_array(job, result, array, PyBUF_WRITABLE)
+    return array
+
+
+cdef void take_axes(Job *job, const int *axes, int count) noexcept:
+    """Keeps those axes, in that order. -1 stands for a new one of extent 1."""
+    cdef ptrdiff_t values[MAX_AXES]
+    cdef ptrdiff_t *row
+    cdef int i, axis
+    for i in range(-1, job.operand_count):
+        row = &job.extent[0] if i < 0 else &job.operands[i].stride[0]
+        for axis in range(count):
+            values[axis] = row[axes[axis]] if axes[axis] >= 0 else 1 if i < 0 else 0
+        for axis in range(count):
+            row[axis] = values[axis]
+    job.ndim = count
+
+
+cdef bint continues(const Job *job, int inner, int outer) noexcept:
+    cdef int i
+    for i in range(job.operand_count):
+        if job.operands[i].stride[outer] != job.operands[i].stride[inner] * job.extent[inner]:
+            return False
+    return True
+
+
+cdef void merge_axes(Job *job, const int *order) noexcept:
+    """Leaves as few axes as describe the operands, but at least two."""
+    cdef int kept[MAX_AXES]
+    cdef int i, count = 0
+    kept[0] = kept[1] = -1
+    for i in range(job.ndim):
+        if count and continues(job, kept[count - 1], order[i]):
+            job.extent[kept[count - 1]] *= job.extent[order[i]]
+        elif job.extent[order[i]] > 1:
+            kept[count] = order[i]
+            count += 1
+    take_axes(job, kept, max(count, 2))
+
+
+cdef bint face_transposed_operand(Job *job) noexcept:
+    """If an operand is dense along an outer axis, makes that the rows' axis and returns True."""
+    cdef int axes[MAX_AXES]
+    cdef int i, axis, other
+    for i in range(1, job.operand_count):
+        for axis in range(1, job.ndim):
+            if job.operands[i].stride[0] and is_dense_along(job, &job.operands[i], axis):
+                for other in range(job.ndim):
+                    axes[other] = other - (1 < other <= axis)
+                axes[1] = axis
+                take_axes(job, axes, job.ndim)
+                return True
+    return False
+
+
+cdef int run_in_order(Job *job, const int *order) except -1:
+    cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most
+    cdef double size = 1
+    cdef int axis
+    for axis in range(job.ndim):
+        size *= job.extent[axis]
+    if size == 0:
+        return 0
+    merge_axes(job, order)
+    if face_transposed_operand(job):
+        widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
+    job.columns = min(job.extent[0], widest)
+    # An operand that is broadcast along the rows takes a whole vector for each.
+    cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, <ptrdiff_t>VECTOR_BYTES)
+    job.rows = min(job.extent[1], BLOCK_BYTES // row_bytes)
+    job.buffer_bytes = round_up(job.rows * row_bytes, VECTOR_BYTES)
+    job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)
+    job.blocks = job.across * job.down
+    for axis in range(2, job.ndim):
+        job.blocks *= job.extent[axis]
+    job.tasks = min(job.blocks, useful_tasks(size * (job.step_count + 2) / 6, 8))
+    return run(task, job, job.tasks, job.slot_count * job.buffer_bytes)
+
+
+def empty_like(array, tuple shape not None):
+    """Returns an uninitialised array of the same rank, dtype and memory order."""
+    cdef Job job
+    cdef int order[MAX_AXES]
+    cdef int axis
+    require(array.ndim == len(shape) <= MAX_AXES and min(shape, default=0) >= 0, "a like shape")
+    job.itemsize, job.ndim = array.itemsize, len(shape)
+    for axis in range(job.ndim):
+        job.extent[axis] = 1
+    set_array(&job, &job.operands[1], array, 0)
+    cdef bint is_c_order = sort_axes(&job, order, 1, 2)
+    for axis in range(job.ndim):
+        job.extent[axis] = shape[job.ndim - 1 - axis]
+    return new_result(&job, order, is_c_order, array.dtype)
+
+
+@cython.final
+cdef class Program:
+    """A list of steps (operation's name, result's slot, arguments' slots).
+
+    Slot 0 is the result, which only the last step writes. The inputs follow, then the constants,
+    then the temporaries.
+    """
+
+    cdef Step steps[MAX_STEPS]
+    cdef double constants[MAX_OPERANDS]
+    cdef int step_count, input_count, operand_count, slot_count
+
+    def __cinit__(self, int inputs, constants, steps):
+        cdef const Operation *operations = (<const MapTable *>table_for(4)).operations
+        cdef int i, k, operands = 1 + inputs + len(constants)
+        require(inputs > 0 and operands <= MAX_OPERANDS, "a program of fewer operands")
+        require(0 < len(steps) <= MAX_STEPS, "a program of fewer steps")
+        self.step_count, self.input_count = len(steps), inputs
+        self.operand_count = self.slot_count = operands
+        for i, constant in enumerate(constants):
+            self.constants[i] = constant
+        known = set(range(1, operands))
+        for i, (name, result, arguments) in enumerate(steps):
+            k = 0
+            while operations[k].name != NULL and operations[k].name.decode() != name:
+                k += 1
+            require(operations[k].name != NULL, "operations that it knows")
+            require(len(arguments) == operations[k].arguments, "each operation's arguments")
+            require(known.issuperset(arguments), "arguments that have been computed")
+            is_last = i == self.step_count - 1
+            require(result == 0 if is_last else operands <= result < MAX_SLOTS, "a free slot")
+            known.add(result)
+            self.steps[i].operation, self.slot_count = k, max(self.slot_count, result + 1)
+            for k, slot in enumerate((result, *arguments)):
+                self.steps[i].slots[k] = slot
+
+    cdef int start(self, Job *job, like, tuple inputs) except -1:
+        """Describes all but the result, which has the dtype of ``like`` and at least its rank."""
+        cdef int i
+        dtype = like.dtype
+        require(len(inputs) == self.input_count, "the program's number of inputs")
+        job.itemsize, job.ndim = dtype.itemsize, like.ndim
+        job.table, job.simd = <const MapTable *>table_for(job.itemsize), primitives(job.itemsize)
+        job.steps, job.step_count = self.steps, self.step_count
+        job.operand_count, job.slot_count = self.operand_count, self.slot_count
+        for x in inputs:
+            if x is not like and not isinstance(x, (float, int)):
+                require(x.dtype is dtype or x.dtype in (BOOL, dtype), "one dtype, or bools")
+                job.ndim = max(job.ndim, <int>x.ndim)
+        require(job.ndim <= MAX_AXES, "fewer axes")
+        for i in range(job.ndim):
+            job.extent[i] = 1
+        for i, x in enumerate(inputs):
+            if isinstance(x, (float, int)):
+                set_number(job, &job.operands[1 + i], x)
+            else:
+                set_array(job, &job.operands[1 + i], x, 0)
+        for i in range(self.operand_count - 1 - self.input_count):
+            set_number(job, &job.operands[1 + self.input_count + i], self.constants[i])
+        return 0
+
+    def evaluate(self, first, tuple others not None):
+        """Returns the result, in the memory order of the largest input; of equals, the first."""
+        cdef Job job
+        cdef int order[MAX_AXES]
+        self.start(&job, first, (first,) + others)
+        cdef bint is_c_order = sort_axes(&job, order, 1, 1 + self.input_count)
+        result = new_result(&job, order, is_c_order, first.dtype)
+        run_in_order(&job, order)
+        return result
+
+    def evaluate_into(self, target, tuple inputs not None):
+        """Writes the result to ``target``, which may be an input but overlaps none otherwise."""
+        cdef Job job
+        cdef int order[MAX_AXES]
+        cdef int axis
+        self.start(&job, target, inputs)
+        set_array(&job, &job.operands[0], target, PyBUF_WRITABLE)
+        shape = tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
+        require(shape == target.shape, "inputs that broadcast to the target")
+        sort_axes(&job, order, 0, 1)
+        run_in_order(&job, order)

@@ -1,0 +1,23 @@
+/* The steps of an elementwise program, each over one block of rows. Strides are in bytes. */
+#pragma once
+
+#include <stddef.h>
+
+/* A block that vectors can load. `step` is all ones, or 0 if a row is one vector, repeated. */
+typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
+
+/* A block of an array as it lies in memory, with any strides and alignment. */
+typedef struct { char *data; ptrdiff_t row_stride, column_stride, itemsize; } Strided;
+
+/* `slots` holds the places in `values` of the result, and then of the arguments. */
+typedef struct {
+    const char *name;
+    int arguments;
+    void (*run)(const Rows *values, const int *slots, ptrdiff_t rows, ptrdiff_t columns);
+} Operation;
+
+typedef struct {
+    const Operation *operations; /* ends with a null name */
+    Rows (*read)(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns);
+    void (*write)(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns);
+} MapTable;

@@ -1,0 +1,80 @@
+// Runs the operations over blocks, and moves blocks between buffers and strided arrays.
+#pragma once
+
+#include "interface.h"
+#include "operations.h"
+
+namespace {
+
+template <class T, Vec<T> (*operation)(const Vec<T> *), int ARGUMENTS>
+void over_rows(const Rows *values, const int *slots, ptrdiff_t rows, ptrdiff_t columns) {
+    Rows t[ARGUMENTS + 1];
+    bool is_one_row = true;
+    UNROLLED for (int a = 0; a <= ARGUMENTS; a++) {
+        t[a] = values[slots[a]];
+        is_one_row &= t[a].row_stride == (columns * ptrdiff_t(sizeof(T)) & t[a].step);
+    }
+    if (is_one_row) columns *= rows, rows = 1;
+    for (ptrdiff_t r = 0; r < rows; r++) {
+        T *row[ARGUMENTS + 1];
+        UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] = as<T>(t[a].data + r * t[a].row_stride);
+        for_vectors<T>(columns, [&](ptrdiff_t i, auto width) INLINED {
+            Vec<T> v[ARGUMENTS];
+            UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(row[a] + (i & t[a].step), width);
+            store(row[0] + i, operation(v), width);
+        });
+    }
+}
+
+// By its bits, since even `splat` would flush a denormal.
+template <class T> INLINE Int<T> element(const char *p, bool is_bool) {
+    Int<T> bits;
+    const T truth = *p != 0;
+    memcpy(&bits, is_bool ? static_cast<const void *>(&truth) : p, sizeof bits);
+    return bits;
+}
+
+template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+    const Strided s = *source;
+    const bool is_bool = s.itemsize == 1;
+    const ptrdiff_t pitch = s.column_stride ? columns : lanes<T>;
+    for (ptrdiff_t r = 0; r < (s.row_stride ? rows : 1); r++) {
+        const char *from = s.data + r * s.row_stride;
+        T *to = as<T>(buffer) + r * pitch;
+        ptrdiff_t i = 0;
+        if (!s.column_stride) {
+            store(to, (Vec<T>)(IntVec<T>{} + element<T>(from, is_bool)));
+        } else if (is_bool) {
+            for (; s.column_stride == 1 && i + lanes<T> <= columns; i += lanes<T>) {
+                IntVec<T> flags;
+                UNROLLED for (int k = 0; k < lanes<T>; k++) flags[k] = uint8_t(from[i + k]);
+                store(to + i, truth<T>(flags != 0));
+            }
+            for (; i < columns; i++) to[i] = from[i * s.column_stride] != 0;
+        } else {
+            _Pragma("GCC unroll 4") for (; i < columns; i++) memcpy(to + i, from + i * s.column_stride, sizeof(T));
+        }
+    }
+    return {buffer, s.row_stride ? pitch * ptrdiff_t(sizeof(T)) : 0, s.column_stride ? -1 : 0};
+}
+
+template <class T> void write_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+    const Strided t = *target;
+    for (ptrdiff_t r = 0; r < rows; r++)
+        _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < columns; i++)
+            memcpy(t.data + r * t.row_stride + i * t.column_stride, as<T>(buffer) + r * columns + i, sizeof(T));
+}
+
+#define ROW(name, arguments) {#name, arguments, over_rows<T, op_##name<T>, arguments>}
+
+template <class T> constexpr Operation OPERATIONS[] = {
+    ROW(copy, 1), ROW(negative, 1), ROW(absolute, 1), ROW(sign, 1), ROW(sqrt, 1),
+    ROW(exp, 1), ROW(expm1, 1), ROW(log, 1), ROW(log1p, 1),
+    ROW(add, 2), ROW(subtract, 2), ROW(multiply, 2), ROW(divide, 2), ROW(maximum, 2), ROW(minimum, 2),
+    ROW(less, 2), ROW(less_equal, 2), ROW(equal, 2), ROW(where, 3), ROW(clip, 3),
+    {},
+};
+
+template <class T> constexpr MapTable table() { return {OPERATIONS<T>, read_block<T>, write_block<T>}; }
+
+}  // namespace

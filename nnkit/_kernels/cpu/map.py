@@ -1,0 +1,71 @@
+"""Elementwise formulas and copies, as programs of ``_ext.map``."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._ext import map as native_map
+from nnkit._kernels.cpu.layout import COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
+from nnkit._kernels.formula import Formula, steps_of
+from nnkit._kernels.registry import override
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(formula: Formula) -> native_map.Program:
+    return native_map.Program(*steps_of(formula))
+
+
+_ADD = _program(lambda xp, a, b: a + b)
+
+
+def empty_like(x: Array, shape: Shape) -> Array:
+    """Returns an uninitialised array with the device, dtype, rank and memory order of ``x``."""
+    if x.size < LEAST_TO_COPY or type(x) is not np.ndarray:
+        return array_module(x).empty_like(x, shape=shape)
+    return native_map.empty_like(x, shape)
+
+
+@native()
+def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
+    return _program(formula).evaluate(x, others)
+
+
+@native()
+def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return _ADD.evaluate(a, (b,))
+
+
+@override("cpu", NATIVE_FLOATS)
+def assign(target: np.ndarray, source: np.ndarray) -> None:
+    if target.size < LEAST_TO_COPY or source.dtype != target.dtype:
+        target[...] = source
+    else:
+        COPY.evaluate_into(target, (source,))
+
+
+@override("cpu", NATIVE_FLOATS)
+def accumulate(target: np.ndarray, source: np.ndarray) -> None:
+    if target.size < LEAST_TO_COPY or source.dtype != target.dtype:
+        target += source
+    else:
+        _ADD.evaluate_into(target, (target, source))
+
+
+@override("cpu", NATIVE_FLOATS)
+def copy(x: np.ndarray) -> np.ndarray:
+    return x.copy("K") if x.size < LEAST_TO_COPY else COPY.evaluate(x, ())
+
+
+@override("cpu", NATIVE_FLOATS)
+def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray:
+    parts = (first, *others)
+    if first.size < LEAST_TO_COPY > parts[-1].size:  # the ends stand for a long list
+        return np.concatenate(parts, axis)
+    shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
+    y, start = native_map.empty_like(max(parts, key=np.size), shape), 0
+    for x in parts:
+        assign(y[(*[slice(None)] * axis, slice(start, start + x.shape[axis]))], x)
+        start += x.shape[axis]
+    return y

@@ -1,0 +1,110 @@
+"""Elementwise programs and copies: accuracy at the extremes, every layout, and memory orders."""
+
+import itertools
+
+import numpy as np
+import pytest
+from nnkit._ext.map import Program
+
+from nnkit import _kernels
+from nnkit._base.arrays import FLOAT32, FLOAT64
+from nnkit._kernels.cpu.isa import available_isas, set_isa
+from nnkit._kernels.formula import steps_of
+from tests.kernels.arrays import LAYOUTS, WRITABLE_LAYOUTS, Arrays
+from tests.kernels.cases import Call
+from tests.kernels.test_kernels import check
+
+dtypes = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+
+
+def product(xp, a, b):
+    return a * b
+
+
+def axes_in_memory(x):
+    return np.argsort(x.strides)[::-1].tolist()
+
+
+@dtypes
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sqrt"])
+def test_function_is_accurate_from_zero_to_infinity(name, dtype):
+    info = np.finfo(dtype)
+    least = info.smallest_subnormal if name == "log" else info.tiny
+    sizes = [
+        np.exp(np.linspace(np.log(float(least)) + 0.01, np.log(float(info.max)) - 0.01, 3000)),
+        np.linspace(0, 3, 3001),
+        np.log(float(info.max)) + np.linspace(-10, 1, 500),
+        [info.max, 1 - info.eps, 1 + info.eps, np.inf, np.nan],
+    ]
+    x = np.concatenate([*sizes, *map(np.negative, sizes)]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(FLOAT64)).astype(dtype)
+    for isa in available_isas():
+        set_isa(isa)
+        y = _kernels.evaluate(x, lambda xp, x: getattr(xp, name)(x))
+        np.testing.assert_allclose(y, expected, 2 * info.eps, 2 * info.tiny, err_msg=isa)
+
+
+@pytest.mark.parametrize("shape", [(3, 37, 9, 11), (2, 3, 1500), (4500, 2)], ids=str)
+@pytest.mark.parametrize("target", WRITABLE_LAYOUTS)
+def test_copy_between_any_two_layouts(target, shape):
+    for source, name in itertools.product(LAYOUTS, ["assign", "accumulate"]):
+        make = Arrays(FLOAT32, layouts=(target, source))
+        check(name, Call((make.finite(*shape), make.finite(*shape)), written=(0,)))
+
+
+@dtypes
+def test_a_copy_keeps_denormals(dtype):
+    x = np.arange(20_000, dtype=f"i{dtype.itemsize}").view(dtype).reshape(100, 200)
+    for view in x, x.T, x[:, ::2], np.broadcast_to(x[:, :1], x.shape):
+        target = np.empty(view.shape, dtype)
+        _kernels.assign(target, view)
+        assert target.tobytes() == view.tobytes()
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(4))), ids=str)
+def test_results_have_the_memory_order_of_the_largest_operand(axes):
+    x = np.arange(9240, dtype=FLOAT32).reshape(7, 10, 11, 12).transpose(axes)
+    small = np.ones((*x.shape[:2], 1, 1), FLOAT32)
+    results = [
+        _kernels.evaluate(small, product, x),
+        _kernels.evaluate(np.broadcast_to(small, x.shape), product, x),
+        _kernels.evaluate(x, product, np.ones(x.shape, FLOAT32)),
+        _kernels.copy(x),
+        _kernels.concatenate(np.ones(x[:, :1].shape, FLOAT32), 1, x)[:, 1:],
+    ]
+    for y in results:
+        assert axes_in_memory(y) == axes_in_memory(x)
+        np.testing.assert_array_equal(y, x)
+    for shape in (-1,), (len(x), -1), (*x.shape[:2], -1), (-1, x.shape[3]), (1, *x.shape):
+        expected = x.reshape(shape)
+        y = _kernels.reshape(x, expected.shape)
+        assert np.shares_memory(y, x) == np.shares_memory(expected, x)
+        np.testing.assert_array_equal(y, expected)
+
+
+def test_a_chain_reuses_one_temporary():
+    steps = steps_of(lambda xp, a, b, gy: -gy * a / b / b).steps
+    assert [step.result for step in steps] == [4, 4, 4, 0]
+
+
+def test_a_formula_cannot_branch():
+    with pytest.raises(TypeError, match="cannot branch"):
+        _kernels.evaluate(np.ones(3), lambda xp, x: x if x > 0 else -x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: _kernels.evaluate(np.ones(3), product, np.ones(4)),
+        lambda: _kernels.evaluate(np.ones(3), product, np.ones(3, np.int64)),
+        lambda: _kernels.evaluate(np.ones(3), product),
+        lambda: _kernels.assign(np.ones((1, 10_000)), np.ones((2, 10_000))),
+        lambda: Program(1, (), [("copy", 0, (2,))]),
+        lambda: Program(1, (), [("copy", 1, (1,))]),
+        lambda: Program(1, (), [("add", 0, (1,))]),
+    ],
+)
+def test_the_driver_refuses_what_does_not_fit(call):
+    with pytest.raises(ValueError, match="A native kernel needs"):
+        call()
