@@ -9,6 +9,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 import nnkit.optimizers  # now, or its import would count as the memory of training
+from benchmarks import modern, nnkit_nets
 from benchmarks import workloads as w
 from benchmarks.layers import Convolution
 from nnkit._kernels.cpu.isa import get_isa
@@ -71,18 +72,40 @@ def training_step(
 ) -> Callable[[np.ndarray], float]:
     """Returns a function that trains on ``x`` with the given labels and returns the loss."""
     net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
-    if gpu is not None:
-        net, x = net.to_device(gpu), nnkit.cuda.to_gpu(x, gpu)
     if workload.optimizer == "adam":
-        optimizer = nnkit.optimizers.Adam(rate).setup(net)
+        optimizer = nnkit.optimizers.Adam(rate)
     else:
-        optimizer = nnkit.optimizers.MomentumSGD(rate, w.MOMENTUM).setup(net)
+        optimizer = nnkit.optimizers.MomentumSGD(rate, w.MOMENTUM)
+    return stepper(
+        net, lambda x, labels: F.softmax_cross_entropy(net(x), labels), optimizer, [x], gpu
+    )
 
-    def step(labels: np.ndarray) -> float:
+
+def modern_step(
+    workload: modern.Modern, inputs: list[np.ndarray], gpu: int | None = None
+) -> Callable[[np.ndarray], float]:
+    """``training_step`` for a modern net."""
+    net, rate = getattr(nnkit_nets, workload.net)(**workload.sizes), modern.LEARNING_RATE
+    optimizer = nnkit.optimizers.AdamW(rate, weight_decay_rate=rate * modern.WEIGHT_DECAY)
+    return stepper(net, net, optimizer, inputs, gpu)
+
+
+def stepper(
+    net: nnkit.Link,
+    loss_of: Callable,
+    optimizer: nnkit.Optimizer,
+    inputs: list[np.ndarray],
+    gpu: int | None,
+) -> Callable[[np.ndarray], float]:
+    if gpu is not None:
+        net, inputs = net.to_device(gpu), [nnkit.cuda.to_gpu(x, gpu) for x in inputs]
+    optimizer.setup(net)
+
+    def step(targets: np.ndarray) -> float:
         if gpu is not None:
-            labels = nnkit.cuda.to_gpu(labels, gpu)
+            targets = nnkit.cuda.to_gpu(targets, gpu)
         net.cleargrads()
-        loss = F.softmax_cross_entropy(net(x), labels)
+        loss = loss_of(*inputs, targets)
         loss.backward()
         optimizer.update()
         return float(loss.array)

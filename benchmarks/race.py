@@ -2,7 +2,8 @@
 
 Each framework and memory format has a process of its own. They take turns in short slices, so that
 a change in the machine's load falls on all alike. Times are medians. Ratios are against PyTorch's
-faster format: speed above 1 and memory below 1 are in nnkit's favour.
+faster format: speed above 1 and memory below 1 are in nnkit's favour. The workloads form two
+families, "classic" and "modern". Each has its own mean, and its name chooses all its workloads.
 
 Memory has two parts, in MB: the process's peak after importing its framework, and the peak of
 training above that. The ratio is that of the second parts. With --device, the batches are larger
@@ -10,20 +11,19 @@ and the memory is the GPU's.
 """
 
 import argparse
-import statistics
 from contextlib import ExitStack
 
 from benchmarks import runners as r
-from benchmarks.workloads import WORKLOADS
 
-ROW = "{:<10} {:>9} {:>11} {:>14} {:>7} {:>13} {:>9} {:>13} {:>9} {:>7}"
+NETS = {name: net for family in r.FAMILIES.values() for name, net in family.items()}
+ROW = "{:<12} {:>9} {:>11} {:>14} {:>7} {:>13} {:>9} {:>13} {:>9} {:>7}"
 TIME_HEADINGS = "nnkit ms", "torch NCHW", "channels-last", "speed"
 MEMORY_HEADINGS = "nnkit import", "training", "torch import", "training", "memory"
 
 
 def race(workload: str, seconds: float, threads: int | None, avx2: bool, gpu: int | None) -> dict:
     """Returns each runner's result, and nnkit's ratios to the faster peer."""
-    peers = r.PEERS if len(WORKLOADS[workload].input_shape) == 4 else r.PEERS[:1]
+    peers = r.PEERS if len(NETS[workload].input_shape) == 4 else r.PEERS[:1]
     with ExitStack() as stack:
         runners = r.line_up(peers, {"train": workload, "gpu": gpu}, stack, threads, avx2)
         r.take_turns(runners, seconds)
@@ -40,11 +40,12 @@ def format_row(workload: str, result: dict) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = r.new_parser("race", __doc__)
-    r.add_workloads(parser)
+    r.add_workloads(parser, NETS)
     r.add_timing_options(parser, seconds=5)
     parser.add_argument("--device", type=int, metavar="ID", help="race on this GPU, not the CPU")
     args = parser.parse_args()
-    args.workloads = r.chosen_workloads(parser, args.workloads)
+    names = [name for given in args.workloads for name in r.FAMILIES.get(given, [given])]
+    args.workloads = r.chosen_workloads(parser, names, NETS)
     r.require_linux(parser)
     r.require_packages(parser, "torch")
     if args.device is not None:
@@ -62,12 +63,13 @@ def main() -> None:
     for workload in args.workloads:
         results[workload] = race(workload, args.seconds, args.threads, args.avx2, args.device)
         print(format_row(workload, results[workload]), flush=True)
-    speed = statistics.geometric_mean(result["speed"] for result in results.values())
+    speeds = {family: r.mean_speed(members) for family, members in r.by_family(results).items()}
+    means = ", ".join(f"{family} {speed:.2f}×" for family, speed in speeds.items())
     gpu = results[workload]["runners"][r.PEERS[0]].get("gpu")
-    print(f"\nGeometric mean of the speeds: {speed:.2f}×, on {gpu or r.cpu_name()}")
+    print(f"\nGeometric mean of the speeds: {means}, on {gpu or r.cpu_name()}")
     print("Memory is in MB: the peak after import, and the peak of training above it.")
     r.print_setup(results[workload]["runners"])
-    r.save(args.json, {"gpu": gpu, "speed": speed, "workloads": results})
+    r.save(args.json, {"gpu": gpu, "speeds": speeds, "workloads": results})
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ inference.json and scaling.json.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import sys
@@ -20,8 +21,12 @@ MEAN = "geometric mean"
 
 
 def speeds_of(race: dict) -> dict[str, float]:
-    speeds = {name: result["speed"] for name, result in race["workloads"].items()}
-    return speeds | {MEAN: race["speed"]}
+    """Each family's workloads, and then its mean."""
+    speeds = {}
+    for family, members in r.by_family(race["workloads"]).items():
+        speeds |= {name: result["speed"] for name, result in members.items()}
+        speeds[f"{family}, {MEAN}"] = r.mean_speed(members)
+    return speeds
 
 
 def setup_of(race: dict, runner: str = "nnkit") -> dict:
@@ -29,11 +34,10 @@ def setup_of(race: dict, runner: str = "nnkit") -> dict:
 
 
 def speed_table(race: dict, avx2: dict | None) -> str:
-    rows = {}
+    rows = {name: ["", "", f"{speed:.2f}×"] for name, speed in speeds_of(race).items()}
     for name, result in race["workloads"].items():
         times = [r.figure(result["runners"][side]["ms"]) for side in ("nnkit", result["peer"])]
-        rows[name] = [*times, f"{result['speed']:.2f}×"]
-    rows[MEAN] = ["", "", f"{race['speed']:.2f}×"]
+        rows[name][:2] = times
     headings = ["Workload", "nnkit ms", "PyTorch ms", "Speed"]
     if avx2:
         headings.append("Speed, both AVX2")
@@ -94,7 +98,8 @@ def draw_chart(race: dict, avx2: dict | None, path: Path) -> None:
     if avx2:
         series["Both held to AVX2"] = speeds_of(avx2)
     names = list(speeds_of(race))
-    places = [*range(len(names) - 1), len(names) - 0.6]  # the mean stands a little apart
+    gaps = [1.4 if MEAN in above + name else 1 for above, name in itertools.pairwise(names)]
+    places = [0, *itertools.accumulate(gaps)]  # the means stand a little apart
     figure = Figure(figsize=(7.5, 1.2 + 0.42 * len(names)), layout="constrained")
     axes, height = figure.subplots(), 0.8 / len(series)
     for index, (label, speeds) in enumerate(series.items()):
@@ -105,7 +110,8 @@ def draw_chart(race: dict, avx2: dict | None, path: Path) -> None:
         axes.bar_label(bars, fmt="%.2f×", padding=3, fontsize=8, bbox=backing)
     axes.axvline(1, color="#333333", linewidth=1, linestyle="--", label="PyTorch")
     axes.set_yticks(places, names)
-    axes.get_yticklabels()[-1].set_fontweight("bold")
+    for name, tick in zip(names, axes.get_yticklabels()):
+        tick.set_fontweight("bold" if MEAN in name else "normal")
     axes.invert_yaxis()
     axes.margins(x=0.08, y=0.02)
     axes.tick_params(axis="y", length=0)

@@ -10,12 +10,14 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.modern import MODERN
 from benchmarks.workloads import WORKLOADS
 
+FAMILIES = {"classic": WORKLOADS, "modern": MODERN}
 PEERS = "torch-nchw", "torch-channels-last"
 TITLES = {
     "nnkit": "nnkit",
@@ -98,6 +100,19 @@ def compare(results: dict[str, dict]) -> dict:
     ours, theirs = results["nnkit"], results[peer]
     speed, memory = theirs["ms"] / ours["ms"], ours["job_mb"] / theirs["job_mb"]
     return {"runners": results, "peer": peer, "speed": speed, "memory": memory}
+
+
+def by_family(results: dict[str, dict]) -> dict[str, dict[str, dict]]:
+    """Sorts the workloads' results into the families that have any."""
+    families = {
+        family: {name: result for name, result in results.items() if name in members}
+        for family, members in FAMILIES.items()
+    }
+    return {family: members for family, members in families.items() if members}
+
+
+def mean_speed(results: dict[str, dict]) -> float:
+    return statistics.geometric_mean(result["speed"] for result in results.values())
 
 
 def memory_figures(result: dict) -> list[str]:
@@ -189,11 +204,13 @@ def require_linux(parser: argparse.ArgumentParser) -> None:
         parser.error("the workers read their peak memory from /proc, so they need Linux.")
 
 
-def chosen_workloads(parser: argparse.ArgumentParser, names: list[str]) -> list[str]:
-    if unknown := [name for name in names if name not in WORKLOADS]:
-        parser.error(f"no workload is called {unknown[0]}. Choose from {', '.join(WORKLOADS)}.")
-    return names or list(WORKLOADS)
+def chosen_workloads(
+    parser: argparse.ArgumentParser, names: list[str], known: Collection[str] = WORKLOADS
+) -> list[str]:
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no workload is called {unknown[0]}. Choose from {', '.join(known)}.")
+    return names or list(known)
 
 
-def add_workloads(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("workloads", nargs="*", help=f"from {', '.join(WORKLOADS)} (default: all)")
+def add_workloads(parser: argparse.ArgumentParser, known: Collection[str] = WORKLOADS) -> None:
+    parser.add_argument("workloads", nargs="*", help=f"from {', '.join(known)} (default: all)")

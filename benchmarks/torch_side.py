@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
+from benchmarks import modern, torch_nets
 from benchmarks import workloads as w
 from benchmarks.layers import Convolution
 
@@ -69,22 +71,51 @@ def training_step(
 ) -> Callable[[np.ndarray], float]:
     """Returns a function that trains on ``x`` with the given labels and returns the loss."""
     torch.manual_seed(0)
+    net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
+    if workload.optimizer == "adam":
+        optimizer = partial(torch.optim.Adam, lr=rate)
+    else:
+        optimizer = partial(torch.optim.SGD, lr=rate, momentum=w.MOMENTUM)
+
+    def loss_of(x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(net(x), labels)
+
+    return stepper(net, loss_of, optimizer, [x], channels_last, gpu)
+
+
+def modern_step(
+    workload: modern.Modern, inputs: list[np.ndarray], channels_last: bool, gpu: int | None = None
+) -> Callable[[np.ndarray], float]:
+    """``training_step`` for a modern net."""
+    torch.manual_seed(0)
+    net = getattr(torch_nets, workload.net)(**workload.sizes)
+    optimizer = partial(
+        torch.optim.AdamW, lr=modern.LEARNING_RATE, weight_decay=modern.WEIGHT_DECAY
+    )
+    return stepper(net, net, optimizer, inputs, channels_last, gpu)
+
+
+def stepper(
+    net: nn.Module,
+    loss_of: Callable,
+    new_optimizer: Callable,
+    arrays: list[np.ndarray],
+    channels_last: bool,
+    gpu: int | None,
+) -> Callable[[np.ndarray], float]:
     torch.set_flush_denormal(True)  # as nnkit's kernels do; dead units' momenta would slow it
     torch.backends.cudnn.benchmark = True
-    net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
     device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-    net, inputs = net.to(device), torch.from_numpy(x).to(device)
+    first, *others = (torch.from_numpy(x).to(device) for x in arrays)
+    net.to(device)
     if channels_last:
-        net = net.to(memory_format=torch.channels_last)
-        inputs = inputs.to(memory_format=torch.channels_last)
-    if workload.optimizer == "adam":
-        optimizer = torch.optim.Adam(net.parameters(), rate, fused=True)
-    else:
-        optimizer = torch.optim.SGD(net.parameters(), rate, w.MOMENTUM, fused=True)
+        net.to(memory_format=torch.channels_last)
+        first = first.to(memory_format=torch.channels_last)
+    optimizer = new_optimizer(net.parameters(), fused=True)
 
-    def step(labels: np.ndarray) -> float:
+    def step(targets: np.ndarray) -> float:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(net(inputs), torch.from_numpy(labels).to(device))
+        loss = loss_of(first, *others, torch.from_numpy(targets).to(device))
         loss.backward()
         optimizer.step()
         return loss.item()

@@ -26,7 +26,8 @@ import numpy as np
 from numpy.random import default_rng  # NumPy would import it later, as part of a job
 
 from benchmarks.layers import Convolution
-from benchmarks.workloads import CLASSES, WORKLOADS
+from benchmarks.modern import MODERN, sample_labels
+from benchmarks.workloads import WORKLOADS
 
 WARM_UP_STEPS = 3
 # Each runner's module, and the options that its steps take.
@@ -58,12 +59,14 @@ def timed(step: Callable[[], object]) -> TimedStep:
     return timed_step
 
 
-def timed_training(train: Callable, batch: int, side: ModuleType, gpu: int | None) -> TimedStep:
+def timed_training(
+    train: Callable, draw_targets: Callable, side: ModuleType, gpu: int | None
+) -> TimedStep:
     def timed_step() -> float:
-        # New labels each time: a net that had learnt its one batch would have no gradients left.
-        labels = np.random.randint(CLASSES, size=batch, dtype=np.int64)
+        # New targets each time: a net that had learnt its one batch would have no gradients left.
+        targets = draw_targets()
         start = time.perf_counter()
-        loss = train(labels)
+        loss = train(targets)
         if gpu is not None:
             side.synchronize(gpu)  # or the clock would stop while the GPU is still at work
         seconds = time.perf_counter() - start
@@ -86,11 +89,16 @@ def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
         net = job["onnx"] if side.__name__.endswith("onnx_side") else workload
         x = random_array((1, *workload.input_shape[1:]))
         return timed(side.inference_step(net, x, **options)), 1
-    workload, gpu = WORKLOADS[job["train"]], job.get("gpu")
+    workload, gpu = (WORKLOADS | MODERN)[job["train"]], job.get("gpu")
     batch = job.get("batch", workload.input_shape[0] if gpu is None else workload.gpu_batch)
-    x = random_array((batch, *workload.input_shape[1:]))
-    train = side.training_step(workload, x, gpu=gpu, **options)
-    return timed_training(train, batch, side, gpu), batch
+    shape = (batch, *workload.input_shape[1:])
+    if job["train"] in MODERN:
+        train = side.modern_step(workload, workload.inputs(shape), gpu=gpu, **options)
+        targets = workload.targets
+    else:
+        train = side.training_step(workload, random_array(shape), gpu=gpu, **options)
+        targets = sample_labels
+    return timed_training(train, lambda: targets(shape), side, gpu), batch
 
 
 def repeat(step: TimedStep, seconds: float) -> list[float]:

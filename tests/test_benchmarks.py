@@ -1,3 +1,4 @@
+import dataclasses
 import importlib.util
 import json
 import sys
@@ -5,7 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import layers, nnkit_side, report, runners, scaling, worker
+import nnkit
+from benchmarks import layers, nnkit_nets, nnkit_side, report, runners, scaling, worker
+from benchmarks.modern import EFFICIENTNET_B0, MODERN
 from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
 from tests.kernels.process import error_of, output_of
 
@@ -44,6 +47,78 @@ def test_both_sides_have_the_same_parameters_and_shapes(name):
             our_shapes = [(4 * rows, *rest) for rows, *rest in our_shapes[::4]]
         assert our_shapes == sorted(tuple(param.shape) for param in module.parameters()), layer
     assert ours.shape == (2, CLASSES)
+
+
+# Each modern net's input shape, and the sizes that change. The frameworks' dropout masks differ.
+REDUCED = {
+    "gpt2": ((2, 9), {"length": 9, "width": 24, "depth": 2, "dropout": 0}),
+    "llama": ((2, 11), {"width": 48, "hidden": 20, "depth": 2}),
+    "vit": ((2, 3, 16, 16), {"size": 16, "width": 24, "depth": 2}),
+    "unet": ((2, 3, 8, 12), {"widths": [16, 24, 32]}),
+    "convnext": ((2, 3, 32, 48), {"widths": [8, 12, 16], "dropout": 0}),
+    "efficientnet": ((2, 3, 32, 24), {"stages": EFFICIENTNET_B0[:3], "features": 24}),
+    "diffusion": ((2, 3, 8, 12), {"width": 16}),
+    "tcn": ((2, 1, 21), {"width": 6, "depth": 4}),
+}
+
+
+def reduced(name):
+    np.random.seed(0)
+    shape, sizes = REDUCED[name]
+    workload = dataclasses.replace(MODERN[name], sizes=MODERN[name].sizes | sizes)
+    return workload, workload.inputs(shape), workload.targets(shape)
+
+
+@pytest.mark.parametrize("side", ["nnkit", pytest.param("torch", marks=needs_torch)])
+@pytest.mark.parametrize("name", MODERN)
+def test_both_sides_train_the_modern_net(name, side):
+    workload, inputs, targets = reduced(name)
+    if side == "nnkit":
+        step = nnkit_side.modern_step(workload, inputs)
+    else:
+        import torch
+
+        from benchmarks import torch_side
+
+        step = torch_side.modern_step(workload, inputs, channels_last=inputs[0].ndim == 4)
+        torch.set_flush_denormal(False)  # other tests share this thread
+    assert step(targets) > step(targets)
+
+
+@needs_torch
+@pytest.mark.parametrize("name", MODERN)
+def test_both_sides_find_the_same_loss_and_gradients_of_a_modern_net(name):
+    import torch
+
+    from benchmarks import torch_nets
+
+    workload, inputs, targets = reduced(name)
+    batch = [x.astype(float) if x.dtype.kind == "f" else x for x in (*inputs, targets)]
+    with nnkit.using_config("dtype", np.float64):
+        ours = getattr(nnkit_nets, workload.net)(**workload.sizes)
+    theirs = getattr(torch_nets, workload.net)(**workload.sizes).double()
+    twins, pairs = dict(theirs.named_parameters()), {}
+    for path, param in ours.namedparams():
+        *links, own = path.split("/")[1:]
+        own = {"W": "weight", "gamma": "weight", "b": "bias", "beta": "bias"}.get(own, own)
+        _, twin = pairs[path] = param, twins.pop(".".join([*links, own]))
+        param.array += np.random.normal(0, 0.1, param.shape)  # zeros and ones would hide faults
+        twin.data = torch.tensor(param.array).reshape(twin.shape)
+    assert not twins
+    our_loss, their_loss = ours(*batch), theirs(*map(torch.from_numpy, batch))
+    our_loss.backward()
+    their_loss.backward()
+    np.testing.assert_allclose(our_loss.array, their_loss.item(), rtol=1e-10)
+    for path, (param, twin) in pairs.items():
+        expected = twin.grad.reshape(param.shape)
+        np.testing.assert_allclose(param.grad, expected, rtol=1e-7, atol=1e-10, err_msg=path)
+
+
+def test_each_family_has_its_own_mean():
+    speeds = {"vgg": 2, "gpt2": 1, "mlp": 8, "unet": 9}
+    race = {"workloads": {name: {"speed": speed} for name, speed in speeds.items()}}
+    means = {"classic, geometric mean": 4, "modern, geometric mean": 3}
+    assert report.speeds_of(race) == pytest.approx(speeds | means)
 
 
 def test_ratios_are_against_the_faster_format():
@@ -179,7 +254,7 @@ def test_the_report_shows_the_races_figures(tmp_path):
         ours = {"ms": 10, "import_mb": 40, "job_mb": 100, **setup}
         theirs = {"ms": ms, "import_mb": 300, "job_mb": 400, **setup}
         result = runners.compare({"nnkit": ours, "torch-nchw": theirs})
-        runners.save(tmp_path / f"{name}.json", {"speed": ms / 10, "workloads": {"mlp": result}})
+        runners.save(tmp_path / f"{name}.json", {"workloads": {"mlp": result}})
     chart = tmp_path / "chart.svg"
     lines = output_of("-m", "benchmarks.report", tmp_path, "--chart", chart).splitlines()
     assert [line.replace("|", "").split() for line in lines if "mlp" in line] == [
