@@ -76,6 +76,7 @@ bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all
 	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json
 	$(BIN)/python -m benchmarks.sweep --json result/sweep.json
 	$(BIN)/python -m benchmarks.sweep --avx2 --json result/sweep-avx2.json
+	$(BIN)/python -m benchmarks.functions --json result/functions.json
 	$(BIN)/python -m benchmarks.inference --json result/inference.json
 	$(BIN)/python -m benchmarks.scaling --json result/scaling.json
 	$(BIN)/python -m benchmarks.trainer --json result/trainer.json

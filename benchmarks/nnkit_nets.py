@@ -75,7 +75,7 @@ class LlamaBlock(nnkit.Chain):
         self.heads, self.key_heads = heads, key_heads
         linear, key_width = partial(Linear, nobias=True), width // heads * key_heads
         with self.init_scope():
-            self.norm1, self.norm2 = (L.RMSNormalization(width, eps=1e-6) for _ in range(2))
+            self.norm1, self.norm2 = (L.RMSNormalization(width) for _ in range(2))
             self.query, self.out = linear(width, width), linear(width, width)
             self.key, self.value = linear(width, key_width), linear(width, key_width)
             self.gate, self.up = linear(width, hidden), linear(width, hidden)
@@ -97,7 +97,7 @@ class Llama(nnkit.Chain):
         with self.init_scope():
             self.embed = L.EmbedID(VOCABULARY, width)
             blocks = [LlamaBlock(width, hidden, heads, key_heads) for _ in range(depth)]
-            self.blocks, self.norm = nnkit.Sequential(*blocks), L.RMSNormalization(width, eps=1e-6)
+            self.blocks, self.norm = nnkit.Sequential(*blocks), L.RMSNormalization(width)
             self.head = Linear(width, VOCABULARY, nobias=True)
 
     def forward(self, x: Variable, targets: Variable) -> Variable:

@@ -11,6 +11,7 @@ import nnkit.links as L
 import nnkit.optimizers  # now, or its import would count as the memory of training
 from benchmarks import modern, nnkit_nets
 from benchmarks import workloads as w
+from benchmarks.calls import Call, output_gradient
 from benchmarks.layers import Convolution
 from nnkit._kernels.cpu.isa import get_isa
 from nnkit._kernels.cpu.threads import get_num_threads
@@ -131,6 +132,28 @@ def layer_step(layer: Convolution, x: np.ndarray, gy: np.ndarray) -> Callable[[]
         y.grad = gy
         y.backward()
         return inputs.grad, link.W.grad, link.b.grad
+
+    return step
+
+
+def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list]:
+    """Returns a function that runs forward and backward, and returns outputs and gradients."""
+    leaves = {name: nnkit.Variable(array) for name, array in variables.items()}
+    names = {"F": F, "np": np, "CooMatrix": nnkit.utils.CooMatrix, **leaves, **constants}
+    code = compile(call.ours, "call", "eval")
+
+    def forward() -> list[nnkit.Variable]:
+        outputs = eval(code, names)
+        return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+
+    gys = [nnkit.Variable(output_gradient(y.array)) for y in forward()]
+
+    def step() -> list:
+        for leaf in leaves.values():
+            leaf.cleargrad()
+        ys = forward()
+        nnkit.backward(ys, gys)
+        return [y.array for y in ys] + [leaf.grad for leaf in leaves.values()]
 
     return step
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 from benchmarks import modern, torch_nets
 from benchmarks import workloads as w
+from benchmarks.calls import Call, output_gradient
 from benchmarks.layers import Convolution
 
 # The first optimizer imports much more of PyTorch. That is not the memory of training.
@@ -143,6 +145,29 @@ def layer_step(
         inputs.grad = module.weight.grad = module.bias.grad = None
         module(inputs).backward(gradient)
         return inputs.grad, module.weight.grad, module.bias.grad
+
+    return step
+
+
+def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list]:
+    """Returns a function that runs forward and backward, and returns outputs and gradients."""
+    leaves = {name: torch.from_numpy(array).requires_grad_() for name, array in variables.items()}
+    names = {"F": nn.functional, "torch": torch, "rotate": torch_nets.rotate, **leaves}
+    names |= {name: torch.from_numpy(array) for name, array in constants.items()}
+    code = compile(call.theirs, "call", "eval")
+
+    def forward() -> list[torch.Tensor]:
+        outputs = eval(code, names)
+        return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+
+    gys = [torch.from_numpy(output_gradient(y.detach().numpy())) for y in forward()]
+
+    def step() -> list:
+        for leaf in leaves.values():
+            leaf.grad = None
+        ys = forward()
+        torch.autograd.backward(ys, gys)
+        return ys + [leaf.grad for leaf in leaves.values()]
 
     return step
 

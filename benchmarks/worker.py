@@ -5,9 +5,10 @@ Each line of standard input is a request in JSON, and gets one line of JSON in a
     {"train": WORKLOAD, "gpu": ID, "batch": N}   a training step (the last two are optional)
     {"infer": WORKLOAD, "onnx": FILE}            the forward pass of one sample, without a graph
     {"layer": FIELDS}                            forward and backward of a layers.Convolution
+    {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS
     {"seconds": S}                               repeat the current job for so long
 
-The first three replace the current job, warm it up ("warm_up" steps, if given) and answer with a
+The first four replace the current job, warm it up ("warm_up" steps, if given) and answer with a
 description of the runner. The last answers with the steps' times, and with the memory in two
 parts: the process's peak after its imports (0 for a GPU's memory), and the peak above that.
 """
@@ -25,6 +26,7 @@ from types import ModuleType
 import numpy as np
 from numpy.random import default_rng  # NumPy would import it later, as part of a job
 
+from benchmarks.calls import CALLS
 from benchmarks.layers import Convolution
 from benchmarks.modern import MODERN, sample_labels
 from benchmarks.workloads import WORKLOADS
@@ -84,6 +86,9 @@ def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
         layer = Convolution(**job["layer"])
         x, gy = random_array(layer.input_shape), random_array(layer.output_shape)
         return timed(side.layer_step(layer, x, gy, **options)), layer.batch
+    if "call" in job:
+        call = CALLS[job["call"]]
+        return timed(side.call_step(call, *call.arrays(job["channels_last"]))), 1
     if "infer" in job:
         workload = WORKLOADS[job["infer"]]
         net = job["onnx"] if side.__name__.endswith("onnx_side") else workload

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 import nnkit
-from benchmarks import layers, nnkit_nets, nnkit_side, report, runners, scaling, worker
+from benchmarks import (
+    calls,
+    functions,
+    layers,
+    nnkit_nets,
+    nnkit_side,
+    report,
+    runners,
+    scaling,
+    worker,
+)
 from benchmarks.modern import EFFICIENTNET_B0, MODERN
 from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
 from tests.kernels.process import error_of, output_of
@@ -204,6 +214,45 @@ def test_the_sweep_runs_the_chosen_layers(tmp_path):
     assert f"{sweep['speed']:.2f}×" in report.sweep_table(sweep, "Layers").splitlines()[2]
 
 
+def test_every_differentiable_function_has_a_call():
+    without = {name for name in nnkit.functions.__all__ if not functions.calls_named(name)}
+    rounding = {"ceil", "fix", "floor", "sign"}
+    assert without == {"accuracy", "argmax", "argmin", "binary_accuracy", "one_hot", *rounding}
+
+
+@needs_torch
+@pytest.mark.parametrize("call", calls.CALLS.values(), ids=calls.CALLS)
+def test_both_sides_of_a_call_agree(call):
+    from benchmarks import torch_side
+
+    np.random.seed(0)
+    arrays = call.arrays(call.orders()[-1], 2, 8, 12)
+    step = nnkit_side.call_step(call, *arrays)
+    step()  # were gradients to add up from step to step, they would now differ
+    ours = step()
+    assert all(np.isfinite(result).all() for result in ours)
+    if call.theirs:
+        for our, their in zip(ours, torch_side.call_step(call, *arrays)(), strict=True):
+            assert our.shape == their.shape
+            if call not in calls.RANDOM:
+                np.testing.assert_allclose(our, their.detach(), atol=1e-4 * abs(our).max(), rtol=0)
+
+
+@needs_torch
+@needs_linux
+def test_the_functions_are_timed_in_both_orders(tmp_path):
+    options = "--seconds", 0.01, "--json", tmp_path / "f.json"
+    output_of("-m", "benchmarks.functions", "relu", "hinge", *options)
+    results = json.loads((tmp_path / "f.json").read_text())["calls"]
+    assert [(of["call"], of["channels_last"], len(of["runners"])) for of in results] == [
+        ("F.relu(x)", False, 2),
+        ("F.relu(x)", True, 2),
+        ("F.hinge(a, labels)", False, 1),
+    ]
+    ours, theirs = results[0]["runners"].values()
+    assert results[0]["speed"] == theirs["ms"] / ours["ms"]
+
+
 @needs_torch
 def test_onnx_runtime_runs_pytorchs_net(tmp_path, monkeypatch):
     pytest.importorskip("onnx")
@@ -269,6 +318,7 @@ def test_the_report_shows_the_races_figures(tmp_path):
     [
         (["sweep", 100], "0 to 99"),
         (["sweep", "--count", 0], "positive"),
+        (["functions", "rellu"], "F.rellu"),
         (["inference", "--seconds", "nan"], "positive"),
         (["scaling", "--json", "no-such-folder/a.json"], "no folder"),
         (["report", "no-such-folder"], "make bench-all"),
