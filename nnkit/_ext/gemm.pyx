@@ -17,11 +17,18 @@ cdef enum:
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
+    MOST_AXES = 64  # NumPy's limit
+
+
+cdef struct Axis:
+    ptrdiff_t extent, a_stride, b_stride
 
 
 cdef struct Job:
     const Primitives *simd
-    Matrices a, b
+    Matrices a, b  # the first stacks, along the last of the batch axes
+    Axis outer[MOST_AXES]  # the other batch axes, innermost first
+    ptrdiff_t outer_axes
     char *c
     const char *bias
     ptrdiff_t rows, depth  # of one block
@@ -43,6 +50,13 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     cdef ptrdiff_t chunk, k, panel, column, width, listed_width = 0
     cdef const char *block
     cdef char *packed = scratch + job.packed
+    cdef const char *a_data = a.data + n % a.count * a.stride
+    cdef const char *b_data = b.data + n % a.count * b.stride
+    cdef ptrdiff_t axis, rest = n // a.count
+    for axis in range(job.outer_axes):
+        a_data += rest % job.outer[axis].extent * job.outer[axis].a_stride
+        b_data += rest % job.outer[axis].extent * job.outer[axis].b_stride
+        rest //= job.outer[axis].extent
     cdef Product p
     p.rows, p.b, p.ahead = min(job.rows, a.rows - row), packed, NULL
     p.a_rows, p.a_steps = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.a_steps)
@@ -50,7 +64,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     for chunk in range(max(1, ceil_div(a.columns, job.depth))):
         k = chunk * job.depth
         p.depth, p.accumulate = min(job.depth, a.columns - k), k > 0
-        p.a = a.data + n * a.stride + row * a.row_stride + k * a.column_stride
+        p.a = a_data + row * a.row_stride + k * a.column_stride
         if job.packs_a:
             job.simd.transpose(
                 p.a, a.column_stride, p.depth, p.rows, scratch + job.packed_a, packed_stride(job),
@@ -64,7 +78,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
             if width != listed_width:
                 progression(scratch + job.b_steps, job.depth, width)
                 listed_width = width
-            block = b.data + n * b.stride + k * b.row_stride + column * b.column_stride
+            block = b_data + k * b.row_stride + column * b.column_stride
             if b.column_stride == size:
                 job.simd.pack_rows(
                     block, <ptrdiff_t *>(scratch + job.b_rows), p.depth, p.columns, packed
@@ -89,11 +103,36 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         multiply_block(job, unit, scratch)
 
 
+cdef ptrdiff_t open_stacks(Job *job, a, b, tuple batch) except -1:
+    """Describes operands with several batch axes, and returns the number of products."""
+    cdef ptrdiff_t axis, i
+    require(batch == b.shape[:len(batch)] and a.ndim == b.ndim <= MOST_AXES, "stacks that match")
+    job.outer_axes = len(batch) - 1
+    if 0 in batch:  # there is no first stack
+        a, b = a.reshape(0, *a.shape[len(batch):]), b.reshape(0, *b.shape[len(batch):])
+        job.a, job.b = matrices(a), matrices(b)
+        return 0
+    job.a, job.b = matrices(a[(0,) * job.outer_axes]), matrices(b[(0,) * job.outer_axes])
+    job.a.aligned, job.b.aligned = a.flags.aligned, b.flags.aligned
+    cdef ptrdiff_t count = job.a.count
+    for i in range(job.outer_axes):
+        axis = job.outer_axes - 1 - i
+        job.outer[i] = Axis(batch[axis], a.strides[axis], b.strides[axis])
+        count *= job.outer[i].extent
+    return count
+
+
 def matmul(a, b, bias):
     """Returns ``a @ b + bias``, or None unless all are aligned, ``bias`` is contiguous, and so are
     the rows or the columns of ``b``."""
     cdef Job job
-    job.a, job.b = matrices(a), matrices(b)
+    cdef ptrdiff_t count, axes = a.ndim - 2
+    cdef tuple batch = a.shape[:axes] if axes > 0 else ()
+    if axes > 1:
+        count = open_stacks(&job, a, b, batch)
+    else:
+        job.a, job.b = matrices(a), matrices(b)
+        count, job.outer_axes = job.a.count, 0
     cdef ptrdiff_t size = job.a.itemsize, used = 0
     require(job.b.itemsize == size, "matrices of one dtype")
     require(job.a.count == job.b.count and job.a.columns == job.b.rows, "matrices that match")
@@ -101,19 +140,18 @@ def matmul(a, b, bias):
         return None
     if bias is not None and not describe(bias, False).order & C_ORDER:
         return None
-    cdef tuple shape = (job.a.rows, job.b.columns)
-    c = empty(shape if a.ndim == 2 else (job.a.count, *shape), a.dtype, C_ORDER)
+    c = empty(batch + (job.a.rows, job.b.columns), a.dtype, C_ORDER)
     job.simd = primitives(size)
     job.bias = elements(bias, job.b.columns, size, False)
-    job.c = elements(c, job.a.count * job.a.rows * job.b.columns, size, True)
-    if job.a.count == 0 or job.a.rows == 0 or job.b.columns == 0:
+    job.c = elements(c, count * job.a.rows * job.b.columns, size, True)
+    if count == 0 or job.a.rows == 0 or job.b.columns == 0:
         return c
 
     job.depth = round_up(even_block(job.a.columns, MOST_DEPTH), 16)
     job.panels = ceil_div(job.b.columns, job.simd.panel)
-    cdef double cycles = <double>job.a.count * (job.a.rows + 8) * job.a.columns
+    cdef double cycles = <double>count * (job.a.rows + 8) * job.a.columns
     cycles *= ceil_div(job.b.columns, job.simd.lanes) / 2.0
-    cdef ptrdiff_t tasks = useful_tasks(cycles, 8), wanted = ceil_div(tasks, job.a.count)
+    cdef ptrdiff_t tasks = useful_tasks(cycles, 8), wanted = ceil_div(tasks, count)
     # More tasks come first from the panels, which is free, then from fewer rows.
     job.rows = ceil_div(job.a.rows, ceil_div(wanted, job.panels))
     job.rows = even_block(job.a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
@@ -126,7 +164,7 @@ def matmul(a, b, bias):
         wanted = ceil_div(wanted, 2)
     job.blocks = ceil_div(job.a.rows, job.rows)
     job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
-    job.units = job.a.count * job.blocks * job.parts
+    job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 1e6))
 
     job.packed = reserve(&used, job.depth * job.simd.panel * size)

@@ -50,9 +50,9 @@ class MatMul(Product):
 
 def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None) -> Array:
     if transa:
-        a = a.T if a.ndim == 2 else a.swapaxes(1, 2)
+        a = a.T if a.ndim == 2 else a.swapaxes(-1, -2)
     if transb:
-        b = b.T if b.ndim == 2 else b.swapaxes(1, 2)
+        b = b.T if b.ndim == 2 else b.swapaxes(-1, -2)
     return _kernels.matmul(a, b, bias)
 
 
@@ -101,9 +101,7 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
 
 
 def _as_stack(x: Variable, stack: tuple[int, ...]) -> Variable:
-    if x.shape[:-2] != stack:
-        x = broadcast_to(x, stack + x.shape[-2:])
-    return with_shape(x, (math.prod(stack), *x.shape[-2:]))
+    return x if x.shape[:-2] == stack else broadcast_to(x, stack + x.shape[-2:])
 
 
 def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:

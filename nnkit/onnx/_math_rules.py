@@ -131,8 +131,9 @@ def _arg_extremum(g: Builder, op: ArgExtremum, x: Value) -> Tensor:
 def _matmul(g: Builder, op: MatMul, a: Value, b: Value, *bias: Value) -> Tensor:
     if a.ndim == 2:
         return g.Gemm(a, b, *bias, transA=int(op.transa), transB=int(op.transb))
-    left = g.Transpose(a, perm=(0, 2, 1)) if op.transa else a
-    y = g.MatMul(left, g.Transpose(b, perm=(0, 2, 1)) if op.transb else b)
+    perm = (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
+    left = g.Transpose(a, perm=perm) if op.transa else a
+    y = g.MatMul(left, g.Transpose(b, perm=perm) if op.transb else b)
     return g.Add(y, *bias) if bias else y
 
 

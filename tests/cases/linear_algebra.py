@@ -30,6 +30,9 @@ CASES = [
     case("matmul", normal(2, 4, 2), normal(3, 4), transa=True, transb=True),
     case("matmul", normal(2, 3, 4), normal(4, 2)),
     case("matmul", normal(2, 1, 2, 4), normal(3, 4, 2)),
+    case("matmul", normal(2, 3, 4, 2), normal(2, 3, 5, 4), True, True).but(
+        oracle="torch", torch=lambda _, a, b, *flags: a.mT @ b.mT
+    ),
     case("matmul", normal(4), normal(4)),
     case("matmul", normal(2, 4), normal(4)),
     case("matmul", normal(4), normal(4, 3), transa=True),

@@ -96,6 +96,7 @@ LARGE_PRODUCTS = [
     Product((), 2100, 37, 130, bias=False),
     Product((), 1, 2500, 1030),
     Product((5,), 70, 1100, 10),
+    Product((2, 3, 2), 70, 33, 90),
 ]
 LARGE_SEQUENCES = [
     Sequences("lstm", 150, 23, [23, 23, 22, 17, 9, 9, 4, 1]),
@@ -198,6 +199,8 @@ def matmul(make, product):
     stack, rows, depth, width, has_bias = product
 
     def matrices(array, height, width):
+        if len(stack) > 1 and make.rng.integers(2):  # heads, which no reshape could merge
+            return array(*stack[:-1], height, stack[-1], width).swapaxes(-2, -3)
         if make.rng.integers(2):
             return array(*stack, height, width)
         return array(*stack, width, height).swapaxes(-1, -2)

@@ -141,7 +141,9 @@ def layer(random):
 
 
 def product(random):
-    stack = random.choice([*[(), (), (), (1,), (3,)] * 3, (0,)])
+    stack = random.choice(
+        [*[(), (), (), (1,), (3,)] * 3, (0,), (2, 3), (3, 1, 2), (2, 2, 3), (0, 2)]
+    )
     return Product(stack, *random.choices(LENGTHS, k=3), bias=random.random() < 0.5)
 
 
