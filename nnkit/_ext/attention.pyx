@@ -184,7 +184,7 @@ cdef class Plan:
         the shape of the scores; with one part, it may have one row for all of a head's queries.
         """
         cdef Attention *p = &self.p
-        require(parts > 0, "at least one part")
+        require(0 < parts <= self.parts(), "no more parts than it planned")
         self.set_results(y, statistics, 0)
         p.parts, p.gy = parts, self.per_query(gy, p.value_size, 0)
         p.g_query = self.per_query(g_query, p.key_size, WRITABLE)

@@ -10,7 +10,7 @@ template <class T> void score_again(const Attention &p, const Queries &q, Keys k
     const Offsets &at = p.offsets;
     if (p.queries > FEW_QUERIES) {
         multiply<T>({s.packed, at.packed_key, at.element}, {s.queries, at.line}, {s.scores, at.line},
-                    k.count, p.key_size, padded<T>(q.count), false);
+                    k.count, p.key_size, padded<T>(q.count), false, {{ahead<T>(p.value, q, k, p.value_size)}});
     } else {
         for (ptrdiff_t i = 0; i < q.count; i++)
             score_row(p, s.query_rows + i * padded<T>(p.key_size), q.keys_in(p.key, k.first), k.count,
@@ -32,7 +32,10 @@ template <class T> void write_mask_gradient(const Attention &p, const Queries &q
 }
 
 // Writes a block's gradient of the queries, and adds to those of the keys and values in `s`.
-template <class T> void backward_block(const Attention &p, const Queries &q, Scratch<T> &s, Watch<T> &watch) {
+// It looks ahead to the `later` block and, if this one ends a part, to that part's `results`.
+template <class T>
+void backward_block(const Attention &p, const Queries &q, const Queries &later, const Queries *results,
+                    Scratch<T> &s, Watch<T> &watch) {
     const Offsets &at = p.offsets;
     const ptrdiff_t width = padded<T>(q.count), stop = reach(p, q.first + q.count - 1);
     const Dropping<T> dropping(p, q, p.keys);
@@ -56,12 +59,18 @@ template <class T> void backward_block(const Attention &p, const Queries &q, Scr
 
     bool has_sums = false;
     for (ptrdiff_t first = 0; first < stop; first += KEY_BLOCK) {
-        const Keys k{first, lesser(KEY_BLOCK, stop - first)};
+        const bool is_last = first + KEY_BLOCK >= stop;
+        const Queries &next = is_last ? later : q;
+        const Keys k = keys_from(p, q, first), next_keys = keys_from(p, next, is_last ? 0 : first + KEY_BLOCK);
+        auto at_last = [&](const Heads &x, const Queries &block, ptrdiff_t size) {
+            return is_last ? ahead<T>(x, block, size) : Stream{};
+        };
+        auto result = [&](const Heads &x, ptrdiff_t size) { return results ? ahead<T>(x, *results, k, size) : Stream{}; };
         if (!read_mask_block(p, q, k, s)) continue;
         pack_rows<T>(q.keys_in(p.key, first), at.key, k.count, p.key_size, bytes(s.packed));
         score_again(p, q, k, s);
         multiply<T>({q.keys_in(p.value, first), at.value, at.element}, {s.gy, at.line}, {s.g_scores, at.line},
-                    k.count, p.value_size, width, false);
+                    k.count, p.value_size, width, false, {{at_last(p.g_query, q, p.key_size)}});
         for (ptrdiff_t i = 0; i < width; i += lanes<T>) {
             const Vec<T> peak = peaks[i / lanes<T>], share = shares[i / lanes<T>], mean = means[i / lanes<T>];
             const ptrdiff_t offset = i * p.keys + first;
@@ -79,11 +88,15 @@ template <class T> void backward_block(const Attention &p, const Queries &q, Scr
         if (p.g_mask.data) write_mask_gradient(p, q, k, s);
         const ptrdiff_t key_size = padded<T>(p.key_size), value_size = padded<T>(p.value_size);
         multiply<T>({s.scores, at.line, at.element}, {s.gy_rows, at.packed_value},
-                    {s.g_value + first * value_size, at.packed_value}, k.count, q.count, value_size, true);
+                    {s.g_value + first * value_size, at.packed_value}, k.count, q.count, value_size, true,
+                    {{result(p.g_value, p.value_size), at_last(p.y, next, p.value_size)}});
         multiply<T>({s.g_scores, at.line, at.element}, {s.query_rows, at.packed_key},
-                    {s.g_key + first * key_size, at.packed_key}, k.count, q.count, key_size, true);
+                    {s.g_key + first * key_size, at.packed_key}, k.count, q.count, key_size, true,
+                    {{result(p.g_key, p.key_size), at_last(p.gy, next, p.value_size)}});
         multiply<T>({s.packed, at.element, at.packed_key}, {s.g_scores, at.line}, {s.sums, at.line},
-                    p.key_size, k.count, width, has_sums);
+                    p.key_size, k.count, width, has_sums,
+                    {{ahead<T>(p.key, next, next_keys, p.key_size), mask_ahead(p, next, next_keys),
+                      at_last(p.query, next, p.key_size)}});
         has_sums = true;
     }
 
@@ -101,20 +114,28 @@ template <class T> void unpack(const T *packed, ptrdiff_t rows, ptrdiff_t size, 
         });
 }
 
+// A key head's blocks are dealt to its parts in turn, because causal ones grow.
+INLINE Queries dealt_block(const Attention &p, ptrdiff_t unit, ptrdiff_t turn) {
+    const ptrdiff_t group = p.heads / p.key_heads, head = unit / p.parts, b = unit % p.parts + turn * p.parts;
+    return block_of(p, head / p.key_heads % p.samples, head % p.key_heads * group + b % group, b / group);
+}
+
 template <class T> int backward(const Attention *job, ptrdiff_t index, char *memory) {
     const Attention &p = *job;
-    const ptrdiff_t part = index % p.parts, key_head = index / p.parts % p.key_heads;
-    const ptrdiff_t sample = index / p.parts / p.key_heads, group = p.heads / p.key_heads;
+    const ptrdiff_t part = index % p.parts, turns = (p.heads / p.key_heads * p.blocks - part + p.parts - 1) / p.parts;
+    Queries results = dealt_block(p, index, 0);
+    results.sample += part * p.samples;
     Scratch<T> s(p, memory, true);
     Watch<T> watch;
     memset(s.g_key, 0, p.keys * padded<T>(p.key_size) * sizeof(T));
     memset(s.g_value, 0, p.keys * padded<T>(p.value_size) * sizeof(T));
-    // Blocks are dealt in turn, because causal ones grow.
-    for (ptrdiff_t b = part; b < group * p.blocks; b += p.parts)
-        backward_block(p, block_of(p, sample, key_head * group + b % group, b / group), s, watch);
-    const ptrdiff_t target = part * p.samples + sample;
-    unpack(s.g_key, p.keys, p.key_size, row_of(p.g_key, target, key_head, 0), p.g_key.row_stride, watch);
-    unpack(s.g_value, p.keys, p.value_size, row_of(p.g_value, target, key_head, 0), p.g_value.row_stride, watch);
+    for (ptrdiff_t turn = 0; turn < turns; turn++) {
+        const bool is_last = turn + 1 == turns;
+        const Queries later = is_last ? dealt_block(p, index + 1, 0) : dealt_block(p, index, turn + 1);
+        backward_block(p, dealt_block(p, index, turn), later, is_last ? &results : nullptr, s, watch);
+    }
+    unpack(s.g_key, p.keys, p.key_size, results.keys_in(p.g_key, 0), p.g_key.row_stride, watch);
+    unpack(s.g_value, p.keys, p.value_size, results.keys_in(p.g_value, 0), p.g_value.row_stride, watch);
     return watch.is_finite();
 }
 

@@ -28,10 +28,15 @@ INLINE void weigh(const Attention &p, Keys k, T *scores, T *sums, bool has_sums,
         store(sums + e * LINE<T>, load(sums + e * LINE<T>) * shrink);
 }
 
+// Past the last unit there is only the first to look ahead to.
+INLINE Queries forward_unit(const Attention &p, ptrdiff_t index) {
+    return block_of(p, index / p.blocks / p.heads % p.samples, index / p.blocks % p.heads, index % p.blocks);
+}
+
 template <class T> int forward(const Attention *job, ptrdiff_t index, char *memory) {
     const Attention &p = *job;
     const Offsets &at = p.offsets;
-    const Queries q = block_of(p, index / p.blocks / p.heads, index / p.blocks % p.heads, index % p.blocks);
+    const Queries q = forward_unit(p, index), later = forward_unit(p, index + 1);
     const ptrdiff_t width = padded<T>(q.count), stop = reach(p, q.first + q.count - 1);
     const Dropping<T> dropping(p, q, p.keys);
     Scratch<T> s(p, memory, false);
@@ -42,10 +47,13 @@ template <class T> int forward(const Attention *job, ptrdiff_t index, char *memo
 
     bool has_sums = false;
     for (ptrdiff_t first = 0; first < stop; first += KEY_BLOCK) {
-        const Keys k{first, lesser(KEY_BLOCK, stop - first)};
+        const bool is_last = first + KEY_BLOCK >= stop;
+        const Queries &next = is_last ? later : q;
+        const Keys k = keys_from(p, q, first), next_keys = keys_from(p, next, is_last ? 0 : first + KEY_BLOCK);
         if (!read_mask_block(p, q, k, s)) continue;
         multiply<T>({q.keys_in(p.key, first), at.key, at.element}, {s.queries, at.line}, {s.scores, at.line},
-                    k.count, p.key_size, width, false);
+                    k.count, p.key_size, width, false,
+                    {{ahead<T>(p.value, q, k, p.value_size), is_last ? ahead<T>(p.y, q, p.value_size) : Stream{}}});
         hide(p, q, k, s);
         for (ptrdiff_t i = 0; i < width; i += lanes<T>) {
             weigh<T>(p, k, s.scores + i, s.sums + i, has_sums, peaks[i / lanes<T>], totals[i / lanes<T>]);
@@ -59,7 +67,9 @@ template <class T> int forward(const Attention *job, ptrdiff_t index, char *memo
         // The values are read by columns, and a projection's rows would share a few sets of the cache.
         pack_rows<T>(q.keys_in(p.value, first), at.value, k.count, p.value_size, bytes(s.packed));
         multiply<T>({s.packed, at.element, at.packed_value}, {s.scores, at.line}, {s.sums, at.line},
-                    p.value_size, k.count, width, has_sums);
+                    p.value_size, k.count, width, has_sums,
+                    {{ahead<T>(p.key, next, next_keys, p.key_size), mask_ahead(p, next, next_keys),
+                      is_last ? ahead<T>(p.query, next, p.key_size) : Stream{}}});
         has_sums = true;
     }
 

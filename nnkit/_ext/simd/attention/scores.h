@@ -41,6 +41,11 @@ INLINE ptrdiff_t reach(const Attention &p, ptrdiff_t query) {
     return p.causal ? query + 1 + p.keys - p.queries : p.keys;
 }
 
+// The block of keys from `first` on, as far as any of the queries may see.
+INLINE Keys keys_from(const Attention &p, const Queries &q, ptrdiff_t first) {
+    return {first, lesser(KEY_BLOCK, reach(p, q.first + q.count - 1) - first)};
+}
+
 template <class T> struct Scratch {
     T *queries, *sums, *scores, *added, *mask_rows, *packed;
     T *gy, *g_scores, *query_rows, *gy_rows, *g_key, *g_value;  // only on the way back
@@ -68,13 +73,32 @@ struct Matrix {
     const ptrdiff_t *rows, *columns = nullptr;  // only a left factor needs its columns
 };
 
+// Rows to prefetch. A head's are short and far apart, so the hardware does not find them.
+INLINE Stream rows_ahead(const char *first, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t row_bytes) {
+    return {first, row_bytes, stride, 0, count * ((row_bytes + 63) / 64), 0, 0};
+}
+template <class T> INLINE Stream ahead(const Heads &x, const Queries &q, ptrdiff_t size) {
+    return rows_ahead(q.in(x), x.row_stride, q.count, size * sizeof(T));
+}
+template <class T> INLINE Stream ahead(const Heads &x, const Queries &q, Keys k, ptrdiff_t size) {
+    return rows_ahead(q.keys_in(x, k.first), x.row_stride, k.count, size * sizeof(T));
+}
+INLINE Stream mask_ahead(const Attention &p, const Queries &q, Keys k) {
+    const ptrdiff_t stride = p.mask.column_stride;
+    if (!p.mask.row_stride || stride <= 0 || stride > 8) return {};
+    return rows_ahead(q.in(p.mask) + k.first * stride, p.mask.row_stride, q.count, k.count * stride);
+}
+
 template <class T>
-void multiply(Matrix a, Matrix b, Matrix c, ptrdiff_t rows, ptrdiff_t depth, ptrdiff_t columns, bool accumulate) {
+void multiply(Matrix a, Matrix b, Matrix c, ptrdiff_t rows, ptrdiff_t depth, ptrdiff_t columns, bool accumulate,
+              Lookahead next = {}) {
     constexpr ptrdiff_t panel = TILE_VECTORS * lanes<T>;
+    const ptrdiff_t work = rows * depth * ((columns + panel - 1) / panel);
+    for (Stream &s : next.streams) s.pace = s.lines > 0 ? (s.lines << PACE_BITS) / work + 1 : 0;
     for (ptrdiff_t j = 0; j < columns; j += panel) {
         Product p{rows, lesser(panel, columns - j), depth, (const char *)a.data,
                   (const char *)b.data + j * sizeof(T), nullptr, (char *)c.data + j * sizeof(T),
-                  a.rows, a.columns, b.rows, c.rows, accumulate, nullptr};
+                  a.rows, a.columns, b.rows, c.rows, accumulate, &next};
         product<T>(&p);
     }
 }
