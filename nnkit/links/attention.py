@@ -1,5 +1,6 @@
-"""The attention layer of a transformer."""
+"""The attention layer of a transformer, and its memory of earlier steps."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import fraction, integer
 from nnkit.core import Chain, Variable
-from nnkit.functions._arguments import like, variable
+from nnkit.functions._appending import Append, Room
+from nnkit.functions._arguments import alike, like, variable
 from nnkit.functions._clearing import are_moderate
 from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import masked
@@ -16,7 +18,81 @@ from nnkit.functions.array import reshape, transpose
 from nnkit.functions.attention import scaled_dot_product_attention
 from nnkit.links.linear import Linear
 
-__all__ = ["MultiHeadAttention"]
+__all__ = ["KeyValueCache", "MultiHeadAttention"]
+
+
+class KeyValueCache:
+    """The keys and values of the steps so far, so that a decoder projects each step only once.
+
+    Give each attention layer a new cache for each batch of sequences. On average, adding a step
+    takes the same time however many there are. ``copy.copy`` makes an independent branch. Gradients
+    flow through a cache, so generate under ``no_backprop_mode``, or the graph grows with it.
+
+    Attributes:
+        key: (N, heads, steps, E), or None at first.
+        value: (N, heads, steps, V), or None at first.
+
+    >>> attention, cache = L.MultiHeadAttention(16, n_heads=4), L.KeyValueCache()
+    >>> prompt, token = np.ones((8, 5, 16), np.float32), np.ones((8, 1, 16), np.float32)
+    >>> [attention(x, causal=True, cache=cache).shape for x in (prompt, token)], cache.steps
+    ([(8, 5, 16), (8, 1, 16)], 6)
+    """
+
+    def __init__(self) -> None:
+        self.key: Variable | None = None
+        self.value: Variable | None = None
+        self._rooms: tuple[Room | None, ...] = None, None
+
+    @property
+    def steps(self) -> int:
+        """How many steps it holds, which is the position of the next."""
+        return 0 if self.key is None else self.key.shape[2]
+
+    def append(self, key: Operand, value: Operand) -> tuple[Variable, Variable]:
+        """Adds steps, and returns all the keys and values, for an attention layer of your own.
+
+        Args:
+            key: (N, heads, new steps, E).
+            value: (N, heads, new steps, V).
+        """
+        op = "KeyValueCache.append"
+        key, value = alike(op, key=key, value=value)
+        if not key.ndim == value.ndim == 4 or key.shape[:3] != value.shape[:3]:
+            raise ValueError(
+                f"{op}: needs key (N, heads, steps, E) and value (N, heads, steps, V), got "
+                f"{key.shape} and {value.shape}."
+            )
+        olds = self._before("key", self.key, key), self._before("value", self.value, value)
+        ops = list(map(Append, self._rooms))
+        key, value = (f.apply(pair)[0] for f, pair in zip(ops, zip(olds, (key, value))))
+        self.key, self.value, self._rooms = key, value, tuple(f.room for f in ops)
+        return key, value
+
+    def select(self, samples: Any) -> None:
+        """Keeps the samples that an index of the batch axis picks, as a beam search needs.
+
+        Args:
+            samples: A slice, or a 1-d array of bools or of indices, which may repeat.
+        """
+        if not isinstance(samples, slice) and np.ndim(samples) != 1:
+            raise ValueError(
+                f"KeyValueCache.select: samples must be a slice or have one axis, got "
+                f"{np.ndim(samples)} axes. To keep sample i alone, pass [i]."
+            )
+        if self.key is not None and self.value is not None:
+            self.key, self.value, self._rooms = self.key[samples], self.value[samples], (None, None)
+
+    def _before(self, name: str, old: Variable | None, new: Variable) -> Variable:
+        if old is None:
+            return new[:, :, :0]
+        like("KeyValueCache.append", name, new, "the cache", old)
+        if (old.shape[:2], old.shape[3]) != (new.shape[:2], new.shape[3]):
+            raise ValueError(
+                f"KeyValueCache.append: {name} has shape {new.shape}, but the cache holds "
+                f"{old.shape}; only the steps, on axis 2, may differ. Use a new cache for each "
+                f"layer and each batch."
+            )
+        return old
 
 
 class MultiHeadAttention(Chain):
@@ -31,6 +107,8 @@ class MultiHeadAttention(Chain):
         nobias: Whether to leave out the biases.
         initialW: An initializer for the weights, as in ``Linear``.
         initial_bias: The same for the biases.
+        n_key_heads: The number of heads of the keys and values, each of which serves
+            ``n_heads / n_key_heads`` consecutive heads. The default is ``n_heads``.
 
     Attributes:
         query: The ``Linear`` for the queries.
@@ -53,6 +131,8 @@ class MultiHeadAttention(Chain):
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
+        *,
+        n_key_heads: int | None = None,
     ) -> None:
         super().__init__()
         op = type(self).__name__
@@ -60,13 +140,19 @@ class MultiHeadAttention(Chain):
         self.n_heads = n_heads = integer(op, "n_heads", n_heads, minimum=1)
         if n_units % n_heads:
             raise ValueError(f"{op}: n_units, {n_units}, must be a multiple of n_heads, {n_heads}.")
+        shared = n_heads if n_key_heads is None else integer(op, "n_key_heads", n_key_heads, 1)
+        if n_heads % shared:
+            raise ValueError(
+                f"{op}: n_heads, {n_heads}, must be a multiple of n_key_heads, {shared}."
+            )
+        self.n_key_heads, width = shared, n_units // n_heads * shared
         self.dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
         key_size = n_units if key_size is None else integer(op, "key_size", key_size, 1)
         value_size = key_size if value_size is None else integer(op, "value_size", value_size, 1)
+        sizes = (n_units, n_units), (key_size, width), (value_size, width), (n_units, n_units)
         with self.init_scope():
             self.query, self.key, self.value, self.output = (
-                Linear(size, n_units, nobias, initialW, initial_bias)
-                for size in (n_units, key_size, value_size, n_units)
+                Linear(*pair, nobias, initialW, initial_bias) for pair in sizes
             )
 
     def forward(
@@ -76,6 +162,8 @@ class MultiHeadAttention(Chain):
         value: Operand | None = None,
         mask: Operand | None = None,
         causal: bool = False,
+        *,
+        cache: KeyValueCache | None = None,
     ) -> Variable:
         """Returns (N, T, n_units).
 
@@ -88,7 +176,15 @@ class MultiHeadAttention(Chain):
                 pass ``is_token[:, None]``.
             causal: Whether query ``i`` sees only the keys up to ``i + S - T``: the queries are
                 the last steps of the keys.
+            cache: Receives these keys and values. The queries then attend to all that it holds,
+                and the ``S`` of ``mask`` and ``causal`` counts all those. To attend again to an
+                encoder's states, pass none of their steps: ``states[:, :0]``.
         """
+        if cache is not None and not isinstance(cache, KeyValueCache):
+            raise TypeError(
+                f"{type(self).__name__}: cache must be an L.KeyValueCache(), got "
+                f"{type(cache).__name__}."
+            )
         key = query if key is None else key
         value = key if value is None else value
         if mask is not None and variable(type(self).__name__, "mask", mask).ndim == 3:
@@ -100,9 +196,14 @@ class MultiHeadAttention(Chain):
             self._heads(_projected(link, x, may_leak))
             for link, x in zip((self.query, self.key, self.value), inputs)
         ]
+        grown = copy.copy(cache)  # a call that fails must leave the cache as it was
+        if grown is not None:
+            heads[1:] = grown.append(heads[1], heads[2])
         y = scaled_dot_product_attention(
             heads[0], heads[1], heads[2], mask, causal, dropout_ratio=self.dropout_ratio
         )
+        if cache is not None:
+            vars(cache).update(vars(grown))
         return _projected(self.output, transpose(y, (0, 2, 1, 3)), may_leak)
 
     def _checked_input(self, name: str, x: Operand) -> Variable:
@@ -117,8 +218,9 @@ class MultiHeadAttention(Chain):
         return x
 
     def _heads(self, x: Variable) -> Variable:
-        """(N, steps, n_units) -> (N, n_heads, steps, n_units / n_heads)."""
-        shape = (*x.shape[:2], self.n_heads, self.n_units // self.n_heads)
+        """(N, steps, heads * size) -> (N, heads, steps, size)."""
+        size = self.n_units // self.n_heads
+        shape = (*x.shape[:2], x.shape[2] // size, size)
         return transpose(reshape(x, shape), (0, 2, 1, 3))
 
 

@@ -12,6 +12,7 @@ from nnkit._base.files import PathLike, replacing
 from nnkit._base.optional import require
 from nnkit._graph import Recorder, Session, Trace, mapped
 from nnkit.core.variable import as_array
+from nnkit.functions._appending import Append
 from nnkit.functions._attending import Attention
 from nnkit.functions._recurrence import Recurrence
 from nnkit.onnx._clamping import reach
@@ -97,7 +98,11 @@ class _Runner:
         self.arguments = example if isinstance(example, tuple | list | dict) else (example,)
         self.examples = _named(self.arguments, input_names, "input")
         self.session = Session(
-            composed={Attention: Attention._composed, Recurrence: Recurrence._composed}
+            composed={
+                Append: Append._composed,
+                Attention: Attention._composed,
+                Recurrence: Recurrence._composed,
+            }
         )
 
     def traces(self, batched: list[str]) -> list[Trace]:

@@ -1,3 +1,6 @@
+import copy
+import itertools
+
 import numpy as np
 import pytest
 
@@ -121,6 +124,12 @@ def test_a_mask_of_three_axes_is_per_sample_not_per_head():
         (lambda: attend(X, X, X, np.ones(3, int)), TypeError, "mask != 0"),
         (lambda: attend(X, X, X, np.zeros(3)), TypeError, "mask is float64"),
         (lambda: attend(X, X, X, dropout_ratio=1), ValueError, "less than 1"),
+        (lambda: attend(X[None, [0, 1, 1]], X, X), ValueError, "must divide"),
+        (lambda: attend(X[[0, 1, 0, 1]], X, X), ValueError, "leading axes broadcast"),
+        (lambda: L.MultiHeadAttention(4, 4, n_key_heads=3), ValueError, "multiple of n_key_heads"),
+        (lambda: L.MultiHeadAttention(4, 2)(X, cache={}), TypeError, "L.KeyValueCache"),
+        (lambda: L.KeyValueCache().append(X, X), ValueError, r"\(N, heads, steps, E\)"),
+        (lambda: L.KeyValueCache().select(0), ValueError, r"pass \[i\]"),
         (lambda: L.MultiHeadAttention(4, 3), ValueError, "multiple of n_heads"),
         (lambda: L.MultiHeadAttention(4, 2)(X[0]), ValueError, r"\(batch, steps, 4\)"),
     ],
@@ -217,3 +226,61 @@ def test_heads_can_be_joined_without_a_copy():
     y = attend(*xs)
     for result in y, *nnkit.grad([y], xs):
         assert result.array.swapaxes(1, 2).flags.c_contiguous
+
+
+def test_fewer_key_heads_are_heads_with_equal_weights():
+    grouped, full = L.MultiHeadAttention(8, 4, 4, n_key_heads=2), L.MultiHeadAttention(8, 4, 4)
+    for name in "query", "key", "value", "output":
+        W = grouped[name].W.array
+        full[name].W.array[...] = (
+            W if len(W) == 8 else W.reshape(2, 2, 4).repeat(2, 0).reshape(8, 4)
+        )
+    query = np.concatenate([X, -X], 2)
+    np.testing.assert_allclose(grouped(query, X).array, full(query, X).array, atol=1e-6)
+
+
+@pytest.mark.parametrize("cuts", [[1, 2, 3, 4, 5, 6, 7, 8], [6, 7], [0, 2, 2, 8]], ids=str)
+def test_decoding_with_a_cache_gives_the_whole_sequence_and_its_gradients(cuts):
+    layer, cache = L.MultiHeadAttention(8, 4, n_key_heads=2), L.KeyValueCache()
+    x = nnkit.Variable(np.random.default_rng(0).standard_normal((2, 9, 8), "f"))
+    is_token = (np.arange(9) >= [[0], [2]])[:, None]
+    parts = [
+        layer(x[:, start:stop], mask=is_token[..., :stop], causal=True, cache=cache)
+        for start, stop in zip([0, *cuts], [*cuts, 9])
+    ]
+    assert cache.steps == 9 and cache.key.shape == (2, 2, 9, 2)
+    ys = F.concat(parts), layer(x, mask=is_token, causal=True)
+    for actual, expected in zip(*[(y, *nnkit.grad([y * y], [x, *layer.params()])) for y in ys]):
+        np.testing.assert_allclose(actual.array, expected.array, 1e-4, 1e-4)
+
+
+def test_a_cache_seldom_moves_and_its_branches_are_independent():
+    def step(number):
+        return [np.full((2, 1, 1, 3), number, np.float32)] * 2
+
+    cache = L.KeyValueCache()
+    keys = [cache.append(*step(number))[0].array for number in range(100)]
+    assert sum(not np.shares_memory(a, b) for a, b in itertools.pairwise(keys)) < 12
+    branch = copy.copy(cache)
+    cache.append(*step(100))
+    branch.append(*step(-1))
+    assert cache.value.array[0, 0, :, 0].tolist() == list(range(101))
+    assert branch.value.array[0, 0, :, 0].tolist() == [*range(100), -1]
+
+
+def test_a_cache_follows_the_beams_and_survives_a_refused_call():
+    layer, cache, beams = L.MultiHeadAttention(4, 2), L.KeyValueCache(), [1, 1, 0]
+    layer(X[:, :2], causal=True, cache=cache)
+    cache.select(beams)
+    with pytest.raises(ValueError, match="new cache for each"):
+        layer(X[:, 2:], cache=cache)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        layer(X[beams, 2:], mask=np.ones((1, 2), bool), cache=cache)
+    y = layer(X[beams, 2:], cache=cache)
+    np.testing.assert_allclose(y.array, layer(X, causal=True).array[beams, 2:], atol=1e-6)
+
+
+def test_a_cache_holds_the_states_of_an_encoder():
+    layer, cache = L.MultiHeadAttention(4, 2), L.KeyValueCache()
+    first, again = (layer(-X[:, :1], states, cache=cache).array for states in (X, X[:, :0]))
+    np.testing.assert_array_equal(again, first)

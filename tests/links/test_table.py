@@ -19,7 +19,7 @@ def rows(condition=lambda case: True):
 
 
 def test_every_public_link_has_a_row():
-    assert set(L.__all__) - {case.name for case in LINK_CASES} == set()
+    assert set(L.__all__) - {case.name for case in LINK_CASES} == {"KeyValueCache"}  # not a link
 
 
 @rows(lambda case: case.oracle)

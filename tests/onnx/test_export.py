@@ -161,6 +161,19 @@ def test_names_and_shared_weights(path):
     assert "attention.query.W" in [w.name for w in graph.initializer]
 
 
+def test_shared_key_heads_and_a_cache_within_one_call(path):
+    layer = L.MultiHeadAttention(8, 4, n_key_heads=2)
+
+    def model(x):
+        cache = L.KeyValueCache()
+        return F.concat([layer(part, causal=True, cache=cache) for part in (x[:, :3], x[:, 3:])])
+
+    export(model, normal(2, 4, 8), path)
+    x, session = normal(3, 4, 8), session_of(path)
+    (y,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(y, layer(x, causal=True).array, atol=1e-5)
+
+
 def test_float16(path):
     with nnkit.using_config("dtype", np.dtype(np.float16)):
         model = ConvNet()
