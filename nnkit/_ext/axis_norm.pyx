@@ -1,11 +1,11 @@
-"""Layer and RMS normalization along one axis of a dense array, wherever it lies in memory."""
+"""Layer, RMS and L2 normalization along one axis of a dense array, wherever it lies in memory."""
 
 from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.family cimport table_for
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.runtime cimport run
+from nnkit._ext.runtime cimport primitives, run
 from nnkit._ext.tensor cimport Dense, dense, elements, require
 
 
@@ -25,13 +25,13 @@ cdef extern from "axis_norm/interface.h":
         char *scratch
         ptrdiff_t count, size, stride
         double eps
-        bint centered
+        bint centered, eps_outside
 
     ctypedef void (*LinesFunction)(const Lines *) noexcept nogil
 
     ctypedef struct AxisNormTable:
         LinesFunction rows, rows_grad, columns, columns_grad
-        PlanarTable planar
+        ChannelFunction *planar
 
 cdef enum:
     TASK_BYTES = 64 << 10
@@ -46,9 +46,13 @@ cdef struct Job:
     ptrdiff_t itemsize, pieces, across, tasks
 
 
-cdef const PlanarTable *planar_table(ptrdiff_t itemsize) except NULL:
-    """Group normalization shares this family's sums."""
-    return &(<const AxisNormTable *>table_for(itemsize)).planar
+cdef ChannelFunction channel_function(int operation, ptrdiff_t itemsize, bint planar) except NULL:
+    """For batch and group normalization, whose planar forms share this family's sums."""
+    if not planar:
+        return primitives(itemsize).channels[operation]
+    cdef ChannelFunction function = (<const AxisNormTable *>table_for(itemsize)).planar[operation]
+    require(function != NULL, "a channels-last array")
+    return function
 
 
 cdef char *data_of(const Job *job, array, ptrdiff_t size, bint writable) except? NULL:
@@ -113,25 +117,29 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         call(job, lines, piece // job.across, column, min(MOST_COLUMNS, lines.stride - column))
 
 
-def forward(x, ptrdiff_t stride, gamma, beta, double eps, y, mean, variance):
+def forward(x, ptrdiff_t stride, gamma, beta, double eps, y, mean, variance, bint eps_outside):
     """Writes ``y`` and the statistics. Without ``beta``, the mean is taken to be zero.
 
-    The axis has a ``stride`` in elements. All arrays have the memory order of ``x``.
+    The axis has a ``stride`` in elements. All arrays have the memory order of ``x``. With
+    ``eps_outside``, the divisor is ``sqrt(variance) + eps``.
     """
     cdef Job job = describe(x, stride, gamma, mean, variance, y, False)
     job.whole.beta = elements(beta, job.whole.size, job.itemsize, False)
-    job.whole.eps, job.whole.centered = eps, beta is not None
+    job.whole.eps, job.whole.eps_outside, job.whole.centered = eps, eps_outside, beta is not None
     run(task, &job, job.tasks, 0)
 
 
-def backward(x, ptrdiff_t stride, gy, gamma, mean, variance, double eps, bint centered, gx, sums):
+def backward(
+    x, ptrdiff_t stride, gy, gamma, mean, variance, double eps, bint centered, gx, sums,
+    bint eps_outside,
+):
     """Writes ``gx``, which may be ``gy``, and the gradients of gamma and beta as float64 rows."""
     cdef Job job = describe(x, stride, gamma, mean, variance, gx, True)
     cdef ptrdiff_t index, i, size = 2 * job.whole.size
     require(sums is not None, "an array for the sums")
     cdef double *total = <double *>elements(sums, size, sizeof(double), True)
     job.whole.gy = data_of(&job, gy, job.whole.count * job.whole.size, False)
-    job.whole.eps, job.whole.centered = eps, centered
+    job.whole.eps, job.whole.eps_outside, job.whole.centered = eps, eps_outside, centered
     # The number of tasks follows from the shape alone, and so do the bits.
     job.tasks = clamp(min(job.tasks, job.whole.count // LEAST_SUM_LINES), 1, MOST_SUM_TASKS)
     cdef Block totals = allocate(job.tasks * size * sizeof(double))

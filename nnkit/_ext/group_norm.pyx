@@ -4,17 +4,18 @@ A *part* shares no statistics with the rest: a channels-last sample, or in C ord
 sample. Its pixels are cut into blocks by the shape alone, so the threads do not change the bits.
 """
 
+from cython cimport floating
 from libc.math cimport sqrt
 from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
-from nnkit._ext.axis_norm cimport PlanarTable, planar_table
+from nnkit._ext.axis_norm cimport channel_function
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
     CHANNEL_AFFINE, CHANNEL_GRAD_SUMS, CHANNEL_MOMENTS, CHANNEL_NORM_GRAD, ChannelFunction,
     Channels,
 )
-from nnkit._ext.runtime cimport primitives, run, thread_count
+from nnkit._ext.runtime cimport run, thread_count
 from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, dense, elements, require
 
 cdef enum:
@@ -40,17 +41,7 @@ cdef struct Job:
     double eps
     ptrdiff_t parts, channels, group_size, blocks, tasks  # the channels and blocks of one part
     ptrdiff_t stride, pixel_stride
-
-
-cdef inline double get(const Job *job, const char *array, ptrdiff_t i) noexcept nogil:
-    return (<const float *>array)[i] if job.x.itemsize == 4 else (<const double *>array)[i]
-
-
-cdef inline void put(const Job *job, char *array, ptrdiff_t i, double value) noexcept nogil:
-    if job.x.itemsize == 4:
-        (<float *>array)[i] = value
-    else:
-        (<double *>array)[i] = value
+    bint by_group  # whether moments are taken of whole groups, each being one run of memory
 
 
 cdef inline char *factor(const Job *job, ptrdiff_t part, Factor which) noexcept nogil:
@@ -79,85 +70,112 @@ cdef Channels block_of(const Job *job, ptrdiff_t part, ptrdiff_t block) noexcept
     return found
 
 
+cdef void repeat_means(const Job *job, const floating *means, floating *out) noexcept nogil:
+    cdef ptrdiff_t group, c, size = job.group_size
+    for group in range(job.channels // size):
+        for c in range(group * size, (group + 1) * size):
+            out[c] = means[group]
+
+
 cdef void sum_block(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t group, c, part = index // job.blocks, groups = job.channels // job.group_size
+    cdef ptrdiff_t part = index // job.blocks, groups = job.channels // job.group_size
     cdef Channels block = block_of(job, part, index % job.blocks)
-    if job.gy != NULL:
-        for group in range(groups):
-            for c in range(group * job.group_size, (group + 1) * job.group_size):
-                put(job, scratch, c, get(job, job.mean, part * groups + group))
+    if job.gy != NULL and job.x.itemsize == 4:
+        repeat_means(job, <float *>job.mean + part * groups, <float *>scratch)
+    elif job.gy != NULL:
+        repeat_means(job, <double *>job.mean + part * groups, <double *>scratch)
     block.center = block.out = scratch  # the gradient reads the first, and the moments the second
-    memset(block.first, 0, 2 * job.channels * sizeof(double))
+    if job.by_group:
+        block.channels, block.rows = groups, job.group_size * job.x.pixels
+        block.stride = block.rows * job.x.itemsize
+    else:
+        memset(block.first, 0, 2 * job.channels * sizeof(double))
     job.reduce(&block)
 
 
-cdef void settle_moments(const Job *job, ptrdiff_t part) noexcept nogil:
-    """Merges the means and squared deviations of each group's channels and blocks."""
-    cdef ptrdiff_t group, block, c, first, size = job.group_size, groups = job.channels // size
-    cdef const char *gamma = job.gamma + part * job.channels % job.x.channels * job.x.itemsize
-    cdef const char *beta = job.beta + (gamma - job.gamma)
-    cdef double origin, gap, gaps, squares, mean, error, inv_std, scale
-    cdef double share = 1.0 / (size * job.x.pixels)
-    cdef double pixels[MOST_BLOCKS]
-    cdef const double *sums
+cdef (double, double) group_moments(
+    const Job *job, ptrdiff_t part, ptrdiff_t group
+) noexcept nogil:
+    """Returns the mean and the sum of squared deviations, merged over channels and blocks."""
+    cdef ptrdiff_t block, c, size = job.group_size, first = group * size
+    cdef const double *sums = sums_of(job, part, 0)
+    cdef double mean, pixels, gaps = 0, squares = 0, origin = sums[first]
+    if job.by_group:
+        return sums[group], sums[job.channels + group]
     for block in range(job.blocks):
-        pixels[block] = pixels_in(job, block)
-    for group in range(groups):
-        first = group * size
-        origin, gaps, squares = sums_of(job, part, 0)[first], 0, 0
-        for block in range(job.blocks):
-            sums = sums_of(job, part, block)
-            for c in range(first, first + size):
-                gaps += (sums[c] - origin) * pixels[block]
-        mean = origin + gaps * share
-        for block in range(job.blocks):
-            sums = sums_of(job, part, block)
-            for c in range(first, first + size):
-                gap = sums[c] - mean
-                squares += sums[job.channels + c] + gap * gap * pixels[block]
-        put(job, job.mean, part * groups + group, mean)
-        put(job, job.variance, part * groups + group, squares * share)
-        # What rounding takes from a large mean goes into the shift.
-        error = mean - get(job, job.mean, part * groups + group)
-        inv_std = 1 / sqrt(squares * share + job.eps)
+        sums, pixels = sums_of(job, part, block), pixels_in(job, block)
         for c in range(first, first + size):
-            scale = get(job, gamma, c) * inv_std
-            put(job, factor(job, part, CENTER), c, mean)
-            put(job, factor(job, part, SCALE), c, scale)
-            put(job, factor(job, part, SHIFT), c, get(job, beta, c) - error * scale)
+            gaps += (sums[c] - origin) * pixels
+    mean = origin + gaps / (size * job.x.pixels)
+    for block in range(job.blocks):
+        sums, pixels = sums_of(job, part, block), pixels_in(job, block)
+        for c in range(first, first + size):
+            squares += sums[job.channels + c] + (sums[c] - mean) * (sums[c] - mean) * pixels
+    return mean, squares
 
 
-cdef void settle_gradients(const Job *job, ptrdiff_t part) noexcept nogil:
+cdef void settle_moments(const Job *job, ptrdiff_t part, const floating *gamma) noexcept nogil:
+    """Writes the part's statistics, and the factors of its map."""
+    cdef ptrdiff_t group, c, size = job.group_size, groups = job.channels // size
+    cdef const floating *beta = <floating *>job.beta + part * job.channels % job.x.channels
+    cdef floating *center = <floating *>factor(job, part, CENTER)
+    cdef floating *scale = <floating *>factor(job, part, SCALE)
+    cdef floating *shift = <floating *>factor(job, part, SHIFT)
+    cdef double mean, squares, variance
+    cdef floating rounded, error, inv_std
+    for group in range(groups):
+        mean, squares = group_moments(job, part, group)
+        rounded, variance = mean, squares / (size * job.x.pixels)
+        (<floating *>job.mean)[part * groups + group] = rounded
+        (<floating *>job.variance)[part * groups + group] = variance
+        # What rounding takes from a large mean goes into the shift.
+        error, inv_std = mean - rounded, 1 / sqrt(variance + job.eps)
+        for c in range(group * size, (group + 1) * size):
+            center[c], scale[c] = rounded, gamma[c] * inv_std
+            shift[c] = beta[c] - error * scale[c]
+
+
+cdef void settle_gradients(const Job *job, ptrdiff_t part, const floating *gamma) noexcept nogil:
     """Also leaves the part's share of the gradients of beta and gamma in its first block's sums."""
     cdef ptrdiff_t group, block, c, size = job.group_size, groups = job.channels // size
-    cdef const char *gamma = job.gamma + part * job.channels % job.x.channels * job.x.itemsize
+    cdef floating *center = <floating *>factor(job, part, CENTER)
+    cdef floating *scale = <floating *>factor(job, part, SCALE)
+    cdef floating *shift = <floating *>factor(job, part, SHIFT)
+    cdef floating *gy_scale = <floating *>factor(job, part, GY_SCALE)
     cdef double *sums = sums_of(job, part, 0)
-    cdef double mean, inv_std, level, slope, share = 1.0 / (size * job.x.pixels)
+    cdef double *dots = sums + job.channels
+    cdef double inv_std, level, slope, share = 1.0 / (size * job.x.pixels)
+    cdef floating mean
     for block in range(1, job.blocks):
         for c in range(2 * job.channels):
             sums[c] += sums[2 * block * job.channels + c]
     for group in range(groups):
-        mean, level, slope = get(job, job.mean, part * groups + group), 0, 0
-        inv_std = 1 / sqrt(get(job, job.variance, part * groups + group) + job.eps)
+        mean, level, slope = (<floating *>job.mean)[part * groups + group], 0, 0
+        inv_std = 1 / sqrt((<floating *>job.variance)[part * groups + group] + job.eps)
         for c in range(group * size, (group + 1) * size):
-            sums[job.channels + c] *= inv_std
-            level -= sums[c] * get(job, gamma, c)
-            slope -= sums[job.channels + c] * get(job, gamma, c)
+            dots[c] *= inv_std
+            level -= sums[c] * gamma[c]
+            slope -= dots[c] * gamma[c]
         level, slope = level * share * inv_std, slope * share * inv_std * inv_std
         for c in range(group * size, (group + 1) * size):
-            put(job, factor(job, part, CENTER), c, mean)
-            put(job, factor(job, part, SCALE), c, slope)
-            put(job, factor(job, part, SHIFT), c, level)
-            put(job, factor(job, part, GY_SCALE), c, get(job, gamma, c) * inv_std)
+            center[c], scale[c], shift[c], gy_scale[c] = mean, slope, level, gamma[c] * inv_std
+
+
+cdef void settle_with(const Job *job, ptrdiff_t part, const floating *gamma) noexcept nogil:
+    gamma += part * job.channels % job.x.channels
+    if job.gy == NULL:
+        settle_moments(job, part, gamma)
+    else:
+        settle_gradients(job, part, gamma)
 
 
 cdef void settle(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
-    cdef Job job = (<Job *>pointer)[0]  # a copy, which stores cannot be thought to change
-    if job.gy == NULL:
-        settle_moments(&job, part)
+    cdef const Job *job = <Job *>pointer
+    if job.x.itemsize == 4:
+        settle_with(job, part, <float *>job.gamma)
     else:
-        settle_gradients(&job, part)
+        settle_with(job, part, <double *>job.gamma)
 
 
 cdef void map_block(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -189,7 +207,7 @@ cdef Job describe(x, gy, gamma, mean, variance, double eps, out) except *:
     cdef Job job
     cdef Dense found = dense(x, False)
     cdef ptrdiff_t groups = mean.shape[1], itemsize = found.itemsize
-    cdef const PlanarTable *planar = planar_table(itemsize)
+    cdef bint planar = not found.order & CHANNELS_LAST or found.channels == 1
     cdef bint is_grad = gy is not None
     require(found.size > 0 and groups > 0 and found.channels % groups == 0, "equal, filled groups")
     require(gamma is not None and variance is not None, "gamma and variances")
@@ -199,20 +217,19 @@ cdef Job describe(x, gy, gamma, mean, variance, double eps, out) except *:
     job.gamma = elements(gamma, found.channels, itemsize, False)
     job.mean = elements(mean, found.batch * groups, itemsize, not is_grad)
     job.variance = elements(variance, found.batch * groups, itemsize, not is_grad)
-    if found.order & CHANNELS_LAST and found.channels > 1:
-        job.parts, job.channels = found.batch, found.channels
-        job.stride = job.pixel_stride = found.channels * itemsize
-        job.reduce = primitives(itemsize).channels[
-            CHANNEL_GRAD_SUMS if is_grad else CHANNEL_MOMENTS
-        ]
-        job.map = primitives(itemsize).channels[CHANNEL_NORM_GRAD if is_grad else CHANNEL_AFFINE]
-    else:
+    if planar:
         job.parts, job.channels = found.batch * groups, job.group_size
         job.stride, job.pixel_stride = found.pixels * itemsize, itemsize
-        job.reduce = planar.grad_sums if is_grad else planar.moments
-        job.map = planar.norm_grad if is_grad else planar.affine
+    else:
+        job.parts, job.channels = found.batch, found.channels
+        job.stride = job.pixel_stride = found.channels * itemsize
+    job.map = channel_function(CHANNEL_NORM_GRAD if is_grad else CHANNEL_AFFINE, itemsize, planar)
     job.blocks = job.channels * found.pixels * itemsize // TASK_BYTES
     job.blocks = clamp(min(job.blocks, found.pixels // LEAST_PIXELS), 1, MOST_BLOCKS)
+    job.by_group = not is_grad and job.blocks == 1 and (planar or found.pixels == 1)
+    job.reduce = channel_function(
+        CHANNEL_GRAD_SUMS if is_grad else CHANNEL_MOMENTS, itemsize, planar or job.by_group
+    )
     job.tasks = min(job.parts, ceil_div(found.size * itemsize, TASK_BYTES))
     return job
 

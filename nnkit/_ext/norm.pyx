@@ -1,14 +1,18 @@
-"""Per-channel sums and maps over channels-last arrays: batch normalization and bias gradients."""
+"""Per-channel sums and maps: batch normalization and bias gradients.
+
+The arrays are channels-last, or *planar*: one sample in C order, whose channels go to tasks whole.
+"""
 
 from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
+from nnkit._ext.axis_norm cimport channel_function
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
     CHANNEL_AFFINE, CHANNEL_GRAD_SUMS, CHANNEL_MOMENTS, CHANNEL_NORM_GRAD, CHANNEL_SUM,
     ChannelFunction, Channels,
 )
-from nnkit._ext.runtime cimport primitives, run
+from nnkit._ext.runtime cimport run
 from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, dense, elements, require
 
 cdef enum:
@@ -20,13 +24,15 @@ cdef enum:
 cdef struct Job:
     Channels whole
     ChannelFunction function
-    ptrdiff_t itemsize, tasks
-    double *sums  # two rows of channels for each task, or NULL for a map
+    ptrdiff_t itemsize, tasks, blocks
+    int order
+    bint planar
+    double *sums  # two rows of channels for each block of rows, or NULL for a map
 
 
 cdef char *like_x(const Job *job, array, bint writable) except? NULL:
     cdef Dense found = dense(array, writable)
-    require(found.order & CHANNELS_LAST and found.itemsize == job.itemsize, "channels-last arrays")
+    require(found.order & job.order and found.itemsize == job.itemsize, "one order and dtype")
     require(found.channels == job.whole.channels, "arrays of equal channels")
     require(found.batch * found.pixels == job.whole.rows, "arrays of one size")
     return found.data
@@ -41,11 +47,39 @@ cdef Job describe(int operation, x) except *:
     cdef Job job
     cdef Dense found = dense(x, False)
     memset(&job, 0, sizeof(Job))
-    job.itemsize, job.function = found.itemsize, primitives(found.itemsize).channels[operation]
+    job.itemsize, job.order = found.itemsize, found.order
     job.whole.rows, job.whole.channels = found.batch * found.pixels, found.channels
-    job.whole.stride, job.whole.x = found.channels * found.itemsize, like_x(&job, x, False)
-    job.tasks = min(job.whole.rows, ceil_div(job.whole.rows * job.whole.stride, TASK_BYTES))
+    job.whole.x, job.planar = found.data, not found.order & CHANNELS_LAST
+    job.tasks = ceil_div(found.size * found.itemsize, TASK_BYTES)
+    job.function = channel_function(operation, found.itemsize, job.planar)
+    if job.planar:
+        require(found.batch == 1, "channels-last arrays, or one sample")
+        job.whole.stride, job.tasks = found.pixels * found.itemsize, min(found.channels, job.tasks)
+    else:
+        job.whole.stride = found.channels * found.itemsize
+        job.tasks = min(job.whole.rows, job.tasks)
     return job
+
+
+cdef void planar_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef Channels block = job.whole
+    cdef ptrdiff_t first = cut(block.channels, job.tasks, index)
+    block.channels = cut(block.channels, job.tasks, index + 1) - first
+    block.x += first * block.stride
+    if block.center != NULL:
+        block.center += first * job.itemsize
+    if block.gy != NULL:
+        block.gy += first * block.stride
+    if job.sums == NULL:
+        block.out += first * block.stride
+        block.scale += first * job.itemsize
+        block.shift += first * job.itemsize
+        if block.gy != NULL:
+            block.gy_scale += first * job.itemsize
+    else:
+        block.first, block.second = job.sums + first, job.sums + job.whole.channels + first
+    job.function(&block)
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -68,16 +102,22 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
 
 cdef Block sum_blocks(Job *job):
     """Sums blocks of rows. Their number follows from the shape alone, and so do the bits."""
-    job.tasks = clamp(min(job.tasks, job.whole.rows // LEAST_SUM_ROWS), 1, MOST_SUM_TASKS)
-    cdef Block sums = allocate(2 * job.tasks * job.whole.channels * sizeof(double))
+    job.blocks = clamp(min(job.tasks, job.whole.rows // LEAST_SUM_ROWS), 1, MOST_SUM_TASKS)
+    if job.planar:
+        job.blocks = 1
+    cdef Block sums = allocate(2 * job.blocks * job.whole.channels * sizeof(double))
     job.sums = <double *>sums.data
-    run(task, job, job.tasks, job.whole.stride)
+    if job.planar:
+        run(planar_task, job, job.tasks, 0)
+    else:
+        job.tasks = job.blocks
+        run(task, job, job.tasks, job.whole.stride)
     return sums
 
 
 cdef void add_blocks(const Job *job) noexcept:
     cdef ptrdiff_t block, i, size = 2 * job.whole.channels
-    for block in range(1, job.tasks):
+    for block in range(1, job.blocks):
         for i in range(size):
             job.sums[i] += job.sums[block * size + i]
 
@@ -87,9 +127,9 @@ cdef void merge_moments(const Job *job) noexcept:
     cdef ptrdiff_t block, c, before, rows, channels = job.whole.channels
     cdef double gap, share
     cdef double *other
-    for block in range(1, job.tasks):
-        before = cut(job.whole.rows, job.tasks, block)
-        rows = cut(job.whole.rows, job.tasks, block + 1) - before
+    for block in range(1, job.blocks):
+        before = cut(job.whole.rows, job.blocks, block)
+        rows = cut(job.whole.rows, job.blocks, block + 1) - before
         other, share = job.sums + 2 * block * channels, <double>rows / (before + rows)
         for c in range(channels):
             gap = other[c] - job.sums[c]
@@ -98,11 +138,14 @@ cdef void merge_moments(const Job *job) noexcept:
 
 
 cdef int write(const Job *job, int which, double scale, array) except -1:
-    cdef char *out = per_channel(job, array, True)
+    """The array may be float64 whatever ``x`` is."""
+    cdef ptrdiff_t itemsize = array.itemsize
+    require(itemsize in (job.itemsize, 8), "results in the input's dtype or in float64")
+    cdef char *out = elements(array, job.whole.channels, itemsize, True)
     cdef const double *values = job.sums + which * job.whole.channels
     cdef ptrdiff_t c
     for c in range(job.whole.channels):
-        if job.itemsize == 4:
+        if itemsize == 4:
             (<float *>out)[c] = values[c] * scale
         else:
             (<double *>out)[c] = values[c] * scale
@@ -147,4 +190,4 @@ def affine(x, center, scale, shift, gy, gy_scale, out):
         job.whole.gy = like_x(&job, gy, False)
         job.whole.gy_scale = per_channel(&job, gy_scale, False)
     job.whole.out = like_x(&job, out, True)
-    run(task, &job, job.tasks, 0)
+    run(planar_task if job.planar else task, &job, job.tasks, 0)

@@ -32,6 +32,8 @@ from nnkit._kernels.reference.sample_normalization import (
     axis_norm_grad,
     group_norm,
     group_norm_grad,
+    l2_norm,
+    l2_norm_grad,
 )
 from nnkit._kernels.reference.scatter import picks_rows, scatter_add, take_rows
 from nnkit._kernels.reference.softmax import softmax, softmax_grad

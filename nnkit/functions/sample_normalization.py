@@ -11,14 +11,13 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._images import layout_advice
+from nnkit.functions._l2_normalizing import L2Normalization, composed_normalize
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
 from nnkit.functions._shapes import axes_of, one_axis
 from nnkit.functions._standardizing import AxisNormalization, GroupNormalization
 from nnkit.functions.array import where, with_dtype
-from nnkit.functions.exponential import sqrt
 from nnkit.functions.normalization import checked_eps, per_channel_inputs
-from nnkit.functions.reduction import sum
 
 __all__ = [
     "group_normalization",
@@ -208,29 +207,14 @@ def local_response_normalization(
     return with_dtype(where(is_huge, huge * growth * growth, y), x.dtype)
 
 
-class IsZero(FunctionNode):
-    """1 where x is 0, and 0 elsewhere. As an op, it is seen by an export."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        return ((inputs[0] == 0).astype(inputs[0].dtype),)
-
-
 def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     """Returns ``x / (norm + eps)``, with the Euclidean norm over ``axis``, in the shape of ``x``.
 
-    >>> F.normalize(np.array([[3.0, 4.0]]), eps=0).array.tolist()
-    [[0.6, 0.8]]
+    >>> F.normalize(np.array([[3.0, 4.0]]), eps=0).array
+    array([[0.6, 0.8]])
     """
     x, eps = floating("normalize", "x", x), checked_eps("normalize", eps)
-    wide, axes = widened(x), axes_of("normalize", axis, x.shape)
-    with np.errstate(over="ignore"):
-        squares = sum(wide * wide, axes, keepdims=True)
-    factors, floor = rescaling(squares._array, eps * eps), eps
-    if factors is not None:
-        with on_device_of(factors):
-            wide, floor = wide * factors, factors * eps
-        squares = sum(wide * wide, axes, keepdims=True)
-    (is_zero,) = IsZero().apply((squares._array,))
-    # The root's slope at 0 is infinite, so a zero vector takes the root of 1 and then drops it.
-    norm = sqrt(squares + is_zero) - is_zero
-    return with_dtype(wide / (norm + floor), x.dtype)
+    axes = axes_of("normalize", axis, x.shape)
+    if len(axes) == 1 and x.size:
+        return L2Normalization(axes[0], eps).apply((x,))[0]
+    return composed_normalize(x, axes, eps)

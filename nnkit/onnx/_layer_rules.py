@@ -10,6 +10,7 @@ from nnkit._kernels.reference.rotary import partners
 from nnkit._kernels.window import Window
 from nnkit.functions._attending import ClearingSoftmax, MaskedSoftmax
 from nnkit.functions._clearing import ClearingMatMul, GradientClearingMatMul
+from nnkit.functions._l2_normalizing import IsZero, L2Normalization
 from nnkit.functions._standardizing import (
     AxisNormalization,
     GroupNormalization,
@@ -22,7 +23,7 @@ from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
 from nnkit.functions.recurrent import LSTM
 from nnkit.functions.resize import ResizeImages
 from nnkit.functions.rotary import Rotary, frequencies
-from nnkit.functions.sample_normalization import IsZero, NeighborSum
+from nnkit.functions.sample_normalization import NeighborSum
 from nnkit.onnx._math_rules import Rules
 from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 
@@ -89,10 +90,19 @@ def _col2im(g: Builder, op: Col2Im, x: Value) -> Tensor:
     return _transposed(g, window, channels, g.reshape(x, (len(x), len(W), *window.out_size)), W)
 
 
-def _standardized(g: Builder, x: Any, axes: list[int], eps: float, center: bool = True) -> Tensor:
-    # Scaled so that no square overflows, nor vanishes without eps. Huge values dwarf eps anyway.
+def _in_range(g: Builder, x: Any, axes: list[int], eps: float) -> Tensor:
+    """Scales so that no square overflows, nor vanishes without eps. Huge values dwarf eps."""
     peak = g.Mul(g.ReduceMax(g.Abs(x), axes), 2.0**-40)
-    x = g.Div(x, g.Max(peak, 1 if eps else 2.0**-126))
+    return g.Div(x, g.Max(peak, 1 if eps else 2.0**-126))
+
+
+def _l2_normalization(g: Builder, op: L2Normalization, x: Value) -> Tensor:
+    scaled = _in_range(g, x, [op.axis], op.eps)
+    return g.Div(scaled, g.Add(g.Sqrt(g.ReduceSum(g.Mul(scaled, scaled), [op.axis])), op.eps))
+
+
+def _standardized(g: Builder, x: Any, axes: list[int], eps: float, center: bool = True) -> Tensor:
+    x = _in_range(g, x, axes, eps)
     centered = g.Sub(x, g.ReduceMean(x, axes)) if center else x
     return g.Div(centered, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centered, centered), axes), eps)))
 
@@ -185,6 +195,7 @@ RULES: Rules = {
     BatchNormalization: _batch_normalization,
     AxisNormalization: _sample_normalization,
     GroupNormalization: _sample_normalization,
+    L2Normalization: _l2_normalization,
     NeighborSum: _neighbor_sum,
     IsZero: lambda g, op, x: g.cast(g.Equal(x, 0), g.dtype),
     MaskedSoftmax: _masked_softmax,

@@ -34,6 +34,7 @@ CASES = [
     case("local_response_normalization", normal(2, 6, 2, 1)),
     case("local_response_normalization", normal(2, 5), 2, 1, 0.5, 0.6),
     case("normalize", normal(3, 4)),
+    case("normalize", normal(2, 3, 2), 0.5, -1),
     case("normalize", normal(2, 3, 2), 0.1, (0, 2)),
     link("LayerNormalization").on(normal(3, 5)),
     link("LayerNormalization", 5, 0.1, 2, 1).on(normal(3, 5)),

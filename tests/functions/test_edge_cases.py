@@ -448,6 +448,36 @@ def test_normalizing_at_the_ends_of_the_range(name, size):
     assert_allclose(function(x * size, 0).array, function(x, 0).array, atol=1e-6)
 
 
+LARGE_NORMALIZATIONS = {
+    "last axis": lambda x, g: F.layer_normalization(x, g, g),
+    "channels": lambda x, g: F.layer_normalization(x, g, g, axis=1),
+    "rms": lambda x, g: F.rms_normalization(x, g, axis=1),
+    "group": lambda x, g: F.group_normalization(x, 3, g, g),
+    "instance": lambda x, g: F.instance_normalization(x, g, g),
+    "batch": lambda x, g: F.batch_normalization(x, g, g),
+    "split": lambda x, g: F.batch_normalization(x.reshape(2, 3, 6, 60, 18), g[:3], g[:3]),
+    "normalize": lambda x, g: F.normalize(x, 0.5),
+}
+
+
+@pytest.mark.parametrize("size", [1, 2.0**70])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=str)
+@pytest.mark.parametrize("name", LARGE_NORMALIZATIONS)
+def test_large_normalizations_match_their_composed_gradients(name, order, size):
+    """These are large enough to be split into tasks, and to overwrite a gradient."""
+    rng = np.random.default_rng(0)
+    x, weights = rng.standard_normal((2, 2, 18, 60, 18), np.float32)
+    x, weights = (a.transpose(order).copy().transpose(np.argsort(order)) for a in (x, weights))
+    gamma, results = rng.standard_normal(18, np.float32), []
+    for dtype, recorded in (np.float32, False), (np.float64, True):
+        inputs = [nnkit.Variable(a.astype(dtype)) for a in (x * size, gamma)]
+        y = LARGE_NORMALIZATIONS[name](*inputs)
+        F.sum(y * weights.astype(dtype).reshape(y.shape)).backward(enable_double_backprop=recorded)
+        results.append([y.array, *(v.grad for v in inputs if v.grad is not None)])
+    for actual, expected in zip(*results, strict=True):
+        assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(), rtol=0)
+
+
 def test_running_statistics_of_huge_values():
     layer = nnkit.links.BatchNormalization(3)
     layer(np.float32([[1, 1e19, 1e30], [3, 7e19, 3e30]]))

@@ -348,6 +348,18 @@ def axis_norm_grad(make, shape):
 
 
 @samples
+def l2_norm(make, shape):
+    return Call((make.finite(*shape), _any_axis(make, shape), 0.5))
+
+
+@samples
+def l2_norm_grad(make, shape):
+    x, axis = make.finite(*shape), _any_axis(make, shape)
+    mean_square = np.square(x, dtype=np.float64).mean(axis, keepdims=True).astype(make.wide)
+    return Call((x, make.finite(*shape), mean_square, axis, 0.5))
+
+
+@samples
 def group_norm(make, shape):
     x, gamma, beta = _off_center(make, shape)[0], *(make.per_channel(shape[1]) for _ in range(2))
     return Call((x, gamma, beta, _any_groups(make, shape[1]), 0.01))

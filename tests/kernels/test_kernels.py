@@ -122,6 +122,21 @@ def test_scaled_sum_of_an_image(shape, axes, layout):
     check("scaled_sum", Call((x, axes, 0.25), math.prod(shape[axis] for axis in axes)))
 
 
+@pytest.mark.parametrize(
+    "name", ["channel_moments", "channel_affine", "channel_grad_sums", "batch_norm_grad"]
+)
+@pytest.mark.parametrize(
+    "axes", [(0, 1, 2, 3, 4), (0, 3, 4, 1, 2), (0, 1, 3, 4, 2), (1, 4, 0, 3, 2)], ids=str
+)
+def test_batch_norm_takes_a_dense_array_as_it_lies(name, axes):
+    call = CASES[name].build(Arrays(FLOAT32, seed=len(name)), (3, 7, 5, 31, 23))
+    x = call.args[0].transpose(axes).copy().transpose(np.argsort(axes))
+    call = call._replace(args=(x, *call.args[1:]))
+    check(name, call)
+    if name in ("channel_affine", "batch_norm_grad"):
+        assert getattr(_kernels, name)(*call.args).strides == x.strides
+
+
 @pytest.mark.parametrize("side", [32, 500])
 def test_mean_of_an_image_does_not_drift(side):
     x = np.full((2, side, side, 4), 1.1, FLOAT32).transpose(0, 3, 1, 2)

@@ -181,6 +181,16 @@ def axis_norm_grad(x, gy, gamma, mean, variance, axis, eps, centered):
     return np.moveaxis(gx / std, -1, axis), (gy * unit).sum(rows), gy.sum(rows)
 
 
+def l2_norm(x, axis, eps):
+    return x / (np.linalg.norm(x, axis=axis, keepdims=True) + eps), (x**2).mean(axis, keepdims=True)
+
+
+def l2_norm_grad(x, gy, mean_square, axis, eps):
+    norm = np.linalg.norm(x, axis=axis, keepdims=True)
+    direction = np.divide(x, norm, out=np.zeros_like(x), where=norm > 0)
+    return gy / (norm + eps) - direction * (gy * x).sum(axis, keepdims=True) / (norm + eps) ** 2
+
+
 def _group_means(x, groups):
     return np.array([[group.mean() for group in np.split(sample, groups)] for sample in x])
 

@@ -1,4 +1,4 @@
-"""Layer, RMS and group normalization, in the memory order that the input has."""
+"""Layer, RMS, group and L2 normalization, in the memory order that the input has."""
 
 import numpy as np
 
@@ -21,14 +21,27 @@ def _stride(x: np.ndarray, axis: int) -> int:
 
 @native(wide_result=True)
 def axis_norm(
-    x: np.ndarray, gamma: np.ndarray, beta: np.ndarray | None, axis: int, eps: float
+    x: np.ndarray,
+    gamma: np.ndarray,
+    beta: np.ndarray | None,
+    axis: int,
+    eps: float,
+    eps_outside: bool = False,
 ) -> Three:
     x, order = _dense(x)
     reduced = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     y = empty(x.shape, x.dtype, order)
     mean, variance = empty(reduced, x.dtype, order), empty(reduced, x.dtype, order)
     native_axis_norm.forward(
-        x, _stride(x, axis), contiguous(gamma), contiguous(beta), eps, y, mean, variance
+        x,
+        _stride(x, axis),
+        contiguous(gamma),
+        contiguous(beta),
+        eps,
+        y,
+        mean,
+        variance,
+        eps_outside,
     )
     return y, mean, variance
 
@@ -44,12 +57,23 @@ def axis_norm_grad(
     eps: float,
     centered: bool,
     overwrite_gy: bool = False,
+    eps_outside: bool = False,
 ) -> Three:
     x, order = _dense(x)
     gy, mean, variance = in_order(gy, order), in_order(mean, order), in_order(variance, order)
     gx, sums = gy if overwrite_gy else empty(x.shape, x.dtype, order), np.empty((2, len(gamma)))
     native_axis_norm.backward(
-        x, _stride(x, axis), gy, contiguous(gamma), mean, variance, eps, centered, gx, sums
+        x,
+        _stride(x, axis),
+        gy,
+        contiguous(gamma),
+        mean,
+        variance,
+        eps,
+        centered,
+        gx,
+        sums,
+        eps_outside,
     )
     return gx, sums[0].astype(x.dtype), sums[1].astype(x.dtype)
 
@@ -80,3 +104,31 @@ def group_norm_grad(
     gx, sums = gy if overwrite_gy else empty(x.shape, x.dtype, order), np.empty((2, len(gamma)))
     native_group_norm.backward(x, gy, *map(contiguous, (gamma, mean, variance)), eps, gx, sums)
     return gx, sums[0].astype(x.dtype), sums[1].astype(x.dtype)
+
+
+def _as_rms(x: np.ndarray, axis: int, eps: float) -> tuple[np.ndarray, float]:
+    """Returns the gamma and eps with which RMS normalization divides by the norm."""
+    share = x.shape[axis] ** -0.5
+    return np.full(x.shape[axis], share, x.dtype), eps * share
+
+
+@native(wide_result=True)
+def l2_norm(x: np.ndarray, axis: int, eps: float) -> tuple[np.ndarray, np.ndarray]:
+    gamma, eps = _as_rms(x, axis, eps)
+    y, _, mean_square = axis_norm(x, gamma, None, axis, eps, eps_outside=True)
+    return y, mean_square
+
+
+@native(wide_result=True)
+def l2_norm_grad(
+    x: np.ndarray,
+    gy: np.ndarray,
+    mean_square: np.ndarray,
+    axis: int,
+    eps: float,
+    overwrite_gy: bool = False,
+) -> np.ndarray:
+    (gamma, eps), mean = _as_rms(x, axis, eps), np.zeros_like(mean_square)
+    return axis_norm_grad(
+        x, gy, gamma, mean, mean_square, axis, eps, False, overwrite_gy, eps_outside=True
+    )[0]

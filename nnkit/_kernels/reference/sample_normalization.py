@@ -1,4 +1,4 @@
-"""Layer, RMS and group normalization, and their gradients.
+"""Layer, RMS, group and L2 normalization, and their gradients.
 
 ``gamma`` and ``beta`` are (C,). They, the statistics and all results have the wide dtype of ``x``,
 which is not empty. Squares that are out of range show in the variance, for the caller to see.
@@ -99,3 +99,22 @@ def group_norm_grad(
     unit = (x.reshape(*mean.shape, -1) - mean[..., None]) * inv_std
     gx = _input_grad(unit, (gy * _along(gamma, 1, x)).reshape(unit.shape), inv_std, 2, True)
     return gx.reshape(x.shape), *_parameter_grads(unit.reshape(x.shape), gy, 1)
+
+
+@kernel
+def l2_norm(x: Array, axis: int, eps: float) -> tuple[Array, Array]:
+    """Returns ``x / (norm + eps)``, and the mean square along ``axis``, with a size of 1 there."""
+    x = widen(x)
+    with np.errstate(all="ignore"):
+        mean_square = _mean(x * x, axis)
+        return x / ((mean_square * x.shape[axis]) ** 0.5 + eps), mean_square
+
+
+@kernel
+def l2_norm_grad(
+    x: Array, gy: Array, mean_square: Array, axis: int, eps: float, overwrite_gy: bool = False
+) -> Array:
+    """Returns the gradient of ``x``, perhaps in ``gy``. The norm of a zero vector has none."""
+    norm = (mean_square * x.shape[axis]) ** 0.5
+    along = _mean(gy * (x / (norm + eps)), axis) * x.shape[axis]
+    return (gy - x * (along / (norm + (norm == 0)))) / (norm + eps)

@@ -14,15 +14,14 @@ typedef struct {
     ptrdiff_t count, size, stride;
     double eps;
     int centered;
+    int eps_outside; /* the divisor is sqrt(variance) + eps, not sqrt(variance + eps) */
 } Lines;
 
 typedef void (*LinesFunction)(const Lines *);
 
-/* The functions of channels.h, for channels that each run along memory: `rows` counts a channel's
- * elements, and `stride` is the distance between channels. */
-typedef struct { ChannelFunction moments, affine, grad_sums, norm_grad; } PlanarTable;
-
 typedef struct {
     LinesFunction rows, rows_grad, columns, columns_grad;
-    PlanarTable planar;
+    /* The functions of channels.h, for channels that each run along memory: `rows` counts a
+     * channel's elements, and `stride` is the distance between channels. CHANNEL_SUM is null. */
+    ChannelFunction planar[CHANNEL_COUNT];
 } AxisNormTable;

@@ -1,4 +1,4 @@
-// Layer and RMS normalization, of lines that run along memory (rows) or across it (columns).
+// Layer, RMS and L2 normalization, of lines that run along memory (rows) or across it (columns).
 //
 // A mean is kept as a center and that center's error, so that a large one costs no digits.
 #pragma once
@@ -16,9 +16,17 @@ template <class T> INLINE ptrdiff_t band_of(const Lines &p) {
     return lesser(MOST_ROWS, 1 + (BAND_BYTES - 1) / (p.size * sizeof(T)));
 }
 
-template <class T> void inverse_stds(const T *variance, ptrdiff_t count, T eps, T *out) {
+template <class T> INLINE Vec<T> inverse_std(const Lines &p, Vec<T> variance) {
+    const T eps = T(p.eps);
+    return 1 / (p.eps_outside ? square_root<T>(variance) + eps : square_root<T>(variance + eps));
+}
+
+// With eps outside the root, the gradient that passes through the variance is `stretch` times more.
+template <class T> void gradient_factors(const Lines &p, const T *variance, ptrdiff_t count, T *inv_std, T *stretch) {
     for_vectors<T>(count, [&](ptrdiff_t i, auto width) INLINED {
-        store(out + i, 1 / square_root<T>(load(variance + i, width) + eps), width);
+        const Vec<T> v = load(variance + i, width), one = splat(T(1));
+        store(inv_std + i, inverse_std<T>(p, v));
+        store(stretch + i, p.eps_outside ? (v > 0 ? one + T(p.eps) / square_root<T>(v) : one) : one);
     });
 }
 
@@ -42,7 +50,8 @@ template <class T> void rows(const Lines *lines) {
         }
         for (ptrdiff_t r = 0; r < count; r++, x += size, y += size) {
             const Vec<T> middle = splat(center[r]);
-            const Vec<T> scale = splat(T(1 / __builtin_sqrt(variance[r] + p.eps))), shift = -error[r] * scale;
+            const double std = p.eps_outside ? __builtin_sqrt(variance[r]) + p.eps : __builtin_sqrt(variance[r] + p.eps);
+            const Vec<T> scale = splat(T(1 / std)), shift = -error[r] * scale;
             for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
                 __builtin_prefetch(x + count * size + i);
                 Vec<T> unit = fma(load(x + i, width) - middle, scale, shift);
@@ -62,8 +71,8 @@ template <class T> void rows_grad(const Lines *lines) {
     T *ggamma = as<T>(p.scratch), *gbeta = ggamma + size;
     for (ptrdiff_t run = 0; run < p.count; run += RUN) {
         const ptrdiff_t stop = lesser(run + RUN, p.count);
-        T inv_std[RUN];
-        inverse_stds(as<T>(p.variance) + run, stop - run, T(p.eps), inv_std);
+        T inv_std[RUN], stretch[RUN];
+        gradient_factors(p, as<T>(p.variance) + run, stop - run, inv_std, stretch);
         memset(ggamma, 0, 2 * size * sizeof(T));
         for (ptrdiff_t start = run; start < stop; start += band) {
             const ptrdiff_t count = lesser(band, stop - start);
@@ -77,7 +86,8 @@ template <class T> void rows_grad(const Lines *lines) {
                     sum += g;
                     dot = fma(g, only<T>((load(x + i, width) - m) * s, width), dot);
                 });
-                level[r] = p.centered ? T(-sums.first * share) : 0, slope[r] = T(-sums.second * share);
+                level[r] = p.centered ? T(-sums.first * share) : 0;
+                slope[r] = T(-sums.second * share) * stretch[start - run + r];
             }
             for (ptrdiff_t r = 0; r < count; r++) {
                 const T *x = as<T>(p.x) + (start + r) * size, *gy = as<T>(p.gy) + (start + r) * size;
@@ -140,7 +150,7 @@ template <class T> void columns(const Lines *lines) {
         store(as<T>(p.mean) + c, load(center + c) + gap, width);
         store(as<T>(p.variance) + c, spread, width);
         store(error + c, gap);
-        store(scale + c, 1 / square_root<T>(spread + T(p.eps)));
+        store(scale + c, inverse_std<T>(p, spread));
     });
     for (ptrdiff_t r = 0; r < p.size; r++, x += p.stride) {
         const Vec<T> gamma = splat(as<T>(p.gamma)[r]), beta = splat(p.beta ? as<T>(p.beta)[r] : T(0));
@@ -156,8 +166,8 @@ template <class T> void columns(const Lines *lines) {
 template <class T> void columns_grad(const Lines *lines) {
     const Lines p = *lines;
     const T *x = as<T>(p.x), *gy = as<T>(p.gy), *gamma = as<T>(p.gamma), *mean = as<T>(p.mean);
-    T scale[MOST_COLUMNS], level[MOST_COLUMNS], slope[MOST_COLUMNS];
-    inverse_stds(as<T>(p.variance), p.count, T(p.eps), scale);
+    T scale[MOST_COLUMNS], level[MOST_COLUMNS], slope[MOST_COLUMNS], stretch[MOST_COLUMNS];
+    gradient_factors(p, as<T>(p.variance), p.count, scale, stretch);
     auto unit_at = [&](ptrdiff_t r, ptrdiff_t c, auto width) INLINED {
         return (load(x + r * p.stride + c, width) - load(mean + c, width)) * load(scale + c, width);
     };
@@ -167,6 +177,7 @@ template <class T> void columns_grad(const Lines *lines) {
         dot = fma(g, unit_at(r, c, width), dot);
     });
     if (!p.centered) memset(level, 0, sizeof level);
+    for (ptrdiff_t c = 0; c < p.count; c += lanes<T>) store(slope + c, load(slope + c) * load(stretch + c));
     for (ptrdiff_t r = 0; r < p.size; r++) {
         const T weight = gamma[r];
         T *gx = as<T>(p.out) + r * p.stride;
@@ -183,7 +194,12 @@ template <class T> void columns_grad(const Lines *lines) {
 }
 
 template <class T> constexpr AxisNormTable table() {
-    return {rows<T>, rows_grad<T>, columns<T>, columns_grad<T>, planar_table<T>()};
+    AxisNormTable t{rows<T>, rows_grad<T>, columns<T>, columns_grad<T>, {}};
+    t.planar[CHANNEL_MOMENTS] = planar_moments<T>;
+    t.planar[CHANNEL_AFFINE] = planar_affine<T, false>;
+    t.planar[CHANNEL_GRAD_SUMS] = planar_grad_sums<T>;
+    t.planar[CHANNEL_NORM_GRAD] = planar_affine<T, true>;
+    return t;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Per-channel sums and maps over an array in C order, for group normalization.
+// Per-channel sums and maps over an array in C order, for group and batch normalization.
 #pragma once
 
 #include "interface.h"
@@ -46,10 +46,6 @@ template <class T, bool WITH_GY> void planar_affine(const Channels *block) {
             store(as<T>(p.out + at) + i, y, width);
         });
     }
-}
-
-template <class T> constexpr PlanarTable planar_table() {
-    return {planar_moments<T>, planar_affine<T, false>, planar_grad_sums<T>, planar_affine<T, true>};
 }
 
 }  // namespace
