@@ -69,6 +69,18 @@ def test_huge_values_give_what_they_do_on_the_cpu(function):
         np.testing.assert_allclose(actual, expected, 1e-4, 1e-6, equal_nan=False)
 
 
+def test_decoding_with_a_cache_gives_what_it_does_on_the_cpu():
+    layer, cache = nnkit.links.MultiHeadAttention(8, 4, n_key_heads=2), nnkit.links.KeyValueCache()
+    x = np.random.default_rng(0).standard_normal((2, 5, 8), "f")
+    expected = layer(x, causal=True).array[::-1, 4:]
+    layer.to_gpu()
+    for part in x[:, :3], x[:, 3:4]:
+        layer(to_gpu(part), causal=True, cache=cache)
+    cache.select([1, 0])
+    actual = layer(to_gpu(x[::-1, 4:]), causal=True, cache=cache)
+    np.testing.assert_allclose(actual.array.get(), expected, atol=1e-5)
+
+
 def test_batch_normalization_of_huge_values_is_nan_and_not_beta():
     x, ones = to_gpu(np.float32([[1, 1e30], [3, 3e30]])), to_gpu(np.ones(2, np.float32))
     assert np.isnan(F.batch_normalization(x, ones, ones).array.get()[0]).tolist() == [False, True]

@@ -26,7 +26,9 @@ template <class T> void write_mask_gradient(const Attention &p, const Queries &q
         return transpose<T>(bytes(s.g_scores), QUERY_BYTES, k.count, q.count, bytes(row), p.g_mask.row_stride, false);
     for (ptrdiff_t j = 0; j < k.count; j++) {
         Vec<T> sum{};
-        for_vectors<T>(q.count, [&](ptrdiff_t i, auto width) INLINED { sum += load(s.g_scores + j * LINE<T> + i, width); });
+        for_vectors<T>(q.count, [&](ptrdiff_t i, auto width) INLINED {
+            sum += load(s.g_scores + j * LINE<T> + i, width);
+        });
         row[j] += sum_of_lanes<T>(sum);
     }
 }
@@ -49,7 +51,8 @@ void backward_block(const Attention &p, const Queries &q, const Queries &later, 
         Vec<T> sums[lanes<T>] = {};
         for (int r = 0; r < count_of<T>(part); r++)
             for_vectors<T>(p.value_size, [&](ptrdiff_t e, auto some) INLINED {
-                sums[r] = fma(load(as<T>(q.in(p.gy, i + r)) + e, some), load(as<T>(q.in(p.y, i + r)) + e, some), sums[r]);
+                Vec<T> gy = load(as<T>(q.in(p.gy, i + r)) + e, some);
+                sums[r] = fma(gy, load(as<T>(q.in(p.y, i + r)) + e, some), sums[r]);
             });
         sum_each<T>(sums);
         Vec<T> peak = load(as<T>(row_of(p.statistics, q.sample, q.head, 0)) + q.first + i, part);
@@ -65,7 +68,9 @@ void backward_block(const Attention &p, const Queries &q, const Queries &later, 
         auto at_last = [&](const Heads &x, const Queries &block, ptrdiff_t size) {
             return is_last ? ahead<T>(x, block, size) : Stream{};
         };
-        auto result = [&](const Heads &x, ptrdiff_t size) { return results ? ahead<T>(x, *results, k, size) : Stream{}; };
+        auto result = [&](const Heads &x, ptrdiff_t size) {
+            return results ? ahead<T>(x, *results, k, size) : Stream{};
+        };
         if (!read_mask_block(p, q, k, s)) continue;
         pack_rows<T>(q.keys_in(p.key, first), at.key, k.count, p.key_size, bytes(s.packed));
         score_again(p, q, k, s);
@@ -106,7 +111,8 @@ void backward_block(const Attention &p, const Queries &q, const Queries &later, 
     transpose<T>(bytes(s.sums), QUERY_BYTES, p.key_size, q.count, q.in(p.g_query), p.g_query.row_stride, false);
 }
 
-template <class T> void unpack(const T *packed, ptrdiff_t rows, ptrdiff_t size, char *target, ptrdiff_t stride, Watch<T> &watch) {
+template <class T>
+void unpack(const T *packed, ptrdiff_t rows, ptrdiff_t size, char *target, ptrdiff_t stride, Watch<T> &watch) {
     for (ptrdiff_t r = 0; r < rows; r++)
         for_vectors<T>(size, [&](ptrdiff_t e, auto width) INLINED {
             store(as<T>(target + r * stride) + e, watch(load(packed)), width);

@@ -146,7 +146,8 @@ template <class T> int forward_few(const Attention *job, ptrdiff_t index, char *
             pack_rows<T>((const char *)values.data, at.value, k.count, p.value_size, bytes(s.packed));
             values = {s.packed, at.packed_value};
         }
-        multiply<T>({s.scores, score_rows, at.element}, values, {s.sums, at.packed_value}, rows, k.count, value_size, true);
+        multiply<T>({s.scores, score_rows, at.element}, values, {s.sums, at.packed_value},
+                    rows, k.count, value_size, true);
     }
 
     Watch<T> watch;

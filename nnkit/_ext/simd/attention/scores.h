@@ -150,7 +150,8 @@ template <class T> void to_lines(T *rows, ptrdiff_t count, ptrdiff_t size, T *li
 // A byte for each lane. GCC would widen them one by one.
 template <class T> INLINE IntVec<T> flags(const char *from) {
 #if defined(__AVX512F__)
-    if constexpr (sizeof(T) == 4) return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128((const __m128i *)from));
+    if constexpr (sizeof(T) == 4)
+        return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128((const __m128i *)from));
 #elif defined(__AVX2__) && VECTOR_BYTES == 32
     if constexpr (sizeof(T) == 4) return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
 #endif
