@@ -171,6 +171,7 @@ ACTIVATIONS = [
     Call("F.clipped_relu(x, 1.0)", "F.hardtanh(x, 0, 1)"),
     Call("F.crelu(x)", "torch.cat([x, -x], 1).relu_()"),
     Call("F.hard_sigmoid(x)", "F.hardsigmoid(1.2 * x)"),
+    Call("F.hard_swish(x)", "F.hardswish(x)"),
     Call("x * F.relu6(x + 3) / 6", "x * F.relu6(x + 3) / 6"),
     Call("F.maxout(x, 2)", "x.unflatten(1, (-1, 2)).amax(2)"),
     Call("F.swish(x, gamma)", "x * (gamma[:, None, None] * x).sigmoid()"),

@@ -3,6 +3,9 @@
 Inputs are float32, and most have three million elements. A call on images runs once in each memory
 order, and both frameworks get the same order. An output's gradient lies in memory as that output
 does. Where PyTorch lacks the op, nnkit runs alone.
+
+The gradients end in leaves. Where backward is only a view, as for a transpose, nnkit still copies,
+since a leaf owns its gradient, while PyTorch's leaf may share the memory of the output's gradient.
 """
 
 import argparse
