@@ -6,8 +6,9 @@ NumPy's BLAS has threads of its own, which would keep spinning against ours.
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, progression, reserve, round_up,
 )
-from nnkit._ext.primitives cimport Primitives, Product
-from nnkit._ext.runtime cimport primitives, run, useful_tasks
+from nnkit._ext.lookahead cimport TARGET, aim, clear
+from nnkit._ext.primitives cimport Lookahead, Primitives, Product
+from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
 from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
 
 from nnkit._ext.tensor import empty
@@ -17,6 +18,7 @@ cdef enum:
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
+    LEAD_ROWS = 6  # a tile's height: how far ahead of its stores c is fetched
     MOST_AXES = 64  # NumPy's limit
 
 
@@ -33,7 +35,7 @@ cdef struct Job:
     const char *bias
     ptrdiff_t rows, depth  # of one block
     ptrdiff_t blocks, panels, parts, units, tasks
-    bint packs_a
+    bint packs_a, fetches_c
     ptrdiff_t packed, packed_a, a_rows, a_steps, b_rows, b_steps, c_rows  # offsets into scratch
 
 
@@ -58,7 +60,10 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
         b_data += rest % job.outer[axis].extent * job.outer[axis].b_stride
         rest //= job.outer[axis].extent
     cdef Product p
-    p.rows, p.b, p.ahead = min(job.rows, a.rows - row), packed, NULL
+    cdef Lookahead ahead
+    clear(&ahead)
+    p.rows, p.b = min(job.rows, a.rows - row), packed
+    cdef ptrdiff_t c_stride = b.columns * size, later_rows = p.rows - LEAD_ROWS
     p.a_rows, p.a_steps = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.a_steps)
     p.c_rows, p.b_steps = <ptrdiff_t *>(scratch + job.c_rows), <ptrdiff_t *>(scratch + job.b_steps)
     for chunk in range(max(1, ceil_div(a.columns, job.depth))):
@@ -87,6 +92,12 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
                 job.simd.transpose(block, b.column_stride, p.columns, p.depth, packed, width, True)
             p.c = job.c + ((n * a.rows + row) * b.columns + column) * size
             p.bias = job.bias + column * size if job.bias != NULL else NULL
+            p.ahead = &ahead if job.fetches_c and k == 0 and later_rows > 0 else NULL
+            if p.ahead != NULL:
+                aim(
+                    &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, width, c_stride,
+                    later_rows * p.depth,
+                )
             job.simd.product(&p)
 
 
@@ -155,13 +166,17 @@ def matmul(a, b, bias):
     # More tasks come first from the panels, which is free, then from fewer rows.
     job.rows = ceil_div(job.a.rows, ceil_div(wanted, job.panels))
     job.rows = even_block(job.a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
-    # A transposed a costs a cache line for each step of each tile. If it is large, transposing
-    # it back pays, provided that a task then uses the copy for many panels.
-    job.packs_a = job.a.row_stride == size != job.a.column_stride and job.panels >= 8
-    job.packs_a &= job.a.rows >= 2 * PACKED_ROWS and job.a.columns >= PACKED_ROWS // 2
+    # A transposed a costs a cache line for each step of each tile. Transposing it back pays if a
+    # task then uses the copy for many panels, or if those lines would come from beyond the cache,
+    # as they do in the weight gradient of a layer over many tokens.
+    cdef bint is_reused = job.panels >= 8 and job.a.rows >= 2 * PACKED_ROWS
+    cdef bint is_large = 2.0 * job.a.rows * job.a.columns * size > cache_bytes()
+    job.packs_a = job.a.row_stride == size != job.a.column_stride and (is_reused or is_large)
+    job.packs_a &= job.a.rows >= PACKED_ROWS and job.a.columns >= PACKED_ROWS // 2
     if job.packs_a:
         job.rows = round_up(even_block(job.a.rows, PACKED_ROWS), 16)
-        wanted = ceil_div(wanted, 2)
+        wanted = ceil_div(wanted, 2 if is_reused else 4)  # each part transposes a again
+    job.fetches_c = 2.0 * count * job.a.rows * job.b.columns * size > cache_bytes()
     job.blocks = ceil_div(job.a.rows, job.rows)
     job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
     job.units = count * job.blocks * job.parts

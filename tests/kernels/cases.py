@@ -97,6 +97,8 @@ LARGE_PRODUCTS = [
     Product((), 1, 2500, 1030),
     Product((5,), 70, 1100, 10),
     Product((2, 3, 2), 70, 33, 90),
+    Product((), 150, 2100, 70),
+    Product((), 131, 2300, 20, bias=False),
 ]
 LARGE_SEQUENCES = [
     Sequences("lstm", 150, 23, [23, 23, 22, 17, 9, 9, 4, 1]),
