@@ -1,4 +1,4 @@
-"""Sums, maxima and minima over any axes of an aligned array with any strides."""
+"""Sums, maxima and minima over any axes of an array with any strides, and running sums."""
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memcpy
@@ -7,7 +7,7 @@ from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, power_of_tw
 from nnkit._ext.family cimport table_for
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.runtime cimport run, useful_tasks
-from nnkit._ext.tensor cimport C_ORDER, require
+from nnkit._ext.tensor cimport C_ORDER, Dense, dense, require
 
 from nnkit._ext.tensor import empty
 
@@ -27,6 +27,7 @@ cdef extern from "reduce/interface.h":
 
     ctypedef struct ReduceTable:
         Reducer kinds[3]
+        void (*scan)(const Slab *slab, char *totals, char *out) noexcept nogil
 
 SUM, MAX, MIN = REDUCE_SUM, REDUCE_MAX, REDUCE_MIN
 
@@ -207,3 +208,46 @@ def reduce(x, tuple axes, int kind, double scale):
     if job.parts > 1:
         run(merge_task, &job, 1, scratch)
     return out
+
+
+cdef struct Scan:
+    # Arrays of (outer, length, inner) elements. A piece is a block of columns of one matrix.
+    const ReduceTable *simd
+    Dense x, out
+    ptrdiff_t length, inner, block, blocks, pieces, tasks
+    bint reverse
+
+
+cdef void scan_task(void *pointer, ptrdiff_t index, char *totals) noexcept nogil:
+    cdef const Scan *job = <Scan *>pointer
+    cdef ptrdiff_t piece, row, column, offset
+    cdef Slab slab
+    slab.kept_stride, slab.reduced = 1, job.length
+    slab.reduced_stride = -job.inner if job.reverse else job.inner
+    for piece in range(cut(job.pieces, job.tasks, index), cut(job.pieces, job.tasks, index + 1)):
+        row = piece // job.blocks * job.length + (job.length - 1 if job.reverse else 0)
+        column = piece % job.blocks * job.block
+        offset = (row * job.inner + column) * job.x.itemsize
+        slab.x, slab.kept = job.x.data + offset, min(job.block, job.inner - column)
+        job.simd.scan(&slab, totals, job.out.data + offset)
+
+
+def cumsum(x, out, ptrdiff_t length, ptrdiff_t inner, bint reverse):
+    """Writes the running sums along an axis of ``length`` elements that are ``inner`` apart."""
+    cdef Scan job
+    job.x, job.out = dense(x, False), dense(out, True)
+    require(
+        job.x.size == job.out.size and job.x.itemsize == job.out.itemsize
+        and job.x.order & job.out.order,
+        "arrays of one size, dtype and memory order",
+    )
+    if job.x.size == 0:
+        return
+    require(length > 0 and inner > 0 and job.x.size % (length * inner) == 0, "an axis of the array")
+    job.simd = <const ReduceTable *>table_for(job.x.itemsize)
+    job.length, job.inner, job.reverse = length, inner, reverse
+    job.block = even_block(inner, MOST_TOTALS)
+    job.blocks = ceil_div(inner, job.block)
+    job.pieces = job.x.size // (length * inner) * job.blocks
+    job.tasks = min(job.pieces, useful_tasks(job.x.size, 4))
+    run(scan_task, &job, job.tasks, round_up(job.block * sizeof(double), 64))

@@ -11,6 +11,7 @@ from nnkit._ext.tensor cimport C_ORDER, Dense, dense, elements, require
 cdef extern from "softmax/interface.h":
     enum:
         SOFTMAX, LOG_SOFTMAX, SOFTMAX_GRAD, LOG_SOFTMAX_GRAD, CROSS_ENTROPY, CROSS_ENTROPY_GRAD
+        LOGSUMEXP
 
     ctypedef struct Scores:
         const char *x
@@ -22,7 +23,7 @@ cdef extern from "softmax/interface.h":
         ptrdiff_t classes, inner
 
     ctypedef struct SoftmaxTable:
-        void (*formulas[6])(const Scores *, ptrdiff_t first, ptrdiff_t end) noexcept nogil
+        void (*formulas[7])(const Scores *, ptrdiff_t first, ptrdiff_t end) noexcept nogil
 
 
 cdef struct Job:
@@ -71,6 +72,15 @@ def softmax(x, gy, out, ptrdiff_t classes, ptrdiff_t inner, bint log):
     else:
         job.formula = LOG_SOFTMAX_GRAD if log else SOFTMAX_GRAD
         job.scores.gy = alike(gy, scores, False)
+    launch(&job, scores, classes, inner)
+
+
+def logsumexp(x, out, ptrdiff_t classes, ptrdiff_t inner):
+    """Writes one number for each line, in the order in which the lines lie in memory."""
+    cdef Job job
+    cdef Dense scores = dense(x, False), sums = dense(out, True)
+    require(sums.size * classes == scores.size and sums.itemsize == scores.itemsize, "a sum a line")
+    job.formula, job.scores.out = LOGSUMEXP, sums.data
     launch(&job, scores, classes, inner)
 
 

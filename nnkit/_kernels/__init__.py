@@ -24,7 +24,7 @@ from nnkit._kernels.reference.pooling import (
     sum_unpool,
 )
 from nnkit._kernels.reference.recurrent import recur, recur_grad
-from nnkit._kernels.reference.reduction import extremum, scaled_sum, spread
+from nnkit._kernels.reference.reduction import cumsum, extremum, scaled_sum, spread
 from nnkit._kernels.reference.resize import resize
 from nnkit._kernels.reference.rotary import rotary
 from nnkit._kernels.reference.sample_normalization import (
@@ -36,7 +36,7 @@ from nnkit._kernels.reference.sample_normalization import (
     l2_norm_grad,
 )
 from nnkit._kernels.reference.scatter import picks_rows, scatter_add, take_rows
-from nnkit._kernels.reference.softmax import softmax, softmax_grad
+from nnkit._kernels.reference.softmax import logsumexp, softmax, softmax_grad
 from nnkit._kernels.reference.update import (
     adabound_update,
     adadelta_update,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module
 from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -15,6 +15,7 @@ from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import exp
 from nnkit.functions.reduction import Reduction, sum
+from nnkit.functions.softmax import softmax
 
 __all__ = ["argmax", "argmin", "logsumexp", "max", "maximum", "min", "minimum"]
 
@@ -151,28 +152,25 @@ def argmin(x: Operand, axis: int | None = None) -> Variable:
 
 
 class LogSumExp(Reduction):
-    def shift(self, x: Array) -> tuple[Array, Array]:
-        """Returns what to subtract so that ``exp`` cannot overflow, and where that can be done."""
-        xp, peak = array_module(x), _kernels.extremum(x, self.axes, "max")
-        is_bounded = ~xp.isinf(peak)
-        return xp.where(is_bounded, peak, x.dtype.type(0)), is_bounded
-
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
-        xp, x = array_module(inputs[0]), widen(inputs[0])
-        shift, _ = self.shift(x)
-        with np.errstate(over="ignore", divide="ignore"):  # only where the result is infinite
-            total = xp.exp(x - shift).sum(axis=self.axes, dtype=np.float64, keepdims=True)
-            y = xp.log(total) + shift
+        self.retain_outputs((0,))
+        (y,) = inputs
+        for axis in self.axes:
+            y = _kernels.logsumexp(y, axis)
         return (self.shaped(y).astype(inputs[0].dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         # The softmax of x. As exp(x - y) it would magnify the rounding of a large y.
         x, gy = widened(self.get_retained_inputs()[0]), widened(self.unsqueezed(grads[0]))
-        shift, is_bounded = self.shift(x.array)
-        weights = exp(masked(x, is_bounded) - shift)
+        xp, (y,) = array_module(x.array), self.get_retained_outputs()
+        if len(self.axes) == 1 and not xp.isinf(y.array).any():
+            return (with_dtype(softmax(x, self.axes[0]) * gy, y.dtype),)
+        peak = _kernels.extremum(x.array, self.axes, "max")
+        is_bounded = ~xp.isinf(peak)
+        weights = exp(masked(x, is_bounded) - xp.where(is_bounded, peak, x.dtype.type(0)))
         gx = weights * (masked(gy, is_bounded) / sum(weights, self.axes, keepdims=True))
-        return (with_dtype(gx, grads[0].dtype),)
+        return (with_dtype(gx, y.dtype),)
 
 
 def logsumexp(x: Operand, axis: Axes = None) -> Variable:

@@ -3,7 +3,7 @@
 import math
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT64, Array, Shape
+from nnkit._base.arrays import Array, Shape
 from nnkit._base.numbers import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -142,9 +142,7 @@ class Cumsum(FunctionNode):
         self.axis, self.reverse = axis, reverse
 
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        order = (slice(None),) * self.axis + (slice(None, None, -1 if self.reverse else 1),)
-        return (x[order].cumsum(self.axis, FLOAT64)[order].astype(x.dtype),)
+        return (_kernels.cumsum(inputs[0], self.axis, self.reverse),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return Cumsum(self.axis, not self.reverse).apply(grads)

@@ -232,6 +232,12 @@ def _summed_axes(make, rank):
     return [pixels, (0, *pixels)[:rank], tuple(some.tolist())][make.rng.integers(3)]
 
 
+@cases(shapes.activations, [*LARGE_ACTIVATIONS, (2, 9, 5000)])
+def cumsum(make, shape):
+    axis, reverse = int(make.rng.integers(len(shape))), bool(make.rng.integers(2))
+    return Call((make.extreme(*shape), axis, reverse), shape[axis] or 1)
+
+
 @reductions
 def extremum(make, shape):
     axes = tuple(axis for axis in _summed_axes(make, len(shape)) if shape[axis])
@@ -525,6 +531,11 @@ def _axis_and_log(make, shape):
 def softmax(make, shape):
     x = make.lay_out(make.extreme(*shape) * make.rng.choice([1, 3, 100]))
     return Call((x, *_axis_and_log(make, shape)))
+
+
+@logits
+def logsumexp(make, shape):
+    return Call(softmax(make, shape).args[:2])
 
 
 @logits

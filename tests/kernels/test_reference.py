@@ -131,6 +131,13 @@ def scaled_sum(x, axes, scale):
     return np.asarray(x * scale)
 
 
+def cumsum(x, axis, reverse):
+    y, lines = np.zeros(x.shape), np.moveaxis(x, axis, 0)
+    for i in range(len(lines)):
+        np.moveaxis(y, axis, 0)[i] = (lines[i:] if reverse else lines[: i + 1]).sum(0)
+    return y
+
+
 def extremum(x, axes, method):
     for axis in axes:
         x = functools.reduce(getattr(np, f"{method}imum"), np.split(x, x.shape[axis], axis))
@@ -331,6 +338,10 @@ def softmax(x, axis, log):
     total = np.logaddexp.reduce(x, axis, keepdims=True)
     y = np.where(total == np.inf, np.nan, x - total)
     return y if log else np.exp(y)
+
+
+def logsumexp(x, axis):
+    return np.logaddexp.reduce(x, axis, keepdims=True)
 
 
 def softmax_grad(y, gy, axis, log):

@@ -48,6 +48,11 @@ def in_order(x: np.ndarray, order: int) -> np.ndarray:
     return copy
 
 
+def step_along(x: np.ndarray, axis: int) -> int:
+    """Returns how many elements apart the neighbours along an axis of a dense array are."""
+    return x.strides[axis] // x.itemsize if x.shape[axis] > 1 else 1
+
+
 def owns_memory(array: Any) -> bool:
     """Tells whether the memory was allocated for this array, by its library or on our heap."""
     return array.flags.owndata or type(array.base) is Block

@@ -3,8 +3,16 @@
 import numpy as np
 
 from nnkit._base.arrays import Shape
-from nnkit._ext.reduce import MAX, MIN, SUM, reduce
-from nnkit._kernels.cpu.layout import CHANNELS_LAST, NATIVE_FLOATS, in_order, native
+from nnkit._ext import reduce as driver
+from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.cpu.layout import (
+    ANY_ORDER,
+    CHANNELS_LAST,
+    NATIVE_FLOATS,
+    in_order,
+    native,
+    step_along,
+)
 from nnkit._kernels.registry import KERNELS, override
 
 
@@ -16,14 +24,22 @@ def _aligned(x: np.ndarray) -> np.ndarray:
 def scaled_sum(x: np.ndarray, axes: tuple[int, ...], scale: float) -> np.ndarray:
     if not x.size:
         return KERNELS["scaled_sum"].reference(x, axes, scale)
-    return reduce(_aligned(x), axes, SUM, scale)
+    return driver.reduce(_aligned(x), axes, driver.SUM, scale)
 
 
 @native()
 def extremum(x: np.ndarray, axes: tuple[int, ...], method: str) -> np.ndarray:
     if not x.size:
         return KERNELS["extremum"].reference(x, axes, method)
-    return reduce(_aligned(x), axes, MAX if method == "max" else MIN, 1.0)
+    return driver.reduce(_aligned(x), axes, driver.MAX if method == "max" else driver.MIN, 1.0)
+
+
+@native()
+def cumsum(x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
+    x = in_order(x, ANY_ORDER)
+    y = empty(x.shape, x.dtype, memory_order(x))
+    driver.cumsum(x, y, x.shape[axis], step_along(x, axis), reverse)
+    return y
 
 
 @override("cpu", NATIVE_FLOATS)

@@ -4,14 +4,14 @@ import numpy as np
 
 from nnkit._ext import softmax as driver
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu.layout import ANY_ORDER, contiguous, in_order, native
+from nnkit._kernels.cpu.layout import ANY_ORDER, contiguous, in_order, native, step_along
 
 
 def _along(x: np.ndarray, gy: np.ndarray | None, axis: int, log: bool) -> np.ndarray:
     x = in_order(x, ANY_ORDER)
     order = memory_order(x)
     out = empty(x.shape, x.dtype, order)
-    inner = out.strides[axis] // out.itemsize
+    inner = step_along(x, axis)
     driver.softmax(x, gy if gy is None else in_order(gy, order), out, x.shape[axis], inner, log)
     return out
 
@@ -24,6 +24,15 @@ def softmax(x: np.ndarray, axis: int, log: bool) -> np.ndarray:
 @native()
 def softmax_grad(y: np.ndarray, gy: np.ndarray, axis: int, log: bool) -> np.ndarray:
     return _along(y, gy, axis, log)
+
+
+@native(wide_result=True)
+def logsumexp(x: np.ndarray, axis: int) -> np.ndarray:
+    x, shape = in_order(x, ANY_ORDER), list(x.shape)
+    shape[axis] = 1
+    y = empty(tuple(shape), x.dtype, memory_order(x))
+    driver.logsumexp(x, y, x.shape[axis], step_along(x, axis))
+    return y
 
 
 @native(wide_result=True)

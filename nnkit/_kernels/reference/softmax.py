@@ -1,5 +1,7 @@
 """Softmax along an axis that is not empty, or with ``log`` its logarithm."""
 
+import numpy as np
+
 from nnkit._base.arrays import FLOAT64, Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
@@ -27,3 +29,14 @@ def softmax_grad(y: Array, gy: Array, axis: int, log: bool) -> Array:
     dtype, y, gy = y.dtype, widen(y), widen(gy)
     gx = gy - array_module(y).exp(y) * _sum(gy, axis) if log else y * (gy - _sum(gy * y, axis))
     return gx.astype(dtype, copy=False)
+
+
+@kernel
+def logsumexp(x: Array, axis: int) -> Array:
+    """Returns ``log(sum(exp(x)))`` in the wide dtype of ``x``. The axis keeps size 1."""
+    xp, x = array_module(x), widen(x)
+    peak = x.max(axis=axis, keepdims=True)
+    shift = xp.where(xp.isfinite(peak), peak, x.dtype.type(0))
+    with np.errstate(over="ignore", divide="ignore"):  # only where the result is not finite
+        total = xp.exp(x - shift).sum(axis=axis, dtype=FLOAT64, keepdims=True)
+        return (xp.log(total) + shift).astype(x.dtype)

@@ -18,4 +18,8 @@ typedef struct {
     void (*finish)(const char *totals, ptrdiff_t count, double scale, char *out);
 } Reducer;
 
-typedef struct { Reducer kinds[REDUCE_KINDS]; } ReduceTable;
+typedef struct {
+    Reducer kinds[REDUCE_KINDS];
+    /* Running sums down adjacent columns. `out` has the slab's strides; `totals` is scratch. */
+    void (*scan)(const Slab *slab, char *totals, char *out);
+} ReduceTable;

@@ -130,12 +130,28 @@ template <class T> void finish_extreme(const char *totals, ptrdiff_t count, doub
     memcpy(out, totals, count * sizeof(T));
 }
 
+template <class T> void scan(const Slab *slab, char *totals, char *out) {
+    const Slab s = *slab;
+    if (s.kept == 1) {
+        double total = 0;
+        for (ptrdiff_t r = 0; r < s.reduced; r++)
+            as<T>(out)[r * s.reduced_stride] = T(total += as<T>(s.x)[r * s.reduced_stride]);
+        return;
+    }
+    start<Sum<T>>(totals, s.kept);
+    for (ptrdiff_t r = 0; r < s.reduced; r++) {
+        const ptrdiff_t offset = r * s.reduced_stride * ptrdiff_t(sizeof(T));
+        fold_across<Sum<T>, T>({s.x + offset, s.kept, 1, 1, 0}, as<double>(totals));
+        finish_sum<T>(totals, s.kept, 1, out + offset);
+    }
+}
+
 template <class T> constexpr ReduceTable table() {
     return {{
         {start<Sum<T>>, fold<Sum<T>, T>, finish_sum<T>},
         {start<Extreme<T, true>>, fold<Extreme<T, true>, T>, finish_extreme<T>},
         {start<Extreme<T, false>>, fold<Extreme<T, false>, T>, finish_extreme<T>},
-    }};
+    }, scan<T>};
 }
 
 }  // namespace

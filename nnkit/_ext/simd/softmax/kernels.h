@@ -25,6 +25,12 @@ template <class T> INLINE Vec<T> logarithm(Vec<T> x) {
     return fma(__builtin_convertvector(n, Vec<T>), splat<T>(0.6931471805599453), series * s);
 }
 
+// log(a + b), which keeps the digits of a tiny b when a is 1.
+template <class T> INLINE Vec<T> log_of_sum(Vec<T> a, Vec<T> b) {
+    Vec<T> total = a + b, rounding = (a - total) + b;
+    return logarithm<T>(total) + rounding / total;
+}
+
 // One line, whose classes are adjacent. `each` calls body(offset, width, classes) on some `steps`.
 template <class T> struct Row {
     static constexpr int count = 1, stride = 1;
@@ -103,6 +109,8 @@ template <class T, class Lines, class Value> INLINE void fill(const Lines &lines
     });
 }
 
+template <int FORMULA> constexpr bool has_lines_out = FORMULA != CROSS_ENTROPY && FORMULA != LOGSUMEXP;
+
 #define ELEMENTS [&](ptrdiff_t j, auto width, [[maybe_unused]] IntVec<T> classes) INLINED
 
 // `line` is the number of the first line. `out` may be `x`.
@@ -119,7 +127,7 @@ void compute(const Lines lines, const Scores &s, ptrdiff_t line, const T *x, con
         auto power = ELEMENTS {
             // The next lines arrive while this pass keeps the arithmetic units busy.
             __builtin_prefetch(x + j + lines.ahead());
-            if constexpr (FORMULA != CROSS_ENTROPY) __builtin_prefetch(out + j + lines.ahead(), 1);
+            if constexpr (has_lines_out<FORMULA>) __builtin_prefetch(out + j + lines.ahead(), 1);
             Vec<T> e = exponential<T>(load(x + j, width) - peak);
             if constexpr (FORMULA == SOFTMAX || FORMULA == CROSS_ENTROPY_GRAD) store(out + j, e, width);
             return e;
@@ -130,6 +138,14 @@ void compute(const Lines lines, const Scores &s, ptrdiff_t line, const T *x, con
         } else if constexpr (FORMULA == LOG_SOFTMAX) {
             Vec<T> log = logarithm<T>(sum_of<T>(lines, power));
             fill(lines, out, ELEMENTS { return load(x + j, width) - peak - log; });
+        } else if constexpr (FORMULA == LOGSUMEXP) {
+            // The peaks are counted apart, which also serves infinite ones.
+            Vec<T> peaks = sum_of<T>(lines, ELEMENTS { return load(x + j, width) == peak ? splat<T>(1) : Vec<T>{}; });
+            Vec<T> others = sum_of<T>(lines, ELEMENTS {
+                Vec<T> e = power(j, width, classes);
+                return load(x + j, width) == peak ? Vec<T>{} : e;
+            });
+            store(as<T>(s.out) + line, log_of_sum<T>(peaks, others) + peak, Part{lines.count});
         } else {
             // Another thread may have changed the labels since the caller checked them.
             const IntVec<T> label = lines.template of_lines<Int<T>>([&](int i) INLINED {
@@ -144,8 +160,7 @@ void compute(const Lines lines, const Scores &s, ptrdiff_t line, const T *x, con
                 return classes == label ? Vec<T>{} : e;
             });
             if constexpr (FORMULA == CROSS_ENTROPY) {
-                Vec<T> total = own + others, rounding = (own - total) + others;
-                Vec<T> loss = logarithm<T>(total) + rounding / total + (peak - score);
+                Vec<T> loss = log_of_sum<T>(own, others) + (peak - score);
                 store(as<T>(s.out) + line, label < 0 ? Vec<T>{} : loss, Part{lines.count});
             } else {
                 auto scale = [&](int i) INLINED { return as<T>(s.scale)[line + i]; };
@@ -161,7 +176,7 @@ void compute(const Lines lines, const Scores &s, ptrdiff_t line, const T *x, con
 
 template <int FORMULA, class T> void run_lines(const Scores *scores, ptrdiff_t line, ptrdiff_t end) {
     constexpr bool has_gy = FORMULA == SOFTMAX_GRAD || FORMULA == LOG_SOFTMAX_GRAD;
-    constexpr bool has_out = FORMULA != CROSS_ENTROPY;
+    constexpr bool has_out = has_lines_out<FORMULA>;
     constexpr int L = lanes<T>;
     const Scores s = *scores;
     for (int count; line < end; line += count) {
@@ -192,7 +207,8 @@ template <int FORMULA, class T> void run_lines(const Scores *scores, ptrdiff_t l
 
 template <class T> constexpr SoftmaxTable table() {
     return {{run_lines<SOFTMAX, T>, run_lines<LOG_SOFTMAX, T>, run_lines<SOFTMAX_GRAD, T>,
-             run_lines<LOG_SOFTMAX_GRAD, T>, run_lines<CROSS_ENTROPY, T>, run_lines<CROSS_ENTROPY_GRAD, T>}};
+             run_lines<LOG_SOFTMAX_GRAD, T>, run_lines<CROSS_ENTROPY, T>, run_lines<CROSS_ENTROPY_GRAD, T>,
+             run_lines<LOGSUMEXP, T>}};
 }
 
 }  // namespace
