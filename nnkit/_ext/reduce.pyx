@@ -1,4 +1,4 @@
-"""Sums, maxima and minima over any axes of an array with any strides, and running sums."""
+"""Sums, products, maxima and minima over any axes, with any strides, and running sums."""
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memcpy
@@ -14,7 +14,7 @@ from nnkit._ext.tensor import empty
 
 cdef extern from "reduce/interface.h":
     enum:
-        REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_KINDS
+        REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_KINDS
 
     ctypedef struct Slab:
         const char *x
@@ -26,10 +26,10 @@ cdef extern from "reduce/interface.h":
         void (*finish)(const char *totals, ptrdiff_t count, double scale, char *out) noexcept nogil
 
     ctypedef struct ReduceTable:
-        Reducer kinds[3]
+        Reducer kinds[4]
         void (*scan)(const Slab *slab, char *totals, char *out) noexcept nogil
 
-SUM, MAX, MIN = REDUCE_SUM, REDUCE_MAX, REDUCE_MIN
+SUM, PRODUCT, MAX, MIN = REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN
 
 cdef enum:
     MOST_AXES = 64
@@ -172,7 +172,7 @@ cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype):
 
 
 def reduce(x, tuple axes, int kind, double scale):
-    """Returns ``x`` reduced over ``axes``, which keep size 1. Only a sum is scaled."""
+    """Returns ``x`` reduced over ``axes``, which keep size 1. An extremum is not scaled."""
     cdef Job job
     cdef Py_buffer view
     cdef Block partial
@@ -186,7 +186,7 @@ def reduce(x, tuple axes, int kind, double scale):
     PyObject_GetBuffer(out, &view, PyBUF_STRIDES)
     job.out, job.scale = <char *>view.buf, scale
     PyBuffer_Release(&view)
-    job.total_size = sizeof(double) if kind == REDUCE_SUM else job.itemsize
+    job.total_size = job.itemsize if kind in (REDUCE_MAX, REDUCE_MIN) else sizeof(double)
     job.merger = &(<const ReduceTable *>table_for(job.total_size)).kinds[kind]
 
     # The cuts depend on the layout alone, so the number of threads cannot change the bits.

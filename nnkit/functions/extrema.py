@@ -3,10 +3,11 @@
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, array_module
+from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
@@ -78,7 +79,10 @@ def _filled_axes(op: str, x: Variable, axis: Axes) -> tuple[int, ...]:
 
 
 class Extremum(Reduction):
-    """The array method of this name: "max" or "min"."""
+    """The "max" or the "min", whose gradient tied elements share."""
+
+    chosen = staticmethod(lambda xp, x, y: xp.where((x == y) | ~(x == x), 1, 0))
+    shared = staticmethod(lambda xp, chosen, share: xp.where(chosen > 0, share, 0))
 
     def __init__(self, method: str, axes: tuple[int, ...], keepdims: bool) -> None:
         super().__init__(axes, keepdims)
@@ -91,10 +95,12 @@ class Extremum(Reduction):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
-        is_chosen = _is_chosen(x.array, self.unsqueezed(y).array)
-        ties = is_chosen.sum(axis=self.axes, dtype=np.uint32, keepdims=True)
-        share = with_dtype(widened(self.unsqueezed(gy)) / ties, gy.dtype)
-        return (masked(self.spread(share), is_chosen),)
+        # The ties do not move with x, so a second derivative needs only the graph of gy.
+        chosen = _kernels.evaluate(widen(x.array), self.chosen, widen(self.unsqueezed(y).array))
+        share = widened(self.unsqueezed(gy)) / _kernels.scaled_sum(chosen, self.axes, 1.0)
+        if config.enable_backprop:
+            return (masked(self.spread(with_dtype(share, gy.dtype)), chosen > 0),)
+        return (with_dtype(wrap(_kernels.evaluate(chosen, self.shared, share.array)), gy.dtype),)
 
 
 def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:

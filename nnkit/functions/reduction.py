@@ -2,16 +2,20 @@
 
 import math
 
+import numpy as np
+
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape
+from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, like
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import weighted, widened
+from nnkit.functions._pointwise import evaluated, weighted, widened
 from nnkit.functions._shapes import axes_of, one_axis
 from nnkit.functions.array import BroadcastTo, transpose, with_dtype, with_shape
+from nnkit.functions.joining import concat
 
 __all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
 
@@ -109,6 +113,41 @@ def mean(
 average = mean
 
 
+class Prod(Reduction):
+    """Never sees float16."""
+
+    quotient = staticmethod(lambda xp, x, y, gy: y / x * gy)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0,))
+        self.retain_outputs((0,))
+        return (self.shaped(_kernels.product(inputs[0], self.axes)),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
+        if not x.size:
+            return (self.spread(gy),)
+        # A factor can be divided out only of a product that has kept all its digits.
+        size, limits = abs(y.array), np.finfo(y.dtype)
+        if not config.enable_backprop and ((size >= limits.tiny) & (size <= limits.max)).all():
+            return (evaluated(x, self.quotient, self.unsqueezed(y), self.unsqueezed(gy)),)
+        order = self.axes + tuple(axis for axis in range(x.ndim) if axis not in self.axes)
+        moved = transpose(x, order)
+        rows = with_shape(moved, (self.count(x.shape), gy.size))
+        gx = with_shape(_times_other_rows(rows, with_shape(gy, (1, gy.size))), moved.shape)
+        return (transpose(gx, tuple(map(order.index, range(x.ndim)))),)
+
+
+def _times_other_rows(x: Variable, gy: Variable) -> Variable:
+    """Returns ``gy`` times the other rows, for each row. With no division, zeros do no harm."""
+    half = x.shape[0] // 2
+    if half == 0:
+        return gy
+    first, second = x[:half], x[half : 2 * half]
+    g = _times_other_rows(concat([first * second, x[2 * half :]], 0), gy)
+    return concat([g[:half] * second, g[:half] * first, g[half:]], 0)
+
+
 def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Multiplies ``x`` over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
 
@@ -117,22 +156,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     """
     x = floating("prod", "x", x)
     axes, keepdims = axes_of("prod", axis, x.shape), flag("prod", "keepdims", keepdims)
-    count = math.prod(x.shape[axis] for axis in axes)
-    if count == 0:
-        return sum(x, axes, keepdims) + 1
-    others = tuple(axis for axis in range(x.ndim) if axis not in axes)
-    shape = tuple(x.shape[axis] for axis in others)
-    y = _product_of_rows(with_shape(transpose(widened(x), axes + others), (count, *shape)))
-    return with_dtype(with_shape(y, _with_ones(x.shape, axes) if keepdims else shape), x.dtype)
-
-
-def _product_of_rows(x: Variable) -> Variable:
-    """A tree of multiplications. Its derivatives divide by nothing, so zeros do no harm."""
-    half, is_odd = divmod(x.shape[0], 2)
-    if half == 0:
-        return x[0]
-    y = _product_of_rows(x[:half] * x[half : 2 * half])
-    return y * x[-1] if is_odd else y
+    return with_dtype(Prod(axes, keepdims).apply((widened(x),))[0], x.dtype)
 
 
 class Cumsum(FunctionNode):

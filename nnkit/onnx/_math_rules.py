@@ -44,7 +44,7 @@ from nnkit.functions.exponential import Exp, Exponential, Log, Sqrt
 from nnkit.functions.extrema import ArgExtremum, Extremum, LogSumExp, MaximumOrMinimum
 from nnkit.functions.inverses import Det
 from nnkit.functions.linear_algebra import MatMul
-from nnkit.functions.reduction import Cumsum, Mean, Sum
+from nnkit.functions.reduction import Cumsum, Mean, Prod, Sum
 from nnkit.functions.regression_loss import BernoulliNLL, Huber
 from nnkit.functions.softmax import LogSoftmax, Softmax
 from nnkit.functions.trigonometric import Arctan2, Trigonometric
@@ -177,6 +177,7 @@ RULES: Rules = {
     Sum: lambda g, op, x: _reduce(g, "ReduceSum", op, x),
     Mean: lambda g, op, x: _reduce(g, "ReduceMean", op, x),
     Extremum: lambda g, op, x: _reduce(g, f"Reduce{op.method.title()}", op, x),
+    Prod: lambda g, op, x: _reduce(g, "ReduceProd", op, x),
     LogSumExp: lambda g, op, x: _reduce(g, "ReduceLogSumExp", op, x),
     ArgExtremum: _arg_extremum,
     Cumsum: lambda g, op, x: g.CumSum(x, np.array(op.axis, np.int64), reverse=int(op.reverse)),

@@ -239,6 +239,15 @@ def cumsum(make, shape):
 
 
 @reductions
+def product(make, shape):
+    # Near 1 or -1, so that a long product stays in range.
+    axes = _summed_axes(make, len(shape))
+    sizes = 1 + make.numbers(shape) / (4 + math.prod(shape[axis] for axis in axes)) ** 0.75
+    x = make.lay_out(sizes * make.rng.choice([-1, 1], shape))
+    return Call((x, axes))
+
+
+@reductions
 def extremum(make, shape):
     axes = tuple(axis for axis in _summed_axes(make, len(shape)) if shape[axis])
     return Call((make.extreme(*shape), axes, str(make.rng.choice(["max", "min"]))), terms=0)

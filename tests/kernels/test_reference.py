@@ -138,6 +138,13 @@ def cumsum(x, axis, reverse):
     return y
 
 
+def product(x, axes):
+    for axis in axes:
+        ones = np.ones((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        x = math.prod((x.take([i], axis) for i in range(x.shape[axis])), start=ones)
+    return x
+
+
 def extremum(x, axes, method):
     for axis in axes:
         x = functools.reduce(getattr(np, f"{method}imum"), np.split(x, x.shape[axis], axis))

@@ -28,6 +28,13 @@ def scaled_sum(x: np.ndarray, axes: tuple[int, ...], scale: float) -> np.ndarray
 
 
 @native()
+def product(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    if not x.size:
+        return KERNELS["product"].reference(x, axes)
+    return driver.reduce(_aligned(x), axes, driver.PRODUCT, 1.0)
+
+
+@native()
 def extremum(x: np.ndarray, axes: tuple[int, ...], method: str) -> np.ndarray:
     if not x.size:
         return KERNELS["extremum"].reference(x, axes, method)
@@ -47,6 +54,4 @@ def spread(y: np.ndarray, shape: Shape) -> np.ndarray:
     if len(shape) < 4 or y.shape != (*shape[:2], *[1] * (len(shape) - 2)):
         return np.broadcast_to(y, shape)
     # After global pooling, each kernel that read a view would copy it, some into C order.
-    # Copying whole rows of pixels is quicker than one pixel at a time.
-    row = in_order(np.broadcast_to(y, (*y.shape[:-1], shape[-1])), CHANNELS_LAST)
-    return in_order(np.broadcast_to(row, shape), CHANNELS_LAST)
+    return in_order(np.broadcast_to(y, shape), CHANNELS_LAST)

@@ -13,6 +13,12 @@ def scaled_sum(x: Array, axes: tuple[int, ...], scale: float) -> Array:
 
 
 @kernel
+def product(x: Array, axes: tuple[int, ...]) -> Array:
+    """Returns the product over distinct ``axes``, which keep size 1."""
+    return array_module(x).asarray(x.prod(axis=axes, dtype=FLOAT64, keepdims=True), x.dtype)
+
+
+@kernel
 def extremum(x: Array, axes: tuple[int, ...], method: str) -> Array:
     """Returns the "max" or "min" over ``axes``, which are not empty and keep size 1. A NaN wins."""
     return array_module(x).asarray(getattr(x, method)(axis=axes, keepdims=True))

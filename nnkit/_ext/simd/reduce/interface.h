@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-enum { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_KINDS };
+enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_KINDS };
 
 /* A matrix of `kept` by `reduced` elements. The strides count elements. */
 typedef struct {
@@ -10,7 +10,7 @@ typedef struct {
     ptrdiff_t kept, kept_stride, reduced, reduced_stride;
 } Slab;
 
-/* Totals are doubles for a sum, and otherwise have the type of the elements. There is room for
+/* Totals are doubles for a sum or a product, and otherwise have the type of the elements. There is room for
  * them up to a multiple of 64 bytes. */
 typedef struct {
     void (*start)(char *totals, ptrdiff_t count);

@@ -1,4 +1,4 @@
-// Sums, maxima and minima of the rows or the columns of a matrix.
+// Sums, products, maxima and minima of the rows or the columns of a matrix.
 #pragma once
 
 #include "interface.h"
@@ -7,10 +7,16 @@
 namespace {
 
 // In doubles, a float32 sum neither drifts nor overflows on the way to a mean.
-template <class T> struct Sum {
+struct Add {
     typedef double Total;
     static constexpr Total neutral = 0;
     template <class V> static INLINE V join(V a, V b) { return a + b; }
+};
+
+struct Multiply {
+    typedef double Total;
+    static constexpr Total neutral = 1;
+    template <class V> static INLINE V join(V a, V b) { return a * b; }
 };
 
 template <class T, bool LARGEST> struct Extreme {
@@ -117,7 +123,7 @@ template <class Op> void start(char *totals, ptrdiff_t count) {
     for (ptrdiff_t k = 0; k < count; k += lanes<Total>) store(as<Total>(totals) + k, splat<Total>(Op::neutral));
 }
 
-template <class T> void finish_sum(const char *totals, ptrdiff_t count, double scale, char *out) {
+template <class T> void finish_scaled(const char *totals, ptrdiff_t count, double scale, char *out) {
     ptrdiff_t k = 0;
     for (; k + lanes<double> <= count; k += lanes<double>) {
         auto v = __builtin_convertvector(load(as<double>(totals) + k) * scale, Beside<double, T>);
@@ -138,17 +144,18 @@ template <class T> void scan(const Slab *slab, char *totals, char *out) {
             as<T>(out)[r * s.reduced_stride] = T(total += as<T>(s.x)[r * s.reduced_stride]);
         return;
     }
-    start<Sum<T>>(totals, s.kept);
+    start<Add>(totals, s.kept);
     for (ptrdiff_t r = 0; r < s.reduced; r++) {
         const ptrdiff_t offset = r * s.reduced_stride * ptrdiff_t(sizeof(T));
-        fold_across<Sum<T>, T>({s.x + offset, s.kept, 1, 1, 0}, as<double>(totals));
-        finish_sum<T>(totals, s.kept, 1, out + offset);
+        fold_across<Add, T>({s.x + offset, s.kept, 1, 1, 0}, as<double>(totals));
+        finish_scaled<T>(totals, s.kept, 1, out + offset);
     }
 }
 
 template <class T> constexpr ReduceTable table() {
     return {{
-        {start<Sum<T>>, fold<Sum<T>, T>, finish_sum<T>},
+        {start<Add>, fold<Add, T>, finish_scaled<T>},
+        {start<Multiply>, fold<Multiply, T>, finish_scaled<T>},
         {start<Extreme<T, true>>, fold<Extreme<T, true>, T>, finish_extreme<T>},
         {start<Extreme<T, false>>, fold<Extreme<T, false>, T>, finish_extreme<T>},
     }, scan<T>};
