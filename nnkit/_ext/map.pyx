@@ -8,9 +8,9 @@ otherwise from a buffer that it is broadcast, transposed or gathered into.
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 
-from nnkit._ext.arithmetic cimport ceil_div, cut, round_up
+from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
 from nnkit._ext.family cimport table_for
-from nnkit._ext.memory cimport allocate
+from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport Primitives
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
 from nnkit._ext.tensor cimport C_ORDER, require
@@ -32,12 +32,16 @@ cdef extern from "map/interface.h":
     ctypedef struct Operation:
         const char *name
         int arguments
-        void (*run)(const Rows *, const int *, ptrdiff_t, ptrdiff_t) noexcept nogil
+        void (*run)(const Rows *, const int *, const Rows *, ptrdiff_t, ptrdiff_t) noexcept nogil
 
     ctypedef struct MapTable:
         const Operation *operations
         Rows (*read)(const Strided *, char *, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*write)(const Strided *, const char *, ptrdiff_t, ptrdiff_t) noexcept nogil
+
+
+cdef extern from *:
+    void __builtin_prefetch(const void *address, int write, int locality) nogil
 
 
 cdef enum:
@@ -48,6 +52,7 @@ cdef enum:
     BLOCK_BYTES = 4096
     VECTOR_BYTES = 64  # the widest
     TRANSPOSED_COLUMNS = 32
+    SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
 
 cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
 
@@ -76,18 +81,28 @@ cdef struct Job:
     const Primitives *simd
     const Step *steps
     int step_count, operand_count, slot_count, ndim
-    ptrdiff_t itemsize, rows, columns, across, down, blocks, tasks, buffer_bytes
+    ptrdiff_t itemsize, rows, columns, across, down, blocks, scratch_bytes
+    double cycles
+    ptrdiff_t buffer[MAX_SLOTS]  # each slot's offset in the scratch memory
     ptrdiff_t extent[MAX_AXES]
     Operand operands[MAX_OPERANDS]  # the first is the result
 
 
+cdef struct Batch:
+    const Job *jobs
+    ptrdiff_t count, tasks
+
+
 cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nogil:
     cdef Rows values[MAX_SLOTS]
+    cdef Rows ahead[MAX_OPERANDS + 1]
     cdef ptrdiff_t index[MAX_AXES]
     cdef Strided view, target
     cdef const Operand *operand
     cdef ptrdiff_t size = job.itemsize
-    cdef int i, axis
+    cdef const Step *step
+    cdef ptrdiff_t column
+    cdef int i, axis, streams = 0
     index[0], block = block % job.across * job.columns, block // job.across
     index[1], block = block % job.down * job.rows, block // job.down
     for axis in range(2, job.ndim):
@@ -96,8 +111,8 @@ cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nog
     cdef ptrdiff_t rows = min(job.rows, job.extent[1] - index[1])
 
     for i in range(job.slot_count):
-        values[i] = Rows(scratch + i * job.buffer_bytes, columns * size, -1)
-    for i in range(job.operand_count):
+        values[i] = Rows(scratch + job.buffer[i], columns * size, -1)
+    for i in range(job.operand_count - 1, -1, -1):
         operand = &job.operands[i]
         view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
         for axis in range(job.ndim):
@@ -106,16 +121,33 @@ cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nog
             target = view
         if is_dense_along(job, operand, 0):
             values[i] = Rows(view.data, view.row_stride, -1)
+            if operand.distinct > rows * columns:
+                ahead[streams] = values[i]
+                ahead[streams].data += columns * size if job.across > 1 else rows * view.row_stride
+                streams += 1
         elif i and view.column_stride and is_dense_along(job, operand, 1):
+            for column in range(columns):
+                prefetch(view.data + column * view.column_stride + rows * size, rows * size)
             job.simd.transpose(
                 view.data, view.column_stride, columns, rows, values[i].data, columns * size, False
             )
         elif i:
             values[i] = job.table.read(&view, values[i].data, rows, columns)
+    # Memory would rest during the steps between temporaries, so each step fetches for one operand.
+    ahead[streams] = values[0]
     for i in range(job.step_count):
-        job.table.operations[job.steps[i].operation].run(values, job.steps[i].slots, rows, columns)
+        step = &job.steps[i]
+        job.table.operations[step.operation].run(
+            values, step.slots, &ahead[min(i, streams)], rows, columns
+        )
     if not is_dense_along(job, &job.operands[0], 0):
         job.table.write(&target, values[0].data, rows, columns)
+
+
+cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:
+    cdef ptrdiff_t offset
+    for offset in range(0, size, 64):
+        __builtin_prefetch(start + offset, 0, 2)
 
 
 cdef inline bint is_dense_along(const Job *job, const Operand *operand, int axis) noexcept nogil:
@@ -123,10 +155,25 @@ cdef inline bint is_dense_along(const Job *job, const Operand *operand, int axis
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t block
-    for block in range(cut(job.blocks, job.tasks, index), cut(job.blocks, job.tasks, index + 1)):
-        run_block(job, block, scratch)
+    cdef const Batch *batch = <Batch *>pointer
+    cdef ptrdiff_t i, block, blocks
+    for i in range(batch.count):
+        blocks = batch.jobs[i].blocks
+        for block in range(cut(blocks, batch.tasks, index), cut(blocks, batch.tasks, index + 1)):
+            run_block(&batch.jobs[i], block, scratch)
+
+
+cdef int run_jobs(const Job *jobs, ptrdiff_t count) except -1:
+    """A task does the same share of every job, so interleaved results meet in the cache."""
+    cdef ptrdiff_t i, blocks = 0, scratch_bytes = 0
+    cdef double cycles = 0
+    for i in range(count):
+        blocks, cycles = blocks + jobs[i].blocks, cycles + jobs[i].cycles
+        scratch_bytes = max(scratch_bytes, jobs[i].scratch_bytes)
+    cdef Batch batch = Batch(jobs, count, min(blocks, useful_tasks(cycles, 8)))
+    if count > 1:
+        batch.tasks = max(batch.tasks, blocks // count // SHARED_BLOCKS)
+    return run(task, &batch, batch.tasks, scratch_bytes) if blocks else 0
 
 
 cdef int set_array(Job *job, Operand *operand, array, int flags) except -1:
@@ -266,14 +313,16 @@ cdef bint face_transposed_operand(Job *job) noexcept:
     return False
 
 
-cdef int run_in_order(Job *job, const int *order) except -1:
-    cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most
+cdef void cut_into_blocks(Job *job, const int *order) noexcept:
+    cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most, size_bytes
+    cdef bint is_number
     cdef double size = 1
-    cdef int axis
+    cdef int i, axis
     for axis in range(job.ndim):
         size *= job.extent[axis]
+    job.blocks, job.scratch_bytes, job.cycles = 0, 0, size * (job.step_count + 2) / 6
     if size == 0:
-        return 0
+        return
     merge_axes(job, order)
     if face_transposed_operand(job):
         widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
@@ -281,13 +330,16 @@ cdef int run_in_order(Job *job, const int *order) except -1:
     # An operand that is broadcast along the rows takes a whole vector for each.
     cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, <ptrdiff_t>VECTOR_BYTES)
     job.rows = min(job.extent[1], BLOCK_BYTES // row_bytes)
-    job.buffer_bytes = round_up(job.rows * row_bytes, VECTOR_BYTES)
+    for i in range(job.slot_count):
+        job.buffer[i] = 0
+        if i >= job.operand_count or not is_dense_along(job, &job.operands[i], 0):
+            is_number = 0 < i < job.operand_count and job.operands[i].distinct == 1
+            size_bytes = VECTOR_BYTES if is_number else job.rows * row_bytes
+            job.buffer[i] = reserve(&job.scratch_bytes, size_bytes)
     job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)
     job.blocks = job.across * job.down
     for axis in range(2, job.ndim):
         job.blocks *= job.extent[axis]
-    job.tasks = min(job.blocks, useful_tasks(size * (job.step_count + 2) / 6, 8))
-    return run(task, job, job.tasks, job.slot_count * job.buffer_bytes)
 
 
 def empty_like(array, tuple shape not None):
@@ -374,17 +426,31 @@ cdef class Program:
         self.start(&job, first, (first,) + others)
         cdef bint is_c_order = sort_axes(&job, order, 1, 1 + self.input_count)
         result = new_result(&job, order, is_c_order, first.dtype)
-        run_in_order(&job, order)
+        cut_into_blocks(&job, order)
+        run_jobs(&job, 1)
         return result
+
+    cdef int aim(self, Job *job, target, tuple inputs) except -1:
+        cdef int order[MAX_AXES]
+        cdef int axis
+        self.start(job, target, inputs)
+        set_array(job, &job.operands[0], target, PyBUF_WRITABLE)
+        shape = tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
+        require(shape == target.shape, "inputs that broadcast to the target")
+        sort_axes(job, order, 0, 1)
+        cut_into_blocks(job, order)
+        return 0
 
     def evaluate_into(self, target, tuple inputs not None):
         """Writes the result to ``target``, which may be an input but overlaps none otherwise."""
         cdef Job job
-        cdef int order[MAX_AXES]
-        cdef int axis
-        self.start(&job, target, inputs)
-        set_array(&job, &job.operands[0], target, PyBUF_WRITABLE)
-        shape = tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
-        require(shape == target.shape, "inputs that broadcast to the target")
-        sort_axes(&job, order, 0, 1)
-        run_in_order(&job, order)
+        self.aim(&job, target, inputs)
+        run_jobs(&job, 1)
+
+    def evaluate_each(self, tuple calls not None):
+        """``evaluate_into`` for each pair (target, inputs), where the targets part one array."""
+        cdef Block jobs = allocate(max(len(calls), 1) * sizeof(Job))
+        cdef ptrdiff_t i
+        for i in range(len(calls)):
+            self.aim(<Job *>jobs.data + i, calls[i][0], <tuple?>calls[i][1])
+        run_jobs(<Job *>jobs.data, len(calls))

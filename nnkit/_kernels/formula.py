@@ -1,8 +1,8 @@
 """Reading an elementwise formula as a list of steps, for a device to run in one pass.
 
 A formula is a function ``(xp, *operands)``. It may use the arithmetic operators, ``abs``, ``**``
-with an exponent that ``is_simple_power``, comparisons other than ``!=``, ``&``, ``|`` and ``~`` on
-their results, and the functions of ``xp`` in ``OPERATIONS``.
+with an exponent that ``is_simple_power``, comparisons, ``&``, ``|`` and ``~`` on
+their results, the functions of ``xp`` in ``OPERATIONS``, and this module's ``erf``.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
+
+from nnkit._kernels.reference import erf as reference
 
 Formula: TypeAlias = Callable[..., Any]
 
@@ -45,6 +47,9 @@ class Term:
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
     __eq__, __and__, __or__ = _operator("equal"), _operator("multiply"), _operator("maximum")
 
+    def __ne__(self, other: Any) -> Any:
+        return ~Term("equal", self, other)
+
     def __neg__(self) -> Term:
         return Term("negative", self)
 
@@ -66,6 +71,11 @@ class Term:
 
 
 _XP = SimpleNamespace(**{name: functools.partial(Term, name) for name in OPERATIONS})
+
+
+def erf(xp: Any, x: Any) -> Any:
+    """The formula of the error function, which NumPy lacks."""
+    return Term("erf", x) if xp is _XP else reference.erf(x)
 
 
 class Step(NamedTuple):

@@ -154,10 +154,15 @@ class WithConstant(FunctionNode):
     def __init__(self, value: Number) -> None:
         self.value = value
 
+    def operate(self, formula: Formula, x: Array) -> Arrays:
+        if 1 < x.size < _SMALL and x.dtype != FLOAT16:
+            return (formula(None, x, self.value).astype(x.dtype, copy=False),)
+        return (_kernels.evaluate(x, formula, self.value),)
+
 
 class AddConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.evaluate(inputs[0], _sum, self.value),)
+        return self.operate(_sum, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return grads
@@ -165,7 +170,7 @@ class AddConstant(WithConstant):
 
 class MulConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.evaluate(inputs[0], _product, self.value),)
+        return self.operate(_product, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(MulConstant(self.value), grads[0]),)
@@ -173,7 +178,7 @@ class MulConstant(WithConstant):
 
 class DivByConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.evaluate(inputs[0], _quotient, self.value),)
+        return self.operate(_quotient, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(DivByConstant(self.value), grads[0]),)
@@ -196,7 +201,8 @@ class PowConstant(WithConstant):
 
 class Neg(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.evaluate(inputs[0], _negation),)
+        (x,) = inputs
+        return (-x if 1 < x.size < _SMALL else _kernels.evaluate(x, _negation),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(Neg(), grads[0]),)

@@ -5,7 +5,8 @@ from typing import Any
 
 from nnkit._base.arrays import Array, array_module, widen
 from nnkit._base.numbers import real
-from nnkit._kernels.reference import erf as _erf
+from nnkit._kernels import formula as formulas
+from nnkit._kernels.reference import erf as reference
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating
@@ -16,6 +17,8 @@ from nnkit.functions.array import unbroadcast
 from nnkit.functions.exponential import exp
 
 __all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)  # at zero
 
 
 class Square(Fused):
@@ -115,12 +118,12 @@ def fmod(x: Operand, divisor: Operand) -> Variable:
     return Fmod().apply(float_pair("fmod", x, divisor))[0]
 
 
-class Erf(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return _erf.erf(x)
+class Erf(Fused):
+    formula = staticmethod(formulas.erf)
+    grad_formula = staticmethod(lambda xp, x, gy: gy * xp.exp(-x * x) * _ERF_SLOPE)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * exp(-square(x)) * (2 / math.sqrt(math.pi))
+        return gy * exp(-square(x)) * _ERF_SLOPE
 
 
 def erf(x: Operand) -> Variable:
@@ -134,10 +137,10 @@ def erf(x: Operand) -> Variable:
 
 class Erfc(Pointwise):
     def value(self, xp: Any, x: Array) -> Array:
-        return _erf.erfc(x)
+        return reference.erfc(x)  # a kernel would flush the end of its tail to zero
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * exp(-square(x)) * (-2 / math.sqrt(math.pi))
+        return gy * exp(-square(x)) * -_ERF_SLOPE
 
 
 def erfc(x: Operand) -> Variable:

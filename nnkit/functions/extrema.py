@@ -10,7 +10,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import masked, widened
+from nnkit.functions._pointwise import evaluated, masked, widened
 from nnkit.functions._shapes import axes_of
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype
@@ -33,6 +33,10 @@ class MaximumOrMinimum(FunctionNode):
         "maximum": lambda xp, a, b: xp.maximum(a, b),
         "minimum": lambda xp, a, b: xp.minimum(a, b),
     }
+    grad_formulas = (
+        lambda xp, y, x, gy: xp.where(_is_chosen(x, y), gy, 0),
+        lambda xp, y, x, gy: xp.where(_is_chosen(x, y), 0, gy),
+    )
 
     def __init__(self, ufunc: str) -> None:
         self.ufunc = ufunc
@@ -44,6 +48,9 @@ class MaximumOrMinimum(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
+        if not config.enable_backprop:
+            sides = {i: evaluated(y, self.grad_formulas[i], x, gy) for i in indexes}
+            return [unbroadcast(sides[i], self.inputs[i].shape) for i in indexes]
         first = _is_chosen(x.array, y.array)
         return [
             unbroadcast(masked(gy, ~first if i else first), self.inputs[i].shape) for i in indexes

@@ -20,6 +20,13 @@ from nnkit.functions._shapes import new_axis
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
+_VIEWING = (
+    slice,
+    int,
+    type(None),
+    type(...),
+)  # the indices that give a view
+
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """Returns what applies ``index`` to one axis. It never turns an array into a scalar."""
@@ -58,13 +65,16 @@ class ScatterItems(FunctionNode):
         self.places, self.shape, self.dtype = places, shape, dtype
 
     def forward(self, inputs: Arrays) -> Arrays:
-        xp = array_module(inputs[0])
-        repeats = [any(map(_can_repeat, slices)) for slices in self.places]
-        order = "C" if any(repeats) else "K"
-        total = xp.zeros_like(inputs[0], self.dtype, order, shape=self.shape)
+        first, repeats = inputs[0], [any(map(_can_repeat, slices)) for slices in self.places]
+        if any(repeats):
+            total = array_module(first).zeros(self.shape, self.dtype)
+        else:
+            total = _kernels.zeros_like(first, self.shape, self.dtype)
         for i, (slices, values) in enumerate(zip(self.places, inputs)):
             if repeats[i]:
                 _kernels.scatter_add(total, slices, widen(values))
+            elif values.ndim and all(type(index) in _VIEWING for index in slices):
+                (_kernels.accumulate if i else _kernels.assign)(total[slices], values)
             elif i == 0:
                 total[slices] = values
             else:

@@ -1,13 +1,14 @@
 """Joining arrays, and cutting them apart."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Shape, array_module
+from nnkit._base.arrays import Shape
 from nnkit._base.numbers import flag, integer, integers, is_sequence
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
@@ -80,10 +81,8 @@ def _joined_gradient(
     like = next((g.array for g in grads if g is not None), None)
     if like is None:
         return (None,)
-    zeros_like = array_module(like).zeros_like
-    return join.apply(
-        [zeros_like(like, shape=s) if g is None else g for g, s in zip(grads, shapes)]
-    )
+    zeros = partial(_kernels.zeros_like, like, dtype=like.dtype)
+    return join.apply([zeros(shape) if g is None else g for g, shape in zip(grads, shapes)])
 
 
 def _concat(op: str, xs: Variables, axis: int) -> Variable:

@@ -253,3 +253,16 @@ BAD_TYPES = {
 def test_errors(message):
     with pytest.raises(ValueError if message in BAD_VALUES else TypeError, match=f"^{message}"):
         (BAD_VALUES | BAD_TYPES)[message]()
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=["C", "channels-last"])
+def test_gradients_of_large_slices_add_up_in_one_array(axes):
+    x = nnkit.Variable(np.ones((30, 30, 30, 30), np.float32).transpose(axes))
+    places = [np.s_[:, :20], np.s_[:, 10:25], np.s_[..., ::-7], np.s_[3], np.s_[None, :, 4]]
+    for chosen in places[:3], places[3:], places:
+        expected = np.zeros(x.shape)
+        for place in chosen:
+            expected[place] += 2
+        (gx,) = nnkit.grad([sum(F.sum(F.square(x[place])) for place in chosen)], [x])
+        np.testing.assert_array_equal(gx.array, expected)
+        assert len(chosen) != 3 or gx.array.strides == x.array.strides

@@ -342,3 +342,24 @@ def test_stochastic_depth_drops_its_share_of_whole_samples_in_training_only():
 def test_rotated_heads_merge_without_a_copy():
     heads = np.ones((2, 5, 3, 3, 8), np.float32)[:, :, 0].transpose(0, 2, 1, 3)
     assert F.rotary_embedding(heads).array.transpose(0, 2, 1, 3).flags.c_contiguous
+
+
+@dtypes
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a + b,
+        lambda a, b: b - a,
+        lambda a, b: a * b,
+        lambda a, b: b / a,
+        lambda a, b: -(a * 0.3 + 2) / 7 * b,
+        lambda a, b: a**-1.5 * b**3,
+    ],
+)
+def test_arithmetic_on_a_large_array_is_that_on_its_rows(function, dtype):
+    a, b = np.random.uniform(0.5, 2, (3, 2000)), np.random.uniform(0.5, 2, (3, 1))
+    whole = value_and_gradients(function, a, b, dtype=dtype)
+    rows = [value_and_gradients(function, *pair, dtype=dtype) for pair in zip(a, b)]
+    for actual, expected in zip(whole, zip(*rows), strict=True):
+        assert actual.dtype == dtype
+        np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)

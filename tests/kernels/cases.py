@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit._kernels.formula import erf
 from nnkit._kernels.reference.attention import Weighing
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.reference.recurrent import CELLS
@@ -405,10 +406,11 @@ def _stretchable(make, shape):
 # Each takes two arrays, a mask and a number. Together they use every operation.
 FORMULAS = [
     lambda xp, a, b, mask, c: a,
+    lambda xp, a, b, mask, c: erf(xp, a) - erf(xp, b),
     lambda xp, a, b, mask, c: xp.where(mask, a * b, c - a),
     lambda xp, a, b, mask, c: -a * b / (b * b + 1) + xp.sign(a) * mask,
     lambda xp, a, b, mask, c: xp.maximum(a, b) - xp.minimum(b, c) + xp.clip(a, -1, c),
-    lambda xp, a, b, mask, c: xp.where((a < b) & ~mask | (a == c), a, b) + (a >= b),
+    lambda xp, a, b, mask, c: xp.where((a < b) & ~mask | (a == c), a, b) + (a >= b) * (b != c),
     lambda xp, a, b, mask, c: xp.log1p(xp.exp(-abs(a))) + xp.expm1(b / 4) * c,
     lambda xp, a, b, mask, c: xp.log(xp.sqrt(abs(a)) + 1) * (1 + b**2) ** -1.5,
 ]

@@ -1,6 +1,7 @@
 """Elementwise programs and copies: accuracy at the extremes, every layout, and memory orders."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from nnkit._ext.map import Program
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu.isa import available_isas, set_isa
-from nnkit._kernels.formula import steps_of
+from nnkit._kernels.formula import erf, steps_of
 from tests.kernels.arrays import LAYOUTS, WRITABLE_LAYOUTS, Arrays
 from tests.kernels.cases import Call
 from tests.kernels.test_kernels import check
@@ -45,12 +46,41 @@ def test_function_is_accurate_from_zero_to_infinity(name, dtype):
         np.testing.assert_allclose(y, expected, 2 * info.eps, 2 * info.tiny, err_msg=isa)
 
 
+@dtypes
+def test_error_function_is_accurate_on_each_instruction_set(dtype):
+    sizes = [np.linspace(0, 30, 3001), np.geomspace(1e-30, 1e30, 300), [np.inf, np.nan]]
+    x, info = np.concatenate([*sizes, *map(np.negative, sizes)]).astype(dtype), np.finfo(dtype)
+    expected = list(map(math.erf, x.tolist()))
+    for isa in available_isas():
+        set_isa(isa)
+        y = _kernels.evaluate(x, erf)
+        np.testing.assert_allclose(y, expected, 4 * info.eps, err_msg=isa)
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "gelu"])
+def test_activation_of_a_slice_has_the_bits_of_its_copy(name):
+    x, gy = Arrays(FLOAT32).finite(2, 3, 37, 9, 11)
+    results = [
+        (_kernels.activation(x, name, ()), _kernels.activation_grad(x, gy, name, ()))
+        for x, gy in [(x[:, ::2], gy[:, ::2]), (x[:, ::2].copy(), gy[:, ::2].copy())]
+    ]
+    np.testing.assert_array_equal(*results)
+
+
 @pytest.mark.parametrize("shape", [(3, 37, 9, 11), (2, 3, 1500), (4500, 2)], ids=str)
 @pytest.mark.parametrize("target", WRITABLE_LAYOUTS)
 def test_copy_between_any_two_layouts(target, shape):
     for source, name in itertools.product(LAYOUTS, ["assign", "accumulate"]):
         make = Arrays(FLOAT32, layouts=(target, source))
         check(name, Call((make.finite(*shape), make.finite(*shape)), written=(0,)))
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_large_parts_of_any_layouts_are_joined(axis):
+    make = Arrays(FLOAT32, layouts=tuple(LAYOUTS))
+    sizes = [35, 1, 0, 90, 17, 16, 20, 33]
+    first, *others = [make.finite(*np.insert([7, 9, 11], axis, size)) for size in sizes]
+    check("concatenate", Call((first, axis, *others), terms=0))
 
 
 @dtypes

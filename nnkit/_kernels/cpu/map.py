@@ -7,7 +7,8 @@ import numpy as np
 
 from nnkit._base.arrays import Array, Shape, array_module
 from nnkit._ext import map as native_map
-from nnkit._kernels.cpu.layout import COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
+from nnkit._ext.tensor import empty
+from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
 from nnkit._kernels.formula import Formula, steps_of
 from nnkit._kernels.registry import override
 
@@ -25,6 +26,15 @@ def empty_like(x: Array, shape: Shape) -> Array:
     if x.size < LEAST_TO_COPY or type(x) is not np.ndarray:
         return array_module(x).empty_like(x, shape=shape)
     return native_map.empty_like(x, shape)
+
+
+def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
+    """Returns zeros on the device of ``x``, and in its memory order if they have its rank."""
+    if x.size < LEAST_TO_COPY or type(x) is not np.ndarray or not dtype == x.dtype in NATIVE_FLOATS:
+        return array_module(x).zeros_like(x, dtype, shape=shape)
+    y = native_map.empty_like(x, shape) if x.ndim == len(shape) else empty(shape, dtype, C_ORDER)
+    COPY.evaluate_into(y, (0,))
+    return y
 
 
 @native()
@@ -64,8 +74,14 @@ def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray
     if first.size < LEAST_TO_COPY > parts[-1].size:  # the ends stand for a long list
         return np.concatenate(parts, axis)
     shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
-    y, start = native_map.empty_like(max(parts, key=np.size), shape), 0
+    y = native_map.empty_like(max(parts, key=np.size), shape)
+    start, calls = 0, []
     for x in parts:
-        assign(y[(*[slice(None)] * axis, slice(start, start + x.shape[axis]))], x)
+        place = y[(*[slice(None)] * axis, slice(start, start + x.shape[axis]))]
         start += x.shape[axis]
+        if x.size < LEAST_TO_COPY:
+            place[...] = x
+        else:
+            calls.append((place, (x,)))
+    COPY.evaluate_each(tuple(calls))
     return y

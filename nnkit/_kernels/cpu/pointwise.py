@@ -7,6 +7,7 @@ import numpy as np
 
 from nnkit._base.arrays import Shape
 from nnkit._ext import dropout as native_dropout
+from nnkit._ext.map import Program
 from nnkit._ext.pointwise import Formula
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import (
@@ -22,15 +23,26 @@ from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import override
 
-_RELU, _RELU_GRAD = Formula("relu"), Formula("relu_grad")
-_VALUES = {name: Formula(name) for name in ACTIVATIONS}
-_GRADS = {name: Formula(f"{name}_grad") for name in ACTIVATIONS}
+_VALUES = {name: Formula(name) for name in ("relu", *ACTIVATIONS)}
+_GRADS = {name: Formula(f"{name}_grad") for name in _VALUES}
+_RELU, _RELU_GRAD = _VALUES["relu"], _GRADS["relu"]
+
+# Those without scalars are also programs, which read slices and mixed orders without a copy.
+_PLAIN = ("relu", "tanh", "sigmoid", "silu", "gelu")
+_STRIDED = {
+    **{_VALUES[name]: Program(1, (), [(name, 0, (1,))]) for name in _PLAIN},
+    **{_GRADS[name]: Program(2, (), [(f"{name}_grad", 0, (1, 2))]) for name in _PLAIN},
+}
 
 
 def _map(formula: Formula, inputs: tuple, scalars: tuple[float, ...] = ()) -> np.ndarray:
     first = inputs[0]
     out = empty(first.shape, first.dtype, memory_order(first) or nearest_order(first))
-    if not formula.run((*inputs, out), scalars):
+    if formula.run((*inputs, out), scalars):
+        return out
+    if formula in _STRIDED:
+        _STRIDED[formula].evaluate_into(out, inputs)
+    else:
         formula.run((*map(in_order, inputs, repeat(memory_order(out))), out), scalars)
     return out
 

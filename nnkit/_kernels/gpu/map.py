@@ -6,14 +6,14 @@ from typing import Any
 import cupy
 
 from nnkit._base.arrays import FLOAT16, Array
-from nnkit._kernels.formula import Formula, steps_of
+from nnkit._kernels.formula import OPERATIONS, Formula, steps_of
 from nnkit._kernels.registry import KERNELS, override
 
 
 @functools.lru_cache(maxsize=1024)
 def _rounds_once(formula: Formula) -> bool:
-    traced = steps_of(formula)
-    return len(traced.steps) == 1 and not any(traced.constants)
+    _, constants, (step, *later) = steps_of(formula)
+    return step.operation in OPERATIONS and not later and not any(constants)
 
 
 @override("gpu", [FLOAT16])

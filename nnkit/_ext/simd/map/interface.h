@@ -9,11 +9,12 @@ typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
 /* A block of an array as it lies in memory, with any strides and alignment. */
 typedef struct { char *data; ptrdiff_t row_stride, column_stride, itemsize; } Strided;
 
-/* `slots` holds the places in `values` of the result, and then of the arguments. */
+/* `slots` holds the places in `values` of the result, and then of the arguments.
+ * Meanwhile the operation prefetches `ahead`, a part of the next block. */
 typedef struct {
     const char *name;
     int arguments;
-    void (*run)(const Rows *values, const int *slots, ptrdiff_t rows, ptrdiff_t columns);
+    void (*run)(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns);
 } Operation;
 
 typedef struct {

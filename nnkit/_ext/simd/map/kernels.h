@@ -7,9 +7,10 @@
 namespace {
 
 template <class T, Vec<T> (*operation)(const Vec<T> *), int ARGUMENTS>
-void over_rows(const Rows *values, const int *slots, ptrdiff_t rows, ptrdiff_t columns) {
+void over_rows(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns) {
     Rows t[ARGUMENTS + 1];
-    bool is_one_row = true;
+    const Rows next = *ahead;
+    bool is_one_row = next.row_stride == columns * ptrdiff_t(sizeof(T));
     UNROLLED for (int a = 0; a <= ARGUMENTS; a++) {
         t[a] = values[slots[a]];
         is_one_row &= t[a].row_stride == (columns * ptrdiff_t(sizeof(T)) & t[a].step);
@@ -18,7 +19,9 @@ void over_rows(const Rows *values, const int *slots, ptrdiff_t rows, ptrdiff_t c
     for (ptrdiff_t r = 0; r < rows; r++) {
         T *row[ARGUMENTS + 1];
         UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] = as<T>(t[a].data + r * t[a].row_stride);
+        const char *later = next.data + r * next.row_stride;
         for_vectors<T>(columns, [&](ptrdiff_t i, auto width) INLINED {
+            __builtin_prefetch(later + i * sizeof(T), 0, 2);
             Vec<T> v[ARGUMENTS];
             UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(row[a] + (i & t[a].step), width);
             store(row[0] + i, operation(v), width);
@@ -65,13 +68,18 @@ template <class T> void write_block(const Strided *target, const char *buffer, p
             memcpy(t.data + r * t.row_stride + i * t.column_stride, as<T>(buffer) + r * columns + i, sizeof(T));
 }
 
-#define ROW(name, arguments) {#name, arguments, over_rows<T, op_##name<T>, arguments>}
+#define NAMED(name, arguments) {#name, arguments, over_rows<T, op_##name<T>, arguments>}
+#define WITH_GRADIENT(name)                               \
+    {#name, 1, over_rows<T, as_operation<T, name<T>, 1>, 1>}, \
+    {#name "_grad", 2, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2>}
 
 template <class T> constexpr Operation OPERATIONS[] = {
-    ROW(copy, 1), ROW(negative, 1), ROW(absolute, 1), ROW(sign, 1), ROW(sqrt, 1),
-    ROW(exp, 1), ROW(expm1, 1), ROW(log, 1), ROW(log1p, 1),
-    ROW(add, 2), ROW(subtract, 2), ROW(multiply, 2), ROW(divide, 2), ROW(maximum, 2), ROW(minimum, 2),
-    ROW(less, 2), ROW(less_equal, 2), ROW(equal, 2), ROW(where, 3), ROW(clip, 3),
+    NAMED(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(sqrt, 1),
+    NAMED(exp, 1), NAMED(expm1, 1), NAMED(log, 1), NAMED(log1p, 1), NAMED(erf, 1),
+    NAMED(add, 2), NAMED(subtract, 2), NAMED(multiply, 2), NAMED(divide, 2),
+    NAMED(maximum, 2), NAMED(minimum, 2), NAMED(less, 2), NAMED(less_equal, 2), NAMED(equal, 2),
+    NAMED(where, 3), NAMED(clip, 3),
+    WITH_GRADIENT(relu), WITH_GRADIENT(tanh), WITH_GRADIENT(sigmoid), WITH_GRADIENT(silu), WITH_GRADIENT(gelu),
     {},
 };
 

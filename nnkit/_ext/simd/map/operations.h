@@ -1,7 +1,7 @@
 // The operations of elementwise programs, under NumPy's names. A truth value is 1 or 0.
 #pragma once
 
-#include "vector.h"
+#include "pointwise.h"
 
 #define OPERATION(name) template <class T> INLINE Vec<T> op_##name(const Vec<T> *v)
 
@@ -26,10 +26,7 @@ OPERATION(less_equal) { return truth<T>(v[0] <= v[1]); }
 OPERATION(equal) { return truth<T>(v[0] == v[1]); }
 OPERATION(where) { return v[0] != 0 ? v[1] : v[2]; }
 
-OPERATION(clip) {
-    Vec<T> x = v[0] < v[1] ? v[1] : v[0];
-    return x > v[2] ? v[2] : x;
-}
+OPERATION(clip) { return clamp<T>(v[0], v[1], v[2]); }
 
 // `exponential` is infinite a little too early, so the largest results take two factors.
 OPERATION(exp) {
@@ -72,6 +69,33 @@ OPERATION(log) {
 OPERATION(log1p) {
     Vec<T> sum = 1 + v[0], lost = (v[0] - (sum - 1)) / sum;
     return op_log<T>(&sum) + (lost == lost ? lost : Vec<T>{});
+}
+
+// erfc(|x|), by the fit of _kernels/reference/erf.py. It is only ever subtracted from 1.
+template <class T> INLINE Vec<T> error_tail(const Vec<T> *v) {
+    Vec<T> a = clamp<T>(op_absolute<T>(v), Vec<T>{}, splat<T>(28)), shifted = a + 3, t = (a - 3) / shifted, fit{};
+    UNROLLED for (T coefficient : TAIL_FIT<T>) fit = fma(fit, t, splat(coefficient));
+    return fit / shifted * exponential<T>(-a * a);
+}
+
+// Up to 0.5, where 1 - erfc(x) would cancel, Taylor's series.
+OPERATION(erf) {
+    Vec<T> square = v[0] * v[0], series{}, large = 1 - error_tail<T>(v);
+    UNROLLED for (int n = sizeof(T) == 4 ? 5 : 11; n >= 0; n--) {
+        double coefficient = 1.1283791670955126 / (2 * n + 1);
+        UNROLLED for (int k = 1; k <= 11; k++) coefficient /= k <= n ? -k : 1;
+        series = fma(series, square, splat<T>(coefficient));
+    }
+    return square <= T(0.25) ? v[0] * series : v[0] < 0 ? -large : large;
+}
+
+// A formula of pointwise.h that has no scalars.
+template <class T, void (*formula)(Vec<T> *, const Vec<T> *), int ARGUMENTS>
+INLINE Vec<T> as_operation(const Vec<T> *arguments) {
+    Vec<T> v[ARGUMENTS + 1];
+    UNROLLED for (int a = 0; a < ARGUMENTS; a++) v[a] = arguments[a];
+    formula(v, nullptr);
+    return v[ARGUMENTS];
 }
 
 }  // namespace
