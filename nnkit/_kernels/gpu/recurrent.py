@@ -7,7 +7,7 @@ from nnkit._kernels.gpu.cuda_source import Indexed
 from nnkit._kernels.reference.recurrent import CELLS, loop, loop_back
 from nnkit._kernels.registry import override
 
-# A thread has one unit of one sequence, and so one cell in each block of its rows.
+# A thread has one unit of one sequence, and so one element in each block of its rows.
 _HELPERS = f"""
 enum {{ {", ".join(f"{name.upper()} = {cell.number}" for name, cell in CELLS.items())} }};
 
