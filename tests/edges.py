@@ -75,8 +75,8 @@ def check_label_dtypes(row, dtypes, move=np.asarray):
 
 
 def has_bounded_labels(row):
-    """``bernoulli_nll`` takes any number as a target."""
-    return label_positions(row) and row.name != "bernoulli_nll"
+    """``bernoulli_nll`` takes any number as a target, and any integer is a position."""
+    return label_positions(row) and row.name not in ("bernoulli_nll", "rotary_embedding")
 
 
 def check_stray_labels_are_named(row, strays, move=np.asarray):

@@ -137,9 +137,6 @@ cdef extern from "simd.h" nogil:
         const Pointwise *pointwise
         void (*add)(char **, const double *, ptrdiff_t) noexcept nogil
         void (*dropout)(const Dropout *) noexcept nogil
-        void (*cross_entropy)(
-            const char *, ptrdiff_t, ptrdiff_t, const char *, char *
-        ) noexcept nogil
         GateFunction gates[CELL_COUNT]
         GateFunction gates_grad[CELL_COUNT]
 

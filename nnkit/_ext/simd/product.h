@@ -51,8 +51,8 @@ __attribute__((noinline)) void tile(const Product &p, ptrdiff_t first_row) {
             store(row + last * lanes<T>, sums[r][last], last_width);
         }
     };
-    int spare = p.columns % lanes<T>;
-    spare ? finish(Part{spare}) : finish(Whole{});
+    int rest = p.columns % lanes<T>;
+    rest ? finish(Part{rest}) : finish(Whole{});
 }
 
 template <class T> void product(const Product *p) {

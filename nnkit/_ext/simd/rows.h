@@ -1,4 +1,4 @@
-// Operations on whole rows: dropout and softmax cross-entropy.
+// Dropout on whole rows, and the hash that draws its mask.
 #pragma once
 
 #include "vector.h"
@@ -22,38 +22,6 @@ template <class T> void dropout(const Dropout *block) {
             Vec<T> x = load(as<T>(p.x) + r * p.columns + j, width);
             store(as<T>(p.y) + r * p.columns + j, kept ? x * T(p.scale) : Vec<T>{}, width);
         });
-}
-
-template <class T>
-void cross_entropy(const char *logits, ptrdiff_t classes, ptrdiff_t label, const char *scale, char *result) {
-    const T *x = as<T>(logits);
-    T *out = as<T>(result);
-    Vec<T> tops = splat(x[0]);
-    for_vectors<T>(classes, [&](ptrdiff_t j, auto width) INLINED {
-        Vec<T> v = load(x + j, width);
-        tops = (mask_of<T>(width) & (v > tops)) ? v : tops;
-    });
-    T top = x[0];
-    UNROLLED for (int i = 0; i < lanes<T>; i++) top = tops[i] > top ? tops[i] : top;
-
-    Beside<T, double> sums{};
-    for_vectors<T>(classes, [&](ptrdiff_t j, auto width) INLINED {
-        Vec<T> e = exponential<T>(load(x + j, width) - top);
-        sums += __builtin_convertvector(mask_of<T>(width) ? e : Vec<T>{}, Beside<T, double>);
-        if (scale) store(out + j, e, width);
-    });
-    double total = 0;
-    UNROLLED for (int i = 0; i < lanes<T>; i++) total += sums[i];
-
-    if (!scale) {
-        *out = T(__builtin_log(total) - (double(x[label]) - top));
-        return;
-    }
-    double factor = *as<T>(scale), at_label = (out[label] / total - 1) * factor;
-    for_vectors<T>(classes, [&](ptrdiff_t j, auto width) INLINED {
-        store(out + j, load(out + j, width) * T(factor / total), width);
-    });
-    out[label] = T(at_label);
 }
 
 }  // namespace

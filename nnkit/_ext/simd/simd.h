@@ -151,9 +151,6 @@ typedef struct {
     const Pointwise *pointwise; /* ends with a null name */
     void (*add)(char *const *arrays, const double *scalars, ptrdiff_t count);
     void (*dropout)(const Dropout *);
-    /* One row of logits: writes its loss or, given a `scale`, its gradient. */
-    void (*cross_entropy)(const char *x, ptrdiff_t classes, ptrdiff_t label, const char *scale,
-                          char *out);
     GateFunction gates[CELL_COUNT], gates_grad[CELL_COUNT];
 } Primitives;
 

@@ -39,7 +39,6 @@ template <class T> constexpr Primitives primitives() {
     p.pointwise = POINTWISE<T>;
     p.add = POINTWISE<T>[0].run;
     p.dropout = dropout<T>;
-    p.cross_entropy = cross_entropy<T>;
     p.gates[CELL_LSTM] = lstm<T>;
     p.gates[CELL_GRU] = gru<T>;
     p.gates[CELL_TANH] = plain_cell<T, CELL_TANH>;
