@@ -8,6 +8,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
+from nnkit import _kernels
 
 AS_INPUT = {
     "array": lambda buffer: buffer,
@@ -137,14 +138,20 @@ def test_a_graph_is_refused_after_a_step_by_hand():
         loss.backward()
 
 
-def test_an_ordinary_step_copies_no_weights():
+def test_an_ordinary_step_copies_no_weights(monkeypatch):
     model = L.Classifier(nnkit.Sequential(L.Linear(2, 500), L.Linear(500, 500)))
     optimizer = nnkit.optimizers.SGD().setup(model)
     batch = np.ones((1, 2), np.float32), np.zeros(1, np.int32)
     optimizer.update(model, *batch)
     model(*batch)  # a graph that is dropped without a backward
     model(*batch).backward()
+    copied, copy = [], _kernels.copy  # it takes nnkit's own heap, which tracemalloc does not see
+    monkeypatch.setattr(_kernels, "copy", lambda array: copied.append(array.shape) or copy(array))
     assert allocated_by(optimizer.update) < 100_000
+    assert not copied
+    model(*batch)  # the classifier holds this graph, which is still waiting
+    optimizer.update()
+    assert (500, 500) in copied
 
 
 class Reversal(nnkit.Function):
