@@ -3,10 +3,12 @@
 The axes are put in the result's memory order, and merged where every array allows it. A block is
 a few rows of the innermost two. Operations read an array in place if its rows are dense, and
 otherwise from a buffer that it is broadcast, transposed or gathered into.
+A result that is summed over some axes goes to a buffer, and is added up from there.
 """
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport uint64_t
 
 from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
 from nnkit._ext.family cimport table_for
@@ -32,12 +34,16 @@ cdef extern from "map/interface.h":
     ctypedef struct Operation:
         const char *name
         int arguments
+        bint needs_denormals
         void (*run)(const Rows *, const int *, const Rows *, ptrdiff_t, ptrdiff_t) noexcept nogil
 
     ctypedef struct MapTable:
         const Operation *operations
         Rows (*read)(const Strided *, char *, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*write)(const Strided *, const char *, ptrdiff_t, ptrdiff_t) noexcept nogil
+        void (*sum)(const Strided *, const char *, ptrdiff_t, ptrdiff_t) noexcept nogil
+        uint64_t (*keep_denormals)() noexcept nogil
+        void (*set_float_mode)(uint64_t) noexcept nogil
 
 
 cdef extern from *:
@@ -46,7 +52,8 @@ cdef extern from *:
 
 cdef enum:
     MAX_AXES = 64  # NumPy's own limit
-    MAX_OPERANDS = 24  # with the result and the constants
+    MAX_OPERANDS = 24  # with the results and the constants
+    MAX_RESULTS = 4
     MAX_SLOTS = 48
     MAX_STEPS = 64
     BLOCK_BYTES = 4096
@@ -55,6 +62,7 @@ cdef enum:
     SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
 
 cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
+cdef tuple FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 cdef struct Step:
@@ -71,6 +79,7 @@ cdef struct Operand:
     char *data
     ptrdiff_t itemsize, distinct  # how many elements it has, not counting broadcast ones
     bint aligned
+    ptrdiff_t task_stride  # not 0 for a sum, of which each task has its own
     Number number  # what `data` points to, unless it is an array
     ptrdiff_t stride[MAX_AXES]
 
@@ -80,12 +89,13 @@ cdef struct Job:
     const MapTable *table
     const Primitives *simd
     const Step *steps
-    int step_count, operand_count, slot_count, ndim
+    int step_count, result_count, operand_count, slot_count, ndim
+    bint needs_denormals
     ptrdiff_t itemsize, rows, columns, across, down, blocks, scratch_bytes
     double cycles
     ptrdiff_t buffer[MAX_SLOTS]  # each slot's offset in the scratch memory
     ptrdiff_t extent[MAX_AXES]
-    Operand operands[MAX_OPERANDS]  # the first is the result
+    Operand operands[MAX_OPERANDS]  # the results come first
 
 
 cdef struct Batch:
@@ -93,11 +103,12 @@ cdef struct Batch:
     ptrdiff_t count, tasks
 
 
-cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nogil:
+cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scratch) noexcept nogil:
     cdef Rows values[MAX_SLOTS]
     cdef Rows ahead[MAX_OPERANDS + 1]
     cdef ptrdiff_t index[MAX_AXES]
-    cdef Strided view, target
+    cdef Strided view
+    cdef Strided targets[MAX_RESULTS]
     cdef const Operand *operand
     cdef ptrdiff_t size = job.itemsize
     cdef const Step *step
@@ -117,21 +128,23 @@ cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nog
         view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
         for axis in range(job.ndim):
             view.data += index[axis] * operand.stride[axis]
-        if i == 0:
-            target = view
+        if i < job.result_count:
+            targets[i] = view
         if is_dense_along(job, operand, 0):
             values[i] = Rows(view.data, view.row_stride, -1)
             if operand.distinct > rows * columns:
                 ahead[streams] = values[i]
                 ahead[streams].data += columns * size if job.across > 1 else rows * view.row_stride
                 streams += 1
-        elif i and view.column_stride and is_dense_along(job, operand, 1):
+        elif i < job.result_count:
+            targets[i].data += task * operand.task_stride
+        elif view.column_stride and is_dense_along(job, operand, 1):
             for column in range(columns):
                 prefetch(view.data + column * view.column_stride + rows * size, rows * size)
             job.simd.transpose(
                 view.data, view.column_stride, columns, rows, values[i].data, columns * size, False
             )
-        elif i:
+        else:
             values[i] = job.table.read(&view, values[i].data, rows, columns)
     # Memory would rest during the steps between temporaries, so each step fetches for one operand.
     ahead[streams] = values[0]
@@ -140,8 +153,11 @@ cdef void run_block(const Job *job, ptrdiff_t block, char *scratch) noexcept nog
         job.table.operations[step.operation].run(
             values, step.slots, &ahead[min(i, streams)], rows, columns
         )
-    if not is_dense_along(job, &job.operands[0], 0):
-        job.table.write(&target, values[0].data, rows, columns)
+    for i in range(job.result_count):
+        if job.operands[i].task_stride:
+            job.table.sum(&targets[i], values[i].data, rows, columns)
+        elif not is_dense_along(job, &job.operands[i], 0):
+            job.table.write(&targets[i], values[i].data, rows, columns)
 
 
 cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:
@@ -151,16 +167,23 @@ cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:
 
 
 cdef inline bint is_dense_along(const Job *job, const Operand *operand, int axis) noexcept nogil:
-    return operand.aligned and operand.stride[axis] == operand.itemsize == job.itemsize
+    cdef bint in_place = operand.aligned and not operand.task_stride
+    return in_place and operand.stride[axis] == operand.itemsize == job.itemsize
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Batch *batch = <Batch *>pointer
-    cdef ptrdiff_t i, block, blocks
+    cdef const Job *job
+    cdef ptrdiff_t i, block, tasks = batch.tasks
+    cdef uint64_t mode = 0
     for i in range(batch.count):
-        blocks = batch.jobs[i].blocks
-        for block in range(cut(blocks, batch.tasks, index), cut(blocks, batch.tasks, index + 1)):
-            run_block(&batch.jobs[i], block, scratch)
+        job = &batch.jobs[i]
+        if job.needs_denormals:
+            mode = job.table.keep_denormals()
+        for block in range(cut(job.blocks, tasks, index), cut(job.blocks, tasks, index + 1)):
+            run_block(job, block, index, scratch)
+        if job.needs_denormals:
+            job.table.set_float_mode(mode)
 
 
 cdef int run_jobs(const Job *jobs, ptrdiff_t count) except -1:
@@ -185,6 +208,7 @@ cdef int set_array(Job *job, Operand *operand, array, int flags) except -1:
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES | flags)
     cdef size_t offsets = <size_t>view.buf
     operand.data, operand.itemsize, operand.distinct = <char *>view.buf, view.itemsize, 1
+    operand.task_stride = 0
     for axis in range(job.ndim):
         extent = view.shape[view.ndim - 1 - axis] if axis < view.ndim else 1
         operand.stride[axis] = view.strides[view.ndim - 1 - axis] if extent > 1 else 0
@@ -205,7 +229,7 @@ cdef void set_number(const Job *job, Operand *operand, double value) noexcept:
     else:
         operand.number.float64 = value
     operand.data, operand.itemsize = <char *>&operand.number, job.itemsize
-    operand.distinct, operand.aligned = 1, True
+    operand.distinct, operand.aligned, operand.task_stride = 1, True, 0
     for axis in range(job.ndim):
         operand.stride[axis] = 0
 
@@ -302,7 +326,7 @@ cdef bint face_transposed_operand(Job *job) noexcept:
     """If an operand is dense along an outer axis, makes that the rows' axis and returns True."""
     cdef int axes[MAX_AXES]
     cdef int i, axis, other
-    for i in range(1, job.operand_count):
+    for i in range(job.result_count, job.operand_count):
         for axis in range(1, job.ndim):
             if job.operands[i].stride[0] and is_dense_along(job, &job.operands[i], axis):
                 for other in range(job.ndim):
@@ -333,7 +357,8 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     for i in range(job.slot_count):
         job.buffer[i] = 0
         if i >= job.operand_count or not is_dense_along(job, &job.operands[i], 0):
-            is_number = 0 < i < job.operand_count and job.operands[i].distinct == 1
+            is_number = job.result_count <= i < job.operand_count and job.operands[i].distinct == 1
+            is_number = is_number and job.operands[i].itemsize == job.itemsize
             size_bytes = VECTOR_BYTES if is_number else job.rows * row_bytes
             job.buffer[i] = reserve(&job.scratch_bytes, size_bytes)
     job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)
@@ -342,44 +367,47 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
         job.blocks *= job.extent[axis]
 
 
-def empty_like(array, tuple shape not None):
-    """Returns an uninitialised array of the same rank, dtype and memory order."""
+def empty_like(array, tuple shape not None, dtype=None):
+    """Returns an uninitialised array of the same rank and memory order, and by default dtype."""
     cdef Job job
     cdef int order[MAX_AXES]
     cdef int axis
     require(array.ndim == len(shape) <= MAX_AXES and min(shape, default=0) >= 0, "a like shape")
-    job.itemsize, job.ndim = array.itemsize, len(shape)
+    dtype = array.dtype if dtype is None else dtype
+    job.itemsize, job.ndim = dtype.itemsize, len(shape)
     for axis in range(job.ndim):
         job.extent[axis] = 1
     set_array(&job, &job.operands[1], array, 0)
     cdef bint is_c_order = sort_axes(&job, order, 1, 2)
     for axis in range(job.ndim):
         job.extent[axis] = shape[job.ndim - 1 - axis]
-    return new_result(&job, order, is_c_order, array.dtype)
+    return new_result(&job, order, is_c_order, dtype)
 
 
 @cython.final
 cdef class Program:
     """A list of steps (operation's name, result's slot, arguments' slots).
 
-    Slot 0 is the result, which only the last step writes. The inputs follow, then the constants,
-    then the temporaries.
+    The first slots are the results, and only the last step writes slot 0. The inputs follow, then
+    the constants, then the temporaries.
     """
 
     cdef Step steps[MAX_STEPS]
     cdef double constants[MAX_OPERANDS]
-    cdef int step_count, input_count, operand_count, slot_count
+    cdef int step_count, result_count, input_count, operand_count, slot_count
+    cdef bint needs_denormals
 
-    def __cinit__(self, int inputs, constants, steps):
+    def __cinit__(self, int inputs, constants, steps, int results=1):
         cdef const Operation *operations = (<const MapTable *>table_for(4)).operations
-        cdef int i, k, operands = 1 + inputs + len(constants)
+        cdef int i, k, operands = results + inputs + len(constants)
+        require(0 < results <= MAX_RESULTS, "a program of fewer results")
         require(inputs > 0 and operands <= MAX_OPERANDS, "a program of fewer operands")
         require(0 < len(steps) <= MAX_STEPS, "a program of fewer steps")
-        self.step_count, self.input_count = len(steps), inputs
+        self.step_count, self.result_count, self.input_count = len(steps), results, inputs
         self.operand_count = self.slot_count = operands
         for i, constant in enumerate(constants):
             self.constants[i] = constant
-        known = set(range(1, operands))
+        known = set(range(results, operands))
         for i, (name, result, arguments) in enumerate(steps):
             k = 0
             while operations[k].name != NULL and operations[k].name.decode() != name:
@@ -388,35 +416,42 @@ cdef class Program:
             require(len(arguments) == operations[k].arguments, "each operation's arguments")
             require(known.issuperset(arguments), "arguments that have been computed")
             is_last = i == self.step_count - 1
-            require(result == 0 if is_last else operands <= result < MAX_SLOTS, "a free slot")
+            is_free = 0 < result < results or operands <= result < MAX_SLOTS
+            require(result == 0 if is_last else is_free, "a free slot")
+            self.needs_denormals |= operations[k].needs_denormals
             known.add(result)
             self.steps[i].operation, self.slot_count = k, max(self.slot_count, result + 1)
             for k, slot in enumerate((result, *arguments)):
                 self.steps[i].slots[k] = slot
+        require(known.issuperset(range(results)), "a step for each result")
 
-    cdef int start(self, Job *job, like, tuple inputs) except -1:
-        """Describes all but the result, which has the dtype of ``like`` and at least its rank."""
+    cdef int start(self, Job *job, like, tuple inputs, int results=1) except -1:
+        """Describes all but the results, which have the dtype of ``like`` and at least its rank."""
         cdef int i
         dtype = like.dtype
         require(len(inputs) == self.input_count, "the program's number of inputs")
+        require(results == self.result_count, "the program's number of results")
+        job.result_count, job.needs_denormals = results, self.needs_denormals
         job.itemsize, job.ndim = dtype.itemsize, like.ndim
         job.table, job.simd = <const MapTable *>table_for(job.itemsize), primitives(job.itemsize)
         job.steps, job.step_count = self.steps, self.step_count
         job.operand_count, job.slot_count = self.operand_count, self.slot_count
         for x in inputs:
             if x is not like and not isinstance(x, (float, int)):
-                require(x.dtype is dtype or x.dtype in (BOOL, dtype), "one dtype, or bools")
+                if x.dtype is not dtype and x.dtype not in (BOOL, dtype):
+                    require(x.dtype in FLOATS, "floats or bools")
+                    job.needs_denormals = True  # those of float32 are normal in float64
                 job.ndim = max(job.ndim, <int>x.ndim)
         require(job.ndim <= MAX_AXES, "fewer axes")
         for i in range(job.ndim):
             job.extent[i] = 1
         for i, x in enumerate(inputs):
             if isinstance(x, (float, int)):
-                set_number(job, &job.operands[1 + i], x)
+                set_number(job, &job.operands[results + i], x)
             else:
-                set_array(job, &job.operands[1 + i], x, 0)
-        for i in range(self.operand_count - 1 - self.input_count):
-            set_number(job, &job.operands[1 + self.input_count + i], self.constants[i])
+                set_array(job, &job.operands[results + i], x, 0)
+        for i in range(self.operand_count - results - self.input_count):
+            set_number(job, &job.operands[results + self.input_count + i], self.constants[i])
         return 0
 
     def evaluate(self, first, tuple others not None):
@@ -446,6 +481,38 @@ cdef class Program:
         cdef Job job
         self.aim(&job, target, inputs)
         run_jobs(&job, 1)
+
+    def evaluate_several(self, like, tuple targets not None, tuple inputs not None):
+        """Writes each result to its target, going through memory in the order of ``like``.
+
+        That has the shape which the inputs broadcast to. A target of one more axis is a stack of
+        partial sums, to which the result is added along their axes of size 1. The stacks have one
+        length, which is the number of tasks, so the sums do not depend on the threads.
+        """
+        cdef Job job
+        cdef int order[MAX_AXES]
+        cdef ptrdiff_t i, parts = 0
+        self.start(&job, like, inputs, len(targets))
+        set_array(&job, &job.operands[0], like, 0)
+        sort_axes(&job, order, 0, 1)
+        for i, target in enumerate(targets):
+            require(target.dtype == like.dtype and target.flags.aligned, "targets of one dtype")
+            if target.ndim == like.ndim + 1:
+                require(0 < len(target) == (parts or len(target)), "stacks of one length")
+                require(target.strides[0] != 0, "a sum for each task")
+                set_array(&job, &job.operands[i], target[0, ...], PyBUF_WRITABLE)
+                parts, job.operands[i].task_stride = len(target), target.strides[0]
+            else:
+                require(target.shape == like.shape, "targets of one shape")
+                set_array(&job, &job.operands[i], target, PyBUF_WRITABLE)
+        shape = tuple([job.extent[i] for i in range(job.ndim - 1, -1, -1)])
+        require(shape == like.shape, "inputs that broadcast to the target")
+        cut_into_blocks(&job, order)
+        cdef Batch batch = Batch(&job, 1, parts)
+        if parts and job.blocks:
+            run(task, &batch, parts, job.scratch_bytes)
+        else:
+            run_jobs(&job, 1)
 
     def evaluate_each(self, tuple calls not None):
         """``evaluate_into`` for each pair (target, inputs), where the targets part one array."""

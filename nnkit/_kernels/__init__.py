@@ -7,6 +7,7 @@ from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
 from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
+from nnkit._kernels.reference.map import convert, evaluate_several
 from nnkit._kernels.reference.matmul import matmul
 from nnkit._kernels.reference.normalization import (
     batch_norm_grad,

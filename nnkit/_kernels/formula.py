@@ -2,24 +2,28 @@
 
 A formula is a function ``(xp, *operands)``. It may use the arithmetic operators, ``abs``, ``**``
 with an exponent that ``is_simple_power``, comparisons, ``&``, ``|`` and ``~`` on
-their results, the functions of ``xp`` in ``OPERATIONS``, and this module's ``erf``.
+their results, the functions of ``xp`` in ``OPERATIONS``, and this module's own, such as ``erf``.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkit._kernels.reference import erf as reference
+from nnkit._kernels.reference.activation import ACTIVATIONS
 
 Formula: TypeAlias = Callable[..., Any]
 
 OPERATIONS = (
     *("copy", "negative", "absolute", "sign", "sqrt", "exp", "expm1", "log", "log1p"),
     *("add", "subtract", "multiply", "divide", "maximum", "minimum"),
+    *("log2", "log10", "power", "fmod", "rint", "sinh", "cosh", "arctanh"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
     *("less", "less_equal", "equal", "where", "clip"),
 )
 
@@ -73,9 +77,28 @@ class Term:
 _XP = SimpleNamespace(**{name: functools.partial(Term, name) for name in OPERATIONS})
 
 
-def erf(xp: Any, x: Any) -> Any:
-    """The formula of the error function, which NumPy lacks."""
-    return Term("erf", x) if xp is _XP else reference.erf(x)
+def operation(name: str, definition: Formula) -> Formula:
+    """Returns a formula that NumPy lacks, and that a program has as one step."""
+
+    @functools.wraps(definition)
+    def formula(xp: Any, *operands: Any) -> Any:
+        return Term(name, *operands) if xp is _XP else definition(xp, *operands)
+
+    return formula
+
+
+erf = operation("erf", lambda xp, x: reference.erf(x))
+erfc = operation("erfc", lambda xp, x: reference.erfc(x))
+sigmoid = operation("sigmoid", ACTIVATIONS["sigmoid"].value)
+softplus = operation("softplus", lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x))))
+hard_swish = operation(
+    "hard_swish",
+    lambda xp, x: xp.maximum(x, -3) * xp.clip(x * (1 / 6) + 0.5, 0, 1),  # never -inf * 0
+)
+hard_swish_grad = operation(
+    "hard_swish_grad",
+    lambda xp, x, gy: xp.where(x <= -3, 0, xp.where(x >= 3, gy, gy * (x * (1 / 3) + 0.5))),
+)
 
 
 class Step(NamedTuple):
@@ -85,36 +108,51 @@ class Step(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Steps on numbered slots: 0 is the result, then come the inputs, constants and temporaries."""
+    """Steps on numbered slots: the results, then the inputs, constants and temporaries."""
 
     inputs: int
     constants: list[float]
     steps: list[Step]
+    results: int
 
 
-def steps_of(formula: Formula) -> Steps:
-    """Traces a formula. Temporaries share slots, so that few of them need be in cache."""
-    inputs = [Term("input") for _ in range(formula.__code__.co_argcount - 1)]
-    result = formula(_XP, *inputs)
-    terms: dict[int, Term] = {}  # by id, each after its arguments
-    constants: dict[int, float] = {}
+def steps_of(*formulas: Formula) -> Steps:
+    """Traces formulas of the same operands. What they have in common is computed once.
 
-    def visit(term: Term | float) -> None:
+    Temporaries share slots, so that few of them need be in cache.
+    """
+    count = len(inspect.signature(formulas[0]).parameters) - 1
+    inputs = [Term("input", i) for i in range(count)]
+    # A value's key is ("input", i), ("constant", its digits), or an operation and its arguments.
+    constants: dict[tuple, float] = {}
+    terms: dict[tuple, tuple] = {}  # the arguments of each, which come before it
+
+    def visit(term: Term | float) -> tuple:
         if not isinstance(term, Term):
-            constants[id(term)] = term
-        elif term.arguments and id(term) not in terms:
-            for argument in term.arguments:
-                visit(argument)
-            terms[id(term)] = term
+            key: tuple = ("constant", float(term).hex())
+            constants[key] = term
+        elif term.name == "input":
+            key = (term.name, *term.arguments)
+        else:
+            key = (term.name, *map(visit, term.arguments))
+            terms.setdefault(key, key[1:])
+        return key
 
-    visit(result if result.arguments else Term("copy", result))
-    slots = {key: slot for slot, key in enumerate([*map(id, inputs), *constants], 1)}
-    last_use = {id(a): i for i, term in enumerate(terms.values()) for a in term.arguments}
-    free = list(range(len(slots) + len(terms), len(slots), -1))
+    results: dict[tuple, int] = {}
+    for slot, formula in reversed(list(enumerate(formulas))):  # only the last step writes slot 0
+        is_old = (key := visit(formula(_XP, *inputs))) in results or key not in terms
+        if is_old or (slot == 0 and key != next(reversed(terms))):
+            copied, key = key, ("copy", key, slot)
+            terms[key] = (copied,)
+        results[key] = slot
+
+    slots = {key: i for i, key in enumerate([*map(visit, inputs), *constants], len(formulas))}
+    first = len(formulas) + len(slots)
+    last_use = {each: i for i, arguments in enumerate(terms.values()) for each in arguments}
+    free = list(reversed(range(first, first + len(terms))))
     steps = []
-    for i, (key, term) in enumerate(terms.items()):
-        keys = list(map(id, term.arguments))
-        free += {slots[each] for each in keys if each in terms and last_use[each] == i}
-        slots[key] = free.pop() if key in last_use else 0
-        steps.append(Step(term.name, slots[key], tuple(slots[each] for each in keys)))
-    return Steps(len(inputs), list(constants.values()), steps)
+    for i, (key, arguments) in enumerate(terms.items()):
+        free += {slots[each] for each in arguments if slots[each] >= first and last_use[each] == i}
+        slots[key] = results[key] if key in results else free.pop()
+        steps.append(Step(key[0], slots[key], tuple(slots[each] for each in arguments)))
+    return Steps(count, list(constants.values()), steps, len(formulas))

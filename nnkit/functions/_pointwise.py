@@ -1,6 +1,7 @@
 """What elementwise ops share, and the way to compose ops in float32 for a float16 input."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from nnkit import _kernels
@@ -12,7 +13,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions.array import Where, with_dtype
+from nnkit.functions.array import Where, unbroadcast, with_dtype
 
 
 def widened(x: Variable) -> Variable:
@@ -80,10 +81,45 @@ def evaluated(x: Variable, formula: Formula, *others: Variable | float) -> Varia
     return wrap(_kernels.evaluate(x._array, formula, *operands))
 
 
-class Ufunc(Pointwise):
+def fused_gradients(
+    op: FunctionNode, indexes: Indexes, formulas: Sequence[Formula], *operands: Variable
+) -> Gradients:
+    """``evaluated`` for several inputs' gradients at once, each summed to its input's shape."""
+    first, *others = [each._array for each in operands]
+    chosen = tuple([formulas[i] for i in indexes])
+    shapes = tuple([op.inputs[i].shape for i in indexes])
+    return list(map(wrap, _kernels.evaluate_several(first, chosen, shapes, *others)))
+
+
+class Broadcasting(FunctionNode):
+    """``Fused`` for several inputs, which broadcast. All their gradients take one pass."""
+
+    formula: Formula  # (xp, *inputs)
+    grad_formulas: tuple[Formula, ...]  # (xp, *inputs, gy), for each input
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        """Returns ``gy`` times the slope along that input, composed from ops, before any sum."""
+        raise NotImplementedError
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs(tuple(range(len(inputs))))
+        return (_kernels.evaluate(inputs[0], self.formula, *inputs[1:]),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        inputs, (gy,) = self.get_retained_inputs(), grads
+        if not config.enable_backprop:
+            return fused_gradients(self, indexes, self.grad_formulas, *inputs, gy)
+        wide, dtype, gy = tuple(map(widened, inputs)), gy.dtype, widened(gy)
+        sums = [unbroadcast(self.gradient(i, wide, gy), inputs[i].shape) for i in indexes]
+        return [with_dtype(total, dtype) for total in sums]
+
+
+class Ufunc(Fused):
     """The NumPy function of this name. A subclass lists a family of them in ``gradients``."""
 
-    gradients: dict[str, Callable[[Variable, Variable], Variable]]  # by name, from x and gy
+    # By name, (xp, x, gy). Each is a formula, and composes ops when ``ops`` stands for ``xp``.
+    gradients: dict[str, Formula]
+    ops: Any
 
     def __init__(self, ufunc: str) -> None:
         self.ufunc = ufunc
@@ -97,11 +133,19 @@ class Ufunc(Pointwise):
     def label(self) -> str:
         return self.ufunc.capitalize()
 
-    def value(self, xp: Any, x: Array) -> Array:
-        return getattr(xp, self.ufunc)(x)
+    def fused_value(self, x: Array) -> Array:
+        return _kernels.evaluate(x, _formula_of(self.ufunc))
+
+    def fused_gradient(self, kept: Array, gy: Array) -> Array:
+        return _kernels.evaluate(kept, self.gradients[self.ufunc], gy)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return self.gradients[self.ufunc](x, gy)
+        return self.gradients[self.ufunc](self.ops, x, gy)
+
+
+@functools.cache
+def _formula_of(ufunc: str) -> Formula:
+    return lambda xp, x: getattr(xp, ufunc)(x)
 
 
 class Masked(FunctionNode):

@@ -9,16 +9,17 @@ from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
 from nnkit._base.numbers import integer, real
+from nnkit._kernels import formula as formulas
 from nnkit._kernels.reference.activation import SATURATED
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Fused, Pointwise, evaluated, masked, widened
+from nnkit.functions._pointwise import Broadcasting, Fused, Pointwise, masked
 from nnkit.functions._shapes import one_axis
 from nnkit.functions.arithmetic import aligned
-from nnkit.functions.array import reshape, unbroadcast, with_dtype
+from nnkit.functions.array import reshape
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import exp
 from nnkit.functions.extrema import max
@@ -156,27 +157,17 @@ def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
     return LeakyReLU(real("leaky_relu", "slope", slope)).of("leaky_relu", x)
 
 
-class PReLU(FunctionNode):
+class PReLU(Broadcasting):
     formula = staticmethod(lambda xp, x, W: xp.where(x < 0, x * W, x))
-    x_grad = staticmethod(lambda xp, x, W, gy: xp.where(x < 0, gy * W, gy))
-    W_grad = staticmethod(lambda xp, x, gy: gy * xp.where(x < 0, x, 0))
+    grad_formulas = (
+        lambda xp, x, W, gy: xp.where(x < 0, gy * W, gy),
+        lambda xp, x, W, gy: gy * xp.where(x < 0, x, 0),
+    )
 
-    def forward(self, inputs: Arrays) -> Arrays:
-        self.retain_inputs((0, 1))
-        return (_kernels.evaluate(inputs[0], self.formula, inputs[1]),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (x, W), (gy,) = self.get_retained_inputs(), grads
-        if config.enable_backprop:
-            leaks = x.array < 0
-            gx, gW = masked(gy * W, leaks) + masked(gy, ~leaks), gy * masked(x, leaks)
-            return gx, unbroadcast(gW, W.shape)
-        return [
-            unbroadcast(evaluated(x, self.W_grad, gy), W.shape)
-            if i
-            else evaluated(x, self.x_grad, W, gy)
-            for i in indexes
-        ]
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        x, W = inputs
+        leaks = x.array < 0
+        return gy * masked(x, leaks) if index else masked(gy * W, leaks) + masked(gy, ~leaks)
 
 
 def prelu(x: Operand, W: Operand) -> Variable:
@@ -245,13 +236,8 @@ def hard_sigmoid(x: Operand) -> Variable:
 
 
 class HardSwish(Fused):
-    @staticmethod
-    def formula(xp: Any, x: Array) -> Array:
-        return xp.maximum(x, -3) * xp.clip(x * (1 / 6) + 0.5, 0, 1)  # never -inf * 0
-
-    @staticmethod
-    def grad_formula(xp: Any, x: Array, gy: Array) -> Array:
-        return xp.where(x <= -3, 0, xp.where(x >= 3, gy, gy * (x * (1 / 3) + 0.5)))
+    formula = staticmethod(formulas.hard_swish)
+    grad_formula = staticmethod(formulas.hard_swish_grad)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         is_curved, is_linear = ~(abs(x.array) >= 3), x.array >= 3
@@ -282,17 +268,11 @@ def tanh(x: Operand) -> Variable:
 
 
 class Softplus(Fused):
+    formula = staticmethod(lambda xp, x, beta, inverse: formulas.softplus(xp, x * beta) * inverse)
+    grad_formula = staticmethod(lambda xp, x, gy, beta, _: gy * formulas.sigmoid(xp, x * beta))
+
     def __init__(self, beta: float) -> None:
-        self.beta, self.scalars = beta, (beta,)
-
-    @staticmethod
-    def formula(xp: Any, x: Array, beta: float) -> Array:
-        x = x * beta
-        return (xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))) / beta
-
-    @staticmethod
-    def grad_formula(xp: Any, x: Array, gy: Array, beta: float) -> Array:
-        return gy / (1 + xp.exp(x * -beta))
+        self.beta, self.scalars = beta, (beta, 1 / beta)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * sigmoid(x * self.beta)
@@ -323,6 +303,23 @@ def silu(x: Operand) -> Variable:
     return SiLU().of("silu", x)
 
 
+def _swish_grad(index: int, x: Any, beta: Any, gy: Any, gate: Any) -> Any:
+    through_gate = gy * gate * (1 - gate) * x
+    return through_gate * x if index else gy * gate + through_gate * beta
+
+
+class Swish(Broadcasting):
+    formula = staticmethod(lambda xp, x, beta: x * formulas.sigmoid(xp, x * beta))
+    grad_formulas = (
+        lambda xp, x, beta, gy: _swish_grad(0, x, beta, gy, formulas.sigmoid(xp, x * beta)),
+        lambda xp, x, beta, gy: _swish_grad(1, x, beta, gy, formulas.sigmoid(xp, x * beta)),
+    )
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        x, beta = inputs
+        return _swish_grad(index, x, beta, gy, sigmoid(x * beta))
+
+
 def swish(x: Operand, beta: Operand) -> Variable:
     """Returns ``x * sigmoid(beta * x)``: ``silu`` with a learned steepness.
 
@@ -330,9 +327,7 @@ def swish(x: Operand, beta: Operand) -> Variable:
         x: (N, C, ...).
         beta: (), (C,), or more of the sizes that follow N.
     """
-    x, beta = aligned("swish", x, "beta", beta, 1)
-    wide = widened(x)
-    return with_dtype(wide * sigmoid(wide * widened(beta)), x.dtype)
+    return Swish().apply(aligned("swish", x, "beta", beta, 1))[0]
 
 
 class GELU(Activation):

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT16, Array, array_module, widen
+from nnkit._base.arrays import FLOAT16, Array, array_module
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
@@ -20,7 +20,7 @@ from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables, gradient_by
-from nnkit.functions._pointwise import Fused, evaluated, widened
+from nnkit.functions._pointwise import Broadcasting, Fused, evaluated, fused_gradients, widened
 from nnkit.functions._shapes import common_shape
 from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
@@ -32,6 +32,7 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 _SMALL = 4096  # for fewer elements, a bare operator is done before a kernel has started
+_LARGE = 1 << 16  # from here on, a saved pass is worth the setup of a kernel with several results
 
 
 def _operate(formula: Formula, a: Array, b: Array) -> Array:
@@ -57,12 +58,16 @@ def _quotient(xp: Any, a: Any, b: Any) -> Any:
     return a / b
 
 
-def _divisor_grad(xp: Any, a: Any, b: Any, gy: Any) -> Any:
-    return -(gy / b) * a / b  # b * b could overflow
-
-
 def _negation(xp: Any, x: Any) -> Any:
     return -x
+
+
+def _any_power(xp: Any, x: Any, exponent: Any) -> Any:
+    return xp.power(x, exponent)
+
+
+def _any_power_grad(xp: Any, x: Any, gy: Any, exponent: float, lowered: float) -> Any:
+    return gy * xp.power(x, lowered) * exponent
 
 
 @functools.cache
@@ -94,11 +99,15 @@ class Sub(FunctionNode):
 
 
 class Mul(Product):
+    grad_formulas = (lambda xp, a, b, gy: b * gy, lambda xp, a, b, gy: a * gy)
+
     def forward(self, inputs: Arrays) -> Arrays:
         return (_operate(_product, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         factors, (gy,) = self.factors(), grads
+        if gy._array.size >= _LARGE and not config.enable_backprop:
+            return fused_gradients(self, indexes, self.grad_formulas, *factors, gy)
         # With the factor first, a gradient has the memory order of the forward pass.
         return [
             unbroadcast(gradient_by(Mul(), factors[1 - i], gy), self.inputs[i].shape)
@@ -107,17 +116,25 @@ class Mul(Product):
 
 
 class Div(FunctionNode):
+    grad_formulas = (
+        lambda xp, a, b, gy: gy / b,
+        lambda xp, a, b, gy: -(gy / b) * a / b,  # b * b could overflow
+    )
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
         return (_operate(_quotient, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (a, b), (gy,) = self.get_retained_inputs(), grads
+        if gy._array.size >= _LARGE and not config.enable_backprop:
+            return fused_gradients(self, indexes, self.grad_formulas, a, b, gy)
         ga = gb = None
         if 0 in indexes:
             ga = unbroadcast(gradient_by(Div(), gy, b), a.shape)
         if 1 in indexes:
-            gb = -(gy / b) * a / b if config.enable_backprop else evaluated(a, _divisor_grad, b, gy)
+            formula = self.grad_formulas[1]
+            gb = formula(None, a, b, gy) if config.enable_backprop else evaluated(a, formula, b, gy)
             gb = unbroadcast(gb, b.shape)
         return ga, gb
 
@@ -129,23 +146,22 @@ class FloorDiv(FunctionNode):
         return (inputs[0] // inputs[1],)
 
 
-class Pow(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        self.retain_inputs((0, 1))
-        return (inputs[0] ** inputs[1],)
+class Pow(Broadcasting):
+    formula = staticmethod(_any_power)
+    # The comparisons keep 0 * inf out of the slopes of a ** 0 and 0 ** b, which are both zero.
+    grad_formulas = (
+        lambda xp, a, b, gy: gy * b * xp.power(a, b - (b != 0)),
+        lambda xp, a, b, gy: gy * xp.power(a, b) * xp.log(a + (a == 0)),
+    )
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (a, b, gy), dtype = map(widened, self.get_retained_inputs() + grads), grads[0].dtype
-        # The masks keep 0 * inf out of the slopes of a ** 0 and 0 ** b, which are both zero.
-        ga = gb = None
-        if 0 in indexes:
-            is_lowered = b.array != 0
-            if b.requires_grad:  # the mixed derivative at b = 0 is 1 / a, wherever that exists
-                is_lowered = is_lowered | (abs(a.array) >= np.finfo(a.dtype).tiny)
-            ga = with_dtype(unbroadcast(gy * b * a ** (b - is_lowered), a.shape), dtype)
-        if 1 in indexes:
-            gb = with_dtype(unbroadcast(gy * a**b * log(a + (a.array == 0)), b.shape), dtype)
-        return ga, gb
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        a, b = inputs
+        if index:
+            return gy * a**b * log(a + (a.array == 0))
+        is_lowered = b.array != 0
+        if b.requires_grad:  # the mixed derivative at b = 0 is 1 / a, wherever that exists
+            is_lowered = is_lowered | (abs(a.array) >= np.finfo(a.dtype).tiny)
+        return gy * b * a ** (b - is_lowered)
 
 
 class WithConstant(FunctionNode):
@@ -190,12 +206,14 @@ class PowConstant(WithConstant):
         self.retain_inputs((0,))
         if is_simple_power(self.value):
             return (_kernels.evaluate(x, _power(self.value)),)
-        return ((widen(x) ** self.value).astype(x.dtype, copy=False),)
+        return (_kernels.evaluate(x, _any_power, self.value),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), power = self.get_retained_inputs(), self.value
-        if power and is_simple_power(power - 1) and not config.enable_backprop:
-            return (evaluated(x, _power_grad(power), grads[0]),)
+        if power and not config.enable_backprop:
+            if is_simple_power(power - 1):
+                return (evaluated(x, _power_grad(power), grads[0]),)
+            return (evaluated(x, _any_power_grad, grads[0], power, power - 1),)
         return (grads[0] * x ** (power - 1) * power if power else grads[0] * 0,)
 
 
@@ -348,6 +366,18 @@ def add(*xs: Operand) -> Variable:
     return with_dtype(functools.reduce(plus, terms), FLOAT16)
 
 
+class LinearInterpolate(Broadcasting):
+    formula = staticmethod(lambda xp, p, x, y: p * x + (1 - p) * y)
+    grad_formulas: tuple[Formula, ...] = (
+        lambda xp, p, x, y, gy: gy * x - gy * y,
+        lambda xp, p, x, y, gy: gy * p,
+        lambda xp, p, x, y, gy: gy * (1 - p),
+    )
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        return self.grad_formulas[index](None, *inputs, gy)
+
+
 def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
     """Returns ``p * x + (1 - p) * y``, elementwise and with broadcasting.
 
@@ -358,7 +388,7 @@ def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
     x, y = float_pair(op, x, y)
     p = converted(op, x, p)
     common_shape(op, p.shape, x.shape, y.shape)
-    return p * x + (1 - p) * y
+    return LinearInterpolate().apply((p, x, y))[0]
 
 
 def aligned(op: str, x: Operand, name: str, y: Operand, axis: int) -> tuple[Variable, Variable]:

@@ -240,7 +240,7 @@ class Cast(FunctionNode):
         self.dtype = dtype
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (inputs[0].astype(self.dtype),)
+        return (_kernels.convert(inputs[0], self.dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (with_dtype(grads[0], self.inputs[0].dtype),)

@@ -3,17 +3,16 @@
 import math
 from typing import Any
 
-from nnkit._base.arrays import Array, array_module, widen
+from nnkit import _kernels
+from nnkit._base.arrays import Array, array_module
 from nnkit._base.numbers import real
 from nnkit._kernels import formula as formulas
-from nnkit._kernels.reference import erf as reference
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Fused, Pointwise, masked
+from nnkit.functions._op import Arrays, Operand, Variables
+from nnkit.functions._pointwise import Broadcasting, Fused, masked
 from nnkit.functions.arithmetic import float_pair
-from nnkit.functions.array import unbroadcast
 from nnkit.functions.exponential import exp
 
 __all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
@@ -96,17 +95,21 @@ def fix(x: Operand) -> Variable:
     return Rounding("trunc").apply((floating("fix", "x", x),))[0]
 
 
-class Fmod(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        self.retain_inputs((0, 1))
-        return (array_module(inputs[0]).fmod(*inputs),)
+def _steps_taken(xp: Any, x: Array, divisor: Array) -> Array:
+    # Not trunc(x / divisor), which can round up to one step more than fmod took.
+    return xp.rint((x - xp.fmod(x, divisor)) / divisor)
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        x, divisor = (widen(v.array) for v in self.get_retained_inputs())
-        (gy,), xp = grads, array_module(x)
-        # Not trunc(x / divisor), which can round up to one step more than fmod took.
-        steps = xp.rint((x - xp.fmod(x, divisor)) / divisor)
-        return [unbroadcast(gy * -steps if i else gy, self.inputs[i].shape) for i in indexes]
+
+class Fmod(Broadcasting):
+    formula = staticmethod(lambda xp, x, divisor: xp.fmod(x, divisor))
+    grad_formulas = (
+        lambda xp, x, divisor, gy: gy,
+        lambda xp, x, divisor, gy: gy * -_steps_taken(xp, x, divisor),
+    )
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        x, divisor = inputs
+        return gy * -_kernels.evaluate(x.array, _steps_taken, divisor.array) if index else gy
 
 
 def fmod(x: Operand, divisor: Operand) -> Variable:
@@ -135,9 +138,9 @@ def erf(x: Operand) -> Variable:
     return Erf().of("erf", x)
 
 
-class Erfc(Pointwise):
-    def value(self, xp: Any, x: Array) -> Array:
-        return reference.erfc(x)  # a kernel would flush the end of its tail to zero
+class Erfc(Fused):
+    formula = staticmethod(formulas.erfc)
+    grad_formula = staticmethod(lambda xp, x, gy: gy * xp.exp(-x * x) * -_ERF_SLOPE)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * exp(-square(x)) * -_ERF_SLOPE

@@ -1,10 +1,8 @@
 """Exponentials, logarithms and roots, elementwise."""
 
 import math
-from typing import Any
+from types import SimpleNamespace
 
-from nnkit import _kernels
-from nnkit._base.arrays import Array
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Operand
@@ -42,17 +40,12 @@ def log(x: Operand) -> Variable:
 
 class Exponential(Ufunc):
     gradients = {
-        "expm1": lambda x, gy: gy * exp(x),
-        "log1p": lambda x, gy: gy / (1 + x),
-        "log2": lambda x, gy: gy / x / math.log(2),
-        "log10": lambda x, gy: gy / x / math.log(10),
+        "expm1": lambda xp, x, gy: gy * xp.exp(x),
+        "log1p": lambda xp, x, gy: gy / (1 + x),
+        "log2": lambda xp, x, gy: gy * (1 / math.log(2)) / x,
+        "log10": lambda xp, x, gy: gy * (1 / math.log(10)) / x,
     }
-    # The other two stay with the library, whose logarithms of whole powers are exact.
-    formulas = {"expm1": lambda xp, x: xp.expm1(x), "log1p": lambda xp, x: xp.log1p(x)}
-
-    def value(self, xp: Any, x: Array) -> Array:
-        formula = self.formulas.get(self.ufunc)
-        return _kernels.evaluate(x, formula) if formula else super().value(xp, x)
+    ops = SimpleNamespace(exp=exp)
 
 
 def expm1(x: Operand) -> Variable:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import choice, flag
+from nnkit._kernels import formula as formulas
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._loss import check_shape, reduced
 from nnkit.functions._means import note_mean
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import masked, widened
-from nnkit.functions.activation import relu, softplus
+from nnkit.functions._pointwise import Broadcasting, masked, widened
+from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.array import with_dtype
 from nnkit.functions.elementwise import square
 from nnkit.functions.exponential import log
@@ -229,6 +231,27 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
         return _checked_labels(op, t.array, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
 
 
+class SigmoidCrossEntropy(Broadcasting):
+    """(x, is_yes, counted) -> a loss per label. The last two are bools."""
+
+    # 1 - sigmoid(x) is sigmoid(-x), so neither label subtracts two large numbers.
+    @staticmethod
+    def formula(xp: Any, x: Array, is_yes: Array, counted: Array) -> Array:
+        return xp.where(counted, formulas.softplus(xp, xp.where(is_yes, -x, x)), 0)
+
+    @staticmethod
+    def x_grad(xp: Any, x: Array, is_yes: Array, counted: Array, gy: Array) -> Array:
+        gx = gy * formulas.sigmoid(xp, xp.where(is_yes, -x, x))
+        return xp.where(counted, xp.where(is_yes, -gx, gx), 0)
+
+    grad_formulas = (x_grad,)
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        x, is_yes, counted = inputs
+        signs = 1 - 2 * is_yes.array.astype(x.dtype)
+        return masked(gy * sigmoid(masked(x, counted.array) * signs) * signs, counted.array)
+
+
 def sigmoid_cross_entropy(
     x: Operand, t: Operand, normalize: bool = True, reduce: str = "mean"
 ) -> Variable:
@@ -249,9 +272,7 @@ def sigmoid_cross_entropy(
     labels, counted = _binary_labels(op, "x", x, t)
     xp, dtype = x.xp, wide_dtype(x.dtype)
     with on_device_of(x.array):
-        # 1 - sigmoid(x) is sigmoid(-x), so neither label subtracts two large numbers.
-        wrongness = masked(widened(x), counted) * (1 - 2 * labels)
-        losses = masked(softplus(wrongness), counted)
+        (losses,) = SigmoidCrossEntropy().apply((widened(x), labels == 1, counted))
         if reduce == "no":
             return with_dtype(losses, x.dtype)
         count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])

@@ -1,11 +1,12 @@
 """Functions that add randomness."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import array_module, wide_dtype
+from nnkit._base.arrays import Shape, array_module, wide_dtype
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import fraction
@@ -93,6 +94,14 @@ def stochastic_depth(x: Operand, ratio: float) -> Variable:
     return x * x.device.send((is_kept / (1 - ratio)).astype(x.dtype))
 
 
+def _standard_normal(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    if math.prod(shape) < 1 << 16:
+        return np.asarray(np.random.standard_normal(shape), dtype)
+    # A generator takes a while to seed, but then draws several times as fast.
+    generator = np.random.Generator(np.random.SFC64(np.random.randint(2**64, dtype=np.uint64)))
+    return generator.standard_normal(shape, wide_dtype(dtype)).astype(dtype, copy=False)
+
+
 def gaussian(
     mean: Operand, ln_var: Operand, *, eps: Operand | None = None, return_eps: bool = False
 ) -> Any:
@@ -122,6 +131,6 @@ def gaussian(
 
     deviation = exp(widened("ln_var", ln_var) * 0.5)
     if eps is None:
-        eps = mean.device.send(np.asarray(np.random.standard_normal(mean.shape), mean.dtype))
+        eps = mean.device.send(_standard_normal(mean.shape, mean.dtype))
     y = with_dtype(widened("mean", mean) + deviation * widened("eps", eps), mean.dtype)
     return (y, eps) if return_eps else y

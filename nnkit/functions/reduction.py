@@ -196,5 +196,4 @@ def batch_l2_norm_squared(x: Operand) -> Variable:
             f"batch_l2_norm_squared: x must have a batch axis and at least one more, got shape "
             f"{x.shape}. For a single sample, add the batch axis with x[None]."
         )
-    wide = widened(x)
-    return with_dtype(sum(wide * wide, range(1, x.ndim)), x.dtype)
+    return with_dtype(sum(widened(x) ** 2, range(1, x.ndim)), x.dtype)

@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape
 from nnkit._base.checks import check_device
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import choice, real
-from nnkit.core.function_node import FunctionNode
+from nnkit._kernels import formula as formulas
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import alike, floating, variable
 from nnkit.functions._loss import reduced, same_shaped
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Fused, masked, weighted, widened
+from nnkit.functions._op import Operand, Variables
+from nnkit.functions._pointwise import Broadcasting, Fused, masked, weighted, widened
 from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.arithmetic import absolute, converted
-from nnkit.functions.array import unbroadcast, with_dtype
+from nnkit.functions.array import with_dtype
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import exp, expm1, sqrt
 from nnkit.functions.reduction import sum
@@ -220,25 +219,22 @@ def _listed(shapes: dict[str, Shape]) -> str:
     return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
 
 
-class BernoulliNLL(FunctionNode):
-    """(x, y) -> ``softplus(y) - x * y``, without the difference of two large numbers."""
+class BernoulliNLL(Broadcasting):
+    """(y, x) -> ``softplus(y) - x * y``, without the difference of two large numbers."""
 
     @staticmethod
     def formula(xp: Any, y: Array, x: Array) -> Array:
         error = (y > 0) - x
-        return xp.log1p(xp.exp(-abs(y))) + xp.where(error == 0, error, y) * error
+        return formulas.softplus(xp, -abs(y)) + xp.where(error == 0, error, y) * error
 
-    def forward(self, inputs: Arrays) -> Arrays:
-        x, y = inputs
-        self.retain_inputs((0, 1))
-        return (_kernels.evaluate(y, self.formula, x),)
+    grad_formulas = (
+        lambda xp, y, x, gy: gy * (formulas.sigmoid(xp, y) - x),
+        lambda xp, y, x, gy: xp.where(gy == 0, 0, -y * gy),
+    )
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (x, y), (gy,) = self.get_retained_inputs(), grads
-        return [
-            unbroadcast(gy * (sigmoid(y) - x) if i else -weighted(y, gy), self.inputs[i].shape)
-            for i in indexes
-        ]
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        y, x = inputs
+        return -weighted(y, gy) if index else gy * (sigmoid(y) - x)
 
 
 def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
@@ -254,7 +250,7 @@ def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
     if not isinstance(x, Variable):
         x = converted(op, y, x)
     (y, x), dtype = _likelihood_inputs(op, reduce, y=y, x=x)
-    return reduced(BernoulliNLL().apply((x, y))[0], reduce, dtype)
+    return reduced(BernoulliNLL().apply((y, x))[0], reduce, dtype)
 
 
 def gaussian_nll(x: Operand, mean: Operand, ln_var: Operand, reduce: str = "sum") -> Variable:

@@ -1,12 +1,14 @@
 """Circular and hyperbolic functions, elementwise. Angles are in radians."""
 
-from nnkit._base.arrays import array_module
-from nnkit.core.function_node import FunctionNode
+import math
+from types import SimpleNamespace
+from typing import Any
+
+from nnkit._base.arrays import Array
 from nnkit.core.variable import Variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import Ufunc, masked, widened
+from nnkit.functions._op import Operand, Variables
+from nnkit.functions._pointwise import Broadcasting, Ufunc, masked
 from nnkit.functions.arithmetic import float_pair
-from nnkit.functions.array import unbroadcast, with_dtype
 from nnkit.functions.exponential import sqrt
 
 __all__ = ["arccos", "arcsin", "arctan", "arctan2", "arctanh", "cos", "cosh", "sin", "sinh", "tan"]
@@ -14,15 +16,15 @@ __all__ = ["arccos", "arcsin", "arctan", "arctan2", "arctanh", "cos", "cosh", "s
 
 class Trigonometric(Ufunc):
     gradients = {
-        "sin": lambda x, gy: gy * cos(x),
-        "cos": lambda x, gy: -gy * sin(x),
-        "tan": lambda x, gy: gy / cos(x) ** 2,
-        "arcsin": lambda x, gy: gy / sqrt((1 - x) * (1 + x)),
-        "arccos": lambda x, gy: -gy / sqrt((1 - x) * (1 + x)),
-        "arctan": lambda x, gy: gy / (1 + x * x),
-        "sinh": lambda x, gy: gy * cosh(x),
-        "cosh": lambda x, gy: gy * sinh(x),
-        "arctanh": lambda x, gy: gy / ((1 - x) * (1 + x)),
+        "sin": lambda xp, x, gy: gy * xp.cos(x),
+        "cos": lambda xp, x, gy: -gy * xp.sin(x),
+        "tan": lambda xp, x, gy: gy / xp.cos(x) ** 2,
+        "arcsin": lambda xp, x, gy: gy / xp.sqrt((1 - x) * (1 + x)),
+        "arccos": lambda xp, x, gy: -gy / xp.sqrt((1 - x) * (1 + x)),
+        "arctan": lambda xp, x, gy: gy / (1 + x * x),
+        "sinh": lambda xp, x, gy: gy * xp.cosh(x),
+        "cosh": lambda xp, x, gy: gy * xp.sinh(x),
+        "arctanh": lambda xp, x, gy: gy / ((1 - x) * (1 + x)),
     }
 
 
@@ -56,22 +58,30 @@ def arctan(x: Operand) -> Variable:
     return Trigonometric.call("arctan", x)
 
 
-class Arctan2(FunctionNode):
-    def forward(self, inputs: Arrays) -> Arrays:
-        self.retain_inputs((0, 1))
-        return (array_module(inputs[0]).arctan2(*inputs),)
+def _angle_grad(xp: Any, rise: Array, run: Array, gy: Array, side: Array) -> Array:
+    """Returns ``gy * side / (rise ** 2 + run ** 2)``, and 0 at the origin and at infinity."""
+    # In units of the larger coordinate, the squares neither overflow nor vanish.
+    size = xp.maximum(abs(rise), abs(run))
+    ratio = xp.minimum(abs(rise), abs(run)) / size
+    slope = gy / (1 + ratio * ratio) * (side / size) / size
+    return xp.where((size == 0) | (size == math.inf), 0, slope)
 
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (rise, run), (gy,) = map(widened, self.get_retained_inputs()), grads
-        xp = array_module(gy.array)
+
+class Arctan2(Broadcasting):
+    formula = staticmethod(lambda xp, rise, run: xp.arctan2(rise, run))
+    grad_formulas = (
+        lambda xp, rise, run, gy: _angle_grad(xp, rise, run, gy, run),
+        lambda xp, rise, run, gy: _angle_grad(xp, rise, run, gy, -rise),
+    )
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        (rise, run), xp = inputs, gy.xp
         size = xp.maximum(abs(rise.array), abs(run.array))
         is_flat = (size == 0) | xp.isinf(size)
-        # In units of the larger coordinate, the squares neither overflow nor vanish.
         size = xp.where(is_flat, size.dtype.type(1), size)
         rise, run = (masked(side, ~is_flat) / size for side in (rise, run))
-        scaled = masked(widened(gy), ~is_flat) / (rise * rise + run * run + is_flat)
-        slopes = {i: scaled * (-rise if i else run) / size for i in indexes}
-        return [with_dtype(unbroadcast(slopes[i], self.inputs[i].shape), gy.dtype) for i in indexes]
+        scaled = masked(gy, ~is_flat) / (rise * rise + run * run + is_flat)
+        return scaled * (-rise if index else run) / size
 
 
 def arctan2(x1: Operand, x2: Operand) -> Variable:
@@ -95,3 +105,6 @@ def cosh(x: Operand) -> Variable:
 def arctanh(x: Operand) -> Variable:
     """Returns the inverse of ``tanh``, elementwise, for ``x`` between -1 and 1."""
     return Trigonometric.call("arctanh", x)
+
+
+Trigonometric.ops = SimpleNamespace(sin=sin, cos=cos, sinh=sinh, cosh=cosh, sqrt=sqrt)

@@ -23,6 +23,7 @@ from nnkit.functions.activation import (
     Sigmoid,
     SiLU,
     Softplus,
+    Swish,
     Tanh,
 )
 from nnkit.functions.arithmetic import (
@@ -32,6 +33,7 @@ from nnkit.functions.arithmetic import (
     Div,
     DivByConstant,
     FloorDiv,
+    LinearInterpolate,
     Mul,
     MulConstant,
     Neg,
@@ -106,7 +108,7 @@ def _huber(g: Builder, op: Huber, x: Value) -> Tensor:
     return g.Mul(slope, g.Sub(x, g.Div(slope, 2)))
 
 
-def _bernoulli_nll(g: Builder, op: BernoulliNLL, x: Value, y: Value) -> Tensor:
+def _bernoulli_nll(g: Builder, op: BernoulliNLL, y: Value, x: Value) -> Tensor:
     error = g.Sub(g.cast(g.Greater(y, 0), g.dtype), x)
     return g.Add(g.Softplus(g.Neg(g.Abs(y))), g.Mul(g.Where(g.Equal(error, 0), 0, y), error))
 
@@ -144,6 +146,8 @@ RULES: Rules = {
     Absolute: _plain("Abs"),
     Trigonometric: lambda g, op, x: g.node(op.label.replace("Arc", "A"), x),
     Arctan2: _arctan2,
+    LinearInterpolate: lambda g, op, p, x, y: g.Add(g.Mul(p, x), g.Mul(g.Sub(1, p), y)),
+    Swish: lambda g, op, x, beta: g.Mul(x, g.Sigmoid(g.Mul(x, beta))),
     AddConstant: _with_constant("Add"),
     MulConstant: _with_constant("Mul"),
     DivByConstant: _with_constant("Div"),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit._kernels import formula
 from nnkit._kernels.formula import erf
 from nnkit._kernels.reference.attention import Weighing
 from nnkit._kernels.reference.pooling import tap_dtype
@@ -403,7 +404,7 @@ def _stretchable(make, shape):
     return tuple(make.rng.choice([1, size]) for size in shape[make.rng.integers(2) :])
 
 
-# Each takes two arrays, a mask and a number. Together they use every operation.
+# Each takes two arrays, a mask and a number. test_map.py has the remaining operations.
 FORMULAS = [
     lambda xp, a, b, mask, c: a,
     lambda xp, a, b, mask, c: erf(xp, a) - erf(xp, b),
@@ -413,16 +414,36 @@ FORMULAS = [
     lambda xp, a, b, mask, c: xp.where((a < b) & ~mask | (a == c), a, b) + (a >= b) * (b != c),
     lambda xp, a, b, mask, c: xp.log1p(xp.exp(-abs(a))) + xp.expm1(b / 4) * c,
     lambda xp, a, b, mask, c: xp.log(xp.sqrt(abs(a)) + 1) * (1 + b**2) ** -1.5,
+    lambda xp, a, b, mask, c: formula.softplus(xp, a) - formula.sigmoid(xp, b) * xp.rint(b),
+    lambda xp, a, b, mask, c: formula.hard_swish(xp, a) + formula.hard_swish_grad(xp, a, b),
+    lambda xp, a, b, mask, c: xp.arctan2(a, b) + xp.sin(b) * xp.power(abs(b), xp.cos(b) + c),
 ]
 
 
 @pointwise
 def evaluate(make, shape):
-    formula = FORMULAS[make.rng.integers(len(FORMULAS))]
+    chosen = FORMULAS[make.rng.integers(len(FORMULAS))]
     a = make.extreme(*shape)
     b = make.finite(*_stretchable(make, shape))
     mask = make.lay_out(make.numbers(_stretchable(make, shape)) > 0, bool)
-    return Call((a, formula, b, mask, 1.0))
+    return Call((a, chosen, b, mask, 1.0))
+
+
+@pointwise
+def evaluate_several(make, shape):
+    picks = make.rng.integers(len(FORMULAS), size=make.rng.integers(1, 4))
+    shapes = tuple(tuple(map(int, _stretchable(make, shape))) for _ in picks)
+    # More terms would overflow float16.
+    shapes = tuple(each if np.prod(shape) <= 5000 * np.prod(each) else shape for each in shapes)
+    a, b = make.finite(*_stretchable(make, shape)), make.finite(*shape)
+    mask = make.lay_out(make.numbers(_stretchable(make, shape)) > 0, bool)
+    terms = max(np.prod(shape) // max(np.prod(each), 1) for each in shapes)
+    return Call((a, tuple(FORMULAS[i] for i in picks), shapes, b, mask, 1.0), max(int(terms), 1))
+
+
+@pointwise
+def convert(make, shape):
+    return Call((make.extreme(*shape), np.dtype(make.rng.choice(["f4", "f8"]))))
 
 
 @pointwise

@@ -10,7 +10,7 @@ from nnkit._ext.map import Program
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu.isa import available_isas, set_isa
-from nnkit._kernels.formula import erf, steps_of
+from nnkit._kernels.formula import erf, erfc, softplus, steps_of
 from tests.kernels.arrays import LAYOUTS, WRITABLE_LAYOUTS, Arrays
 from tests.kernels.cases import Call
 from tests.kernels.test_kernels import check
@@ -26,24 +26,115 @@ def axes_in_memory(x):
     return np.argsort(x.strides)[::-1].tolist()
 
 
-@dtypes
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sqrt"])
-def test_function_is_accurate_from_zero_to_infinity(name, dtype):
+def from_zero_to_infinity(dtype):
     info = np.finfo(dtype)
-    least = info.smallest_subnormal if name == "log" else info.tiny
+    least, most = np.log(float(info.smallest_subnormal)), np.log(float(info.max))
     sizes = [
-        np.exp(np.linspace(np.log(float(least)) + 0.01, np.log(float(info.max)) - 0.01, 3000)),
+        np.exp(np.linspace(least + 0.01, most - 0.01, 3000)),
         np.linspace(0, 3, 3001),
-        np.log(float(info.max)) + np.linspace(-10, 1, 500),
-        [info.max, 1 - info.eps, 1 + info.eps, np.inf, np.nan],
+        np.geomspace(3, 1e9, 3000),
+        np.arange(6000) * (np.pi / 2),
+        1 - np.geomspace(info.eps, 0.1, 100),
+        most + np.linspace(-10, 1, 500),
+        [info.max, info.tiny, 1 + info.eps, np.inf, np.nan],
     ]
-    x = np.concatenate([*sizes, *map(np.negative, sizes)]).astype(dtype)
+    return np.concatenate([*sizes, *map(np.negative, sizes)]).astype(dtype)
+
+
+def assert_is_numpys(name, units, *operands, flushes=False):
+    """Within that many epsilons, on each instruction set, and with the signs of zeros."""
+    first, *others = operands
+    info = np.finfo(first.dtype)
     with np.errstate(all="ignore"):
-        expected = getattr(np, name)(x.astype(FLOAT64)).astype(dtype)
+        wide = [each.astype(np.longdouble) for each in operands]
+        expected = getattr(np, name)(*wide).astype(first.dtype)
+    formulas = lambda xp, a: getattr(xp, name)(a), lambda xp, a, b: getattr(xp, name)(a, b)
+    floor = 2 * info.tiny if flushes else info.smallest_subnormal
     for isa in available_isas():
         set_isa(isa)
-        y = _kernels.evaluate(x, lambda xp, x: getattr(xp, name)(x))
-        np.testing.assert_allclose(y, expected, 2 * info.eps, 2 * info.tiny, err_msg=isa)
+        y = _kernels.evaluate(first, formulas[len(others)], *others)
+        np.testing.assert_allclose(y, expected, units * info.eps, floor, err_msg=isa)
+        assert (np.signbit(y) == np.signbit(expected))[expected == 0].all(), isa
+
+
+UNITS = {
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt"], 2),
+    **dict.fromkeys(["sin", "cos", "arcsin", "arccos", "arctan", "sinh", "cosh", "arctanh"], 2),
+    "tan": 3,
+    "rint": 0,
+}
+
+
+@dtypes
+@pytest.mark.parametrize("name", UNITS)
+def test_function_is_accurate_from_zero_to_infinity(name, dtype):
+    flushes = name not in ("log", "log2", "log10", "sqrt")
+    assert_is_numpys(name, UNITS[name], from_zero_to_infinity(dtype), flushes=flushes)
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("name", "units"), {"divide": 1, "fmod": 0, "power": 3, "arctan2": 2}.items()
+)
+def test_function_of_two_is_accurate_from_zero_to_infinity(name, units, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    special = np.array([0, 0.5, 1, 2, 3, 1e-40, 2**23 + 1, info.tiny / 8, info.max, np.inf, np.nan])
+    pairs = [
+        np.reshape(np.meshgrid(*[np.r_[special, -special]] * 2), (2, -1)),
+        rng.choice(from_zero_to_infinity(dtype), (2, 20_000)),
+        rng.normal(0, 5, (2, 5000)),
+        rng.normal(0, 20, (2, 5000)).round(),
+        [rng.uniform(0.7, 1.4, 5000), rng.normal(0, 200, 5000)],
+        [rng.integers(1, 1000, 5000) * 0.1, np.full(5000, 0.1)],
+    ]
+    assert_is_numpys(name, units, *np.concatenate(pairs, 1).astype(dtype))
+
+
+@dtypes
+def test_logarithms_of_whole_powers_are_exact(dtype):
+    n = np.arange(-37, 39)
+    twos, tens = np.array([[2.0**k, float(f"1e{k}")] for k in n.tolist()], dtype).T
+    for isa in available_isas():
+        set_isa(isa)
+        np.testing.assert_array_equal(_kernels.evaluate(twos, lambda xp, x: xp.log2(x)), n)
+        np.testing.assert_array_equal(_kernels.evaluate(tens, lambda xp, x: xp.log10(x)), n)
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("formula", "exact", "units"),
+    [(erfc, math.erfc, 5), (softplus, lambda x: np.logaddexp(0, x), 3)],
+    ids=["erfc", "softplus"],
+)
+def test_a_tail_keeps_its_digits(formula, exact, units, dtype):
+    x, info = np.r_[np.linspace(-30, 30, 6001), np.inf, -np.inf].astype(dtype), np.finfo(dtype)
+    expected = np.array(list(map(exact, x.tolist())), dtype)
+    for isa in available_isas():
+        set_isa(isa)
+        y = _kernels.evaluate(x, formula)
+        np.testing.assert_allclose(y, expected, units * info.eps, info.smallest_subnormal)
+
+
+@pytest.mark.parametrize("small", [(), (3, 37, 1, 1), (37, 1, 1), (1, 1, 40, 1), (41,)], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_gradients_of_a_broadcast_product_take_one_pass(layout, small):
+    make, shape = Arrays(FLOAT32, layouts=(layout, "C", "C")), (3, 37, 40, 41)
+    x, factor, gy = make.finite(*shape), make.finite(*small), make.finite(*shape)
+    formulas = (lambda xp, a, b, gy: b * gy, lambda xp, a, b, gy: a * gy)
+    call = Call((x, formulas, (shape, small), factor, gy), x.size // factor.size)
+    check("evaluate_several", call)
+
+
+def test_conversions_keep_denormals():
+    x = np.arange(20_000, dtype=np.int32).view(FLOAT32)
+    wide = _kernels.convert(x, FLOAT64)
+    np.testing.assert_array_equal(wide, x.astype(FLOAT64))
+    np.testing.assert_array_equal(_kernels.convert(wide, FLOAT32), x)
+
+
+def test_formulas_share_their_common_steps():
+    steps = steps_of(lambda xp, x: xp.exp(x * 2) + 1, lambda xp, x: xp.exp(x * 2)).steps
+    assert [(step.operation, step.result) for step in steps][1:] == [("exp", 1), ("add", 0)]
 
 
 @dtypes
@@ -133,6 +224,7 @@ def test_a_formula_cannot_branch():
         lambda: Program(1, (), [("copy", 0, (2,))]),
         lambda: Program(1, (), [("copy", 1, (1,))]),
         lambda: Program(1, (), [("add", 0, (1,))]),
+        lambda: Program(1, (), [("copy", 0, (2,))], 2),
     ],
 )
 def test_the_driver_refuses_what_does_not_fit(call):

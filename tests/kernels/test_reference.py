@@ -295,6 +295,19 @@ def evaluate(x, formula, *others):
     return np.array([formula(np, *point) for point in points], float).reshape(points.shape)
 
 
+def evaluate_several(x, formulas, shapes, *others):
+    totals = tuple(np.zeros(shape) for shape in shapes)
+    for formula, total in zip(formulas, totals):
+        y = evaluate(x, formula, *others)
+        places = np.broadcast_to(np.arange(total.size).reshape(total.shape), y.shape)
+        np.add.at(total.reshape(-1), places.ravel(), y.ravel())
+    return totals
+
+
+def convert(x, dtype):
+    return np.array(x.tolist(), dtype).reshape(x.shape)
+
+
 def assign(target, source):
     target.flat = [value for _, value in np.broadcast(target, source)]
 

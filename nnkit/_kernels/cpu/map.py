@@ -1,6 +1,7 @@
 """Elementwise formulas and copies, as programs of ``_ext.map``."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,16 @@ from nnkit._ext import map as native_map
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
 from nnkit._kernels.formula import Formula, steps_of
+from nnkit._kernels.reference.reduction import scaled_sum
 from nnkit._kernels.registry import override
+
+# A task's partial sums stand for at least this many terms each, and this many in all.
+_TERMS_PER_SUM, _TERMS_PER_TASK = 64, 1 << 15
 
 
 @functools.lru_cache(maxsize=1024)
-def _program(formula: Formula) -> native_map.Program:
-    return native_map.Program(*steps_of(formula))
+def _program(*formulas: Formula) -> native_map.Program:
+    return native_map.Program(*steps_of(*formulas))
 
 
 _ADD = _program(lambda xp, a, b: a + b)
@@ -40,6 +45,48 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
 @native()
 def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
     return _program(formula).evaluate(x, others)
+
+
+def _sum_to(y: np.ndarray, shape: Shape) -> np.ndarray:
+    if y.shape == shape:
+        return y
+    padded = (1,) * (y.ndim - len(shape)) + shape
+    return scaled_sum(y, tuple(i for i, size in enumerate(padded) if size == 1), 1.0).reshape(shape)
+
+
+@native()
+def evaluate_several(
+    x: np.ndarray, formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], *others: Any
+) -> tuple[np.ndarray, ...]:
+    like: Any = x
+    inputs = (x, *others)
+    for each in others:
+        if type(each) is np.ndarray and each.shape != x.shape:
+            whole = np.broadcast(*inputs).shape
+            fitting = (a for a in inputs if np.shape(a) == whole and a.dtype == x.dtype)
+            like = next(fitting, None) if x.shape != whole else x
+            like = np.broadcast_to(x, whole) if like is None else like
+            break
+    sizes = [math.prod(shape) for shape in shapes if shape != like.shape]
+    parts = like.size // max(_TERMS_PER_SUM * max(sizes), _TERMS_PER_TASK) if sizes else 0
+    targets = []
+    for shape in shapes:
+        if shape == like.shape or parts < 2:  # too few terms to share out are summed afterwards
+            targets.append(native_map.empty_like(like, like.shape))
+        else:
+            stack = (parts, *[1] * (like.ndim - len(shape)), *shape)
+            targets.append(zeros_like(like[None], stack, x.dtype))
+    _program(*formulas).evaluate_several(like, tuple(targets), inputs)
+    return tuple(map(_sum_to, targets, shapes))
+
+
+@override("cpu", NATIVE_FLOATS)
+def convert(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if x.size < LEAST_TO_COPY or dtype not in NATIVE_FLOATS:
+        return x.astype(dtype)
+    y = native_map.empty_like(x, x.shape, dtype)
+    COPY.evaluate_into(y, (x,))
+    return y
 
 
 @native()

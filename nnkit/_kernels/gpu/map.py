@@ -12,7 +12,7 @@ from nnkit._kernels.registry import KERNELS, override
 
 @functools.lru_cache(maxsize=1024)
 def _rounds_once(formula: Formula) -> bool:
-    _, constants, (step, *later) = steps_of(formula)
+    _, constants, (step, *later), _ = steps_of(formula)
     return step.operation in OPERATIONS and not later and not any(constants)
 
 

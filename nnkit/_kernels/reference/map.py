@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._kernels.formula import Formula
+from nnkit._kernels.reference.reduction import scaled_sum
 from nnkit._kernels.registry import kernel
 
 
@@ -20,6 +21,40 @@ def evaluate(x: Array, formula: Formula, *others: Any) -> Array:
     operands = [each if isinstance(each, int | float) else widen(each) for each in (x, *others)]
     with np.errstate(all="ignore"):  # no device warns of an infinity or a NaN
         return xp.asarray(formula(xp, *operands)).astype(x.dtype, copy=False)
+
+
+def _wide_value(x: Array, formula: Formula, others: tuple) -> Array:
+    wide = [each if isinstance(each, int | float) else widen(each) for each in others]
+    return evaluate(widen(x), formula, *wide)
+
+
+@kernel
+def evaluate_several(
+    x: Array, formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], *others: Any
+) -> tuple[Array, ...]:
+    """Returns ``evaluate`` of up to four formulas, each summed to its shape.
+
+    A formula's value has the shape that all the operands broadcast to, and so do the ``shapes``.
+    """
+    arrays = [each for each in (x, *others) if not isinstance(each, int | float)]
+    whole, xp = np.broadcast_shapes(*[each.shape for each in arrays]), array_module(x)
+    results = []
+    for formula, shape in zip(formulas, shapes):
+        y = evaluate(x, formula, *others) if shape == whole else _wide_value(x, formula, others)
+        if y.shape != whole or any(y is each for each in arrays):
+            y = xp.broadcast_to(y, whole).copy()
+        if shape != whole:
+            padded = (1,) * (len(whole) - len(shape)) + shape
+            axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+            y = scaled_sum(y, axes, 1.0).reshape(shape).astype(x.dtype, copy=False)
+        results.append(y)
+    return tuple(results)
+
+
+@kernel
+def convert(x: Array, dtype: np.dtype) -> Array:
+    """Returns a copy of that dtype, in the memory order of ``x``."""
+    return x.astype(dtype)
 
 
 @kernel

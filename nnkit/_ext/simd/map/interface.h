@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* A block that vectors can load. `step` is all ones, or 0 if a row is one vector, repeated. */
 typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
@@ -14,6 +15,7 @@ typedef struct { char *data; ptrdiff_t row_stride, column_stride, itemsize; } St
 typedef struct {
     const char *name;
     int arguments;
+    int needs_denormals; /* whether flushing them would spoil a normal result */
     void (*run)(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns);
 } Operation;
 
@@ -21,4 +23,8 @@ typedef struct {
     const Operation *operations; /* ends with a null name */
     Rows (*read)(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns);
     void (*write)(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns);
+    /* Adds the block to a target whose stride is 0 along the axes to sum over. */
+    void (*sum)(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns);
+    uint64_t (*keep_denormals)(void); /* returns the floating-point mode to set afterwards */
+    void (*set_float_mode)(uint64_t mode);
 } MapTable;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "interface.h"
-#include "operations.h"
+#include "trigonometric.h"
 
 namespace {
 
@@ -37,8 +37,26 @@ template <class T> INLINE Int<T> element(const char *p, bool is_bool) {
     return bits;
 }
 
+// Reads floats of the other size.
+template <class T, class From> Rows convert_block(const Strided &s, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+    for (ptrdiff_t r = 0; r < rows; r++) {
+        const char *from = s.data + r * s.row_stride;
+        T *to = as<T>(buffer) + r * columns;
+        ptrdiff_t i = 0;
+        for (; s.column_stride == sizeof(From) && i + lanes<T> <= columns; i += lanes<T>) {
+            Beside<T, From> values;
+            memcpy(&values, from + i * sizeof(From), sizeof values);
+            store(to + i, __builtin_convertvector(values, Vec<T>));
+        }
+        for (From value; i < columns; i++) memcpy(&value, from + i * s.column_stride, sizeof value), to[i] = T(value);
+    }
+    return {buffer, columns * ptrdiff_t(sizeof(T)), -1};
+}
+
 template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     const Strided s = *source;
+    if (sizeof(T) == 4 && s.itemsize == 8) return convert_block<T, double>(s, buffer, rows, columns);
+    if (sizeof(T) == 8 && s.itemsize == 4) return convert_block<T, float>(s, buffer, rows, columns);
     const bool is_bool = s.itemsize == 1;
     const ptrdiff_t pitch = s.column_stride ? columns : lanes<T>;
     for (ptrdiff_t r = 0; r < (s.row_stride ? rows : 1); r++) {
@@ -68,21 +86,46 @@ template <class T> void write_block(const Strided *target, const char *buffer, p
             memcpy(t.data + r * t.row_stride + i * t.column_stride, as<T>(buffer) + r * columns + i, sizeof(T));
 }
 
-#define NAMED(name, arguments) {#name, arguments, over_rows<T, op_##name<T>, arguments>}
-#define WITH_GRADIENT(name)                               \
-    {#name, 1, over_rows<T, as_operation<T, name<T>, 1>, 1>}, \
-    {#name "_grad", 2, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2>}
+template <class T> void sum_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+    const Strided t = *target;
+    const ptrdiff_t together = t.row_stride ? 1 : rows;  // how many rows have one target
+    for (ptrdiff_t r = 0; r < rows; r += together) {
+        const T *from = as<T>(buffer) + r * columns;
+        char *to = t.data + r * t.row_stride;
+        Vec<T> total{};
+        for_vectors<T>(columns, [&](ptrdiff_t i, auto width) INLINED {
+            Vec<T> v = load(from + i, width);
+            for (ptrdiff_t k = 1; k < together; k++) v += load(from + k * columns + i, width);
+            if (!t.column_stride) total += v;
+            else if (t.column_stride == sizeof(T)) store(as<T>(to) + i, load(as<T>(to) + i, width) + v, width);
+            else for (int k = 0; k < count_of<T>(width); k++) *as<T>(to + (i + k) * t.column_stride) += v[k];
+        });
+        if (!t.column_stride) *as<T>(to) += sum_of_lanes<T>(total);
+    }
+}
+
+#define NAMED(name, arguments) {#name, arguments, false, over_rows<T, op_##name<T>, arguments>}
+#define UNFLUSHED(name, arguments) {#name, arguments, true, over_rows<T, op_##name<T>, arguments>}
+#define WITH_GRADIENT(name)                                          \
+    {#name, 1, false, over_rows<T, as_operation<T, name<T>, 1>, 1>}, \
+    {#name "_grad", 2, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2>}
 
 template <class T> constexpr Operation OPERATIONS[] = {
-    NAMED(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(sqrt, 1),
-    NAMED(exp, 1), NAMED(expm1, 1), NAMED(log, 1), NAMED(log1p, 1), NAMED(erf, 1),
-    NAMED(add, 2), NAMED(subtract, 2), NAMED(multiply, 2), NAMED(divide, 2),
+    NAMED(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(rint, 1),
+    NAMED(exp, 1), NAMED(expm1, 1), NAMED(log1p, 1), NAMED(erf, 1),
+    NAMED(add, 2), NAMED(subtract, 2), NAMED(multiply, 2),
     NAMED(maximum, 2), NAMED(minimum, 2), NAMED(less, 2), NAMED(less_equal, 2), NAMED(equal, 2),
-    NAMED(where, 3), NAMED(clip, 3),
+    NAMED(where, 3), NAMED(clip, 3), NAMED(softplus, 1), NAMED(hard_swish, 1), NAMED(hard_swish_grad, 2),
+    NAMED(sin, 1), NAMED(cos, 1), NAMED(tan, 1), NAMED(arcsin, 1), NAMED(arccos, 1), NAMED(arctan, 1),
+    NAMED(sinh, 1), NAMED(cosh, 1), NAMED(arctanh, 1),
+    UNFLUSHED(sqrt, 1), UNFLUSHED(log, 1), UNFLUSHED(log2, 1), UNFLUSHED(log10, 1), UNFLUSHED(erfc, 1),
+    UNFLUSHED(divide, 2), UNFLUSHED(fmod, 2), UNFLUSHED(power, 2), UNFLUSHED(arctan2, 2),
     WITH_GRADIENT(relu), WITH_GRADIENT(tanh), WITH_GRADIENT(sigmoid), WITH_GRADIENT(silu), WITH_GRADIENT(gelu),
     {},
 };
 
-template <class T> constexpr MapTable table() { return {OPERATIONS<T>, read_block<T>, write_block<T>}; }
+template <class T> constexpr MapTable table() {
+    return {OPERATIONS<T>, read_block<T>, write_block<T>, sum_block<T>, keep_denormals, set_float_mode};
+}
 
 }  // namespace
