@@ -4,7 +4,9 @@ A call is an expression over the arrays of ``inputs``. In it, ``F`` is the frame
 functions, and ``np`` or ``torch`` is at hand. A test holds both sides to the same results.
 """
 
+import functools
 import re
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -85,6 +87,19 @@ def inputs(batch: int = 16, channels: int = 64, side: int = 56) -> dict[str, Inp
     }
 
 
+@functools.cache  # drawing takes longer than timing most calls
+def _drawn(name: str, *sizes: int) -> np.ndarray:
+    np.random.seed(zlib.crc32(name.encode()))
+    spec = inputs(*sizes)[name]
+    array = spec.draw(size=spec.shape)
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
+
+
+@functools.lru_cache(maxsize=4)
+def _normal(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
 class Call(NamedTuple):
     ours: str
     theirs: str | None = None
@@ -104,8 +119,7 @@ class Call(NamedTuple):
         variables, constants = {}, {}
         for name, spec in inputs(*sizes).items():
             if name in self.words:
-                array = spec.draw(size=spec.shape)
-                array = array.astype(np.float32) if array.dtype.kind == "f" else array
+                array = _drawn(name, *sizes)
                 if channels_last and spec.is_image:
                     array = np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
                 (variables if spec.needs_gradient else constants)[name] = array
@@ -115,7 +129,7 @@ class Call(NamedTuple):
 def output_gradient(y: np.ndarray) -> np.ndarray:
     """The same numbers on both sides, in the memory order of ``y``."""
     gy = np.empty_like(y, order="C" if 0 in y.strides else "K")
-    gy[...] = np.random.default_rng(0).standard_normal(y.shape, np.float32)
+    gy[...] = _normal(y.shape)
     return gy
 
 
@@ -205,6 +219,7 @@ NORMALIZATIONS = [
     Call("F.instance_normalization(x, gamma, beta)", "F.instance_norm(x, None, None, gamma, beta)"),
     Call("F.local_response_normalization(x)", "F.local_response_norm(x, 5, 5e-4, 0.75, 2)"),
     Call("F.normalize(x)", "F.normalize(x)"),
+    Call("F.normalize(x, axis=(2, 3))", "F.normalize(x, dim=(2, 3))"),
 ]  # fmt: skip
 ARRAYS = [
     *alike("concat stack", "[x, y], 1"),
@@ -236,6 +251,8 @@ ARRAYS = [
     Call("F.spatial_concat(x, pooled[:, :, 0, 0])", "torch.cat([x, pooled.expand_as(x)], 1)"),
     Call("F.get_item(x, np.s_[:, :, 1:-1, ::2])", "x[:, :, 1:-1, ::2]"),
     Call("a[labels]", "a[labels]"),
+    Call("x[:, order, order % 8]", "x[:, order, order % 8]"),
+    Call("W[pixel_labels, bits[:, 0]]", "W[pixel_labels, bits[:, 0]]"),
     Call("F.permutate(x, order, 1)", "x.index_select(1, order)"),
     Call("F.embed_id(labels, W)", "F.embedding(labels, W)"),
     Call("F.select_item(a, labels)", "a.gather(1, labels[:, None])[:, 0]"),

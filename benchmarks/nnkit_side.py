@@ -136,10 +136,32 @@ def layer_step(layer: Convolution, x: np.ndarray, gy: np.ndarray) -> Callable[[]
     return step
 
 
-def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list]:
+class EarlierOp(nnkit.FunctionNode):
+    """Stands for the op that made an array, and keeps the gradient that it is handed."""
+
+    def __init__(self, result: np.ndarray) -> None:
+        self.result, self.grad = result, None
+
+    def forward(self, inputs: tuple) -> tuple:
+        return (self.result,)
+
+    def backward(self, indexes: tuple, grads: tuple) -> tuple:
+        self.grad = grads[0].array
+        return (None,)
+
+    def cleargrad(self) -> None:
+        self.grad = None
+
+
+def call_step(call: Call, variables: dict, constants: dict, inside_net: bool) -> Callable[[], list]:
     """Returns a function that runs forward and backward, and returns outputs and gradients."""
-    leaves = {name: nnkit.Variable(array) for name, array in variables.items()}
-    names = {"F": F, "np": np, "CooMatrix": nnkit.utils.CooMatrix, **leaves, **constants}
+    if inside_net:
+        ends = list(map(EarlierOp, variables.values()))
+        xs = [op.apply((nnkit.Variable(np.zeros(())),))[0] for op in ends]
+    else:
+        ends = xs = list(map(nnkit.Variable, variables.values()))
+    names = {"F": F, "np": np, "CooMatrix": nnkit.utils.CooMatrix, **constants}
+    names.update(zip(variables, xs))
     code = compile(call.ours, "call", "eval")
 
     def forward() -> list[nnkit.Variable]:
@@ -149,11 +171,11 @@ def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list
     gys = [nnkit.Variable(output_gradient(y.array)) for y in forward()]
 
     def step() -> list:
-        for leaf in leaves.values():
-            leaf.cleargrad()
+        for end in ends:
+            end.cleargrad()
         ys = forward()
         nnkit.backward(ys, gys)
-        return [y.array for y in ys] + [leaf.grad for leaf in leaves.values()]
+        return [y.array for y in ys] + [end.grad for end in ends]
 
     return step
 

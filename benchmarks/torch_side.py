@@ -149,10 +149,11 @@ def layer_step(
     return step
 
 
-def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list]:
+def call_step(call: Call, variables: dict, constants: dict, inside_net: bool) -> Callable[[], list]:
     """Returns a function that runs forward and backward, and returns outputs and gradients."""
     leaves = {name: torch.from_numpy(array).requires_grad_() for name, array in variables.items()}
-    names = {"F": nn.functional, "torch": torch, "rotate": torch_nets.rotate, **leaves}
+    xs = {name: leaf.view_as(leaf) for name, leaf in leaves.items()} if inside_net else leaves
+    names = {"F": nn.functional, "torch": torch, "rotate": torch_nets.rotate, **xs}
     names |= {name: torch.from_numpy(array) for name, array in constants.items()}
     code = compile(call.theirs, "call", "eval")
 
@@ -162,6 +163,10 @@ def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list
 
     gys = [torch.from_numpy(output_gradient(y.detach().numpy())) for y in forward()]
 
+    def step_inside_net() -> list:
+        ys = forward()
+        return [*ys, *torch.autograd.grad(ys, list(xs.values()), gys)]
+
     def step() -> list:
         for leaf in leaves.values():
             leaf.grad = None
@@ -169,7 +174,7 @@ def call_step(call: Call, variables: dict, constants: dict) -> Callable[[], list
         torch.autograd.backward(ys, gys)
         return ys + [leaf.grad for leaf in leaves.values()]
 
-    return step
+    return step_inside_net if inside_net else step
 
 
 def evaluation_net(workload: w.Workload) -> nn.Module:

@@ -5,7 +5,8 @@ Each line of standard input is a request in JSON, and gets one line of JSON in a
     {"train": WORKLOAD, "gpu": ID, "batch": N}   a training step (the last two are optional)
     {"infer": WORKLOAD, "onnx": FILE}            the forward pass of one sample, without a graph
     {"layer": FIELDS}                            forward and backward of a layers.Convolution
-    {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS
+    {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS,
+                                                 between other ops if "inside_net" is true
     {"seconds": S}                               repeat the current job for so long
 
 The first four replace the current job, warm it up ("warm_up" steps, if given) and answer with a
@@ -88,7 +89,8 @@ def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
         return timed(side.layer_step(layer, x, gy, **options)), layer.batch
     if "call" in job:
         call = CALLS[job["call"]]
-        return timed(side.call_step(call, *call.arrays(job["channels_last"]))), 1
+        arrays = call.arrays(job["channels_last"])
+        return timed(side.call_step(call, *arrays, job.get("inside_net", False))), 1
     if "infer" in job:
         workload = WORKLOADS[job["infer"]]
         net = job["onnx"] if side.__name__.endswith("onnx_side") else workload

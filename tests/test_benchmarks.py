@@ -222,11 +222,12 @@ def test_every_differentiable_function_has_a_call():
 
 @needs_torch
 @pytest.mark.parametrize("call", calls.CALLS.values(), ids=calls.CALLS)
-def test_both_sides_of_a_call_agree(call):
+@pytest.mark.parametrize("inside_net", [False, True], ids=["leaves", "inside"])
+def test_both_sides_of_a_call_agree(call, inside_net):
     from benchmarks import torch_side
 
     np.random.seed(0)
-    arrays = call.arrays(call.orders()[-1], 2, 8, 12)
+    arrays = *call.arrays(call.orders()[-1], 2, 8, 12), inside_net
     step = nnkit_side.call_step(call, *arrays)
     step()  # were gradients to add up from step to step, they would now differ
     ours = step()
@@ -242,7 +243,7 @@ def test_both_sides_of_a_call_agree(call):
 @needs_linux
 def test_the_functions_are_timed_in_both_orders(tmp_path):
     options = "--seconds", 0.01, "--json", tmp_path / "f.json"
-    output_of("-m", "benchmarks.functions", "relu", "hinge", *options)
+    output_of("-m", "benchmarks.functions", "relu", "hinge", "--inside-net", *options)
     results = json.loads((tmp_path / "f.json").read_text())["calls"]
     assert [(of["call"], of["channels_last"], len(of["runners"])) for of in results] == [
         ("F.relu(x)", False, 2),
