@@ -46,6 +46,8 @@ def is_sequence(value: Any) -> bool:
 
 def integers(op: str, name: str, value: Any, minimum: int | None = None) -> tuple[int, ...]:
     """Returns one integer, or a sequence of them, as a tuple of Python integers."""
+    if type(value) is int and minimum is None:
+        return (value,)
     try:
         values = tuple(map(as_integer, value if is_sequence(value) else [value]))
     except TypeError:

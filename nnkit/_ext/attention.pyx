@@ -55,6 +55,7 @@ cdef struct Job:
     const Attention *attention
     AttentionUnit unit
     ptrdiff_t units, tasks
+    ptrdiff_t sample_sums, head_sums  # the first two extents of the mask's gradient
     char *is_finite  # for each task
 
 
@@ -64,6 +65,24 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef bint is_finite = True
     for i in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
         is_finite &= job.unit(job.attention, i, scratch)
+    job.is_finite[index] = is_finite
+
+
+cdef void summing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """The backward pass of the samples and heads that add to one part of the mask's gradient."""
+    cdef const Job *job = <Job *>pointer
+    cdef Attention p = job.attention[0]
+    cdef ptrdiff_t n, k, count = min(job.head_sums, p.key_heads)
+    cdef ptrdiff_t row = index // count, column = index % count
+    cdef bint is_finite = True
+    p.g_mask.data += row * p.g_mask.sample_stride
+    p.g_mask.sample_stride = 0
+    if job.head_sums < p.heads:
+        p.g_mask.data += column * p.g_mask.head_stride
+        p.g_mask.head_stride = 0
+    for n in range(cut(p.samples, job.sample_sums, row), cut(p.samples, job.sample_sums, row + 1)):
+        for k in range(cut(p.key_heads, count, column), cut(p.key_heads, count, column + 1)):
+            is_finite &= job.unit(&p, n * p.key_heads + k, scratch)
     job.is_finite[index] = is_finite
 
 
@@ -158,7 +177,7 @@ cdef class Plan:
         cdef double cycles = scores * (p.key_size + p.value_size + 32) / (2 * self.lanes)
         cdef ptrdiff_t tasks = min(units, useful_tasks(cycles * (3 if is_backward else 1), 32))
         cdef bytearray is_finite = bytearray(tasks)
-        cdef Job job = Job(p, unit, units, tasks, is_finite)
+        cdef Job job = Job(p, unit, units, tasks, 0, 0, is_finite)
         run(task, &job, tasks, self.table.scratch_bytes(p, is_backward))
         return 0 not in is_finite
 
@@ -177,11 +196,31 @@ cdef class Plan:
         cdef ptrdiff_t most = p.heads // p.key_heads * p.blocks // LEAST_PART_BLOCKS
         return clamp(ENOUGH_UNITS // (p.samples * p.key_heads), 1, max(most, 1))
 
+    def mask_sums(self, ptrdiff_t samples, ptrdiff_t heads):
+        """How many samples and heads to give the gradient of a mask that has so many.
+
+        Where the mask is shared, the gradient has just enough partial sums to keep threads busy.
+        """
+        cdef const Attention *p = &self.p
+        cdef ptrdiff_t tasks = min(p.key_heads, <ptrdiff_t>ENOUGH_UNITS)
+        return max(samples, min(p.samples, ENOUGH_UNITS // tasks)), max(heads, tasks)
+
+    cdef object run_summing(self, ptrdiff_t sample_sums, ptrdiff_t head_sums):
+        cdef const Attention *p = &self.p
+        require(0 < sample_sums <= p.samples, "no more sums than samples")
+        require(0 < head_sums <= p.key_heads or head_sums == p.heads, "sums of whole groups")
+        cdef ptrdiff_t tasks = sample_sums * min(head_sums, p.key_heads)
+        cdef bytearray is_finite = bytearray(tasks)
+        cdef Job job = Job(p, self.table.backward, 0, tasks, sample_sums, head_sums, is_finite)
+        run(summing_task, &job, tasks, self.table.scratch_bytes(p, True))
+        return 0 not in is_finite
+
     def backward(self, y, statistics, gy, ptrdiff_t parts, g_query, g_key, g_value, g_mask):
         """Fills the gradients, and tells whether the first three are finite.
 
         Those of the keys and values have a batch for each part. ``g_mask`` is None, or zeros with
-        the shape of the scores; with one part, it may have one row for all of a head's queries.
+        the shape of the scores; with one part, it may have one row for all of a head's queries,
+        and the samples and heads of ``mask_sums``.
         """
         cdef Attention *p = &self.p
         require(0 < parts <= self.parts(), "no more parts than it planned")
@@ -191,7 +230,11 @@ cdef class Plan:
         p.g_key = self.per_key(g_key, parts, p.key_size, WRITABLE)
         p.g_value = self.per_key(g_value, parts, p.value_size, WRITABLE)
         p.g_mask.data = NULL
-        if g_mask is not None:
-            rows = 1 if parts == 1 and g_mask.shape[2] == 1 else p.queries
-            p.g_mask = heads(g_mask, (p.samples, p.heads, rows, p.keys), self.itemsize, WRITABLE)
+        if g_mask is not None and parts == 1:
+            sums, rows = g_mask.shape[:2], 1 if g_mask.shape[2] == 1 else p.queries
+            p.g_mask = heads(g_mask, (*sums, rows, p.keys), self.itemsize, WRITABLE)
+            if sums != (p.samples, p.heads):
+                return self.run_summing(sums[0], sums[1])
+        elif g_mask is not None:
+            p.g_mask = self.per_query(g_mask, p.keys, WRITABLE)
         return self.run_units(self.table.backward, p.samples * p.key_heads * parts, True)

@@ -2,6 +2,7 @@
 
 # isort: off
 from nnkit._kernels.reference.activation import activation, activation_grad
+from nnkit._kernels.reference.alignment import alignments
 from nnkit._kernels.reference.attention import Weighing, attention, attention_grad
 from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
@@ -9,6 +10,7 @@ from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
 from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
 from nnkit._kernels.reference.map import convert, evaluate_several
 from nnkit._kernels.reference.matmul import matmul
+from nnkit._kernels.reference.mixing import dot_rows, mix_rows, unmix_rows
 from nnkit._kernels.reference.normalization import (
     batch_norm_grad,
     channel_affine,
@@ -36,7 +38,7 @@ from nnkit._kernels.reference.sample_normalization import (
     l2_norm,
     l2_norm_grad,
 )
-from nnkit._kernels.reference.scatter import picks_rows, scatter_add, take_rows
+from nnkit._kernels.reference.scatter import scatter_add, take
 from nnkit._kernels.reference.softmax import logsumexp, softmax, softmax_grad
 from nnkit._kernels.reference.update import (
     adabound_update,

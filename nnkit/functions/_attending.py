@@ -72,13 +72,17 @@ class Attention(FunctionNode):
         mask = None
         if len(inputs) == 4:
             mask = inputs[3].reshape((1,) * (query.ndim - inputs[3].ndim) + inputs[3].shape)
-            mask = _in_four_axes(mask, samples, _heads_of(mask, heads))
+            is_shared = math.prod(mask.shape[: len(samples)]) == 1  # so it gets one gradient
+            own = mask.shape[: len(samples)] if is_shared else samples
+            mask = _in_four_axes(mask, own, _heads_of(mask, heads))
         key, value = _in_four_axes(key, samples, shared), _in_four_axes(value, samples, shared)
         return _in_four_axes(query, samples, heads), key, value, mask, self.weighing
 
     def _gradient(self, gx: Array, shape: Shape, leading: Shape) -> Variable:
         """Turns a kernel's gradient into that of an input of ``shape``."""
         samples, heads = _samples_and_heads(leading)
+        if len(gx) == 1:
+            samples = (1,) * len(samples)
         return unbroadcast(wrap(gx.reshape(samples + gx.shape[1 if heads else 2 :])), shape)
 
     def _hides(self, inputs: Arrays | Variables) -> bool:

@@ -1,6 +1,6 @@
 """Reading images between their pixels.
 
-Each output is a weighted sum of a few pixels, and ``blend`` computes them all. A pixel's
+Each output is a weighted sum of a few pixels, and ``Blend`` computes them all. A pixel's
 channels are read together, so images are taken as (N, H, W, C) here.
 """
 
@@ -13,18 +13,6 @@ from nnkit.functions._images import TO_NHWC
 from nnkit.functions._op import Arrays, Gradients, Indexes, Product, Variables
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.joining import concat, stack
-
-
-def blend(x: Array, elements: Array, weights: Array) -> Array:
-    """Returns ``sum(weights[k, p] * x[elements[k, p]])`` over ``k``, for a matrix ``x``."""
-    weights = weights[..., None]
-    total = _kernels.take_rows(x, elements[0])
-    total *= weights[0]
-    for k in range(1, len(elements)):
-        term = _kernels.take_rows(x, elements[k])
-        term *= weights[k]
-        total += term
-    return total
 
 
 class BlendPass(Product):
@@ -44,7 +32,7 @@ class Blend(BlendPass):
     """(pixels, weights) -> y."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (blend(inputs[0], self.elements, inputs[1]),)
+        return (_kernels.mix_rows(inputs[0], self.elements, inputs[1]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (pixels, weights), (gy,) = self.factors(), grads
@@ -57,10 +45,7 @@ class BlendGradPixels(BlendPass):
 
     def forward(self, inputs: Arrays) -> Arrays:
         gy, weights = inputs
-        total = array_module(gy).zeros((self.count, gy.shape[1]), gy.dtype)
-        for elements, weight in zip(self.elements, weights):
-            _kernels.scatter_add(total, (elements,), gy * weight[:, None])
-        return (total,)
+        return (_kernels.unmix_rows(gy, self.elements, weights, self.count),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (gy, weights), (g,) = self.factors(), grads
@@ -73,8 +58,7 @@ class BlendGradWeights(BlendPass):
 
     def forward(self, inputs: Arrays) -> Arrays:
         pixels, gy = inputs
-        sums = [(_kernels.take_rows(pixels, rows) * gy).sum(axis=1) for rows in self.elements]
-        return (array_module(gy).stack(sums),)
+        return (_kernels.dot_rows(pixels, self.elements, gy),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (pixels, gy), (g,) = self.factors(), grads

@@ -1,7 +1,7 @@
 """The op of ``normalize``.
 
-It is fused along one axis. Several axes, squares that are out of range, and a backward pass that
-is itself recorded are composed of ops.
+It is fused along one axis, into which several are merged. Squares that are out of range, and a
+backward pass that is itself recorded, are composed of ops.
 """
 
 from typing import Any

@@ -37,8 +37,10 @@ def axes_of(op: str, axis: Axes, shape: Shape) -> tuple[int, ...]:
     ndim = len(shape)
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     given = integers(op, "axis", axis)
-    axes = tuple(a % ndim for a in given if -ndim <= a < ndim)
+    axes = tuple([a % ndim for a in given if -ndim <= a < ndim])
     if len(set(axes)) != len(given):
         raise ValueError(
             f"{op}: axis {axis!r} does not suit an input of shape {shape}. Name each axis at "

@@ -20,7 +20,7 @@ from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, gradient_by
 from nnkit.functions._shapes import axes_of, common_shape
 
 __all__ = [
@@ -44,7 +44,7 @@ class Reshape(FunctionNode):
         return (_kernels.reshape(inputs[0], self.shape),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return Reshape(self.inputs[0].shape).apply(grads)
+        return (gradient_by(Reshape(self.inputs[0].shape), grads[0]),)
 
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Variable:
@@ -86,7 +86,7 @@ class Transpose(FunctionNode):
         return (inputs[0].transpose(self.axes),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return Transpose(inverse_order(self.axes)).apply(grads)
+        return (gradient_by(Transpose(inverse_order(self.axes)), grads[0]),)
 
 
 def inverse_order(axes: tuple[int, ...]) -> tuple[int, ...]:

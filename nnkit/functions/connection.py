@@ -21,7 +21,7 @@ class EmbedID(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         x, W = inputs
         self.ids, self.counted = checked_ids("embed_id", "x", x, len(W), self.ignore_label)
-        y = _kernels.take_rows(W, self.ids.ravel()).reshape(*x.shape, W.shape[1])
+        y = _kernels.take(W, (self.ids.ravel(),)).reshape(*x.shape, W.shape[1])
         if self.counted is not None:
             y = array_module(y).where(self.counted[..., None], y, y.dtype.type(0))
         return (y,)

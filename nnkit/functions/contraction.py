@@ -69,7 +69,7 @@ def _contract(a: _Term, b: _Term, kept: Labels) -> _Term:
     inner = [label for label in a.labels if label not in kept]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
-    leading = [stack] if stack else []
+    leading = [[label] for label in stack]  # merging them could take a copy
     left, right = a.grouped(*leading, rows, inner), b.grouped(*leading, inner, columns)
     y = matmul(left, right) if inner else left * right
     return _Term(with_shape(y, a.sizes(stack + rows) + b.sizes(columns)), stack + rows + columns)

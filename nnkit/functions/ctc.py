@@ -2,19 +2,24 @@
 
 An alignment walks along the label with a blank before, between and after its symbols. At each
 frame it stays, moves one place on, or skips a blank between two different symbols. The sum over
-all alignments is a recursion over frames, in logarithms, and its gradient follows by autograd.
+all alignments is a recursion over frames, in logarithms. A kernel gives it with its gradient; for
+second derivatives it is composed of ops.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._base.devices import HOST
+from nnkit import _kernels
+from nnkit._base.configuration import config
+from nnkit._base.devices import HOST, device_of
 from nnkit._base.numbers import choice, integer
-from nnkit.core.variable import Variable, as_variable
+from nnkit.core.backprop import grad
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable, as_variable, wrap
 from nnkit.functions._arguments import floating, integral
 from nnkit.functions._loss import reduced, same_shaped
-from nnkit.functions._op import Operand
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import masked, widened
 from nnkit.functions.extrema import logsumexp
 from nnkit.functions.joining import concat, separate, stack
@@ -65,17 +70,42 @@ def connectionist_temporal_classification(
     path = np.full((batch, 2 * labels.shape[1] + 1), blank)
     path[:, 1::2][is_label] = labels[is_label]
 
-    samples = np.arange(batch)[:, None]
-    is_frame = scores.device.send(np.arange(frames)[:, None, None] < n_frames[:, None])
-    log_p = log_softmax(masked(widened(scores), is_frame), axis=2)
-    alphas = _forward_variables(log_p[:, samples, path], path)
-    # An alignment ends on the last symbol or on the blank after it.
-    ends = alphas[n_frames[:, None], samples, 2 * n_labels[:, None] + [1, 2]]
-    return reduced(-logsumexp(ends, axis=1), reduce, scores.dtype)
+    can_skip = np.zeros(path.shape, bool)
+    can_skip[:, 2:] = path[:, 2:] != path[:, :-2]
+
+    wide = widened(scores)
+    if input_length is not None:
+        wide = masked(wide, wide.device.send(np.arange(frames)[:, None, None] < n_frames[:, None]))
+    log_p = log_softmax(wide, axis=2)[:, np.arange(batch)[:, None], path]
+    (total,) = Alignments(can_skip, n_frames, 2 * n_labels + 1).apply((log_p,))
+    return reduced(-total, reduce, scores.dtype)
 
 
-def _forward_variables(log_p: Variable, path: np.ndarray) -> Variable:
-    """Returns (T + 1, N, 2 + S): how likely each place of ``path`` is after each count of frames.
+class Alignments(FunctionNode):
+    """The kernel ``alignments``: (T, N, S) -> (N,). Its other arguments are on the host."""
+
+    def __init__(self, can_skip: np.ndarray, frames: np.ndarray, places: np.ndarray) -> None:
+        self.can_skip, self.frames, self.places = can_skip, frames, places
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (log_p,) = inputs
+        self.retain_inputs((0,))
+        arrays = map(device_of(log_p).send, (self.can_skip, self.frames, self.places))
+        total, self.gradient = _kernels.alignments(log_p, *arrays)
+        return (total,)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        if not config.enable_backprop:
+            return (wrap(self.gradient * grads[0].array[:, None]),)
+        (log_p,), samples = self.get_retained_inputs(), np.arange(len(self.frames))[:, None]
+        alphas = _forward_variables(log_p, self.can_skip)
+        # An alignment ends on the last symbol or on the blank after it.
+        ends = alphas[self.frames[:, None], samples, self.places[:, None] + [0, 1]]
+        return grad([logsumexp(ends, axis=1)], [log_p], grads, enable_double_backprop=True)
+
+
+def _forward_variables(log_p: Variable, can_skip: np.ndarray) -> Variable:
+    """Returns (T + 1, N, 2 + S): how likely each place of the path is after each count of frames.
 
     ``log_p``, (T, N, S), has each frame's log probability of the symbol at each place. Two places
     that nothing reaches come first, so that every real one has two before it.
@@ -84,9 +114,7 @@ def _forward_variables(log_p: Variable, path: np.ndarray) -> Variable:
     def log_of(allowed: np.ndarray) -> Variable:
         return as_variable(log_p.device.send(np.where(allowed, 0, -np.inf).astype(log_p.dtype)))
 
-    can_skip = np.zeros(path.shape, bool)
-    can_skip[:, 2:] = path[:, 2:] != path[:, :-2]
-    start = np.zeros((len(path), 2 + path.shape[1]), bool)
+    start = np.zeros((len(can_skip), 2 + can_skip.shape[1]), bool)
     start[:, 2] = True
     skip, border, alphas = log_of(can_skip), log_of(start[:, :2]), [log_of(start)]
     for emitted in separate(log_p):

@@ -1,6 +1,7 @@
 """Picking elements by index, and adding to them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient, as_dtype
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import integral, like, variable
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, gradient_by
 from nnkit.functions._shapes import new_axis
+from nnkit.functions.array import Reshape
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
@@ -39,12 +41,22 @@ class GetItem(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        if _kernels.picks_rows(self.slices) and self.slices[0].ndim and x.ndim:
-            return (_kernels.take_rows(x, self.slices[0]),)
+        if any(map(_can_repeat, self.slices)):
+            return (_kernels.take(x, self.slices),)
         return (array_module(x).asarray(x[self.slices]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        shape = self.inputs[0].shape
+        if all(map(_only_reshapes, self.slices)):
+            return (gradient_by(Reshape(shape), grads[0]),)
         return (Scattered(self.slices, grads[0]),)
+
+
+def _only_reshapes(index: Any) -> bool:
+    """Tells whether this is None, ``...`` or ``:``."""
+    if type(index) is slice:
+        return index.start is index.stop is index.step is None
+    return index is None or index is ...
 
 
 class Scattered(SparseGradient):
@@ -66,7 +78,7 @@ class ScatterItems(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         first, repeats = inputs[0], [any(map(_can_repeat, slices)) for slices in self.places]
-        if any(repeats):
+        if any(repeats) and len(self.shape) < 3:  # a table's rows stay whole
             total = array_module(first).zeros(self.shape, self.dtype)
         else:
             total = _kernels.zeros_like(first, self.shape, self.dtype)
@@ -137,6 +149,15 @@ def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
         raise IndexError(f"{op}: cannot index x of shape {x.shape}: {error}") from None
 
 
+def _picked_shape(op: str, x: Array, indices: tuple[Any, ...]) -> Shape:
+    """Checks ``x[indices]``. Where that is whole rows, it reads only one element of each."""
+    if len(indices) < x.ndim and x.size and all(map(_can_repeat, indices)):
+        corner = x[(..., *[0] * (x.ndim - len(indices)))]
+        with suppress(IndexError):  # raised again below, with the whole shape
+            return _picked(op, corner, indices).shape + x.shape[len(indices) :]
+    return _picked(op, x, indices).shape
+
+
 def get_item(x: Operand, slices: Any) -> Variable:
     """Returns ``x[slices]``, by NumPy's rules. An element picked twice gets both gradients.
 
@@ -157,7 +178,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     a = variable("scatter_add", "a", a)
     b = like("scatter_add", "b", b, "a", a)
     indices = _plain_indices(slices)
-    shape = _picked("scatter_add", a.array, indices).shape
+    shape = _picked_shape("scatter_add", a.array, indices)
     if b.shape != shape:
         raise ValueError(
             f"scatter_add: b has shape {b.shape}, but a[slices] has shape {shape}. Give one "

@@ -17,7 +17,8 @@ from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._shapes import check_joinable, new_axis, one_axis
 from nnkit.functions.array import unbroadcast, with_shape
-from nnkit.functions.indexing import GetItem, along
+from nnkit.functions.indexing import along
+from nnkit.functions.rearranging import Permute
 
 __all__ = [
     "concat",
@@ -200,14 +201,17 @@ def transpose_sequence(xs: Sequence[Operand]) -> Variables:
     if isinstance(xs, Sequence) and not xs:
         return ()
     sequences = variable_list(op, xs)
-    joined, lengths = _concat(op, sequences, 0), [len(x) for x in sequences]
+    check_joinable(op, sequences, one_axis(op, 0, sequences[0].shape))
+    lengths = [len(x) for x in sequences]
     if lengths != sorted(lengths, reverse=True):
         raise ValueError(
             f"{op}: the sequences must come longest first, got lengths {lengths}. Sort them "
             f"with sorted(xs, key=len, reverse=True)."
         )
+    if lengths[0] == lengths[-1]:
+        return Separate(0).apply(Stack(1).apply(sequences))
     steps = np.concatenate([np.arange(length) for length in lengths])
-    by_step = GetItem((steps.argsort(kind="stable"),)).apply((joined,))
+    by_step = Permute(steps.argsort(kind="stable"), 0).apply(Concat(0).apply(sequences))
     return Split(0, tuple(np.bincount(steps).tolist())).apply(by_step)
 
 

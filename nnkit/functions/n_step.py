@@ -9,14 +9,14 @@ import numpy as np
 from nnkit._base.arrays import Shape, wide_dtype
 from nnkit._base.numbers import choice, fraction, integer
 from nnkit._kernels.reference.recurrent import CELLS
-from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, like
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Operand, Variables
 from nnkit.functions._recurrence import Recurrence
 from nnkit.functions.array import with_dtype
 from nnkit.functions.joining import concat, separate, split_axis, stack
 from nnkit.functions.noise import dropout
+from nnkit.functions.rearranging import Permute
 
 __all__ = [
     "n_step_bigru",
@@ -28,19 +28,6 @@ __all__ = [
 ]
 
 Table: TypeAlias = Sequence[Sequence[Operand]]  # a list for each direction of each layer
-
-
-class Permute(FunctionNode):
-    """Puts the slices along ``axis`` in the order ``order``, which names each of them once."""
-
-    def __init__(self, order: np.ndarray, axis: int) -> None:
-        self.order, self.axis = order, axis
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        return (inputs[0][(slice(None),) * self.axis + (self.order,)],)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return (_permute(grads[0], np.argsort(self.order), self.axis),)
 
 
 def _permute(x: Variable, order: np.ndarray, axis: int) -> Variable:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit._base.arrays import Array, array_module
+from nnkit import _kernels
+from nnkit._base.arrays import Array
 from nnkit._base.devices import HOST
 from nnkit._base.numbers import flag, integer, integers
 from nnkit.core.function_node import FunctionNode
@@ -13,7 +14,7 @@ from nnkit.functions._arguments import integral, variable
 from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._shapes import axes_of, new_axis, one_axis
-from nnkit.functions.array import reshape, transpose
+from nnkit.functions.array import Reshape, Transpose
 from nnkit.functions.indexing import GetItem, along, checked_ids
 
 __all__ = [
@@ -39,7 +40,8 @@ def flatten(x: Operand) -> Variable:
     >>> F.flatten(np.zeros((2, 3))).shape
     (6,)
     """
-    return reshape(variable("flatten", "x", x), -1)
+    x = variable("flatten", "x", x)
+    return Reshape((x.size,)).apply((x,))[0]
 
 
 def expand_dims(x: Operand, axis: int) -> Variable:
@@ -49,8 +51,9 @@ def expand_dims(x: Operand, axis: int) -> Variable:
     (2, 3, 1)
     """
     x = variable("expand_dims", "x", x)
-    axis = new_axis("expand_dims", axis, x.shape)
-    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    shape = x.shape
+    axis = new_axis("expand_dims", axis, shape)
+    return Reshape((*shape[:axis], 1, *shape[axis:])).apply((x,))[0]
 
 
 def squeeze(x: Operand, axis: Axes = None) -> Variable:
@@ -60,10 +63,12 @@ def squeeze(x: Operand, axis: Axes = None) -> Variable:
     (3, 1)
     """
     x = variable("squeeze", "x", x)
-    axes = axes_of("squeeze", axis, x.shape)
-    if axis is not None and any(x.shape[a] != 1 for a in axes):
-        raise ValueError(f"squeeze: axis {axis} must have size 1, but x has shape {x.shape}.")
-    return reshape(x, [size for a, size in enumerate(x.shape) if size != 1 or a not in axes])
+    shape = x.shape
+    axes = axes_of("squeeze", axis, shape)
+    if axis is not None and any(shape[a] != 1 for a in axes):
+        raise ValueError(f"squeeze: axis {axis} must have size 1, but x has shape {shape}.")
+    sizes = [size for a, size in enumerate(shape) if size != 1 or a not in axes]
+    return Reshape(tuple(sizes)).apply((x,))[0]
 
 
 def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
@@ -75,7 +80,9 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
     x = variable("swapaxes", "x", x)
     a = one_axis("swapaxes", axis1, x.shape, "axis1")
     b = one_axis("swapaxes", axis2, x.shape, "axis2")
-    return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+    order = list(range(x.ndim))
+    order[a], order[b] = b, a
+    return Transpose(tuple(order)).apply((x,))[0]
 
 
 def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequence[int]) -> Variable:
@@ -94,7 +101,7 @@ def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequenc
     order = [axis for axis in range(x.ndim) if axis not in moved]
     for place, axis in sorted(zip(places, moved)):
         order.insert(place, axis)
-    return transpose(x, order)
+    return Transpose(tuple(order)).apply((x,))[0]
 
 
 def rollaxis(x: Operand, axis: int, start: int = 0) -> Variable:
@@ -106,7 +113,9 @@ def rollaxis(x: Operand, axis: int, start: int = 0) -> Variable:
     x, start = variable("rollaxis", "x", x), integer("rollaxis", "start", start)
     axis = one_axis("rollaxis", axis, x.shape)
     before = start if start == x.ndim else one_axis("rollaxis", start, x.shape)
-    return moveaxis(x, axis, before - 1 if axis < before else before)
+    order = list(range(x.ndim))
+    order.insert(before - 1 if axis < before else before, order.pop(axis))
+    return Transpose(tuple(order)).apply((x,))[0]
 
 
 def _flipped(op: str, x: Operand, axis: int) -> Variable:
@@ -133,6 +142,19 @@ def flipud(a: Operand) -> Variable:
     return _flipped("flipud", a, 0)
 
 
+class Permute(FunctionNode):
+    """Puts the slices along ``axis`` in the order ``order``, which names each of them once."""
+
+    def __init__(self, order: np.ndarray, axis: int) -> None:
+        self.order, self.axis = order, axis
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.take(inputs[0], along(self.axis, self.order)),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Permute(self.order.argsort(), self.axis).apply(grads)
+
+
 def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) -> Variable:
     """Reorders ``axis`` so that ``y[i] = x[indices[i]]``. With ``inv``, it undoes that.
 
@@ -151,7 +173,7 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
             f"permutate: indices must name each of the {size} places on axis {axis} once, got "
             f"{order}. To repeat or leave out some, use F.get_item."
         )
-    return GetItem(along(axis, order.argsort() if inv else order)).apply((x,))[0]
+    return Permute(order.argsort() if inv else order, axis).apply((x,))[0]
 
 
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
@@ -183,14 +205,19 @@ class BlockShuffle(FunctionNode):
         blocks = wide.reshape(n, c, h, r, w, r).transpose(0, 3, 5, 1, 2, 4)
         return deep.reshape(n, r, r, c, h, w), blocks
 
+    def move(self, target: Array, source: Array) -> None:
+        """Copies a column of the blocks at a time: a block's row is too short for a loop."""
+        for j in range(self.r):
+            _kernels.assign(target[:, :, j], source[:, :, j])
+
 
 class Depth2Space(BlockShuffle):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,), r = inputs, self.r
         n, c, h, w = x.shape
-        y = array_module(x).empty_like(x, shape=(n, c // r**2, h * r, w * r))
+        y = _kernels.empty_like(x, (n, c // r**2, h * r, w * r))
         source, target = self.views(x, y)
-        target[...] = source
+        self.move(target, source)
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -201,9 +228,9 @@ class Space2Depth(BlockShuffle):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,), r = inputs, self.r
         n, c, h, w = x.shape
-        y = array_module(x).empty_like(x, shape=(n, c * r**2, h // r, w // r))
+        y = _kernels.empty_like(x, (n, c * r**2, h // r, w // r))
         target, source = self.views(y, x)
-        target[...] = source
+        self.move(target, source)
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

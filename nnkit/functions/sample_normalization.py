@@ -16,7 +16,7 @@ from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Varia
 from nnkit.functions._pointwise import masked, widened
 from nnkit.functions._shapes import axes_of, one_axis
 from nnkit.functions._standardizing import AxisNormalization, GroupNormalization
-from nnkit.functions.array import where, with_dtype
+from nnkit.functions.array import inverse_order, transpose, where, with_dtype, with_shape
 from nnkit.functions.normalization import checked_eps, per_channel_inputs
 
 __all__ = [
@@ -215,6 +215,14 @@ def normalize(x: Operand, eps: float = 1e-5, axis: Axes = 1) -> Variable:
     """
     x, eps = floating("normalize", "x", x), checked_eps("normalize", eps)
     axes = axes_of("normalize", axis, x.shape)
-    if len(axes) == 1 and x.size:
+    if not (axes and x.size):
+        return composed_normalize(x, axes, eps)
+    if len(axes) == 1:
         return L2Normalization(axes[0], eps).apply((x,))[0]
-    return composed_normalize(x, axes, eps)
+    first, last = min(axes), max(axes)
+    if last - first >= len(axes):  # other axes lie between them
+        order = (*(axis for axis in range(x.ndim) if axis not in axes), *sorted(axes))
+        y = normalize(transpose(x, order), eps, range(-len(axes), 0))
+        return transpose(y, inverse_order(order))
+    merged = with_shape(x, (*x.shape[:first], -1, *x.shape[last + 1 :]))
+    return with_shape(L2Normalization(first, eps).apply((merged,))[0], x.shape)

@@ -12,8 +12,7 @@ from nnkit.functions.connection import EmbedID
 from nnkit.functions.expanding import Pad, PadSequence, Repeat
 from nnkit.functions.indexing import GetItem, OneHot, ScatterAdd, SelectItem
 from nnkit.functions.joining import Concat, Separate, SpatialConcat, Split, Stack
-from nnkit.functions.n_step import Permute
-from nnkit.functions.rearranging import Depth2Space, Space2Depth
+from nnkit.functions.rearranging import Depth2Space, Permute, Space2Depth
 from nnkit.onnx._math_rules import Rules
 from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 

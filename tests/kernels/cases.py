@@ -269,10 +269,60 @@ def spread(make, shape):
 
 
 @cases(shapes.filled_activations, [(700, 300), (7, 40), (3, 5, 30, 20)])
-def take_rows(make, shape):
+def take(make, shape):
     size = [(0,), (1,), (9, 4), (1 + 100_000 // math.prod(shape[1:]),)][make.rng.integers(4)]
     ids = make.lay_out(make.rng.integers(-shape[0], shape[0], size), np.int32)
-    return Call((make.extreme(*shape), ids), terms=0)
+    indexes = [(ids,), *_indexes_of_axes(make, shape, 300 if len(shape) < 4 else 40)]
+    return Call((make.extreme(*shape), indexes[make.rng.integers(len(indexes))]), terms=0)
+
+
+def _indexes_of_axes(make, shape, count):
+    """Arrays for one axis and for two neighbours, wherever they lie in memory."""
+    ids, whole = [make.rng.integers(size, size=count) for size in shape], slice(None)
+    return [
+        (whole, ids[1] - shape[1], ...),
+        (..., ids[-1].reshape(-1, 1)),
+        (..., ids[-2], ids[-1]),
+        (ids[0][:, None], ids[1][:3], ...),
+    ]
+
+
+mixes = cases(
+    lambda random: [random.choice(of) for of in ([1, 30], [0, 1, 3, 37], [1, 4], [0, 1, 50])],
+    [(700, 70, 4, 3000), (9000, 3, 2, 20_000), (300, 1, 3, 9000)],
+)
+
+
+def _mixed_ids(make, rows, width, terms, count):
+    return make.lay_out(make.rng.integers(rows, size=(terms, count)), np.int64)
+
+
+@mixes
+def mix_rows(make, shape):
+    return Call((make.extreme(*shape[:2]), _mixed_ids(make, *shape), make.finite(*shape[2:])), 4)
+
+
+@mixes
+def unmix_rows(make, shape):
+    rows, width, terms, count = shape
+    args = make.extreme(count, width), _mixed_ids(make, *shape), make.finite(terms, count), rows
+    return Call(args, 1 + terms * count)
+
+
+@mixes
+def dot_rows(make, shape):
+    rows, width, _, count = shape
+    args = make.extreme(rows, width), _mixed_ids(make, *shape), make.finite(count, width)
+    return Call(args, 1 + width)
+
+
+@cases(lambda random: [random.randint(low, 6) for low in (0, 0, 1)], [(60, 9, 31), (200, 2, 101)])
+def alignments(make, shape):
+    rng, (steps, batch, size) = make.rng, shape
+    log_p = np.where(rng.random(shape) < 0.05, -np.inf, -abs(make.numbers(shape)))
+    can_skip = make.lay_out(rng.random((batch, size)) < 0.5, np.uint8).view(bool)
+    lengths = rng.integers(steps + 1, size=batch), 1 + rng.integers(size, size=batch)
+    return Call((make.lay_out(log_p), can_skip, *lengths))
 
 
 def _resize_taps(make, size):
@@ -299,6 +349,7 @@ def scatter_add(make, shape):
         (slice(1, None), columns),
     ]
     indexes += [(rows[:, None], None, columns, ...), (np.arange(shape[0]) == 0, columns)]
+    indexes += _indexes_of_axes(make, shape, count)
     index = indexes[make.rng.integers(len(indexes))]
     total = make.lay_out(make.numbers(shape), writable=True)
     values = make.extreme(*total[index].shape)

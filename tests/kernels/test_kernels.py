@@ -176,10 +176,32 @@ def test_rows_that_are_named_often_get_every_term():
     check("scatter_add", Call((make.finite(30, 200), (ids,), make.finite(20, 50, 200)), 40, (0,)))
 
 
+@pytest.mark.parametrize("key_heads", [3, 18])
+@pytest.mark.parametrize("shared", [(0,), (1,), (0, 1), (0, 1, 2)], ids=str)
+def test_a_shared_mask_sums_its_gradient(shared, key_heads):
+    make, scores = Arrays(FLOAT32, layouts=("C",)), (7, 2 * key_heads, 19, 21)
+    mask = make.finite(*(1 if axis in shared else size for axis, size in enumerate(scores)))
+    key, value = make.finite(2, 7, key_heads, 21, 4)
+    args = make.finite(*scores[:3], 4), key, value, mask, _kernels.Weighing(0.5)
+    y, statistics, _ = _kernels.attention(*args)
+    check("attention_grad", Call((*args, y, statistics, make.finite(*y.shape), True), 100))
+
+
+@pytest.mark.parametrize("layout", ["C", "channels-last", "transposed"])
+@pytest.mark.parametrize("axes", [(0,), (1,), (3,), (0, 1), (1, 2), (2, 3)], ids=str)
+def test_indexing_reads_and_adds_in_any_memory_order(layout, axes):
+    make = Arrays(FLOAT32, layouts=(layout,))
+    x = make.finite(9, 20, 21, 22)
+    ids = [make.rng.integers(x.shape[axis], size=(6, 7)) for axis in axes]
+    index = (*[slice(None)] * axes[0], *ids)
+    check("take", Call((x, index), terms=0))
+    check("scatter_add", Call((x, index, make.finite(*x[index].shape)), 10, (0,)))
+
+
 @pytest.mark.parametrize("stray", [30, -31])
 def test_a_stray_row_is_an_error(stray):
     with pytest.raises(IndexError, match=f"index {stray} is out of bounds"):
-        _kernels.take_rows(np.ones((30, 9000), FLOAT32), np.array([0, stray]))
+        _kernels.take(np.ones((30, 9000), FLOAT32), (np.array([0, stray]),))
 
 
 def test_channels_last_order_survives():
@@ -189,7 +211,8 @@ def test_channels_last_order_survives():
         _kernels.softmax(x, 1, False),
         _kernels.softmax_grad(x, x.copy(), 3, True),
         _kernels.cross_entropy_grad(x, t, -1, np.ones(t.shape, FLOAT32)),
-        _kernels.take_rows(x, np.array([3, 0, 3])),
+        _kernels.take(x, (np.array([3, 0, 3]),)),
+        _kernels.take(x, (slice(None), np.array([3, 0, 3]))),
     ]
     assert all(y.transpose(0, 2, 3, 1).flags.c_contiguous for y in results)
 

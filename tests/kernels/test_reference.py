@@ -151,8 +151,36 @@ def extremum(x, axes, method):
     return x
 
 
-def take_rows(table, ids):
-    return np.array([table[i] for i in ids.flat]).reshape(ids.shape + table.shape[1:])
+def take(x, index):
+    return x.flat[np.arange(x.size).reshape(x.shape)[index]]
+
+
+def alignments(log_p, can_skip, frames, places):
+    totals, visits = np.zeros(len(frames)), np.zeros(log_p.shape)
+    for n, count in enumerate(frames):
+        for moves in itertools.product(range(3), repeat=count):
+            walk = np.cumsum((0, *moves))
+            ends_well = places[n] - 2 <= walk[-1] < places[n]
+            if ends_well and can_skip[n, walk[1:][np.diff(walk) == 2]].all():
+                visited = np.arange(count), n, walk[1:]
+                totals[n] += (probability := np.exp(log_p[visited].sum()))
+                visits[visited] += probability
+    with np.errstate(divide="ignore"):
+        return np.log(totals), visits / np.where(totals, totals, 1)[:, None]
+
+
+def mix_rows(table, ids, weights):
+    return (table[ids] * weights[..., None]).sum(0)
+
+
+def unmix_rows(values, ids, weights, count):
+    table = np.zeros((count, values.shape[1]))
+    np.add.at(table, ids, weights[..., None] * values)
+    return table
+
+
+def dot_rows(table, ids, values):
+    return (table[ids] * values).sum(2)
 
 
 def resize(x, rows, row_weights, columns, column_weights):
@@ -443,7 +471,8 @@ def attention_grad(query, key, value, mask, weighing, y, statistics, gy, with_ma
     gradients = [g_scores @ key.repeat(group, 1) * weighing.scale]
     gradients += [split(g, 1, key_heads).sum(2) for g in (g_key, g_value)]
     if with_mask:
-        gradients.append(g_scores if mask.shape[2] > 1 else g_scores.sum(2, keepdims=True))
+        shared = tuple(axis for axis in range(3) if mask.shape[axis] == 1)
+        gradients.append(g_scores.sum(shared, keepdims=True))
     return *gradients, np.array(True)
 
 

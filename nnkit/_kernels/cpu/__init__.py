@@ -9,6 +9,7 @@ except ImportError as error:
     ) from error
 
 from nnkit._kernels.cpu import (
+    alignment,
     attention,
     columns,
     convolution,

@@ -6,6 +6,7 @@ from nnkit._base.arrays import Shape
 from nnkit._ext.attention import Plan
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.layout import C_ORDER, in_order, native
+from nnkit._kernels.cpu.reduction import scaled_sum
 from nnkit._kernels.reference.attention import Weighing
 from nnkit._kernels.reference.pointwise import drop_threshold
 from nnkit._kernels.registry import KERNELS
@@ -69,13 +70,16 @@ def attention_grad(
     plan = _plan(inputs, weighing)
     parts, g_mask = plan.parts(), None
     if mask is not None and with_mask:
-        g_mask = np.zeros((samples, heads, mask.shape[2], key.shape[2]), query.dtype)
         parts = parts if mask.shape[2] == queries else 1  # parts would add to one row at once
+        sums = plan.mask_sums(*mask.shape[:2]) if parts == 1 else (samples, heads)
+        g_mask = np.zeros((*sums, mask.shape[2], key.shape[2]), query.dtype)
     g_query = _new_heads(query.shape, query.dtype)
     shared = [_new_heads((parts * samples, *x.shape[1:]), x.dtype) for x in (key, value)]
     is_finite = plan.backward(*outputs, parts, g_query, *shared, g_mask)
     if parts > 1:
         shared = [_sum_of_parts(partial, parts) for partial in shared]
+    if mask is not None and g_mask is not None and g_mask.shape[:2] != mask.shape[:2]:
+        g_mask = scaled_sum(g_mask, tuple(axis for axis in (0, 1) if mask.shape[axis] == 1), 1.0)
     return g_query, *shared, *([] if g_mask is None else [g_mask]), np.array(is_finite)
 
 

@@ -1,11 +1,14 @@
-"""Rows chosen by index: embeddings, their gradients, and resizing."""
+"""Rows chosen by index: indexing and embeddings, their gradients, sampling and resizing."""
 
-from typing import Any
+import functools
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkit._base.arrays import Shape
 from nnkit._ext import gather
-from nnkit._ext.tensor import empty, memory_order
+from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.layout import (
     C_ORDER,
     CHANNELS_LAST,
@@ -15,7 +18,7 @@ from nnkit._kernels.cpu.layout import (
     native,
     new_image,
 )
-from nnkit._kernels.reference.scatter import picks_rows
+from nnkit._kernels.cpu.map import zeros_like
 from nnkit._kernels.registry import KERNELS, override
 
 _FEW_BYTES = 1 << 15  # NumPy copies these in the time it takes to set up a kernel
@@ -25,24 +28,127 @@ def _int64(ids: np.ndarray) -> np.ndarray:
     return contiguous(np.asarray(ids, np.int64))
 
 
+class _Rows(NamedTuple):
+    """An array and the elements picked from it, each as (layers, rows, width) in memory order."""
+
+    order: tuple[int, ...]  # the array's axes, from the slowest in memory
+    shape: Shape
+    picked_order: tuple[int, ...]
+    picked_shape: Shape
+    stored_shape: Shape  # of the picked elements, with the axes in that order
+    restoring: tuple[int, ...]  # undoes that order
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_rows(shape: Shape, strides: Shape, first: int, stop: int, ids_shape: Shape) -> _Rows | None:
+    """Returns None unless the axes from ``first`` to ``stop`` follow each other in memory."""
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    place = order.index(first)
+    before, after = order[:place], order[place + stop - first :]
+    if order != [*before, *range(first, stop), *after]:
+        return None
+    layers, width = (math.prod(shape[axis] for axis in axes) for axes in (before, after))
+    shift, picked = len(ids_shape) - (stop - first), shape[:first] + ids_shape + shape[stop:]
+    before, after = ([a + shift * (a >= stop) for a in axes] for axes in (before, after))
+    picked_order = (*before, *range(first, stop + shift), *after)
+    return _Rows(
+        tuple(order),
+        (layers, math.prod(shape[first:stop]), width),
+        picked_order,
+        (layers, math.prod(ids_shape), width),
+        tuple(picked[axis] for axis in picked_order),
+        tuple(map(picked_order.index, range(len(picked)))),
+    )
+
+
+def _neighboring_ids(index: tuple[Any, ...], ndim: int) -> tuple[int, list[np.ndarray]] | None:
+    """If ``index`` is arrays of integers side by side, returns their first axis and them."""
+    arrays: list[np.ndarray] = []
+    axis = start = ellipses = 0
+    for place, part in enumerate(index):
+        if type(part) is np.ndarray and part.dtype.kind in "iu" and part.ndim:
+            if not arrays:
+                start, axis = place, place + ellipses * (ndim - len(index))
+            elif place != start + len(arrays):
+                return None
+            arrays.append(part)
+        elif part is ... and not ellipses:
+            ellipses = 1
+        elif type(part) is not slice or not part.start is part.stop is part.step is None:
+            return None
+    return (axis, arrays) if arrays and len(index) - ellipses <= ndim else None
+
+
+def _table(
+    x: np.ndarray, index: tuple[Any, ...], few_bytes: int
+) -> tuple[np.ndarray, np.ndarray, _Rows] | None:
+    """Returns a view of ``x`` and ids for the native code, or None to leave ``index`` to NumPy."""
+    if not x.size or (found := _neighboring_ids(index, x.ndim)) is None:
+        return None
+    axis, (ids, *others) = found
+    sizes = x.shape[axis : axis + 1 + len(others)]
+    try:
+        shape = np.broadcast(ids, *others).shape if others else ids.shape
+    except ValueError:
+        return None
+    if math.prod(shape) * x.nbytes <= few_bytes * math.prod(sizes):
+        return None
+    rows = _as_rows(x.shape, x.strides, axis, axis + len(sizes), shape)
+    if rows is None or not ((x := x.transpose(rows.order)).flags.c_contiguous and x.flags.aligned):
+        return None
+    if others:
+        ids, *others = arrays = list(map(_int64, (ids, *others)))
+        # Unsigned, a negative id is huge.
+        if any(each.view(np.uint64).max() >= size for each, size in zip(arrays, sizes)):
+            return None
+        for each, size in zip(others, sizes[1:]):
+            ids = ids * size + each
+    return x.reshape(rows.shape), _int64(ids), rows
+
+
 @override("cpu", NATIVE_FLOATS)
-def take_rows(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    if ids.size * table.nbytes <= _FEW_BYTES * len(table):
-        return table[ids]
-    order = memory_order(table)
-    if not (order & C_ORDER or (order and ids.ndim == 1)):
-        return table[ids]
-    out = empty(ids.shape + table.shape[1:], table.dtype, order)
-    gather.take_rows(table, _int64(ids), out)
-    return out
+def take(x: np.ndarray, index: tuple[Any, ...]) -> np.ndarray:
+    if (found := _table(x, index, _FEW_BYTES)) is None:
+        return x[index]
+    table, ids, rows = found
+    out = empty(rows.picked_shape, x.dtype, C_ORDER)
+    gather.take_rows(table, ids, out)
+    return out.reshape(rows.stored_shape).transpose(rows.restoring)
 
 
 @override("cpu", NATIVE_FLOATS)
 def scatter_add(total: np.ndarray, index: tuple[Any, ...], values: np.ndarray) -> None:
-    if picks_rows(index) and values.size and memory_order(total) & C_ORDER:
-        gather.add_rows(total, _int64(index[0]), contiguous(values))
-    else:
-        KERNELS["scatter_add"].reference(total, index, values)
+    if (found := _table(total, index, 0)) is None:
+        return KERNELS["scatter_add"].reference(total, index, values)
+    table, ids, rows = found
+    values = contiguous(values.transpose(rows.picked_order))
+    gather.add_rows(table, ids, values.reshape(rows.picked_shape))
+
+
+@native()
+def mix_rows(table: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    out = empty((ids.shape[1], table.shape[1]), table.dtype, C_ORDER)
+    if out.size:
+        gather.mix_rows(contiguous(table)[None], _int64(ids), contiguous(weights), out[None])
+    return out
+
+
+@native()
+def unmix_rows(values: np.ndarray, ids: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    values = contiguous(values)
+    table = contiguous(zeros_like(values, (count, values.shape[1]), values.dtype))
+    if values.size:
+        gather.unmix_rows(table[None], _int64(ids), contiguous(weights), values[None])
+    return table
+
+
+@native()
+def dot_rows(table: np.ndarray, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if not values.size:
+        return np.zeros(ids.shape, table.dtype)
+    out = empty(ids.shape, table.dtype, C_ORDER)
+    gather.dot_rows(contiguous(table)[None], _int64(ids), contiguous(values)[None], out)
+    return out
 
 
 @native()

@@ -75,6 +75,14 @@ def _dropped(x: Array, first: int, weighing: Weighing) -> Array:
     return dropout(x, high * 2**32 + (low + first) % 2**32, weighing.dropout_ratio)
 
 
+def _add_shared(g_mask: Array, key_heads: int, chunk: Chunk, g_scores: Array) -> None:
+    """Adds a chunk to the mask's gradient, summed along the axes that share the mask."""
+    grouped = _grouped(g_mask, min(key_heads, g_mask.shape[1]))
+    shared = tuple(axis for axis in range(4) if grouped.shape[axis] == 1)
+    place = tuple(slice(None) if axis in shared else chunk[axis] for axis in range(4))
+    grouped[place] += g_scores.sum(axis=shared, keepdims=True)
+
+
 def _are_finite(*arrays: Array) -> Array:
     xp = array_module(arrays[0])
     return xp.asarray(xp.stack([xp.isfinite(x).all() for x in arrays]).all())
@@ -121,11 +129,10 @@ def attention_grad(
 ) -> tuple[Array, ...]:
     """Returns the gradients of the query, key and value, ``with_mask`` the mask's, and the flag.
 
-    ``y`` and ``statistics`` are what ``attention`` gave. The mask's gradient is (N, H, T, S), or
-    (N, H, 1, S) if the mask has one row.
+    ``y`` and ``statistics`` are what ``attention`` gave. The mask's gradient has the mask's
+    first three sizes, and then S.
     """
     xp, shapes = array_module(query), (query.shape, key.shape, value.shape)
-    samples, heads, queries, _ = query.shape
     with np.errstate(invalid="ignore", over="ignore"):
         query, key, value, y, gy, peaks, shares = (
             _grouped(widen(x), key.shape[1])
@@ -133,8 +140,9 @@ def attention_grad(
         )
         query, means = query * weighing.scale, (gy * y).sum(axis=4, keepdims=True)
         g_query, g_key, g_value = (xp.zeros(x.shape, x.dtype) for x in (query, key, value))
-        rows = mask.shape[2] if mask is not None and with_mask else 0
-        g_mask = xp.zeros((*query.shape[:3], rows, key.shape[3]), query.dtype)
+        of_mask = []
+        if mask is not None and with_mask:
+            of_mask = [xp.zeros((*mask.shape[:3], key.shape[3]), query.dtype)]
         for chunk, first, scores in _scores(query, key, mask, weighing.causal):
             scores -= peaks[chunk]
             weights = xp.exp(scores, out=scores)
@@ -146,10 +154,7 @@ def attention_grad(
             g_scores *= weights
             g_query[chunk] = g_scores @ key[chunk[:2]] * weighing.scale
             g_key[chunk[:2]] += (g_scores.swapaxes(3, 4) @ query[chunk]).sum(axis=2, keepdims=True)
-            if rows == queries:
-                g_mask[chunk] = g_scores
-            elif rows:
-                g_mask[chunk[:3]] += g_scores.sum(axis=3, keepdims=True)
+            if of_mask:
+                _add_shared(of_mask[0], key.shape[1], chunk, g_scores)
     gradients = [g.reshape(shape) for g, shape in zip((g_query, g_key, g_value), shapes)]
-    of_mask = [g_mask.reshape(samples, heads, rows, -1)] if rows else []
     return *gradients, *of_mask, _are_finite(*gradients)

@@ -12,9 +12,9 @@ _CHUNK = 2**22  # elements, which bounds the memory of the offsets in _add_rows
 
 
 @kernel
-def take_rows(table: Array, ids: Array) -> Array:
-    """Returns ``table[ids]``, for integers with an axis or more. Only NumPy checks their range."""
-    return table[ids]
+def take(x: Array, index: tuple[Any, ...]) -> Array:
+    """Returns ``x[index]``, where that has an array of integers. Only NumPy checks their range."""
+    return x[index]
 
 
 @kernel

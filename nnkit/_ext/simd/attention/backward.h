@@ -20,10 +20,20 @@ template <class T> void score_again(const Attention &p, const Queries &q, Keys k
     hide(p, q, k, s);
 }
 
-template <class T> void write_mask_gradient(const Attention &p, const Queries &q, Keys k, const Scratch<T> &s) {
+template <class T> void add_mask_gradient(const Attention &p, const Queries &q, Keys k, const Scratch<T> &s) {
     T *row = as<T>(q.in(p.g_mask)) + k.first;
-    if (p.g_mask.row_stride)
-        return transpose<T>(bytes(s.g_scores), QUERY_BYTES, k.count, q.count, bytes(row), p.g_mask.row_stride, false);
+    if (p.g_mask.row_stride) {
+        T turned[lanes<T> * KEY_BLOCK];
+        for (ptrdiff_t i = 0; i < q.count; i += lanes<T>) {
+            const ptrdiff_t count = lesser(lanes<T>, q.count - i);
+            transpose<T>(bytes(s.g_scores + i), QUERY_BYTES, k.count, count, bytes(turned), KEY_BLOCK * sizeof(T), false);
+            for (ptrdiff_t r = 0; r < count; r++, row = as<T>(bytes(row) + p.g_mask.row_stride))
+                for_vectors<T>(k.count, [&](ptrdiff_t j, auto width) INLINED {
+                    store(row + j, load(row + j, width) + load(turned + r * KEY_BLOCK + j, width), width);
+                });
+        }
+        return;
+    }
     for (ptrdiff_t j = 0; j < k.count; j++) {
         Vec<T> sum{};
         for_vectors<T>(q.count, [&](ptrdiff_t i, auto width) INLINED {
@@ -90,7 +100,7 @@ void backward_block(const Attention &p, const Queries &q, const Queries &later, 
                 store(g_scores, weight * (g - mean));
             }
         }
-        if (p.g_mask.data) write_mask_gradient(p, q, k, s);
+        if (p.g_mask.data) add_mask_gradient(p, q, k, s);
         const ptrdiff_t key_size = padded<T>(p.key_size), value_size = padded<T>(p.value_size);
         multiply<T>({s.scores, at.line, at.element}, {s.gy_rows, at.packed_value},
                     {s.g_value + first * value_size, at.packed_value}, k.count, q.count, value_size, true,
