@@ -23,6 +23,8 @@ from nnkit._ext.tensor import empty
 
 
 cdef extern from "map/interface.h":
+    enum: AHEAD
+
     ctypedef struct Rows:
         char *data
         ptrdiff_t row_stride, step
@@ -105,7 +107,7 @@ cdef struct Batch:
 
 cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scratch) noexcept nogil:
     cdef Rows values[MAX_SLOTS]
-    cdef Rows ahead[MAX_OPERANDS + 1]
+    cdef Rows ahead[MAX_OPERANDS + AHEAD]
     cdef ptrdiff_t index[MAX_AXES]
     cdef Strided view
     cdef Strided targets[MAX_RESULTS]
@@ -113,7 +115,7 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
     cdef ptrdiff_t size = job.itemsize
     cdef const Step *step
     cdef ptrdiff_t column
-    cdef int i, axis, streams = 0
+    cdef int i, axis, stream, streams = 0
     index[0], block = block % job.across * job.columns, block // job.across
     index[1], block = block % job.down * job.rows, block // job.down
     for axis in range(2, job.ndim):
@@ -132,7 +134,7 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             targets[i] = view
         if is_dense_along(job, operand, 0):
             values[i] = Rows(view.data, view.row_stride, -1)
-            if operand.distinct > rows * columns:
+            if operand.distinct > rows * columns and (view.row_stride or job.across > 1):
                 ahead[streams] = values[i]
                 ahead[streams].data += columns * size if job.across > 1 else rows * view.row_stride
                 streams += 1
@@ -146,13 +148,12 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             )
         else:
             values[i] = job.table.read(&view, values[i].data, rows, columns)
-    # Memory would rest during the steps between temporaries, so each step fetches for one operand.
-    ahead[streams] = values[0]
+    # Memory would rest during the steps that compute, so the last ones fetch the next block.
+    for i in range(AHEAD):
+        ahead[streams + i] = values[0]
     for i in range(job.step_count):
-        step = &job.steps[i]
-        job.table.operations[step.operation].run(
-            values, step.slots, &ahead[min(i, streams)], rows, columns
-        )
+        step, stream = &job.steps[i], min(AHEAD * (job.step_count - 1 - i), streams)
+        job.table.operations[step.operation].run(values, step.slots, &ahead[stream], rows, columns)
     for i in range(job.result_count):
         if job.operands[i].task_stride:
             job.table.sum(&targets[i], values[i].data, rows, columns)

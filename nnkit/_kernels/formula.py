@@ -90,6 +90,8 @@ def operation(name: str, definition: Formula) -> Formula:
 erf = operation("erf", lambda xp, x: reference.erf(x))
 erfc = operation("erfc", lambda xp, x: reference.erfc(x))
 sigmoid = operation("sigmoid", ACTIVATIONS["sigmoid"].value)
+silu = operation("silu", ACTIVATIONS["silu"].value)
+gelu = operation("gelu", ACTIVATIONS["gelu"].value)
 softplus = operation("softplus", lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x))))
 hard_swish = operation(
     "hard_swish",

@@ -53,6 +53,7 @@ class FunctionNode(Hookable):
     outputs: tuple[Callable[[], VariableNode | None], ...] = ()
     rank = 0
     _targets: tuple[int, ...] = ()  # the inputs that need a gradient
+    _copies: dict[int, Array] = {}  # private copies of inputs that forward has made, by index
     _input_indexes: Sequence[int] = ()
     _output_indexes: Sequence[int] = ()
     _retained_inputs: Sequence[tuple[int, Array]] = ()
@@ -175,7 +176,7 @@ class FunctionNode(Hookable):
                 if lender is None:
                     pass
                 elif lender is CALLER or lender.saved is not None:  # or a view from before a step
-                    array = private_copy(array)
+                    array = self._copies.pop(i) if i in self._copies else private_copy(array)
                 else:
                     self._loans += ((len(retained), lender),)
                     self._tickets += (lender.ticket,)

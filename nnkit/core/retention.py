@@ -78,6 +78,12 @@ class Loan:
         return self.saved[id(array)]
 
 
+def needs_whole_copy(array: Array, lender: Any) -> bool:
+    """Tells whether an op that retains this array is sure to copy each element, on the host."""
+    is_writable = lender is CALLER and type(array) is ndarray and array.flags.writeable
+    return is_writable and 0 not in array.strides
+
+
 def private_copy(array: Array) -> Array:
     """Returns the caller's array in memory that the caller cannot write to."""
     if type(array) is ndarray and not array.flags.writeable:

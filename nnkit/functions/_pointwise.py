@@ -4,21 +4,66 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, wide_dtype, widen
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._kernels.formula import Formula
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.retention import needs_whole_copy
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions.array import Where, unbroadcast, with_dtype
 
+LARGE = 1 << 16  # from this size on, a saved pass is worth the setup of several results
+
 
 def widened(x: Variable) -> Variable:
     """Returns a float16 Variable as float32, and any other as it is."""
     return with_dtype(x, wide_dtype(x.dtype))
+
+
+class Copying(FunctionNode):
+    """An op whose formula can write, in the same pass, the copies that retaining would make."""
+
+    formula: Any = None  # (xp, *inputs, *scalars)
+    _to_copy: tuple[int, ...] = ()
+
+    def retains(self, index: int, inputs: Variables) -> bool:
+        return True
+
+    def on(self, inputs: Variables) -> Variable:
+        """``apply``, with a look at whose arrays the inputs are."""
+        first = inputs[0]._array
+        if first.size >= LARGE and first.itemsize > 2 and self.formula and config.enable_backprop:
+            self._to_copy = tuple(
+                i
+                for i, x in enumerate(inputs)
+                if x.shape == first.shape
+                and x.dtype == first.dtype
+                and self.retains(i, inputs)
+                and needs_whole_copy(x._array, x.node.lender)
+            )
+        return self.apply(inputs)[0]
+
+    def evaluate(self, first: Array, *others: Any) -> Array:
+        indexes, self._to_copy = self._to_copy, ()
+        if not indexes or np.broadcast(first, *others).shape != first.shape:
+            return _kernels.evaluate(first, self.formula, *others)
+        formulas = (self.formula, *map(_operand, indexes))
+        y, *copies = _kernels.evaluate_several(
+            first, formulas, (first.shape,) * len(formulas), *others
+        )
+        self._copies = dict(zip(indexes, copies))
+        return y
+
+
+@functools.cache
+def _operand(index: int) -> Formula:
+    return lambda xp, *operands: operands[index]
 
 
 class Pointwise(FunctionNode):
@@ -45,17 +90,23 @@ class Pointwise(FunctionNode):
         return (with_dtype(self.gradient(widened(x), widened(gy)), x.dtype),)
 
 
-class Fused(Pointwise):
+class Fused(Pointwise, Copying):
     """A function whose value and gradient take one pass each, by default over these formulas.
 
     Only a backward pass that is itself recorded calls ``gradient``, which composes it from ops.
     """
 
-    formula: Formula  # (xp, x, *scalars)
     grad_formula: Formula  # (xp, x or y, gy, *scalars)
     scalars: tuple[float, ...] = ()
     # Whether the gradient reads y in place of x. The next layer keeps y anyway, so x is freed.
     reads_output = False
+
+    def retains(self, index: int, inputs: Variables) -> bool:
+        return not self.reads_output
+
+    def of(self, op: str, x: Operand) -> Variable:
+        x = floating(op, "x", x)
+        return self.apply((x,))[0] if x._array.size < LARGE else self.on((x,))
 
     def fused_value(self, x: Array) -> Array:
         return _kernels.evaluate(x, self.formula, *self.scalars)
@@ -65,7 +116,8 @@ class Fused(Pointwise):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (self.retain_outputs if self.reads_output else self.retain_inputs)((0,))
-        return (self.fused_value(inputs[0]),)
+        (x,) = inputs
+        return (self.evaluate(x, *self.scalars) if self._to_copy else self.fused_value(x),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (kept,) = self.get_retained_outputs() if self.reads_output else self.get_retained_inputs()
@@ -91,10 +143,9 @@ def fused_gradients(
     return list(map(wrap, _kernels.evaluate_several(first, chosen, shapes, *others)))
 
 
-class Broadcasting(FunctionNode):
+class Broadcasting(Copying):
     """``Fused`` for several inputs, which broadcast. All their gradients take one pass."""
 
-    formula: Formula  # (xp, *inputs)
     grad_formulas: tuple[Formula, ...]  # (xp, *inputs, gy), for each input
 
     def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
@@ -103,7 +154,7 @@ class Broadcasting(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs(tuple(range(len(inputs))))
-        return (_kernels.evaluate(inputs[0], self.formula, *inputs[1:]),)
+        return (self.evaluate(*inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         inputs, (gy,) = self.get_retained_inputs(), grads
@@ -133,8 +184,9 @@ class Ufunc(Fused):
     def label(self) -> str:
         return self.ufunc.capitalize()
 
-    def fused_value(self, x: Array) -> Array:
-        return _kernels.evaluate(x, _formula_of(self.ufunc))
+    @property
+    def formula(self) -> Formula:
+        return _formula_of(self.ufunc)
 
     def fused_gradient(self, kept: Array, gy: Array) -> Array:
         return _kernels.evaluate(kept, self.gradients[self.ufunc], gy)

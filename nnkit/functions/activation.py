@@ -180,7 +180,7 @@ def prelu(x: Operand, W: Operand) -> Variable:
     >>> F.prelu(np.array([[-2.0, -2.0, 2.0]]), np.array([0.5, 0.25, 0.5])).array.tolist()
     [[-1.0, -0.5, 2.0]]
     """
-    return PReLU().apply(aligned("prelu", x, "W", W, 1))[0]
+    return PReLU().on(aligned("prelu", x, "W", W, 1))
 
 
 class ELU(Activation):
@@ -291,7 +291,7 @@ def softplus(x: Operand, beta: float = 1.0) -> Variable:
 
 
 class SiLU(Activation):
-    name = "silu"
+    name, formula = "silu", staticmethod(formulas.silu)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         gate = sigmoid(x)
@@ -327,11 +327,11 @@ def swish(x: Operand, beta: Operand) -> Variable:
         x: (N, C, ...).
         beta: (), (C,), or more of the sizes that follow N.
     """
-    return Swish().apply(aligned("swish", x, "beta", beta, 1))[0]
+    return Swish().on(aligned("swish", x, "beta", beta, 1))
 
 
 class GELU(Activation):
-    name = "gelu"
+    name, formula = "gelu", staticmethod(formulas.gelu)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * GELUSlope().apply((x,))[0]

@@ -20,7 +20,15 @@ from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables, gradient_by
-from nnkit.functions._pointwise import Broadcasting, Fused, evaluated, fused_gradients, widened
+from nnkit.functions._pointwise import (
+    LARGE,
+    Broadcasting,
+    Copying,
+    Fused,
+    evaluated,
+    fused_gradients,
+    widened,
+)
 from nnkit.functions._shapes import common_shape
 from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
@@ -32,7 +40,6 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 _SMALL = 4096  # for fewer elements, a bare operator is done before a kernel has started
-_LARGE = 1 << 16  # from here on, a saved pass is worth the setup of a kernel with several results
 
 
 def _operate(formula: Formula, a: Array, b: Array) -> Array:
@@ -98,15 +105,19 @@ class Sub(FunctionNode):
         return [gradient_by(Neg(), total) if i else total for i, total in zip(indexes, sums)]
 
 
-class Mul(Product):
+class Mul(Product, Copying):
+    formula = staticmethod(_product)
     grad_formulas = (lambda xp, a, b, gy: b * gy, lambda xp, a, b, gy: a * gy)
 
+    def retains(self, index: int, inputs: Variables) -> bool:
+        return inputs[1 - index].requires_grad
+
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_operate(_product, *inputs),)
+        return (self.evaluate(*inputs) if self._to_copy else _operate(_product, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         factors, (gy,) = self.factors(), grads
-        if gy._array.size >= _LARGE and not config.enable_backprop:
+        if gy._array.size >= LARGE and not config.enable_backprop:
             return fused_gradients(self, indexes, self.grad_formulas, *factors, gy)
         # With the factor first, a gradient has the memory order of the forward pass.
         return [
@@ -127,7 +138,7 @@ class Div(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (a, b), (gy,) = self.get_retained_inputs(), grads
-        if gy._array.size >= _LARGE and not config.enable_backprop:
+        if gy._array.size >= LARGE and not config.enable_backprop:
             return fused_gradients(self, indexes, self.grad_formulas, a, b, gy)
         ga = gb = None
         if 0 in indexes:
@@ -305,7 +316,7 @@ def times(x: Variable, other: Operand) -> Variable:
         factor = _number("multiply", x, other)
         (y,) = MulConstant(factor).apply((x,))
         return note_sum(y, (factor, x)) if ledgers else y
-    return Mul().apply(_pair("multiply", x, other))[0]
+    return Mul().on(_pair("multiply", x, other))
 
 
 def divided_by(x: Variable, other: Operand) -> Variable:
@@ -332,7 +343,7 @@ def raised_to(x: Variable, other: Operand) -> Variable:
     x = floating("power", "x", x)
     if isinstance(other, _NUMBERS):
         return PowConstant(float(other)).apply((x,))[0]
-    return Pow().apply(_pair("power", x, other))[0]
+    return Pow().on(_pair("power", x, other))
 
 
 def exponent_of(x: Variable, other: Operand) -> Variable:
@@ -388,7 +399,7 @@ def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
     x, y = float_pair(op, x, y)
     p = converted(op, x, p)
     common_shape(op, p.shape, x.shape, y.shape)
-    return LinearInterpolate().apply((p, x, y))[0]
+    return LinearInterpolate().on((p, x, y))
 
 
 def aligned(op: str, x: Operand, name: str, y: Operand, axis: int) -> tuple[Variable, Variable]:
@@ -426,4 +437,4 @@ def scale(x: Operand, y: Operand, axis: int = 1) -> Variable:
     >>> F.scale(np.ones((1, 2, 2)), np.array([1.0, 2.0])).array.tolist()
     [[[1.0, 1.0], [2.0, 2.0]]]
     """
-    return Mul().apply(aligned("scale", x, "y", y, axis))[0]
+    return Mul().on(aligned("scale", x, "y", y, axis))

@@ -118,7 +118,7 @@ def fmod(x: Operand, divisor: Operand) -> Variable:
     >>> F.fmod(np.array([-5.0, 5.0]), 3).array.tolist()
     [-2.0, 2.0]
     """
-    return Fmod().apply(float_pair("fmod", x, divisor))[0]
+    return Fmod().on(float_pair("fmod", x, divisor))
 
 
 class Erf(Fused):

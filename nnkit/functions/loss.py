@@ -14,7 +14,7 @@ from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import choice, flag
 from nnkit._kernels import formula as formulas
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable, wrap
+from nnkit.core.variable import Variable, as_variable, wrap
 from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._loss import check_shape, reduced
 from nnkit.functions._means import note_mean
@@ -218,7 +218,7 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variabl
 
 
 def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Array, Array]:
-    """Returns a label, 0, 1 or -1, for each score, and which of them count."""
+    """Tells for each score whether its label is 1, and whether it counts, which -1 does not."""
     t = variable(op, "t", t)
     if t.dtype.kind not in "biu":
         raise TypeError(
@@ -228,7 +228,11 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
     check_shape(op, "t", t, name, scores)
     check_device(op, "t", t.array, name, scores.device)
     with on_device_of(t.array):
-        return _checked_labels(op, t.array, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
+        xp, labels = t.xp, t.array
+        is_yes, counted = xp.asarray(labels == 1), xp.asarray(labels != -1)
+        if (counted & ~is_yes & (labels != 0)).any():
+            _checked_labels(op, labels, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
+    return is_yes, counted
 
 
 class SigmoidCrossEntropy(Broadcasting):
@@ -269,10 +273,11 @@ def sigmoid_cross_entropy(
     op = "sigmoid_cross_entropy"
     choice(op, "reduce", reduce, ("mean", "no"))
     x, normalize = floating(op, "x", x), flag(op, "normalize", normalize)
-    labels, counted = _binary_labels(op, "x", x, t)
+    is_yes, counted = _binary_labels(op, "x", x, t)
     xp, dtype = x.xp, wide_dtype(x.dtype)
     with on_device_of(x.array):
-        (losses,) = SigmoidCrossEntropy().apply((widened(x), labels == 1, counted))
+        inputs = widened(x), as_variable(is_yes), as_variable(counted)
+        losses = SigmoidCrossEntropy().on(inputs)
         if reduce == "no":
             return with_dtype(losses, x.dtype)
         count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])
@@ -387,5 +392,6 @@ def binary_accuracy(y: Operand, t: Operand) -> Variable:
     0.5
     """
     y = floating("binary_accuracy", "y", y)
-    labels, _ = _binary_labels("binary_accuracy", "y", y, t)
-    return BinaryAccuracy().of(y.array, labels)
+    t = variable("binary_accuracy", "t", t)
+    _binary_labels("binary_accuracy", "y", y, t)
+    return BinaryAccuracy().of(y.array, t.array)

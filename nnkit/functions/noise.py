@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Shape, array_module, wide_dtype
+from nnkit._base.arrays import Array, Shape, array_module, wide_dtype
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import fraction
@@ -14,7 +14,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions._pointwise import weighted
+from nnkit.functions._pointwise import LARGE, weighted
 from nnkit.functions.arithmetic import converted
 from nnkit.functions.array import Identity, with_dtype
 from nnkit.functions.exponential import exp
@@ -94,12 +94,18 @@ def stochastic_depth(x: Operand, ratio: float) -> Variable:
     return x * x.device.send((is_kept / (1 - ratio)).astype(x.dtype))
 
 
+def _box_muller(xp: Any, u: Array, v: Array) -> Array:
+    """A standard normal number, from two uniform ones in [0, 1)."""
+    return xp.sqrt(xp.log(1 - u) * -2) * xp.cos(v * math.pi)
+
+
 def _standard_normal(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    if math.prod(shape) < 1 << 16:
+    if math.prod(shape) < LARGE:
         return np.asarray(np.random.standard_normal(shape), dtype)
     # A generator takes a while to seed, but then draws several times as fast.
     generator = np.random.Generator(np.random.SFC64(np.random.randint(2**64, dtype=np.uint64)))
-    return generator.standard_normal(shape, wide_dtype(dtype)).astype(dtype, copy=False)
+    u, v = generator.random((2, *shape), wide_dtype(dtype))
+    return _kernels.evaluate(u, _box_muller, v).astype(dtype, copy=False)
 
 
 def gaussian(

@@ -250,7 +250,7 @@ def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:
     if not isinstance(x, Variable):
         x = converted(op, y, x)
     (y, x), dtype = _likelihood_inputs(op, reduce, y=y, x=x)
-    return reduced(BernoulliNLL().apply((y, x))[0], reduce, dtype)
+    return reduced(BernoulliNLL().on((y, x)), reduce, dtype)
 
 
 def gaussian_nll(x: Operand, mean: Operand, ln_var: Operand, reduce: str = "sum") -> Variable:

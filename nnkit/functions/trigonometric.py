@@ -89,7 +89,7 @@ def arctan2(x1: Operand, x2: Operand) -> Variable:
 
     At the origin the gradient is zero.
     """
-    return Arctan2().apply(float_pair("arctan2", x1, x2))[0]
+    return Arctan2().on(float_pair("arctan2", x1, x2))
 
 
 def sinh(x: Operand) -> Variable:

@@ -49,6 +49,31 @@ def test_a_buffer_may_be_refilled(as_input, product):
     assert w.grad == 6
 
 
+LARGE_CALLS = {
+    "gelu": lambda x, y: F.gelu(x) + F.silu(y),
+    "sin": lambda x, y: F.sin(x) + F.softplus(y, 2),
+    "product": lambda x, y: x * y,
+    "broadcast product": lambda x, y: x * y[:1] + x[:, :1] * y,
+    "three inputs": lambda x, y: F.linear_interpolate(x, y, x),
+}
+
+
+@pytest.mark.parametrize("call", LARGE_CALLS.values(), ids=LARGE_CALLS)
+def test_a_large_buffer_may_be_refilled(call):
+    """The forward pass of these writes the copies itself, and their gradients take one pass."""
+    arrays = np.random.default_rng(0).normal(size=(2, 300, 400))
+    results = []
+    for is_refilled in False, True:
+        buffer = arrays.copy()
+        xs = [(nnkit.Variable if is_refilled else nnkit.Parameter)(each) for each in buffer]
+        loss = F.sum(call(*xs))
+        if is_refilled:
+            buffer[...] = np.nan
+        loss.backward(enable_double_backprop=not is_refilled)
+        results.append([x.grad for x in xs])
+    np.testing.assert_allclose(*results, 1e-10, 1e-10, equal_nan=False)
+
+
 def allocated_by(call):
     tracemalloc.start()
     try:

@@ -363,3 +363,36 @@ def test_arithmetic_on_a_large_array_is_that_on_its_rows(function, dtype):
     for actual, expected in zip(whole, zip(*rows), strict=True):
         assert actual.dtype == dtype
         np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (F.sqrt, np.sqrt),
+        (F.rsqrt, lambda x: x**-0.5),
+        (F.log, np.log),
+        (F.log2, np.log2),
+        (F.log10, np.log10),
+        (lambda x: x**0.3, lambda x: x**0.3),
+        (lambda x: x / x[::-1], lambda x: x / x[::-1]),
+        (lambda x: x / 2.0**-30, lambda x: x / 2.0**-30),
+        (lambda x: F.arctan2(x, x[::-1]), lambda x: np.arctan2(x, x[::-1])),
+    ],
+)
+def test_a_denormal_input_gives_its_normal_result(call, expected):
+    x = np.geomspace(1e-45, 1e-38, 10_000).astype(np.float32)
+    np.testing.assert_allclose(call(nnkit.Variable(x)).array, expected(x.astype(float)), 2e-6)
+    assert (x * 2).all()  # the caller's floating-point mode is as it was
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_gaussian_draw_is_normal_and_follows_the_seed(dtype):
+    zeros, draws = np.zeros((400, 500), dtype), []
+    for seed in 0, 0, 1:
+        np.random.seed(seed)
+        draws.append(F.gaussian(zeros, zeros).array.ravel())
+    assert draws[0].dtype == dtype and (draws[0] == draws[1]).all()
+    assert abs(np.corrcoef(draws[1:])[0, 1]) < 0.01
+    shares = [(draws[0] < z).mean() for z in range(-3, 4)]
+    expected = [math.erfc(-z / math.sqrt(2)) / 2 for z in range(-3, 4)]
+    np.testing.assert_allclose(shares, expected, atol=0.003)

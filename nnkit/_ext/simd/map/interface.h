@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { AHEAD = 3 };
+
 /* A block that vectors can load. `step` is all ones, or 0 if a row is one vector, repeated. */
 typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
 
@@ -11,7 +13,7 @@ typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
 typedef struct { char *data; ptrdiff_t row_stride, column_stride, itemsize; } Strided;
 
 /* `slots` holds the places in `values` of the result, and then of the arguments.
- * Meanwhile the operation prefetches `ahead`, a part of the next block. */
+ * Meanwhile the operation prefetches `ahead`, AHEAD operands of the next block. */
 typedef struct {
     const char *name;
     int arguments;

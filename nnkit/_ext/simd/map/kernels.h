@@ -9,8 +9,12 @@ namespace {
 template <class T, Vec<T> (*operation)(const Vec<T> *), int ARGUMENTS>
 void over_rows(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns) {
     Rows t[ARGUMENTS + 1];
-    const Rows next = *ahead;
-    bool is_one_row = next.row_stride == columns * ptrdiff_t(sizeof(T));
+    Rows next[AHEAD];
+    bool is_one_row = true;
+    UNROLLED for (int k = 0; k < AHEAD; k++) {
+        next[k] = ahead[k];
+        is_one_row &= next[k].row_stride == columns * ptrdiff_t(sizeof(T));
+    }
     UNROLLED for (int a = 0; a <= ARGUMENTS; a++) {
         t[a] = values[slots[a]];
         is_one_row &= t[a].row_stride == (columns * ptrdiff_t(sizeof(T)) & t[a].step);
@@ -19,9 +23,10 @@ void over_rows(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_
     for (ptrdiff_t r = 0; r < rows; r++) {
         T *row[ARGUMENTS + 1];
         UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] = as<T>(t[a].data + r * t[a].row_stride);
-        const char *later = next.data + r * next.row_stride;
+        const char *later[AHEAD];
+        UNROLLED for (int k = 0; k < AHEAD; k++) later[k] = next[k].data + r * next[k].row_stride;
         for_vectors<T>(columns, [&](ptrdiff_t i, auto width) INLINED {
-            __builtin_prefetch(later + i * sizeof(T), 0, 2);
+            UNROLLED for (const char *each : later) __builtin_prefetch(each + i * sizeof(T), 0, 2);
             Vec<T> v[ARGUMENTS];
             UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(row[a] + (i & t[a].step), width);
             store(row[0] + i, operation(v), width);
