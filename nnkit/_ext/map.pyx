@@ -494,20 +494,21 @@ cdef class Program:
         cdef int order[MAX_AXES]
         cdef ptrdiff_t i, parts = 0
         self.start(&job, like, inputs, len(targets))
+        dtype, whole = like.dtype, like.shape
         set_array(&job, &job.operands[0], like, 0)
         sort_axes(&job, order, 0, 1)
         for i, target in enumerate(targets):
-            require(target.dtype == like.dtype and target.flags.aligned, "targets of one dtype")
-            if target.ndim == like.ndim + 1:
+            require(target.dtype is dtype or target.dtype == dtype, "targets of one dtype")
+            if target.ndim == job.ndim + 1:
                 require(0 < len(target) == (parts or len(target)), "stacks of one length")
-                require(target.strides[0] != 0, "a sum for each task")
+                require(target.strides[0] and target.flags.aligned, "an aligned sum for each task")
                 set_array(&job, &job.operands[i], target[0, ...], PyBUF_WRITABLE)
                 parts, job.operands[i].task_stride = len(target), target.strides[0]
             else:
-                require(target.shape == like.shape, "targets of one shape")
+                require(target.shape == whole, "targets of one shape")
                 set_array(&job, &job.operands[i], target, PyBUF_WRITABLE)
         shape = tuple([job.extent[i] for i in range(job.ndim - 1, -1, -1)])
-        require(shape == like.shape, "inputs that broadcast to the target")
+        require(shape == whole, "inputs that broadcast to the target")
         cut_into_blocks(&job, order)
         cdef Batch batch = Batch(&job, 1, parts)
         if parts and job.blocks:

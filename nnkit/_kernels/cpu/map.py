@@ -47,37 +47,36 @@ def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
     return _program(formula).evaluate(x, others)
 
 
-def _sum_to(y: np.ndarray, shape: Shape) -> np.ndarray:
-    if y.shape == shape:
-        return y
-    padded = (1,) * (y.ndim - len(shape)) + shape
-    return scaled_sum(y, tuple(i for i, size in enumerate(padded) if size == 1), 1.0).reshape(shape)
+@functools.lru_cache(maxsize=1024)
+def _summed_axes(ndim: int, shape: Shape) -> tuple[int, ...]:
+    return tuple(i for i, size in enumerate((1,) * (ndim - len(shape)) + shape) if size == 1)
 
 
 @native()
 def evaluate_several(
     x: np.ndarray, formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], *others: Any
 ) -> tuple[np.ndarray, ...]:
-    like: Any = x
-    inputs = (x, *others)
-    for each in others:
-        if type(each) is np.ndarray and each.shape != x.shape:
-            whole = np.broadcast(*inputs).shape
-            fitting = (a for a in inputs if np.shape(a) == whole and a.dtype == x.dtype)
-            like = next(fitting, None) if x.shape != whole else x
-            like = np.broadcast_to(x, whole) if like is None else like
-            break
-    sizes = [math.prod(shape) for shape in shapes if shape != like.shape]
+    inputs, like = (x, *others), x
+    whole = np.broadcast(*inputs).shape
+    if x.shape != whole:
+        fitting = [a for a in others if np.shape(a) == whole and a.dtype == x.dtype]
+        like = fitting[0] if fitting else np.broadcast_to(x, whole)
+    sizes = [math.prod(shape) for shape in shapes if shape != whole]
     parts = like.size // max(_TERMS_PER_SUM * max(sizes), _TERMS_PER_TASK) if sizes else 0
     targets = []
     for shape in shapes:
-        if shape == like.shape or parts < 2:  # too few terms to share out are summed afterwards
-            targets.append(native_map.empty_like(like, like.shape))
-        else:
+        if shape != whole and parts > 1:
             stack = (parts, *[1] * (like.ndim - len(shape)), *shape)
             targets.append(zeros_like(like[None], stack, x.dtype))
+        else:  # too few terms to share out are summed afterwards
+            is_small = like.size < LEAST_TO_COPY
+            targets.append(np.empty_like(like) if is_small else native_map.empty_like(like, whole))
     _program(*formulas).evaluate_several(like, tuple(targets), inputs)
-    return tuple(map(_sum_to, targets, shapes))
+    for i, shape in enumerate(shapes):
+        if shape != whole:
+            y = targets[i]
+            targets[i] = scaled_sum(y, _summed_axes(y.ndim, shape), 1.0).reshape(shape)
+    return tuple(targets)
 
 
 @override("cpu", NATIVE_FLOATS)

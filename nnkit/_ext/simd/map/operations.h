@@ -63,7 +63,7 @@ template <class T> INLINE Logarithm<T> logarithm(Vec<T> x) {
     constexpr T whole = T(fraction + 1), tiny = single ? __FLT_MIN__ : __DBL_MIN__;
     const IntVec<T> one = bits_of<T>(1), least = bits_of<T>(0.7071067811865476);
     Vec<T> normal = x, offset = splat(whole + bias);
-    if (__builtin_expect(!(all_less<T>(splat(tiny), x) & all_less<T>(x, splat(INFINITE<T>))), 0)) {
+    if (__builtin_expect(!(all_less<T>(splat(tiny), x) && all_less<T>(x, splat(INFINITE<T>))), 0)) {
         normal = ((x > 0) & (x < INFINITE<T>)) ? (x < tiny ? x * whole : x) : splat<T>(1);
         offset = x < tiny ? offset + fraction_bits : x < INFINITE<T> ? offset : -x;
         offset = x == 0 ? splat(INFINITE<T>) : x < 0 ? splat<T>(__builtin_nan("")) : offset;
