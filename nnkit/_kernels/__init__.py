@@ -38,7 +38,7 @@ from nnkit._kernels.reference.sample_normalization import (
     l2_norm,
     l2_norm_grad,
 )
-from nnkit._kernels.reference.scatter import scatter_add, take
+from nnkit._kernels.reference.scatter import scatter_add, take, take_diagonal
 from nnkit._kernels.reference.softmax import logsumexp, softmax, softmax_grad
 from nnkit._kernels.reference.update import (
     adabound_update,

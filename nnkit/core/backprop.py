@@ -397,6 +397,7 @@ def grad(
             _add_given("grad", "grad_inputs", grads, inputs, grad_inputs, loss_scale)
         _propagate(grads, _targets_leading_to(wanted, grads), on_complete)
         found.update(grads)
+        grads.clear()  # or every leaf's gradient would look shared, and be copied
         owned = {node: pop_owned(found, node) for node in wanted if node in found}
 
     results = [None if x._node is None else owned.get(x._node) for x in inputs]

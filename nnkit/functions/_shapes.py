@@ -81,7 +81,9 @@ def check_joinable(op: str, xs: Variables, axis: int) -> None:
     first = xs[0].shape
     for i, x in enumerate(xs):
         shape = x.array.shape
-        is_alike = shape[:axis] == first[:axis] and shape[axis + 1 :] == first[axis + 1 :]
+        is_alike = shape == first or (
+            shape[:axis] == first[:axis] and shape[axis + 1 :] == first[axis + 1 :]
+        )
         if len(shape) <= axis or not is_alike:
             raise ValueError(
                 f"{op}: xs[{i}] has shape {shape} and xs[0] has shape {first}, but all need an "

@@ -37,6 +37,9 @@ class Forget(FunctionNode):
         """Calls ``func``, and keeps of its graph only which leaves that leads to."""
         self.n_arguments, draws = len(xs), Parameter._draws
         arguments = [wrap(x.array, None, x.requires_grad) for x in xs]
+        for x, argument in zip(xs, arguments):
+            if x.node.lender is None:  # an op's result, which nobody refills, need not be copied
+                argument.node.lender = None
         ys = _call(self.func, arguments)
         if Parameter._draws != draws:
             # A link drew its weights. It will not again, so the numbers after those would shift.

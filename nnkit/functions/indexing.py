@@ -22,12 +22,7 @@ from nnkit.functions.array import Reshape
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
-_VIEWING = (
-    slice,
-    int,
-    type(None),
-    type(...),
-)  # the indices that give a view
+_VIEWING = frozenset([slice, int, type(None), type(...)])  # the indices that give a view
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -85,7 +80,7 @@ class ScatterItems(FunctionNode):
         for i, (slices, values) in enumerate(zip(self.places, inputs)):
             if repeats[i]:
                 _kernels.scatter_add(total, slices, widen(values))
-            elif values.ndim and all(type(index) in _VIEWING for index in slices):
+            elif values.ndim and _VIEWING.issuperset(map(type, slices)):
                 (_kernels.accumulate if i else _kernels.assign)(total[slices], values)
             elif i == 0:
                 total[slices] = values
@@ -130,7 +125,8 @@ def _plain_index(index: Any) -> Any:
 
 
 def _plain_indices(slices: Any) -> tuple[Any, ...]:
-    return tuple(map(_plain_index, slices if isinstance(slices, tuple) else (slices,)))
+    indices = tuple(slices) if isinstance(slices, tuple) else (slices,)
+    return indices if _VIEWING.issuperset(map(type, indices)) else tuple(map(_plain_index, indices))
 
 
 def _own_indices(indices: tuple[Any, ...], *inputs: Variable) -> tuple[Any, ...]:
@@ -144,7 +140,9 @@ def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
     x = variable(op, "x", x)
     try:
         check_indices(op, x.array, indices)
-        return GetItem(_own_indices(indices, x)).apply((x,))[0]
+        if not _VIEWING.issuperset(map(type, indices)):
+            indices = _own_indices(indices, x)
+        return GetItem(indices).apply((x,))[0]
     except IndexError as error:
         raise IndexError(f"{op}: cannot index x of shape {x.shape}: {error}") from None
 

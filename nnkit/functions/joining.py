@@ -68,7 +68,8 @@ class Stack(AlongAxis):
 class Separate(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        return tuple(x[along(self.axis, i)] for i in range(x.shape[self.axis]))
+        before = (slice(None),) * self.axis
+        return tuple([x[(*before, i, ...)] for i in range(x.shape[self.axis])])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape, axis = self.inputs[0].shape, self.axis

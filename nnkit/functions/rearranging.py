@@ -65,10 +65,10 @@ def squeeze(x: Operand, axis: Axes = None) -> Variable:
     x = variable("squeeze", "x", x)
     shape = x.shape
     axes = axes_of("squeeze", axis, shape)
-    if axis is not None and any(shape[a] != 1 for a in axes):
+    sizes = tuple([size for a, size in enumerate(shape) if size != 1 or a not in axes])
+    if axis is not None and len(sizes) + len(axes) != len(shape):
         raise ValueError(f"squeeze: axis {axis} must have size 1, but x has shape {shape}.")
-    sizes = [size for a, size in enumerate(shape) if size != 1 or a not in axes]
-    return Reshape(tuple(sizes)).apply((x,))[0]
+    return Reshape(sizes).apply((x,))[0]
 
 
 def swapaxes(x: Operand, axis1: int, axis2: int) -> Variable:
@@ -176,6 +176,13 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
     return Permute(order.argsort() if inv else order, axis).apply((x,))[0]
 
 
+class Diagonal(GetItem):
+    """``x[..., rows, columns]`` for a diagonal, which may be a view."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.take_diagonal(inputs[0], *self.slices[1:]),)
+
+
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """Picks the elements at ``i`` on ``axis1`` and ``i + offset`` on ``axis2``.
 
@@ -187,7 +194,7 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
     x, offset = variable("diagonal", "x", x), integer("diagonal", "offset", offset)
     x = moveaxis(x, axes_of("diagonal", (axis1, axis2), x.shape), (-2, -1))
     rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
-    return GetItem((..., rows, rows + offset)).apply((x,))[0]
+    return Diagonal((..., rows, rows + offset)).apply((x,))[0]
 
 
 class BlockShuffle(FunctionNode):

@@ -12,7 +12,7 @@ from nnkit.functions.connection import EmbedID
 from nnkit.functions.expanding import Pad, PadSequence, Repeat
 from nnkit.functions.indexing import GetItem, OneHot, ScatterAdd, SelectItem
 from nnkit.functions.joining import Concat, Separate, SpatialConcat, Split, Stack
-from nnkit.functions.rearranging import Depth2Space, Permute, Space2Depth
+from nnkit.functions.rearranging import Depth2Space, Diagonal, Permute, Space2Depth
 from nnkit.onnx._math_rules import Rules
 from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
 
@@ -186,4 +186,5 @@ RULES: Rules = {
     SelectItem: _select_item,
     ScatterAdd: _scatter_add,
     GetItem: _get_item,
+    Diagonal: _get_item,
 }

@@ -6,6 +6,7 @@ sizes alone would take those lengths for rules.
 
 from nnkit._graph import Op, Trace, Value, indexed_axes
 from nnkit.functions.indexing import GetItem
+from nnkit.functions.rearranging import Diagonal
 
 
 def reach(two: Trace, three: Trace) -> int:
@@ -20,7 +21,7 @@ def _reach(a: Op, b: Op) -> int:
     if not (isinstance(a.function, GetItem) and isinstance(b.function, GetItem)):
         return 0
     x, larger, total = a.inputs[0], b.inputs[0], 0
-    if "(F.diagonal)" in a.origin and x.shape[-2:] != larger.shape[-2:]:
+    if isinstance(a.function, Diagonal) and x.shape[-2:] != larger.shape[-2:]:
         return max(x.shape[-2:]) + max(len(index) for index in a.operands[1:])
     parts = zip(indexed_axes(a.function.slices, x.ndim), indexed_axes(b.function.slices, x.ndim))
     for (part, axis), (other, _) in parts:

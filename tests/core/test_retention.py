@@ -226,3 +226,21 @@ def test_a_seed_does_not_hide_that_there_is_no_graph():
         y.backward()
     with pytest.raises(ValueError, match="no graph"):
         nnkit.backward([y], [np.ones(2)])
+
+
+def test_grad_copies_only_a_gradient_that_something_else_holds():
+    made = []
+
+    class Doubling(nnkit.FunctionNode):
+        def forward(self, inputs):
+            return (2 * inputs[0],)
+
+        def backward(self, indexes, grads):
+            gx = 2 * grads[0].array
+            made.append(gx.ctypes.data)
+            return (nnkit.Variable(gx),)
+
+    a, b, gy = nnkit.Variable(np.ones(3)), nnkit.Variable(np.ones(3)), np.ones(3)
+    assert [nnkit.grad(Doubling().apply((a,)), [a])[0].array.ctypes.data] == made
+    arrays = gy, *(gx.array for gx in nnkit.grad([a + b], [a, b], [gy]))
+    assert len({array.ctypes.data for array in arrays}) == 3

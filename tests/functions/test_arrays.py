@@ -266,3 +266,28 @@ def test_gradients_of_large_slices_add_up_in_one_array(axes):
         (gx,) = nnkit.grad([sum(F.sum(F.square(x[place])) for place in chosen)], [x])
         np.testing.assert_array_equal(gx.array, expected)
         assert len(chosen) != 3 or gx.array.strides == x.array.strides
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (1, 2), (2, 1), (0, 2)], ids=str)
+@pytest.mark.parametrize("offset", range(-6, 7))
+def test_every_diagonal_is_numpys(offset, axes):
+    x = np.arange(60.0).reshape(3, 5, 4)
+    expected = np.diagonal(x, offset, *axes)
+    np.testing.assert_array_equal(F.diagonal(x, offset, *axes).array, expected, strict=True)
+    gx = gradient(lambda x: F.diagonal(x, offset, *axes), x)
+    np.testing.assert_array_equal(gx, np.isin(x, expected))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("axis", range(4))
+def test_large_parts_of_unequal_size_are_joined(axis, layout):
+    whole = np.random.default_rng(0).standard_normal((21, 50, 20, 40))
+    parts = [layout(part) for part in np.split(whole, [9, 9, 10], axis)]
+    np.testing.assert_array_equal(F.concat(parts, axis).array, np.concatenate(parts, axis))
+
+
+@pytest.mark.parametrize("axes", [(2, 3), (2, 1), (3, 0), (0, 1, 2, 3)], ids=str)
+def test_normalize_takes_any_axes(axes):
+    x = np.random.default_rng(0).standard_normal((2, 3, 4, 5))
+    expected = x / (np.sqrt((x * x).sum(axes, keepdims=True)) + 0.1)
+    np.testing.assert_allclose(F.normalize(x, 0.1, axes).array, expected)

@@ -84,6 +84,6 @@ def attention_grad(
 
 
 def _sum_of_parts(partial: np.ndarray, parts: int) -> np.ndarray:
-    total = _new_heads((len(partial) // parts, *partial.shape[1:]), partial.dtype)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.add.reduce(partial.reshape(parts, *total.shape), out=total)
+    stored = partial.swapaxes(1, 2)
+    total = scaled_sum(stored.reshape(parts, -1), (0,), 1.0)
+    return total.reshape(-1, *stored.shape[1:]).swapaxes(1, 2)

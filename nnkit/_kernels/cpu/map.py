@@ -2,13 +2,15 @@
 
 import functools
 import math
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from nnkit._base.arrays import Array, Shape, array_module
 from nnkit._ext import map as native_map
-from nnkit._ext.tensor import empty
+from nnkit._ext import runs
+from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
 from nnkit._kernels.formula import Formula, steps_of
 from nnkit._kernels.reference.reduction import scaled_sum
@@ -16,6 +18,7 @@ from nnkit._kernels.registry import override
 
 # A task's partial sums stand for at least this many terms each, and this many in all.
 _TERMS_PER_SUM, _TERMS_PER_TASK = 64, 1 << 15
+_LEAST_RUN_BYTES = 128  # a shorter run is not worth a call of memcpy
 
 
 @functools.lru_cache(maxsize=1024)
@@ -38,7 +41,8 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
     if x.size < LEAST_TO_COPY or type(x) is not np.ndarray or not dtype == x.dtype in NATIVE_FLOATS:
         return array_module(x).zeros_like(x, dtype, shape=shape)
     y = native_map.empty_like(x, shape) if x.ndim == len(shape) else empty(shape, dtype, C_ORDER)
-    COPY.evaluate_into(y, (0,))
+    if y.size:
+        runs.clear(y.ravel("K"))
     return y
 
 
@@ -119,8 +123,16 @@ def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray
     parts = (first, *others)
     if first.size < LEAST_TO_COPY > parts[-1].size:  # the ends stand for a long list
         return np.concatenate(parts, axis)
-    shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
-    y = native_map.empty_like(max(parts, key=np.size), shape)
+    length = sum([x.shape[axis] for x in parts])
+    shape = (*first.shape[:axis], length, *first.shape[axis + 1 :])
+    y = native_map.empty_like(max(parts, key=attrgetter("size")), shape)
+    order = sorted(range(y.ndim), key=y.strides.__getitem__, reverse=True)
+    rows = math.prod([shape[outer] for outer in order[: order.index(axis)]])
+    if y.nbytes >= _LEAST_RUN_BYTES * rows * len(parts) > 0:
+        stored = tuple([x.transpose(order) for x in parts])
+        if all(x.dtype == y.dtype and memory_order(x) & C_ORDER for x in stored):
+            runs.join(stored, rows, y.transpose(order))
+            return y
     start, calls = 0, []
     for x in parts:
         place = y[(*[slice(None)] * axis, slice(start, start + x.shape[axis]))]

@@ -17,6 +17,15 @@ def take(x: Array, index: tuple[Any, ...]) -> Array:
     return x[index]
 
 
+def take_diagonal(x: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
+    """Returns ``x[..., rows, columns]`` for a diagonal: a view if the two axes merge into one."""
+    *others, height, width = x.shape
+    if not len(rows) or x.strides[-2] != width * x.strides[-1]:
+        return take(x, (..., rows, columns))
+    first, last = (int(rows[i] * width + columns[i]) for i in (0, -1))
+    return x.reshape(*others, height * width)[..., first : last + 1 : width + 1]
+
+
 @kernel
 def scatter_add(total: Array, index: tuple[Any, ...], values: Array) -> None:
     """``total[index] += values``, in which an element that is named twice gets both values.
