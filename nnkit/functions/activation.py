@@ -308,7 +308,7 @@ def _swish_grad(index: int, x: Any, beta: Any, gy: Any, gate: Any) -> Any:
     return through_gate * x if index else gy * gate + through_gate * beta
 
 
-class Swish(Broadcasting):
+class LearnedSwish(Broadcasting):
     formula = staticmethod(lambda xp, x, beta: x * formulas.sigmoid(xp, x * beta))
     grad_formulas = (
         lambda xp, x, beta, gy: _swish_grad(0, x, beta, gy, formulas.sigmoid(xp, x * beta)),
@@ -327,7 +327,7 @@ def swish(x: Operand, beta: Operand) -> Variable:
         x: (N, C, ...).
         beta: (), (C,), or more of the sizes that follow N.
     """
-    return Swish().on(aligned("swish", x, "beta", beta, 1))
+    return LearnedSwish().on(aligned("swish", x, "beta", beta, 1))
 
 
 class GELU(Activation):

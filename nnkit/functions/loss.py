@@ -235,7 +235,7 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
     return is_yes, counted
 
 
-class SigmoidCrossEntropy(Broadcasting):
+class BinaryCrossEntropy(Broadcasting):
     """(x, is_yes, counted) -> a loss per label. The last two are bools."""
 
     # 1 - sigmoid(x) is sigmoid(-x), so neither label subtracts two large numbers.
@@ -277,7 +277,7 @@ def sigmoid_cross_entropy(
     xp, dtype = x.xp, wide_dtype(x.dtype)
     with on_device_of(x.array):
         inputs = widened(x), as_variable(is_yes), as_variable(counted)
-        losses = SigmoidCrossEntropy().on(inputs)
+        losses = BinaryCrossEntropy().on(inputs)
         if reduce == "no":
             return with_dtype(losses, x.dtype)
         count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])

@@ -18,12 +18,12 @@ from nnkit.functions.activation import (
     HardSigmoid,
     HardSwish,
     LeakyReLU,
+    LearnedSwish,
     PReLU,
     ReLU,
     Sigmoid,
     SiLU,
     Softplus,
-    Swish,
     Tanh,
 )
 from nnkit.functions.arithmetic import (
@@ -147,7 +147,7 @@ RULES: Rules = {
     Trigonometric: lambda g, op, x: g.node(op.label.replace("Arc", "A"), x),
     Arctan2: _arctan2,
     LinearInterpolate: lambda g, op, p, x, y: g.Add(g.Mul(p, x), g.Mul(g.Sub(1, p), y)),
-    Swish: lambda g, op, x, beta: g.Mul(x, g.Sigmoid(g.Mul(x, beta))),
+    LearnedSwish: lambda g, op, x, beta: g.Mul(x, g.Sigmoid(g.Mul(x, beta))),
     AddConstant: _with_constant("Add"),
     MulConstant: _with_constant("Mul"),
     DivByConstant: _with_constant("Div"),
