@@ -92,6 +92,9 @@ def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequenc
     (8, 3, 5, 6)
     """
     x = variable("moveaxis", "x", x)
+    if type(source) is type(destination) is int:
+        (axis,), (place,) = (axes_of("moveaxis", a, x.shape) for a in (source, destination))
+        return _moved(x, axis, place)
     moved = axes_of("moveaxis", integers("moveaxis", "source", source), x.shape)
     places = axes_of("moveaxis", integers("moveaxis", "destination", destination), x.shape)
     if len(moved) != len(places):
@@ -113,8 +116,12 @@ def rollaxis(x: Operand, axis: int, start: int = 0) -> Variable:
     x, start = variable("rollaxis", "x", x), integer("rollaxis", "start", start)
     axis = one_axis("rollaxis", axis, x.shape)
     before = start if start == x.ndim else one_axis("rollaxis", start, x.shape)
+    return _moved(x, axis, before - 1 if axis < before else before)
+
+
+def _moved(x: Variable, axis: int, place: int) -> Variable:
     order = list(range(x.ndim))
-    order.insert(before - 1 if axis < before else before, order.pop(axis))
+    order.insert(place, order.pop(axis))
     return Transpose(tuple(order)).apply((x,))[0]
 
 

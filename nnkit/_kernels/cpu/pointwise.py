@@ -1,5 +1,6 @@
 """Element-by-element kernels. A result has the memory order of the first argument."""
 
+import functools
 import operator
 from itertools import accumulate, repeat
 
@@ -71,11 +72,12 @@ def activation_grad(
     return _map(_GRADS[name], (x, gy), scalars)
 
 
-def _has_view(x: np.ndarray, shape: Shape) -> bool:
-    """Tells whether ``shape`` merges only axes of ``x`` that continue each other in memory."""
+@functools.lru_cache(maxsize=1024)
+def _has_view(old: Shape, strides: Shape, shape: Shape) -> bool:
+    """Tells whether ``shape`` merges only axes of ``old`` that continue each other in memory."""
     boundaries = set(accumulate(reversed(shape), operator.mul, initial=1))
     count, expected = 1, 0
-    for size, stride in zip(reversed(x.shape), reversed(x.strides)):
+    for size, stride in zip(reversed(old), reversed(strides)):
         if size > 1:
             if stride != expected and count not in boundaries:
                 return False
@@ -86,7 +88,8 @@ def _has_view(x: np.ndarray, shape: Shape) -> bool:
 @override("cpu", NATIVE_FLOATS)
 def reshape(x: np.ndarray, shape: Shape) -> np.ndarray:
     # Where a copy is needed, ours is faster than NumPy's: soonest for a transpose.
-    if 4 * x.size >= LEAST_TO_COPY and not x.flags.c_contiguous and not _has_view(x, shape):
+    is_dear = 4 * x.size >= LEAST_TO_COPY and not x.flags.c_contiguous
+    if is_dear and not _has_view(x.shape, x.strides, tuple(shape)):
         x = in_order(x, C_ORDER)
     return x.reshape(shape)
 
