@@ -162,7 +162,7 @@ def test_the_race_runs(tmp_path):
     assert list(results) == ["nnkit", "torch-nchw"]
     for runner in results.values():
         assert runner["ms"] > 0 and 0 < runner["job_mb"] < runner["import_mb"] / 4  # a tiny net
-        assert runner["threads"] == 1 and runner["isa"] != "avx512"
+        assert runner["threads"] == 1 and runner["isa"] not in ("avx512", "amx")
 
 
 def test_an_unknown_workload_is_refused():

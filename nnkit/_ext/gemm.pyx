@@ -3,10 +3,12 @@
 NumPy's BLAS has threads of its own, which would keep spinning against ours.
 """
 
+from nnkit._ext cimport amx
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, progression, reserve, round_up,
 )
 from nnkit._ext.lookahead cimport TARGET, aim, clear
+from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product
 from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
 from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
@@ -19,20 +21,11 @@ cdef enum:
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
     LEAD_ROWS = 6  # a tile's height: how far ahead of its stores c is fetched
-    MOST_AXES = 64  # NumPy's limit
-
-
-cdef struct Axis:
-    ptrdiff_t extent, a_stride, b_stride
 
 
 cdef struct Job:
     const Primitives *simd
-    Matrices a, b  # the first stacks, along the last of the batch axes
-    Axis outer[MOST_AXES]  # the other batch axes, innermost first
-    ptrdiff_t outer_axes
-    char *c
-    const char *bias
+    Operands of
     ptrdiff_t rows, depth  # of one block
     ptrdiff_t blocks, panels, parts, units, tasks
     bint packs_a, fetches_c
@@ -40,25 +33,21 @@ cdef struct Job:
 
 
 cdef inline ptrdiff_t packed_stride(const Job *job) noexcept nogil:
-    return job.depth * job.a.itemsize + 64  # the extra line keeps rows in different cache sets
+    return job.depth * job.of.a.itemsize + 64  # the extra line keeps rows in different cache sets
 
 
 cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
     """One block of rows, by one part of the panels, of one pair of matrices."""
-    cdef const Matrices *a = &job.a
-    cdef const Matrices *b = &job.b
+    cdef const Matrices *a = &job.of.a
+    cdef const Matrices *b = &job.of.b
     cdef ptrdiff_t part = unit % job.parts, row = unit // job.parts % job.blocks * job.rows
     cdef ptrdiff_t n = unit // job.parts // job.blocks, size = a.itemsize
     cdef ptrdiff_t chunk, k, panel, column, width, listed_width = 0
     cdef const char *block
     cdef char *packed = scratch + job.packed
-    cdef const char *a_data = a.data + n % a.count * a.stride
-    cdef const char *b_data = b.data + n % a.count * b.stride
-    cdef ptrdiff_t axis, rest = n // a.count
-    for axis in range(job.outer_axes):
-        a_data += rest % job.outer[axis].extent * job.outer[axis].a_stride
-        b_data += rest % job.outer[axis].extent * job.outer[axis].b_stride
-        rest //= job.outer[axis].extent
+    cdef const char *a_data
+    cdef const char *b_data
+    locate(&job.of, n, &a_data, &b_data)
     cdef Product p
     cdef Lookahead ahead
     clear(&ahead)
@@ -90,8 +79,8 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
                 )
             else:
                 job.simd.transpose(block, b.column_stride, p.columns, p.depth, packed, width, True)
-            p.c = job.c + ((n * a.rows + row) * b.columns + column) * size
-            p.bias = job.bias + column * size if job.bias != NULL else NULL
+            p.c = job.of.c + ((n * a.rows + row) * b.columns + column) * size
+            p.bias = job.of.bias + column * size if job.of.bias != NULL else NULL
             p.ahead = &ahead if job.fetches_c and k == 0 and later_rows > 0 else NULL
             if p.ahead != NULL:
                 aim(
@@ -103,91 +92,103 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef const Matrices *a = &job.a
+    cdef const Matrices *a = &job.of.a
     cdef ptrdiff_t unit
     cdef ptrdiff_t row_stride = packed_stride(job) if job.packs_a else a.row_stride
     progression(scratch + job.a_rows, job.rows, row_stride)
-    progression(scratch + job.c_rows, job.rows, job.b.columns * job.b.itemsize)
+    progression(scratch + job.c_rows, job.rows, job.of.b.columns * job.of.b.itemsize)
     progression(scratch + job.a_steps, job.depth, a.itemsize if job.packs_a else a.column_stride)
-    progression(scratch + job.b_rows, job.depth, job.b.row_stride)
+    progression(scratch + job.b_rows, job.depth, job.of.b.row_stride)
     for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
         multiply_block(job, unit, scratch)
 
 
-cdef ptrdiff_t open_stacks(Job *job, a, b, tuple batch) except -1:
+cdef ptrdiff_t open_stacks(Operands *found, a, b, tuple batch) except -1:
     """Describes operands with several batch axes, and returns the number of products."""
     cdef ptrdiff_t axis, i
     require(batch == b.shape[:len(batch)] and a.ndim == b.ndim <= MOST_AXES, "stacks that match")
-    job.outer_axes = len(batch) - 1
+    found.outer_axes = len(batch) - 1
     if 0 in batch:  # there is no first stack
         a, b = a.reshape(0, *a.shape[len(batch):]), b.reshape(0, *b.shape[len(batch):])
-        job.a, job.b = matrices(a), matrices(b)
+        found.a, found.b = matrices(a), matrices(b)
         return 0
-    job.a, job.b = matrices(a[(0,) * job.outer_axes]), matrices(b[(0,) * job.outer_axes])
-    job.a.aligned, job.b.aligned = a.flags.aligned, b.flags.aligned
-    cdef ptrdiff_t count = job.a.count
-    for i in range(job.outer_axes):
-        axis = job.outer_axes - 1 - i
-        job.outer[i] = Axis(batch[axis], a.strides[axis], b.strides[axis])
-        count *= job.outer[i].extent
+    found.a, found.b = matrices(a[(0,) * found.outer_axes]), matrices(b[(0,) * found.outer_axes])
+    found.a.aligned, found.b.aligned = a.flags.aligned, b.flags.aligned
+    cdef ptrdiff_t count = found.a.count
+    for i in range(found.outer_axes):
+        axis = found.outer_axes - 1 - i
+        found.outer[i] = Axis(batch[axis], a.strides[axis], b.strides[axis])
+        count *= found.outer[i].extent
     return count
 
 
-def matmul(a, b, bias):
+def matmul(a, b, bias, c=None):
     """Returns ``a @ b + bias``, or None unless all are aligned, ``bias`` is contiguous, and so are
-    the rows or the columns of ``b``."""
+    the rows or the columns of ``b``. The result is new, or the C-contiguous ``c``."""
     cdef Job job
-    cdef ptrdiff_t count, axes = a.ndim - 2
+    cdef Operands *of = &job.of
+    cdef ptrdiff_t axes = a.ndim - 2
     cdef tuple batch = a.shape[:axes] if axes > 0 else ()
     if axes > 1:
-        count = open_stacks(&job, a, b, batch)
+        of.count = open_stacks(of, a, b, batch)
     else:
-        job.a, job.b = matrices(a), matrices(b)
-        count, job.outer_axes = job.a.count, 0
-    cdef ptrdiff_t size = job.a.itemsize, used = 0
-    require(job.b.itemsize == size, "matrices of one dtype")
-    require(job.a.count == job.b.count and job.a.columns == job.b.rows, "matrices that match")
-    if not (job.a.aligned and job.b.aligned and size in (job.b.row_stride, job.b.column_stride)):
+        of.a, of.b = matrices(a), matrices(b)
+        of.count, of.outer_axes = of.a.count, 0
+    cdef ptrdiff_t size = of.a.itemsize
+    require(of.b.itemsize == size, "matrices of one dtype")
+    require(of.a.count == of.b.count and of.a.columns == of.b.rows, "matrices that match")
+    if not (of.a.aligned and of.b.aligned and size in (of.b.row_stride, of.b.column_stride)):
         return None
     if bias is not None and not describe(bias, False).order & C_ORDER:
         return None
-    c = empty(batch + (job.a.rows, job.b.columns), a.dtype, C_ORDER)
+    if c is None:
+        c = empty(batch + (of.a.rows, of.b.columns), a.dtype, C_ORDER)
     job.simd = primitives(size)
-    job.bias = elements(bias, job.b.columns, size, False)
-    job.c = elements(c, count * job.a.rows * job.b.columns, size, True)
-    if count == 0 or job.a.rows == 0 or job.b.columns == 0:
+    of.bias = elements(bias, of.b.columns, size, False)
+    of.c = elements(c, of.count * of.a.rows * of.b.columns, size, True)
+    if of.count == 0 or of.a.rows == 0 or of.b.columns == 0:
         return c
+    cdef bint has_lines = size in (of.a.row_stride, of.a.column_stride)
+    if has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
+        amx.multiply(of)
+    else:
+        multiply(&job)
+    return c
 
-    job.depth = round_up(even_block(job.a.columns, MOST_DEPTH), 16)
-    job.panels = ceil_div(job.b.columns, job.simd.panel)
-    cdef double cycles = <double>count * (job.a.rows + 8) * job.a.columns
-    cycles *= ceil_div(job.b.columns, job.simd.lanes) / 2.0
+
+cdef int multiply(Job *job) except -1:
+    cdef ptrdiff_t count = job.of.count, size = job.of.a.itemsize, used = 0
+    cdef const Matrices *a = &job.of.a
+    cdef const Matrices *b = &job.of.b
+    job.depth = round_up(even_block(a.columns, MOST_DEPTH), 16)
+    job.panels = ceil_div(b.columns, job.simd.panel)
+    cdef double cycles = <double>count * (a.rows + 8) * a.columns
+    cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
     cdef ptrdiff_t tasks = useful_tasks(cycles, 8), wanted = ceil_div(tasks, count)
     # More tasks come first from the panels, which is free, then from fewer rows.
-    job.rows = ceil_div(job.a.rows, ceil_div(wanted, job.panels))
-    job.rows = even_block(job.a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
+    job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
+    job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
     # A transposed a costs a cache line for each step of each tile. Transposing it back pays if a
     # task then uses the copy for many panels, or if those lines would come from beyond the cache,
     # as they do in the weight gradient of a layer over many tokens.
-    cdef bint is_reused = job.panels >= 8 and job.a.rows >= 2 * PACKED_ROWS
-    cdef bint is_large = 2.0 * job.a.rows * job.a.columns * size > cache_bytes()
-    job.packs_a = job.a.row_stride == size != job.a.column_stride and (is_reused or is_large)
-    job.packs_a &= job.a.rows >= PACKED_ROWS and job.a.columns >= PACKED_ROWS // 2
+    cdef bint is_reused = job.panels >= 8 and a.rows >= 2 * PACKED_ROWS
+    cdef bint is_large = 2.0 * a.rows * a.columns * size > cache_bytes()
+    job.packs_a = a.row_stride == size != a.column_stride and (is_reused or is_large)
+    job.packs_a &= a.rows >= PACKED_ROWS and a.columns >= PACKED_ROWS // 2
     if job.packs_a:
-        job.rows = round_up(even_block(job.a.rows, PACKED_ROWS), 16)
+        job.rows = round_up(even_block(a.rows, PACKED_ROWS), 16)
         wanted = ceil_div(wanted, 2 if is_reused else 4)  # each part transposes a again
-    job.fetches_c = 2.0 * count * job.a.rows * job.b.columns * size > cache_bytes()
-    job.blocks = ceil_div(job.a.rows, job.rows)
+    job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
+    job.blocks = ceil_div(a.rows, job.rows)
     job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 1e6))
 
     job.packed = reserve(&used, job.depth * job.simd.panel * size)
-    job.packed_a = reserve(&used, job.rows * packed_stride(&job) if job.packs_a else 0)
+    job.packed_a = reserve(&used, job.rows * packed_stride(job) if job.packs_a else 0)
     job.a_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     job.c_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     job.a_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.b_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
-    run(task, &job, job.tasks, used)
-    return c
+    return run(task, job, job.tasks, used)

@@ -83,6 +83,7 @@ LARGE_LAYERS = [
     Layer(6, 3, 40, _over((61, 50), 7, 2, 3)),
     Layer(2, 48, 136, _over((37, 30), (5, 4), (2, 3), (2, 0), (1, 2), cover_all=True), bias=False),
     Layer(2, 1100, 70, _over((24, 21), 1)),
+    Layer(3, 100, 141, _over((19, 20), 1)),
     Layer(4, 72, 72, _over((41, 37), 3, (2, 1), 1), groups=72),
     Layer(1, 36, 51, _over((11, 13, 15), (2, 3, 3), (1, 1, 2), 1), groups=3),
     Layer(1, 20, 300, _over((3001,), 5, 1, 4, 2)),
@@ -99,6 +100,7 @@ LARGE_PRODUCTS = [
     Product((), 1, 2500, 1030),
     Product((5,), 70, 1100, 10),
     Product((2, 3, 2), 70, 33, 90),
+    Product((2, 2), 141, 150, 177),
     Product((), 150, 2100, 70),
     Product((), 131, 2300, 20, bias=False),
 ]

@@ -15,7 +15,7 @@ from tests.kernels.cases import CASES
 from tests.kernels.compare import run
 from tests.kernels.process import error_of, output_of
 
-ISAS = ("base", "avx2", "avx512")
+ISAS = ("base", "avx2", "avx512", "amx")
 IMPORT = "from nnkit import get_num_threads; from nnkit._kernels.cpu.isa import get_isa; "
 PRINT_THREADS = "-c", IMPORT + "print(get_num_threads())"
 PRINT_ISA = "-c", IMPORT + "print(get_isa())"

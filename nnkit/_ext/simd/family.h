@@ -17,7 +17,7 @@ static inline const void *family_table(const char *instruction_set, ptrdiff_t it
     const Family *family = &family_base;
     (void)instruction_set;
 #if defined(__x86_64__)
-    if (!strcmp(instruction_set, "avx512")) family = &family_avx512;
+    if (!strcmp(instruction_set, "avx512") || !strcmp(instruction_set, "amx")) family = &family_avx512;
     else if (!strcmp(instruction_set, "avx2")) family = &family_avx2;
 #if defined(NNKIT_WITH_WIDE)
     else if (!strcmp(instruction_set, "wide")) family = &family_wide;

@@ -1,9 +1,11 @@
 """The three passes of a convolution, each by one of four algorithms."""
 
+import math
+
 import numpy as np
 
 from nnkit._base.configuration import config
-from nnkit._ext import conv, depthwise, planar, winograd
+from nnkit._ext import amx, conv, depthwise, gemm, planar, winograd
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use
 from nnkit._kernels.cpu.layout import (
@@ -32,6 +34,19 @@ def _fill(target: np.ndarray, bias: np.ndarray | None) -> None:
     target[...] = 0 if bias is None else along_channels(bias, target)
 
 
+def _suits_amx(image: np.ndarray, others: int, window: Window, groups: int) -> bool:
+    """Tells whether a layer is a plain product of pixels and weights, and quicker as one."""
+    if window.taps > 1 or groups > 1 or max(window.stride) > 1 or max(window.pad) > 0:
+        return False
+    return amx.pays(len(image) * math.prod(window.in_size), others, image.shape[1], image.itemsize)
+
+
+def _pixels(image: np.ndarray) -> np.ndarray:
+    """(N, C, ...) -> (pixels, C)."""
+    image = in_order(image, CHANNELS_LAST)
+    return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
+
+
 def _convolve(
     source: np.ndarray,
     W: np.ndarray,
@@ -48,6 +63,10 @@ def _convolve(
         _fill(target, bias)
         return target
     W, bias = contiguous(W), contiguous(bias)
+    if _suits_amx(source, target.shape[1], window, groups):
+        W = W.reshape(W.shape[:2])
+        gemm.matmul(_pixels(source), W if backward else W.T, bias, _pixels(target))
+        return target
     algorithm = choose(window, len(source), W.shape, groups, config.winograd)
     # The planar path multiplies padding too, which only finite weights leave at zero.
     if algorithm is Algorithm.PLANAR and np.isfinite(W).all():
@@ -94,6 +113,9 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
+        return gW
+    if _suits_amx(x, len(gW), window, groups):
+        gemm.matmul(_pixels(gy).T, _pixels(x), None, gW)
         return gW
     algorithm = choose(window, len(x), shape, groups, config.winograd)
     if algorithm is Algorithm.PLANAR:

@@ -4,13 +4,14 @@ import os
 
 from nnkit._ext import runtime as native
 
-_ISA_CAPS = ("base", "avx2", "avx512")
+_ISA_CAPS = ("base", "avx2", "avx512", "amx")
 
 
 def available_isas() -> list[str]:
     """Returns the instruction sets that this CPU can run, from the plainest up.
 
-    A development build adds "wide": AVX-512's tile shapes compiled for AVX2.
+    A development build adds "wide": AVX-512's tile shapes, and an imitation of AMX, compiled for
+    AVX2.
     """
     return native.instruction_sets()
 

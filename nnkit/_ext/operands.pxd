@@ -1,0 +1,30 @@
+# The operands of a stack of matrix products, c = a @ b + bias.
+from nnkit._ext.tensor cimport Matrices
+
+cdef enum:
+    MOST_AXES = 64  # NumPy's limit
+
+
+cdef struct Axis:
+    ptrdiff_t extent, a_stride, b_stride
+
+
+cdef struct Operands:
+    Matrices a, b  # the first stacks, along the last of the batch axes
+    Axis outer[MOST_AXES]  # the other batch axes, innermost first
+    ptrdiff_t outer_axes, count
+    char *c  # C-contiguous
+    const char *bias  # or NULL
+
+
+cdef inline void locate(
+    const Operands *of, ptrdiff_t n, const char **a, const char **b
+) noexcept nogil:
+    """Finds the n-th pair of matrices."""
+    cdef ptrdiff_t axis, rest = n // of.a.count
+    a[0] = of.a.data + n % of.a.count * of.a.stride
+    b[0] = of.b.data + n % of.a.count * of.b.stride
+    for axis in range(of.outer_axes):
+        a[0] += rest % of.outer[axis].extent * of.outer[axis].a_stride
+        b[0] += rest % of.outer[axis].extent * of.outer[axis].b_stride
+        rest //= of.outer[axis].extent
