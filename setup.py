@@ -83,7 +83,7 @@ def extension(pyx: Path) -> Extension:
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
         py_limited_api=STABLE_ABI,
         extra_compile_args=COMMON_FLAGS,
-        libraries=["m", "pthread"] if in_c else [],
+        libraries=["m", "pthread"] if in_c else ["m"],
     )
 
 

@@ -59,23 +59,27 @@ template <> constexpr double TAIL_FIT<double>[] = {
     0.5902283571040834, -0.8833944531698822, 1.0740069070883398,
 };
 
-// a = |x|, the normal density at a, and the area beyond a.
-template <class T> struct NormalTail { Vec<T> a, density, area; };
+// a = |x|, bell = exp(-a * a / 2), and the area beyond a over that.
+template <class T> struct NormalTail { Vec<T> a, bell, ratio; };
 
 template <class T> INLINE NormalTail<T> normal_tail(Vec<T> x) {
-    Vec<T> a = clamp<T>(x < 0 ? -x : x, Vec<T>{}, splat<T>(39)), scaled = a * T(0.7071067811865476);
-    Vec<T> bell = exponential<T>(a * a * T(-0.5)), shifted = scaled + 3, t = (scaled - 3) / shifted, fit{};
-    UNROLLED for (T coefficient : TAIL_FIT<T>) fit = fma(fit, t, splat(coefficient));
-    return {a, bell * T(0.3989422804014327), bell * fit / (2 * shifted)};
+    constexpr T far = sizeof(T) == 4 ? 13.27 : 37.66;  // there the power of two is exactly 0
+    constexpr T middle = 4.242640687119285;            // the fit's 3, times sqrt(2)
+    Vec<T> a = (Vec<T>)((IntVec<T>)x & ~(IntVec<T>)splat<T>(-0.0));
+    a = a > far ? splat(far) : a;
+    Exponential<T> e = exponential_parts<T>(a * a * T(-0.5));
+    Vec<T> inverse = 1 / (a + middle), t = (a - middle) * inverse, fit{};
+    UNROLLED for (T coefficient : TAIL_FIT<T>) fit = fma(fit, t, splat<T>(coefficient * 0.7071067811865476));
+    return {a, fma(e.series, e.r, splat<T>(1)) * e.power, fit * inverse};
 }
 
 FORMULA(gelu) {
     NormalTail<T> tail = normal_tail<T>(v[0]);
-    v[1] = fma(-tail.a, tail.area, v[0] < 0 ? Vec<T>{} : v[0]);
+    v[1] = fma(-tail.a * tail.ratio, tail.bell, v[0] < 0 ? Vec<T>{} : v[0]);
 }
 FORMULA(gelu_grad) {
     NormalTail<T> tail = normal_tail<T>(v[0]);
-    Vec<T> left = fma(-tail.a, tail.density, tail.area);
+    Vec<T> left = fma(tail.a, splat<T>(-0.3989422804014327), tail.ratio) * tail.bell;
     v[2] = (v[0] < 0 ? left : 1 - left) * v[1];
 }
 
