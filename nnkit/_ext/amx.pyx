@@ -14,34 +14,10 @@ from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, TARGET, aim, clear
 from nnkit._ext.operands cimport locate
-from nnkit._ext.primitives cimport Lookahead, Stream
-from nnkit._ext.runtime cimport instruction_set, primitives, run, thread_count
-from nnkit._ext.tensor cimport Matrices
-
-
-cdef extern from "amx/interface.h" nogil:
-    enum:
-        STRIP, STEP, STEP_BYTES
-
-    ctypedef struct Lines:
-        const char *data
-        ptrdiff_t lines, depth, line_stride, term_stride
-
-    ctypedef struct StripProduct:
-        ptrdiff_t rows, columns, steps, c_stride
-        const char *a
-        const char *b
-        const char *bias
-        char *c
-        bint accumulate
-        Lookahead *ahead
-
-    ctypedef struct Amx:
-        void (*begin)() noexcept nogil
-        void (*end)() noexcept nogil
-        void (*split_a)(const Lines *, char *) noexcept nogil
-        void (*split_b)(const Lines *, char *) noexcept nogil
-        void (*multiply)(const StripProduct *) noexcept nogil
+from nnkit._ext.primitives cimport Stream
+from nnkit._ext.runtime cimport instruction_set, primitives
+from nnkit._ext.schedule cimport submit, threads_of
+from nnkit._ext.tensor cimport Matrices, require
 
 
 cdef enum:
@@ -63,11 +39,18 @@ cdef struct Job:
     ptrdiff_t strip, block  # offsets into scratch
 
 
+cpdef bint has_tiles() noexcept:
+    return strcmp(instruction_set(), "amx") == 0 or strcmp(instruction_set(), "wide") == 0
+
+
+cdef const Amx *tiles() except NULL:
+    require(has_tiles(), "AMX")
+    return <const Amx *>table_for(SIZE)
+
+
 cpdef bint pays(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth, ptrdiff_t itemsize) noexcept:
     """Whether there are tiles, and they would beat the vectors at a product of these sizes."""
-    if min(rows, columns, depth) < STEP or itemsize != SIZE:
-        return False
-    if strcmp(instruction_set(), "amx") != 0 and strcmp(instruction_set(), "wide") != 0:
+    if min(rows, columns, depth) < STEP or itemsize != SIZE or not has_tiles():
         return False
     cdef double area = <double>round_up(rows, 16) * round_up(columns, 16)
     cdef double by_tiles = area * (round_up(depth, STEP) + STEP)
@@ -158,10 +141,10 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     job.amx.end()
 
 
-cdef void cut_blocks(Job *job) noexcept:
+cdef void cut_blocks(Job *job, ptrdiff_t threads) noexcept:
     """Picks the cut of c that the threads finish soonest. Small blocks repeat more splitting."""
     cdef ptrdiff_t tall = ceil_div(job.of.a.rows, STRIP), wide = ceil_div(job.of.b.columns, STRIP)
-    cdef ptrdiff_t least_down = ceil_div(job.of.a.rows, MOST_ROWS), threads = thread_count()
+    cdef ptrdiff_t least_down = ceil_div(job.of.a.rows, MOST_ROWS)
     cdef ptrdiff_t least_across = ceil_div(wide, BLOCK_STEPS * STEP // job.depth)
     cdef ptrdiff_t down, across, rows, columns, rounds
     cdef double cost, least = 0
@@ -175,22 +158,23 @@ cdef void cut_blocks(Job *job) noexcept:
                 least, job.row_blocks, job.column_blocks = cost, down, across
 
 
-cdef int multiply(const Operands *of) except -1:
+cdef int multiply(const Operands *of, Schedule schedule, operands) except -1:
     cdef Job job
     cdef ptrdiff_t used = 0, rows = of.a.rows, columns = of.b.columns, depth = of.a.columns
-    job.amx, job.of = <const Amx *>table_for(SIZE), of[0]
+    job.amx, job.of = tiles(), of[0]
     # A weight gradient is a long sum with few results, so its tasks come from cutting the sum.
     job.parts = depth // max(MOST_DEPTH, min(rows, columns), rows * columns * of.count // 256)
     job.parts = power_of_two(min(job.parts, MOST_PARTS))
     job.depth = even_block(ceil_div(ceil_div(depth, STEP), job.parts), MOST_DEPTH // STEP) * STEP
-    cut_blocks(&job)
+    cut_blocks(&job, threads_of(schedule))
     cdef ptrdiff_t strip_bytes = job.depth // STEP * STEP_BYTES
     job.strip = reserve(&used, strip_bytes)
     job.block = reserve(&used, ceil_div(ceil_div(columns, STRIP), job.column_blocks) * strip_bytes)
     cdef Filters sums
     sums.simd, sums.itemsize = primitives(SIZE), SIZE
     sums.data, sums.size = of.c, of.count * rows * columns
-    _room = split_into_parts(&sums, job.parts)
+    room = split_into_parts(&sums, job.parts)
     job.of.c = sums.data
-    run(task, &job, job.parts * of.count * job.row_blocks * job.column_blocks, used)
-    return add_parts(&sums, job.parts, of.c)
+    cdef ptrdiff_t tasks = job.parts * of.count * job.row_blocks * job.column_blocks
+    submit(schedule, task, &job, sizeof(job), tasks, used, (operands, room))
+    return add_parts(&sums, job.parts, of.c, schedule)

@@ -7,7 +7,10 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, progression, round_up
 from nnkit._ext.family cimport table_for
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.tensor cimport require
+
+import numpy as np
 
 
 cdef extern from "attention/interface.h":
@@ -108,12 +111,13 @@ cdef Heads heads(array, tuple shape, ptrdiff_t itemsize, int flags) except *:
 
 
 cdef class Plan:
-    """One call's inputs, which the caller keeps alive, and how its work is cut up."""
+    """One call's inputs, and how its work is cut up."""
 
     cdef Attention p
     cdef const AttentionTable *table
     cdef ptrdiff_t itemsize, lanes
     cdef bytearray offsets
+    cdef tuple arrays
 
     def __cinit__(
         self, query, key, value, mask, bint causal, double scale,
@@ -121,7 +125,7 @@ cdef class Plan:
     ):
         cdef Attention *p = &self.p
         memset(p, 0, sizeof(Attention))
-        self.itemsize = query.itemsize
+        self.itemsize, self.arrays = query.itemsize, (query, key, value, mask)
         self.table = <const AttentionTable *>table_for(self.itemsize)
         self.lanes = primitives(self.itemsize).lanes
         p.samples, p.heads, p.queries, p.key_size = query.shape
@@ -171,24 +175,31 @@ cdef class Plan:
         self.p.statistics = heads(statistics, shape, self.itemsize, flags)
         return 0
 
-    cdef object run_units(self, AttentionUnit unit, ptrdiff_t units, bint is_backward):
+    cdef object run_units(
+        self, AttentionUnit unit, ptrdiff_t units, bint is_backward, Schedule schedule=None
+    ):
         cdef const Attention *p = &self.p
         cdef double scores = <double>p.samples * p.heads * max(p.queries, FEW_QUERIES) * p.keys
         cdef double cycles = scores * (p.key_size + p.value_size + 32) / (2 * self.lanes)
         cdef ptrdiff_t tasks = min(units, useful_tasks(cycles * (3 if is_backward else 1), 32))
         cdef bytearray is_finite = bytearray(tasks)
         cdef Job job = Job(p, unit, units, tasks, 0, 0, is_finite)
-        run(task, &job, tasks, self.table.scratch_bytes(p, is_backward))
+        cdef ptrdiff_t used = self.table.scratch_bytes(p, is_backward)
+        submit(schedule, task, &job, sizeof(job), tasks, used, self)
+        if schedule is not None:
+            schedule.add_range_check(np.frombuffer(is_finite, np.int8), 1, 2)
         return 0 not in is_finite
 
-    def forward(self, y, statistics):
-        """Fills the arrays, and tells whether ``y`` is finite."""
+    def forward(self, y, statistics, Schedule schedule=None):
+        """Fills the arrays, and tells whether ``y`` is finite. A schedule checks that instead."""
         cdef const Attention *p = &self.p
+        cdef ptrdiff_t units = p.samples * p.heads * p.blocks
         self.set_results(y, statistics, WRITABLE)
+        self.arrays += y, statistics
         if p.queries > FEW_QUERIES:
-            return self.run_units(self.table.forward, p.samples * p.heads * p.blocks, False)
-        cdef ptrdiff_t units = ceil_div(p.heads // p.key_heads * p.queries, FEW_ROWS)
-        return self.run_units(self.table.forward_few, p.samples * p.key_heads * units, False)
+            return self.run_units(self.table.forward, units, False, schedule)
+        units = p.samples * p.key_heads * ceil_div(p.heads // p.key_heads * p.queries, FEW_ROWS)
+        return self.run_units(self.table.forward_few, units, False, schedule)
 
     def parts(self):
         """How many partial gradients of the keys and values to make, by the shapes alone."""

@@ -6,6 +6,7 @@ from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.family cimport table_for
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.runtime cimport primitives, run
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.tensor cimport Dense, dense, elements, require
 
 
@@ -117,7 +118,10 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         call(job, lines, piece // job.across, column, min(MOST_COLUMNS, lines.stride - column))
 
 
-def forward(x, ptrdiff_t stride, gamma, beta, double eps, y, mean, variance, bint eps_outside):
+def forward(
+    x, ptrdiff_t stride, gamma, beta, double eps, y, mean, variance, bint eps_outside,
+    Schedule schedule=None,
+):
     """Writes ``y`` and the statistics. Without ``beta``, the mean is taken to be zero.
 
     The axis has a ``stride`` in elements. All arrays have the memory order of ``x``. With
@@ -126,7 +130,7 @@ def forward(x, ptrdiff_t stride, gamma, beta, double eps, y, mean, variance, bin
     cdef Job job = describe(x, stride, gamma, mean, variance, y, False)
     job.whole.beta = elements(beta, job.whole.size, job.itemsize, False)
     job.whole.eps, job.whole.eps_outside, job.whole.centered = eps, eps_outside, beta is not None
-    run(task, &job, job.tasks, 0)
+    submit(schedule, task, &job, sizeof(job), job.tasks, 0, (x, gamma, beta, y, mean, variance))
 
 
 def backward(

@@ -10,23 +10,26 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
+from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_pixels
 from nnkit._ext.filters cimport (
-    Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, reversed_filters,
-    section, split_into_parts, unpack,
+    Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, packed_section,
+    reversed_filters, section, split_into_parts, unpack,
 )
 from nnkit._ext.lookahead cimport WEIGHTS, clear
 from nnkit._ext.primitives cimport Lookahead, Patch, Product
-from nnkit._ext.runtime cimport cache_bytes, run, useful_tasks
+from nnkit._ext.runtime cimport cache_bytes, run
+from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport (
     Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, is_masked_out, make_plan, next_patch,
     pixels_within, restrict_to, start_walk, walk_bytes,
 )
-from nnkit._ext.tensor cimport channels_last, elements, image
+from nnkit._ext.tensor cimport elements, image, pixel_rows
 
 cdef enum:
     REGION_PIXELS = 768  # enough to make packing the weights negligible
     LEAST_REGION_PIXELS = 96
     MOST_DEPTH = 768  # longer float32 sums would lose accuracy
+    FINISHED_ROWS = 48  # are still in the first cache for their epilogue
     GRAD_REGION_PIXELS = 256
     GRAD_ROWS = 768
     PACKING_ROWS = 128  # more rows than this reuse the target enough to pay for packing it
@@ -39,6 +42,7 @@ cdef struct Job:
     Plan plan
     Filters W
     const char *bias
+    const Finish *finish
     ptrdiff_t chunk, chunks  # source channels in one packed block, and blocks in one panel
     ptrdiff_t width, panels  # target channels in one block, and such panels in each group
     ptrdiff_t block_bytes, phases
@@ -51,7 +55,7 @@ cdef struct Job:
 cdef Job describe(Sweep sweep, source, W, target, mask, ptrdiff_t groups, bint gradient) except *:
     cdef Job job
     memset(&job, 0, sizeof(job))
-    job.plan = make_plan(sweep, image(source, False), channels_last(target, not gradient))
+    job.plan = make_plan(sweep, image(source, False), pixel_rows(target, not gradient))
     restrict_to(&job.plan, mask)
     job.W = filters(
         W, groups, job.plan.source.channels, job.plan.target.channels, sweep.taps,
@@ -121,11 +125,27 @@ cdef inline Section block_at(const Job *job, ptrdiff_t index) noexcept nogil:
 
 cdef void pack_block(const Job *job, Section b, char *packed) noexcept nogil:
     cdef Filters other
+    if job.W.packed != NULL:
+        return
     if job.by_dots:
         other = reversed_filters(&job.W)
         pack(&other, Section(b.group, b.target, b.targets, b.source, b.sources), packed)
     else:
         pack(&job.W, b, packed)
+
+
+cdef void multiply_block(const Job *job, Section b, Product p) noexcept nogil:
+    cdef const Filters *W = &job.W
+    cdef const Finish *finish = job.finish if b.source + b.sources == W.sources else NULL
+    cdef ptrdiff_t left = p.rows
+    while left > 0:
+        p.rows = left if finish == NULL or left < 3 * FINISHED_ROWS // 2 else FINISHED_ROWS
+        if job.by_dots:
+            W.simd.dots(&p, b.sources, W.taps * packed_row_bytes(W, b.sources))
+        else:
+            multiply_in_slices(W, p)
+        finish_pixels(finish, p.c_rows, p.rows, b.group * W.targets + b.target, b.targets)
+        p.a_rows, p.c_rows, left = p.a_rows + p.rows, p.c_rows + p.rows, left - p.rows
 
 
 cdef void convolve_blocks(
@@ -154,12 +174,11 @@ cdef void convolve_blocks(
                 )
             p.a, p.c = source_channel(job, b.group, b.source), job.plan.target.data + offset
             p.b = scratch + job.packed + (i - first) * job.block_bytes
+            if W.packed != NULL:
+                p.b = packed_section(W, b)
             p.columns, p.accumulate = b.targets, b.source > 0
             p.bias = job.bias + offset if job.bias != NULL else NULL
-            if job.by_dots:
-                W.simd.dots(&p, b.sources, W.taps * row_bytes)
-            else:
-                multiply_in_slices(W, p)
+            multiply_block(job, b, p)
 
 
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -178,7 +197,12 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     targets.count = high.group * W.targets + high.target + high.targets - targets.first
     cdef Lookahead ahead
     cdef Walk walk
-    if job.resident:
+    while start < stop:  # a mask is mostly empty
+        walk = start_walk(&job.plan, start, scratch)
+        if not is_masked_out(&walk):
+            break
+        start += 1
+    if job.resident and start < stop:
         work *= last + 1 - first
         for i in range(first, last + 1):
             pack_block(job, block_at(job, i), scratch + job.packed + (i - first) * job.block_bytes)
@@ -207,20 +231,23 @@ cdef bint dots_are_cheaper(const Job *job) noexcept:
     cdef double by_tile = taps * W.sources * max(1.7, ceil_div(W.targets, W.simd.lanes))
     cdef double by_dots = W.targets * (taps * (1.3 * ceil_div(W.sources, W.simd.lanes) + 1) + 8)
     cdef bint is_possible = job.plan.source.channel_stride == W.itemsize and W.taps <= MOST_DEPTH
-    return is_possible and by_dots < by_tile
+    return is_possible and W.packed == NULL and by_dots < by_tile
 
 
-def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups, mask=None):
+def convolve(
+    Sweep sweep not None, source, W, bias, target, ptrdiff_t groups, mask=None,
+    Epilogue epilogue=None, Schedule schedule=None,
+):
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``, or to its
     pixels that are in ``mask``."""
     cdef Job job = describe(sweep, source, W, target, mask, groups, False)
     job.bias = elements(bias, job.plan.target.channels, job.W.itemsize, False)
-    job.by_dots = dots_are_cheaper(&job)
+    job.finish, job.by_dots = finish_of(epilogue, &job.plan.target), dots_are_cheaper(&job)
     cut_chunks(&job, MOST_DEPTH * (job.W.simd.lanes if job.by_dots else 1))
 
     cdef ptrdiff_t panels = groups * job.panels, pixels = job.plan.total_pixels // job.phases
     cdef double cycles = <double>pixels * job.W.size / min(job.W.targets, job.W.simd.lanes) / 2
-    cdef ptrdiff_t region, tasks = useful_tasks(cycles, 8)
+    cdef ptrdiff_t region, tasks = tasks_of(schedule, cycles, 8)
     # Few weights stay packed while small regions stream past them. Many are packed a block at a
     # time for large regions, and more tasks then come first from the panels, which is free.
     cdef ptrdiff_t fitting = cache_bytes() // 2 // (job.chunks * job.block_bytes)
@@ -235,8 +262,10 @@ def convolve(Sweep sweep not None, source, W, bias, target, ptrdiff_t groups, ma
     job.parts = 1 if streams else clamp(ceil_div(tasks, max(1, job.runs)), 1, panels)
     panels = ceil_div(panels, job.parts)
     job.resident = panels <= fitting and (streams or groups > 1)
-    cdef ptrdiff_t used = reserve_scratch(&job, panels * job.chunks if job.resident else 1)
-    run(convolve_task, &job, job.runs * job.parts, used)
+    cdef ptrdiff_t blocks = 0 if job.W.packed != NULL else panels * job.chunks if job.resident else 1
+    cdef ptrdiff_t used = reserve_scratch(&job, blocks)
+    operands = sweep, source, W, bias, target, mask, epilogue
+    submit(schedule, convolve_task, &job, sizeof(job), job.runs * job.parts, used, operands)
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -259,7 +288,7 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     p.c_rows = <ptrdiff_t *>(scratch + job.in_packed)
     p.bias, p.accumulate, p.ahead = NULL, True, &ahead
     # The tile can read the target in place if its pixels are close and start on whole vectors.
-    cdef ptrdiff_t pixel_bytes = job.plan.target.channels * W.itemsize
+    cdef ptrdiff_t pixel_bytes = job.plan.target.stride[3]
     cdef bint is_scattered = pixel_bytes > 2 * GRAD_ROW_BYTES or (<ptrdiff_t>gy | pixel_bytes) % 64
     # Only the last panel can be narrower.
     cdef ptrdiff_t panel, panels = ceil_div(b.targets, W.simd.panel)

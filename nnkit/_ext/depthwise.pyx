@@ -3,12 +3,14 @@
 from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport clamp, power_of_two
+from nnkit._ext.epilogue cimport Epilogue, finish_of
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
 from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide
 from nnkit._ext.runtime cimport run
+from nnkit._ext.schedule cimport Schedule
 from nnkit._ext.sweep cimport Plan, Sweep, cut_regions, walk_bytes
-from nnkit._ext.tensor cimport elements
+from nnkit._ext.tensor cimport elements, require
 
 cdef enum:
     MOST_PARTS = 128
@@ -19,16 +21,20 @@ cdef Filters use_weights(Sliding *job, W, bint writable) except *:
     cdef Filters found = filters(
         W, channels, channels, channels, job.plan.taps, itemsize, False, writable
     )
+    require(found.packed == NULL, "weights by tap")
     job.slide.weights, job.slide.weight_stride = found.data, channels * itemsize
     return found
 
 
-def convolve(Sweep sweep not None, source, W, bias, target):
+def convolve(
+    Sweep sweep not None, source, W, bias, target, Epilogue epilogue=None, Schedule schedule=None
+):
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``."""
     cdef Sliding job = sliding(sweep, SLIDE_DEPTHWISE, source, target, True)
     use_weights(&job, W, False)
     job.slide.bias = elements(bias, job.slide.channels, job.plan.source.itemsize, False)
-    run_sliding(&job, sweep)
+    job.finish = finish_of(epilogue, &job.plan.target)
+    run_sliding(&job, sweep, schedule, (source, W, bias, target, epilogue))
 
 
 cdef struct Gradient:

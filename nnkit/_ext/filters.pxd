@@ -1,5 +1,6 @@
 from nnkit._ext.memory cimport Block
 from nnkit._ext.primitives cimport Primitives, Stream
+from nnkit._ext.schedule cimport Schedule
 
 
 cdef struct Filters:
@@ -9,11 +10,17 @@ cdef struct Filters:
     char *data
     ptrdiff_t itemsize, groups, sources, targets, taps, size
     bint backward
+    const char *packed  # all panels, in place of `data`; or NULL
 
 
 cdef struct Section:
     # Some consecutive source channels by some consecutive target channels of one group.
     ptrdiff_t group, source, sources, target, targets
+
+
+cdef class Packed:
+    cdef Filters W
+    cdef Block panels, transformed  # the second is for Winograd's algorithm to fill
 
 
 cdef Filters filters(
@@ -22,6 +29,7 @@ cdef Filters filters(
 ) except *
 cdef ptrdiff_t packed_row_bytes(const Filters *W, ptrdiff_t columns) noexcept nogil
 cdef void pack(const Filters *W, Section s, char *packed) noexcept nogil
+cdef const char *packed_section(const Filters *W, Section s) noexcept nogil
 cdef Filters reversed_filters(const Filters *W) noexcept nogil
 cdef Section section(
     const Filters *W, ptrdiff_t index, ptrdiff_t chunk, ptrdiff_t panel
@@ -29,4 +37,6 @@ cdef Section section(
 cdef void aim_at_section(Stream *stream, const Filters *W, Section s, ptrdiff_t work) noexcept nogil
 cdef void unpack(const Filters *W, ptrdiff_t part, Section s, const char *packed) noexcept nogil
 cdef Block split_into_parts(Filters *gW, ptrdiff_t parts)
-cdef int add_parts(const Filters *gW, ptrdiff_t parts, char *total) except -1
+cdef int add_parts(
+    const Filters *gW, ptrdiff_t parts, char *total, Schedule schedule=*
+) except -1

@@ -1,16 +1,18 @@
 """Convolution weights, between the user's order and the register tile's.
 
 A packed block is (source channel, tap, target channel), with rows padded to whole vectors. Users
-write into weights in place, so packing cannot be cached; each task packs the block that it is
-about to use, which also brings it into that core's cache.
+write into weights in place, so in training each task packs the block that it is about to use, which
+also brings it into that core's cache. Only weights that cannot change are ``Packed`` for good.
 """
 
+cimport cython
 from libc.string cimport memcpy
 
 from nnkit._ext.arithmetic cimport ceil_div, round_up
 from nnkit._ext.lookahead cimport aim
 from nnkit._ext.memory cimport allocate
 from nnkit._ext.runtime cimport primitives, run
+from nnkit._ext.schedule cimport submit
 from nnkit._ext.tensor cimport elements, require
 
 
@@ -18,15 +20,27 @@ cdef Filters filters(
     W, ptrdiff_t groups, ptrdiff_t sources, ptrdiff_t targets, ptrdiff_t taps, ptrdiff_t itemsize,
     bint backward, bint writable,
 ) except *:
-    """Checks ``W`` against the total channel counts of the source and the target."""
+    """Checks ``W``, an array or ``Packed``, against the channels of the source and the target."""
     require(groups > 0 and sources > 0 and targets > 0, "channels and groups")
     require(sources % groups == 0 and targets % groups == 0, "channels that divide into groups")
     require(W is not None, "weights")
     cdef ptrdiff_t size = <object>(sources // groups) * <object>targets * <object>taps
-    return Filters(
-        primitives(itemsize), elements(W, size, itemsize, writable), itemsize, groups,
-        sources // groups, targets // groups, taps, size, backward,
+    cdef Filters found = Filters(
+        primitives(itemsize), NULL, itemsize, groups, sources // groups, targets // groups, taps,
+        size, backward, NULL,
     )
+    if not isinstance(W, Packed):
+        found.data = elements(W, size, itemsize, writable)
+        return found
+    cdef const Filters *own = &(<Packed>W).W
+    require(
+        own.simd.panel == found.simd.panel and own.itemsize == itemsize and own.groups == groups
+        and own.sources == found.sources and own.targets == found.targets and own.taps == taps
+        and not (backward or writable),
+        "panels that were packed for this pass",
+    )
+    found.packed = own.packed
+    return found
 
 
 cdef ptrdiff_t packed_row_bytes(const Filters *W, ptrdiff_t columns) noexcept nogil:
@@ -62,13 +76,18 @@ cdef inline char *start_of(const Filters *W, Section s) noexcept nogil:
 cdef void aim_at_section(
     Stream *stream, const Filters *W, Section s, ptrdiff_t work
 ) noexcept nogil:
-    """Aims at what ``pack`` or ``unpack`` would touch of the user's array."""
+    """Aims at the packed panels, or else at what ``pack`` or ``unpack`` would touch."""
     cdef ptrdiff_t window = W.taps * W.itemsize
-    cdef const char *first = start_of(W, s)
-    if W.backward:
-        aim(stream, first, s.sources, s.targets * window, W.targets * window, work)
+    cdef ptrdiff_t channel = W.taps * packed_row_bytes(W, min(s.targets, W.simd.panel))
+    if W.packed != NULL:
+        aim(
+            stream, packed_section(W, s), ceil_div(s.targets, W.simd.panel), s.sources * channel,
+            W.sources * channel, work,
+        )
+    elif W.backward:
+        aim(stream, start_of(W, s), s.sources, s.targets * window, W.targets * window, work)
     else:
-        aim(stream, first, s.targets, s.sources * window, W.sources * window, work)
+        aim(stream, start_of(W, s), s.targets, s.sources * window, W.sources * window, work)
 
 
 cdef void pack(const Filters *W, Section s, char *packed) noexcept nogil:
@@ -85,6 +104,33 @@ cdef void pack(const Filters *W, Section s, char *packed) noexcept nogil:
         else:
             W.simd.transpose(first, window, s.targets, W.taps, packed, row, True)
         first, packed = first + W.targets * window, packed + W.taps * row
+
+
+cdef const char *packed_section(const Filters *W, Section s) noexcept nogil:
+    """Where a section that starts a panel lies. A panel holds all its source channels in turn."""
+    cdef ptrdiff_t before = s.group * round_up(W.targets, W.simd.lanes) + s.target
+    cdef ptrdiff_t row = packed_row_bytes(W, min(W.simd.panel, W.targets - s.target))
+    return W.packed + (before * W.sources * W.itemsize + s.source * row) * W.taps
+
+
+cdef void pack_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Filters *W = <Filters *>pointer
+    cdef Section s = section(W, index, W.sources, W.simd.panel)
+    pack(W, s, <char *>packed_section(W, s))
+
+
+@cython.final
+cdef class Packed:
+    """All panels of the weights (outputs, inputs, ...) of a forward pass, as they are now."""
+
+    def __cinit__(self, W, ptrdiff_t groups):
+        outputs, inputs = W.shape[:2]
+        taps = W.size // max(1, outputs * inputs)
+        self.W = filters(W, groups, inputs * groups, outputs, taps, W.itemsize, False, False)
+        cdef ptrdiff_t row = packed_row_bytes(&self.W, self.W.targets)
+        self.panels = allocate(groups * inputs * taps * row)
+        self.W.packed = self.panels.data
+        run(pack_task, &self.W, groups * ceil_div(self.W.targets, self.W.simd.panel), 0)
 
 
 cdef void unpack(const Filters *W, ptrdiff_t part, Section s, const char *packed) noexcept nogil:
@@ -118,14 +164,14 @@ cdef enum:
 
 
 cdef struct Sum:
-    const Filters *gW
+    Filters gW
     ptrdiff_t parts
     char *total
 
 
 cdef void sum_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Sum *job = <Sum *>pointer
-    cdef const Filters *gW = job.gW
+    cdef const Filters *gW = &job.gW
     cdef ptrdiff_t part, first = index * SUM_ELEMENTS, count = min(SUM_ELEMENTS, gW.size - first)
     cdef char *operands[3]
     operands[0] = operands[2] = job.total + first * gW.itemsize
@@ -135,7 +181,10 @@ cdef void sum_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil
         gW.simd.add(operands, NULL, count)
 
 
-cdef int add_parts(const Filters *gW, ptrdiff_t parts, char *total) except -1:
+cdef int add_parts(
+    const Filters *gW, ptrdiff_t parts, char *total, Schedule schedule=None
+) except -1:
     """Adds up, in a fixed order, what ``split_into_parts`` made room for."""
-    cdef Sum job = Sum(gW, parts, total)
-    return run(sum_task, &job, ceil_div(gW.size, SUM_ELEMENTS), 0) if parts > 1 else 0
+    cdef Sum job = Sum(gW[0], parts, total)
+    cdef ptrdiff_t tasks = ceil_div(gW.size, SUM_ELEMENTS)
+    return submit(schedule, sum_task, &job, sizeof(job), tasks, 0, None) if parts > 1 else 0

@@ -1,12 +1,15 @@
 """Rows chosen by index: copied, added to, mixed, or blended into a resized image."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from nnkit._ext.arithmetic cimport ceil_div, cut
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.family cimport table_for
 from nnkit._ext.runtime cimport run, useful_tasks
-from nnkit._ext.tensor cimport C_ORDER, Dense, Image, channels_last, dense, elements, require
+from nnkit._ext.schedule cimport Schedule, submit
+from nnkit._ext.tensor cimport (
+    C_ORDER, Dense, Image, channels_last, dense, elements, pixel_rows, require,
+)
 
 
 cdef extern from "gather/interface.h":
@@ -17,7 +20,8 @@ cdef extern from "gather/interface.h":
 
     ctypedef struct GatherTable:
         void (*blend)(
-            const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out
+            const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
+            ptrdiff_t out_stride,
         ) noexcept nogil
         void (*add)(const char *x, ptrdiff_t width, char *total) noexcept nogil
         void (*take_numbers)(
@@ -208,6 +212,34 @@ def dot_rows(table, ids, values, out):
     run(dot_task, &job, job.tasks, 0)
 
 
+cdef struct Lookup:
+    Dense table, ids
+    char *out
+    ptrdiff_t row_bytes, tasks
+
+
+cdef void lookup_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Lookup *job = <Lookup *>pointer
+    cdef ptrdiff_t i, row, size = job.row_bytes, count = job.ids.size
+    for i in range(cut(count, job.tasks, index), cut(count, job.tasks, index + 1)):
+        row = (<int32_t *>job.ids.data)[i] if job.ids.itemsize == 4 else (<int64_t *>job.ids.data)[i]
+        memcpy(job.out + i * size, job.table.data + clamp(row, 0, job.table.batch - 1) * size, size)
+
+
+def look_up(table, ids, out, Schedule schedule not None):
+    """Adds ``out[...] = table[ids]`` to a schedule, with a range check of the ids."""
+    cdef Lookup job
+    job.table, job.ids = dense(table, False), dense(ids, False)
+    require(job.table.size > 0 and job.table.order & job.ids.order & C_ORDER, "arrays in C order")
+    require(job.ids.itemsize in (4, 8) and out is not None, "ids of 32 or 64 bits, and an output")
+    cdef ptrdiff_t width = job.table.size // job.table.batch
+    job.out = elements(out, job.ids.size * width, job.table.itemsize, True)
+    job.row_bytes = width * job.table.itemsize
+    job.tasks = useful_tasks(job.ids.size * (10 + job.row_bytes / 8.0), 4)
+    schedule.add_range_check(ids, 0, job.table.batch)
+    submit(schedule, lookup_task, &job, sizeof(job), job.tasks, 0, (table, ids, out))
+
+
 cdef struct Resizing:
     const GatherTable *simd
     Image x, out
@@ -221,14 +253,17 @@ cdef void resize_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
     cdef ptrdiff_t row, first, height = job.vertical.outputs, channels = job.x.channels
     cdef ptrdiff_t width = job.x.extent[3] * channels
     cdef ptrdiff_t image_bytes = job.x.extent[2] * width * job.x.itemsize
-    cdef ptrdiff_t out_bytes = job.horizontal.outputs * channels * job.x.itemsize
+    cdef ptrdiff_t pitch = job.out.stride[3] // job.x.itemsize
     cdef Taps taps = job.vertical
     taps.outputs = 1
     for row in range(cut(job.rows, job.tasks, index), cut(job.rows, job.tasks, index + 1)):
         first = row % height * taps.count
         taps.elements, taps.weights = job.vertical.elements + first, job.vertical.weights + first
-        job.simd.blend(&taps, job.x.data + row // height * image_bytes, width, width, scratch)
-        job.simd.blend(&job.horizontal, scratch, channels, channels, job.out.data + row * out_bytes)
+        job.simd.blend(&taps, job.x.data + row // height * image_bytes, width, width, scratch, 0)
+        job.simd.blend(
+            &job.horizontal, scratch, channels, channels, job.out.data + row * job.out.stride[2],
+            pitch,
+        )
 
 
 cdef Taps taps_of(places, weights, ptrdiff_t inputs, ptrdiff_t outputs) except *:
@@ -243,10 +278,10 @@ cdef Taps taps_of(places, weights, ptrdiff_t inputs, ptrdiff_t outputs) except *
     return taps
 
 
-def resize(x, rows, row_weights, columns, column_weights, out):
+def resize(x, rows, row_weights, columns, column_weights, out, Schedule schedule=None):
     """The kernel ``resize``, for channels-last images and C-contiguous taps."""
     cdef Resizing job
-    job.x, job.out = channels_last(x, False), channels_last(out, True)
+    job.x, job.out = channels_last(x, False), pixel_rows(out, True)
     require(
         job.x.itemsize == job.out.itemsize and job.x.channels == job.out.channels
         and job.x.extent[0] == job.out.extent[0] and job.x.extent[1] == job.out.extent[1] == 1,
@@ -258,4 +293,6 @@ def resize(x, rows, row_weights, columns, column_weights, out):
     job.rows = job.out.extent[0] * job.out.extent[2]
     cdef double pixels = <double>job.rows * (job.x.extent[3] + job.out.extent[3])
     job.tasks = min(job.rows, useful_tasks(pixels * (4 + job.x.channels / 2.0), 4))
-    run(resize_task, &job, job.tasks, job.x.extent[3] * job.x.channels * job.x.itemsize)
+    cdef ptrdiff_t used = job.x.extent[3] * job.x.channels * job.x.itemsize
+    operands = x, rows, row_weights, columns, column_weights, out
+    submit(schedule, resize_task, &job, sizeof(job), job.tasks, used, operands)

@@ -10,7 +10,8 @@ from nnkit._ext.arithmetic cimport (
 from nnkit._ext.lookahead cimport TARGET, aim, clear
 from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product
-from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
+from nnkit._ext.runtime cimport cache_bytes, primitives
+from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
 
 from nnkit._ext.tensor import empty
@@ -122,7 +123,7 @@ cdef ptrdiff_t open_stacks(Operands *found, a, b, tuple batch) except -1:
     return count
 
 
-def matmul(a, b, bias, c=None):
+def matmul(a, b, bias, c=None, Schedule schedule=None):
     """Returns ``a @ b + bias``, or None unless all are aligned, ``bias`` is contiguous, and so are
     the rows or the columns of ``b``. The result is new, or the C-contiguous ``c``."""
     cdef Job job
@@ -150,13 +151,13 @@ def matmul(a, b, bias, c=None):
         return c
     cdef bint has_lines = size in (of.a.row_stride, of.a.column_stride)
     if has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
-        amx.multiply(of)
+        amx.multiply(of, schedule, (a, b, bias, c))
     else:
-        multiply(&job)
+        multiply(&job, schedule, (a, b, bias, c))
     return c
 
 
-cdef int multiply(Job *job) except -1:
+cdef int multiply(Job *job, Schedule schedule, operands) except -1:
     cdef ptrdiff_t count = job.of.count, size = job.of.a.itemsize, used = 0
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
@@ -164,7 +165,7 @@ cdef int multiply(Job *job) except -1:
     job.panels = ceil_div(b.columns, job.simd.panel)
     cdef double cycles = <double>count * (a.rows + 8) * a.columns
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
-    cdef ptrdiff_t tasks = useful_tasks(cycles, 8), wanted = ceil_div(tasks, count)
+    cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8), wanted = ceil_div(tasks, count)
     # More tasks come first from the panels, which is free, then from fewer rows.
     job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
     job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
@@ -191,4 +192,4 @@ cdef int multiply(Job *job) except -1:
     job.a_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.b_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
-    return run(task, job, job.tasks, used)
+    return submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)

@@ -16,6 +16,7 @@ from nnkit._ext.primitives cimport (
     Channels,
 )
 from nnkit._ext.runtime cimport run, thread_count
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, dense, elements, require
 
 cdef enum:
@@ -213,7 +214,8 @@ cdef Job describe(x, gy, gamma, mean, variance, double eps, out) except *:
     require(gamma is not None and variance is not None, "gamma and variances")
     memset(&job, 0, sizeof(Job))
     job.x, job.eps, job.group_size = found, eps, found.channels // groups
-    job.gy, job.out = like_x(&job, gy, False) if is_grad else NULL, like_x(&job, out, True)
+    job.gy = like_x(&job, gy, False) if is_grad else NULL
+    job.out = job.x.data if out is None else like_x(&job, out, True)
     job.gamma = elements(gamma, found.channels, itemsize, False)
     job.mean = elements(mean, found.batch * groups, itemsize, not is_grad)
     job.variance = elements(variance, found.batch * groups, itemsize, not is_grad)
@@ -252,14 +254,32 @@ cdef Block execute(Job *job):
 def forward(x, gamma, beta, double eps, y, mean, variance):
     """Writes ``y``, in the memory order of ``x``, and the (N, groups) statistics."""
     cdef Job job = describe(x, None, gamma, mean, variance, eps, y)
-    require(beta is not None, "beta")
+    require(beta is not None and y is not None, "beta and an output")
     job.beta = elements(beta, job.x.channels, job.x.itemsize, False)
     execute(&job)
 
 
+def find_factors(x, gamma, beta, double eps, mean, variance, factors, Schedule schedule):
+    """``forward`` without its last pass, for a channels-last ``x`` of several channels.
+
+    In ``factors``, of shape (N, 4, C), the first rows are the center, the scale and the shift.
+    """
+    cdef Job job = describe(x, None, gamma, mean, variance, eps, None)
+    cdef ptrdiff_t blocks = job.parts * job.blocks, size = job.x.itemsize
+    require(job.x.order & CHANNELS_LAST and job.x.channels > 1, "a channels-last array")
+    require(beta is not None and factors is not None, "beta and an array for the factors")
+    job.beta = elements(beta, job.x.channels, size, False)
+    job.factors = elements(factors, job.parts * FACTORS * job.channels, size, True)
+    cdef Block sums = allocate(2 * blocks * job.channels * sizeof(double))
+    job.sums = <double *>sums.data
+    operands = x, gamma, beta, mean, variance, factors, sums
+    submit(schedule, sum_block, &job, sizeof(job), blocks, job.channels * size, operands)
+    submit(schedule, settle, &job, sizeof(job), job.parts, 0, None)
+
+
 def backward(x, gy, gamma, mean, variance, double eps, gx, sums):
     """Writes ``gx``, which may be ``gy``, and the gradients of gamma and beta as float64 rows."""
-    require(gy is not None and sums is not None, "a gradient and an array for the sums")
+    require(gy is not None and gx is not None and sums is not None, "gradients and sums")
     cdef Job job = describe(x, gy, gamma, mean, variance, eps, gx)
     cdef ptrdiff_t part, c, first, channels = job.x.channels
     cdef double *total = <double *>elements(sums, 2 * channels, sizeof(double), True)

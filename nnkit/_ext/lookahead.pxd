@@ -38,6 +38,6 @@ cdef inline void aim_at_pixels(
     stream.lines = 0
     if first < last and (image.channel_stride == size or image.channels == 1):
         aim(
-            stream, image.data + (first * image.channels + channel) * size, last - first,
-            channels * size, image.channels * size, work,
+            stream, image.data + first * image.stride[3] + channel * size, last - first,
+            channels * size, image.stride[3], work,
         )

@@ -14,38 +14,13 @@ from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
 from nnkit._ext.family cimport table_for
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport Primitives
-from nnkit._ext.runtime cimport primitives, run, useful_tasks
+from nnkit._ext.runtime cimport primitives, run
+from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.tensor cimport C_ORDER, require
 
 import numpy as np
 
 from nnkit._ext.tensor import empty
-
-
-cdef extern from "map/interface.h":
-    enum: AHEAD
-
-    ctypedef struct Rows:
-        char *data
-        ptrdiff_t row_stride, step
-
-    ctypedef struct Strided:
-        char *data
-        ptrdiff_t row_stride, column_stride, itemsize
-
-    ctypedef struct Operation:
-        const char *name
-        int arguments
-        bint needs_denormals
-        void (*run)(const Rows *, const int *, const Rows *, ptrdiff_t, ptrdiff_t) noexcept nogil
-
-    ctypedef struct MapTable:
-        const Operation *operations
-        Rows (*read)(const Strided *, char *, ptrdiff_t, ptrdiff_t) noexcept nogil
-        void (*write)(const Strided *, const char *, ptrdiff_t, ptrdiff_t) noexcept nogil
-        void (*sum)(const Strided *, const char *, ptrdiff_t, ptrdiff_t) noexcept nogil
-        uint64_t (*keep_denormals)() noexcept nogil
-        void (*set_float_mode)(uint64_t) noexcept nogil
 
 
 cdef extern from *:
@@ -54,22 +29,12 @@ cdef extern from *:
 
 cdef enum:
     MAX_AXES = 64  # NumPy's own limit
-    MAX_OPERANDS = 24  # with the results and the constants
     MAX_RESULTS = 4
-    MAX_SLOTS = 48
-    MAX_STEPS = 64
-    BLOCK_BYTES = 4096
-    VECTOR_BYTES = 64  # the widest
     TRANSPOSED_COLUMNS = 32
     SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
 
 cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
 cdef tuple FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-
-
-cdef struct Step:
-    int operation
-    int slots[4]
 
 
 cdef union Number:
@@ -187,17 +152,17 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
             job.table.set_float_mode(mode)
 
 
-cdef int run_jobs(const Job *jobs, ptrdiff_t count) except -1:
+cdef int run_jobs(const Job *jobs, ptrdiff_t count, Schedule schedule=None, kept=None) except -1:
     """A task does the same share of every job, so interleaved results meet in the cache."""
     cdef ptrdiff_t i, blocks = 0, scratch_bytes = 0
     cdef double cycles = 0
     for i in range(count):
         blocks, cycles = blocks + jobs[i].blocks, cycles + jobs[i].cycles
         scratch_bytes = max(scratch_bytes, jobs[i].scratch_bytes)
-    cdef Batch batch = Batch(jobs, count, min(blocks, useful_tasks(cycles, 8)))
+    cdef Batch batch = Batch(jobs, count, min(blocks, tasks_of(schedule, cycles, 8)))
     if count > 1:
         batch.tasks = max(batch.tasks, blocks // count // SHARED_BLOCKS)
-    return run(task, &batch, batch.tasks, scratch_bytes) if blocks else 0
+    return submit(schedule, task, &batch, sizeof(batch), batch.tasks, scratch_bytes, kept)
 
 
 cdef int set_array(Job *job, Operand *operand, array, int flags) except -1:
@@ -393,21 +358,19 @@ cdef class Program:
     the constants, then the temporaries.
     """
 
-    cdef Step steps[MAX_STEPS]
-    cdef double constants[MAX_OPERANDS]
-    cdef int step_count, result_count, input_count, operand_count, slot_count
-    cdef bint needs_denormals
+    cdef Code code
 
     def __cinit__(self, int inputs, constants, steps, int results=1):
         cdef const Operation *operations = (<const MapTable *>table_for(4)).operations
+        cdef Code *code = &self.code
         cdef int i, k, operands = results + inputs + len(constants)
         require(0 < results <= MAX_RESULTS, "a program of fewer results")
         require(inputs > 0 and operands <= MAX_OPERANDS, "a program of fewer operands")
         require(0 < len(steps) <= MAX_STEPS, "a program of fewer steps")
-        self.step_count, self.result_count, self.input_count = len(steps), results, inputs
-        self.operand_count = self.slot_count = operands
+        code.step_count, code.result_count, code.input_count = len(steps), results, inputs
+        code.operand_count = code.slot_count = operands
         for i, constant in enumerate(constants):
-            self.constants[i] = constant
+            code.constants[i] = constant
         known = set(range(results, operands))
         for i, (name, result, arguments) in enumerate(steps):
             k = 0
@@ -416,27 +379,28 @@ cdef class Program:
             require(operations[k].name != NULL, "operations that it knows")
             require(len(arguments) == operations[k].arguments, "each operation's arguments")
             require(known.issuperset(arguments), "arguments that have been computed")
-            is_last = i == self.step_count - 1
+            is_last = i == code.step_count - 1
             is_free = 0 < result < results or operands <= result < MAX_SLOTS
             require(result == 0 if is_last else is_free, "a free slot")
-            self.needs_denormals |= operations[k].needs_denormals
+            code.needs_denormals |= operations[k].needs_denormals
             known.add(result)
-            self.steps[i].operation, self.slot_count = k, max(self.slot_count, result + 1)
+            code.steps[i].operation, code.slot_count = k, max(code.slot_count, result + 1)
             for k, slot in enumerate((result, *arguments)):
-                self.steps[i].slots[k] = slot
+                code.steps[i].slots[k] = slot
         require(known.issuperset(range(results)), "a step for each result")
 
     cdef int start(self, Job *job, like, tuple inputs, int results=1) except -1:
         """Describes all but the results, which have the dtype of ``like`` and at least its rank."""
+        cdef Code *code = &self.code
         cdef int i
         dtype = like.dtype
-        require(len(inputs) == self.input_count, "the program's number of inputs")
-        require(results == self.result_count, "the program's number of results")
-        job.result_count, job.needs_denormals = results, self.needs_denormals
+        require(len(inputs) == code.input_count, "the program's number of inputs")
+        require(results == code.result_count, "the program's number of results")
+        job.result_count, job.needs_denormals = results, code.needs_denormals
         job.itemsize, job.ndim = dtype.itemsize, like.ndim
         job.table, job.simd = <const MapTable *>table_for(job.itemsize), primitives(job.itemsize)
-        job.steps, job.step_count = self.steps, self.step_count
-        job.operand_count, job.slot_count = self.operand_count, self.slot_count
+        job.steps, job.step_count = &code.steps[0], code.step_count
+        job.operand_count, job.slot_count = code.operand_count, code.slot_count
         for x in inputs:
             if x is not like and not isinstance(x, (float, int)):
                 if x.dtype is not dtype and x.dtype not in (BOOL, dtype):
@@ -451,8 +415,8 @@ cdef class Program:
                 set_number(job, &job.operands[results + i], x)
             else:
                 set_array(job, &job.operands[results + i], x, 0)
-        for i in range(self.operand_count - results - self.input_count):
-            set_number(job, &job.operands[results + self.input_count + i], self.constants[i])
+        for i in range(code.operand_count - results - code.input_count):
+            set_number(job, &job.operands[results + code.input_count + i], code.constants[i])
         return 0
 
     def evaluate(self, first, tuple others not None):
@@ -460,7 +424,7 @@ cdef class Program:
         cdef Job job
         cdef int order[MAX_AXES]
         self.start(&job, first, (first,) + others)
-        cdef bint is_c_order = sort_axes(&job, order, 1, 1 + self.input_count)
+        cdef bint is_c_order = sort_axes(&job, order, 1, 1 + self.code.input_count)
         result = new_result(&job, order, is_c_order, first.dtype)
         cut_into_blocks(&job, order)
         run_jobs(&job, 1)
@@ -516,10 +480,18 @@ cdef class Program:
         else:
             run_jobs(&job, 1)
 
-    def evaluate_each(self, tuple calls not None):
+    def evaluate_each(self, tuple calls not None, Schedule schedule=None):
         """``evaluate_into`` for each pair (target, inputs), where the targets part one array."""
         cdef Block jobs = allocate(max(len(calls), 1) * sizeof(Job))
         cdef ptrdiff_t i
         for i in range(len(calls)):
             self.aim(<Job *>jobs.data + i, calls[i][0], <tuple?>calls[i][1])
-        run_jobs(<Job *>jobs.data, len(calls))
+        run_jobs(<Job *>jobs.data, len(calls), schedule, (self, calls, jobs))
+
+
+cdef const Code *code_of(program) except NULL:
+    return &(<Program?>program).code
+
+
+cdef const MapTable *map_table(ptrdiff_t itemsize) except NULL:
+    return <const MapTable *>table_for(itemsize)

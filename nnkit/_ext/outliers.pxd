@@ -2,6 +2,7 @@ from libc.stdint cimport uint64_t
 
 from nnkit._ext.filters cimport Filters
 from nnkit._ext.primitives cimport Level, Transform
+from nnkit._ext.schedule cimport Schedule
 from nnkit._ext.tiling cimport Tiling
 
 
@@ -16,4 +17,5 @@ cdef void settle_blank_windows(
     uint64_t *filled,
 ) noexcept nogil
 cdef object drowned_pixels(const Tiling *grid, const Filters *W, Peaks peaks)
+cdef object uneven_tiles(const Tiling *grid, ptrdiff_t groups, Peaks peaks, Schedule schedule)
 cdef object outlying_pixels(const Tiling *grid, const Filters *W, Peaks x, Peaks gy, char *outlying)

@@ -13,6 +13,7 @@ from nnkit._ext.arithmetic cimport ceil_div
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport LEVEL_COUNT, LEVEL_RANGE, Tile
 from nnkit._ext.runtime cimport run
+from nnkit._ext.schedule cimport submit
 from nnkit._ext.tensor cimport Image, image
 from nnkit._ext.tiling cimport OWN_PIXELS, tile_at
 
@@ -144,6 +145,39 @@ cdef void settle_blank_windows(
                     memcpy(pixel, output.bias, size)
         if is_settled:
             output.peaks[n] = 0
+
+
+cdef struct Marking:
+    Tiling grid
+    Image mask
+    Peaks peaks
+    ptrdiff_t groups
+    char *is_marked
+
+
+cdef void mark_task(void *pointer, ptrdiff_t _index, char *scratch) noexcept nogil:
+    cdef const Marking *job = <Marking *>pointer
+    cdef const Tiling *grid = &job.grid
+    cdef ptrdiff_t n
+    cdef Tile tile
+    cdef int i, j
+    if job.is_marked[0]:
+        memset(job.mask.data, 0, job.mask.extent[0] * job.mask.stride[0])
+        job.is_marked[0] = False
+    for n in range(job.groups * job.peaks.slices * grid.tiles):
+        if job.peaks.levels[n]:
+            job.is_marked[0], tile = True, tile_at(grid, &job.mask, n % grid.tiles, OWN_PIXELS)
+            for i in range(min(tile.bottom, grid.step)):
+                for j in range(min(tile.right, grid.step)):
+                    pixel_at(grid, &job.mask, tile, i, j)[0] = True
+
+
+cdef object uneven_tiles(const Tiling *grid, ptrdiff_t groups, Peaks peaks, Schedule schedule):
+    """Takes whole tiles, for when the target cannot be surveyed: later, or after an epilogue."""
+    mask, is_marked = empty_mask(grid), bytearray(1)
+    cdef Marking job = Marking(grid[0], image(mask, True), peaks, groups, is_marked)
+    submit(schedule, mark_task, &job, sizeof(job), 1, 0, (mask, is_marked))
+    return mask if schedule is not None or is_marked[0] else None
 
 
 cdef struct Uneven:

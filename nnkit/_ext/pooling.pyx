@@ -3,25 +3,44 @@
 from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport ceil_div, cut
+from nnkit._ext.epilogue cimport finish_pixels
 from nnkit._ext.lookahead cimport clear
-from nnkit._ext.primitives cimport SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Lookahead
-from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
+from nnkit._ext.primitives cimport (
+    SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Lookahead, Patch,
+)
+from nnkit._ext.runtime cimport cache_bytes, primitives
+from nnkit._ext.schedule cimport submit, tasks_of
 from nnkit._ext.sweep cimport (
     Slice, Walk, aim_at_region, cut_regions, make_plan, next_patch, pixels_within, start_walk,
     walk_bytes,
 )
-from nnkit._ext.tensor cimport Image, channels_last, require
+from nnkit._ext.tensor cimport Image, channels_last, pixel_rows, require
+
+cdef enum:
+    FINISHED_BYTES = 8192  # are still in the first cache for their epilogue
 
 
 cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *:
     cdef Sliding job
-    job.plan = make_plan(sweep, channels_last(source, False), channels_last(target, writes_target))
+    job.plan = make_plan(sweep, pixel_rows(source, False), pixel_rows(target, writes_target))
     require(job.plan.source.channels == job.plan.target.channels, "images of equal channels")
     memset(&job.slide, 0, sizeof(Slide))
     job.slide.source, job.slide.target = job.plan.source.data, job.plan.target.data
-    job.slide.channels = job.plan.source.channels
+    job.slide.channels, job.finish = job.plan.source.channels, NULL
     job.function = primitives(job.plan.source.itemsize).slide[operation]
     return job
+
+
+cdef void slide_patch(const Sliding *job, const Slide *slide, Patch patch) noexcept nogil:
+    cdef ptrdiff_t left = patch.pixels, most = patch.pixels
+    if job.finish != NULL:
+        most = 6 * ceil_div(FINISHED_BYTES // 6, slide.channels * job.plan.source.itemsize)
+    while left > 0:
+        patch.pixels = min(left, most)
+        job.function(slide, &patch)
+        finish_pixels(job.finish, patch.targets, patch.pixels, 0, slide.channels)
+        patch.sources, patch.targets = patch.sources + patch.pixels, patch.targets + patch.pixels
+        left -= patch.pixels
 
 
 cdef void slide_part(
@@ -41,7 +60,7 @@ cdef void slide_part(
             aim_at_region(&ahead, plan, region + 1, channels, channels, work)
         walk = start_walk(plan, region, scratch)
         while next_patch(&walk):
-            job.function(slide, &walk.patch)
+            slide_patch(job, slide, walk.patch)
 
 
 cdef void sliding_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
@@ -54,28 +73,30 @@ cdef ptrdiff_t cached_pixels(const Plan *plan) noexcept:
     return pixels_within(plan, cache_bytes() // 3)
 
 
-cdef int run_sliding(Sliding *job, Sweep sweep) except -1:
+cdef int run_sliding(Sliding *job, Sweep sweep, Schedule schedule, operands) except -1:
     cdef ptrdiff_t pixels = job.plan.total_pixels
     cdef ptrdiff_t lines = ceil_div(job.slide.channels * job.plan.source.itemsize, 64)
     cdef double cycles = <double>pixels * lines * (4 + sweep.taps // sweep.phases)
-    cdef ptrdiff_t tasks = useful_tasks(cycles, 8)
+    cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8)
     cdef ptrdiff_t cached = max(cached_pixels(&job.plan), 8 * sweep.phases)
     cut_regions(&job.plan, min(ceil_div(pixels, tasks), cached))
     job.parts = min(tasks, job.plan.regions)
-    return run(sliding_task, job, job.parts, walk_bytes(&job.plan))
+    cdef ptrdiff_t used = walk_bytes(&job.plan)
+    return submit(schedule, sliding_task, job, sizeof(Sliding), job.parts, used, (sweep, operands))
 
 
 cdef int use_taps(Sliding *job, const Image *pooled, taps, bint writable) except -1:
     cdef Image ids = channels_last(taps, writable)
     require(ids.itemsize == 4 or ids.itemsize == 1 and job.plan.taps <= 256, "wide enough tap ids")
     require(ids.channels == pooled.channels, "a tap id for each pooled element")
+    require(pooled.stride[3] == pooled.channels * pooled.itemsize, "a pooled image without gaps")
     for i in range(4):
         require(ids.extent[i] == pooled.extent[i], "a tap id for each pooled element")
     job.slide.chosen, job.slide.chosen_size = ids.data, ids.itemsize
     return 0
 
 
-def maximum(Sweep sweep not None, x, y, taps):
+def maximum(Sweep sweep not None, x, y, taps, Schedule schedule=None):
     """Writes each window's maximum to ``y``, and which of its elements that was to ``taps``."""
     cdef Sliding job = sliding(sweep, SLIDE_MAX, x, y, True)
     cdef ptrdiff_t axis, span
@@ -83,7 +104,7 @@ def maximum(Sweep sweep not None, x, y, taps):
         for span in range(sweep.axes[axis].span_count):
             require(sweep.axes[axis].spans[span].taps > 0, "an input element in every window")
     use_taps(&job, &job.plan.target, taps, True)
-    run_sliding(&job, sweep)
+    run_sliding(&job, sweep, schedule, (x, y, taps))
 
 
 def move_chosen(Sweep sweep not None, source, target, taps):
@@ -91,11 +112,11 @@ def move_chosen(Sweep sweep not None, source, target, taps):
     cdef int operation = SLIDE_SCATTER if sweep.backward else SLIDE_GATHER
     cdef Sliding job = sliding(sweep, operation, source, target, True)
     use_taps(&job, &job.plan.source if sweep.backward else &job.plan.target, taps, False)
-    run_sliding(&job, sweep)
+    run_sliding(&job, sweep, None, None)
 
 
-def scaled_sum(Sweep sweep not None, source, target, double scale):
+def scaled_sum(Sweep sweep not None, source, target, double scale, Schedule schedule=None):
     """Writes the sum of what each target pixel sees, times ``scale``."""
     cdef Sliding job = sliding(sweep, SLIDE_SUM, source, target, True)
     job.slide.scale = scale
-    run_sliding(&job, sweep)
+    run_sliding(&job, sweep, schedule, (source, target))

@@ -1,12 +1,13 @@
 """Sums, products, maxima and minima over any axes, with any strides, and running sums."""
 
-from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memcpy
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, power_of_two, round_up
 from nnkit._ext.family cimport table_for
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.runtime cimport run, useful_tasks
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.tensor cimport C_ORDER, Dense, dense, require
 
 from nnkit._ext.tensor import empty
@@ -142,7 +143,7 @@ cdef int sort_axes(const Py_buffer *view, int *order) noexcept:
     return count
 
 
-cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype):
+cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype, out):
     """Describes the input to the job, and returns an output with its axes in the same order."""
     cdef int order[MOST_AXES]
     cdef int i, axis, latest = view.ndim
@@ -167,23 +168,28 @@ cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype):
         append(&job.kept, 1, 0)
     if job.reduced.rank == 0:
         append(&job.reduced, 1, 0)
+    if out is not None:
+        require(out.shape == tuple(shape) and out.dtype == dtype, "an output of the right shape")
+        for axis in range(view.ndim):
+            require(shape[axis] == 1 or out.strides[axis] == strides[axis], "the input's order")
+        return out
     out = empty(tuple(shape), dtype, C_ORDER)
     return out if is_c_order else type(out)(shape, dtype, out, 0, strides)
 
 
-def reduce(x, tuple axes, int kind, double scale):
+def reduce(x, tuple axes, int kind, double scale, out=None, Schedule schedule=None):
     """Returns ``x`` reduced over ``axes``, which keep size 1. An extremum is not scaled."""
     cdef Job job
     cdef Py_buffer view
-    cdef Block partial
+    cdef Block partial = None
     require(0 <= kind < REDUCE_KINDS, "a kind of reduction")
     PyObject_GetBuffer(x, &view, PyBUF_STRIDES)
     try:
         job.simd = &(<const ReduceTable *>table_for(view.itemsize)).kinds[kind]
-        out = lay_out(&job, &view, axes, x.dtype)
+        out = lay_out(&job, &view, axes, x.dtype, out)
     finally:
         PyBuffer_Release(&view)
-    PyObject_GetBuffer(out, &view, PyBUF_STRIDES)
+    PyObject_GetBuffer(out, &view, PyBUF_STRIDES | PyBUF_WRITABLE)
     job.out, job.scale = <char *>view.buf, scale
     PyBuffer_Release(&view)
     job.total_size = job.itemsize if kind in (REDUCE_MAX, REDUCE_MIN) else sizeof(double)
@@ -204,9 +210,9 @@ def reduce(x, tuple axes, int kind, double scale):
         partial = allocate(job.parts * job.kept.size * job.total_size)
         job.partial = partial.data
     cdef ptrdiff_t scratch = round_up(job.block * job.total_size, 64)
-    run(reduce_task, &job, job.tasks, scratch)
+    submit(schedule, reduce_task, &job, sizeof(job), job.tasks, scratch, (x, out, partial))
     if job.parts > 1:
-        run(merge_task, &job, 1, scratch)
+        submit(schedule, merge_task, &job, sizeof(job), 1, scratch, None)
     return out
 
 

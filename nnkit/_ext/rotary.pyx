@@ -4,7 +4,7 @@ from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
 from nnkit._ext.arithmetic cimport ceil_div, cut
 from nnkit._ext.family cimport table_for
-from nnkit._ext.runtime cimport run
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.tensor cimport elements, require
 
 
@@ -69,7 +69,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         row += block.rows
 
 
-def rotate(x, turns, y, bint interleaved, bint inverse):
+def rotate(x, turns, y, bint interleaved, bint inverse, Schedule schedule=None):
     """Writes the turned rows of ``x`` to the C-contiguous ``y``. ``turns`` has as many axes as
     ``x``, and is repeated along those of size 1."""
     cdef Job job
@@ -93,4 +93,4 @@ def rotate(x, turns, y, bint interleaved, bint inverse):
     job.whole.x_stride = job.x.stride[job.axes - 1]
     job.whole.turns_stride = job.turns.stride[job.axes - 1]
     job.whole.interleaved, job.whole.inverse = interleaved, inverse
-    run(task, &job, job.tasks, 0)
+    submit(schedule, task, &job, sizeof(job), job.tasks, 0, (x, turns, y))

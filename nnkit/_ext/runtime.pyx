@@ -1,5 +1,7 @@
 """The chosen instruction set, and running a driver's tasks on the pool without the GIL."""
 
+from libc.time cimport time, time_t
+
 from nnkit._ext.arithmetic cimport clamp, round_up
 from nnkit._ext.memory cimport EXACT_BLOCKS, Block, allocate
 from nnkit._ext.primitives cimport InstructionSet, nnkit_instruction_set
@@ -73,6 +75,10 @@ def set_instruction_set(name):
     chosen = nnkit_instruction_set(instruction_sets().index(name))
 
 
+def get_cache_bytes():
+    return cache
+
+
 def get_threads():
     return threads
 
@@ -105,20 +111,33 @@ cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept:
 
 cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:
     """Runs ``count`` tasks. Each thread has ``scratch_bytes`` of its own, uninitialised."""
+    cdef Planned loop = Planned(task, job, count)
+    return run_loops(&loop, 1, scratch_bytes)
+
+
+cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:
+    """``run`` for several loops in turn, which all have the same scratch."""
     cdef Loop loop
     cdef Block scratch
     cdef char stack[STACK_BYTES + 64]
-    cdef int status
-    loop.task, loop.job, loop.count, loop.interrupted = task, job, count, signal_raised
-    loop.threads = threads if count > 1 else 1
-    loop.scratch_bytes = round_up(scratch_bytes, 128)
-    if EXACT_BLOCKS and loop.threads == 1:
+    cdef int status = 0, most = threads if count > 1 or (count and loops.count > 1) else 1
+    cdef time_t polled = time(NULL) if count > 1 else 0
+    cdef ptrdiff_t i
+    loop.interrupted, loop.scratch_bytes = signal_raised, round_up(scratch_bytes, 128)
+    if EXACT_BLOCKS and most == 1:
         loop.scratch_bytes = scratch_bytes
-    if loop.threads * loop.scratch_bytes <= STACK_BYTES and not EXACT_BLOCKS:
+    if most * loop.scratch_bytes <= STACK_BYTES and not EXACT_BLOCKS:
         loop.scratch = <char *>round_up(<ptrdiff_t>stack, 64)
     else:
-        scratch = allocate(loop.threads * loop.scratch_bytes)
+        scratch = allocate(most * loop.scratch_bytes)
         loop.scratch = scratch.data
     with nogil:
-        status = nnkit_parallel_for(&loop)
+        for i in range(count):
+            loop.task, loop.job, loop.count = loops[i].task, loops[i].job, loops[i].count
+            loop.threads = most if loop.count > 1 else 1
+            status = nnkit_parallel_for(&loop)
+            if status == 0 and i > 0 and time(NULL) != polled:  # the pool polls only in long loops
+                polled, status = time(NULL), -signal_raised()
+            if status != 0:
+                break
     return status

@@ -4,7 +4,8 @@ from libc.stdint cimport INT32_MAX, int64_t
 
 from nnkit._ext.arithmetic cimport ceil_div, cut
 from nnkit._ext.family cimport table_for
-from nnkit._ext.runtime cimport run, useful_tasks
+from nnkit._ext.runtime cimport useful_tasks
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.tensor cimport C_ORDER, Dense, dense, elements, require
 
 
@@ -40,7 +41,9 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     job.simd.formulas[job.formula](&job.scores, first, end)
 
 
-cdef int launch(Job *job, Dense x, ptrdiff_t classes, ptrdiff_t inner) except -1:
+cdef int launch(
+    Job *job, Dense x, ptrdiff_t classes, ptrdiff_t inner, Schedule schedule=None, operands=None
+) except -1:
     if x.size == 0:
         return 0
     require(classes > 0 and inner > 0 and x.size % (classes * inner) == 0, "an axis of the array")
@@ -49,7 +52,7 @@ cdef int launch(Job *job, Dense x, ptrdiff_t classes, ptrdiff_t inner) except -1
     job.lines, job.group = x.size // classes, 1 if inner == 1 else 16
     job.groups = ceil_div(job.lines, job.group)
     job.tasks = min(job.groups, useful_tasks(2.0 * x.size + 20.0 * job.lines, 4))
-    return run(task, job, job.tasks, 0)
+    return submit(schedule, task, job, sizeof(Job), job.tasks, 0, operands)
 
 
 cdef char *alike(array, Dense x, bint writable) except? NULL:
@@ -59,7 +62,7 @@ cdef char *alike(array, Dense x, bint writable) except? NULL:
     return found.data
 
 
-def softmax(x, gy, out, ptrdiff_t classes, ptrdiff_t inner, bint log):
+def softmax(x, gy, out, ptrdiff_t classes, ptrdiff_t inner, bint log, Schedule schedule=None):
     """Writes the result or, given the result as ``x`` and ``gy``, the gradient.
 
     The axis has ``classes`` elements, which are ``inner`` elements apart.
@@ -72,7 +75,7 @@ def softmax(x, gy, out, ptrdiff_t classes, ptrdiff_t inner, bint log):
     else:
         job.formula = LOG_SOFTMAX_GRAD if log else SOFTMAX_GRAD
         job.scores.gy = alike(gy, scores, False)
-    launch(&job, scores, classes, inner)
+    launch(&job, scores, classes, inner, schedule, (x, gy, out))
 
 
 def logsumexp(x, out, ptrdiff_t classes, ptrdiff_t inner):

@@ -29,6 +29,7 @@ cdef struct Matrices:
 cdef int require(bint condition, const char *what) except -1
 cdef Image image(array, bint writable) except *
 cdef Image channels_last(array, bint writable) except *
+cdef Image pixel_rows(array, bint writable) except *
 cdef Dense describe(array, bint writable) except *
 cdef Dense dense(array, bint writable) except *
 cdef char *elements(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL

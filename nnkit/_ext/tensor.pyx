@@ -122,6 +122,22 @@ cdef Image channels_last(array, bint writable) except *:
     return found
 
 
+cdef Image pixel_rows(array, bint writable) except *:
+    """A channels-last image, or some channels of one. ``stride[3]`` leads from any pixel to the next."""
+    cdef Image found = image(array, writable)
+    cdef ptrdiff_t axis, pitch = found.channels * found.itemsize
+    cdef bint is_even = found.channel_stride == found.itemsize or found.channels == 1
+    for axis in range(4):
+        pitch = found.stride[axis] if found.extent[axis] > 1 else pitch
+    is_even &= pitch >= found.channels * found.itemsize
+    for axis in range(3, -1, -1):
+        is_even &= found.stride[axis] == pitch or found.extent[axis] == 1
+        found.stride[axis], pitch = pitch, pitch * found.extent[axis]
+    require(is_even or pitch == 0 or found.channels == 0, "a channels-last array")
+    found.channel_stride = found.itemsize
+    return found
+
+
 cdef Matrices matrices(array) except *:
     cdef Py_buffer view
     cdef Matrices found

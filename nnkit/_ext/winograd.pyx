@@ -16,16 +16,20 @@ from libc.string cimport memchr, memset
 from nnkit._ext.arithmetic cimport (
     ceil_div, cut, even_block, power_of_two, progression, reserve, round_up,
 )
+from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run
 from nnkit._ext.filters cimport (
-    Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, section,
-    split_into_parts, unpack,
+    Filters, Packed, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes,
+    packed_section, section, split_into_parts, unpack,
 )
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim_at_pixels, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.outliers cimport Peaks, drowned_pixels, outlying_pixels, settle_blank_windows
+from nnkit._ext.outliers cimport (
+    Peaks, drowned_pixels, outlying_pixels, settle_blank_windows, uneven_tiles,
+)
 from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd
-from nnkit._ext.runtime cimport run, thread_count, useful_tasks
-from nnkit._ext.tensor cimport Image, elements, channels_last, require, three_axes
+from nnkit._ext.runtime cimport run, thread_count
+from nnkit._ext.schedule cimport Schedule, submit, tasks_of, threads_of
+from nnkit._ext.tensor cimport Image, elements, pixel_rows, require, three_axes
 from nnkit._ext.tiling cimport OWN_PIXELS, Tiling, tile_at
 
 cdef enum:
@@ -48,6 +52,7 @@ cdef struct Job:
     Filters W
     const Winograd *transforms
     const char *bias
+    const Finish *finish
     ptrdiff_t block  # the most tiles in one
     ptrdiff_t chunk, width  # the source and target channels of a block of filters
     ptrdiff_t chunks, panels, blocks, parts, runs
@@ -66,7 +71,7 @@ cdef Job describe(
     _, ksize, stride, pad, dilate, _ = zip(*three_axes(window))
     require(ksize[1:] in ((3, 3), (5, 5)) and stride == (1, 1, 1), "a Winograd window")
     require(0 < min(ksize + dilate) and max(ksize + pad + dilate) < 2**31, "sizes within limits")
-    grid.source, grid.target = channels_last(source, False), channels_last(target, not gradient)
+    grid.source, grid.target = pixel_rows(source, False), pixel_rows(target, not gradient)
     require(grid.source.extent[0] == grid.target.extent[0], "images of one batch size")
     require(grid.source.itemsize == grid.target.itemsize, "images of one dtype")
     grid.layers, grid.size, grid.step = ksize[0], ksize[1], 7 - ksize[1]
@@ -75,7 +80,7 @@ cdef Job describe(
         grid.source.itemsize, backward, gradient,
     )
     job.transforms = &job.W.simd.winograd3 if grid.size == 3 else &job.W.simd.winograd5
-    job.left_out = NULL
+    job.left_out, job.finish = NULL, NULL
     grid.tiles = grid.target.extent[0]
     for i in range(3):
         grid.dilate[i] = dilate[i]
@@ -177,9 +182,12 @@ cdef void transform_filters(const Job *job, ptrdiff_t index, char *U, char *scra
     cdef Section s = section(&job.W, index, job.chunk, job.width)
     cdef ptrdiff_t layer, size = PLANES * plane_bytes(job, s.sources, s.targets)
     cdef Transform t
-    pack(&job.W, s, scratch + job.packed)
+    if job.W.packed == NULL:
+        pack(&job.W, s, scratch + job.packed)
     for layer in range(job.grid.layers):
         t = filter_tiles(job, s.sources, s.targets, layer, scratch)
+        if job.W.packed != NULL:
+            t.image = <char *>packed_section(&job.W, s)
         use_planes(job, &t, U + layer * size, s.targets)
         job.transforms.filter(&t)
 
@@ -210,6 +218,17 @@ cdef inline ptrdiff_t *table(
 ) noexcept nogil:
     cdef ptrdiff_t size = max(job.block, job.chunk) * sizeof(ptrdiff_t)
     return progression(scratch + job.tables + number * size, count, step)
+
+
+cdef void finish_tiles(const Job *job, const Transform *t, ptrdiff_t channel) noexcept nogil:
+    cdef ptrdiff_t n, row, width
+    for n in range(t.count):
+        width = min(t.tiles[n].right, job.grid.step)
+        for row in range(min(t.tiles[n].bottom, job.grid.step) if width else 0):
+            finish_run(
+                job.finish, t.tiles[n].offset + row * t.row_stride, t.column_stride, width, channel,
+                t.channels,
+            )
 
 
 cdef void convolve_panel(
@@ -254,6 +273,8 @@ cdef void convolve_panel(
     t.drowned = <int32_t *>(scratch + job.drowned)
     job.transforms.output(&t)
     settle_blank_windows(&job.grid, &job.W, group, first, &t, <uint64_t *>(scratch + job.filled))
+    if job.finish != NULL:
+        finish_tiles(job, &t, group * job.W.targets + column)
 
 
 cdef inline char *source_planes(
@@ -318,11 +339,17 @@ cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
     return used
 
 
-def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
-    """Writes the forward pass, or the input gradient if ``backward``, to ``target``."""
+def convolve(
+    window, bint backward, source, W, bias, target, ptrdiff_t groups, Epilogue epilogue=None,
+    Schedule schedule=None,
+):
+    """Writes the forward pass, or the input gradient if ``backward``, to ``target``. With a
+    schedule there is always a mask, which each run fills."""
     cdef Job job = describe(window, source, W, target, groups, backward, False)
     cdef bint few = job.grid.tiles <= FEW_TILES
-    cdef Block shared
+    cdef Block shared = None
+    job.finish = finish_of(epilogue, &job.grid.target)
+    cdef Packed packed = W if job.W.packed != NULL else None
     job.bias = elements(bias, job.grid.target.channels, job.W.itemsize, False)
     job.block = even_block(job.grid.tiles, FEW_BLOCK_TILES) if few else BLOCK_TILES
     cdef ptrdiff_t used = prepare(&job, FEW_CHUNK if few else SHARED_CHUNK, job.W.simd.panel)
@@ -330,10 +357,15 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
     job.shared = NULL
     if few:
         job.U = reserve(&used, filter_block_bytes(&job))
+    elif packed is not None and packed.transformed is not None:
+        shared = packed.transformed
+        job.shared = shared.data
     else:
         shared = allocate(filter_blocks * filter_block_bytes(&job))
         job.shared = shared.data
         run(filter_task, &job, filter_blocks, used)
+        if packed is not None:
+            packed.transformed = shared
     job.V = reserve(
         &used, job.grid.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
     )
@@ -341,18 +373,23 @@ def convolve(window, bint backward, source, W, bias, target, ptrdiff_t groups):
     job.drowned = reserve(&used, job.block * sizeof(int32_t))
     job.filled = reserve(&used, job.block * sizeof(uint64_t))
     cdef double products = PLANES * <double>job.grid.tiles * job.W.size / job.W.taps
-    job.runs = min(job.blocks, ceil_div(useful_tasks(products / job.W.simd.lanes, 16), groups))
+    cdef ptrdiff_t tasks = tasks_of(schedule, products / job.W.simd.lanes, 16)
+    cdef ptrdiff_t threads = threads_of(schedule)
+    job.runs = min(job.blocks, ceil_div(tasks, groups))
     # Each part repeats the source's transform, so make just enough to keep the threads even.
     job.parts = 1
-    while job.parts < job.panels and not is_balanced(groups * job.blocks * job.parts):
+    while job.parts < job.panels and not is_balanced(groups * job.blocks * job.parts, threads):
         job.parts = min(2 * job.parts, job.panels)
-    _peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
-    run(convolve_task, &job, groups * job.runs * job.parts, used)
-    return drowned_pixels(&job.grid, &job.W, job.target_peaks)
+    peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
+    operands = source, W, bias, target, epilogue, shared, peaks
+    submit(schedule, convolve_task, &job, sizeof(job), groups * job.runs * job.parts, used, operands)
+    if epilogue is None and schedule is None:
+        return drowned_pixels(&job.grid, &job.W, job.target_peaks)
+    return uneven_tiles(&job.grid, groups, job.target_peaks, schedule)
 
 
-cdef bint is_balanced(ptrdiff_t tasks) noexcept:
-    return round_up(tasks, thread_count()) * 15 <= tasks * 16
+cdef bint is_balanced(ptrdiff_t tasks, ptrdiff_t threads) noexcept:
+    return round_up(tasks, threads) * 15 <= tasks * 16
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -413,14 +450,14 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups):
     """Writes the weight gradient to ``gW``, less the terms of the pixels that it returns."""
     cdef Job job = describe(window, x, gW, gy, groups, False, True)
     job.block = GRAD_TILES
-    cdef ptrdiff_t tasks, sources = GRAD_SOURCES, targets = GRAD_TARGETS
+    cdef ptrdiff_t tasks, sources = GRAD_SOURCES, targets = GRAD_TARGETS, threads = thread_count()
     cdef ptrdiff_t used = prepare(&job, sources, targets)
     job.parts = ceil_div(GRAD_TASKS, groups * job.panels * job.chunks)
     job.parts = power_of_two(min(job.parts, job.grid.tiles // LEAST_PART_TILES))
     # Smaller blocks repeat more transforms, but leave the bits as they are.
     while sources > 16:
         tasks = groups * job.panels * job.chunks * job.parts
-        if is_balanced(tasks) and (tasks >= 8 * (thread_count() - 1) or targets <= 64):
+        if is_balanced(tasks, threads) and (tasks >= 8 * (threads - 1) or targets <= 64):
             break
         if sources > targets or targets <= job.W.simd.panel:
             sources //= 2

@@ -5,7 +5,12 @@ from nnkit._kernels.reference.activation import activation, activation_grad
 from nnkit._kernels.reference.alignment import alignments
 from nnkit._kernels.reference.attention import Weighing, attention, attention_grad
 from nnkit._kernels.reference.columns import col2im, im2col
-from nnkit._kernels.reference.convolution import conv_forward, conv_grad_input, conv_grad_weight
+from nnkit._kernels.reference.convolution import (
+    conv_forward,
+    conv_fused,
+    conv_grad_input,
+    conv_grad_weight,
+)
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
 from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
 from nnkit._kernels.reference.map import convert, evaluate_several
@@ -53,9 +58,11 @@ from nnkit._kernels.reference.update import (
     rmsprop_update,
     sgd_update,
 )
+from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.window import Window
 
 # After the references, which declare the kernels that this overrides.
+from nnkit._kernels.cpu.frozen import freeze
 from nnkit._kernels.cpu.layout import owns_memory
 from nnkit._kernels.cpu.map import empty_like, zeros_like
 from nnkit._kernels.cpu.threads import get_num_threads, set_num_threads

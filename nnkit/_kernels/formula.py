@@ -89,9 +89,10 @@ def operation(name: str, definition: Formula) -> Formula:
 
 erf = operation("erf", lambda xp, x: reference.erf(x))
 erfc = operation("erfc", lambda xp, x: reference.erfc(x))
-sigmoid = operation("sigmoid", ACTIVATIONS["sigmoid"].value)
-silu = operation("silu", ACTIVATIONS["silu"].value)
-gelu = operation("gelu", ACTIVATIONS["gelu"].value)
+relu = operation("relu", lambda xp, x: xp.maximum(x, 0))
+sigmoid, tanh, silu, gelu = (
+    operation(name, ACTIVATIONS[name].value) for name in ("sigmoid", "tanh", "silu", "gelu")
+)
 softplus = operation("softplus", lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x))))
 hard_swish = operation(
     "hard_swish",
@@ -101,6 +102,27 @@ hard_swish_grad = operation(
     "hard_swish_grad",
     lambda xp, x, gy: xp.where(x <= -3, 0, xp.where(x >= 3, gy, gy * (x * (1 / 3) + 0.5))),
 )
+
+
+class Call(NamedTuple):
+    """A formula applied to the values of a ``Chain`` at these places, and then to some numbers."""
+
+    formula: Formula
+    arguments: tuple[int, ...]
+    numbers: tuple[float, ...] = ()
+
+
+class Chain(NamedTuple):
+    """A formula made of formulas. Its values are its inputs, and then the results of its calls."""
+
+    inputs: int
+    calls: tuple[Call, ...]
+
+    def __call__(self, xp: Any, *operands: Any) -> Any:
+        values = list(operands)
+        for formula, arguments, numbers in self.calls:
+            values.append(formula(xp, *[values[i] for i in arguments], *numbers))
+        return values[-1]
 
 
 class Step(NamedTuple):
@@ -123,7 +145,7 @@ def steps_of(*formulas: Formula) -> Steps:
 
     Temporaries share slots, so that few of them need be in cache.
     """
-    count = len(inspect.signature(formulas[0]).parameters) - 1
+    count = getattr(formulas[0], "inputs", 0) or len(inspect.signature(formulas[0]).parameters) - 1
     inputs = [Term("input", i) for i in range(count)]
     # A value's key is ("input", i), ("constant", its digits), or an operation and its arguments.
     constants: dict[tuple, float] = {}

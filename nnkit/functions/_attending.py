@@ -45,7 +45,7 @@ class Attention(FunctionNode):
         query, _, value = inputs[:3]
         self.statistics = None
         if all(x.size for x in inputs):
-            y, statistics, is_finite = _kernels.attention(*self._arguments(inputs))
+            y, statistics, is_finite = _kernels.attention(*self.arguments(inputs))
             if not self._may_have_leaked(inputs, is_finite):
                 self.statistics = statistics
                 return (y.reshape(*query.shape[:-1], value.shape[-1]),)
@@ -59,12 +59,12 @@ class Attention(FunctionNode):
         arrays, (y,) = tuple(x.array for x in inputs), self.get_retained_outputs()
         shape = (*self.statistics.shape[:2], *y.shape[-2:])
         more = y.array.reshape(shape), self.statistics, gy.array.reshape(shape), 3 in indexes
-        *gxs, is_finite = _kernels.attention_grad(*self._arguments(arrays) + more)
+        *gxs, is_finite = _kernels.attention_grad(*self.arguments(arrays) + more)
         if self._may_have_leaked(arrays, is_finite):
             return self._composed_backward(inputs, indexes, gy)
         return [self._gradient(gxs[i], inputs[i].shape, y.shape[:-2]) for i in indexes]
 
-    def _arguments(self, inputs: Arrays) -> tuple:
+    def arguments(self, inputs: Arrays) -> tuple:
         """The kernels' arguments, whose arrays have one axis of samples and one of heads."""
         query, key, value = inputs[:3]
         samples, heads = _samples_and_heads(query.shape[:-2])

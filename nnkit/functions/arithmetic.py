@@ -49,19 +49,19 @@ def _operate(formula: Formula, a: Array, b: Array) -> Array:
     return _kernels.evaluate(a, formula, b)
 
 
-def _sum(xp: Any, a: Any, b: Any) -> Any:
+def sum_of(xp: Any, a: Any, b: Any) -> Any:
     return a + b
 
 
-def _difference(xp: Any, a: Any, b: Any) -> Any:
+def difference_of(xp: Any, a: Any, b: Any) -> Any:
     return a - b
 
 
-def _product(xp: Any, a: Any, b: Any) -> Any:
+def product_of(xp: Any, a: Any, b: Any) -> Any:
     return a * b
 
 
-def _quotient(xp: Any, a: Any, b: Any) -> Any:
+def quotient_of(xp: Any, a: Any, b: Any) -> Any:
     return a / b
 
 
@@ -78,7 +78,7 @@ def _any_power_grad(xp: Any, x: Any, gy: Any, exponent: float, lowered: float) -
 
 
 @functools.cache
-def _power(exponent: float) -> Formula:
+def power_of(exponent: float) -> Formula:
     return lambda xp, x: x**exponent
 
 
@@ -90,7 +90,7 @@ def _power_grad(exponent: float) -> Formula:
 class Add(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         a, b = inputs
-        return (_kernels.add(a, b) if a.shape == b.shape else _operate(_sum, a, b),)
+        return (_kernels.add(a, b) if a.shape == b.shape else _operate(sum_of, a, b),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
@@ -98,7 +98,7 @@ class Add(FunctionNode):
 
 class Sub(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_operate(_difference, *inputs),)
+        return (_operate(difference_of, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         sums = [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
@@ -106,14 +106,14 @@ class Sub(FunctionNode):
 
 
 class Mul(Product, Copying):
-    formula = staticmethod(_product)
+    formula = staticmethod(product_of)
     grad_formulas = (lambda xp, a, b, gy: b * gy, lambda xp, a, b, gy: a * gy)
 
     def retains(self, index: int, inputs: Variables) -> bool:
         return inputs[1 - index].requires_grad
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (self.evaluate(*inputs) if self._to_copy else _operate(_product, *inputs),)
+        return (self.evaluate(*inputs) if self._to_copy else _operate(product_of, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         factors, (gy,) = self.factors(), grads
@@ -134,7 +134,7 @@ class Div(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
-        return (_operate(_quotient, *inputs),)
+        return (_operate(quotient_of, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (a, b), (gy,) = self.get_retained_inputs(), grads
@@ -189,7 +189,7 @@ class WithConstant(FunctionNode):
 
 class AddConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        return self.operate(_sum, inputs[0])
+        return self.operate(sum_of, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return grads
@@ -197,7 +197,7 @@ class AddConstant(WithConstant):
 
 class MulConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        return self.operate(_product, inputs[0])
+        return self.operate(product_of, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(MulConstant(self.value), grads[0]),)
@@ -205,7 +205,7 @@ class MulConstant(WithConstant):
 
 class DivByConstant(WithConstant):
     def forward(self, inputs: Arrays) -> Arrays:
-        return self.operate(_quotient, inputs[0])
+        return self.operate(quotient_of, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(DivByConstant(self.value), grads[0]),)
@@ -216,7 +216,7 @@ class PowConstant(WithConstant):
         (x,) = inputs
         self.retain_inputs((0,))
         if is_simple_power(self.value):
-            return (_kernels.evaluate(x, _power(self.value)),)
+            return (_kernels.evaluate(x, power_of(self.value)),)
         return (_kernels.evaluate(x, _any_power, self.value),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

@@ -56,11 +56,14 @@ class ResizeImages(FunctionNode):
         self.in_size, self.out_size = in_size, out_size
         self.mode, self.align_corners, self.adjoint = mode, align_corners, adjoint
 
-    def forward(self, inputs: Arrays) -> Arrays:
+    def taps(self) -> Arrays:
+        """Returns the tables of the kernel."""
         settings = self.mode, self.align_corners, self.adjoint
         vertical = _resize_taps(self.in_size[0], self.out_size[0], *settings)
-        horizontal = _resize_taps(self.in_size[1], self.out_size[1], *settings)
-        return (_kernels.resize(inputs[0], *vertical, *horizontal),)
+        return *vertical, *_resize_taps(self.in_size[1], self.out_size[1], *settings)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.resize(inputs[0], *self.taps()),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         settings = self.in_size, self.out_size, self.mode, self.align_corners

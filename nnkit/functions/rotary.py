@@ -47,17 +47,20 @@ class Rotary(FunctionNode):
     def __init__(self, offset: int, base: float, interleaved: bool, inverse: bool) -> None:
         self.offset, self.base, self.interleaved, self.inverse = offset, base, interleaved, inverse
 
+    def consecutive_turns(self, x: Array) -> Array:
+        steps = range(self.offset, self.offset + x.shape[-2])
+        settings = x.shape[-1], self.base, self.interleaved, wide_dtype(x.dtype)
+        return _consecutive_turns(steps, *settings, device_of(x))
+
     def forward(self, inputs: Arrays) -> Arrays:
         x = inputs[0]
-        settings = x.shape[-1], self.base, self.interleaved
-        dtype, device = wide_dtype(x.dtype), device_of(x)
         if len(inputs) == 1:
-            steps = range(self.offset, self.offset + x.shape[-2])
-            turns = _consecutive_turns(steps, *settings, dtype, device)
+            turns = self.consecutive_turns(x)
         else:
             self.retain_inputs((1,))
             positions = inputs[1].astype(np.float64) + self.offset
-            turns = _turns(positions, device.send(frequencies(*settings)), dtype)
+            rates = device_of(x).send(frequencies(x.shape[-1], self.base, self.interleaved))
+            turns = _turns(positions, rates, wide_dtype(x.dtype))
         return (_kernels.rotary(x, turns, self.interleaved, self.inverse),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

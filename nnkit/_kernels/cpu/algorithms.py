@@ -1,6 +1,6 @@
 """Which algorithm a convolution gets: the one with the lowest estimate of its cycles.
 
-The estimates depend on the shapes alone, so the thread count never changes a result.
+The estimates do not depend on the threads, so their count never changes a result.
 """
 
 import enum
@@ -20,6 +20,7 @@ class Algorithm(enum.Enum):
     DEPTHWISE = enum.auto()  # along the groups, which have one channel each
     PLANAR = enum.auto()  # along the rows of the image
     WINOGRAD = enum.auto()
+    AMX = enum.auto()  # the forward pass only
 
 
 def lane_use(channels: int) -> float:
@@ -69,11 +70,29 @@ def _winograd(window: Window, batch: int, inputs: int, outputs: int) -> float:
     return 36 * math.prod(window.ksize[:-2]) * (tiles * per_tile + 3 * products / batch)
 
 
+def _amx(window: Window, batch: int, inputs: int, outputs: int) -> float:
+    pixels, steps = batch * math.prod(window.out_size), window.taps * math.ceil(inputs / 32)
+    if window.taps > 64 or not pixels:
+        return math.inf
+    per_pixel = steps * (7.7 * _vectors(outputs) + 14) + 5 * _vectors(outputs)
+    return (_LANES * _vectors(pixels) * per_pixel + 170 * steps * _vectors(outputs)) / batch
+
+
 @functools.lru_cache(maxsize=1024)
-def choose(window: Window, batch: int, W_shape: Shape, groups: int, winograd: bool) -> Algorithm:
-    """Returns the algorithm for all three passes of a layer that has weights."""
+def choose(
+    window: Window,
+    batch: int,
+    W_shape: Shape,
+    groups: int,
+    winograd: bool,
+    planar: bool = True,
+    amx: bool = False,
+) -> Algorithm:
+    """Returns the algorithm for a layer that has weights. The flags allow those of their names."""
     inputs, outputs = W_shape[1], W_shape[0] // groups
-    cycles = {Algorithm.PLANAR: _planar(window, inputs, outputs)}
+    cycles = {Algorithm.PLANAR: _planar(window, inputs, outputs)} if planar else {}
+    if amx and groups == 1:
+        cycles[Algorithm.AMX] = _amx(window, batch, inputs, outputs)
     if inputs == outputs == 1 and window.taps <= _LONGEST_SUM:
         cycles[Algorithm.DEPTHWISE] = _depthwise(window, groups)
     else:

@@ -1,13 +1,18 @@
-"""The three passes of a convolution, each by one of four algorithms."""
+"""The three passes of a convolution, each by one of several algorithms."""
 
 import math
 
 import numpy as np
 
+from nnkit._base.arrays import widen
 from nnkit._base.configuration import config
-from nnkit._ext import amx, conv, depthwise, gemm, planar, winograd
+from nnkit._ext import amx, amx_conv, conv, depthwise, gemm, planar, runtime, winograd
+from nnkit._ext import epilogue as native_epilogue
+from nnkit._ext.filters import Packed
+from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use
+from nnkit._kernels.cpu.frozen import is_frozen, prepared
 from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
     C_ORDER,
@@ -19,23 +24,22 @@ from nnkit._kernels.cpu.layout import (
     sweep,
     up_to_rank_3,
 )
+from nnkit._kernels.cpu.map import program_of
+from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
 
 # The direct path reads an image of so few channels in any order about equally fast.
 _FEW_CHANNELS = 4
-
-
-def _readable(x: np.ndarray) -> np.ndarray:
-    return x if x.shape[1] <= _FEW_CHANNELS and memory_order(x) else in_order(x, CHANNELS_LAST)
+_FEW_OUTPUTS = 16  # with fewer it may turn its vectors along the sum, and pack accordingly
 
 
 def _fill(target: np.ndarray, bias: np.ndarray | None) -> None:
     target[...] = 0 if bias is None else along_channels(bias, target)
 
 
-def _suits_amx(image: np.ndarray, others: int, window: Window, groups: int) -> bool:
-    """Tells whether a layer is a plain product of pixels and weights, and quicker as one."""
+def _suits_gemm(image: np.ndarray, others: int, window: Window, groups: int) -> bool:
+    """Tells whether a layer is a plain product of pixels and weights, and quicker as one on AMX."""
     if window.taps > 1 or groups > 1 or max(window.stride) > 1 or max(window.pad) > 0:
         return False
     return amx.pays(len(image) * math.prod(window.in_size), others, image.shape[1], image.itemsize)
@@ -62,33 +66,109 @@ def _convolve(
     if not W.size:
         _fill(target, bias)
         return target
-    W, bias = contiguous(W), contiguous(bias)
-    if _suits_amx(source, target.shape[1], window, groups):
-        W = W.reshape(W.shape[:2])
+    bias = contiguous(bias)
+    if W.flags.writeable and _suits_gemm(source, target.shape[1], window, groups):
+        W = contiguous(W).reshape(W.shape[:2])
         gemm.matmul(_pixels(source), W if backward else W.T, bias, _pixels(target))
         return target
-    algorithm = choose(window, len(source), W.shape, groups, config.winograd)
+    algorithm = algorithm_for(len(source), W, window, groups, backward, planar=True)
     # The planar path multiplies padding too, which only finite weights leave at zero.
     if algorithm is Algorithm.PLANAR and np.isfinite(W).all():
         source = in_order(source, ANY_ORDER)
         if backward and max(window.stride) > 1:  # it leaves out the elements that no tap sees
             _fill(target, bias)
         x, y = (target, source) if backward else (source, target)
-        planar.convolve(window, backward, x, W, bias, y, groups)
-        return target
-    if algorithm is Algorithm.DEPTHWISE:
-        by_tap = W.reshape(groups, window.taps).T.copy()
-        source = in_order(source, CHANNELS_LAST)
-        depthwise.convolve(sweep(window, backward), source, by_tap, bias, target)
-        return target
-    if algorithm is Algorithm.WINOGRAD:
-        source = in_order(source, CHANNELS_LAST)
-        left = winograd.convolve(window, backward, source, W, bias, target, groups)
-        if left is not None:
-            conv.convolve(sweep(window, backward), source, W, bias, target, groups, left)
-        return target
-    conv.convolve(sweep(window, backward), _readable(source), W, bias, target, groups)
+        planar.convolve(window, backward, x, contiguous(W), bias, y, groups)
+    else:
+        source = _readable(source, algorithm)
+        convolve_into(target, source, W, bias, window, groups, algorithm, backward)
     return target
+
+
+def algorithm_for(
+    batch: int,
+    W: np.ndarray,
+    window: Window,
+    groups: int,
+    backward: bool = False,
+    planar: bool = False,
+) -> Algorithm:
+    has_amx = not backward and W.itemsize == 4 and amx.has_tiles()
+    return choose(window, batch, W.shape, groups, config.winograd, planar, has_amx)
+
+
+def reads_any_order(source: np.ndarray, algorithm: Algorithm) -> bool:
+    return algorithm in (Algorithm.DIRECT, Algorithm.PLANAR) and source.shape[1] <= _FEW_CHANNELS
+
+
+def _readable(x: np.ndarray, algorithm: Algorithm = Algorithm.DIRECT) -> np.ndarray:
+    return x if reads_any_order(x, algorithm) and memory_order(x) else in_order(x, CHANNELS_LAST)
+
+
+def convolve_into(
+    target: np.ndarray,
+    source: np.ndarray,
+    W: np.ndarray,
+    bias: np.ndarray | None,
+    window: Window,
+    groups: int,
+    algorithm: Algorithm,
+    backward: bool = False,
+    epilogue: Epilogue | None = None,
+    schedule: Schedule | None = None,
+) -> None:
+    """Runs a driver, or adds it to a schedule. The images lie in an order that it takes."""
+    finish = None if epilogue is None else _bound(epilogue, target)
+    walk = sweep(window, backward)
+    if algorithm is Algorithm.DEPTHWISE:
+        depthwise.convolve(walk, source, prepared(W, _by_tap), bias, target, finish, schedule)
+        return
+    needs_packing = algorithm is Algorithm.AMX and window.taps > 1
+    fills_vectors = not backward and len(W) >= _FEW_OUTPUTS * groups
+    if needs_packing or (fills_vectors and is_frozen(W)):
+        weights = prepared(W, _packed, groups, runtime.get_instruction_set())
+    else:
+        weights = prepared(W, contiguous)
+    if algorithm is Algorithm.AMX:
+        amx_conv.convolve(window, source, weights, bias, target, finish, schedule)
+        return
+    left, operands = None, (source, weights, bias, target, groups)
+    if algorithm is Algorithm.WINOGRAD:
+        left = winograd.convolve(window, backward, *operands, finish, schedule)
+    if algorithm is not Algorithm.WINOGRAD or left is not None:
+        conv.convolve(walk, *operands, left, finish, schedule)
+
+
+def _by_tap(W: np.ndarray) -> np.ndarray:
+    return W.reshape(len(W), -1).T.copy()
+
+
+def _packed(W: np.ndarray, groups: int, _isa: str) -> Packed:
+    return Packed(contiguous(W), groups)
+
+
+def _bound(epilogue: Epilogue, target: np.ndarray) -> native_epilogue.Epilogue:
+    *affine, formula, operands = epilogue
+    return native_epilogue.Epilogue(target, *affine, formula and program_of(formula), operands)
+
+
+@native()
+@up_to_rank_3
+def conv_fused(
+    x: np.ndarray,
+    W: np.ndarray,
+    bias: np.ndarray | None,
+    window: Window,
+    groups: int,
+    epilogue: Epilogue,
+) -> np.ndarray:
+    if not (x.size and W.size):
+        return epilogue.of(_convolve(x, W, bias, window, groups, False))
+    algorithm, y = algorithm_for(len(x), W, window, groups), new_image(x, len(W), window.out_size)
+    epilogue = epilogue.with_arrays(lambda each: in_order(widen(each), CHANNELS_LAST))
+    x, bias = _readable(x, algorithm), contiguous(bias)
+    convolve_into(y, x, W, bias, window, groups, algorithm, epilogue=epilogue)
+    return y
 
 
 @native()
@@ -114,7 +194,7 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
         return gW
-    if _suits_amx(x, len(gW), window, groups):
+    if _suits_gemm(x, len(gW), window, groups):
         gemm.matmul(_pixels(gy).T, _pixels(x), None, gW)
         return gW
     algorithm = choose(window, len(x), shape, groups, config.winograd)

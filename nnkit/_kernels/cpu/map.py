@@ -22,11 +22,11 @@ _LEAST_RUN_BYTES = 128  # a shorter run is not worth a call of memcpy
 
 
 @functools.lru_cache(maxsize=1024)
-def _program(*formulas: Formula) -> native_map.Program:
+def program_of(*formulas: Formula) -> native_map.Program:
     return native_map.Program(*steps_of(*formulas))
 
 
-_ADD = _program(lambda xp, a, b: a + b)
+_ADD = program_of(lambda xp, a, b: a + b)
 
 
 def empty_like(x: Array, shape: Shape) -> Array:
@@ -48,7 +48,7 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
 
 @native()
 def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
-    return _program(formula).evaluate(x, others)
+    return program_of(formula).evaluate(x, others)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,7 +75,7 @@ def evaluate_several(
         else:  # too few terms to share out are summed afterwards
             is_small = like.size < LEAST_TO_COPY
             targets.append(np.empty_like(like) if is_small else native_map.empty_like(like, whole))
-    _program(*formulas).evaluate_several(like, tuple(targets), inputs)
+    program_of(*formulas).evaluate_several(like, tuple(targets), inputs)
     for i, shape in enumerate(shapes):
         if shape != whole:
             y = targets[i]

@@ -85,11 +85,15 @@ def _has_view(old: Shape, strides: Shape, shape: Shape) -> bool:
     return True
 
 
+def has_view(x: np.ndarray, shape: Shape) -> bool:
+    return _has_view(x.shape, x.strides, tuple(shape))
+
+
 @override("cpu", NATIVE_FLOATS)
 def reshape(x: np.ndarray, shape: Shape) -> np.ndarray:
     # Where a copy is needed, ours is faster than NumPy's: soonest for a transpose.
     is_dear = 4 * x.size >= LEAST_TO_COPY and not x.flags.c_contiguous
-    if is_dear and not _has_view(x.shape, x.strides, tuple(shape)):
+    if is_dear and not has_view(x, shape):
         x = in_order(x, C_ORDER)
     return x.reshape(shape)
 

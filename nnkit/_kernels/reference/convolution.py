@@ -7,6 +7,7 @@ one dtype. A bias has one value per channel of the result, or is None.
 import math
 
 from nnkit._base.arrays import Array, widen
+from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.reference.columns import fold, unfold
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.registry import kernel
@@ -32,6 +33,15 @@ def conv_forward(x: Array, W: Array, bias: Array | None, window: Window, groups:
     """Returns ``y``."""
     y = _filter_matrices(W, groups) @ _as_matrices(unfold(x, window, 0), window, groups)
     return _with_bias(y.reshape(len(x), len(W), *window.out_size), bias).astype(x.dtype)
+
+
+@kernel
+def conv_fused(
+    x: Array, W: Array, bias: Array | None, window: Window, groups: int, epilogue: Epilogue
+) -> Array:
+    """Returns ``y`` after its epilogue."""
+    bias = None if bias is None else widen(bias)
+    return epilogue.of(conv_forward(widen(x), widen(W), bias, window, groups)).astype(x.dtype)
 
 
 @kernel

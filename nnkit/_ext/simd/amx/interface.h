@@ -13,6 +13,14 @@ typedef struct {
     ptrdiff_t lines, depth, line_stride, term_stride;
 } Lines;
 
+/* Up to a strip of pixels, as rows of a. Those without a bit in `inside` are zeros. */
+typedef struct {
+    const char *data;
+    const ptrdiff_t *offsets;
+    uint32_t inside;
+    ptrdiff_t count, channels;
+} Pixels;
+
 /* One strip of a times all strips of b, plus the old c if `accumulate`, else plus any bias. */
 typedef struct {
     ptrdiff_t rows, columns, steps, c_stride;
@@ -25,6 +33,7 @@ typedef struct {
 typedef struct {
     void (*begin)(void), (*end)(void); /* around a thread's products */
     void (*split_a)(const Lines *, char *strip), (*split_b)(const Lines *, char *strip);
+    void (*split_pixels)(const Pixels *, char *strip);
     void (*multiply)(const StripProduct *);
 } Amx;
 

@@ -95,6 +95,25 @@ template <bool ALONG_TERMS> void split_strip(const Lines *from, char *strip) {
         }
 }
 
+void split_pixels(const Pixels *from, char *strip) {
+    const Pixels p = *from;
+    const int rows = p.count > 16 ? 32 : 16;
+    auto step = [&](ptrdiff_t k, auto low, auto high) INLINED {
+        for (int r = 0; r < rows; r++) {
+            char *row = strip + k / STEP * STEP_BYTES + r * 64;
+            if (p.inside >> r & 1) {
+                const float *pixel = as<float>(p.data + p.offsets[r]) + k;
+                store_pairs(load(pixel, low), load(pixel + 16, high), row);
+            } else {
+                UNROLLED for (int i = 0; i < 3; i++) store(as<float>(row + i * PIECE_BYTES), Floats{});
+            }
+        }
+    };
+    ptrdiff_t k = 0;
+    for (; k + STEP <= p.channels; k += STEP) step(k, Whole{}, Whole{});
+    if (int rest = p.channels - k) step(k, Part{rest < 16 ? rest : 16}, Part{rest < 16 ? 0 : rest - 16});
+}
+
 // Tiles 0 to 3 are the sums, 4 and 5 a piece of a, and 6 and 7 a piece of b.
 template <bool TALL, bool WIDE> struct Block : Tiles {
     INLINE void with_a(const char *a) {
@@ -156,7 +175,7 @@ void multiply(const StripProduct *product) {
 }
 
 template <class T> constexpr Amx table() {
-    return {Tiles::configure, Tiles::release, split_strip<true>, split_strip<false>, multiply};
+    return {Tiles::configure, Tiles::release, split_strip<true>, split_strip<false>, split_pixels, multiply};
 }
 
 }  // namespace

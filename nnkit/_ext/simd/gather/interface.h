@@ -12,8 +12,9 @@ typedef struct {
 } Taps;
 
 typedef struct {
-    /* Inputs and outputs are rows of `width` numbers. Only the inputs' may be apart, by `stride`. */
-    void (*blend)(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out);
+    /* Inputs and outputs are rows of `width` numbers. Strides count numbers. */
+    void (*blend)(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
+                  ptrdiff_t out_stride);
     void (*add)(const char *x, ptrdiff_t width, char *total);
     /* The same for rows of one number. Ids may be negative, and stray ones are skipped. */
     void (*take_numbers)(const char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, char *out);

@@ -18,10 +18,11 @@ INLINE void blend_vectors(const Taps &row, const T *x, ptrdiff_t stride, T *out,
     UNROLLED for (int n = 0; n < N; n++) store(out + n * lanes<T>, sums[n], width);
 }
 
-template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *result) {
+template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *result,
+                              ptrdiff_t out_stride) {
     Taps row = *taps;
     T *out = as<T>(result);
-    for (ptrdiff_t i = 0; i < row.outputs; i++, row.elements += row.count, row.weights += row.count, out += width) {
+    for (ptrdiff_t i = 0; i < row.outputs; i++, row.elements += row.count, row.weights += row.count, out += out_stride) {
         ptrdiff_t j = 0;
         for (; j + 4 * lanes<T> <= width; j += 4 * lanes<T>) blend_vectors<4>(row, as<T>(x) + j, stride, out + j, Whole{});
         for_vectors<T>(width - j, [&](ptrdiff_t rest, auto part) INLINED {

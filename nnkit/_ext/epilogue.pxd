@@ -1,0 +1,44 @@
+from nnkit._ext.map cimport MAX_OPERANDS, VECTOR_BYTES, Code, MapTable, Rows
+from nnkit._ext.tensor cimport Image
+
+
+cdef extern from "epilogue/interface.h":
+    ctypedef struct Affine:
+        char *y
+        const char *scale
+        const char *shift
+        const char *residual
+        ptrdiff_t rows, columns, stride, residual_stride
+        double low, high
+
+    ctypedef struct EpilogueTable:
+        void (*affine)(const Affine *) noexcept nogil
+
+
+cdef struct Finish:
+    # `affine` and `operands` describe the target's first pixel, with strides from pixel to pixel.
+    const EpilogueTable *simd
+    const MapTable *table
+    const Code *code  # or NULL
+    Affine affine
+    bint has_affine
+    ptrdiff_t itemsize
+    Rows operands[MAX_OPERANDS]
+    char numbers[MAX_OPERANDS][VECTOR_BYTES]
+
+
+cdef class Epilogue:
+    cdef Finish finish
+    cdef Image target
+    cdef tuple kept
+
+
+cdef const Finish *finish_of(Epilogue epilogue, const Image *target) except? NULL
+cdef void finish_run(
+    const Finish *finish, ptrdiff_t offset, ptrdiff_t step, ptrdiff_t count, ptrdiff_t channel,
+    ptrdiff_t channels,
+) noexcept nogil
+cdef void finish_pixels(
+    const Finish *finish, const ptrdiff_t *offsets, ptrdiff_t count, ptrdiff_t channel,
+    ptrdiff_t channels,
+) noexcept nogil
