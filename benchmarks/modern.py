@@ -89,7 +89,7 @@ MODERN = {
         "UNet", {"widths": [32, 64, 128, 256]}, (4, 3, 128, 128), signals, position_labels, 32
     ),
     "convnext": Modern(
-        "ConvNeXt", {"widths": [64, 128, 256], "depth": 2, "dropout": 0.1},
+        "ConvNeXt", {"widths": [64, 128, 256], "depths": [2, 2, 2], "dropout": 0.1},
         (8, 3, 112, 112), signals, sample_labels, 128,
     ),
     "efficientnet": Modern(

@@ -1,4 +1,7 @@
-"""The modern nets, in nnkit's ordinary public layers. Each returns its loss."""
+"""The modern nets, in nnkit's ordinary public layers.
+
+Each returns its loss. Those that also serve inference return their scores when given no labels.
+"""
 
 import itertools
 from functools import partial
@@ -27,6 +30,10 @@ def token_loss(logits: Variable, targets: Variable) -> Variable:
     return F.softmax_cross_entropy(logits.reshape(-1, VOCABULARY), targets.reshape(-1))
 
 
+def loss_or_scores(scores: Variable, labels: Variable | None) -> Variable:
+    return scores if labels is None else F.softmax_cross_entropy(scores, labels)
+
+
 class SelfAttention(nnkit.Chain):
     def __init__(self, width: int, heads: int, causal: bool = False, dropout: float = 0) -> None:
         super().__init__()
@@ -34,9 +41,9 @@ class SelfAttention(nnkit.Chain):
         with self.init_scope():
             self.qkv, self.out = Linear(width, 3 * width), Linear(width, width)
 
-    def forward(self, x: Variable) -> Variable:
+    def forward(self, x: Variable, mask: Variable | None = None) -> Variable:
         q, k, v = (split_heads(part, self.heads) for part in F.split_axis(self.qkv(x), 3, -1))
-        y = F.scaled_dot_product_attention(q, k, v, causal=self.causal, dropout_ratio=self.dropout)
+        y = F.scaled_dot_product_attention(q, k, v, mask, self.causal, dropout_ratio=self.dropout)
         return self.out(merge_heads(y))
 
 
@@ -67,6 +74,31 @@ class GPT2(nnkit.Chain):
     def forward(self, x: Variable, targets: Variable) -> Variable:
         h = self.norm(self.blocks(F.dropout(self.embed(x) + self.positions, self.dropout)))
         return token_loss(F.linear(h, self.embed.W, n_batch_axes=-1), targets)
+
+
+class BertBlock(TransformerBlock):
+    """The same layers, with each norm after its sum."""
+
+    def forward(self, x: Variable, mask: Variable) -> Variable:
+        x = self.norm1(x + self.attention(x, mask))
+        return self.norm2(x + self.down(F.gelu(self.up(x))))
+
+
+class Bert(nnkit.Chain):
+    """Maps ids (B, T) and a mask (B, T), which is false at padding, to states (B, T, width)."""
+
+    def __init__(self, vocabulary: int, length: int, width: int, depth: int, heads: int) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.embed, self.norm = L.EmbedID(vocabulary, width), L.LayerNormalization(width)
+            self.positions = nnkit.Parameter(Normal(0.02), (length, width))
+            self.blocks = nnkit.ChainList(*[BertBlock(width, heads) for _ in range(depth)])
+
+    def forward(self, ids: Variable, mask: Variable) -> Variable:
+        h, mask = self.norm(self.embed(ids) + self.positions[: ids.shape[1]]), mask[:, None, None]
+        for block in self.blocks:
+            h = block(h, mask)
+        return h
 
 
 class LlamaBlock(nnkit.Chain):
@@ -105,21 +137,23 @@ class Llama(nnkit.Chain):
 
 
 class ViT(nnkit.Chain):
-    def __init__(self, size: int, patch: int, width: int, depth: int, heads: int) -> None:
+    def __init__(
+        self, size: int, patch: int, width: int, depth: int, heads: int, classes: int = CLASSES
+    ) -> None:
         super().__init__()
         with self.init_scope():
             self.patches = L.Convolution2D(3, width, patch, patch)
             self.token = nnkit.Parameter(0, (1, 1, width))
             self.positions = nnkit.Parameter(Normal(0.02), ((size // patch) ** 2 + 1, width))
             self.blocks = nnkit.Sequential(*[TransformerBlock(width, heads) for _ in range(depth)])
-            self.norm, self.head = L.LayerNormalization(width), Linear(width, CLASSES)
+            self.norm, self.head = L.LayerNormalization(width), Linear(width, classes)
 
-    def forward(self, x: Variable, labels: Variable) -> Variable:
+    def forward(self, x: Variable, labels: Variable | None = None) -> Variable:
         h = self.patches(x)
         batch, width = h.shape[:2]
         h = h.reshape(batch, width, -1).transpose(0, 2, 1)
         h = F.concat([F.broadcast_to(self.token, (batch, 1, width)), h], 1) + self.positions
-        return F.softmax_cross_entropy(self.head(self.norm(self.blocks(h)[:, 0])), labels)
+        return loss_or_scores(self.head(self.norm(self.blocks(h)[:, 0])), labels)
 
 
 class DoubleConvolution(nnkit.Chain):
@@ -144,7 +178,7 @@ class UNet(nnkit.Chain):
             self.up = nnkit.ChainList(*[DoubleConvolution(a + b, a) for a, b in pairs[::-1]])
             self.head = L.Convolution2D(widths[0], CLASSES, 1)
 
-    def forward(self, x: Variable, labels: Variable) -> Variable:
+    def forward(self, x: Variable, labels: Variable | None = None) -> Variable:
         h, skips = self.stem(x), []
         for block in self.down:
             skips.append(h)
@@ -152,6 +186,8 @@ class UNet(nnkit.Chain):
         for block, skip in zip(self.up, skips[::-1]):
             h = block(F.concat([skip, F.resize_images(h, skip.shape[2:], align_corners=False)]))
         logits = self.head(h)
+        if labels is None:
+            return logits
         found, wanted = F.softmax(logits), F.one_hot(labels, CLASSES, axis=1, dtype=logits.dtype)
         overlap, total = F.sum(found * wanted, (0, 2, 3)), F.sum(found + wanted, (0, 2, 3))
         return F.softmax_cross_entropy(logits, labels) + 1 - F.mean((2 * overlap + 1) / (total + 1))
@@ -174,19 +210,21 @@ class ConvNeXtBlock(nnkit.Chain):
 
 
 class ConvNeXt(nnkit.Chain):
-    def __init__(self, widths: list[int], depth: int, dropout: float) -> None:
+    def __init__(
+        self, widths: list[int], depths: list[int], dropout: float, classes: int = CLASSES
+    ) -> None:
         super().__init__()
         layers = [L.Convolution2D(3, widths[0], 4, 4), L.LayerNormalization(widths[0], axis=1)]
-        layers += [ConvNeXtBlock(widths[0], dropout) for _ in range(depth)]
-        for inputs, outputs in itertools.pairwise(widths):
+        layers += [ConvNeXtBlock(widths[0], dropout) for _ in range(depths[0])]
+        for (inputs, outputs), depth in zip(itertools.pairwise(widths), depths[1:], strict=True):
             layers += [L.LayerNormalization(inputs, axis=1), L.Convolution2D(inputs, outputs, 2, 2)]
             layers += [ConvNeXtBlock(outputs, dropout) for _ in range(depth)]
         with self.init_scope():
             self.layers = nnkit.Sequential(*layers)
-            self.norm, self.head = L.LayerNormalization(widths[-1]), Linear(widths[-1], CLASSES)
+            self.norm, self.head = L.LayerNormalization(widths[-1]), Linear(widths[-1], classes)
 
-    def forward(self, x: Variable, labels: Variable) -> Variable:
-        return F.softmax_cross_entropy(self.head(self.norm(F.mean(self.layers(x), (2, 3)))), labels)
+    def forward(self, x: Variable, labels: Variable | None = None) -> Variable:
+        return loss_or_scores(self.head(self.norm(F.mean(self.layers(x), (2, 3)))), labels)
 
 
 class ConvNorm(nnkit.Chain):
@@ -221,7 +259,7 @@ class MBConv(nnkit.Chain):
 
 
 class EfficientNet(nnkit.Chain):
-    def __init__(self, stages: list[tuple], features: int) -> None:
+    def __init__(self, stages: list[tuple], features: int, classes: int = CLASSES) -> None:
         super().__init__()
         blocks, width = [], 32
         for expansion, ksize, stride, outputs, count in stages:
@@ -230,11 +268,11 @@ class EfficientNet(nnkit.Chain):
                 width = outputs
         with self.init_scope():
             self.stem, self.blocks = ConvNorm(3, 32, 3, 2), nnkit.Sequential(*blocks)
-            self.top, self.head = ConvNorm(width, features), Linear(features, CLASSES)
+            self.top, self.head = ConvNorm(width, features), Linear(features, classes)
 
-    def forward(self, x: Variable, labels: Variable) -> Variable:
+    def forward(self, x: Variable, labels: Variable | None = None) -> Variable:
         h = F.silu(self.top(self.blocks(F.silu(self.stem(x)))))
-        return F.softmax_cross_entropy(self.head(F.mean(h, (2, 3))), labels)
+        return loss_or_scores(self.head(F.mean(h, (2, 3))), labels)
 
 
 class TimedBlock(nnkit.Chain):

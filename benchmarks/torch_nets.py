@@ -1,4 +1,7 @@
-"""The modern nets in idiomatic PyTorch. Parameters have the paths that they have in nnkit's."""
+"""``nnkit_nets`` and three of ``nnkit.models`` in idiomatic PyTorch.
+
+Parameters have the paths that they have in nnkit's nets.
+"""
 
 import functools
 import itertools
@@ -26,15 +29,21 @@ def token_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
+def loss_or_scores(scores: Tensor, labels: Tensor | None) -> Tensor:
+    return scores if labels is None else F.cross_entropy(scores, labels)
+
+
 class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, causal: bool = False, dropout: float = 0) -> None:
         super().__init__()
         self.heads, self.causal, self.dropout = heads, causal, dropout
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         q, k, v = (split_heads(part, self.heads) for part in self.qkv(x).chunk(3, -1))
-        y = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal, dropout_p=self.dropout)
+        y = F.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=self.causal, dropout_p=self.dropout
+        )
         return self.out(merge_heads(y))
 
 
@@ -63,6 +72,28 @@ class GPT2(nn.Module):
     def forward(self, x: Tensor, targets: Tensor) -> Tensor:
         h = self.norm(self.blocks(self.dropout(self.embed(x) + self.positions)))
         return token_loss(F.linear(h, self.embed.weight), targets)
+
+
+class BertBlock(TransformerBlock):
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        x = self.norm1(x + self.attention(x, mask))
+        return self.norm2(x + self.down(F.gelu(self.up(x))))
+
+
+class Bert(nn.Module):
+    def __init__(self, vocabulary: int, length: int, width: int, depth: int, heads: int) -> None:
+        super().__init__()
+        self.embed, self.norm = nn.Embedding(vocabulary, width), LayerNorm(width)
+        self.positions = nn.Parameter(0.02 * torch.randn(length, width))
+        self.blocks = nn.ModuleList(BertBlock(width, heads) for _ in range(depth))
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        h = self.norm(self.embed(ids) + self.positions[: ids.shape[1]])
+        # A mask to add, as in published BERTs. One of bools is exported with a guard against NaN.
+        mask = (1 - mask[:, None, None].to(h.dtype)) * torch.finfo(h.dtype).min
+        for block in self.blocks:
+            h = block(h, mask)
+        return h
 
 
 @functools.cache
@@ -112,18 +143,20 @@ class Llama(nn.Module):
 
 
 class ViT(nn.Module):
-    def __init__(self, size: int, patch: int, width: int, depth: int, heads: int) -> None:
+    def __init__(
+        self, size: int, patch: int, width: int, depth: int, heads: int, classes: int = CLASSES
+    ) -> None:
         super().__init__()
         self.patches = nn.Conv2d(3, width, patch, patch)
         self.token = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(0.02 * torch.randn((size // patch) ** 2 + 1, width))
         self.blocks = nn.Sequential(*[TransformerBlock(width, heads) for _ in range(depth)])
-        self.norm, self.head = LayerNorm(width), nn.Linear(width, CLASSES)
+        self.norm, self.head = LayerNorm(width), nn.Linear(width, classes)
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         h = self.patches(x).flatten(2).transpose(1, 2)
         h = torch.cat([self.token.expand(len(x), -1, -1), h], 1) + self.positions
-        return F.cross_entropy(self.head(self.norm(self.blocks(h)[:, 0])), labels)
+        return loss_or_scores(self.head(self.norm(self.blocks(h)[:, 0])), labels)
 
 
 class DoubleConvolution(nn.Module):
@@ -146,7 +179,7 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(DoubleConvolution(a + b, a) for a, b in pairs[::-1])
         self.head = nn.Conv2d(widths[0], CLASSES, 1)
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         h, skips = self.stem(x), []
         for block in self.down:
             skips.append(h)
@@ -154,6 +187,8 @@ class UNet(nn.Module):
         for block, skip in zip(self.up, skips[::-1]):
             h = block(torch.cat([skip, F.interpolate(h, skip.shape[2:], mode="bilinear")], 1))
         logits = self.head(h)
+        if labels is None:
+            return logits
         found = logits.softmax(1)
         wanted = torch.zeros_like(found).scatter_(1, labels[:, None], 1)
         overlap, total = (found * wanted).sum((0, 2, 3)), (found + wanted).sum((0, 2, 3))
@@ -175,24 +210,28 @@ class ConvNeXtBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.down(F.gelu(self.up(self.norm(self.depthwise(x).permute(0, 2, 3, 1)))))
-        kept = F.dropout(x.new_ones(len(x), 1, 1, 1), self.dropout)
-        return x + (self.scale * h).permute(0, 3, 1, 2) * kept
+        h = (self.scale * h).permute(0, 3, 1, 2)
+        if self.training:
+            h = h * F.dropout(x.new_ones(len(x), 1, 1, 1), self.dropout)
+        return x + h
 
 
 class ConvNeXt(nn.Module):
-    def __init__(self, widths: list[int], depth: int, dropout: float) -> None:
+    def __init__(
+        self, widths: list[int], depths: list[int], dropout: float, classes: int = CLASSES
+    ) -> None:
         super().__init__()
         layers = [nn.Conv2d(3, widths[0], 4, 4), ChannelNorm(widths[0], 1e-6)]
-        layers += [ConvNeXtBlock(widths[0], dropout) for _ in range(depth)]
-        for inputs, outputs in itertools.pairwise(widths):
+        layers += [ConvNeXtBlock(widths[0], dropout) for _ in range(depths[0])]
+        for (inputs, outputs), depth in zip(itertools.pairwise(widths), depths[1:], strict=True):
             layers += [ChannelNorm(inputs, 1e-6), nn.Conv2d(inputs, outputs, 2, 2)]
             layers += [ConvNeXtBlock(outputs, dropout) for _ in range(depth)]
         self.layers = nn.Sequential(*layers)
-        self.norm, self.head = LayerNorm(widths[-1]), nn.Linear(widths[-1], CLASSES)
+        self.norm, self.head = LayerNorm(widths[-1]), nn.Linear(widths[-1], classes)
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         h = F.adaptive_avg_pool2d(self.layers(x), 1).flatten(1)
-        return F.cross_entropy(self.head(self.norm(h)), labels)
+        return loss_or_scores(self.head(self.norm(h)), labels)
 
 
 class ConvNorm(nn.Module):
@@ -225,7 +264,7 @@ class MBConv(nn.Module):
 
 
 class EfficientNet(nn.Module):
-    def __init__(self, stages: list[tuple], features: int) -> None:
+    def __init__(self, stages: list[tuple], features: int, classes: int = CLASSES) -> None:
         super().__init__()
         blocks, width = [], 32
         for expansion, ksize, stride, outputs, count in stages:
@@ -233,11 +272,11 @@ class EfficientNet(nn.Module):
                 blocks.append(MBConv(width, outputs, expansion, ksize, 1 if index else stride))
                 width = outputs
         self.stem, self.blocks = ConvNorm(3, 32, 3, 2), nn.Sequential(*blocks)
-        self.top, self.head = ConvNorm(width, features), nn.Linear(features, CLASSES)
+        self.top, self.head = ConvNorm(width, features), nn.Linear(features, classes)
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         h = F.silu(self.top(self.blocks(F.silu(self.stem(x)))))
-        return F.cross_entropy(self.head(F.adaptive_avg_pool2d(h, 1).flatten(1)), labels)
+        return loss_or_scores(self.head(F.adaptive_avg_pool2d(h, 1).flatten(1)), labels)
 
 
 class TimedBlock(nn.Module):
