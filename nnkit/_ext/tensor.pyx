@@ -127,13 +127,16 @@ cdef Image pixel_rows(array, bint writable) except *:
     cdef Image found = image(array, writable)
     cdef ptrdiff_t axis, pitch = found.channels * found.itemsize
     cdef bint is_even = found.channel_stride == found.itemsize or found.channels == 1
+    cdef bint is_empty = found.channels == 0  # and so may have any strides
     for axis in range(4):
+        is_empty |= found.extent[axis] == 0
+    for axis in range(0 if is_empty else 4):
         pitch = found.stride[axis] if found.extent[axis] > 1 else pitch
     is_even &= pitch >= found.channels * found.itemsize
     for axis in range(3, -1, -1):
         is_even &= found.stride[axis] == pitch or found.extent[axis] == 1
         found.stride[axis], pitch = pitch, pitch * found.extent[axis]
-    require(is_even or pitch == 0 or found.channels == 0, "a channels-last array")
+    require(is_even or is_empty, "a channels-last array")
     found.channel_stride = found.itemsize
     return found
 
