@@ -3,7 +3,6 @@
 import itertools
 from random import Random
 
-import numpy as np
 import pytest
 
 from nnkit import _kernels
@@ -12,7 +11,7 @@ from nnkit._kernels.registry import KERNELS
 from tests.gpu.arrays import Mirror, to_cpu
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES
-from tests.kernels.compare import assert_matches, expected_results, run
+from tests.kernels.compare import arrays_in, assert_matches, expected_results, run, with_arrays
 
 DRAWS = 25
 MAX_ELEMENTS = 20_000  # of any argument, since on the host one core runs every thread
@@ -22,8 +21,8 @@ def on_gpu(kernel):
     """Returns the kernel as a function of host arrays."""
 
     def function(*args):
-        mirrors = {i: Mirror(arg) for i, arg in enumerate(args) if isinstance(arg, np.ndarray)}
-        results = kernel(*[mirrors[i].array if i in mirrors else a for i, a in enumerate(args)])
+        mirrors = {id(array): Mirror(array) for array in arrays_in(args)}
+        results = kernel(*with_arrays(args, lambda array: mirrors[id(array)].array))
         for mirror in mirrors.values():
             mirror.copy_back()
         if results is None:
@@ -46,7 +45,7 @@ def small_calls(name, dtype):
         random = Random(f"{name} {dtype} {seed}")
         make, shape = Arrays.drawn(random, dtype), CASES[name].draw_shape(random)
         call = CASES[name].build(make, shape)
-        if all(arg.size <= MAX_ELEMENTS for arg in call.args if isinstance(arg, np.ndarray)):
+        if all(array.size <= MAX_ELEMENTS for array in arrays_in(call.args)):
             yield call, f"{name}({make}, {shape})"
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit._kernels import formula
+from nnkit._kernels import Epilogue, formula, freeze
 from nnkit._kernels.formula import erf
 from nnkit._kernels.reference.attention import Weighing
 from nnkit._kernels.reference.pooling import tap_dtype
@@ -127,6 +127,40 @@ def conv_forward(make, layer):
     bias = make.finite(layer.out_channels) if layer.bias else None
     terms = math.prod(layer.weight_shape[1:])
     return Call((x, W, bias, layer.window, layer.groups), terms, winograd=layer.allows_winograd)
+
+
+EPILOGUE_PARTS = ("scale", "residual", "low", "high", "formula")
+
+
+def _gated(xp, y, image, per_channel, number):
+    return formula.silu(xp, y) * image + formula.tanh(xp, y * number) * per_channel
+
+
+def epilogue_of(make, shape, parts):
+    """Factors stay within 1, so that the result's error is no larger than the product's."""
+
+    def factors(*shape):
+        return make.lay_out(make.rng.uniform(-1, 1, shape))
+
+    fields = {}
+    if "scale" in parts:
+        fields |= {"scale": factors(shape[1]), "shift": make.finite(shape[1])}
+    if "residual" in parts:
+        fields["residual"] = make.extreme(*shape)
+    if "formula" in parts:
+        fields |= {"formula": _gated, "operands": (factors(*shape), factors(shape[1]), 0.25)}
+    limits = {"low": -0.5, "high": 6.0}
+    return Epilogue(**fields, **{name: limits[name] for name in limits if name in parts})
+
+
+@convolutions
+def conv_fused(make, layer, parts=None, frozen=None):
+    call = conv_forward(make, layer)
+    x, W, *others = call.args
+    if parts is None:
+        parts, frozen = [part for part in EPILOGUE_PARTS if make.rng.integers(2)], make.seed % 2
+    epilogue = epilogue_of(make, layer.y_shape, parts)
+    return call._replace(args=(x, freeze(W) if frozen else W, *others, epilogue))
 
 
 @convolutions

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nnkit._base.arrays import FLOAT16, FLOAT64
+from nnkit._kernels import Epilogue
 from nnkit.configuration import using_config
 
 # Errors allowed as a share of a result's scale.
@@ -20,12 +21,29 @@ def _memory(array):
     return array.tobytes(order="A")
 
 
+def with_arrays(args, change):
+    """Returns arguments with ``change`` applied to each array, those of an epilogue included."""
+
+    def changed(arg):
+        if isinstance(arg, Epilogue):
+            return arg.with_arrays(change)
+        return change(arg) if isinstance(arg, np.ndarray) else arg
+
+    return tuple(map(changed, args))
+
+
+def arrays_in(args):
+    arrays = []
+    with_arrays(args, arrays.append)
+    return arrays
+
+
 def run(function, call):
     """Returns a call's results as a tuple, and fails if it wrote anywhere else.
 
     Arguments that are updated in place get their values back, so a call can be run again.
     """
-    inputs = [arg for arg in call.args if isinstance(arg, np.ndarray)]
+    inputs = arrays_in(call.args)
     before = [_memory(array) for array in inputs]
     targets = [call.args[position] for position in call.written]
     saved = [target.copy() for target in targets]
@@ -45,11 +63,9 @@ def in_float64(call):
     """The same call on clean float64 copies of its floating-point arrays."""
 
     def widened(arg):
-        if not isinstance(arg, np.ndarray):
-            return arg
         return arg.astype(FLOAT64 if arg.dtype.kind == "f" else arg.dtype, order="C")
 
-    return call._replace(args=tuple(map(widened, call.args)))
+    return call._replace(args=with_arrays(call.args, widened))
 
 
 def expected_results(reference, call):

@@ -16,7 +16,7 @@ from nnkit._kernels.registry import KERNELS
 from tests.kernels import test_reference as definitions
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import ACTIVATION_SCALARS, ACTIVATION_VARIANTS, CASES, LARGE_LAYERS, Call
-from tests.kernels.compare import assert_matches, expected_results, run
+from tests.kernels.compare import arrays_in, assert_matches, expected_results, run
 
 EXAMPLES = 25
 THREAD_COUNTS = (1, 2, 5)
@@ -32,7 +32,7 @@ def bits_of(array):
 def check(name, call):
     kernel = getattr(_kernels, name)
     expected = expected_results(KERNELS[name].reference, call)
-    inputs = [arg for arg in call.args if isinstance(arg, np.ndarray)]
+    inputs = arrays_in(call.args)
     for isa in available_isas():
         set_isa(isa)
         bits = set()

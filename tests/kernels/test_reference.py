@@ -53,6 +53,21 @@ def conv_forward(x, W, bias, window, groups):
     return plus_bias(y, bias)
 
 
+def conv_fused(x, W, bias, window, groups, epilogue):
+    def last(each):
+        return channels_last(each) if np.ndim(each) > 1 else each
+
+    y = last(conv_forward(x, W, bias, window, groups))
+    if epilogue.scale is not None:
+        y = y * epilogue.scale + epilogue.shift
+    if epilogue.residual is not None:
+        y = y + last(epilogue.residual)
+    y = np.where(y < epilogue.low, epilogue.low, np.where(y > epilogue.high, epilogue.high, y))
+    if epilogue.formula is not None:
+        y = epilogue.formula(np, y, *map(last, epilogue.operands))
+    return np.moveaxis(y, -1, 1)
+
+
 def conv_grad_input(gy, W, bias, window, groups):
     gx = np.zeros((len(gy), W.shape[1] * groups, *window.in_size))
     xs, Ws, ys = split(gx, 1, groups), split(W, 0, groups), split(gy, 1, groups)
