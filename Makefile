@@ -70,7 +70,7 @@ bench: build $(VENV)/has-bench
 
 # Every benchmark, into result/, then the tables and docs/performance.svg. Accuracy comes last, so
 # that the report is made even if it fails.
-bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all
+bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino
 	mkdir -p result
 	$(BIN)/python -m benchmarks.race --json result/race.json
 	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json
@@ -121,6 +121,11 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/python
 		print(*project["dependencies"], *extras["$*"], sep="\n")' > $@.txt
 	$(PIP_INSTALL) -r $@.txt
 	@mv $@.txt $@
+
+# Without its dependencies, which are NumPy and a package that reports usage.
+$(VENV)/has-openvino: | $(BIN)/python
+	$(PIP_INSTALL) --no-deps openvino
+	@touch $@
 
 $(VENV)/installed: $(VENV)/has-build
 	@echo "Compiling the kernels, which takes a minute or two."

@@ -1,26 +1,22 @@
-"""The inference benchmark's nets in nnkit, with weights of the scale that trained ones have.
-
-net, inputs = build("resnet50", batch=1)
-"""
+"""The inference benchmark's nets in nnkit, with weights of the scale that trained ones have."""
 
 import numpy as np
 
 import nnkit
 import nnkit.links as L
 from benchmarks import nnkit_nets
-from benchmarks.inference_workloads import INFERENCE, Inference
+from benchmarks.inference_workloads import Inference
 
 
-def build(name: str, batch: int) -> tuple[nnkit.Link, list[np.ndarray]]:
-    """Returns one of ``INFERENCE`` and its inputs. Call the net in evaluation mode."""
-    return build_net(INFERENCE[name]), INFERENCE[name].inputs(batch)
+def new_net(workload: Inference) -> nnkit.Link:
+    make = getattr(nnkit_nets, workload.net, None) or getattr(nnkit.models, workload.net)
+    return make(**workload.sizes)
 
 
 def build_net(workload: Inference) -> nnkit.Link:
-    """Returns the net, with the same weights each time."""
+    """Returns the net, with the same weights each time. Call it in evaluation mode."""
     np.random.seed(0)
-    make = getattr(nnkit_nets, workload.net, None) or getattr(nnkit.models, workload.net)
-    net = make(**workload.sizes)
+    net = new_net(workload)
     for param in net.params():
         if param.name != "W":  # a runtime could drop a bias of zeros or a scale of ones
             param.array += np.random.normal(0, 0.1, param.shape)

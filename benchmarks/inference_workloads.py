@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +21,14 @@ def padded_text(batch: int, length: int = 64) -> list[np.ndarray]:
     random = np.random.default_rng(0)
     mask = np.arange(length) < random.uniform(0.75, 1, (batch, 1)) * length
     return [random.integers(1, BERT_VOCABULARY, mask.shape) * mask, mask]
+
+
+def weights_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.npz"
+
+
+def onnx_file(folder: Path, name: str, batch: int) -> Path:
+    return folder / f"{name}-{batch}.onnx"
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -9,9 +10,10 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 import nnkit.optimizers  # now, or its import would count as the memory of training
-from benchmarks import modern, nnkit_nets
+from benchmarks import inference_nets, modern, nnkit_nets
 from benchmarks import workloads as w
 from benchmarks.calls import Call, output_gradient
+from benchmarks.inference_workloads import Inference
 from benchmarks.layers import Convolution
 from nnkit._kernels.cpu.isa import get_isa
 from nnkit._kernels.cpu.threads import get_num_threads
@@ -180,14 +182,15 @@ def call_step(call: Call, variables: dict, constants: dict, inside_net: bool) ->
     return step
 
 
-def inference_step(workload: w.Workload, x: np.ndarray) -> Callable[[], np.ndarray]:
-    net = build_net(workload.layers)
+def predictor(workload: Inference, weights: Path, compiled: bool = True) -> Callable:
+    net = inference_nets.new_net(workload)
+    nnkit.serializers.load_npz(weights, net)
 
-    def step() -> np.ndarray:
+    def plain(*inputs: np.ndarray) -> np.ndarray:
         with nnkit.using_config("train", False), nnkit.no_backprop_mode():
-            return net(x).array
+            return net(*inputs).array
 
-    return step
+    return nnkit.compile_inference(net) if compiled else plain
 
 
 def synchronize(gpu: int) -> None:

@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.modern import MODERN
 from benchmarks.workloads import WORKLOADS
 
+ROOT = Path(__file__).parent.parent
 FAMILIES = {"classic": WORKLOADS, "modern": MODERN}
 PEERS = "torch-nchw", "torch-channels-last"
 TITLES = {
@@ -24,6 +25,7 @@ TITLES = {
     "torch-nchw": "PyTorch (NCHW)",
     "torch-channels-last": "PyTorch (channels-last)",
     "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
 }
 SLICE_SECONDS = 0.5
 PAUSE_SECONDS = 0.25  # long enough for the last runner's threads to stop spinning
@@ -36,17 +38,20 @@ AVX2_ONLY = {
 }
 
 
+def environment(threads: int | None, avx2: bool = False) -> dict[str, str]:
+    thread_counts = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
+    return {**os.environ, **thread_counts, **(AVX2_ONLY if avx2 else {})}
+
+
 class Runner:
     """A worker process, and what it has measured of its current job."""
 
     def __init__(self, name: str, stack: ExitStack, threads: int | None, avx2: bool) -> None:
         self.name, self.times, self.memory, self.description = name, [], {}, {}
-        thread_counts = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
-        env = {**os.environ, **thread_counts, **(AVX2_ONLY if avx2 else {})}
+        env = environment(threads, avx2)
         command = [sys.executable, "-m", "benchmarks.worker", name]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        root = Path(__file__).parent.parent
-        self.process = stack.enter_context(subprocess.Popen(command, cwd=root, env=env, **pipes))
+        self.process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=env, **pipes))
 
     def _ask(self, request: dict) -> dict:
         print(json.dumps(request), file=self.process.stdin, flush=True)
@@ -182,11 +187,12 @@ def new_parser(name: str, description: str, package: str = "benchmarks") -> argp
 
 
 def add_timing_options(
-    parser: argparse.ArgumentParser, seconds: float, threads: bool = True
+    parser: argparse.ArgumentParser, seconds: float, threads: bool = True, avx2: bool = True
 ) -> None:
     about = f"to time each runner on each job (default: {seconds})"
     parser.add_argument("--seconds", type=positive(float), default=seconds, help=about)
-    parser.add_argument("--avx2", action="store_true", help="hold nnkit and PyTorch to AVX2")
+    if avx2:
+        parser.add_argument("--avx2", action="store_true", help="hold nnkit and PyTorch to AVX2")
     if threads:
         about = "for all runners (default: nnkit's choice)"
         parser.add_argument("--threads", type=positive(int), help=about)

@@ -347,3 +347,88 @@ class TCN(nn.Module):
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(self.head(self.layers(self.stem(x))), labels)
+
+
+class Classifier(nn.Module):
+    def __init__(self, stages: list[nn.Module], width: int) -> None:
+        super().__init__()
+        self.stages, self.head = nn.Sequential(*stages), nn.Linear(width, 1000)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(F.adaptive_avg_pool2d(self.stages(x), 1).flatten(1))
+
+
+def conv_norm(*sizes: int, groups: int = 1) -> list[nn.Module]:
+    return list(ConvNorm(*sizes, groups=groups).children())
+
+
+class Stem(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = conv_norm(3, 64, 7, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.max_pool2d(F.relu(self.bn1(self.conv1(x))), 3, 2, 1)
+
+
+class ResNetBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, is_bottleneck: bool) -> None:
+        super().__init__()
+        sizes, narrow = [(inputs, outputs, 3, stride), (outputs, outputs, 3)], outputs // 4
+        if is_bottleneck:
+            sizes = [(inputs, narrow), (narrow, narrow, 3, stride), (narrow, outputs)]
+        self.layers = [conv_norm(*each) for each in sizes]
+        for number, (conv, norm) in enumerate(self.layers, 1):
+            self.add_module(f"conv{number}", conv)
+            self.add_module(f"bn{number}", norm)
+        shortcut = conv_norm(inputs, outputs, 1, stride) if inputs != outputs else []
+        self.downsample = nn.Sequential(*shortcut)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = x
+        for index, (conv, norm) in enumerate(self.layers):
+            h = norm(conv(F.relu(h) if index else h))
+        return F.relu(h + self.downsample(x))
+
+
+def resnet(depths: list[int], is_bottleneck: bool) -> Classifier:
+    stages, inputs = [Stem()], 64
+    for index, depth in enumerate(depths):
+        width = (256 if is_bottleneck else 64) << index
+        blocks = [ResNetBlock(inputs, width, 2 if index else 1, is_bottleneck)]
+        blocks += [ResNetBlock(width, width, 1, is_bottleneck) for _ in range(depth - 1)]
+        stages.append(nn.Sequential(*blocks))
+        inputs = width
+    return Classifier(stages, inputs)
+
+
+resnet18, resnet50 = partial(resnet, [2, 2, 2, 2], False), partial(resnet, [3, 4, 6, 3], True)
+
+
+def unit(*sizes: int, groups: int = 1) -> nn.Sequential:
+    return nn.Sequential(*conv_norm(*sizes, groups=groups), nn.ReLU6())
+
+
+class InvertedResidual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
+        super().__init__()
+        wide, self.is_residual = inputs * expansion, inputs == outputs and stride == 1
+        self.expand = unit(inputs, wide) if expansion > 1 else nn.Identity()
+        self.depthwise = unit(wide, wide, 3, stride, groups=wide)
+        self.project = nn.Sequential(*conv_norm(wide, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.project(self.depthwise(self.expand(x)))
+        return x + h if self.is_residual else h
+
+
+def mobilenet_v2() -> Classifier:
+    stages, inputs = [unit(3, 32, 3, 2)], 32
+    widths = 16, 24, 32, 64, 96, 160, 320
+    for width, depth, stride in zip(widths, (1, 2, 3, 4, 3, 3, 1), (1, 2, 2, 2, 1, 2, 1)):
+        blocks = [InvertedResidual(inputs, width, stride, 6 if width > 16 else 1)]
+        blocks += [InvertedResidual(width, width, 1, 6) for _ in range(depth - 1)]
+        stages.append(nn.Sequential(*blocks))
+        inputs = width
+    stages[-1].append(unit(inputs, 1280))
+    return Classifier(stages, 1280)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,11 @@ from torch import nn
 from benchmarks import modern, torch_nets
 from benchmarks import workloads as w
 from benchmarks.calls import Call, output_gradient
+from benchmarks.inference_workloads import Inference
 from benchmarks.layers import Convolution
+
+OWN_NAMES = {"W": "weight", "gamma": "weight", "b": "bias", "beta": "bias"}
+OWN_NAMES |= {"avg_mean": "running_mean", "avg_var": "running_var"}
 
 # The first optimizer imports much more of PyTorch. That is not the memory of training.
 torch.optim.SGD([torch.zeros(1)])
@@ -177,32 +182,28 @@ def call_step(call: Call, variables: dict, constants: dict, inside_net: bool) ->
     return step_inside_net if inside_net else step
 
 
-def evaluation_net(workload: w.Workload) -> nn.Module:
-    """The net in evaluation mode, with the same random weights each time."""
-    torch.manual_seed(0)
-    return build_net(workload.layers).eval()
+def copy_weights(ours: Any, theirs: nn.Module) -> None:
+    """Fills a net from its twin in nnkit."""
+    state = {}
+    for path, link in ours.namedlinks():
+        arrays = {name: x.array for name, x in vars(link).items() if name in link._params}
+        arrays |= {name: vars(link)[name] for name in ("avg_mean", "avg_var") if name in vars(link)}
+        for name, array in arrays.items():
+            state[".".join([*filter(None, path.split("/")), OWN_NAMES.get(name, name)])] = array
+    for name, twin in theirs.state_dict().items():
+        if not name.endswith("num_batches_tracked"):
+            twin.copy_(torch.from_numpy(state.pop(name)).reshape(twin.shape))
+    assert not state, list(state)
 
 
-def inference_step(
-    workload: w.Workload, x: np.ndarray, channels_last: bool
-) -> Callable[[], np.ndarray]:
-    order = torch.channels_last if channels_last else torch.contiguous_format
-    net = evaluation_net(workload).to(memory_format=order)
-    inputs = torch.from_numpy(x).to(memory_format=order)
-
-    def step() -> np.ndarray:
-        with torch.inference_mode():
-            return net(inputs).numpy()
-
-    return step
-
-
-def export_onnx(workload: w.Workload, path: Path) -> None:
-    """Writes the net that ``inference_step`` runs, for one sample."""
-    x = torch.zeros(1, *workload.input_shape[1:])
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+def export_onnx(workload: Inference, ours: Any, batch: int, path: Path) -> None:
+    """Writes PyTorch's form of a net, which is the one that the runtimes' patterns are made for."""
+    net = getattr(torch_nets, workload.net)(**workload.sizes).eval()
+    copy_weights(ours, net)
+    inputs = tuple(map(torch.from_numpy, workload.inputs(batch)))
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # The newer exporter would need one more package.
-        torch.onnx.export(evaluation_net(workload), (x,), path, dynamo=False)
+        torch.onnx.export(net, inputs, path, dynamo=False)
 
 
 def synchronize(gpu: int) -> None:

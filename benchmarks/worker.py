@@ -3,7 +3,8 @@
 Each line of standard input is a request in JSON, and gets one line of JSON in answer.
 
     {"train": WORKLOAD, "gpu": ID, "batch": N}   a training step (the last two are optional)
-    {"infer": WORKLOAD, "onnx": FILE}            the forward pass of one sample, without a graph
+    {"infer": NET, "batch": N, "folder": PATH}   a prediction, whose result goes to RUNNER.npy there;
+                                                 one for each length of text if "lengths" is true
     {"layer": FIELDS}                            forward and backward of a layers.Convolution
     {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS,
                                                  between other ops if "inside_net" is true
@@ -17,7 +18,6 @@ parts: the process's peak after its imports (0 for a GPU's memory), and the peak
 import importlib
 import json
 import math
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -28,7 +28,9 @@ import numpy as np
 from numpy.random import default_rng  # NumPy would import it later, as part of a job
 
 from benchmarks.calls import CALLS
+from benchmarks.inference_workloads import INFERENCE, onnx_file, padded_text, weights_file
 from benchmarks.layers import Convolution
+from benchmarks.memory import peak_memory_mb
 from benchmarks.modern import MODERN, sample_labels
 from benchmarks.workloads import WORKLOADS
 
@@ -38,15 +40,11 @@ SIDES = {
     "nnkit": ("nnkit_side", {}),
     "torch-nchw": ("torch_side", {"channels_last": False}),
     "torch-channels-last": ("torch_side", {"channels_last": True}),
-    "onnxruntime": ("onnx_side", {}),
+    "nnkit-plain": ("nnkit_side", {"compiled": False}),
+    "onnxruntime": ("onnxruntime_side", {}),
+    "openvino": ("openvino_side", {}),
 }
 TimedStep = Callable[[], float]  # takes a step and returns its seconds
-
-
-def peak_memory_mb() -> float:
-    # Unlike getrusage, VmHWM does not inherit the parent's peak.
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(kilobytes) * 1024 / 1e6
 
 
 def random_array(shape: tuple[int, ...]) -> np.ndarray:
@@ -80,6 +78,21 @@ def timed_training(
     return timed_step
 
 
+def timed_prediction(job: dict, side: ModuleType, options: dict) -> TimedStep:
+    name, batch, folder = job["infer"], job["batch"], Path(job["folder"])
+    if hasattr(side, "load"):
+        predict = side.load(onnx_file(folder, name, batch))
+    else:
+        predict = side.predictor(INFERENCE[name], weights_file(folder, name), **options)
+    if job.get("lengths"):
+        texts = [padded_text(batch, length) for length in default_rng(0).permutation(113) + 16]
+        predict_all = timed(lambda: [predict(*text) for text in texts])
+        return lambda: predict_all() / len(texts)
+    inputs = INFERENCE[name].inputs(batch)
+    np.save(folder / f"{job['runner']}.npy", predict(*inputs))
+    return timed(lambda: predict(*inputs))
+
+
 def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
     """Returns the job's step and its batch size."""
     np.random.seed(0)
@@ -92,10 +105,7 @@ def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
         arrays = call.arrays(job["channels_last"])
         return timed(side.call_step(call, *arrays, job.get("inside_net", False))), 1
     if "infer" in job:
-        workload = WORKLOADS[job["infer"]]
-        net = job["onnx"] if side.__name__.endswith("onnx_side") else workload
-        x = random_array((1, *workload.input_shape[1:]))
-        return timed(side.inference_step(net, x, **options)), 1
+        return timed_prediction(job, side, options), job["batch"]
     workload, gpu = (WORKLOADS | MODERN)[job["train"]], job.get("gpu")
     batch = job.get("batch", workload.input_shape[0] if gpu is None else workload.gpu_batch)
     shape = (batch, *workload.input_shape[1:])
@@ -131,7 +141,7 @@ def main(runner: str) -> None:
             answer = {"times": times, "memory": memory}
         else:
             step, gpu = None, request.get("gpu")  # frees the last job's arrays first
-            step, batch = build(request, side, options)
+            step, batch = build(request | {"runner": runner}, side, options)
             for _ in range(request.get("warm_up", WARM_UP_STEPS)):
                 step()
             if gpu is not None and runner != "nnkit":

@@ -18,6 +18,7 @@ from benchmarks import (
     scaling,
     worker,
 )
+from benchmarks.inference_workloads import INFERENCE, onnx_file, weights_file
 from benchmarks.modern import EFFICIENTNET_B0, MODERN
 from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
 from tests.kernels.process import error_of, output_of
@@ -255,18 +256,18 @@ def test_the_functions_are_timed_in_both_orders(tmp_path):
 
 
 @needs_torch
-def test_onnx_runtime_runs_pytorchs_net(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet", "bert"])
+def test_onnx_runtime_runs_the_same_net(name, tmp_path, monkeypatch):
     pytest.importorskip("onnx")
     pytest.importorskip("onnxruntime")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    from benchmarks import onnx_side, torch_side
+    from benchmarks import inference, onnxruntime_side
 
-    workload, path = WORKLOADS["vgg"], tmp_path / "net.onnx"
-    x = small_batch(workload)[:1]
-    torch_side.export_onnx(workload, path)
-    expected = torch_side.inference_step(workload, x, channels_last=True)()
-    np.testing.assert_allclose(onnx_side.inference_step(str(path), x)(), expected, atol=1e-5)
-    assert nnkit_side.inference_step(workload, x)().shape == expected.shape
+    inference.write_files(name, 1, tmp_path)
+    inputs = INFERENCE[name].inputs(1)
+    theirs = onnxruntime_side.load(onnx_file(tmp_path, name, 1))(*inputs)
+    ours = nnkit_side.predictor(INFERENCE[name], weights_file(tmp_path, name))(*inputs)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
 
 
 @needs_linux

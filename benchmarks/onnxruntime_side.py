@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -9,12 +10,12 @@ import onnxruntime
 THREADS = int(os.environ["OMP_NUM_THREADS"])  # set for every peer; ONNX Runtime does not read it
 
 
-def inference_step(path: str, x: np.ndarray) -> Callable[[], np.ndarray]:
+def load(path: Path) -> Callable[..., np.ndarray]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    inputs = {session.get_inputs()[0].name: x}
-    return lambda: session.run(None, inputs)[0]
+    names = [each.name for each in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs)))[0]
 
 
 def describe(gpu: None) -> dict:
