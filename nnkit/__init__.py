@@ -66,6 +66,7 @@ if TYPE_CHECKING:
         transforms,
         utils,
     )
+    from nnkit._graph.compiled import compile_inference
     from nnkit._inspect.capture import capture
     from nnkit._inspect.profile import Profile, profile
     from nnkit._inspect.summary import summary
@@ -100,6 +101,7 @@ __all__ = [
     "backend",
     "backward",
     "capture",
+    "compile_inference",
     "computational_graph",
     "config",
     "configuration",
@@ -170,6 +172,7 @@ _LAZY_NAMES = {
     "Profile": "_inspect.profile",
     "UpdateRule": "optimizer",
     "capture": "_inspect.capture",
+    "compile_inference": "_graph.compiled",
     "profile": "_inspect.profile",
     "summary": "_inspect.summary",
 }

@@ -50,6 +50,7 @@ class Watch:
         batches: This run's batch size, and then those of the runs that it is compared with.
         wanted_builtins: Modules' namespaces, each with a builtin that made a proxy escape there.
         gave_size: Whether nnkit took a free size as a plain number, since the last op.
+        keeps_checks: Whether a read counts even if it can only raise an error or print.
     """
 
     place: Callable[[], str]
@@ -58,6 +59,7 @@ class Watch:
     wanted_builtins: list[tuple[dict, str]] = field(default_factory=list)
     thread: int = field(default_factory=get_ident)
     gave_size: bool = False
+    keeps_checks: bool = False
     is_on: bool = True
 
 
@@ -108,7 +110,7 @@ class Proxy:
 
     def __bool__(self) -> bool:
         if is_proxy(self) and callers.is_library(frame := callers.caller()):
-            if frame.f_code.co_name in _RANGE_CHECKS:
+            if frame.f_code.co_name in _RANGE_CHECKS and not self._watch.keeps_checks:
                 return bool(self._actual)
             if frame.f_code.co_name in _SHORTCUTS:
                 return False
@@ -262,7 +264,7 @@ def escape(proxy: Proxy, *builtins: str) -> Any:
         return proxy._actual
     if proxy._versions and callers.is_library(frame):  # it becomes a setting of an op
         watch.gave_size = True
-    elif not callers.only_checks_or_reports(frame):
+    elif watch.keeps_checks or not callers.only_checks_or_reports(frame):
         watch.reads.append(Read(read_of(proxy).kind, watch.place()))
         watch.wanted_builtins += [(frame.f_globals, name) for name in builtins]
     return proxy._actual

@@ -110,9 +110,7 @@ class Recorder(Observer):
             return tuple(
                 y._array for y in self.session.composed[type(op)](op, *map(as_variable, arrays))
             )
-        called = callers.public_function()
-        origin = f"{op.label}{f' ({called})' if called else ''} in {self.place()}"
-        record = Op(copy.copy(op), list(map(self._value_of, arrays)), [], origin)
+        record = Op(copy.copy(op), list(map(self._value_of, arrays)), [], self._origin(op))
         vars(record.function).update(mapped(self._setting, vars(op)))
         proxies = list(filter(is_proxy, leaves((arrays, vars(op)))))
         _drop_proxies(op)
@@ -127,6 +125,10 @@ class Recorder(Observer):
         if proxies and not isinstance(op, BatchNormalization):  # which updates running statistics
             self._hide_state(op, settings)
         return self._add(record, proxies, results)
+
+    def _origin(self, op: FunctionNode) -> str:
+        called = callers.public_function()
+        return f"{op.label}{f' ({called})' if called else ''} in {self.place()}"
 
     def applied(self, outputs: Sequence[Variable]) -> None:
         self.holders += map(weakref.ref, outputs)

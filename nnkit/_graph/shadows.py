@@ -6,18 +6,19 @@ for the length of a run they are shadowed, by versions that differ only for prox
 
 import builtins
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
+from nnkit._base.threads import Lock
 from nnkit._graph import sizes
 from nnkit._graph.proxies import ArrayProxy, call, is_proxy, length
 from nnkit.core.variable import Variable
 
-_lock = threading.RLock()  # modules are shared by all threads
+_lock = Lock()  # modules are shared by all threads
 
 
 def _inside(x: Any) -> Any:
@@ -25,13 +26,15 @@ def _inside(x: Any) -> Any:
 
 
 class _Function:
-    def __init__(self, name: str, function: Callable) -> None:
-        self._name, self._function = name, function
+    def __init__(self, name: str, function: Callable, thread: int | None = None) -> None:
+        self._name, self._function, self._thread = name, function, thread
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._function, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._thread not in (None, get_ident()):  # other threads go on as usual
+            return self._function(*args, **kwargs)
         if args and self._name.endswith("array"):  # which take a Variable's values too
             args = _inside(args[0]), *args[1:]
         return call(self._name, self._function, *args, **kwargs)
@@ -80,10 +83,10 @@ def shadowed(wanted: Iterable[tuple[dict, str]]) -> Iterator[None]:
             for name, member in vars(cupy).items()
             if callable(member) and not isinstance(member, type) and not name.startswith("_")
         ]
-    with _lock, ExitStack() as undo:
+    with _lock.held, ExitStack() as undo:
         for namespace, name in functions:
             undo.callback(namespace.update, {name: namespace[name]})
-            namespace[name] = _Function(name, namespace[name])
+            namespace[name] = _Function(name, namespace[name], get_ident())
         for namespace, name in wanted:
             if name not in namespace:
                 undo.callback(namespace.pop, name)

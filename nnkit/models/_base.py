@@ -1,9 +1,12 @@
 """What the models share: stages that can be frozen, and a head that can be replaced."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 import nnkit.functions as F
+from nnkit._base.arrays import Array
 from nnkit._base.configuration import using_config
 from nnkit._base.numbers import integer
 from nnkit.core import Chain, ChainList, Link, Variable
@@ -112,3 +115,21 @@ class ImageClassifier(Chain):
         """Returns scores before softmax: (N, 3, H, W) -> (N, classes)."""
         h = self.embed(x)
         return self.head(F.dropout(h, self.dropout) if self.dropout else h)
+
+    def predict(self, images: Iterable[np.ndarray]) -> Array:
+        """Returns probabilities (N, classes) for RGB images (3, H, W) from 0 to 1, of any sizes.
+
+        It applies ``preprocess``, and runs the model compiled, in evaluation mode. Each call
+        compares the weights with those that were compiled, and compiles again if any differ.
+        ``nnkit.compile_inference`` saves that time where they no longer change.
+        """
+        from nnkit._graph.following import up_to_date
+
+        images = list(images)
+        if not images or any(np.ndim(image) != 3 for image in images):
+            raise ValueError(
+                f"{type(self).__name__}.predict: needs one or more images (3, H, W), got shapes "
+                f"{[np.shape(image) for image in images[:3]]}. For one image, pass [image]."
+            )
+        x = np.stack([self.preprocess(image) for image in images], dtype=self.head.W.dtype)
+        return F.softmax(up_to_date(self)(self.device.send(x))).array

@@ -114,13 +114,16 @@ class PretrainedModel(Chain):
 
     def predict(self, images: Iterable[Any], oversample: bool = True) -> Variable:
         """(N, 1000) probabilities: of the centre, or the mean over five crops and their mirrors."""
+        from nnkit._graph.following import up_to_date
+
         x = np.stack([prepare(image, (256, 256), self._mean) for image in images])
         corners = [(0, 0), (0, 32), (32, 0), (32, 32)] if oversample else []
         crops = [x[..., i : i + 224, j : j + 224] for i, j in [*corners, (16, 16)]]
         if oversample:
             crops += [crop[..., ::-1] for crop in crops]
         with using_config("enable_backprop", False), using_config("train", False):
-            y = self(Variable(self.device.send(np.concatenate(crops))), layers=["prob"])["prob"]
+            batch = Variable(self.device.send(np.concatenate(crops)))
+            y = up_to_date(self)(batch, layers=["prob"])["prob"]
             return F.mean(F.reshape(y, (len(crops), len(x), -1)), axis=0)
 
 
