@@ -10,13 +10,13 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
-from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_pixels
+from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_pixels, take_tail
 from nnkit._ext.filters cimport (
     Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, packed_section,
     reversed_filters, section, split_into_parts, unpack,
 )
-from nnkit._ext.lookahead cimport WEIGHTS, clear
-from nnkit._ext.primitives cimport Lookahead, Patch, Product
+from nnkit._ext.lookahead cimport TARGET, WEIGHTS, clear
+from nnkit._ext.primitives cimport Lookahead, Patch, Product, Tail, new_product
 from nnkit._ext.runtime cimport cache_bytes, run
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport (
@@ -29,6 +29,7 @@ cdef enum:
     REGION_PIXELS = 768  # enough to make packing the weights negligible
     LEAST_REGION_PIXELS = 96
     MOST_DEPTH = 768  # longer float32 sums would lose accuracy
+    LEAST_RUN = 16  # with fewer channels, a table of all terms beats a loop for each tap
     FINISHED_ROWS = 48  # are still in the first cache for their epilogue
     GRAD_REGION_PIXELS = 256
     GRAD_ROWS = 768
@@ -49,7 +50,7 @@ cdef struct Job:
     ptrdiff_t parts, runs  # tasks share out the panels in parts, and the regions in runs
     bint resident  # whether a task keeps all its blocks packed from one region to the next
     bint by_dots
-    ptrdiff_t packed, in_image, in_packed, gy, gy_rows  # offsets into scratch; the walk is at 0
+    ptrdiff_t packed, in_image, in_packed, gy, gy_rows, starts  # in scratch, after the walk
 
 
 cdef Job describe(Sweep sweep, source, W, target, mask, ptrdiff_t groups, bint gradient) except *:
@@ -110,12 +111,13 @@ cdef inline const char *source_channel(
 cdef void multiply_in_slices(const Filters *W, Product p) noexcept nogil:
     """One channel of a long window can exceed a chunk's depth by any amount."""
     cdef ptrdiff_t left = p.depth
-    while left > 2 * MOST_DEPTH:
-        p.depth = MOST_DEPTH
+    cdef const Tail *tail = p.tail
+    while left > 2 * MOST_DEPTH and p.run == 0:
+        p.depth, p.tail = MOST_DEPTH, NULL
         W.simd.product(&p)
         p.a_steps, p.b_steps, p.accumulate = p.a_steps + p.depth, p.b_steps + p.depth, True
         left -= p.depth
-    p.depth = left
+    p.depth, p.tail = left, tail
     W.simd.product(&p)
 
 
@@ -137,14 +139,17 @@ cdef void pack_block(const Job *job, Section b, char *packed) noexcept nogil:
 cdef void multiply_block(const Job *job, Section b, Product p) noexcept nogil:
     cdef const Filters *W = &job.W
     cdef const Finish *finish = job.finish if b.source + b.sources == W.sources else NULL
-    cdef ptrdiff_t left = p.rows
+    cdef ptrdiff_t left = p.rows, channel = b.group * W.targets + b.target
+    cdef Tail tail
+    if not job.by_dots:
+        finish = take_tail(finish, channel, &tail, &p.tail)
     while left > 0:
         p.rows = left if finish == NULL or left < 3 * FINISHED_ROWS // 2 else FINISHED_ROWS
         if job.by_dots:
             W.simd.dots(&p, b.sources, W.taps * packed_row_bytes(W, b.sources))
         else:
             multiply_in_slices(W, p)
-        finish_pixels(finish, p.c_rows, p.rows, b.group * W.targets + b.target, b.targets)
+        finish_pixels(finish, p.c_rows, p.rows, channel, b.targets)
         p.a_rows, p.c_rows, left = p.a_rows + p.rows, p.c_rows + p.rows, left - p.rows
 
 
@@ -157,8 +162,8 @@ cdef void convolve_blocks(
     cdef ptrdiff_t i, offset, row_bytes
     cdef Walk walk = start_walk(&job.plan, region, scratch)
     cdef Section b, listed
-    cdef Product p
-    p.a_rows, p.c_rows, p.ahead, p.depth = walk.patch.sources, walk.patch.targets, ahead, 0
+    cdef Product p = new_product()
+    p.a_rows, p.c_rows, p.ahead = walk.patch.sources, walk.patch.targets, ahead
     p.a_steps = <ptrdiff_t *>(scratch + job.in_image)
     p.b_steps = <ptrdiff_t *>(scratch + job.in_packed)
     while next_patch(&walk):
@@ -169,8 +174,10 @@ cdef void convolve_blocks(
             row_bytes = packed_row_bytes(W, b.sources if job.by_dots else b.targets)
             if b.sources != listed.sources or b.targets != listed.targets:
                 listed = b
-                p.depth = list_terms(
-                    job, &walk.patch, 1 if job.by_dots else b.sources, row_bytes, scratch
+                p.run = b.sources if b.sources >= LEAST_RUN and not job.by_dots else 0
+                p.a_step, p.b_step = job.plan.source.channel_stride, W.taps * row_bytes
+                p.depth = max(p.run, 1) * list_terms(
+                    job, &walk.patch, 1 if job.by_dots or p.run else b.sources, row_bytes, scratch
                 )
             p.a, p.c = source_channel(job, b.group, b.source), job.plan.target.data + offset
             p.b = scratch + job.packed + (i - first) * job.block_bytes
@@ -179,6 +186,13 @@ cdef void convolve_blocks(
             p.columns, p.accumulate = b.targets, b.source > 0
             p.bias = job.bias + offset if job.bias != NULL else NULL
             multiply_block(job, b, p)
+
+
+cdef void aim_at_residual(Lookahead *ahead, const Finish *finish) noexcept nogil:
+    """Weights that stay packed leave their stream to the residual, which lies as the target."""
+    if finish != NULL and finish.fits_tail and finish.affine.residual != NULL:
+        ahead.streams[WEIGHTS] = ahead.streams[TARGET]
+        ahead.streams[WEIGHTS].row += finish.affine.residual - finish.affine.y
 
 
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -214,11 +228,12 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         if job.resident:
             if region + 1 < stop:
                 aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work)
+                aim_at_residual(&ahead, job.finish)
             convolve_blocks(job, region, first, last + 1, &ahead, scratch)
             continue
         for i in range(first, last + 1):
             pack_block(job, block_at(job, i), scratch + job.packed)
-            if i < last:
+            if i < last or (job.runs == 1 and i + 1 < panels * job.chunks):  # the next task's
                 aim_at_section(&ahead.streams[WEIGHTS], W, block_at(job, i + 1), work)
             convolve_blocks(job, region, i, i + 1, &ahead, scratch)
 
@@ -268,6 +283,19 @@ def convolve(
     submit(schedule, convolve_task, &job, sizeof(job), job.runs * job.parts, used, operands)
 
 
+cdef void multiply_by_runs(const Filters *W, Product p, ptrdiff_t run, char *room) noexcept nogil:
+    """Runs a product whose terms are listed one by one, and evenly spaced in each ``run``."""
+    cdef ptrdiff_t *starts = <ptrdiff_t *>room
+    cdef ptrdiff_t i, runs
+    if run >= LEAST_RUN:
+        runs, p.run = p.depth // run, run
+        p.a_step, p.b_step = p.a_steps[1] - p.a_steps[0], p.b_steps[1] - p.b_steps[0]
+        for i in range(runs):
+            starts[i], starts[runs + i] = p.a_steps[i * run], p.b_steps[i * run]
+        p.a_steps, p.b_steps = starts, starts + runs
+    W.simd.product(&p)
+
+
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """One packed block of the gradient, over one run of regions."""
     cdef const Job *job = <Job *>pointer
@@ -282,16 +310,16 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     cdef ptrdiff_t work = job.plan.pixels * b.sources * W.taps // job.phases
     cdef Lookahead ahead
     cdef Walk walk
-    cdef Product p
+    cdef Product p = new_product()
     p.a, p.c = source_channel(job, b.group, b.source), scratch + job.packed
     p.a_rows = <ptrdiff_t *>(scratch + job.in_image)
     p.c_rows = <ptrdiff_t *>(scratch + job.in_packed)
-    p.bias, p.accumulate, p.ahead = NULL, True, &ahead
+    p.accumulate, p.ahead = True, &ahead
     # The tile can read the target in place if its pixels are close and start on whole vectors.
     cdef ptrdiff_t pixel_bytes = job.plan.target.stride[3]
     cdef bint is_scattered = pixel_bytes > 2 * GRAD_ROW_BYTES or (<ptrdiff_t>gy | pixel_bytes) % 64
     # Only the last panel can be narrower.
-    cdef ptrdiff_t panel, panels = ceil_div(b.targets, W.simd.panel)
+    cdef ptrdiff_t panel, row_pixels, panels = ceil_div(b.targets, W.simd.panel)
     cdef ptrdiff_t wide = W.simd.panel * W.itemsize
     cdef ptrdiff_t *steps = progression(scratch + job.gy_rows, job.plan.pixels, wide)
     cdef ptrdiff_t *last_steps = progression(
@@ -311,6 +339,7 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
                 continue
             p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, scratch)
             p.depth = walk.patch.pixels
+            row_pixels = walk.count[2] if job.plan.mask.data == NULL else 0
             for panel in range(panels if p.rows else 0):
                 p.columns = min(W.simd.panel, b.targets - panel * W.simd.panel)
                 p.b, p.b_steps = gy + panel * wide, walk.patch.targets
@@ -318,7 +347,7 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
                 if p.columns % W.simd.lanes or is_scattered or p.rows > PACKING_ROWS:
                     W.simd.pack_rows(p.b, p.b_steps, p.depth, p.columns, scratch + job.gy)
                     p.b, p.b_steps = scratch + job.gy, last_steps if panel == panels - 1 else steps
-                W.simd.product(&p)
+                multiply_by_runs(W, p, row_pixels, scratch + job.starts)
     unpack(W, part, b, scratch + job.packed)
 
 
@@ -332,6 +361,7 @@ def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups, mask
     cdef ptrdiff_t used = reserve_scratch(&job, 1)
     job.gy = reserve(&used, job.plan.pixels * job.W.simd.panel * job.W.itemsize)
     job.gy_rows = reserve(&used, 2 * job.plan.pixels * sizeof(ptrdiff_t))
+    job.starts = reserve(&used, job.plan.pixels * sizeof(ptrdiff_t))
 
     cdef ptrdiff_t blocks = groups * job.panels * job.chunks
     cdef ptrdiff_t pixels = job.plan.total_pixels // job.phases

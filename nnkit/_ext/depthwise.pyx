@@ -1,19 +1,129 @@
-"""Convolution with one filter for each channel. Weights are (taps, channels) here."""
+"""Convolution with one filter for each channel. Weights are (taps, channels) here.
+
+The usual windows have kernels that go along the image's rows. Any other is swept like pooling.
+"""
 
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport clamp, power_of_two
-from nnkit._ext.epilogue cimport Epilogue, finish_of
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, power_of_two
+from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run, take_tail
+from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
-from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide
+from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide, Tail
 from nnkit._ext.runtime cimport run
-from nnkit._ext.schedule cimport Schedule
-from nnkit._ext.sweep cimport Plan, Sweep, cut_regions, walk_bytes
+from nnkit._ext.schedule cimport Schedule, submit, tasks_of
+from nnkit._ext.sweep cimport Axis, Plan, Span, Sweep, cut_regions, walk_bytes
 from nnkit._ext.tensor cimport elements, require
+
+
+cdef extern from "depthwise/interface.h":
+    ctypedef struct Row:
+        ptrdiff_t channels, pixels, source_pixels, pad, source_stride, target_stride, rows
+        const ptrdiff_t *source_rows
+        const ptrdiff_t *weight_rows
+        ptrdiff_t weight_stride
+        const char *source
+        const char *bias
+        char *weights
+        char *target
+        const Tail *tail
+
+    ctypedef void (*RowFunction)(const Row *) noexcept nogil
+
+    ctypedef struct DepthwiseTable:
+        RowFunction convolve[3][2]
+        RowFunction grad_weight[3][2]
+
 
 cdef enum:
     MOST_PARTS = 128
+    MOST_ROWS = 64  # of a window
+    ROW_PIXELS = 252  # a longer row is cut into pieces, which are whole stretches of the kernel
+
+
+cdef struct Job:
+    Sliding sliding
+    Filters W
+    RowFunction by_rows  # or NULL
+    Row row  # what all rows have in common
+    ptrdiff_t pieces, units  # of one row, and of the whole target
+
+
+cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
+    cdef const DepthwiseTable *table = <const DepthwiseTable *>table_for(job.W.itemsize)
+    cdef const Plan *plan = &job.sliding.plan
+    cdef const Axis *axis = &plan.axes[2]
+    cdef ptrdiff_t width = axis.ksize, stride = axis.source_step
+    job.by_rows = NULL
+    if width not in (3, 5, 7) or stride > 2 or axis.target_step > 1 or abs(axis.tap_reach) > 1:
+        return
+    if plan.taps > MOST_ROWS * width:
+        return
+    cdef ptrdiff_t i = width // 2 - 1, j = stride - 1
+    job.by_rows = table.grad_weight[i][j] if is_gradient else table.convolve[i][j]
+    cdef Row *row = &job.row
+    row.channels, row.bias, row.tail = plan.source.channels, job.sliding.slide.bias, NULL
+    row.source_pixels, row.pad = axis.source_size, axis.pad
+    row.source_stride, row.target_stride = plan.source.stride[3], plan.target.stride[3]
+    row.weights, row.weight_stride = job.W.data, job.sliding.slide.weight_stride
+    if sweep.backward:  # which is the convolution with the mirrored window
+        row.weights += (width - 1) * row.weight_stride
+        row.weight_stride, row.pad = -row.weight_stride, width - 1 - axis.pad
+    job.pieces = ceil_div(axis.target_size, ROW_PIXELS)
+    job.units = plan.total_pixels // axis.target_size * job.pieces
+
+
+cdef Span span_at(const Axis *axis, ptrdiff_t position) noexcept nogil:
+    """The taps of one position of the target, and what the first of them reads."""
+    cdef const Span *span = &axis.spans[axis.phase_starts[position % axis.target_step]]
+    while position >= span.first + span.count * axis.target_step:
+        span += 1
+    cdef Span found = span[0]
+    found.source += (position - span.first) // axis.target_step * axis.source_step
+    return found
+
+
+cdef void run_rows(const Job *job, ptrdiff_t part, char *weights) noexcept nogil:
+    cdef const Plan *plan = &job.sliding.plan
+    cdef const Axis *axes = plan.axes
+    cdef ptrdiff_t source_rows[MOST_ROWS]
+    cdef ptrdiff_t weight_rows[MOST_ROWS]
+    cdef ptrdiff_t unit, index, first, offset, d, h, parts = job.sliding.parts
+    cdef Span deep, high
+    cdef Tail tail
+    cdef Row row = job.row
+    cdef const Finish *rest
+    row.source_rows, row.weight_rows, row.weights = source_rows, weight_rows, weights
+    for unit in range(cut(job.units, parts, part), cut(job.units, parts, part + 1)):
+        index, first = unit // job.pieces, unit % job.pieces * ROW_PIXELS
+        offset = (index * axes[2].target_size + first) * row.target_stride
+        high, index = span_at(&axes[1], index % axes[1].target_size), index // axes[1].target_size
+        deep, index = span_at(&axes[0], index % axes[0].target_size), index // axes[0].target_size
+        row.rows = 0
+        for d in range(deep.taps):
+            for h in range(high.taps):
+                source_rows[row.rows] = (
+                    (deep.source + d * axes[0].tap_reach) * plan.source.stride[1]
+                    + (high.source + h * axes[1].tap_reach) * plan.source.stride[2]
+                )
+                weight_rows[row.rows] = axes[2].ksize * job.sliding.slide.weight_stride * (
+                    (deep.tap + d * axes[0].tap_step) * axes[1].ksize
+                    + high.tap + h * axes[1].tap_step
+                )
+                row.rows += 1
+        row.source = plan.source.data + index * plan.source.stride[0]
+        row.target, row.pad = plan.target.data + offset, job.row.pad - first * axes[2].source_step
+        row.pixels = min(<ptrdiff_t>ROW_PIXELS, axes[2].target_size - first)
+        rest = take_tail(job.sliding.finish, 0, &tail, &row.tail)
+        if row.tail != NULL and tail.residual != NULL:
+            tail.residual += offset
+        job.by_rows(&row)
+        finish_run(rest, offset, row.target_stride, row.pixels, 0, row.channels)
+
+
+cdef void convolve_task(void *job, ptrdiff_t part, char *scratch) noexcept nogil:
+    run_rows(<Job *>job, part, (<Job *>job).row.weights)
 
 
 cdef Filters use_weights(Sliding *job, W, bint writable) except *:
@@ -30,35 +140,44 @@ def convolve(
     Sweep sweep not None, source, W, bias, target, Epilogue epilogue=None, Schedule schedule=None
 ):
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``."""
-    cdef Sliding job = sliding(sweep, SLIDE_DEPTHWISE, source, target, True)
-    use_weights(&job, W, False)
-    job.slide.bias = elements(bias, job.slide.channels, job.plan.source.itemsize, False)
-    job.finish = finish_of(epilogue, &job.plan.target)
-    run_sliding(&job, sweep, schedule, (source, W, bias, target, epilogue))
-
-
-cdef struct Gradient:
-    Sliding sliding
-    Filters gW
+    cdef Job job
+    cdef Sliding *swept = &job.sliding
+    swept[0] = sliding(sweep, SLIDE_DEPTHWISE, source, target, True)
+    job.W = use_weights(swept, W, False)
+    swept.slide.bias = elements(bias, swept.slide.channels, job.W.itemsize, False)
+    swept.finish = finish_of(epilogue, &swept.plan.target)
+    choose_rows(&job, sweep, False)
+    operands = sweep, source, W, bias, target, epilogue
+    if job.by_rows == NULL:
+        run_sliding(swept, sweep, schedule, operands)
+        return
+    cdef double cycles = <double>swept.plan.total_pixels * job.W.size / job.W.simd.lanes
+    swept.parts = min(job.units, tasks_of(schedule, cycles, 8))
+    submit(schedule, convolve_task, &job, sizeof(job), swept.parts, 0, operands)
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
-    cdef const Gradient *job = <Gradient *>pointer
-    cdef ptrdiff_t size = job.gW.size * job.gW.itemsize
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t size = job.W.size * job.W.itemsize
     cdef Slide slide = job.sliding.slide
-    slide.weights = <char *>memset(job.gW.data + part * size, 0, size)
-    slide_part(&job.sliding, part, &slide, scratch)
+    slide.weights = <char *>memset(job.W.data + part * size, 0, size)
+    if job.by_rows == NULL:
+        slide_part(&job.sliding, part, &slide, scratch)
+    else:
+        run_rows(job, part, slide.weights)
 
 
 def grad_weight(Sweep sweep not None, x, gy, gW):
     """Writes the weight gradient to ``gW``."""
-    cdef Gradient job
+    cdef Job job
+    require(not sweep.backward, "a forward sweep")
     job.sliding = sliding(sweep, SLIDE_DEPTHWISE_GRAD, x, gy, False)
-    job.gW = use_weights(&job.sliding, gW, True)
+    job.W = use_weights(&job.sliding, gW, True)
+    choose_rows(&job, sweep, True)
     cdef Plan *plan = &job.sliding.plan
-    cdef char *total = job.gW.data
+    cdef char *total = job.W.data
     cut_regions(plan, max(cached_pixels(plan), 32))
     job.sliding.parts = power_of_two(clamp(plan.regions // 2, min(plan.regions, 8), MOST_PARTS))
-    _room = split_into_parts(&job.gW, job.sliding.parts)
+    _room = split_into_parts(&job.W, job.sliding.parts)
     run(grad_weight_task, &job, job.sliding.parts, walk_bytes(plan))
-    add_parts(&job.gW, job.sliding.parts, total)
+    add_parts(&job.W, job.sliding.parts, total)

@@ -1,4 +1,5 @@
 from nnkit._ext.map cimport MAX_OPERANDS, VECTOR_BYTES, Code, MapTable, Rows
+from nnkit._ext.primitives cimport Tail
 from nnkit._ext.tensor cimport Image
 
 
@@ -22,18 +23,23 @@ cdef struct Finish:
     const Code *code  # or NULL
     Affine affine
     bint has_affine
+    bint fits_tail  # whether a kernel can do the affine part in registers,
+    const Finish *after_tail  # and what is then left, or NULL
     ptrdiff_t itemsize
     Rows operands[MAX_OPERANDS]
     char numbers[MAX_OPERANDS][VECTOR_BYTES]
 
 
 cdef class Epilogue:
-    cdef Finish finish
+    cdef Finish finish, after_tail
     cdef Image target
     cdef tuple kept
 
 
 cdef const Finish *finish_of(Epilogue epilogue, const Image *target) except? NULL
+cdef const Finish *take_tail(
+    const Finish *finish, ptrdiff_t channel, Tail *room, const Tail **tail
+) noexcept nogil
 cdef void finish_run(
     const Finish *finish, ptrdiff_t offset, ptrdiff_t step, ptrdiff_t count, ptrdiff_t channel,
     ptrdiff_t channels,

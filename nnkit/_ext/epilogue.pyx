@@ -38,10 +38,13 @@ cdef class Epilogue:
         if residual is not None:
             rows = rows_of(&self.target, residual)
             f.affine.residual, f.affine.residual_stride = rows.data, rows.row_stride
-        f.has_affine = scale is not None or residual is not None or -low < INFINITY or high < INFINITY
+        f.has_affine = not (scale is residual is None and -low == high == INFINITY)
         if program is not None:
             f.code = code_of(program)
             set_operands(f, &self.target, operands)
+            self.after_tail, f.after_tail = f[0], &self.after_tail
+            self.after_tail.has_affine = False
+        f.fits_tail = f.has_affine and f.affine.residual_stride in (0, f.affine.stride)
 
 
 cdef Rows rows_of(const Image *target, array) except *:
@@ -65,7 +68,7 @@ cdef int set_operands(Finish *f, const Image *target, tuple operands) except -1:
         if not isinstance(operand, (float, int)):
             f.operands[slot] = rows_of(target, operand)
             continue
-        f.operands[slot] = Rows(f.numbers[slot], 0, 0)
+        f.operands[slot] = Rows(&f.numbers[slot][0], 0, 0)
         for lane in range(VECTOR_BYTES // f.itemsize):
             if f.itemsize == 4:
                 (<float *>f.numbers[slot])[lane] = operand
@@ -84,6 +87,24 @@ cdef const Finish *finish_of(Epilogue epilogue, const Image *target) except? NUL
         is_same &= own.extent[i] == target.extent[i] and own.stride[i] == target.stride[i]
     require(is_same and own.itemsize == target.itemsize, "the target's own epilogue")
     return &epilogue.finish
+
+
+cdef const Finish *take_tail(
+    const Finish *finish, ptrdiff_t channel, Tail *room, const Tail **tail
+) noexcept nogil:
+    """Points ``tail`` at what a kernel can do in registers from that channel on, if anything.
+    Returns the rest."""
+    tail[0] = NULL
+    if finish == NULL or not finish.fits_tail:
+        return finish
+    cdef const Affine *a = &finish.affine
+    cdef ptrdiff_t offset = channel * finish.itemsize
+    room[0], tail[0] = Tail(NULL, NULL, NULL, a.low, a.high), room
+    if a.scale != NULL:
+        room.scale, room.shift = a.scale + offset, a.shift + offset
+    if a.residual != NULL:
+        room.residual = a.residual + offset
+    return finish.after_tail
 
 
 cdef void run_code(

@@ -7,10 +7,11 @@ from nnkit._ext cimport amx
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, progression, reserve, round_up,
 )
-from nnkit._ext.lookahead cimport TARGET, aim, clear
+from nnkit._ext.lookahead cimport TARGET, WEIGHTS, aim, clear
+from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
-from nnkit._ext.primitives cimport Lookahead, Primitives, Product
-from nnkit._ext.runtime cimport cache_bytes, primitives
+from nnkit._ext.primitives cimport Lookahead, Primitives, Product, Stream, new_product
+from nnkit._ext.runtime cimport cache_bytes, primitives, run
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
 
@@ -22,6 +23,8 @@ cdef enum:
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
     LEAD_ROWS = 6  # a tile's height: how far ahead of its stores c is fetched
+    SLAB_ROWS = 16  # of b, which are packed into all panels at once so that reads run along them
+    MOST_SHARED_BYTES = 16 << 20
 
 
 cdef struct Job:
@@ -30,11 +33,53 @@ cdef struct Job:
     ptrdiff_t rows, depth  # of one block
     ptrdiff_t blocks, panels, parts, units, tasks
     bint packs_a, fetches_c
-    ptrdiff_t packed, packed_a, a_rows, a_steps, b_rows, b_steps, c_rows  # offsets into scratch
+    char *shared  # all of b in panels, or NULL if each task packs what it needs
+    ptrdiff_t packed, packed_a, a_rows, b_rows, c_rows  # offsets into scratch
 
 
 cdef inline ptrdiff_t packed_stride(const Job *job) noexcept nogil:
     return job.depth * job.of.a.itemsize + 64  # the extra line keeps rows in different cache sets
+
+
+cdef inline ptrdiff_t panel_columns(const Job *job, ptrdiff_t panel) noexcept nogil:
+    return min(job.simd.panel, job.of.b.columns - panel * job.simd.panel)
+
+
+cdef inline ptrdiff_t panel_width(const Job *job, ptrdiff_t panel) noexcept nogil:
+    return round_up(panel_columns(job, panel), job.simd.lanes) * job.of.b.itemsize
+
+
+cdef inline char *shared_panel(const Job *job, ptrdiff_t panel, ptrdiff_t k) noexcept nogil:
+    cdef ptrdiff_t before = panel * (job.of.b.rows + 1) * job.simd.panel * job.of.b.itemsize
+    return job.shared + before + k * panel_width(job, panel)
+
+
+cdef void pack(
+    const Job *job, const char *b_data, ptrdiff_t panel, ptrdiff_t k, ptrdiff_t depth, char *packed,
+    char *scratch,
+) noexcept nogil:
+    cdef const Matrices *b = &job.of.b
+    cdef const char *block = b_data + k * b.row_stride + panel * job.simd.panel * b.column_stride
+    cdef ptrdiff_t columns = panel_columns(job, panel)
+    if b.column_stride == b.itemsize:
+        job.simd.pack_rows(block, <ptrdiff_t *>(scratch + job.b_rows), depth, columns, packed)
+    else:
+        job.simd.transpose(
+            block, b.column_stride, columns, depth, packed, panel_width(job, panel), True
+        )
+
+
+cdef void sharing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """Packs a slab of rows or a panel, whichever lies together in memory."""
+    cdef const Job *job = <Job *>pointer
+    cdef const Matrices *b = &job.of.b
+    cdef ptrdiff_t panel, k = index * SLAB_ROWS, depth = min(<ptrdiff_t>SLAB_ROWS, b.rows - k)
+    if b.column_stride != b.itemsize:
+        pack(job, b.data, index, 0, b.rows, shared_panel(job, index, 0), scratch)
+        return
+    progression(scratch + job.b_rows, depth, b.row_stride)
+    for panel in range(job.panels):
+        pack(job, b.data, panel, k, depth, shared_panel(job, panel, k), scratch)
 
 
 cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
@@ -43,62 +88,65 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     cdef const Matrices *b = &job.of.b
     cdef ptrdiff_t part = unit % job.parts, row = unit // job.parts % job.blocks * job.rows
     cdef ptrdiff_t n = unit // job.parts // job.blocks, size = a.itemsize
-    cdef ptrdiff_t chunk, k, panel, column, width, listed_width = 0
-    cdef const char *block
-    cdef char *packed = scratch + job.packed
+    cdef ptrdiff_t first = cut(job.panels, job.parts, part)
+    cdef ptrdiff_t stop = cut(job.panels, job.parts, part + 1), chunk, k, panel, column
     cdef const char *a_data
     cdef const char *b_data
     locate(&job.of, n, &a_data, &b_data)
-    cdef Product p
+    cdef Product p = new_product()
     cdef Lookahead ahead
-    clear(&ahead)
-    p.rows, p.b = min(job.rows, a.rows - row), packed
+    p.rows, p.b, p.ahead = min(job.rows, a.rows - row), scratch + job.packed, &ahead
     cdef ptrdiff_t c_stride = b.columns * size, later_rows = p.rows - LEAD_ROWS
-    p.a_rows, p.a_steps = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.a_steps)
-    p.c_rows, p.b_steps = <ptrdiff_t *>(scratch + job.c_rows), <ptrdiff_t *>(scratch + job.b_steps)
+    p.a_rows, p.c_rows = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.c_rows)
+    p.a_step = size if job.packs_a else a.column_stride
     for chunk in range(max(1, ceil_div(a.columns, job.depth))):
         k = chunk * job.depth
-        p.depth, p.accumulate = min(job.depth, a.columns - k), k > 0
-        p.a = a_data + row * a.row_stride + k * a.column_stride
+        p.depth = p.run = min(job.depth, a.columns - k)
+        p.a, p.accumulate = a_data + row * a.row_stride + k * a.column_stride, k > 0
         if job.packs_a:
             job.simd.transpose(
                 p.a, a.column_stride, p.depth, p.rows, scratch + job.packed_a, packed_stride(job),
                 True,
             )
             p.a = scratch + job.packed_a
-        for panel in range(cut(job.panels, job.parts, part), cut(job.panels, job.parts, part + 1)):
-            column = panel * job.simd.panel
-            p.columns = min(job.simd.panel, b.columns - column)
-            width = round_up(p.columns, job.simd.lanes) * size
-            if width != listed_width:
-                progression(scratch + job.b_steps, job.depth, width)
-                listed_width = width
-            block = b_data + k * b.row_stride + column * b.column_stride
-            if b.column_stride == size:
-                job.simd.pack_rows(
-                    block, <ptrdiff_t *>(scratch + job.b_rows), p.depth, p.columns, packed
-                )
+        for panel in range(first, stop):
+            clear(&ahead)
+            column, p.columns = panel * job.simd.panel, panel_columns(job, panel)
+            p.b_step = panel_width(job, panel)
+            if job.shared == NULL:
+                pack(job, b_data, panel, k, p.depth, scratch + job.packed, scratch)
+                if panel + 1 < stop:
+                    aim_at_panel(job, &ahead.streams[WEIGHTS], b_data, panel + 1, k, &p)
             else:
-                job.simd.transpose(block, b.column_stride, p.columns, p.depth, packed, width, True)
+                p.b = shared_panel(job, panel, k)
             p.c = job.of.c + ((n * a.rows + row) * b.columns + column) * size
             p.bias = job.of.bias + column * size if job.of.bias != NULL else NULL
-            p.ahead = &ahead if job.fetches_c and k == 0 and later_rows > 0 else NULL
-            if p.ahead != NULL:
+            if job.fetches_c and k == 0 and later_rows > 0:
                 aim(
-                    &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, width, c_stride,
-                    later_rows * p.depth,
+                    &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, p.b_step,
+                    c_stride, later_rows * p.depth,
                 )
             job.simd.product(&p)
 
 
+cdef void aim_at_panel(
+    const Job *job, Stream *stream, const char *b_data, ptrdiff_t panel, ptrdiff_t k,
+    const Product *p,
+) noexcept nogil:
+    cdef const Matrices *b = &job.of.b
+    cdef const char *block = b_data + k * b.row_stride + panel * job.simd.panel * b.column_stride
+    cdef ptrdiff_t columns = panel_columns(job, panel), work = p.rows * p.depth
+    if b.column_stride == b.itemsize < b.row_stride:
+        aim(stream, block, p.depth, columns * b.itemsize, b.row_stride, work)
+    elif b.row_stride == b.itemsize < b.column_stride:
+        aim(stream, block, columns, p.depth * b.itemsize, b.column_stride, work)
+
+
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef const Matrices *a = &job.of.a
-    cdef ptrdiff_t unit
-    cdef ptrdiff_t row_stride = packed_stride(job) if job.packs_a else a.row_stride
+    cdef ptrdiff_t unit, row_stride = packed_stride(job) if job.packs_a else job.of.a.row_stride
     progression(scratch + job.a_rows, job.rows, row_stride)
     progression(scratch + job.c_rows, job.rows, job.of.b.columns * job.of.b.itemsize)
-    progression(scratch + job.a_steps, job.depth, a.itemsize if job.packs_a else a.column_stride)
     progression(scratch + job.b_rows, job.depth, job.of.b.row_stride)
     for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
         multiply_block(job, unit, scratch)
@@ -180,6 +228,12 @@ cdef int multiply(Job *job, Schedule schedule, operands) except -1:
         job.rows = round_up(even_block(a.rows, PACKED_ROWS), 16)
         wanted = ceil_div(wanted, 2 if is_reused else 4)  # each part transposes a again
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
+    cdef ptrdiff_t shared_bytes = job.panels * job.simd.panel * (b.rows + 1) * size
+    cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
+    shares &= b.rows > 0 and schedule is None
+    if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
+        job.rows = even_block(a.rows, min(cache_bytes() // 3 // (job.depth * size), job.rows))
+        job.rows = round_up(job.rows, LEAD_ROWS)
     job.blocks = ceil_div(a.rows, job.rows)
     job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
     job.units = count * job.blocks * job.parts
@@ -189,7 +243,10 @@ cdef int multiply(Job *job, Schedule schedule, operands) except -1:
     job.packed_a = reserve(&used, job.rows * packed_stride(job) if job.packs_a else 0)
     job.a_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     job.c_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
-    job.a_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
-    job.b_steps = reserve(&used, job.depth * sizeof(ptrdiff_t))
+    cdef Block shared = allocate(shared_bytes) if shares else None
+    job.shared = shared.data if shares else NULL
+    if shares:
+        tasks = ceil_div(b.rows, SLAB_ROWS) if b.column_stride == size else job.panels
+        run(sharing_task, job, tasks, used)
     return submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)

@@ -19,7 +19,7 @@ from nnkit._ext.arithmetic cimport (
 from nnkit._ext.filters cimport (
     Filters, Section, add_parts, filters, packed_row_bytes, split_into_parts, unpack,
 )
-from nnkit._ext.primitives cimport Product
+from nnkit._ext.primitives cimport Product, new_product
 from nnkit._ext.runtime cimport run
 from nnkit._ext.tensor cimport Image, elements, image, require, three_axes
 
@@ -212,8 +212,8 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     cdef ptrdiff_t *in_planes = <ptrdiff_t *>table(job, 0, scratch)
     cdef ptrdiff_t *in_weights = <ptrdiff_t *>table(job, 1, scratch)
     cdef ptrdiff_t filter_bytes = (1 if W.backward else W.sources) * W.taps * size
-    cdef Product p
-    p.rows, p.bias, p.accumulate, p.ahead = W.targets, NULL, False, NULL
+    cdef Product p = new_product()
+    p.rows = W.targets
     p.a_rows = progression(table(job, 2, scratch), W.targets, filter_bytes)
     p.c_rows = progression(table(job, 3, scratch), W.targets, job.plane_bytes)
     p.a_steps, p.b_steps, p.depth = in_weights, in_planes, 0
@@ -261,11 +261,10 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcep
     cdef ptrdiff_t *x_rows = <ptrdiff_t *>table(job, 2, scratch)
     cdef ptrdiff_t *gy_rows = <ptrdiff_t *>table(job, 3, scratch)
     cdef Box box
-    cdef Product p
+    cdef Product p = new_product()
     p.rows, p.columns = list_terms(job, 0, in_planes, in_sums), W.targets
-    p.a, p.b, p.bias = scratch + job.sources, scratch + job.targets, NULL
+    p.a, p.b, p.accumulate = scratch + job.sources, scratch + job.targets, True
     p.a_rows, p.c_rows, p.a_steps, p.b_steps = in_planes, in_sums, x_rows, gy_rows
-    p.accumulate, p.ahead = True, NULL
     for i in range(p.rows):
         in_sums[i] = in_sums[i] // W.itemsize * row_bytes
     memset(scratch + job.sums, 0, W.groups * p.rows * row_bytes)

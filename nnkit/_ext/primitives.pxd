@@ -1,5 +1,6 @@
 # The declarations of simd/simd.h, which documents them.
 from libc.stdint cimport int16_t, int32_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 
 cdef extern from "simd.h" nogil:
@@ -13,8 +14,14 @@ cdef extern from "simd.h" nogil:
     ctypedef struct Lookahead:
         Stream streams[3]
 
+    ctypedef struct Tail:
+        const char *scale
+        const char *shift
+        const char *residual
+        double low, high
+
     ctypedef struct Product:
-        ptrdiff_t rows, columns, depth
+        ptrdiff_t rows, columns, depth, run, a_step, b_step
         const char *a
         const char *b
         const char *bias
@@ -25,6 +32,7 @@ cdef extern from "simd.h" nogil:
         const ptrdiff_t *c_rows
         bint accumulate
         Lookahead *ahead
+        const Tail *tail
 
     ctypedef struct Patch:
         ptrdiff_t pixels, taps
@@ -145,3 +153,9 @@ cdef extern from "simd.h" nogil:
         Primitives float32, float64
 
     const InstructionSet *nnkit_instruction_set(int index)
+
+
+cdef inline Product new_product() noexcept nogil:
+    cdef Product p
+    memset(&p, 0, sizeof(p))
+    return p

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from nnkit._ext.arithmetic cimport ceil_div, cut, progression, reserve, round_up
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
-    CELL_COUNT, CELL_GRU, CELL_LSTM, GateFunction, Gates, Primitives, Product,
+    CELL_COUNT, CELL_GRU, CELL_LSTM, GateFunction, Gates, Primitives, Product, new_product,
 )
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
 from nnkit._ext.tensor cimport Dense, dense, elements, require
@@ -30,9 +30,6 @@ cdef struct Weights:
     const char *source
     char *packed
     const ptrdiff_t *source_rows
-    const ptrdiff_t *elements  # the offsets of the elements in a row of the left operand
-    const ptrdiff_t *panel_rows
-    const ptrdiff_t *last_panel_rows
     ptrdiff_t depth, columns, panels, tasks
 
 
@@ -78,14 +75,14 @@ cdef void multiply(const Job *job, Product p, ptrdiff_t step) noexcept nogil:
     cdef const Weights *w = &job.weights
     cdef char *c = p.c
     cdef ptrdiff_t i, panel, column
-    p.depth, p.a_steps, p.accumulate, p.ahead = w.depth, w.elements, job.backward, NULL
+    p.depth, p.run, p.a_step, p.accumulate = w.depth, w.depth, job.size, job.backward
     for i in range(w.panels):
         # To and fro, so that a step starts on the panels that are still in the cache.
         panel = w.panels - 1 - i if step % 2 else i
         column = panel * job.simd.panel
         p.columns = min(job.simd.panel, w.columns - column)
         p.b, p.c = w.packed + column * w.depth * job.size, c + column * job.size
-        p.b_steps = w.last_panel_rows if panel == w.panels - 1 else w.panel_rows
+        p.b_step = round_up(p.columns, job.simd.lanes) * job.size
         p.bias = job.bias + column * job.size if job.bias != NULL else NULL
         job.simd.product(&p)
 
@@ -98,7 +95,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef char *products = scratch + job.products
     cdef const Step *step
     cdef Gates gates
-    cdef Product p
+    cdef Product p = new_product()
     gates.units = job.units
     if job.backward:
         p.a_rows = progression(scratch + job.gates_rows, mine, job.tasks * job.gates_stride)
@@ -152,14 +149,10 @@ cdef Block pack_weights(Job *job, ptrdiff_t width):
     w.depth, w.columns = (width, job.units) if job.backward else (job.units, width)
     w.panels = ceil_div(w.columns, job.simd.panel)
     cdef ptrdiff_t padded = round_up(w.columns, job.simd.lanes), size = job.size
-    cdef ptrdiff_t last_width = padded - (w.panels - 1) * job.simd.panel
     cdef ptrdiff_t table = round_up(w.depth * sizeof(ptrdiff_t), 64)
-    cdef Block memory = allocate(4 * table + w.depth * padded * size)
+    cdef Block memory = allocate(table + w.depth * padded * size)
     w.source_rows = progression(memory.data, w.depth, job.units * size)
-    w.elements = progression(memory.data + table, w.depth, size)
-    w.panel_rows = progression(memory.data + 2 * table, w.depth, job.simd.panel * size)
-    w.last_panel_rows = progression(memory.data + 3 * table, w.depth, last_width * size)
-    w.packed = memory.data + 4 * table
+    w.packed = memory.data + table
     w.tasks = min(w.panels, useful_tasks(0.25 * width * job.units, 1))
     run(pack, job, w.tasks, 0)
     return memory

@@ -11,7 +11,7 @@ cdef struct Span:
 cdef struct Axis:
     Span *spans  # sorted by phase, the position modulo `target_step`
     ptrdiff_t *phase_starts  # where each phase's spans begin, and the last one's end
-    ptrdiff_t span_count, source_size, target_size, ksize
+    ptrdiff_t span_count, source_size, target_size, ksize, pad
     ptrdiff_t target_step, source_step  # from one position of a span to the next
     ptrdiff_t tap_step, tap_reach  # from one tap of a span to the next: in the window, the source
 

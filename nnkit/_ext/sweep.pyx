@@ -90,7 +90,7 @@ cdef class Sweep:
             reach = size + pad + ksize * dilate + positions * stride
             require(reach < 2**62 and stride < 2**31, "a window whose offsets fit in 64 bits")
             axis = &self.axes[i]
-            axis.ksize = ksize
+            axis.ksize, axis.pad = ksize, pad
             if backward:
                 axis.source_size, axis.target_size = positions, size
                 axis.target_step, axis.source_step = stride, 1

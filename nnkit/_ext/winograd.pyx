@@ -26,7 +26,7 @@ from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.outliers cimport (
     Peaks, drowned_pixels, outlying_pixels, settle_blank_windows, uneven_tiles,
 )
-from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd
+from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd, new_product
 from nnkit._ext.runtime cimport run, thread_count
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of, threads_of
 from nnkit._ext.tensor cimport Image, elements, pixel_rows, require, three_axes
@@ -240,13 +240,11 @@ cdef void convolve_panel(
     cdef ptrdiff_t offset = (group * job.W.targets + column) * job.W.itemsize
     cdef ptrdiff_t a_plane, b_plane
     cdef char *U = scratch + job.U
-    cdef Product p
+    cdef Product p = new_product()
     p.rows, p.columns = count, min(job.width, job.W.targets - column)
     cdef ptrdiff_t row = packed_row_bytes(&job.W, p.columns)
-    p.c, p.bias, p.accumulate, p.ahead = scratch + job.M, NULL, False, ahead
-    p.a_steps = table(job, 0, job.chunk, job.W.itemsize, scratch)
-    p.b_steps = table(job, 1, job.chunk, row, scratch)
-    p.c_rows = table(job, 2, count, row, scratch)
+    p.c, p.ahead, p.a_step, p.b_step = scratch + job.M, ahead, job.W.itemsize, row
+    p.c_rows = table(job, 0, count, row, scratch)
     for chunk in range(job.chunks):
         block = (group * job.panels + panel) * job.chunks + chunk
         if job.shared != NULL:
@@ -258,8 +256,8 @@ cdef void convolve_panel(
                 aim_at_section(
                     &ahead.streams[WEIGHTS], &job.W, upcoming, PLANES * count * job.chunk
                 )
-        p.depth = min(job.chunk, job.W.sources - chunk * job.chunk)
-        p.a_rows = table(job, 3, count, packed_row_bytes(&job.W, p.depth), scratch)
+        p.depth = p.run = min(job.chunk, job.W.sources - chunk * job.chunk)
+        p.a_rows = table(job, 1, count, packed_row_bytes(&job.W, p.depth), scratch)
         a_plane, b_plane = plane_bytes(job, count, p.depth), plane_bytes(job, p.depth, p.columns)
         for layer in range(job.grid.layers):
             p.a, p.b = source_planes(job, layer, chunk, scratch), U + layer * PLANES * b_plane
@@ -334,7 +332,7 @@ cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
     job.chunks, job.panels = ceil_div(job.W.sources, job.chunk), ceil_div(job.W.targets, job.width)
     job.blocks = ceil_div(job.grid.tiles, job.block)
     job.tile_list = reserve(&used, max(job.block, job.chunk) * sizeof(Tile))
-    job.tables = reserve(&used, 4 * max(job.block, job.chunk) * sizeof(ptrdiff_t))
+    job.tables = reserve(&used, 2 * max(job.block, job.chunk) * sizeof(ptrdiff_t))
     job.packed = reserve(&used, job.chunk * job.W.taps * job.width * job.W.itemsize)
     return used
 
@@ -405,21 +403,20 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
         return  # the first run's sum stands
     cdef ptrdiff_t layer, first, block = even_block(stop - start, job.block)
     cdef Transform x, gy, gW
-    cdef Product p
+    cdef Product p = new_product()
     p.rows, p.columns = s.sources, s.targets
     cdef ptrdiff_t row = packed_row_bytes(W, p.columns)
     cdef ptrdiff_t c_plane = plane_bytes(job, p.rows, p.columns)
-    p.a, p.b, p.c, p.bias = scratch + job.V, scratch + job.M, scratch + job.U, NULL
-    p.ahead = &ahead
+    p.a, p.b, p.c, p.ahead = scratch + job.V, scratch + job.M, scratch + job.U, &ahead
     cdef ptrdiff_t work = PLANES * p.rows * block * ceil_div(p.columns, W.simd.panel)
     p.a_rows = table(job, 0, p.rows, W.itemsize, scratch)
-    p.a_steps = table(job, 1, block, packed_row_bytes(W, p.rows), scratch)
-    p.b_steps = table(job, 2, block, row, scratch)
-    p.c_rows = table(job, 3, p.rows, row, scratch)
+    p.c_rows = table(job, 1, p.rows, row, scratch)
+    p.a_step, p.b_step = packed_row_bytes(W, p.rows), row
     for layer in range(job.grid.layers):
         first = start
         while first < stop:
-            p.depth, p.accumulate = min(block, stop - first), first > start
+            p.depth = p.run = min(block, stop - first)
+            p.accumulate = first > start
             x = image_tiles(job, first, p.depth, layer, scratch)
             x.image += (s.group * W.sources + s.source) * W.itemsize
             use_planes(job, &x, scratch + job.V, p.rows)

@@ -31,6 +31,8 @@ def draw_layer(random, algorithm):
     ksize, stride, dilate = each(1, 2, 3, 4), each(1, 1, 2, 3, 4), each(1, 1, 2, 3)
     if is_winograd:
         ksize[-2:], stride = [random.choice([3, 5])] * 2, 1
+    elif algorithm is Algorithm.DEPTHWISE and random.random() < 0.7:  # the kernels along rows
+        ksize[-1], stride[-1], dilate[-1] = random.choice([3, 5, 7]), random.choice([1, 1, 2]), 1
     pad = each(0, 1, 2, 5)
     longest = [70, 20, 6][rank - 1]
     size = tuple(
@@ -51,7 +53,13 @@ def draw_layer(random, algorithm):
 
 
 def force(monkeypatch, algorithm):
-    monkeypatch.setattr(convolution, "choose", lambda *_: algorithm)
+    """A layer that AMX cannot take runs directly."""
+
+    def choose(window, batch, shape, groups, winograd, planar=False, amx=False):
+        is_missing = algorithm is Algorithm.AMX and not (amx and groups == 1)
+        return Algorithm.DIRECT if is_missing else algorithm
+
+    monkeypatch.setattr(convolution, "choose", choose)
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
@@ -74,6 +82,8 @@ LARGE = {
     "planar 1-d": (Algorithm.PLANAR, Layer(2, 2, 3, over((9000,), 5, 2, 2))),
     "planar 2-d": (Algorithm.PLANAR, Layer(1, 4, 6, over((21, 1100), 3, (1, 2), 1), groups=2)),
     "planar 3-d": (Algorithm.PLANAR, Layer(1, 1, 2, over((14, 19, 70), 3, 1, 1))),
+    "depthwise pieces": (Algorithm.DEPTHWISE, Layer(2, 9, 9, over((3, 1100), 5, 2, 2), groups=9)),
+    "long rows": (Algorithm.DEPTHWISE, Layer(2, 17, 17, over((600,), 7, 1, 9), groups=17)),
     "streamed": (Algorithm.DIRECT, Layer(8, 24, 80, over((60, 50), 1))),
     "streamed groups": (Algorithm.DIRECT, Layer(6, 36, 30, over((50, 50), 2), groups=3)),
     "few targets": (Algorithm.DIRECT, Layer(3, 70, 3, over((40, 41), 3, 2, 1))),

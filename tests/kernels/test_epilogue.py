@@ -13,6 +13,7 @@ from tests.kernels.arrays import Arrays
 from tests.kernels.cases import EPILOGUE_PARTS, conv_fused
 from tests.kernels.shapes import Layer
 from tests.kernels.test_algorithms import over
+from tests.kernels.test_algorithms import force
 from tests.kernels.test_kernels import check
 
 LAYERS = {
@@ -32,16 +33,6 @@ LAYERS = {
     "AMX linear": (Algorithm.AMX, Layer(1, 600, 130, pointwise_window(37))),
 }
 PARTS = [(), *((part,) for part in EPILOGUE_PARTS), EPILOGUE_PARTS]
-
-
-def force(monkeypatch, algorithm):
-    """An instruction set without tiles runs an AMX layer directly."""
-
-    def choose(*_):
-        is_missing = algorithm is Algorithm.AMX and not amx.has_tiles()
-        return Algorithm.DIRECT if is_missing else algorithm
-
-    monkeypatch.setattr(convolution, "choose", choose)
 
 
 @pytest.mark.parametrize("frozen", [False, True], ids=["plain", "frozen"])

@@ -18,7 +18,7 @@ INLINE void look_ahead(Lookahead *ahead, ptrdiff_t work) {
         s.credit -= count << PACE_BITS;
         s.lines -= count;
         for (; count > 0; count--) {
-            __builtin_prefetch(s.row + column);
+            __builtin_prefetch(s.row + column, 0, 2);
             if ((column += 64) >= s.width) s.row += s.stride, column = 0;
         }
         s.column = column;

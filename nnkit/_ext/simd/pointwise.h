@@ -11,11 +11,6 @@ FORMULA(relu_grad) { v[2] = v[0] > 0 ? v[1] : Vec<T>{}; }
 
 // The other activations, as in _kernels/reference/activation.py. A value is (x, y), and a gradient
 // is (x or y, gy, gx). Comparisons are written so that a NaN passes through.
-template <class T> INLINE Vec<T> clamp(Vec<T> x, Vec<T> low, Vec<T> high) {
-    x = x < low ? low : x;
-    return x > high ? high : x;
-}
-
 FORMULA(tanh) { v[1] = hyperbolic_tangent<T>(v[0]); }
 FORMULA(tanh_grad) { v[2] = fma(-v[0], v[0], splat<T>(1)) * v[1]; }
 
@@ -38,7 +33,10 @@ FORMULA(elu_grad) { v[2] = v[0] <= 0 ? v[1] * exponential<T>(v[0]) * s[0] : v[1]
 // Beyond this a sigmoid is exactly 0 or 1. Stopping there avoids 0 * infinity.
 template <class T> constexpr T SATURATED = 800;
 
-FORMULA(silu) { v[1] = logistic<T>(v[0]) * (v[0] < -SATURATED<T> ? Vec<T>{} : v[0]); }
+FORMULA(silu) {
+    Vec<T> x = at_least<T>(v[0], splat(-EXP_OVERFLOW<T>));
+    v[1] = x / inverse_logistic<T>(x);
+}
 FORMULA(silu_grad) {
     Vec<T> x = clamp<T>(v[0], splat(-SATURATED<T>), splat(SATURATED<T>)), gate = logistic<T>(x);
     v[2] = fma((1 - gate) * gate, x, gate) * v[1];
@@ -65,17 +63,20 @@ template <class T> struct NormalTail { Vec<T> a, bell, ratio; };
 template <class T> INLINE NormalTail<T> normal_tail(Vec<T> x) {
     constexpr T far = sizeof(T) == 4 ? 13.27 : 37.66;  // there the power of two is exactly 0
     constexpr T middle = 4.242640687119285;            // the fit's 3, times sqrt(2)
+    constexpr double root_half = 0.7071067811865476;
     Vec<T> a = (Vec<T>)((IntVec<T>)x & ~(IntVec<T>)splat<T>(-0.0));
-    a = a > far ? splat(far) : a;
+    a = at_most<T>(a, splat(far));
     Exponential<T> e = exponential_parts<T>(a * a * T(-0.5));
-    Vec<T> inverse = 1 / (a + middle), t = (a - middle) * inverse, fit{};
-    UNROLLED for (T coefficient : TAIL_FIT<T>) fit = fma(fit, t, splat<T>(coefficient * 0.7071067811865476));
+    Vec<T> inverse = 1 / (a + middle), t = (a - middle) * inverse;
+    Vec<T> fit = splat<T>(TAIL_FIT<T>[0] * root_half);
+    UNROLLED for (size_t k = 1; k < sizeof TAIL_FIT<T> / sizeof(T); k++)
+        fit = fma(fit, t, splat<T>(TAIL_FIT<T>[k] * root_half));
     return {a, fma(e.series, e.r, splat<T>(1)) * e.power, fit * inverse};
 }
 
 FORMULA(gelu) {
     NormalTail<T> tail = normal_tail<T>(v[0]);
-    v[1] = fma(-tail.a * tail.ratio, tail.bell, v[0] < 0 ? Vec<T>{} : v[0]);
+    v[1] = fma(-tail.a * tail.ratio, tail.bell, at_least<T>(v[0], Vec<T>{}));
 }
 FORMULA(gelu_grad) {
     NormalTail<T> tail = normal_tail<T>(v[0]);

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "lookahead.h"
+#include "tail.h"
 
 namespace {
 
 // A narrow tile is taller, to keep enough independent sums in flight.
 constexpr int tile_rows(int vectors) { return vectors == TILE_VECTORS ? 6 : 8; }
 
-template <class T, int ROWS, int VECTORS>
-__attribute__((noinline)) void tile(const Product &p, ptrdiff_t first_row) {
+template <class T, int ROWS, int VECTORS> INLINE void tile(const Product &p, ptrdiff_t first_row) {
     look_ahead(p.ahead, ROWS * p.depth);
     const char *a[ROWS];
     Vec<T> sums[ROWS][VECTORS];
@@ -17,55 +17,68 @@ __attribute__((noinline)) void tile(const Product &p, ptrdiff_t first_row) {
         a[r] = p.a + p.a_rows[first_row + r];
         UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = Vec<T>{};
     }
-    // The next tile's rows are too short for the hardware's prefetcher to find.
-    if (first_row + 2 * ROWS <= p.rows && p.depth > 1 && p.a_steps[1] - p.a_steps[0] == sizeof(T))
-        UNROLLED for (int r = 0; r < ROWS; r++) {
-            const char *next = p.a + p.a_rows[first_row + ROWS + r] + p.a_steps[0];
-            UNROLLED for (int line = 0; line < 4; line++) __builtin_prefetch(next + 64 * line);
-        }
-    for (ptrdiff_t k = 0; k < p.depth; k++) {
-        const T *b_row = as<T>(p.b + p.b_steps[k]);
-        ptrdiff_t step = p.a_steps[k];
+    auto add_term = [&](ptrdiff_t step, const char *b_row) INLINED {
         Vec<T> b[VECTORS];
-        UNROLLED for (int v = 0; v < VECTORS; v++) b[v] = load(b_row + v * lanes<T>);
+        UNROLLED for (int v = 0; v < VECTORS; v++) b[v] = load(as<T>(b_row) + v * lanes<T>);
         UNROLLED for (int r = 0; r < ROWS; r++) {
             Vec<T> value = splat(*as<T>(a[r] + step));
             UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = fma(value, b[v], sums[r][v]);
         }
-    }
-    // Copies, because the compiler must assume that a store may change `p`.
-    char *const c = p.c;
-    const ptrdiff_t *const c_rows = p.c_rows + first_row;
-    const T *const bias = as<T>(p.bias);
-    const bool accumulate = p.accumulate;
-    auto finish = [&](auto last_width) INLINED {
-        UNROLLED for (int r = 0; r < ROWS; r++) {
-            T *row = as<T>(c + c_rows[r]);
-            const T *addend = accumulate ? row : bias;
-            constexpr int last = VECTORS - 1;
-            if (addend) {
-                UNROLLED for (int v = 0; v < last; v++) sums[r][v] += load(addend + v * lanes<T>);
-                sums[r][last] += load(addend + last * lanes<T>, last_width);
-            }
-            UNROLLED for (int v = 0; v < last; v++) store(row + v * lanes<T>, sums[r][v]);
-            store(row + last * lanes<T>, sums[r][last], last_width);
-        }
     };
-    int rest = p.columns % lanes<T>;
+    if (p.run == 0) {
+        for (ptrdiff_t k = 0; k < p.depth; k++) add_term(p.a_steps[k], p.b + p.b_steps[k]);
+    } else {
+        const ptrdiff_t a_step = p.a_step, b_step = p.b_step;
+        for (ptrdiff_t i = 0; i * p.run < p.depth; i++) {
+            ptrdiff_t step = p.a_steps ? p.a_steps[i] : 0, left = p.run;
+            const char *b = p.b + (p.b_steps ? p.b_steps[i] : 0);
+            do add_term(step, b), step += a_step, b += b_step;
+            while (--left);
+        }
+    }
+    char *const c = p.c;  // copies, because the compiler must assume that a store may change `p`
+    const ptrdiff_t *const c_rows = p.c_rows + first_row;
+    auto finish = [&](auto last_width) INLINED {
+        auto add = [&](auto row_of) INLINED {
+            UNROLLED for (int v = 0; v < VECTORS; v++)
+                UNROLLED for (int r = 0; r < ROWS; r++) {
+                    const T *from = as<T>(row_of(r)) + v * lanes<T>;
+                    sums[r][v] += v == VECTORS - 1 ? load(from, last_width) : load(from);
+                }
+        };
+        if (p.accumulate) add([&](int r) INLINED { return c + c_rows[r]; });
+        else if (p.bias) add([&](int) INLINED { return p.bias; });
+        store_sums<T>(sums, p.tail, c, 0, [&](int r) INLINED { return c_rows[r]; }, last_width);
+    };
+    int rest = size_t(p.columns) % lanes<T>;
     rest ? finish(Part{rest}) : finish(Whole{});
+}
+
+template <class T, int ROWS, int VECTORS>
+__attribute__((noinline)) void tiles(const Product &p, ptrdiff_t row, ptrdiff_t stop) {
+    // The next tile's rows are too short for the hardware's prefetcher to find.
+    const bool fetches = p.a_step == sizeof(T) && p.run * sizeof(T) >= 256 && p.depth;
+    for (; row < stop; row += ROWS) {
+        if (fetches && row + 2 * ROWS <= p.rows)
+            UNROLLED for (int r = 0; r < ROWS; r++) {
+                const char *next = p.a + p.a_rows[row + ROWS + r] + (p.a_steps ? p.a_steps[0] : 0);
+                UNROLLED for (int line = 0; line < 2; line++) __builtin_prefetch(next + 64 * line);
+            }
+        tile<T, ROWS, VECTORS>(p, row);
+    }
 }
 
 template <class T> void product(const Product *p) {
     with_count<TILE_VECTORS>((p->columns + lanes<T> - 1) / lanes<T>, [&](auto vectors) {
         constexpr int VECTORS = vectors.value, ROWS = tile_rows(VECTORS);
-        ptrdiff_t row = 0;
-        for (; p->rows - row >= 5 * ROWS; row += ROWS) tile<T, ROWS, VECTORS>(*p, row);
-        while (row < p->rows) {
-            // The last few tiles share their rows evenly: a very short tile waits for its loads.
-            ptrdiff_t left = p->rows - row, tiles = (left + ROWS - 1) / ROWS;
-            ptrdiff_t count = (left + tiles - 1) / tiles;
-            with_count<ROWS>(count, [&](auto rows) { tile<T, rows.value, VECTORS>(*p, row); });
-            row += count;
+        // The last few tiles share the missing rows: a very short tile waits for its loads.
+        const ptrdiff_t count = (p->rows + ROWS - 1) / ROWS, missing = count * ROWS - p->rows;
+        ptrdiff_t row = count > missing ? (count - missing) * ROWS : 0;
+        if (row) tiles<T, ROWS, VECTORS>(*p, 0, row);
+        for (int left = p->rows - row, rest = lesser(count, missing); rest; rest--) {
+            const int height = (left + rest - 1) / rest;
+            with_count<ROWS>(height, [&](auto rows) { tiles<T, rows.value, VECTORS>(*p, row, row + 1); });
+            row += height, left -= height;
         }
     });
 }

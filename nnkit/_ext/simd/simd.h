@@ -20,16 +20,29 @@ typedef struct {
 } Stream;
 typedef struct { Stream streams[3]; } Lookahead;
 
-/* c[c_rows[r]][j] = sum over k of a[a_rows[r] + a_steps[k]] * b[b_steps[k]][j], plus the old
- * value if `accumulate`, else plus bias[j]. The offset tables hide strides, dilation, padding and
- * transposes. `columns` is at most a panel, and rows of `b` are padded to whole vectors. */
+/* y = clip(y * scale + shift + residual, low, high), done to sums while they are in registers. The
+ * first two are rows, and may both be NULL. The residual lies as y does, or is NULL. */
+typedef struct {
+    const char *scale, *shift, *residual;
+    double low, high;
+} Tail;
+
+/* c[c_rows[r]][j] = sum over k of a[a_rows[r] + A(k)] * b[B(k)][j], plus the old value if
+ * `accumulate`, else plus bias[j]. `columns` is at most a panel, and rows of `b` are padded to
+ * whole vectors.
+ *
+ * The offsets hide strides, dilation, padding and transposes. Terms come in runs of `run`, inside
+ * which they are `a_step` and `b_step` apart. The tables say where each run starts, or are NULL for
+ * a single one. With a `run` of 0 they have an entry for each term, which is a little slower. */
 typedef struct {
     ptrdiff_t rows, columns, depth;
     const char *a, *b, *bias;
     char *c;
     const ptrdiff_t *a_rows, *a_steps, *b_steps, *c_rows;
+    ptrdiff_t run, a_step, b_step;
     int accumulate;
     Lookahead *ahead; /* or NULL; the work is rows times depth */
+    const Tail *tail; /* or NULL */
 } Product;
 
 /* Output pixels whose windows have the same taps inside the input. Pixel p is at targets[p], and

@@ -21,8 +21,8 @@
 namespace {
 
 template <class T, int N> struct VectorOf { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
-template <class T> struct SameSize { typedef int32_t Int; };
-template <> struct SameSize<double> { typedef int64_t Int; };
+template <class T> struct SameSize { typedef int32_t Int; typedef uint32_t Bits; };
+template <> struct SameSize<double> { typedef int64_t Int; typedef uint64_t Bits; };
 
 template <class T> constexpr int lanes = VECTOR_BYTES / sizeof(T);
 template <class T> using Vec = typename VectorOf<T, lanes<T>>::type;
@@ -127,42 +127,79 @@ template <int MOST, class Body> INLINE void with_count(ptrdiff_t n, Body body) {
     body(Count<MOST>{});
 }
 
-// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and Taylor's series for exp(r) = 1 + r * series.
+// These keep a NaN in x. GCC would make a comparison and a blend of each.
+template <class T> INLINE Vec<T> at_most(Vec<T> x, Vec<T> limit) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_maskz_min_ps(0xFFFF, limit, x);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+    if constexpr (sizeof(T) == 4) return _mm256_min_ps(limit, x);
+#endif
+    return limit < x ? limit : x;
+}
+template <class T> INLINE Vec<T> at_least(Vec<T> x, Vec<T> limit) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_maskz_max_ps(0xFFFF, limit, x);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+    if constexpr (sizeof(T) == 4) return _mm256_max_ps(limit, x);
+#endif
+    return limit > x ? limit : x;
+}
+template <class T> INLINE Vec<T> clamp(Vec<T> x, Vec<T> low, Vec<T> high) {
+    return at_most<T>(at_least<T>(x, low), high);
+}
+
+// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and exp(r) = 1 + r * series. The power is exactly 0 at
+// EXP_UNDERFLOW and infinite at EXP_OVERFLOW, and means nothing beyond them.
 template <class T> struct Exponential { Vec<T> power, r, series; };
+template <class T> constexpr T EXP_UNDERFLOW = sizeof(T) == 4 ? -88 : -709;
+template <class T> constexpr T EXP_OVERFLOW = sizeof(T) == 4 ? 88.7 : 709.7;
+
+// A minimax fit for floats, and Taylor's series for doubles.
+template <class T> constexpr T EXP_SERIES[] = {0.00138825157, 0.00836655239, 0.0416672009, 0.166665434, 0.499999981, 1};
+template <> constexpr double EXP_SERIES<double>[] = {
+    1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
+    1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2, 1,
+};
+
+template <class T, int N> INLINE Vec<T> polynomial(const T (&coefficients)[N], Vec<T> x) {
+    Vec<T> y = splat(coefficients[0]);
+    UNROLLED for (int k = 1; k < N; k++) y = fma(y, x, splat(coefficients[k]));
+    return y;
+}
 
 template <class T> INLINE Exponential<T> exponential_parts(Vec<T> x) {
-    constexpr bool single = sizeof(T) == 4;
-    constexpr int fraction_bits = single ? 23 : 52, bias = single ? 127 : 1023, terms = single ? 7 : 13;
+    constexpr int fraction_bits = sizeof(T) == 4 ? 23 : 52, bias = sizeof(T) == 4 ? 127 : 1023;
     // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
     constexpr T rounder = T(3ll << (fraction_bits - 1)) + bias;
     Vec<T> rounded = fma(x, splat<T>(1.4426950408889634), splat(rounder)), n = rounded - rounder;
     Vec<T> r = fma(n, splat<T>(-0.693359375), x);  // ln(2) in two parts; the first is exact
     r = fma(n, splat<T>(2.121944400546905827679e-4), r);
-    double coefficient = 1;
-    UNROLLED for (int k = 2; k <= terms; k++) coefficient /= k;
-    Vec<T> series = splat<T>(coefficient);
-    UNROLLED for (int k = terms; k >= 2; k--) series = fma(series, r, splat<T>(coefficient *= k));
-    return {(Vec<T>)(((IntVec<T>)rounded & (2 * bias + 1)) << fraction_bits), r, series};
+    return {(Vec<T>)((Beside<T, typename SameSize<T>::Bits>)rounded << fraction_bits), r, polynomial(EXP_SERIES<T>, r)};
 }
 
-// Results beyond the normal range are 0 and infinity.
+// Results a little short of the normal range are already 0 and infinity.
 template <class T> INLINE Vec<T> exponential(Vec<T> x) {
-    constexpr T limit = sizeof(T) == 4 ? 87.3 : 708.3;
-    Exponential<T> e = exponential_parts<T>(x);
-    Vec<T> result = fma(e.series, e.r, splat<T>(1)) * e.power;
-    result = x < -limit ? Vec<T>{} : result;
-    return x > limit ? splat<T>(__builtin_inf()) : result;
+    Exponential<T> e = exponential_parts<T>(clamp<T>(x, splat(EXP_UNDERFLOW<T>), splat(EXP_OVERFLOW<T>)));
+    return fma(e.series, e.r, splat<T>(1)) * e.power;
+}
+
+// 1 + exp(-x), for an x that is no lower than -EXP_OVERFLOW.
+template <class T> INLINE Vec<T> inverse_logistic(Vec<T> x) {
+    Exponential<T> e = exponential_parts<T>(-at_most<T>(x, splat(-EXP_UNDERFLOW<T>)));
+    return fma(fma(e.series, e.r, splat<T>(1)), e.power, splat<T>(1));
 }
 
 // The sigmoid.
-template <class T> INLINE Vec<T> logistic(Vec<T> x) { return 1 / (1 + exponential<T>(-x)); }
+template <class T> INLINE Vec<T> logistic(Vec<T> x) {
+    return 1 / inverse_logistic<T>(at_least<T>(x, splat(-EXP_OVERFLOW<T>)));
+}
 
 // tanh |x| = -m / (2 + m) for m = exp(-2 |x|) - 1. The 1 is taken from the power of two, before
 // anything is rounded, so that a small result keeps all its digits.
 template <class T> INLINE Vec<T> hyperbolic_tangent(Vec<T> x) {
     const IntVec<T> sign = (IntVec<T>)splat<T>(-0.0);
     Vec<T> size = (Vec<T>)((IntVec<T>)x & ~sign);
-    Exponential<T> e = exponential_parts<T>(-2 * (size > 20 ? splat<T>(20) : size));
+    Exponential<T> e = exponential_parts<T>(-2 * at_most<T>(size, splat<T>(20)));
     Vec<T> m = fma(e.series * e.r, e.power, e.power - 1);
     return (Vec<T>)(((IntVec<T>)(m / (2 + m)) & ~sign) | ((IntVec<T>)x & sign));
 }

@@ -70,7 +70,7 @@ template <class T> struct Scratch {
 
 struct Matrix {
     const void *data;
-    const ptrdiff_t *rows, *columns = nullptr;  // only a left factor needs its columns
+    const ptrdiff_t *rows, *columns = nullptr;  // progressions; only a left factor needs its columns
 };
 
 // Rows to prefetch. A head's are short and far apart, so the hardware does not find them.
@@ -98,16 +98,15 @@ void multiply(Matrix a, Matrix b, Matrix c, ptrdiff_t rows, ptrdiff_t depth, ptr
     for (ptrdiff_t j = 0; j < columns; j += panel) {
         Product p{rows, lesser(panel, columns - j), depth, (const char *)a.data,
                   (const char *)b.data + j * sizeof(T), nullptr, (char *)c.data + j * sizeof(T),
-                  a.rows, a.columns, b.rows, c.rows, accumulate, &next};
+                  a.rows, nullptr, nullptr, c.rows, depth, a.columns[1], b.rows[1], accumulate, &next, nullptr};
         product<T>(&p);
     }
 }
 
 // exp(x) for an x that is not positive.
 template <class T> INLINE Vec<T> decay(Vec<T> x) {
-    constexpr T limit = sizeof(T) == 4 ? 87.3 : 708.3;
-    Exponential<T> e = exponential_parts<T>(x);
-    return x < -limit ? Vec<T>{} : fma(e.series, e.r, splat<T>(1)) * e.power;
+    Exponential<T> e = exponential_parts<T>(at_least<T>(x, splat(EXP_UNDERFLOW<T>)));
+    return fma(e.series, e.r, splat<T>(1)) * e.power;
 }
 
 // Notices NaNs and infinities: only they give no zero when multiplied by zero.

@@ -14,8 +14,7 @@ template <class T, bool SCALED, bool ADDED> void affine_rows(const Affine a) {
             Vec<T> v = load(y + j, width);
             if (SCALED) v = fma(v, load(as<T>(a.scale) + j, width), load(as<T>(a.shift) + j, width));
             if (ADDED) v += load(as<T>(a.residual + r * a.residual_stride) + j, width);
-            v = low > v ? low : v;  // in this order a NaN stays, and each is one instruction
-            store(y + j, high < v ? high : v, width);
+            store(y + j, clamp<T>(v, low, high), width);
         });
     }
 }

@@ -29,12 +29,6 @@ template <class T> INLINE Vec<T> times_sign(Vec<T> y, Vec<T> x) {
     return (Vec<T>)((IntVec<T>)y ^ ((IntVec<T>)x & bits_of<T>(-0.0)));
 }
 
-template <class T, int N> INLINE Vec<T> polynomial(const T (&coefficients)[N], Vec<T> x) {
-    Vec<T> y = splat(coefficients[0]);
-    UNROLLED for (int k = 1; k < N; k++) y = fma(y, x, splat(coefficients[k]));
-    return y;
-}
-
 // Tells whether a < b in every lane, which a NaN is not.
 template <class T> INLINE bool all_less(Vec<T> a, Vec<T> b) {
 #if defined(__AVX512F__)

@@ -1,0 +1,22 @@
+/* Depthwise convolution along rows of channels-last pixels. Strides and offsets count bytes. */
+#pragma once
+
+#include "simd.h"
+
+/* One row of the target, and the rows of the source that its window sees. */
+typedef struct {
+    ptrdiff_t channels, pixels, source_pixels, pad;
+    ptrdiff_t source_stride, target_stride; /* from pixel to pixel */
+    ptrdiff_t rows;
+    const ptrdiff_t *source_rows, *weight_rows;
+    ptrdiff_t weight_stride; /* from tap to tap, each a row of channels */
+    const char *source, *bias;
+    char *weights, *target;
+    const Tail *tail; /* or NULL; its residual is for this row */
+} Row;
+
+typedef void (*RowFunction)(const Row *);
+
+/* Both are for windows 3, 5 and 7 wide, and then for strides 1 and 2. The second adds source times
+ * target to the weights. */
+typedef struct { RowFunction convolve[3][2], grad_weight[3][2]; } DepthwiseTable;

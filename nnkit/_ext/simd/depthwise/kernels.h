@@ -1,0 +1,103 @@
+// Neighbouring windows overlap, so each pixel that is loaded serves several sums.
+#pragma once
+
+#include "interface.h"
+#include "tail.h"
+
+namespace {
+
+constexpr int PIXELS = 7;  // with the widest window's weights, these sums fill 16 registers
+
+// Some of a row's pixels. Bit j of `inside` is set if the j-th pixel that they see is no padding.
+struct Stretch { ptrdiff_t source, target; uint32_t inside; int count; };
+
+template <int WIDTH, int STRIDE> constexpr int SEEN = (PIXELS - 1) * STRIDE + WIDTH;
+
+template <int WIDTH, int STRIDE> INLINE Stretch stretch_at(const Row &p, ptrdiff_t first) {
+    const ptrdiff_t start = first * STRIDE - p.pad, count = lesser(PIXELS, p.pixels - first);
+    const ptrdiff_t low = start < 0 ? -start : 0;
+    const ptrdiff_t high = lesser(p.source_pixels - start, (count - 1) * STRIDE + WIDTH);
+    return {start * p.source_stride, first * p.target_stride, low < high ? (1u << high) - (1u << low) : 0, int(count)};
+}
+
+// Calls body(pixel, tap, values) for each term of a stretch in one row of the source.
+template <class T, int WIDTH, int STRIDE, class Width, class Body>
+INLINE void for_terms(const Row &p, uint32_t inside, ptrdiff_t offset, Width width, Body body) {
+    UNROLLED for (int j = 0; j < SEEN<WIDTH, STRIDE>; j++, offset += p.source_stride) {
+        if (!(inside >> j & 1)) continue;
+        Vec<T> values = load(as<T>(p.source + offset), width);
+#if defined(__AVX2__) && VECTOR_BYTES == 32 || defined(__AVX512F__)
+        asm("" : "+v"(values));  // or GCC would load them again for each use
+#endif
+        UNROLLED for (int n = 0; n < PIXELS; n++)
+            if (j - n * STRIDE >= 0 && j - n * STRIDE < WIDTH) body(n, j - n * STRIDE, values);
+    }
+}
+
+template <class T, int WIDTH, int STRIDE, bool IS_WHOLE, class Width>
+INLINE void convolve_stretch(const Row &p, const Stretch s, ptrdiff_t c, Width width) {
+    Vec<T> sums[PIXELS][1];
+    const Vec<T> bias = p.bias ? load(as<T>(p.bias) + c, width) : Vec<T>{};
+    UNROLLED for (int n = 0; n < PIXELS; n++) sums[n][0] = bias;
+    for (ptrdiff_t row = 0; row < p.rows; row++) {
+        Vec<T> weights[WIDTH];
+        UNROLLED for (int t = 0; t < WIDTH; t++)
+            weights[t] = load(as<T>(p.weights + p.weight_rows[row] + t * p.weight_stride) + c, width);
+        for_terms<T, WIDTH, STRIDE>(p, IS_WHOLE ? ~0u : s.inside, p.source_rows[row] + s.source + c * sizeof(T), width,
+            [&](int n, int t, Vec<T> values) INLINED { sums[n][0] = fma(values, weights[t], sums[n][0]); });
+    }
+    if (IS_WHOLE || s.count == PIXELS)
+        return store_sums<T>(sums, p.tail, p.target, c, [&](int n) INLINED { return s.target + n * p.target_stride; }, width);
+    Vec<T> spilled[PIXELS][1][1];
+    UNROLLED for (int n = 0; n < PIXELS; n++) spilled[n][0][0] = sums[n][0];
+    for (int n = 0; n < s.count; n++)
+        store_sums<T>(spilled[n], p.tail, p.target, c, [&](int) INLINED { return s.target + n * p.target_stride; }, width);
+}
+
+template <class T, int WIDTH, int STRIDE> void convolve(const Row *row) {
+    const Row p = *row;
+    for (ptrdiff_t first = 0; first < p.pixels; first += PIXELS) {
+        const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
+        ptrdiff_t c = 0;
+        if (s.inside + 1 == 1u << SEEN<WIDTH, STRIDE>)
+            for (; c + lanes<T> <= p.channels; c += lanes<T>) convolve_stretch<T, WIDTH, STRIDE, true>(p, s, c, Whole{});
+        for (; c + lanes<T> <= p.channels; c += lanes<T>) convolve_stretch<T, WIDTH, STRIDE, false>(p, s, c, Whole{});
+        if (c < p.channels) convolve_stretch<T, WIDTH, STRIDE, false>(p, s, c, Part{int(p.channels - c)});
+    }
+}
+
+template <class T, int WIDTH, int STRIDE, bool IS_WHOLE, class Width>
+INLINE void grad_stretch(const Row &p, const Stretch s, ptrdiff_t c, Width width) {
+    Vec<T> gy[PIXELS];
+    UNROLLED for (int n = 0; n < PIXELS; n++)
+        gy[n] = IS_WHOLE || n < s.count ? load(as<T>(p.target + s.target + n * p.target_stride) + c, width) : Vec<T>{};
+    for (ptrdiff_t row = 0; row < p.rows; row++) {
+        Vec<T> sums[WIDTH] = {};
+        for_terms<T, WIDTH, STRIDE>(p, IS_WHOLE ? ~0u : s.inside, p.source_rows[row] + s.source + c * sizeof(T), width,
+            [&](int n, int t, Vec<T> values) INLINED {
+                if (IS_WHOLE || n < s.count) sums[t] = fma(values, gy[n], sums[t]);
+            });
+        UNROLLED for (int t = 0; t < WIDTH; t++) {
+            T *weight = as<T>(p.weights + p.weight_rows[row] + t * p.weight_stride) + c;
+            store(weight, load(weight, width) + sums[t], width);
+        }
+    }
+}
+
+template <class T, int WIDTH, int STRIDE> void grad_weight(const Row *row) {
+    const Row p = *row;
+    for (ptrdiff_t first = 0; first < p.pixels; first += PIXELS) {
+        const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
+        ptrdiff_t c = 0;
+        if (s.inside + 1 == 1u << SEEN<WIDTH, STRIDE>)
+            for (; c + lanes<T> <= p.channels; c += lanes<T>) grad_stretch<T, WIDTH, STRIDE, true>(p, s, c, Whole{});
+        for (; c + lanes<T> <= p.channels; c += lanes<T>) grad_stretch<T, WIDTH, STRIDE, false>(p, s, c, Whole{});
+        if (c < p.channels) grad_stretch<T, WIDTH, STRIDE, false>(p, s, c, Part{int(p.channels - c)});
+    }
+}
+
+#define EACH_WINDOW(f) {{f<T, 3, 1>, f<T, 3, 2>}, {f<T, 5, 1>, f<T, 5, 2>}, {f<T, 7, 1>, f<T, 7, 2>}}
+
+template <class T> constexpr DepthwiseTable table() { return {EACH_WINDOW(convolve), EACH_WINDOW(grad_weight)}; }
+
+}  // namespace
