@@ -127,7 +127,8 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for batch in args.batch:
             for name in filter(INFERENCE.get, args.workloads):
-                report["races"].append(last := race(name, batch, folder, args.seconds, args.threads))
+                last = race(name, batch, folder, args.seconds, args.threads)
+                report["races"].append(last)
                 print(f"{name}, batch {batch}: {last['speed']:.2f}×", file=sys.stderr)
         if "start" in args.workloads:
             report["start"] = time_starts(folder, args.threads)

@@ -3,7 +3,7 @@
 Each line of standard input is a request in JSON, and gets one line of JSON in answer.
 
     {"train": WORKLOAD, "gpu": ID, "batch": N}   a training step (the last two are optional)
-    {"infer": NET, "batch": N, "folder": PATH}   a prediction, whose result goes to RUNNER.npy there;
+    {"infer": NET, "batch": N, "folder": PATH}   a prediction, which is saved there as RUNNER.npy;
                                                  one for each length of text if "lengths" is true
     {"layer": FIELDS}                            forward and backward of a layers.Convolution
     {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS,

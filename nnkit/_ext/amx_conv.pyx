@@ -29,7 +29,7 @@ cdef enum:
     WEIGHT_STEPS = 32
     RESIDENT_STEPS = 128
     RESIDENT_STRIPS = 2
-    # Splitting a channel's weights takes as long as multiplying them by this many pixels, and so on.
+    # Splitting a channel's weights costs like multiplying them by this many pixels, and so on.
     WEIGHT_COST = 30
     PIXEL_COST = 24
     LEAST_TASK_STEPS = 32
@@ -102,7 +102,8 @@ cdef void split_pixels(const Job *job, ptrdiff_t strip, Section s, char *block) 
             start = at[i + 1] * job.stride[i] - job.pad[i]
             offsets[r] += start * source.stride[i + 1]
             for k in range(job.ksize[i]):
-                inside[i][k] |= <uint32_t>(0 <= start + k * job.dilate[i] < source.extent[i + 1]) << r
+                if 0 <= start + k * job.dilate[i] < source.extent[i + 1]:
+                    inside[i][k] |= <uint32_t>1 << r
         i = 3
         at[i] += 1
         while i > 0 and at[i] == job.target.extent[i]:  # like an odometer
@@ -112,7 +113,8 @@ cdef void split_pixels(const Job *job, ptrdiff_t strip, Section s, char *block) 
         for h in range(job.ksize[1]):
             for w in range(job.ksize[2]):
                 p.data = source.data + d * job.dilate[0] * source.stride[1]
-                p.data += h * job.dilate[1] * source.stride[2] + w * job.dilate[2] * source.stride[3]
+                p.data += h * job.dilate[1] * source.stride[2]
+                p.data += w * job.dilate[2] * source.stride[3]
                 p.inside = inside[0][d] & inside[1][h] & inside[2][w]
                 job.amx.split_pixels(&p, block)
                 block += ceil_div(s.sources, STEP) * STEP_BYTES
@@ -125,7 +127,8 @@ cdef void multiply(
     """Takes the split strips of pixels from ``first`` to ``stop`` past a section of weights."""
     cdef ptrdiff_t strip, offset, pitch = job.target.stride[3]
     cdef StripProduct p
-    p.columns, p.steps, p.c_stride, p.b, p.ahead = s.targets, steps_of(job, s), pitch, weights, ahead
+    p.columns, p.steps, p.c_stride = s.targets, steps_of(job, s), pitch
+    p.b, p.ahead = weights, ahead
     p.bias, p.accumulate = job.bias + s.target * SIZE if job.bias != NULL else NULL, s.source > 0
     for strip in range(first, stop):
         p.a = scratch + job.split_pixels + (strip - first) * p.steps * STEP_BYTES

@@ -277,21 +277,21 @@ def convolve(
     job.parts = 1 if streams else clamp(ceil_div(tasks, max(1, job.runs)), 1, panels)
     panels = ceil_div(panels, job.parts)
     job.resident = panels <= fitting and (streams or groups > 1)
-    cdef ptrdiff_t blocks = 0 if job.W.packed != NULL else panels * job.chunks if job.resident else 1
-    cdef ptrdiff_t used = reserve_scratch(&job, blocks)
+    cdef ptrdiff_t blocks = panels * job.chunks if job.resident else 1
+    cdef ptrdiff_t used = reserve_scratch(&job, blocks if job.W.packed == NULL else 0)
     operands = sweep, source, W, bias, target, mask, epilogue
     submit(schedule, convolve_task, &job, sizeof(job), job.runs * job.parts, used, operands)
 
 
-cdef void multiply_by_runs(const Filters *W, Product p, ptrdiff_t run, char *room) noexcept nogil:
-    """Runs a product whose terms are listed one by one, and evenly spaced in each ``run``."""
+cdef void multiply_by_runs(const Filters *W, Product p, ptrdiff_t size, char *room) noexcept nogil:
+    """Runs a product whose terms are listed one by one, and evenly spaced in runs of a size."""
     cdef ptrdiff_t *starts = <ptrdiff_t *>room
     cdef ptrdiff_t i, runs
-    if run >= LEAST_RUN:
-        runs, p.run = p.depth // run, run
+    if size >= LEAST_RUN:
+        runs, p.run = p.depth // size, size
         p.a_step, p.b_step = p.a_steps[1] - p.a_steps[0], p.b_steps[1] - p.b_steps[0]
         for i in range(runs):
-            starts[i], starts[runs + i] = p.a_steps[i * run], p.b_steps[i * run]
+            starts[i], starts[runs + i] = p.a_steps[i * size], p.b_steps[i * size]
         p.a_steps, p.b_steps = starts, starts + runs
     W.simd.product(&p)
 

@@ -158,8 +158,9 @@ cdef void finish_run(
     for i in range(ceil_div(count, height)):
         for j in range(ceil_div(channels, width)):
             run_code(
-                finish, pixel + i * height * pixel_step, pixel_step, min(height, count - i * height),
-                channel + j * width, min(width, channels - j * width),
+                finish, pixel + i * height * pixel_step, pixel_step,
+                min(height, count - i * height), channel + j * width,
+                min(width, channels - j * width),
             )
     if finish.code.needs_denormals:
         finish.table.set_float_mode(mode)

@@ -119,6 +119,12 @@ cdef void pack_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogi
     pack(W, s, <char *>packed_section(W, s))
 
 
+cdef void unpack_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Filters *W = <Filters *>pointer
+    cdef Section s = section(W, index, W.sources, W.simd.panel)
+    unpack(W, 0, s, packed_section(W, s))
+
+
 @cython.final
 cdef class Packed:
     """All panels of the weights (outputs, inputs, ...) of a forward pass, as they are now."""
@@ -131,6 +137,12 @@ cdef class Packed:
         self.panels = allocate(groups * inputs * taps * row)
         self.W.packed = self.panels.data
         run(pack_task, &self.W, groups * ceil_div(self.W.targets, self.W.simd.panel), 0)
+
+    def unpack_into(self, W):
+        """Writes the weights back in the user's order."""
+        cdef Filters job = self.W
+        job.data = elements(W, job.size, job.itemsize, True)
+        run(unpack_task, &job, job.groups * ceil_div(job.targets, job.simd.panel), 0)
 
 
 cdef void unpack(const Filters *W, ptrdiff_t part, Section s, const char *packed) noexcept nogil:

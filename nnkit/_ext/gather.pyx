@@ -222,7 +222,10 @@ cdef void lookup_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
     cdef const Lookup *job = <Lookup *>pointer
     cdef ptrdiff_t i, row, size = job.row_bytes, count = job.ids.size
     for i in range(cut(count, job.tasks, index), cut(count, job.tasks, index + 1)):
-        row = (<int32_t *>job.ids.data)[i] if job.ids.itemsize == 4 else (<int64_t *>job.ids.data)[i]
+        if job.ids.itemsize == 4:
+            row = (<int32_t *>job.ids.data)[i]
+        else:
+            row = (<int64_t *>job.ids.data)[i]
         memcpy(job.out + i * size, job.table.data + clamp(row, 0, job.table.batch - 1) * size, size)
 
 

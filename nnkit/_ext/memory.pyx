@@ -27,9 +27,11 @@ cdef extern from *:
     #ifndef MADV_HUGEPAGE
     #define MADV_HUGEPAGE MADV_NORMAL
     #endif
-    #define physical_memory() ((ptrdiff_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))
+    #define page_bytes() ((ptrdiff_t)sysconf(_SC_PAGESIZE))
+    #define physical_memory() (sysconf(_SC_PHYS_PAGES) * page_bytes())
     """
     int MADV_HUGEPAGE
+    ptrdiff_t page_bytes()
     ptrdiff_t physical_memory()
 
 
@@ -140,6 +142,13 @@ cdef class Block:
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
         PyBuffer_FillInfo(buffer, self, self.data, self.size, False, flags)
+
+    def discard(self):
+        """Gives its whole pages back to the system, after which their contents are unknown."""
+        cdef ptrdiff_t first = round_up(<ptrdiff_t>self.data, page_bytes())
+        cdef ptrdiff_t stop = (<ptrdiff_t>self.data + self.size) // page_bytes() * page_bytes()
+        if stop > first:
+            madvise(<void *>first, stop - first, MADV_DONTNEED)
 
     def __dealloc__(self):
         global live_bytes

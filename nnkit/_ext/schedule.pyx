@@ -42,8 +42,10 @@ cdef void range_task(void *pointer, ptrdiff_t _index, char *scratch) noexcept no
     for i in range(job.values.size):
         if job.are_floats:
             x = (<float *>data)[i] if size == 4 else (<double *>data)[i]
+        elif size == 1:
+            x = data[i]
         else:
-            x = data[i] if size == 1 else (<int32_t *>data)[i] if size == 4 else (<int64_t *>data)[i]
+            x = (<int32_t *>data)[i] if size == 4 else (<int64_t *>data)[i]
         if not job.low <= x < job.high:
             job.stray[0] = True
 
@@ -79,7 +81,8 @@ cdef class Schedule:
 
     def add_range_check(self, values, double low, double high):
         """Adds a test that ``low <= values < high``, for dense floats, bytes or signed integers."""
-        cdef Range job = Range(dense(values, False), values.dtype.kind == "f", low, high, self.stray)
+        cdef bint are_floats = values.dtype.kind == "f"
+        cdef Range job = Range(dense(values, False), are_floats, low, high, self.stray)
         require(job.values.itemsize in (1, 4, 8), "values of 1, 4 or 8 bytes")
         submit(self, range_task, &job, sizeof(job), 1, 0, values)
 

@@ -123,7 +123,7 @@ cdef Image channels_last(array, bint writable) except *:
 
 
 cdef Image pixel_rows(array, bint writable) except *:
-    """A channels-last image, or some channels of one. ``stride[3]`` leads from any pixel to the next."""
+    """A channels-last image, or some channels of one. Pixels are all ``stride[3]`` apart."""
     cdef Image found = image(array, writable)
     cdef ptrdiff_t axis, pitch = found.channels * found.itemsize
     cdef bint is_even = found.channel_stride == found.itemsize or found.channels == 1

@@ -380,7 +380,8 @@ def convolve(
         job.parts = min(2 * job.parts, job.panels)
     peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
     operands = source, W, bias, target, epilogue, shared, peaks
-    submit(schedule, convolve_task, &job, sizeof(job), groups * job.runs * job.parts, used, operands)
+    tasks = groups * job.runs * job.parts
+    submit(schedule, convolve_task, &job, sizeof(job), tasks, used, operands)
     if epilogue is None and schedule is None:
         return drowned_pixels(&job.grid, &job.W, job.target_peaks)
     return uneven_tiles(&job.grid, groups, job.target_peaks, schedule)

@@ -1,7 +1,7 @@
 """The steps of a plan, and where in one block of memory their arrays lie.
 
-While a plan is made, each array is a view of a buffer of its own that nothing ever touches. Then the
-buffers get offsets, by when they are in use, and the views are made again on a real arena.
+While a plan is made, each array is a view of a buffer of its own that nothing ever touches. Then
+the buffers get offsets, by when they are in use, and the views are made again on a real arena.
 """
 
 import math

@@ -1,10 +1,10 @@
-"""Takes the arguments and results of a call apart into arrays and a form, and puts them together."""
+"""Takes a call's arguments and results apart into arrays and a form, and puts them together."""
 
 import dataclasses
 import enum
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -49,7 +49,7 @@ def _array(obj: Any) -> Array:
     return plain_array("compile_inference", escape(obj) if issubclass(type(obj), Proxy) else obj)
 
 
-def signature(obj: Any, arrays: list[Array]) -> Hashable:
+def signature(obj: Any, arrays: list[Array]) -> Any:
     """Returns all about a tree but the elements of its arrays, and appends those to ``arrays``."""
     kind = type(obj)
     if kind is np.ndarray and obj.dtype.isbuiltin == 1 and obj.dtype.kind in "biufc":
@@ -74,7 +74,7 @@ def signature(obj: Any, arrays: list[Array]) -> Hashable:
     return _plain(obj)
 
 
-def _plain(obj: Any) -> Hashable:
+def _plain(obj: Any) -> Any:
     """Returns a key that is equal only for values that no code can tell apart."""
     kind = type(obj)
     if kind in _BY_VALUE or isinstance(obj, np.dtype | enum.Enum | type):
@@ -106,6 +106,7 @@ class Arguments:
         self.args, self.kwargs = self._given(tree)
 
     def _given(self, obj: Any) -> Any:
+        new: Any
         if isinstance(obj, Variable):
             new = wrap(self._given(obj._initialized_array()), None, False)
         elif _is_array(obj):

@@ -59,7 +59,7 @@ def block_at(ops: Sequence[Op], start: int, users: dict[Value, list]) -> Sequenc
     return block if is_large else ()
 
 
-import os
+import os  # noqa
 
 BIG = float(os.environ.get("BIG", 0.5))
 ROOM = float(os.environ.get("ROOM", 0.4))
@@ -74,7 +74,7 @@ def _inner_bytes(block: Sequence[Op]) -> int:
 
 
 def _bands(block: Sequence[Op], threads: int) -> Iterator[tuple[slice, slice]]:
-    """Yields the samples and the rows of each band of the result. Their number suits the threads."""
+    """Yields the samples and rows of each band of the result. Their number suits the threads."""
     batch, _, height = block[-1].outputs[0].shape[:3]
     count = threads * math.ceil(_inner_bytes(block) / _room() / threads)
     groups, cuts = min(count, batch), min(math.ceil(count / batch), height)

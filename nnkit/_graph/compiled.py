@@ -292,7 +292,7 @@ def _line_of(error: Exception) -> str:
 
 
 class _Protected:
-    """Keeps the model from writing into its inputs. A GPU has no read-only arrays, so gets copies."""
+    """Keeps the model from writing into its inputs. On a GPU, only copies can."""
 
     def __init__(self) -> None:
         self._copies: list[tuple[Array, Array]] = []

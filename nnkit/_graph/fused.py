@@ -21,21 +21,21 @@ class Fusion(FunctionNode):
 
 
 class Elementwise(Fusion):
-    """A formula of inputs that broadcast."""
+    """A ``Chain`` of inputs that broadcast."""
 
-    def __init__(self, formula: Chain, labels: list[str]) -> None:
+    def __init__(self, formula: Any, labels: list[str]) -> None:
         self.formula, self.labels = formula, labels
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         first = next(x for x in inputs if x.dtype.kind == "f")
-        places = range(1, len(inputs) + 1)
+        places = tuple(range(1, len(inputs) + 1))
         # The first operand gives the result its dtype, so it must not be a mask.
-        formula = Chain(len(inputs) + 1, (Call(self.formula, tuple(places)),))
+        formula: Any = Chain(len(inputs) + 1, (Call(self.formula, places),))
         return (_kernels.evaluate(first, formula, *inputs),)
 
 
 class GroupFactors(Fusion):
-    """(x, gamma, beta) -> the center, scale and shift of each sample's channels. It is only native."""
+    """(x, gamma, beta) -> each sample's center, scale and shift by channel. It is only native."""
 
     def __init__(self, groups: int, eps: float) -> None:
         self.groups, self.eps, self.labels = groups, eps, ["Statistics of groups"]

@@ -1,7 +1,8 @@
-"""Turns ops into the steps of a plan for the CPU: views, native kernels or, failing those, Python."""
+"""Turns ops into the steps of a CPU plan: views, native kernels or, failing those, Python."""
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def channels_last(ndim: int) -> Order:
 
 
 def order_of(*arrays: np.ndarray) -> Order:
-    """Returns the order of the array that has the most distinct elements, and of equals the first."""
+    """Returns the order of the first array among those with the most distinct elements."""
     x = max(arrays, key=lambda x: math.prod(n for n, step in zip(x.shape, x.strides) if step))
     moving = [axis for axis in range(x.ndim) if x.shape[axis] > 1 and x.strides[axis]]
     by_stride = iter(sorted(moving, key=lambda axis: -abs(x.strides[axis])))
@@ -39,7 +40,7 @@ def is_dense(x: np.ndarray, order: Order) -> bool:
 def has_even_pixels(x: np.ndarray) -> bool:
     """Tells whether this is a channels-last image, or some of the channels of one."""
     sizes = [(x.shape[a], x.strides[a]) for a in (0, *range(2, x.ndim)) if x.shape[a] > 1]
-    are_even = all(outer == size * step for (_, outer), (size, step) in zip(sizes, sizes[1:]))
+    are_even = all(outer == size * step for (_, outer), (size, step) in pairwise(sizes))
     has_rows = x.shape[1] == 1 or x.strides[1] == x.itemsize
     return are_even and has_rows and (not sizes or sizes[-1][1] >= x.shape[1] * x.itemsize)
 

@@ -6,7 +6,7 @@ import enum
 import functools
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinMethodType,
     CellType,
@@ -18,12 +18,14 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from nnkit._base.devices import is_array
 from nnkit.core import FunctionHook, Link, LinkHook, Variable
+
+Result = TypeVar("Result")
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 SEQUENCES = list, tuple, set, frozenset, deque
@@ -35,6 +37,10 @@ _MODEL_PARTS = "nnkit.links", "nnkit.functions", "nnkit.core.function", "nnkit.u
 _RECORDS = Link, LinkHook, FunctionHook, SimpleNamespace, argparse.Namespace
 
 
+def _by_type(function: Callable[[type], Result]) -> Callable[[type], Result]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
 def is_users(module: Any) -> bool:
     """Tells whether the module of this name is neither nnkit, NumPy, CuPy nor part of Python."""
     package = str(module).partition(".")[0]
@@ -44,7 +50,7 @@ def is_users(module: Any) -> bool:
     return package not in _LIBRARIES
 
 
-@functools.lru_cache(maxsize=1024)
+@_by_type
 def is_record(kind: type) -> bool:
     """Tells whether an object of this type is worth entering, attribute by attribute."""
     if issubclass(kind, type | ModuleType | enum.Enum | Variable | np.ndarray):
@@ -53,7 +59,7 @@ def is_record(kind: type) -> bool:
     return issubclass(kind, _RECORDS) or module.startswith(_MODEL_PARTS) or is_users(module)
 
 
-@functools.lru_cache(maxsize=1024)
+@_by_type
 def _slots(kind: type) -> list[str]:
     members = [x for base in kind.__mro__ if "__slots__" in vars(base) for x in vars(base).values()]
     return [x.__name__ for x in members if isinstance(x, MemberDescriptorType)]
@@ -117,7 +123,8 @@ def cell_value(cell: CellType) -> Any:
 
 def parts(obj: Any) -> list[Any]:
     """Lists the objects that a call of ``obj``, or a look into it, reaches at first hand."""
-    kind, found = type(obj), []
+    kind = type(obj)
+    found: list[Any] = []
     if kind is FunctionType:
         found += *(obj.__closure__ or ()), obj.__defaults__, obj.__kwdefaults__
         if is_users(obj.__globals__.get("__name__")):

@@ -7,7 +7,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def _needed(ops: Ops, outputs: Iterable[Value]) -> Ops:
 
 def users_of(ops: Ops, outputs: Iterable[Value]) -> dict[Value, list[Any]]:
     """Lists the ops that read each value. None stands for the caller."""
-    users = defaultdict(list, {y: [None] for y in outputs})
+    users: dict[Value, list[Any]] = defaultdict(list, {y: [None] for y in outputs})
     for op in ops:
         for x in dict.fromkeys(op.operands):
             users[x].append(op)
@@ -256,7 +256,7 @@ def _with_scaled_weights(op: Op) -> Op:
     layer: Any = op.function
     if type(layer) is not Layer or layer.epilogue.scale is None:
         return op
-    W, (scale, shift) = layer.W.data, (x.data for x in layer.epilogue[:2])
+    W, scale, shift = (x.data for x in cast(Any, (layer.W, *layer.epilogue[:2])))
     with on_device_of(W):
         W = W * scale.reshape(-1, *[1] * (W.ndim - 1))
         bias = layer.bias.data * scale + shift if layer.bias else shift
@@ -326,9 +326,9 @@ def _with_epilogue(op: Op, user: Op) -> Op | None:
         is_next = done < len(calls) and calls[done].arguments.count(current) == 1
         return is_next and not is_read_later and calls[done].formula in formulas and calls[done]
 
-    if (call := next_call(forms.add)) and not call.numbers:
-        if (other := operands[sum(call.arguments) - current]).shape == y.shape:
-            epilogue, current, done = epilogue._replace(residual=other), count, 1
+    is_sum = (call := next_call(forms.add)) and not call.numbers
+    if is_sum and (other := operands[sum(call.arguments) - current]).shape == y.shape:
+        epilogue, current, done = epilogue._replace(residual=other), count, 1
     if call := next_call(forms.relu, forms.clip):
         low, high = call.numbers or (0.0, math.inf)
         epilogue, current, done = epilogue._replace(low=low, high=high), count + done, done + 1
@@ -336,7 +336,7 @@ def _with_epilogue(op: Op, user: Op) -> Op | None:
         read = {i for call in rest for i in call.arguments if i < count and i != current}
         places = [current, *sorted(read), *range(count + done, count + len(calls))]
         rest = tuple(c._replace(arguments=tuple(map(places.index, c.arguments))) for c in rest)
-        formula = Chain(1 + len(read), rest)
+        formula: Any = Chain(1 + len(read), rest)
         if not fits_epilogue(formula):
             return None
         epilogue = epilogue._replace(

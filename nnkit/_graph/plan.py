@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -157,8 +157,8 @@ class NativePlan(Plan):
             for step in self.steps
         ]
         python = sum(step.python is not None for step in self.steps)
-        title = f"{len(rows)} steps, {python} of them Python, in an arena of {self.arena_bytes / 1e6:.3g} MB"
-        return _table(title, rows)
+        size = f"{self.arena_bytes / 1e6:.3g} MB"
+        return _table(f"{len(rows)} steps, {python} of them Python, in an arena of {size}", rows)
 
 
 def _python_step(plan: Lowering, op: Op) -> Action:

@@ -4,7 +4,6 @@ A rule gets the plan, the op's function, its inputs as arrays, and its first out
 to the latest step and sets the array of each output, or returns False having done neither.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +25,6 @@ from nnkit._kernels import Epilogue
 from nnkit._kernels.cpu import planned
 from nnkit._kernels.cpu.convolution import algorithm_for, reads_any_order
 from nnkit._kernels.cpu.pointwise import has_view
-from nnkit._kernels.formula import Call, Chain
 from nnkit._kernels.reference.matmul import as_convolution, as_image
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit.functions import array, joining, pooling, reduction
@@ -280,7 +278,8 @@ def _reduce(plan: Lowering, f: Any, op: Op) -> bool:
         return False
     x = plan[op.inputs[0]]
     x = plan.in_order(x, order_of(x), lambda x: all(x.strides))
-    y = plan.new([1 if i in f.axes else n for i, n in enumerate(x.shape)], x.dtype, order_of(x))
+    shape = tuple(1 if i in f.axes else n for i, n in enumerate(x.shape))
+    y = plan.new(shape, x.dtype, order_of(x))
     scale = 1 / f.count(x.shape) if type(f) is reduction.Mean else 1.0
     plan.add(planned.reduce, y, x, f.axes, getattr(f, "method", "sum"), scale)
     plan.arrays[op.outputs[0]] = f.shaped(y)

@@ -200,7 +200,8 @@ def is_copy(original: Any, new: Any, seen: set[tuple[int, int]] | None = None) -
         )
     if isinstance(new, partial):
         return is_copy(objects.parts(original), objects.parts(new), seen)
-    return objects.is_record(type(new)) and is_copy(*map(objects.attributes, (original, new)), seen)
+    is_record = objects.is_record(type(new))
+    return is_record and is_copy(objects.attributes(original), objects.attributes(new), seen)
 
 
 def _without_values(name: str) -> ValueError:

@@ -13,6 +13,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -143,11 +144,10 @@ class State:
         for name, value in probe.saved.items():
             if not isinstance(value, ModuleType):
                 self._add(value, name, False)
-            elif objects.is_users(value.__name__):  # as in ``settings.scale``
-                if (code, id(value)) not in self._entered:
-                    self._entered.add((code, id(value)))
-                    used = [x for each in objects.codes_in(code) for x in each.co_names]
-                    self._add_names(vars(value), used, code)
+            elif objects.is_users(value.__name__) and (code, id(value)) not in self._entered:
+                self._entered.add((code, id(value)))  # as in ``settings.scale``
+                used = [x for each in objects.codes_in(code) for x in each.co_names]
+                self._add_names(vars(value), used, code)
 
     def _keep(self, probe: Probe, is_guard: bool) -> None:
         self.probes.append(probe)
@@ -270,9 +270,7 @@ class State:
                 kind, keys = type(probe.holder), probe.changed_keys()
                 if objects.is_record(kind):
                     keys = [key for key in keys if not self._is_unread(probe, key)]
-                    if keys and kind.__module__.startswith(
-                        "nnkit."
-                    ):  # the user's code has no such name
+                    if keys and kind.__module__.startswith("nnkit."):  # not a name of the user's
                         keys = [probe.name, f"{kind.__name__}.{keys[0]}"]
                 names += keys
         return names
@@ -374,7 +372,7 @@ def _reads(code: CodeType, name: str) -> bool:
     steps = objects.instructions(code)
     rebound = {step.argval for step in steps if step.opname in ("STORE_FAST", "STORE_DEREF")}
     assigned: dict[str, int] = {}  # by the variable that holds the object, where that was
-    for before, step in zip(steps, steps[1:]):
+    for before, step in pairwise(steps):
         if step.argval != name or step.opname not in ("STORE_ATTR", "LOAD_ATTR", "LOAD_METHOD"):
             continue
         is_local = before.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and not step.is_jump_target

@@ -1,4 +1,4 @@
-"""One traced call of a private model, which finds its ops or the reason why they are not all of it."""
+"""One traced call of a private model, which finds its ops or why they are not all of it."""
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ from nnkit.core.observers import Proceed
 
 
 class Constants:
-    """Keeps one frozen copy of each array that plans take as a constant, so they share its packing."""
+    """Keeps one frozen copy of each constant, so that all plans share its packing."""
 
     def __init__(self, weights: dict[int, Array]) -> None:
         self._weights = weights

@@ -32,7 +32,7 @@ from nnkit._kernels.reference.pooling import (
     sum_unpool,
 )
 from nnkit._kernels.reference.recurrent import recur, recur_grad
-from nnkit._kernels.reference.reduction import cumsum, extremum, product, scaled_sum, spread
+from nnkit._kernels.reference.reduction import cumsum, extremum, product, scaled_sum
 from nnkit._kernels.reference.resize import resize
 from nnkit._kernels.reference.rotary import rotary
 from nnkit._kernels.reference.sample_normalization import (

@@ -24,13 +24,6 @@ def _with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
-class Spread(BroadcastTo):
-    """A broadcast that the device may write out, if that suits the kernels that will read it."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.spread(inputs[0], self.shape),)
-
-
 class Reduction(FunctionNode):
     def __init__(self, axes: tuple[int, ...], keepdims: bool) -> None:
         self.axes, self.keepdims = axes, keepdims
@@ -49,7 +42,7 @@ class Reduction(FunctionNode):
 
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
-        return Spread(self.inputs[0].shape).apply((self.unsqueezed(gy),))[0]
+        return BroadcastTo(self.inputs[0].shape).apply((self.unsqueezed(gy),))[0]
 
 
 class Sum(Reduction):

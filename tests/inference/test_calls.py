@@ -113,7 +113,8 @@ def test_the_copy_holds_each_weight_once_and_nothing_of_the_original():
     model = nnkit.Sequential(L.Linear(3, 3, initialW=normal(3, 3)), L.Linear(3, 3))
     model[1].W.array = model[0].W.array
     optimizer = nnkit.optimizers.Adam().setup(model)
-    optimizer.update(lambda: F.sum(model(normal(2, 3))))
+    F.sum(model(normal(2, 3))).backward()
+    optimizer.update()
     predict, original = nnkit.compile_inference(model), weakref.ref(model[0].W.array)
     assert len(predict._snapshot.weights) == 3
     assert all(p.grad is None is p.update_rule for p in predict._snapshot.model.params())

@@ -278,7 +278,7 @@ def counting(x, state):
         (appending, {}),
         (counting, types.SimpleNamespace(count=0)),
         (
-            lambda x, cache, layer=L.MultiHeadAttention(4, 2): layer(x, cache=cache),
+            lambda x, cache, layer=L.MultiHeadAttention(4, 2): layer(x, cache=cache),  # noqa: B008
             L.KeyValueCache(),
         ),
     ],

@@ -297,13 +297,6 @@ def scaled_sum(make, shape):
     return Call((make.extreme(*shape), axes, 0.25), math.prod(shape[a] for a in axes) or 1)
 
 
-@channels
-def spread(make, shape):
-    axes = _summed_axes(make, len(shape))
-    y = make.extreme(*[1 if axis in axes else size for axis, size in enumerate(shape)])
-    return Call((y, shape), terms=0)
-
-
 @cases(shapes.filled_activations, [(700, 300), (7, 40), (3, 5, 30, 20)])
 def take(make, shape):
     size = [(0,), (1,), (9, 4), (1 + 100_000 // math.prod(shape[1:]),)][make.rng.integers(4)]

@@ -5,15 +5,12 @@ import pytest
 
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32
-from nnkit._ext import amx
-from nnkit._kernels.cpu import convolution
 from nnkit._kernels.cpu.algorithms import Algorithm
 from nnkit._kernels.reference.matmul import pointwise_window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import EPILOGUE_PARTS, conv_fused
 from tests.kernels.shapes import Layer
-from tests.kernels.test_algorithms import over
-from tests.kernels.test_algorithms import force
+from tests.kernels.test_algorithms import force, over
 from tests.kernels.test_kernels import check
 
 LAYERS = {

@@ -44,7 +44,7 @@ def check(name, call):
         assert len(bits) == 1, f"{name} on {isa}: the thread count changes the bits"
         if name in C_CONTIGUOUS:
             assert results[0].flags.c_contiguous
-        if name not in ("reshape", "spread"):
+        if name != "reshape":
             assert not any(np.may_share_memory(y, x) for y in results for x in inputs)
 
 
@@ -143,8 +143,8 @@ def test_mean_of_an_image_does_not_drift(side):
     np.testing.assert_allclose(_kernels.scaled_sum(x, (2, 3), side**-2), 1.1, rtol=1e-6)
 
 
-def test_the_gradient_of_global_pooling_is_a_channels_last_image():
-    gx = _kernels.spread(np.ones((2, 3, 1, 1), FLOAT32), (2, 3, 4, 5))
+def test_the_gradient_of_global_pooling_becomes_a_channels_last_image():
+    gx = _kernels.dropout(np.broadcast_to(np.ones((2, 3, 1, 1), FLOAT32), (2, 3, 4, 5)), 1, 0.5)
     assert gx.transpose(0, 2, 3, 1).flags.c_contiguous
 
 

@@ -72,7 +72,13 @@ INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) { return _mm
 template <class T> INLINE __m256i bits(Part part) { return (__m256i)mask_of<T>(part); }
 INLINE Vec<float> load(const float *p, Part n) { return _mm256_maskload_ps(p, bits<float>(n)); }
 INLINE Vec<double> load(const double *p, Part n) { return _mm256_maskload_pd(p, bits<double>(n)); }
-INLINE void store(float *p, Vec<float> v, Part n) { _mm256_maskstore_ps(p, bits<float>(n), v); }
+INLINE void store(float *p, Vec<float> v, Part n) {  // a masked store takes AMD a dozen cycles
+    if (n.count == 8) return store(p, v);
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (n.count & 4) _mm_storeu_ps(p, rest), rest = _mm256_extractf128_ps(v, 1), p += 4;
+    if (n.count & 2) memcpy(p, &rest, 8), rest = _mm_movehl_ps(rest, rest), p += 2;
+    if (n.count & 1) *p = rest[0];
+}
 INLINE void store(double *p, Vec<double> v, Part n) { _mm256_maskstore_pd(p, bits<double>(n), v); }
 INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) { return _mm256_fmadd_pd(a, b, c); }

@@ -30,6 +30,8 @@ LEAST_TO_COPY = 8192  # NumPy is as quick for fewer elements
 
 def nearest_order(x: np.ndarray) -> int:
     """Returns the dense order that a slice or a broadcast is closest to."""
+    if x.ndim > 3 and x.strides[1] and not any(x.strides[2:]):  # the gradient of global pooling
+        return CHANNELS_LAST
     return CHANNELS_LAST if x.ndim > 2 and abs(x.strides[1]) < abs(x.strides[-1]) else C_ORDER
 
 

@@ -121,7 +121,7 @@ def group_norm_factors(
     eps: float,
     schedule: Schedule,
 ) -> None:
-    """``factors`` is (N, 4, C), and begins with centers, scales and shifts. The other is (2, N, G)."""
+    """``factors``, (N, 4, C), begins with centers, scales and shifts. The other is (2, N, G)."""
     group_norm.find_factors(x, gamma, beta, eps, *statistics, factors, schedule)
     _check_squares(statistics[1], eps, schedule)
 

@@ -1,19 +1,16 @@
-"""Reductions over axes, and the repeats that are their gradients."""
+"""Reductions over axes."""
 
 import numpy as np
 
-from nnkit._base.arrays import Shape
 from nnkit._ext import reduce as driver
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
-    CHANNELS_LAST,
-    NATIVE_FLOATS,
     in_order,
     native,
     step_along,
 )
-from nnkit._kernels.registry import KERNELS, override
+from nnkit._kernels.registry import KERNELS
 
 
 def _aligned(x: np.ndarray) -> np.ndarray:
@@ -47,11 +44,3 @@ def cumsum(x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
     y = empty(x.shape, x.dtype, memory_order(x))
     driver.cumsum(x, y, x.shape[axis], step_along(x, axis), reverse)
     return y
-
-
-@override("cpu", NATIVE_FLOATS)
-def spread(y: np.ndarray, shape: Shape) -> np.ndarray:
-    if len(shape) < 4 or y.shape != (*shape[:2], *[1] * (len(shape) - 2)):
-        return np.broadcast_to(y, shape)
-    # After global pooling, each kernel that read a view would copy it, some into C order.
-    return in_order(np.broadcast_to(y, shape), CHANNELS_LAST)

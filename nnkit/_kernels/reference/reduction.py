@@ -1,6 +1,6 @@
 """Reductions over axes."""
 
-from nnkit._base.arrays import FLOAT64, Array, Shape, array_module
+from nnkit._base.arrays import FLOAT64, Array, array_module
 from nnkit._kernels.registry import kernel
 
 
@@ -29,9 +29,3 @@ def cumsum(x: Array, axis: int, reverse: bool) -> Array:
     """Returns the running sums along ``axis`` >= 0, from its start or from its end."""
     order = (slice(None),) * axis + (slice(None, None, -1 if reverse else 1),)
     return x[order].cumsum(axis, FLOAT64)[order].astype(x.dtype)
-
-
-@kernel
-def spread(y: Array, shape: Shape) -> Array:
-    """Repeats ``y`` along its axes of size 1, to the given shape. The result may be a view."""
-    return array_module(y).broadcast_to(y, shape)

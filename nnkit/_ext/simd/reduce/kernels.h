@@ -108,6 +108,15 @@ template <class Op, class T> void fold(const Slab *slab, char *memory) {
     Total *totals = as<Total>(memory);
     if (s.kept_stride == 1) return fold_across<Op, T>(s, totals);
     if (s.reduced_stride == 1 && s.reduced > 4) return fold_along<Op, T>(s, totals);
+    if (s.reduced > 0 && s.reduced <= 4)
+        return with_count<4>(s.reduced, [&](auto count) {
+            for (ptrdiff_t k = 0; k < s.kept; k++) {
+                Total total = totals[k];
+                UNROLLED for (int r = 0; r < count.value; r++)
+                    total = Op::join(total, Total(as<T>(s.x)[k * s.kept_stride + r * s.reduced_stride]));
+                totals[k] = total;
+            }
+        });
     // One element at a time, in bands so that either axis may be the one with the long stride.
     for (ptrdiff_t first = 0; first < s.reduced; first += 16)
         for (ptrdiff_t k = 0; k < s.kept; k++) {
