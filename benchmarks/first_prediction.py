@@ -14,7 +14,8 @@ def main(runner: str, folder: str) -> None:
     if runner == "nnkit":
         import nnkit
 
-        nnkit.compile_inference(nnkit.models.resnet50(weights_file(Path(folder), "resnet50")))(x)
+        model = nnkit.models.resnet50(weights_file(Path(folder), "resnet50"))
+        nnkit.compile_inference(model)(x)
     else:
         side = importlib.import_module(f"benchmarks.{runner}_side")
         side.load(onnx_file(Path(folder), "resnet50", 1))(x)

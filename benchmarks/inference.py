@@ -7,6 +7,7 @@ first prediction, and "lengths" is BERT on text whose length changes with every 
 """
 
 import argparse
+import compileall
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def write_files(name: str, batch: int, folder: Path) -> None:
 
     if not onnx_file(folder, name, batch).exists():
         net = inference_nets.build_net(INFERENCE[name])
-        nnkit.serializers.save_npz(weights_file(folder, name), net, compression=False)
+        nnkit.serializers.save_safetensors(weights_file(folder, name), net)
         torch_side.export_onnx(INFERENCE[name], net, batch, onnx_file(folder, name, batch))
 
 
@@ -65,6 +66,7 @@ def time_starts(folder: Path, threads: int | None) -> dict:
     import nnkit
 
     write_files("resnet50", 1, folder)
+    compileall.compile_dir(Path(nnkit.__file__).parent, quiet=1)  # as installing it does
     env = r.environment(threads or nnkit.get_num_threads())
     runs = {runner: [] for runner in ("nnkit", *RUNTIMES)}
     for _ in range(STARTS):
@@ -116,7 +118,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     args.workloads = r.chosen_workloads(parser, args.workloads, CASES)
     r.require_linux(parser)
-    r.require_packages(parser, "torch", "onnx", *RUNTIMES)
+    r.require_packages(parser, "torch", "onnx", "safetensors", *RUNTIMES)
     return args
 
 

@@ -24,7 +24,7 @@ def padded_text(batch: int, length: int = 64) -> list[np.ndarray]:
 
 
 def weights_file(folder: Path, name: str) -> Path:
-    return folder / f"{name}.npz"
+    return folder / f"{name}.safetensors"
 
 
 def onnx_file(folder: Path, name: str, batch: int) -> Path:

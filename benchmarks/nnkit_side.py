@@ -184,7 +184,7 @@ def call_step(call: Call, variables: dict, constants: dict, inside_net: bool) ->
 
 def predictor(workload: Inference, weights: Path, compiled: bool = True) -> Callable:
     net = inference_nets.new_net(workload)
-    nnkit.serializers.load_npz(weights, net)
+    nnkit.serializers.load_safetensors(weights, net)
 
     def plain(*inputs: np.ndarray) -> np.ndarray:
         with nnkit.using_config("train", False), nnkit.no_backprop_mode():

@@ -67,7 +67,7 @@ def check_indices(op: str, array: Array, indices: tuple[Any, ...]) -> None:
     """
     for index in filter(is_gpu_array, indices):
         check_device(op, "the index", index, "x", device_of(array))
-    if type(array) is np.ndarray:
+    if isinstance(array, np.ndarray):
         return
     widths = [_axes_taken(index) for index in indices]
     axis, skipped = 0, array.ndim - sum(widths)

@@ -10,12 +10,14 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
-from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_pixels, take_tail
+from nnkit._ext.epilogue cimport (
+    Epilogue, Finish, aim_at_residual, finish_of, finish_pixels, take_tail,
+)
 from nnkit._ext.filters cimport (
     Filters, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes, packed_section,
     reversed_filters, section, split_into_parts, unpack,
 )
-from nnkit._ext.lookahead cimport TARGET, WEIGHTS, clear
+from nnkit._ext.lookahead cimport WEIGHTS, clear
 from nnkit._ext.primitives cimport Lookahead, Patch, Product, Tail, new_product
 from nnkit._ext.runtime cimport cache_bytes, run
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
@@ -30,7 +32,7 @@ cdef enum:
     LEAST_REGION_PIXELS = 96
     MOST_DEPTH = 768  # longer float32 sums would lose accuracy
     LEAST_RUN = 16  # with fewer channels, a table of all terms beats a loop for each tap
-    FINISHED_ROWS = 48  # are still in the first cache for their epilogue
+    FINISHED_BYTES = 96 << 10  # are still in the second cache for their epilogue
     GRAD_REGION_PIXELS = 256
     GRAD_ROWS = 768
     PACKING_ROWS = 128  # more rows than this reuse the target enough to pay for packing it
@@ -44,6 +46,7 @@ cdef struct Job:
     Filters W
     const char *bias
     const Finish *finish
+    const Finish *rest  # the part of it that does not fit the product's registers
     ptrdiff_t chunk, chunks  # source channels in one packed block, and blocks in one panel
     ptrdiff_t width, panels  # target channels in one block, and such panels in each group
     ptrdiff_t block_bytes, phases
@@ -138,19 +141,33 @@ cdef void pack_block(const Job *job, Section b, char *packed) noexcept nogil:
 
 cdef void multiply_block(const Job *job, Section b, Product p) noexcept nogil:
     cdef const Filters *W = &job.W
-    cdef const Finish *finish = job.finish if b.source + b.sources == W.sources else NULL
-    cdef ptrdiff_t left = p.rows, channel = b.group * W.targets + b.target
     cdef Tail tail
-    if not job.by_dots:
-        finish = take_tail(finish, channel, &tail, &p.tail)
-    while left > 0:
-        p.rows = left if finish == NULL or left < 3 * FINISHED_ROWS // 2 else FINISHED_ROWS
-        if job.by_dots:
-            W.simd.dots(&p, b.sources, W.taps * packed_row_bytes(W, b.sources))
-        else:
-            multiply_in_slices(W, p)
-        finish_pixels(finish, p.c_rows, p.rows, channel, b.targets)
-        p.a_rows, p.c_rows, left = p.a_rows + p.rows, p.c_rows + p.rows, left - p.rows
+    if job.by_dots:
+        W.simd.dots(&p, b.sources, W.taps * packed_row_bytes(W, b.sources))
+        return
+    if b.source + b.sources == W.sources:
+        take_tail(job.finish, b.group * W.targets + b.target, &tail, &p.tail)
+    multiply_in_slices(W, p)
+
+
+cdef void finish_region(
+    const Job *job, ptrdiff_t region, ptrdiff_t first, ptrdiff_t last, char *scratch
+) noexcept nogil:
+    """Does the rest of the epilogue for the channels of some blocks. Longer rows are quicker."""
+    if job.rest == NULL:
+        return
+    cdef Slice channels = targets_of(job, first, last)
+    cdef Walk walk = start_walk(&job.plan, region, scratch)
+    while next_patch(&walk):
+        finish_pixels(
+            job.rest, walk.patch.targets, walk.patch.pixels, channels.first, channels.count
+        )
+
+
+cdef Slice targets_of(const Job *job, ptrdiff_t first, ptrdiff_t last) noexcept nogil:
+    cdef Section low = block_at(job, first), high = block_at(job, last)
+    cdef ptrdiff_t start = low.group * job.W.targets + low.target
+    return Slice(start, high.group * job.W.targets + high.target + high.targets - start)
 
 
 cdef void convolve_blocks(
@@ -188,13 +205,6 @@ cdef void convolve_blocks(
             multiply_block(job, b, p)
 
 
-cdef void aim_at_residual(Lookahead *ahead, const Finish *finish) noexcept nogil:
-    """Weights that stay packed leave their stream to the residual, which lies as the target."""
-    if finish != NULL and finish.fits_tail and finish.affine.residual != NULL:
-        ahead.streams[WEIGHTS] = ahead.streams[TARGET]
-        ahead.streams[WEIGHTS].row += finish.affine.residual - finish.affine.y
-
-
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """One run of regions, for one part of the panels of all groups."""
     cdef const Job *job = <Job *>pointer
@@ -207,13 +217,12 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     cdef ptrdiff_t work = job.plan.pixels * min(job.chunk, W.sources) * W.taps // job.phases
     cdef Section low = block_at(job, first), high = block_at(job, last)
     cdef Slice sources = Slice(low.group * W.sources, (high.group + 1 - low.group) * W.sources)
-    cdef Slice targets = Slice(low.group * W.targets + low.target, 0)
-    targets.count = high.group * W.targets + high.target + high.targets - targets.first
+    cdef Slice targets = targets_of(job, first, last)
+    cdef ptrdiff_t panel_bytes = job.plan.pixels * job.width * W.itemsize
+    cdef ptrdiff_t together = job.chunks * ceil_div(FINISHED_BYTES, panel_bytes)
     cdef Lookahead ahead
-    cdef Walk walk
     while start < stop:  # a mask is mostly empty
-        walk = start_walk(&job.plan, start, scratch)
-        if not is_masked_out(&walk):
+        if not is_masked_out(&job.plan, start):
             break
         start += 1
     if job.resident and start < stop:
@@ -221,8 +230,7 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         for i in range(first, last + 1):
             pack_block(job, block_at(job, i), scratch + job.packed + (i - first) * job.block_bytes)
     for region in range(start, stop):
-        walk = start_walk(&job.plan, region, scratch)
-        if is_masked_out(&walk):
+        if is_masked_out(&job.plan, region):
             continue
         clear(&ahead)
         if job.resident:
@@ -230,12 +238,15 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
                 aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work)
                 aim_at_residual(&ahead, job.finish)
             convolve_blocks(job, region, first, last + 1, &ahead, scratch)
+            finish_region(job, region, first, last, scratch)
             continue
         for i in range(first, last + 1):
             pack_block(job, block_at(job, i), scratch + job.packed)
             if i < last or (job.runs == 1 and i + 1 < panels * job.chunks):  # the next task's
                 aim_at_section(&ahead.streams[WEIGHTS], W, block_at(job, i + 1), work)
             convolve_blocks(job, region, i, i + 1, &ahead, scratch)
+            if i == last or (i + 1 - first) % together == 0:
+                finish_region(job, region, i - (i - first) % together, i, scratch)
 
 
 cdef bint dots_are_cheaper(const Job *job) noexcept:
@@ -258,6 +269,9 @@ def convolve(
     cdef Job job = describe(sweep, source, W, target, mask, groups, False)
     job.bias = elements(bias, job.plan.target.channels, job.W.itemsize, False)
     job.finish, job.by_dots = finish_of(epilogue, &job.plan.target), dots_are_cheaper(&job)
+    job.rest = job.finish
+    if job.finish != NULL and job.finish.fits_tail and not job.by_dots:
+        job.rest = job.finish.after_tail
     cut_chunks(&job, MOST_DEPTH * (job.W.simd.lanes if job.by_dots else 1))
 
     cdef ptrdiff_t panels = groups * job.panels, pixels = job.plan.total_pixels // job.phases
@@ -327,9 +341,9 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     )
     memset(p.c, 0, b.sources * W.taps * row_bytes)
     for region in range(cut(job.plan.regions, job.runs, part), stop):
-        walk = start_walk(&job.plan, region, scratch)
-        if is_masked_out(&walk):
+        if is_masked_out(&job.plan, region):
             continue
+        walk = start_walk(&job.plan, region, scratch)
         clear(&ahead)
         if region + 1 < stop:
             aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work * panels)

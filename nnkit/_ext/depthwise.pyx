@@ -27,6 +27,8 @@ cdef extern from "depthwise/interface.h":
         const char *bias
         char *weights
         char *target
+        const char *next_source
+        const char *next_target
         const Tail *tail
 
     ctypedef void (*RowFunction)(const Row *) noexcept nogil
@@ -115,6 +117,10 @@ cdef void run_rows(const Job *job, ptrdiff_t part, char *weights) noexcept nogil
         row.source = plan.source.data + index * plan.source.stride[0]
         row.target, row.pad = plan.target.data + offset, job.row.pad - first * axes[2].source_step
         row.pixels = min(<ptrdiff_t>ROW_PIXELS, axes[2].target_size - first)
+        row.next_source = row.source + plan.source.stride[2] - row.pad * row.source_stride
+        if row.rows:
+            row.next_source += max(source_rows[0], source_rows[row.rows - 1])
+        row.next_target = row.target + row.pixels * row.target_stride
         rest = take_tail(job.sliding.finish, 0, &tail, &row.tail)
         if row.tail != NULL and tail.residual != NULL:
             tail.residual += offset

@@ -1,5 +1,5 @@
 from nnkit._ext.map cimport MAX_OPERANDS, VECTOR_BYTES, Code, MapTable, Rows
-from nnkit._ext.primitives cimport Tail
+from nnkit._ext.primitives cimport Lookahead, Tail
 from nnkit._ext.tensor cimport Image
 
 
@@ -40,6 +40,7 @@ cdef const Finish *finish_of(Epilogue epilogue, const Image *target) except? NUL
 cdef const Finish *take_tail(
     const Finish *finish, ptrdiff_t channel, Tail *room, const Tail **tail
 ) noexcept nogil
+cdef void aim_at_residual(Lookahead *ahead, const Finish *finish) noexcept nogil
 cdef void finish_run(
     const Finish *finish, ptrdiff_t offset, ptrdiff_t step, ptrdiff_t count, ptrdiff_t channel,
     ptrdiff_t channels,

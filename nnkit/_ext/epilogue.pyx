@@ -6,6 +6,7 @@ from libc.stdint cimport uint64_t
 
 from nnkit._ext.arithmetic cimport ceil_div, even_block
 from nnkit._ext.family cimport table_for
+from nnkit._ext.lookahead cimport TARGET, WEIGHTS
 from nnkit._ext.map cimport AHEAD, BLOCK_BYTES, MAX_SLOTS, Step, code_of, map_table
 from nnkit._ext.tensor cimport elements, pixel_rows, require
 
@@ -105,6 +106,13 @@ cdef const Finish *take_tail(
     if a.residual != NULL:
         room.residual = a.residual + offset
     return finish.after_tail
+
+
+cdef void aim_at_residual(Lookahead *ahead, const Finish *finish) noexcept nogil:
+    """Weights that stay in the cache leave their stream to a residual that lies as the target."""
+    if finish != NULL and finish.fits_tail and finish.affine.residual != NULL:
+        ahead.streams[WEIGHTS] = ahead.streams[TARGET]
+        ahead.streams[WEIGHTS].row += finish.affine.residual - finish.affine.y
 
 
 cdef void run_code(

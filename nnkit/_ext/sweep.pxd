@@ -58,5 +58,5 @@ cdef void aim_at_region(
 ) noexcept nogil
 cdef ptrdiff_t walk_bytes(const Plan *plan) noexcept
 cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept nogil
-cdef bint is_masked_out(const Walk *walk) noexcept nogil
+cdef bint is_masked_out(const Plan *plan, ptrdiff_t region) noexcept nogil
 cdef bint next_patch(Walk *walk) noexcept nogil

@@ -231,15 +231,16 @@ cdef Walk start_walk(const Plan *plan, ptrdiff_t region, char *scratch) noexcept
     return walk
 
 
-cdef bint is_masked_out(const Walk *walk) noexcept nogil:
+cdef bint is_masked_out(const Plan *plan, ptrdiff_t region) noexcept nogil:
     """Whether the mask has no pixel from the region's first to its last."""
-    cdef const Image *mask = &walk.plan.mask
-    cdef ptrdiff_t i, first = 0, last = 0
+    cdef const Image *mask = &plan.mask
+    cdef ptrdiff_t i, part, first = 0, last = 0
     if mask.data == NULL:
         return False
-    for i in range(4):
-        first += walk.low[i] * mask.stride[i]
-        last += (walk.high[i] - 1) * mask.stride[i]
+    for i in range(3, -1, -1):
+        part, region = region % plan.parts[i], region // plan.parts[i]
+        first += cut(mask.extent[i], plan.parts[i], part) * mask.stride[i]
+        last += (cut(mask.extent[i], plan.parts[i], part + 1) - 1) * mask.stride[i]
     return memchr(mask.data + first, True, last + 1 - first) == NULL
 
 

@@ -16,7 +16,7 @@ from libc.string cimport memchr, memset
 from nnkit._ext.arithmetic cimport (
     ceil_div, cut, even_block, power_of_two, progression, reserve, round_up,
 )
-from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run
+from nnkit._ext.epilogue cimport Epilogue, Finish, aim_at_residual, finish_of, finish_run
 from nnkit._ext.filters cimport (
     Filters, Packed, Section, add_parts, aim_at_section, filters, pack, packed_row_bytes,
     packed_section, section, split_into_parts, unpack,
@@ -320,6 +320,7 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         clear(&ahead)
         if block + 1 < stop:
             aim_at_tiles(job, &ahead, first + count, count, channels, work)
+            aim_at_residual(&ahead, job.finish)
         for panel in range(low, high):
             convolve_panel(job, first, count, group, panel, &ahead, scratch)
 

@@ -7,6 +7,7 @@ the buffers get offsets, by when they are in use, and the views are made again o
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,9 @@ class Step:
     actions: list[Action] = field(default_factory=list)
     lanes: list[list[Action]] = field(default_factory=list)
     python: Action | None = None
+
+    def all_actions(self) -> list[Action]:
+        return [*chain(self.actions, *self.lanes), *filter(None, [self.python])]
 
 
 class Planner:
@@ -119,6 +123,13 @@ def bound(tree: Any, arena: np.ndarray) -> Any:
         return np.ndarray(x.shape, x.dtype, arena, x.buffer.offset + x.start, x.strides)
 
     return _mapped_arrays(view, tree)
+
+
+def arrays_in(tree: Any) -> list[np.ndarray]:
+    """Lists the arrays of a tree that are outside the arena."""
+    found: list[Any] = []
+    _mapped_arrays(found.append, tree)
+    return [x for x in found if isinstance(x, np.ndarray)]
 
 
 def _mapped_arrays(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -19,6 +19,8 @@ from nnkit._kernels import Window
 from nnkit._kernels.cpu import planned
 from nnkit._kernels.cpu.convolution import algorithm_for
 
+_MOST_REPEATED = 0.08  # the share of the rows that two bands may both expand
+
 
 def _window_of(op: Op) -> Window | None:
     return op.function.window if type(op.function) is Layer else None
@@ -55,29 +57,28 @@ def block_at(ops: Sequence[Op], start: int, users: dict[Value, list]) -> Sequenc
     if not _is_depthwise(ops[middle]):
         return ()
     block = ops[start : middle + 1 + (follows(middle + 1) and _is_pointwise(ops[middle + 1]))]
-    is_large = _inner_bytes(block) > _kernels.get_num_threads() * _room() * BIG
-    return block if is_large else ()
+    weights = sum(_bytes_of(vars(op.function)["W"]) for op in block)
+    is_large = _inner_bytes(block) > 2 * _kernels.get_num_threads() * planned.cache_bytes()
+    return block if is_large and weights < planned.cache_bytes() / 4 else ()
 
 
-import os  # noqa
-
-BIG = float(os.environ.get("BIG", 0.5))
-ROOM = float(os.environ.get("ROOM", 0.4))
-
-
-def _room() -> int:
-    return int(planned.cache_bytes() * ROOM)
+def _bytes_of(x: Value) -> int:
+    return x.size * x.dtype.itemsize
 
 
 def _inner_bytes(block: Sequence[Op]) -> int:
-    return sum(op.outputs[0].size * op.outputs[0].dtype.itemsize for op in block[:-1])
+    return sum(_bytes_of(op.outputs[0]) for op in block[:-1])
 
 
 def _bands(block: Sequence[Op], threads: int) -> Iterator[tuple[slice, slice]]:
     """Yields the samples and rows of each band of the result. Their number suits the threads."""
     batch, _, height = block[-1].outputs[0].shape[:3]
-    count = threads * math.ceil(_inner_bytes(block) / _room() / threads)
+    count = threads * math.ceil(_inner_bytes(block) / planned.cache_bytes() / threads)
     groups, cuts = min(count, batch), min(math.ceil(count / batch), height)
+    if _is_pointwise(block[0]):  # which is computed twice where the bands' windows overlap
+        size, ksize, stride, _, dilate, _ = next(zip(*vars(block[1].function)["window"]))
+        overlap = max((ksize - 1) * dilate + 1 - stride, 1)
+        cuts = min(cuts, max(int(_MOST_REPEATED * size / overlap), 1))
     while groups * cuts % threads and groups < 4 * threads and cuts < height:
         cuts += 1
     for i in range(groups):

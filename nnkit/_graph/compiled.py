@@ -6,7 +6,7 @@ import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -93,6 +93,8 @@ class CompiledModel:
         self._lock = threading.RLock()  # for all but running a checked plan, or a pure model
         self._traces = self._changes = 0
         self._writes = False  # whether the model has ever assigned anything
+        self._is_new = True  # until the first call ends
+        self._has_shelved = False
         self._note: str | None = None  # why the latest call that has no entry had no plan
         _living.add(self)
 
@@ -124,14 +126,26 @@ class CompiledModel:
             with self._lock:
                 entry = self._entries.get(key)
                 if entry is None and self._is_worth_tracing(key):
-                    return self._first_call(key, args, kwargs, arrays)
+                    try:
+                        return self._first_call(key, args, kwargs, arrays)
+                    finally:
+                        self._snapshot.freeze()
+                        self._is_new = False
                 if entry and not entry.is_checked:
-                    return self._checked_call(entry, args, kwargs, arrays)
+                    return self._checked_call(entry, arrays, self._call_plainly(args, kwargs))
         if entry is not None:
             entry.last_use = next(self._clock)
             if entry.plan and (results := entry.plan.run(arrays)) is not None:
                 return results[0] if entry.form is Slot else filled(entry.form, iter(results))
         return self._call_plainly(args, kwargs)
+
+    def _private_model(self) -> Any:
+        """Returns the copy of the model, with all its weights in memory."""
+        if self._has_shelved:
+            with self._lock:
+                self._snapshot.restore()
+                self._has_shelved = False
+        return self._snapshot.model
 
     def _is_worth_tracing(self, key: Hashable) -> bool:
         if self._changes >= MOST_CHANGES:
@@ -140,11 +154,12 @@ class CompiledModel:
         return self._traces < PLANNED_AT_ONCE or self._recent.count(key) >= RECURRENCES
 
     def _call_plainly(self, args: tuple, kwargs: dict) -> Any:
-        is_pure = self._traces and not self._writes
+        is_pure = self._traces and not (self._writes or self._is_new)
         with nullcontext() if is_pure else self._lock, evaluating():
+            model = self._private_model()
             given = Arguments((args, kwargs), protected := _Protected())
             try:
-                result = self._snapshot.model(*given.args, **given.kwargs)
+                result = model(*given.args, **given.kwargs)
             finally:
                 given.write_back()
                 if self._changes < MOST_CHANGES and self._state.is_written():
@@ -169,6 +184,7 @@ class CompiledModel:
     def _first_call(self, key: Hashable, args: tuple, kwargs: dict, arrays: list[Array]) -> Any:
         self._traces += 1
         self._recent = deque((other for other in self._recent if other != key), RECENT_CALLS)
+        self._private_model()
         with evaluating():
             protected = _Protected()
             traced = trace(self._snapshot, self._state, self._constants, (args, kwargs), protected)
@@ -190,21 +206,25 @@ class CompiledModel:
             entry.is_checked = True
             self._keep(key, entry)
             return result
-        entry.plan, entry.form = _plan_of(traced, arrays), traced.form
+        expected = self._call_plainly(args, kwargs) if traced.ran_users_code else result
+        # The first plan is often the only one. It then needs no weights but the packed ones.
+        self._snapshot.freeze()
+        self._has_shelved = self._is_new
+        shelvable = self._snapshot.weights if self._is_new else ()
+        entry.plan, entry.form = _plan_of(traced, arrays, shelvable), traced.form
         self._keep(key, entry)
-        return self._checked_call(entry, args, kwargs, arrays, [result])
+        checked = self._checked_call(entry, arrays, expected)
+        return checked if entry.plan else result
 
-    def _checked_call(
-        self, entry: _Entry, args: tuple, kwargs: dict, arrays: list[Array], traced: Sequence = ()
-    ) -> Any:
-        """Runs a new plan and the model. ``traced`` has the result of the trace, if that is new."""
+    def _checked_call(self, entry: _Entry, arrays: list[Array], expected: Any) -> Any:
+        """Runs a new plan, and keeps it if it gives the plain result."""
         assert entry.plan
         if (results := entry.plan.run(arrays)) is None:  # so the check waits for other values
-            return traced[0] if traced else self._call_plainly(args, kwargs)
-        result, expected = filled(entry.form, iter(results)), self._call_plainly(args, kwargs)
+            return expected
+        result = filled(entry.form, iter(results))
         if difference := _difference(result, expected):
             entry.plan, entry.reason = None, f"its plan gave another result: {difference}"
-            result = traced[0] if traced else expected
+            result = expected
         entry.is_checked = True
         return result
 
@@ -233,7 +253,7 @@ class CompiledModel:
     def __deepcopy__(self, _memo: Any = None) -> Self:
         """A copy has the same weights, its own state, and no plans yet."""
         with self._lock:
-            return type(self)(self._snapshot.model)
+            return type(self)(self._private_model())
 
     __copy__ = __deepcopy__
 
@@ -310,11 +330,12 @@ class _Protected:
             raise _write_error("")
 
 
-def _plan_of(traced: Traced, arrays: list[Array]) -> Plan:
+def _plan_of(traced: Traced, arrays: list[Array], shelvable: Container[int]) -> Plan:
     values = [x for op in traced.ops for x in op.operands] + traced.outputs
     data = arrays + [x.data for x in values if x.data is not None]
-    kind = NativePlan if all(type(x) is np.ndarray for x in data) else Plan
-    return kind(traced.ops, traced.inputs, traced.outputs)
+    if all(type(x) is np.ndarray for x in data):
+        return NativePlan(traced.ops, traced.inputs, traced.outputs, shelvable)
+    return Plan(traced.ops, traced.inputs, traced.outputs)
 
 
 def _difference(result: Any, expected: Any) -> str | None:

@@ -22,7 +22,7 @@ def up_to_date(model: Link) -> Callable[..., Any]:
         # Hooks and subclasses may expect to run on the model itself.
         return evaluating()(lambda *args, **kwargs: handed_over(model(*args, **kwargs)))
     compiled = _latest.get(model)
-    if compiled is None or not is_copy(model, compiled._snapshot.model):
+    if compiled is None or not is_copy(model, compiled._private_model()):
         compiled = None  # the old weights go before the new are copied
         _latest.pop(model, None)
         compiled = _latest[model] = CompiledModel(model)

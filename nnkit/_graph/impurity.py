@@ -1,5 +1,6 @@
 """Notices when a call draws random numbers or reads the clock, and which code it runs."""
 
+import gc
 import random
 import sys
 from collections.abc import Iterator
@@ -48,11 +49,15 @@ class Monitor:
     @contextmanager
     def active(self) -> Iterator[None]:
         self._earlier = sys.gettrace(), sys.getprofile()  # such as a debugger's
+        collects = gc.isenabled()
+        gc.disable()  # or other people's finalizers and callbacks would pass for the model's code
         self.resume()
         try:
             yield
         finally:
             self.pause()
+            if collects:
+                gc.enable()
             self._look_for_draws()
 
     def resume(self) -> None:

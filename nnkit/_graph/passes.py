@@ -92,17 +92,13 @@ def _as_layer(op: Op) -> Op | None:
     return Op(layer, [x], op.outputs, op.origin)
 
 
-def _normalized(xp: Any, x: Any, mean: Any, scale: Any, beta: Any) -> Any:
-    return (x - mean) * scale + beta
-
-
 def _split_group_norm(op: Op) -> Ops:
     """The last pass of group normalization is elementwise, and so can join what follows it."""
     f, x = op.function, op.inputs[0] if op.inputs else None
     if type(f) is not GroupNormalization or not x or x.shape[1] == 1 or not _is_fusable(op):
         return [op]
     factors = [Value("result", (*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype) for _ in range(3)]
-    formula = Chain(4, (Call(_normalized, (0, 1, 2, 3)),))
+    formula = Chain(4, (Call(forms.normalized, (0, 1, 2, 3)),))
     return [
         Op(GroupFactors(f.groups, f.eps), op.inputs, factors, op.origin),
         Op(Elementwise(formula, [f.label]), [x, *factors], op.outputs, op.origin),
@@ -119,7 +115,7 @@ def _as_elementwise(op: Op) -> Op | None:
         gamma, beta, mean, var = (x.data.reshape(shape) for x in inputs[1:])  # type: ignore[union-attr]
         with on_device_of(gamma):
             scale = gamma * (var + f.eps) ** -0.5
-        form, inputs = (_normalized, ()), [inputs[0], *map(constant, (mean, scale, beta))]
+        form, inputs = (forms.normalized, ()), [inputs[0], *map(constant, (mean, scale, beta))]
     if form is None:
         return None
     distinct = list(dict.fromkeys(inputs))
@@ -200,7 +196,7 @@ def _known(x: Any) -> Any:
     return x
 
 
-_AFFINE_FORMULAS = {forms.add, forms.subtract, forms.multiply, forms.divide, _normalized}
+_AFFINE_FORMULAS = {forms.add, forms.subtract, forms.multiply, forms.divide, forms.normalized}
 
 
 def _with_affine_map(op: Op, user: Op) -> Op | None:

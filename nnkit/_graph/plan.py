@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,12 +14,13 @@ from nnkit._base.arrays import Array
 from nnkit._base.configuration import using_config
 from nnkit._base.devices import copy_of
 from nnkit._graph import bands, rules
-from nnkit._graph.arena import Action, Step, bound
+from nnkit._graph.arena import Action, Step, arrays_in, bound
 from nnkit._graph.lowering import Lowering, c_order, channels_last, order_of
 from nnkit._graph.passes import optimized, users_of
 from nnkit._graph.trace import Op, Value
 from nnkit._graph.trees import mapped
 from nnkit._kernels.cpu import planned
+from nnkit._kernels.cpu.frozen import whole_of
 from nnkit.core.function_node import no_backprop_mode
 
 
@@ -88,9 +90,18 @@ class _Instance(NamedTuple):
 
 
 class NativePlan(Plan):
-    """A ``Plan`` for the CPU, whose values live in one arena."""
+    """A ``Plan`` for the CPU, whose values live in one arena.
 
-    def __init__(self, ops: list[Op], inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    It shelves those of the ``shelvable`` arrays, given by ``id``, that it needs only in packed form.
+    """
+
+    def __init__(
+        self,
+        ops: list[Op],
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        shelvable: Container[int] = (),
+    ) -> None:
         super().__init__(ops, inputs, outputs)
         plan, users, done = Lowering(self.ops), users_of(self.ops, outputs), 0
         for x in inputs:
@@ -110,7 +121,22 @@ class NativePlan(Plan):
         self.results = plan.placed([plan[y] for y in outputs], math.inf)
         self.steps = [step for step in plan.steps if step.actions or step.lanes or step.python]
         self.arena_bytes = plan.lay_out()
+        if not any(op.function._runs_user_code for op in self.ops):  # which may read anything
+            self._shelve(shelvable)
         self.idle = [self._instance()]
+
+    def _shelve(self, shelvable: Container[int]) -> None:
+        """Goes layer by layer, so that the two forms of all weights are never in memory at once."""
+        actions = [each for step in self.steps for each in step.all_actions()]
+        arrays = arrays_in([*self.results, *(each.arguments for each in actions)])
+        reads, layers = Counter(id(whole_of(x)) for x in arrays), defaultdict(list)
+        for function, arguments in actions:
+            if function is planned.convolve:
+                _, _, W, _, _, *settings, _ = arguments
+                layers[id(whole_of(W))].append((W, *settings))
+        for key, uses in layers.items():
+            if key in shelvable and reads[key] == len(uses):
+                planned.shelve_weights(uses)
 
     def _instance(self) -> _Instance:
         arena, schedule = planned.new_arena(self.arena_bytes), planned.Schedule()

@@ -23,10 +23,10 @@ _SHARED_GENERATORS = np.random.mtrand._rand, vars(random)["_inst"]
 _LEFT_BEHIND = "_twins", "_registration_check", "_rule_owner", "_unrounded"
 
 
-def frozen(array: Array) -> Array:
+def private(array: Array) -> Array:
     """Returns a copy that nothing else holds. On the host it is read-only."""
     if isinstance(array, np.ndarray):
-        return _kernels.freeze(plain_array("compile_inference", array))
+        return _kernels.read_only_copy(plain_array("compile_inference", array))
     return copy_of(array)
 
 
@@ -55,6 +55,18 @@ class Snapshot:
         self.model = self._copy(model)
         self._memo.clear()
 
+    def freeze(self) -> None:
+        """From now on, the kernels keep the weights that they pack."""
+        for array in self.weights.values():
+            if type(array) is np.ndarray:
+                _kernels.freeze(array, copy=False)
+
+    def restore(self) -> None:
+        """Brings back the weights that a plan has shelved. Call it before anything reads them."""
+        for array in self.weights.values():
+            if type(array) is np.ndarray:
+                _kernels.restore(array)
+
     def _note(self, original: Any, new: Any) -> Any:
         self._memo[id(original)], self.owned[id(new)] = (original, new), new
         return new
@@ -66,7 +78,7 @@ class Snapshot:
         if id(obj) in self._memo:
             return self._memo[id(obj)][1]
         if is_numeric_array(obj) and not hasattr(obj, "mask"):
-            new = self._note(obj, frozen(obj))
+            new = self._note(obj, private(obj))
             return self.weights.setdefault(id(new), new)
         if isinstance(obj, Variable):
             return self._variable(obj)
@@ -146,11 +158,11 @@ class Snapshot:
         return new
 
     def _function(self, function: Any) -> Any:
-        namespace, code, private = function.__globals__, function.__code__, {}
+        namespace, code, held = function.__globals__, function.__code__, {}
         if objects.is_users(namespace.get("__name__")):
             used = objects.looked_up(namespace, objects.global_names(code))
-            private = {name: x for name, x in used.items() if objects.reaches_weights(x)}
-        if private:
+            held = {name: x for name, x in used.items() if objects.reaches_weights(x)}
+        if held:
             _refuse_global_writes(function)
             namespace = objects.Globals(namespace)
         unfilled, cells = [], []
@@ -163,7 +175,7 @@ class Snapshot:
         new = self._note(function, FunctionType(code, namespace, None, None, tuple(cells)))
         for cell, own in unfilled:
             own.cell_contents = self._copy(cell.cell_contents)
-        namespace.update({name: self._copy(x) for name, x in private.items()})
+        namespace.update({name: self._copy(x) for name, x in held.items()})
         new.__defaults__ = self._copy(function.__defaults__)
         new.__kwdefaults__ = self._copy(function.__kwdefaults__)
         new.__dict__ = function.__dict__

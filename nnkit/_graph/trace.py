@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -67,8 +68,11 @@ class Op:
     @property
     def operands(self) -> list[Value]:
         """The inputs, and the Values among the settings."""
-        settings = leaves(vars(self.function))
-        return self.inputs + [value for value in settings if isinstance(value, Value)]
+        return self.inputs + self._settings
+
+    @cached_property
+    def _settings(self) -> list[Value]:
+        return [value for value in leaves(vars(self.function)) if isinstance(value, Value)]
 
 
 @dataclass

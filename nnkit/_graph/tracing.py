@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module
 from nnkit._base.devices import device_of
 from nnkit._graph import callers
@@ -12,7 +15,7 @@ from nnkit._graph.arguments import Arguments, form_of
 from nnkit._graph.impurity import Monitor
 from nnkit._graph.proxies import ArrayProxy, actual, escape, is_proxy, read_of
 from nnkit._graph.recorder import Recorder, Session
-from nnkit._graph.snapshot import Snapshot, are_identical, frozen
+from nnkit._graph.snapshot import Snapshot, are_identical, private
 from nnkit._graph.state import State, drop_proxies, fingerprint, line_that_names
 from nnkit._graph.trace import Op, Read, Value
 from nnkit.core import FunctionNode, Link
@@ -32,7 +35,9 @@ class Constants:
         key = array.dtype, str(device_of(array)), *fingerprint(array, is_sampled=True)
         known = self._copies.get(key)
         if known is None or not are_identical(known, array):
-            self._copies[key] = known = frozen(array)
+            self._copies[key] = known = private(array)
+            if type(known) is np.ndarray:
+                _kernels.freeze(known, copy=False)
         return known
 
 
@@ -45,6 +50,7 @@ class Traced:
         reason: Why no plan can stand for the model, if none can.
         has_effects: Whether the call changed something, and so must not be made again.
         changes_state: Whether that was something which the model itself may read later.
+        ran_users_code: Whether any code ran that might tell a traced call from a plain one.
         form: The result with slots in place of the ``outputs``.
     """
 
@@ -53,6 +59,7 @@ class Traced:
     reason: str | None = None
     has_effects: bool = False
     changes_state: bool = False
+    ran_users_code: bool = False
     ops: list[Op] = field(default_factory=list)
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
@@ -171,6 +178,7 @@ def trace(
         raise ForeignWeightsError(recorder.foreign)
 
     codes, reasons = monitor.codes, [monitor.reason]
+    traced.ran_users_code = bool(codes)
     if names := state.changes():
         traced.changes_state = True
         reasons.append(_about(names, codes, "it keeps state between calls, in {} at {}"))

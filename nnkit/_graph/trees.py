@@ -6,13 +6,15 @@ from typing import Any
 
 def leaves(tree: Any) -> Iterator[Any]:
     """Yields all that a tree holds, the bounds of its slices included."""
-    if isinstance(tree, slice):
-        tree = tree.start, tree.stop, tree.step
-    if issubclass(type(tree), tuple | list | dict):  # not isinstance, which a proxy can pass
-        for part in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(part)
-    else:
-        yield tree
+    unvisited = [tree]
+    while unvisited:
+        kind = type(part := unvisited.pop())  # not isinstance, which a proxy can pass
+        if kind is slice:
+            unvisited += part.step, part.stop, part.start
+        elif issubclass(kind, (tuple, list, dict)):
+            unvisited += reversed(part.values() if issubclass(kind, dict) else part)
+        else:
+            yield part
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:

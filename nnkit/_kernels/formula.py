@@ -89,6 +89,7 @@ def operation(name: str, definition: Formula) -> Formula:
 
 erf = operation("erf", lambda xp, x: reference.erf(x))
 erfc = operation("erfc", lambda xp, x: reference.erfc(x))
+multiply_add = operation("multiply_add", lambda xp, a, b, c: a * b + c)
 relu = operation("relu", lambda xp, x: xp.maximum(x, 0))
 sigmoid, tanh, silu, gelu = (
     operation(name, ACTIVATIONS[name].value) for name in ("sigmoid", "tanh", "silu", "gelu")

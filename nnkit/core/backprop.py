@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
+from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.checks import check_alike, check_device
 from nnkit._base.configuration import config, using_config
@@ -168,6 +169,9 @@ def _bad_gradient(function: FunctionNode, i: int, gx: Any) -> Exception:
 def _retain(node: VariableNode, gradient: Variable, scale: float | None) -> None:
     variable = node.get_variable_or_none()
     if variable is not None:
+        array = gradient._array
+        if type(array) is ndarray and not (array.flags.writeable or config.enable_backprop):
+            gradient = wrap(_kernels.copy(array))  # that of a sum is a broadcast
         variable._grad = gradient if variable._anchor is None else _sent_to(variable, gradient)
         variable._loss_scale = scale
 

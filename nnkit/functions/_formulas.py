@@ -20,6 +20,10 @@ add, subtract, multiply = arithmetic.sum_of, arithmetic.difference_of, arithmeti
 divide, clip, relu = arithmetic.quotient_of, Clip.formula, formulas.relu
 
 
+def normalized(xp: Any, x: Any, mean: Any, scale: Any, beta: Any) -> Any:
+    return formulas.multiply_add(xp, x - mean, scale, beta)
+
+
 def _where(xp: Any, condition: Any, x: Any, y: Any) -> Any:
     return xp.where(condition, x, y)
 

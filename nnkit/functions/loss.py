@@ -21,8 +21,8 @@ from nnkit.functions._means import note_mean
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import Broadcasting, masked, widened
 from nnkit.functions.activation import relu, sigmoid
-from nnkit.functions.array import with_dtype
-from nnkit.functions.elementwise import square
+from nnkit.functions.array import where, with_dtype
+from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import log
 from nnkit.functions.indexing import ignored_label, scanned_ids
 from nnkit.functions.reduction import sum
@@ -79,6 +79,23 @@ class SoftmaxCrossEntropy(FunctionNode):
         if self.reduce == "mean":
             weights /= self.divisor or xp.maximum(self.n_counted, 1, dtype=dtype)
         return labels, weights
+
+    def _composed(self, x: Variable, t: Variable, class_weight: Any = None) -> Variables:
+        """The same from ordinary ops, for export."""
+        along_classes, dtype = (-1, *[1] * (x.ndim - 2)), wide_dtype(x.dtype)
+        labels, zero = t.array.astype(_INT64), np.zeros((), dtype)
+        counted = labels != self.ignore_label
+        hits = (labels[:, None] == np.arange(x.shape[1]).reshape(along_classes)) & counted[:, None]
+        losses = -log_softmax(widened(x))
+        if class_weight is not None:
+            weights = with_dtype(class_weight, dtype).reshape(along_classes)
+            losses, hits = losses * weights, hits & (weights.array != 0)
+        losses = sum(where(hits, losses, zero), axis=1)
+        if self.reduce == "mean":
+            self.n_counted = 1  # only an Evaluator would read it
+            count = clip(sum(as_variable(counted.astype(dtype))), 1.0, math.inf)
+            losses = sum(losses) / (count if self.divisor is None else self.divisor)
+        return (with_dtype(losses, x.dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (gy,) = grads

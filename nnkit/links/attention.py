@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
-from nnkit._base.numbers import fraction, integer
+from nnkit._base.numbers import fraction, integer, real
 from nnkit.core import Chain, Variable
 from nnkit.functions._appending import Append, Room
 from nnkit.functions._arguments import alike, like, variable
@@ -16,6 +16,7 @@ from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import masked
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.attention import scaled_dot_product_attention
+from nnkit.functions.rotary import rotary_embedding
 from nnkit.links.linear import Linear
 
 __all__ = ["KeyValueCache", "MultiHeadAttention"]
@@ -109,6 +110,8 @@ class MultiHeadAttention(Chain):
         initial_bias: The same for the biases.
         n_key_heads: The number of heads of the keys and values, each of which serves
             ``n_heads / n_key_heads`` consecutive heads. The default is ``n_heads``.
+        rotary_base: If given, such as 10000, queries and keys get rotary positions with that
+            base, as from ``F.rotary_embedding``. The queries are the last steps of the keys.
 
     Attributes:
         query: The ``Linear`` for the queries.
@@ -120,6 +123,8 @@ class MultiHeadAttention(Chain):
     >>> attention(np.ones((8, 5, 16), np.float32), causal=True).shape
     (8, 5, 16)
     """
+
+    rotary_base: float | None = None
 
     def __init__(
         self,
@@ -133,6 +138,7 @@ class MultiHeadAttention(Chain):
         initial_bias: Any = None,
         *,
         n_key_heads: int | None = None,
+        rotary_base: float | None = None,
     ) -> None:
         super().__init__()
         op = type(self).__name__
@@ -146,6 +152,13 @@ class MultiHeadAttention(Chain):
                 f"{op}: n_heads, {n_heads}, must be a multiple of n_key_heads, {shared}."
             )
         self.n_key_heads, width = shared, n_units // n_heads * shared
+        if rotary_base is not None:
+            self.rotary_base = real(op, "rotary_base", rotary_base, above=0, finite=True)
+            if n_units // n_heads % 2:
+                raise ValueError(
+                    f"{op}: rotary positions turn pairs of features, but a head has "
+                    f"{n_units // n_heads}. Make n_units / n_heads even."
+                )
         self.dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
         key_size = n_units if key_size is None else integer(op, "key_size", key_size, 1)
         value_size = key_size if value_size is None else integer(op, "value_size", value_size, 1)
@@ -196,6 +209,11 @@ class MultiHeadAttention(Chain):
             self._heads(_projected(link, x, may_leak))
             for link, x in zip((self.query, self.key, self.value), inputs)
         ]
+        if self.rotary_base is not None:
+            earlier, base = 0 if cache is None else cache.steps, self.rotary_base
+            first_query = earlier + heads[1].shape[2] - heads[0].shape[2]
+            heads[0] = rotary_embedding(heads[0], first_query, base=base)
+            heads[1] = rotary_embedding(heads[1], earlier, base=base)
         grown = copy.copy(cache)  # a call that fails must leave the cache as it was
         if grown is not None:
             heads[1:] = grown.append(heads[1], heads[2])

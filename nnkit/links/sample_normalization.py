@@ -40,8 +40,12 @@ class _SampleNormalization(Link):
         """Returns a Variable of the shape of ``x``."""
         op = type(self).__name__
         shape = variable(op, "x", x).shape
-        # The function refuses fewer axes.
-        size = shape[one_axis(op, self._axis, shape)] if len(shape) > 1 else 1
+        if len(shape) < 2:
+            raise ValueError(
+                f"{op}: x must have a batch axis and features, got shape {shape}. For one sample, "
+                f"pass x[None]."
+            )
+        size = shape[one_axis(op, self._axis, shape)]
         with inferring([(getattr(self, name), (size,)) for name in self._names]):
             return self._normalize(x)
 

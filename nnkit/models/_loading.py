@@ -5,8 +5,6 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from nnkit import serializers
 from nnkit._base.arrays import Shape
 from nnkit._base.files import PathLike
@@ -18,6 +16,8 @@ from nnkit.models._layers import GlobalPool, without_drawing
 from nnkit.models._names import Scheme, translate
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.serializers._stored import parsing
+from nnkit.serializers._undo import disposable
+from nnkit.serializers.npz import contents_of
 from nnkit.serializers.safetensors import open_safetensors
 
 Weights = PathLike | None
@@ -54,10 +54,11 @@ def build(
         if saved_classes:
             model.replace_head(saved_classes)
     try:
-        if _is_npz(path):
-            serializers.load_npz(path, model)
-        else:
-            serializers.load_safetensors(path, model, names, ignore_names=_is_counter)
+        with disposable(model):
+            if _is_npz(path):
+                serializers.load_npz(path, model)
+            else:
+                serializers.load_safetensors(path, model, names, ignore_names=_is_counter)
     except MismatchError as error:
         details = [line for line in str(error).splitlines() if line[0] == " " or line[-1] == ":"]
         advice = f"{weights} does not hold a {name}. Call the function of its own architecture."
@@ -94,7 +95,7 @@ def _is_npz(path: Path) -> bool:
 
 def _shapes_in(path: Path) -> Shapes:
     if _is_npz(path):
-        with parsing(str(path)), np.load(path) as arrays:
-            return {key: arrays[key].shape for key in arrays}
+        with parsing(str(path)), zipfile.ZipFile(path) as archive:
+            return {key: stored.shape for key, stored in contents_of(archive).items() if stored}
     with open_safetensors(path) as contents:
         return {name: stored.shape for name, stored in contents.items() if stored}

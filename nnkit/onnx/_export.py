@@ -15,6 +15,7 @@ from nnkit.core.variable import as_array
 from nnkit.functions._appending import Append
 from nnkit.functions._attending import Attention
 from nnkit.functions._recurrence import Recurrence
+from nnkit.functions.loss import SoftmaxCrossEntropy
 from nnkit.onnx._clamping import reach
 from nnkit.onnx._links import Links
 from nnkit.onnx._merging import FIX_SHAPES, Merger, check_same_ops, check_single_sample
@@ -102,6 +103,7 @@ class _Runner:
                 Append: Append._composed,
                 Attention: Attention._composed,
                 Recurrence: Recurrence._composed,
+                SoftmaxCrossEntropy: SoftmaxCrossEntropy._composed,
             }
         )
 

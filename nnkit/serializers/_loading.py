@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.arrays import array_module, can_write
 from nnkit._base.devices import HOST, copyto, is_array
 from nnkit._base.numbers import choice
@@ -174,7 +175,7 @@ class Loader(Branching, Deserializer):
             for name, other in self._sharers_of(array).items()
             if other is array or array_module(array).may_share_memory(array, other)
         ]
-        copyto(array, values)
+        (_kernels.assign if type(array) is np.ndarray else copyto)(array, values)
         for name, other, data in before:
             if HOST.send(other).tobytes() != data:
                 self._refuse(key, f"is shared with {name} here, but differs from it in the file")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from nnkit._base.arrays import can_write
@@ -10,9 +11,24 @@ from nnkit.core.serializer import Deserializer
 from nnkit.serializers._saving import values_of
 from nnkit.serializers._tree import Branching, visit
 
+_disposable: ContextVar[Any] = ContextVar("disposable", default=None)
+
+
+@contextmanager
+def disposable(obj: Any) -> Iterator[None]:
+    """Spares the backup of an object that nobody will use if its load fails."""
+    token = _disposable.set(obj)
+    try:
+        yield
+    finally:
+        _disposable.reset(token)
+
 
 @contextmanager
 def all_or_nothing(obj: Any) -> Iterator[None]:
+    if obj is not None and obj is _disposable.get():
+        yield
+        return
     backup = values_of(obj, lambda _, value: copy_of(value, HOST) if is_array(value) else value)
     try:
         yield

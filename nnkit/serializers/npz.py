@@ -27,7 +27,7 @@ from nnkit.serializers._tree import NONE_KEY, VERSION_KEY, check_version
 __all__ = ["NpzDeserializer", "load_npz", "save_npz"]
 
 _LONGEST_HEADER = 10_000
-_CHUNK = 1 << 22
+_CHUNK = 1 << 18  # stays in the cache between being read, checked and copied
 # How the pickle of ``np.asarray(None)`` ends: its list of elements is [None].
 _PICKLED_NONE = re.compile(rb"\](q.|\x94)?Nat(q.|\x94)?b\.\Z", re.DOTALL)
 
@@ -74,7 +74,7 @@ def load_npz(
     with naming(file), reading(file) as stream:
         with parsing(f"{file} as npz"):
             archive = zipfile.ZipFile(stream)
-            contents, has_version, numbering = _decoded(_contents_of(archive), numbering)
+            contents, has_version, numbering = _decoded(contents_of(archive), numbering)
         Loader(contents, path, strict, ignore_names, numbering, has_version).load(obj)
 
 
@@ -96,7 +96,7 @@ class NpzDeserializer(Loader):
         self.npz = npz
         with parsing("the npz file"):
             if isinstance(npz, np.lib.npyio.NpzFile):  # indexing it might unpickle
-                contents = _contents_of(npz.zip)
+                contents = contents_of(npz.zip)
             else:
                 contents = {key: _in_memory(value) for key, value in npz.items()}
             contents, has_version, numbering = _decoded(contents, numbering)
@@ -108,7 +108,8 @@ def _in_memory(value: Any) -> Stored | None:
     return None if array.shape == () and array[()] is None else Stored.of(array)
 
 
-def _contents_of(archive: Any) -> Contents:
+def contents_of(archive: Any) -> Contents:
+    """Describes the arrays of an open zip file, from their headers."""
     members = [member for member in archive.infolist() if not member.is_dir()]
     if sum(member.compress_size for member in members) > archive.fp.seek(0, os.SEEK_END):
         raise ValueError("its arrays claim more bytes than the file holds")

@@ -313,7 +313,6 @@ def test_copies_and_pickles():
     predict = nnkit.compile_inference(model := net())
     assert nnkit.compile_inference(predict) is predict
     assert_agrees(twin := copy.deepcopy(predict), model, normal(1, 3, 6, 6))
-    assert twin._snapshot.weights.keys() == predict._snapshot.weights.keys()
     with pytest.raises(TypeError, match="call compile_inference where it is loaded"):
         pickle.dumps(predict)
 

@@ -9,7 +9,19 @@ from tests.cases.table import Case
 from tests.inference.comparing import assert_close, assert_planned, evaluated, plans_of
 
 # The starts of the ids of the rows that run without a plan.
-UNPLANNED = ("gaussian(",)
+UNPLANNED = (
+    "gaussian(normal(2, 3), normal(2, 3))",
+    # Those that keep state
+    *("GRU(2, 3, ", "LSTM(2, ", "StatefulGRU("),
+    # Those that read labels, boxes or positions outside any op
+    *("accuracy(", "binary_accuracy(", "contrastive(", "hinge(", "sigmoid_cross_entropy("),
+    *("connectionist_temporal_classification(", "roi_", "spatial_transformer_sampler("),
+    *("deformable_convolution_2d_sampler(", "DeformableConvolution2D(", "upsampling_2d("),
+    "softmax_cross_entropy(normal(2, 3, 2), constant:probabilities",
+    "softmax_cross_entropy(normal(4, 3), constant:probabilities",
+    "max_pooling_1d(distinct(1, 2, 7), 3, 2, 1, return_indices=True)",
+    "max_pooling_2d(distinct(1, 2, 5, 4), (3, 2), (2, 1), (1, 0), return_indices=True)",
+)
 
 
 def model_of(row, dtype):

@@ -100,3 +100,29 @@ def test_a_float16_layer_keeps_its_statistics_in_float32():
     layer(np.float16([[-1000], [1000]]))
     assert (layer.gamma.dtype, layer.avg_var.dtype) == (np.float16, np.float32)
     assert_allclose(layer.avg_var, [200000.9])
+
+
+@pytest.mark.parametrize("queries", [5, 2])
+def test_attention_turns_queries_and_keys_by_their_steps(queries):
+    layer = L.MultiHeadAttention(8, 2, n_key_heads=1, rotary_base=50)
+    x = np.random.default_rng(0).standard_normal((3, 5, 8), np.float32)
+    q, k, v = (
+        link(x, n_batch_axes=2).reshape(3, 5, -1, 4).transpose(0, 2, 1, 3)
+        for link in (layer.query, layer.key, layer.value)
+    )
+    q, k = F.rotary_embedding(q, base=50), F.rotary_embedding(k, base=50)
+    heads = F.scaled_dot_product_attention(q, k, v, causal=True).transpose(0, 2, 1, 3)
+    expected = layer.output(heads, n_batch_axes=2).array[:, -queries:]
+    np.testing.assert_allclose(layer(x[:, -queries:], x, causal=True).array, expected, atol=1e-5)
+    layer(x[:, :1], causal=True, cache=(cache := L.KeyValueCache()))
+    cached = layer(x[:, 1:], causal=True, cache=cache).array
+    np.testing.assert_allclose(cached[:, -2:], expected[:, -2:], atol=1e-5)
+    with pytest.raises(ValueError, match="even"):
+        L.MultiHeadAttention(6, 2, rotary_base=50)
+
+
+def test_a_retained_gradient_of_a_sum_can_be_written_to():
+    h = nnkit.Variable(np.ones((2, 3, 4, 4), np.float32)) * 2
+    F.sum(h).backward(retain_grad=True)
+    h.grad[0] = 0
+    assert h.grad.sum() == 48

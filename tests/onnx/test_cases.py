@@ -14,11 +14,11 @@ UNEXPORTABLE = (
     # Losses and scores that read their labels outside any op, or have no rule
     "accuracy(",
     "binary_accuracy(",
-    "Classifier(",
     "connectionist_temporal_classification(",
     "hinge(",
     "sigmoid_cross_entropy(",
-    "softmax_cross_entropy(",
+    "softmax_cross_entropy(normal(2, 3, 2), constant:probabilities",
+    "softmax_cross_entropy(normal(4, 3), constant:probabilities",
     # Other ops without a rule
     "batch_inv(",
     "inv(",

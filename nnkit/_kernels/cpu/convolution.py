@@ -123,11 +123,7 @@ def convolve_into(
     if algorithm is Algorithm.DEPTHWISE:
         depthwise.convolve(walk, source, prepared(W, _by_tap), bias, target, finish, schedule)
         return
-    needs_packing = algorithm is Algorithm.AMX and window.taps > 1
-    fills_vectors = not backward and len(W) >= _FEW_OUTPUTS * groups
-    if needs_packing or (fills_vectors and is_frozen(W)):
-        weights = prepared(W, _packed, groups, runtime.get_instruction_set())
-    else:
+    if (weights := packed_weights(W, groups, algorithm, backward)) is None:
         weights = prepared(W, contiguous)
     if algorithm is Algorithm.AMX:
         amx_conv.convolve(window, source, weights, bias, target, finish, schedule)
@@ -137,6 +133,17 @@ def convolve_into(
         left = winograd.convolve(window, backward, *operands, finish, schedule)
     if algorithm is not Algorithm.WINOGRAD or left is not None:
         conv.convolve(walk, *operands, left, finish, schedule)
+
+
+def packed_weights(
+    W: np.ndarray, groups: int, algorithm: Algorithm, backward: bool
+) -> Packed | None:
+    """Returns the panels that a driver takes in place of ``W``, if it does."""
+    needs_packing = algorithm is Algorithm.AMX and W.size > len(W) * W.shape[1]
+    fills_vectors = not backward and len(W) >= _FEW_OUTPUTS * groups
+    if needs_packing or (fills_vectors and is_frozen(W)):
+        return prepared(W, _packed, groups, runtime.get_instruction_set())
+    return None
 
 
 def _by_tap(W: np.ndarray) -> np.ndarray:

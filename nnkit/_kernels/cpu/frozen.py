@@ -6,43 +6,70 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._ext.filters import Packed
+from nnkit._ext.memory import Block
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.layout import C_ORDER, NATIVE_FLOATS
 from nnkit._kernels.reference.map import assign
 
 # By the id of each frozen array, what has been made of it and of its views.
 _made: dict[int, dict[Hashable, Any]] = {}
+_SHELVED = "shelved"  # the key of the panels that hold an array's values meanwhile
 
 
-def freeze(array: np.ndarray) -> np.ndarray:
-    """Returns the array if it is frozen, and else a frozen, read-only copy in C order."""
-    if is_frozen(array):
-        return array
+def read_only_copy(array: np.ndarray) -> np.ndarray:
+    """Returns a copy in C order, which ``freeze`` can later take as it is."""
     if array.dtype in NATIVE_FLOATS:
         copy = empty(array.shape, array.dtype, C_ORDER)
         assign(copy, array)
     else:
         copy = array.copy()
     copy.flags.writeable = False
-    _made[id(copy)] = {}
-    weakref.finalize(copy, _made.pop, id(copy))
     return copy
 
 
-def _made_of(array: np.ndarray) -> dict[Hashable, Any] | None:
-    return _made.get(id(array.base if isinstance(array.base, np.ndarray) else array))
+def freeze(array: np.ndarray, copy: bool = True) -> np.ndarray:
+    """Returns the array if it is frozen, and else a frozen ``read_only_copy``."""
+    if not is_frozen(array):
+        array = read_only_copy(array) if copy else array
+        _made[id(array)] = {}
+        weakref.finalize(array, _made.pop, id(array))
+    return array
+
+
+def whole_of(array: np.ndarray) -> np.ndarray:
+    """Returns the array that this one is, or is a view of."""
+    return array.base if isinstance(array.base, np.ndarray) else array
 
 
 def is_frozen(array: np.ndarray) -> bool:
     """Tells whether this came from ``freeze``, or is a view of such an array."""
-    return _made_of(array) is not None
+    return id(whole_of(array)) in _made
 
 
 def prepared(array: np.ndarray, make: Callable[..., Any], *settings: Hashable) -> Any:
     """Returns ``make(array, *settings)``, which is kept for as long as a frozen array lives."""
-    if (made := _made_of(array)) is None:
+    if (made := _made.get(id(whole_of(array)))) is None:
         return make(array, *settings)
     key = make, settings, array.ctypes.data, array.shape, array.strides, array.dtype
-    if (result := made.get(key)) is None and (result := make(array, *settings)) is not array:
-        made[key] = result  # but never the array itself, which would then live for ever
+    if (result := made.get(key)) is None:
+        restore(array)
+        if (result := make(array, *settings)) is not array:  # which would then live for ever
+            made[key] = result
     return result
+
+
+def shelve(W: np.ndarray, packed: Packed) -> None:
+    """Gives up the memory of frozen weights. Nothing may read them until ``restore``."""
+    whole = whole_of(W)
+    if type(whole.base) is Block and W.size == whole.size and W.flags.c_contiguous:
+        _made[id(whole)][_SHELVED] = packed
+        whole.base.discard()
+
+
+def restore(array: np.ndarray) -> None:
+    """Undoes ``shelve``, if there was one."""
+    made = _made.get(id(whole := whole_of(array)), {})
+    if (packed := made.get(_SHELVED)) is not None:
+        packed.unpack_into(np.ndarray(whole.shape, whole.dtype, whole.base))
+        made.pop(_SHELVED, None)

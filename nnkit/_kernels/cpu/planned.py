@@ -14,7 +14,8 @@ from nnkit._ext import softmax as native_softmax
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.algorithms import Algorithm
-from nnkit._kernels.cpu.convolution import convolve_into
+from nnkit._kernels.cpu.convolution import convolve_into, packed_weights
+from nnkit._kernels.cpu.frozen import shelve
 from nnkit._kernels.cpu.layout import C_ORDER, COPY, step_along, sweep
 from nnkit._kernels.cpu.map import program_of
 from nnkit._kernels.epilogue import Epilogue
@@ -58,6 +59,13 @@ def convolve(
     schedule: Schedule,
 ) -> None:
     convolve_into(y, x, W, bias, window, groups, algorithm, backward, epilogue, schedule)
+
+
+def shelve_weights(uses: list[tuple[np.ndarray, int, Algorithm, bool]]) -> None:
+    """Shelves weights that all their uses, (W, groups, algorithm, backward), pack alike."""
+    forms = {packed_weights(*use) for use in uses}
+    if len(forms) == 1 and (packed := forms.pop()) is not None:
+        shelve(uses[0][0], packed)
 
 
 def matmul(

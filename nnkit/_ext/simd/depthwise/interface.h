@@ -12,6 +12,7 @@ typedef struct {
     ptrdiff_t weight_stride; /* from tap to tap, each a row of channels */
     const char *source, *bias;
     char *weights, *target;
+    const char *next_source, *next_target; /* where the rows to prefetch begin */
     const Tail *tail; /* or NULL; its residual is for this row */
 } Row;
 

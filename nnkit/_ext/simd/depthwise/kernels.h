@@ -20,6 +20,17 @@ template <int WIDTH, int STRIDE> INLINE Stretch stretch_at(const Row &p, ptrdiff
     return {start * p.source_stride, first * p.target_stride, low < high ? (1u << high) - (1u << low) : 0, int(count)};
 }
 
+// A stretch hops from pixel to pixel, which the hardware's prefetcher does not follow. So each one
+// fetches as many bytes of the next rows as it uses of these.
+template <int BYTES> INLINE void fetch(const char *&next) {
+    UNROLLED for (int i = 0; i < BYTES; i += 64) __builtin_prefetch(next + i, 0, 2);
+    next += BYTES;
+}
+template <int STRIDE> INLINE void fetch_ahead(Row &p) {
+    fetch<PIXELS * VECTOR_BYTES * STRIDE * STRIDE>(p.next_source);
+    fetch<PIXELS * VECTOR_BYTES>(p.next_target);
+}
+
 // Calls body(pixel, tap, values) for each term of a stretch in one row of the source.
 template <class T, int WIDTH, int STRIDE, class Width, class Body>
 INLINE void for_terms(const Row &p, uint32_t inside, ptrdiff_t offset, Width width, Body body) {
@@ -35,7 +46,8 @@ INLINE void for_terms(const Row &p, uint32_t inside, ptrdiff_t offset, Width wid
 }
 
 template <class T, int WIDTH, int STRIDE, bool IS_WHOLE, class Width>
-INLINE void convolve_stretch(const Row &p, const Stretch s, ptrdiff_t c, Width width) {
+INLINE void convolve_stretch(Row &p, const Stretch s, ptrdiff_t c, Width width) {
+    fetch_ahead<STRIDE>(p);
     Vec<T> sums[PIXELS][1];
     const Vec<T> bias = p.bias ? load(as<T>(p.bias) + c, width) : Vec<T>{};
     UNROLLED for (int n = 0; n < PIXELS; n++) sums[n][0] = bias;
@@ -55,7 +67,7 @@ INLINE void convolve_stretch(const Row &p, const Stretch s, ptrdiff_t c, Width w
 }
 
 template <class T, int WIDTH, int STRIDE> void convolve(const Row *row) {
-    const Row p = *row;
+    Row p = *row;
     for (ptrdiff_t first = 0; first < p.pixels; first += PIXELS) {
         const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
         ptrdiff_t c = 0;
@@ -67,7 +79,8 @@ template <class T, int WIDTH, int STRIDE> void convolve(const Row *row) {
 }
 
 template <class T, int WIDTH, int STRIDE, bool IS_WHOLE, class Width>
-INLINE void grad_stretch(const Row &p, const Stretch s, ptrdiff_t c, Width width) {
+INLINE void grad_stretch(Row &p, const Stretch s, ptrdiff_t c, Width width) {
+    fetch_ahead<STRIDE>(p);
     Vec<T> gy[PIXELS];
     UNROLLED for (int n = 0; n < PIXELS; n++)
         gy[n] = IS_WHOLE || n < s.count ? load(as<T>(p.target + s.target + n * p.target_stride) + c, width) : Vec<T>{};
@@ -85,7 +98,7 @@ INLINE void grad_stretch(const Row &p, const Stretch s, ptrdiff_t c, Width width
 }
 
 template <class T, int WIDTH, int STRIDE> void grad_weight(const Row *row) {
-    const Row p = *row;
+    Row p = *row;
     for (ptrdiff_t first = 0; first < p.pixels; first += PIXELS) {
         const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
         ptrdiff_t c = 0;

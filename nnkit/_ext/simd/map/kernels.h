@@ -118,7 +118,7 @@ template <class T> void sum_block(const Strided *target, const char *buffer, ptr
 template <class T> constexpr Operation OPERATIONS[] = {
     NAMED(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(rint, 1),
     NAMED(exp, 1), NAMED(expm1, 1), NAMED(log1p, 1), NAMED(erf, 1),
-    NAMED(add, 2), NAMED(subtract, 2), NAMED(multiply, 2),
+    NAMED(add, 2), NAMED(subtract, 2), NAMED(multiply, 2), NAMED(multiply_add, 3),
     NAMED(maximum, 2), NAMED(minimum, 2), NAMED(less, 2), NAMED(less_equal, 2), NAMED(equal, 2),
     NAMED(where, 3), NAMED(clip, 3), NAMED(softplus, 1), NAMED(hard_swish, 1), NAMED(hard_swish_grad, 2),
     NAMED(sin, 1), NAMED(cos, 1), NAMED(tan, 1), NAMED(arcsin, 1), NAMED(arccos, 1), NAMED(arctan, 1),

@@ -13,6 +13,7 @@ OPERATION(sqrt) { return square_root<T>(v[0]); }
 OPERATION(add) { return v[0] + v[1]; }
 OPERATION(subtract) { return v[0] - v[1]; }
 OPERATION(multiply) { return v[0] * v[1]; }
+OPERATION(multiply_add) { return fma(v[0], v[1], v[2]); }
 OPERATION(divide) { return v[0] / v[1]; }
 OPERATION(maximum) { return ((v[0] > v[1]) | (v[0] != v[0])) ? v[0] : v[1]; }
 OPERATION(minimum) { return ((v[0] < v[1]) | (v[0] != v[0])) ? v[0] : v[1]; }
