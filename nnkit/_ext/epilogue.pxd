@@ -1,4 +1,4 @@
-from nnkit._ext.map cimport MAX_OPERANDS, VECTOR_BYTES, Code, MapTable, Rows
+from nnkit._ext.map cimport MAX_OPERANDS, REPEATED_BYTES, Code, MapTable, Rows
 from nnkit._ext.primitives cimport Lookahead, Tail
 from nnkit._ext.tensor cimport Image
 
@@ -27,7 +27,7 @@ cdef struct Finish:
     const Finish *after_tail  # and what is then left, or NULL
     ptrdiff_t itemsize
     Rows operands[MAX_OPERANDS]
-    char numbers[MAX_OPERANDS][VECTOR_BYTES]
+    char numbers[MAX_OPERANDS][REPEATED_BYTES]
 
 
 cdef class Epilogue:

@@ -7,7 +7,7 @@ from libc.stdint cimport uint64_t
 from nnkit._ext.arithmetic cimport ceil_div, even_block
 from nnkit._ext.family cimport table_for
 from nnkit._ext.lookahead cimport TARGET, WEIGHTS
-from nnkit._ext.map cimport AHEAD, BLOCK_BYTES, MAX_SLOTS, Step, code_of, map_table
+from nnkit._ext.map cimport BLOCK_BYTES, MAX_SLOTS, VECTOR_BYTES, Step, code_of, map_table
 from nnkit._ext.tensor cimport elements, pixel_rows, require
 
 cdef enum:
@@ -70,7 +70,7 @@ cdef int set_operands(Finish *f, const Image *target, tuple operands) except -1:
             f.operands[slot] = rows_of(target, operand)
             continue
         f.operands[slot] = Rows(&f.numbers[slot][0], 0, 0)
-        for lane in range(VECTOR_BYTES // f.itemsize):
+        for lane in range(REPEATED_BYTES // f.itemsize):
             if f.itemsize == 4:
                 (<float *>f.numbers[slot])[lane] = operand
             else:
@@ -123,7 +123,6 @@ cdef void run_code(
     cdef char buffers[MOST_TEMPORARIES * BLOCK_BYTES + VECTOR_BYTES]
     cdef char *buffer = buffers + (-<ptrdiff_t>buffers & VECTOR_BYTES - 1)
     cdef Rows values[MAX_SLOTS]
-    cdef Rows ahead[AHEAD]
     cdef const Step *each
     cdef int i
     for i in range(code.operand_count):
@@ -132,11 +131,9 @@ cdef void run_code(
         values[i].row_stride *= step
     for i in range(code.operand_count, code.slot_count):
         values[i] = Rows(buffer + (i - code.operand_count) * BLOCK_BYTES, columns * f.itemsize, -1)
-    for i in range(AHEAD):
-        ahead[i] = values[0]  # the product fetches for itself
     for i in range(code.step_count):
         each = &code.steps[i]
-        f.table.operations[each.operation].run(values, each.slots, ahead, rows, columns)
+        f.table.operations[each.operation].run(values, each.slots, NULL, rows, columns)
 
 
 cdef void finish_run(

@@ -59,6 +59,7 @@ cdef inline ptrdiff_t pixels_in(const Job *job, ptrdiff_t block) noexcept nogil:
 
 cdef Channels block_of(const Job *job, ptrdiff_t part, ptrdiff_t block) noexcept nogil:
     cdef Channels found
+    memset(&found, 0, sizeof(found))
     cdef ptrdiff_t offset = part * job.channels * job.x.pixels * job.x.itemsize
     offset += cut(job.x.pixels, job.blocks, block) * job.pixel_stride
     found.rows, found.channels, found.stride = pixels_in(job, block), job.channels, job.stride

@@ -2,7 +2,7 @@ from libc.stdint cimport uint64_t
 
 
 cdef extern from "map/interface.h":
-    enum: AHEAD
+    enum: AHEAD, REPEATED_BYTES
 
     ctypedef struct Rows:
         char *data
@@ -31,13 +31,13 @@ cdef enum:
     MAX_OPERANDS = 24  # with the results and the constants
     MAX_SLOTS = 48
     MAX_STEPS = 64
-    BLOCK_BYTES = 4096
+    BLOCK_BYTES = 8192
     VECTOR_BYTES = 64  # the widest
 
 
 cdef struct Step:
     int operation
-    int slots[4]
+    int slots[5]
 
 
 cdef struct Code:

@@ -117,8 +117,10 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
     for i in range(AHEAD):
         ahead[streams + i] = values[0]
     for i in range(job.step_count):
-        step, stream = &job.steps[i], min(AHEAD * (job.step_count - 1 - i), streams)
-        job.table.operations[step.operation].run(values, step.slots, &ahead[stream], rows, columns)
+        step, stream = &job.steps[i], AHEAD * (job.step_count - 1 - i)
+        job.table.operations[step.operation].run(
+            values, step.slots, &ahead[stream] if stream < streams else NULL, rows, columns
+        )
     for i in range(job.result_count):
         if job.operands[i].task_stride:
             job.table.sum(&targets[i], values[i].data, rows, columns)
@@ -317,15 +319,15 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     if face_transposed_operand(job):
         widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
     job.columns = min(job.extent[0], widest)
-    # An operand that is broadcast along the rows takes a whole vector for each.
-    cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, <ptrdiff_t>VECTOR_BYTES)
+    # An operand that is broadcast along the rows takes a few vectors for each.
+    cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, <ptrdiff_t>REPEATED_BYTES)
     job.rows = min(job.extent[1], BLOCK_BYTES // row_bytes)
     for i in range(job.slot_count):
         job.buffer[i] = 0
         if i >= job.operand_count or not is_dense_along(job, &job.operands[i], 0):
             is_number = job.result_count <= i < job.operand_count and job.operands[i].distinct == 1
             is_number = is_number and job.operands[i].itemsize == job.itemsize
-            size_bytes = VECTOR_BYTES if is_number else job.rows * row_bytes
+            size_bytes = REPEATED_BYTES if is_number else job.rows * row_bytes
             job.buffer[i] = reserve(&job.scratch_bytes, size_bytes)
     job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)
     job.blocks = job.across * job.down

@@ -9,6 +9,7 @@ cdef extern from *:
 
 
 cdef class Block:
+    cdef public object readers  # for core/exposure.py
     cdef char *data
     cdef ptrdiff_t size
 

@@ -137,6 +137,7 @@ cdef void trim() noexcept:
 
 
 @cython.final
+@cython.no_gc
 cdef class Block:
     """Bytes that start on a cache line, and return to the heap when their last view dies."""
 

@@ -61,6 +61,21 @@ cdef Job describe(int operation, x) except *:
     return job
 
 
+cdef int set_tail(Job *job, tuple tail) except -1:
+    """``tail`` is None or (scale, shift, residual, low, high), for channels-last arrays."""
+    if tail is None:
+        return 0
+    scale, shift, residual, job.whole.tail.low, job.whole.tail.high = tail
+    require(not job.planar, "a channels-last array")
+    job.whole.is_clipped = True
+    if job.whole.gy != NULL:
+        job.whole.tail.scale = per_channel(job, scale, False)
+        job.whole.tail.shift = per_channel(job, shift, False)
+    elif residual is not None:
+        job.whole.tail.residual = like_x(job, residual, False)
+    return 0
+
+
 cdef void planar_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
     cdef Channels block = job.whole
@@ -90,6 +105,8 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     block.x += offset
     if block.gy != NULL:
         block.gy += offset
+    if block.tail.residual != NULL:
+        block.tail.residual += offset
     if job.sums == NULL:
         block.out += offset
     else:
@@ -170,17 +187,18 @@ def moments(x, mean, variance):
     write(&job, 1, 1.0 / job.whole.rows, variance)
 
 
-def grad_sums(x, gy, center, plain, weighted):
+def grad_sums(x, gy, center, plain, weighted, tuple tail=None):
     """Writes each channel's sums of ``gy`` and of ``gy * (x - center)``."""
     cdef Job job = describe(CHANNEL_GRAD_SUMS, x)
     job.whole.gy, job.whole.center = like_x(&job, gy, False), per_channel(&job, center, False)
+    set_tail(&job, tail)
     _sums = sum_blocks(&job)
     add_blocks(&job)
     write(&job, 0, 1, plain)
     write(&job, 1, 1, weighted)
 
 
-def affine(x, center, scale, shift, gy, gy_scale, out):
+def affine(x, center, scale, shift, gy, gy_scale, out, tuple tail=None):
     """Writes ``(x - center) * scale + shift``, plus ``gy * gy_scale`` unless ``gy`` is None."""
     cdef Job job = describe(CHANNEL_AFFINE if gy is None else CHANNEL_NORM_GRAD, x)
     job.whole.center = per_channel(&job, center, False)
@@ -190,4 +208,5 @@ def affine(x, center, scale, shift, gy, gy_scale, out):
         job.whole.gy = like_x(&job, gy, False)
         job.whole.gy_scale = per_channel(&job, gy_scale, False)
     job.whole.out = like_x(&job, out, True)
+    set_tail(&job, tail)
     run(planar_task if job.planar else task, &job, job.tasks, 0)

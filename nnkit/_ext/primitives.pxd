@@ -91,6 +91,8 @@ cdef extern from "simd.h" nogil:
         char *out
         double *first
         double *second
+        Tail tail
+        bint is_clipped
 
     enum:
         CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD

@@ -15,17 +15,16 @@ from nnkit._base.arrays import FLOAT32, FLOAT64, Array, array_module
 from nnkit._base.devices import on_device_of
 from nnkit._graph.fused import Elementwise, GroupFactors, Layer
 from nnkit._graph.trace import Op, Value
-from nnkit._kernels.epilogue import fits_epilogue
-from nnkit._kernels.formula import Call, Chain, steps_of
-from nnkit.functions import _formulas as forms
+from nnkit._kernels import formula as forms
+from nnkit._kernels.epilogue import epilogue_of
+from nnkit._kernels.formula import Call, Chain, fits_program, normalize
+from nnkit.functions._op import PerElement
 from nnkit.functions._standardizing import GroupNormalization
 from nnkit.functions.array import Reshape
 from nnkit.functions.convolution import Convolution
 from nnkit.functions.expanding import Pad
 from nnkit.functions.linear_algebra import MatMul
 from nnkit.functions.normalization import FixedBatchNormalization
-
-_MOST_STEPS, _MOST_OPERANDS = 40, 16  # of one formula
 
 Ops = list[Op]
 
@@ -98,7 +97,7 @@ def _split_group_norm(op: Op) -> Ops:
     if type(f) is not GroupNormalization or not x or x.shape[1] == 1 or not _is_fusable(op):
         return [op]
     factors = [Value("result", (*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype) for _ in range(3)]
-    formula = Chain(4, (Call(forms.normalized, (0, 1, 2, 3)),))
+    formula = Chain(4, (Call(normalize, (0, 1, 2, 3)),))
     return [
         Op(GroupFactors(f.groups, f.eps), op.inputs, factors, op.origin),
         Op(Elementwise(formula, [f.label]), [x, *factors], op.outputs, op.origin),
@@ -109,13 +108,13 @@ def _as_elementwise(op: Op) -> Op | None:
     f, inputs = op.function, op.inputs
     if not op.outputs or not _is_fusable(op):
         return None
-    form = forms.formula_of(f)
+    form = (f.formula, f.scalars) if isinstance(f, PerElement) and not f._runs_user_code else None
     if type(f) is FixedBatchNormalization and all(x.data is not None for x in inputs[1:]):
         shape = (-1, *[1] * (inputs[0].ndim - 2))
         gamma, beta, mean, var = (x.data.reshape(shape) for x in inputs[1:])  # type: ignore[union-attr]
         with on_device_of(gamma):
             scale = gamma * (var + f.eps) ** -0.5
-        form, inputs = (forms.normalized, ()), [inputs[0], *map(constant, (mean, scale, beta))]
+        form, inputs = (normalize, ()), [inputs[0], *map(constant, (mean, scale, beta))]
     if form is None:
         return None
     distinct = list(dict.fromkeys(inputs))
@@ -196,7 +195,7 @@ def _known(x: Any) -> Any:
     return x
 
 
-_AFFINE_FORMULAS = {forms.add, forms.subtract, forms.multiply, forms.divide, forms.normalized}
+_AFFINE_FORMULAS = {forms.add, forms.subtract, forms.multiply, forms.divide, normalize}
 
 
 def _with_affine_map(op: Op, user: Op) -> Op | None:
@@ -274,11 +273,6 @@ def _joined(group: Ops) -> Op:
     return Op(function, inputs, group[-1].outputs, group[-1].origin)
 
 
-def _fits(op: Any) -> bool:
-    inputs, constants, steps, _ = steps_of(op.function.formula)
-    return len(steps) <= _MOST_STEPS and inputs + len(constants) <= _MOST_OPERANDS
-
-
 def _fuse_chains(ops: Ops, users: dict) -> Ops:
     """An elementwise op joins the group that all its users are in, if it has their shape."""
     groups: dict[Op, Ops] = {}
@@ -288,7 +282,9 @@ def _fuse_chains(ops: Ops, users: dict) -> Ops:
             group, *others = [groups.get(user) for user in users[y]]
             is_inside = group and all(other is group for other in others)
             if group and is_inside and group[-1].outputs[0].shape == y.shape:
-                group = group if _fits(_joined([op, *group])) else None
+                group = (
+                    group if fits_program(vars(_joined([op, *group]).function)["formula"]) else None
+                )
             else:
                 group = None
             groups[op] = group = group or []
@@ -304,40 +300,16 @@ def _with_epilogue(op: Op, user: Op) -> Op | None:
         return None
     if epilogue[2:6] != (None, -math.inf, math.inf, None):
         return None
-    operands = {}
-    for place, x in enumerate(user.inputs):
+
+    def operand(x: Value) -> Value | None:
         if x.shape == y.shape and x.dtype == y.dtype:
-            operands[place] = x
-        elif (row := _per_channel(layer, y, x)) is not None:
-            operands[place] = constant(row)
-        else:
-            return None
+            return x
+        return None if (row := _per_channel(layer, y, x)) is None else constant(row)
 
-    # The first calls may be a sum and a clip, which the epilogue does in its own pass.
-    calls, count, current = f.formula.calls, len(user.inputs), user.inputs.index(y)
-    done = 0
-
-    def next_call(*formulas: Any) -> Any:
-        is_read_later = any(current in call.arguments for call in calls[done + 1 :])
-        is_next = done < len(calls) and calls[done].arguments.count(current) == 1
-        return is_next and not is_read_later and calls[done].formula in formulas and calls[done]
-
-    is_sum = (call := next_call(forms.add)) and not call.numbers
-    if is_sum and (other := operands[sum(call.arguments) - current]).shape == y.shape:
-        epilogue, current, done = epilogue._replace(residual=other), count, 1
-    if call := next_call(forms.relu, forms.clip):
-        low, high = call.numbers or (0.0, math.inf)
-        epilogue, current, done = epilogue._replace(low=low, high=high), count + done, done + 1
-    if rest := calls[done:]:
-        read = {i for call in rest for i in call.arguments if i < count and i != current}
-        places = [current, *sorted(read), *range(count + done, count + len(calls))]
-        rest = tuple(c._replace(arguments=tuple(map(places.index, c.arguments))) for c in rest)
-        formula: Any = Chain(1 + len(read), rest)
-        if not fits_epilogue(formula):
-            return None
-        epilogue = epilogue._replace(
-            formula=formula, operands=tuple(map(operands.get, sorted(read)))
-        )
+    rest = epilogue_of(f.formula, user.inputs.index(y), list(map(operand, user.inputs)))
+    if rest is None:
+        return None
+    epilogue = rest._replace(scale=epilogue.scale, shift=epilogue.shift)
     return _changed(op, epilogue=epilogue, labels=layer.labels + f.labels)
 
 

@@ -92,7 +92,7 @@ class _Instance(NamedTuple):
 class NativePlan(Plan):
     """A ``Plan`` for the CPU, whose values live in one arena.
 
-    It shelves those of the ``shelvable`` arrays, given by ``id``, that it needs only in packed form.
+    It shelves the arrays that it needs only packed, if their ``id`` is among the ``shelvable``.
     """
 
     def __init__(

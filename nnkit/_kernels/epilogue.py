@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nnkit._base.arrays import Array, array_module, widen
-from nnkit._kernels.formula import Formula, steps_of
+from nnkit._kernels import formula as formulas
+from nnkit._kernels.formula import Chain, Formula, fits_program, steps_of
 from nnkit._kernels.reference.map import evaluate
 from nnkit._kernels.reference.normalization import along_channels
 
@@ -50,7 +54,63 @@ class Epilogue(NamedTuple):
         return y if self.formula is None else evaluate(y, self.formula, *whole.operands)
 
 
-def fits_epilogue(formula: Formula) -> bool:
-    """Tells whether a formula needs few enough temporaries."""
+@functools.lru_cache(maxsize=1024)
+def _fits(formula: Formula) -> bool:
     inputs, constants, steps, _ = steps_of(formula)
-    return max(step.result for step in steps) <= inputs + len(constants) + _MOST_TEMPORARIES
+    slots = max(step.result for step in steps)
+    return fits_program(formula) and slots <= inputs + len(constants) + _MOST_TEMPORARIES
+
+
+@functools.lru_cache(maxsize=1024)
+def _rest_of(chain: Chain, done: int, current: int) -> tuple[Any, list[int]]:
+    """Returns the calls from ``done`` on as a formula of ``current`` and of the listed inputs."""
+    calls, count = chain.calls[done:], chain.inputs
+    read = sorted({i for call in calls for i in call.arguments if i < count and i != current})
+    places = [current, *read, *range(count + done, count + len(chain.calls))]
+    moved = [call._replace(arguments=tuple(map(places.index, call.arguments))) for call in calls]
+    return Chain(1 + len(read), tuple(moved)), read
+
+
+def epilogue_of(chain: Chain, current: int, operands: Sequence[Any]) -> Epilogue | None:
+    """Returns a chain as the epilogue of its input ``current``, or None if it cannot be one.
+
+    ``operands`` has the other inputs as an epilogue takes them, or None where it does not.
+    """
+    epilogue, done = Epilogue(), 0
+
+    def others(*wanted: Formula) -> list[Any]:
+        """The other arguments of the next call, if it is such, and alone reads ``current``."""
+        call, *later = *chain.calls[done:], None
+        if not call or call.formula not in wanted or call.arguments.count(current) != 1:
+            return [None]
+        if any([each and current in each.arguments for each in later]):
+            return [None]
+        if call.formula is not formulas.add and call.arguments[0] != current:
+            return [None]
+        places = [i for i in call.arguments if i != current]
+        return [*[operands[i] if i < chain.inputs else None for i in places], *call.numbers]
+
+    # The first calls may be a norm, a sum and a clip, which have places of their own.
+    taken = others(formulas.normalize)
+    if all([type(x) is np.ndarray and x.ndim == 1 for x in taken]):
+        center, scale, shift = taken
+        with np.errstate(all="ignore"):
+            shift = shift - center * scale
+        if np.isfinite(shift).all():
+            epilogue, current, done = Epilogue(scale, shift), chain.inputs, 1
+    if getattr(residual := others(formulas.add)[0], "ndim", 0) > 1:
+        epilogue, current, done = (
+            epilogue._replace(residual=residual),
+            chain.inputs + done,
+            done + 1,
+        )
+    limits = others(formulas.relu, formulas.clip) or [0.0, math.inf]
+    if all([isinstance(x, int | float) for x in limits]):
+        epilogue = epilogue._replace(low=float(limits[0]), high=float(limits[1]))
+        current, done = chain.inputs + done, done + 1
+    if done == len(chain.calls):
+        return epilogue
+    formula, read = _rest_of(chain, done, current)
+    if any([operands[i] is None for i in read]) or not _fits(formula):
+        return None
+    return epilogue._replace(formula=formula, operands=tuple([operands[i] for i in read]))

@@ -19,6 +19,8 @@ from nnkit._kernels.reference.activation import ACTIVATIONS
 
 Formula: TypeAlias = Callable[..., Any]
 
+_MOST_STEPS, _MOST_OPERANDS = 40, 16  # of one program
+
 OPERATIONS = (
     *("copy", "negative", "absolute", "sign", "sqrt", "exp", "expm1", "log", "log1p"),
     *("add", "subtract", "multiply", "divide", "maximum", "minimum"),
@@ -84,15 +86,44 @@ def operation(name: str, definition: Formula) -> Formula:
     def formula(xp: Any, *operands: Any) -> Any:
         return Term(name, *operands) if xp is _XP else definition(xp, *operands)
 
+    formula.__name__ = name
     return formula
+
+
+def add(xp: Any, a: Any, b: Any) -> Any:
+    return a + b
+
+
+def subtract(xp: Any, a: Any, b: Any) -> Any:
+    return a - b
+
+
+def multiply(xp: Any, a: Any, b: Any) -> Any:
+    return a * b
+
+
+def divide(xp: Any, a: Any, b: Any) -> Any:
+    return a / b
+
+
+def clip(xp: Any, x: Any, low: Any, high: Any) -> Any:
+    return xp.clip(x, low, high)
 
 
 erf = operation("erf", lambda xp, x: reference.erf(x))
 erfc = operation("erfc", lambda xp, x: reference.erfc(x))
-multiply_add = operation("multiply_add", lambda xp, a, b, c: a * b + c)
+normalize = operation("normalize", lambda xp, x, center, scale, shift: (x - center) * scale + shift)
 relu = operation("relu", lambda xp, x: xp.maximum(x, 0))
-sigmoid, tanh, silu, gelu = (
-    operation(name, ACTIVATIONS[name].value) for name in ("sigmoid", "tanh", "silu", "gelu")
+_STEPS = ("sigmoid", "tanh", "silu", "gelu", "leaky_relu", "elu")
+sigmoid, tanh, silu, gelu, leaky_relu, elu = (
+    operation(name, ACTIVATIONS[name].value) for name in _STEPS
+)
+sigmoid_grad, tanh_grad, silu_grad, gelu_grad, leaky_relu_grad, elu_grad = (
+    operation(f"{name}_grad", ACTIVATIONS[name].grad) for name in _STEPS
+)
+relu_grad = operation("relu_grad", lambda xp, y, gy: xp.where(y > 0, gy, 0))
+clip_grad = operation(
+    "clip_grad", lambda xp, x, gy, low, high: xp.where((x > low) & (x < high), gy, 0)
 )
 softplus = operation("softplus", lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x))))
 hard_swish = operation(
@@ -181,3 +212,10 @@ def steps_of(*formulas: Formula) -> Steps:
         slots[key] = results[key] if key in results else free.pop()
         steps.append(Step(key[0], slots[key], tuple(slots[each] for each in arguments)))
     return Steps(count, list(constants.values()), steps, len(formulas))
+
+
+@functools.lru_cache(maxsize=1024)
+def fits_program(formula: Formula) -> bool:
+    """Tells whether a formula is short enough to run in one pass."""
+    inputs, constants, steps, _ = steps_of(formula)
+    return len(steps) <= _MOST_STEPS and inputs + len(constants) <= _MOST_OPERANDS

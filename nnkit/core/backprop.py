@@ -21,7 +21,7 @@ from nnkit.core.debug import check_no_nan
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.observers import observed, watching
-from nnkit.core.ownership import Gradients, Overwriting, is_unshared, pop_owned
+from nnkit.core.ownership import Gradients, Overwriting, pop_owned
 from nnkit.core.parameter import latest_pass
 from nnkit.core.retention import Loan
 from nnkit.core.summing import SparseGradient, Total, add, add_to_held
@@ -75,8 +75,8 @@ def _propagate(
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif not (function._gpu or watching or function._local_observers or function._accumulates):
-            if isinstance(function, Overwriting) and is_unshared(grad_outputs):
-                grad_inputs = function.backward(targets, tuple(grad_outputs), overwrite_gy=True)
+            if isinstance(function, Overwriting):
+                grad_inputs = function.backward_over(targets, grad_outputs)
             else:
                 grad_inputs = function.backward(targets, tuple(grad_outputs))
         else:
@@ -92,7 +92,7 @@ def _propagate(
                 if not isinstance(gx, SparseGradient):
                     raise _bad_gradient(function, i, gx)
                 _total_at(node, totals, grads).add(gx)
-            elif gx._array.shape != node.shape or gx._array.dtype != node.dtype:
+            elif gx._form.shape != node.shape or gx._form.dtype != node.dtype:
                 raise _bad_gradient(function, i, gx)
             elif (totals and node in totals) or (node in grads and node.dtype == FLOAT16):
                 _total_at(node, totals, grads).add(gx)
@@ -102,7 +102,7 @@ def _propagate(
             if creator is not None and creator not in seen:
                 seen.add(creator)
                 heappush(queue, (-creator.rank, len(seen), creator))
-        grad_inputs, gx = (), None  # only ``grads`` may keep a gradient alive
+        grad_inputs, grad_outputs, gx = (), [], None  # only ``grads`` may keep a gradient alive
     while totals:
         node = next(reversed(totals))
         grads[node] = totals.pop(node).result()

@@ -15,6 +15,8 @@ from nnkit._base.checks import check_same_device, plain_array
 from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import HOST, Device
 from nnkit.core.debug import calling_line, check_no_nan
+from nnkit.core.deferral import Deferred, forced, may_defer
+from nnkit.core.exposure import LEAST_TO_SEAL, expose, seal
 from nnkit.core.graph import VariableNode
 from nnkit.core.hooks import FunctionHook, Hookable
 from nnkit.core.observers import observed, observers, watching
@@ -63,6 +65,8 @@ class FunctionNode(Hookable):
     _layer: Any = None  # the link that applied it, under nnkit.profile
     _loans: tuple[tuple[int, Loan], ...] = ()  # by position among the retained inputs
     _tickets: tuple[object, ...] = ()  # of those loans, until the first backward
+    _defer: Any = None  # a method: (inputs) -> the only output as a Deferred, or None
+    _takes_deferred = False  # whether that method's inputs may be deferred too
     _hook_type = FunctionHook
     _checks_types = False
     _accumulates = False
@@ -94,26 +98,39 @@ class FunctionNode(Hookable):
 
         arrays: list[Array] = []
         targets = []
-        all_on_host = True
+        all_on_host, has_deferred = True, False
         for x in inputs:
             if isinstance(x, Variable):
-                array = x._array
+                array = x._form
                 if x.requires_grad:
                     targets.append(len(arrays))
             elif type(x) is ndarray and x.dtype.isnative:
                 array = x
             else:
                 array = plain_array(self.label, x)
-            if type(array) is not ndarray:
+            if type(array) is Deferred:
+                has_deferred = True
+            elif type(array) is not ndarray:
                 all_on_host = False
             arrays.append(array)
-        if not all_on_host:
+        array = result = None  # a name would count as a holder of the weights
+        if not all_on_host or (has_deferred and not self._takes_deferred):
             arrays = list(map(self._array_of, inputs))
+        if self._defer and all_on_host:
+            is_large = arrays[0].size >= LEAST_TO_SEAL or arrays[-1].size >= LEAST_TO_SEAL
+            result = self._deferred(arrays) if is_large or has_deferred else None
+            if result is None and has_deferred:
+                arrays = list(map(self._array_of, inputs))
         if self._checks_types and config.type_check:
             run_check(self.label, self.check_type_forward, arrays)
 
         is_observed = watching or self._local_observers
-        if all_on_host and not is_observed:
+        is_open = is_observed or self._runs_user_code
+        if is_open:
+            arrays = list(map(expose, arrays))
+        if result is not None:
+            results = (result,)
+        elif all_on_host and not is_observed:
             results = self.forward(tuple(arrays))
         else:
             gpu = None if all_on_host else check_same_device(self.label, arrays)
@@ -126,7 +143,9 @@ class FunctionNode(Hookable):
         outputs = []
         for y in results:
             if type(y) is not ndarray:
-                y = plain_array(f"{self.label}.forward", y)
+                y = y if result is not None else plain_array(f"{self.label}.forward", y)
+            elif y.size >= LEAST_TO_SEAL and not is_open:
+                seal(y, arrays)
             outputs.append(wrap(y, None, y.dtype.kind == "f" if targets else False))
         if is_observed:
             for observer in observers():
@@ -139,6 +158,10 @@ class FunctionNode(Hookable):
             self._targets = tuple(targets)
             self._record(inputs, arrays, outputs)
         return tuple(outputs)
+
+    def _deferred(self, arrays: list) -> Deferred | None:
+        is_plain = not (self._local_observers or self._runs_user_code)
+        return self._defer(arrays) if is_plain and may_defer() else None
 
     def _forward_on(self, gpu: Device | None, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
         with (gpu or HOST).create_context():
@@ -163,7 +186,9 @@ class FunctionNode(Hookable):
             nodes.append(node)
         references = []
         for y in outputs:
-            y._node = node = VariableNode(y._array, ref(y), self, rank + 1)
+            y._node = node = VariableNode(y._form, ref(y), self, rank + 1)
+            if type(y._form) is Deferred and y._form.is_redoable:
+                node.recipe = y._form
             references.append(ref(node))
         self.inputs, self.outputs, self.rank = tuple(nodes), tuple(references), rank
 
@@ -174,9 +199,12 @@ class FunctionNode(Hookable):
             for i in self._input_indexes:
                 array, lender = arrays[i], nodes[i].lender
                 if lender is None:
-                    pass
+                    if (recipe := nodes[i].recipe) is not None and recipe.known() is array:
+                        array = recipe
                 elif lender is CALLER or lender.saved is not None:  # or a view from before a step
-                    array = self._copies.pop(i) if i in self._copies else private_copy(array)
+                    array = (
+                        self._copies.pop(i) if i in self._copies else private_copy(forced(array))
+                    )
                 else:
                     self._loans += ((len(retained), lender),)
                     self._tickets += (lender.ticket,)
@@ -188,7 +216,7 @@ class FunctionNode(Hookable):
         if self._output_indexes:
             self._retained_outputs = retained = []
             for i in self._output_indexes:
-                retained.append((i, outputs[i]._array))
+                retained.append((i, outputs[i]._form))
 
     def _settle_loans(self) -> None:
         """Before backward: takes the old values of parameters that have changed since forward."""
@@ -320,7 +348,7 @@ class FunctionNode(Hookable):
         """Takes this function out of the graph: its outputs become leaves."""
         for reference in self.outputs:
             if (node := reference()) is not None:
-                node.creator_node = None
+                node.creator_node = node.recipe = None
         self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
         self._loans = self._tickets = ()
         self._gpu = None
@@ -334,7 +362,7 @@ def _by_position(retained: Sequence[tuple[int, Array]], count: int) -> tuple[Arr
     """Returns retained arrays at their indexes, and None at the others."""
     arrays: list[Array | None] = [None] * count
     for i, array in retained:
-        arrays[i] = array
+        arrays[i] = expose(forced(array))
     return tuple(arrays)
 
 

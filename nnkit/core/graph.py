@@ -35,6 +35,7 @@ class VariableNode:
         rank: The length of the longest path to it from a leaf.
         get_variable_or_none: Returns the Variable, if that is still alive.
         lender: Who may write to its array: ``CALLER``, a parameter's ``Loan``, or None.
+        recipe: Its deferred result, if ops are to retain that in place of the array; or None.
     """
 
     __slots__ = (
@@ -44,6 +45,7 @@ class VariableNode:
         "get_variable_or_none",
         "lender",
         "rank",
+        "recipe",
         "shape",
     )
 
@@ -59,6 +61,7 @@ class VariableNode:
         self.get_variable_or_none = variable
         self.creator_node = creator
         self.rank = rank
+        self.recipe: Any = None
         self.lender: Any = CALLER if creator is None else None
 
     @property
@@ -76,7 +79,7 @@ class VariableNode:
 
     def unchain(self) -> None:
         """Makes this node a leaf."""
-        creator, self.creator_node = self.creator_node, None
+        creator, self.creator_node, self.recipe = self.creator_node, None, None
         if creator is not None:
             creator.outputs = tuple(nothing if ref() is self else ref for ref in creator.outputs)
 

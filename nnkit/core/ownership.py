@@ -15,6 +15,7 @@ from numpy import ndarray
 from nnkit import _kernels
 from nnkit._base.configuration import config
 from nnkit._base.devices import copy_of
+from nnkit.core.exposure import expose
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode
 from nnkit.core.parameter import Parameter, is_updatable
@@ -42,6 +43,12 @@ class Overwriting(FunctionNode):
         """``overwrite_gy`` says that the pass is not recorded, and nothing else holds the array."""
         raise NotImplementedError
 
+    def backward_over(self, indexes: tuple[int, ...], grads: list) -> Sequence[Any]:
+        """``backward``, given the backward pass's own list."""
+        if is_unshared(grads):
+            return self.backward(indexes, tuple(grads), overwrite_gy=True)
+        return self.backward(indexes, tuple(grads))
+
 
 def is_unshared(grad_outputs: list) -> bool:
     """Tells whether this list is the only way to reach its gradient's memory."""
@@ -66,7 +73,7 @@ def pop_owned(grads: Gradients, node: VariableNode) -> Variable:
     memory holds either this array or, through a view, its base.
     """
     gradient = grads.pop(node)
-    array, requires_grad = gradient._array, gradient.requires_grad
+    array, requires_grad = expose(gradient._array), gradient.requires_grad
     history = gradient.node if config.enable_backprop else None
     del gradient
     is_ours = _kernels.owns_memory(array) or (

@@ -15,6 +15,7 @@ from nnkit._base.checks import plain_array
 from nnkit._base.devices import copy_of, is_array
 from nnkit._base.threads import Lock
 from nnkit.core import initializers
+from nnkit.core.exposure import expose, weight_readers
 from nnkit.core.graph import VariableNode
 from nnkit.core.observers import observers
 from nnkit.core.retention import HELD_ONCE, Loan
@@ -53,6 +54,7 @@ class Parameter(Variable, Shareable):
     array([[1., 1.]], dtype=float32)
     """
 
+    _array = vars(Variable)["_form"]  # it is never deferred, and a bare slot is quicker
     _frozen = False  # carries Link.disable_update over to a rule that is made later
     _rule_owner: Any = None  # the optimizer that ``update_rule`` belongs to
     _draws = 0  # counts every ``initialize``, so a caller can tell that a link shaped itself
@@ -101,6 +103,7 @@ class Parameter(Variable, Shareable):
         return [p for p in self._twins if p._array is self._array and p.device == self.device]
 
     def _before_write(self) -> None:
+        super()._before_write()
         for param in self._sharing():
             param._end_loan(keep=True)
 
@@ -177,6 +180,8 @@ def before_step(params: Collection[Parameter]) -> None:
     values are kept if a graph is still waiting, or if the latest one has other parameters too,
     whose optimizer may walk it again, as in a GAN.
     """
+    for param in params if weight_readers else ():
+        expose(param._array)
     keep, lent = latest_pass.parameters > len(params), []
     for param in params:
         for each in (param,) if param._twins is None else param._sharing():

@@ -106,7 +106,7 @@ def _copy(array: Array) -> Array:
 def pass_on_to_views(lender: Any, array: Array, outputs: Sequence[Any]) -> None:
     """Marks the output Variables that are views of a lent ``array`` as lent too."""
     for y in outputs:
-        view = y._array
+        view = y._form
         if view is array or ((base := view.base) is not None and _is_base(base, array)):
             y._node.lender = lender
             if lender is not CALLER:

@@ -12,6 +12,7 @@ from nnkit import _kernels, core
 from nnkit._base.arrays import Array, Shape, is_gpu_array
 from nnkit._base.checks import check_alike, check_alike_in_form, plain_array
 from nnkit._base.devices import (
+    HOST,
     Device,
     copy_of,
     copyto,
@@ -21,6 +22,8 @@ from nnkit._base.devices import (
     on_device_of,
 )
 from nnkit._base.threads import Lock
+from nnkit.core.deferral import Deferred
+from nnkit.core.exposure import expose
 from nnkit.core.graph import VariableNode, functions_behind, nothing
 
 if TYPE_CHECKING:
@@ -55,7 +58,7 @@ class Variable:
     array([6.])
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node", "requires_grad")
+    __slots__ = ("__dict__", "__weakref__", "_form", "_grad", "_node", "requires_grad")
     __array_priority__ = 200  # makes ``ndarray * Variable`` call our __rmul__
 
     name: str | None = None
@@ -73,7 +76,7 @@ class Variable:
         requires_grad: bool = True,
     ) -> None:
         array: Any = data if data is None else self._accept(data)
-        self._array: Array = array
+        self._form: Any = array  # which may be deferred: read only its shape and dtype
         self._grad: Variable | None = None
         self._node: VariableNode | None = None  # made when the variable first joins a graph
         self.requires_grad = requires_grad and (array is None or array.dtype.kind == "f")
@@ -82,6 +85,17 @@ class Variable:
             self.name = name
         if grad is not None:
             self.grad = grad
+
+    @property
+    def _array(self) -> Array:
+        array = self._form
+        if type(array) is Deferred:
+            array = self._form = array.array()
+        return array
+
+    @_array.setter
+    def _array(self, array: Array) -> None:
+        self._form = array
 
     def _accept(self, value: Any) -> Array:
         return plain_array("Variable", value)
@@ -100,7 +114,7 @@ class Variable:
 
         Assigning an array of another device takes the gradient and optimizer state there too.
         """
-        return self._array
+        return expose(self._array)
 
     @array.setter
     def array(self, value: Array | None) -> None:
@@ -128,7 +142,7 @@ class Variable:
         """The gradient, an array of the same shape and dtype, or None."""
         if self._loss_scale is not None:
             self._hand_out_scaled()
-        return None if self._grad is None else self._grad._array
+        return None if self._grad is None else expose(self._grad._array)
 
     @grad.setter
     def grad(self, value: Array | None) -> None:
@@ -177,22 +191,22 @@ class Variable:
     @property
     def shape(self) -> Shape:
         """The shape of the array."""
-        return (self._array if self._array is not None else self._initialized_array()).shape
+        return (self._form if self._form is not None else self._initialized_array()).shape
 
     @property
     def dtype(self) -> np.dtype:
         """The dtype of the array."""
-        return (self._array if self._array is not None else self._initialized_array()).dtype
+        return (self._form if self._form is not None else self._initialized_array()).dtype
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return (self._array if self._array is not None else self._initialized_array()).ndim
+        return (self._form if self._form is not None else self._initialized_array()).ndim
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._initialized_array().size
+        return (self._form if self._form is not None else self._initialized_array()).size
 
     @property
     def xp(self) -> Any:
@@ -202,7 +216,9 @@ class Variable:
     @property
     def device(self) -> Device:
         """Where the array is, or where it will be made."""
-        return device_of(self._anchor if self._array is None else self._array)
+        if type(self._form) is Deferred:
+            return HOST
+        return device_of(self._anchor if self._form is None else self._form)
 
     def to_device(self, device: Any) -> None:
         """Moves the array and the gradient to anything that ``nnkit.get_device`` takes.
@@ -248,7 +264,7 @@ class Variable:
         return self._node
 
     def _new_node(self) -> VariableNode:
-        return VariableNode(self._initialized_array(), weakref.ref(self))
+        return VariableNode(self, weakref.ref(self))
 
     @property
     def creator_node(self) -> FunctionNode | None:
@@ -322,6 +338,7 @@ class Variable:
 
     def _before_write(self) -> None:
         """Called before the array is overwritten. Ops keep copies of a plain variable's."""
+        expose(self._array)
 
     def _take_shape_of(self, other: Variable) -> None:
         self.array = self.device.send_array(np.full(other.shape, np.nan, other.dtype))
@@ -356,7 +373,7 @@ class Variable:
                 function.unchain()
 
     def __len__(self) -> int:
-        return len(self._initialized_array())
+        return len(self._form if self._form is not None else self._initialized_array())
 
     def __float__(self) -> float:
         return float(self._only_element("float"))
@@ -370,7 +387,7 @@ class Variable:
         return self.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        array: Any = self._initialized_array()
+        array: Any = expose(self._initialized_array())
         if is_gpu_array(array):
             raise TypeError(
                 f"This Variable is on a GPU ({self.device}), and NumPy reads only the host's "
@@ -395,7 +412,7 @@ class Variable:
         _refuse_numpy(context[0].__name__ if context else "function")
 
     def __dlpack__(self, **options: Any) -> Any:
-        array = self._initialized_array()
+        array = expose(self._initialized_array())
         if min(array.strides, default=0) < 0:  # would abort PyTorch's process
             if options.get("copy") is False:
                 raise BufferError("A reversed Variable cannot be exported without a copy.")
@@ -408,7 +425,8 @@ class Variable:
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Copies and pickles are leaves: the graph stays behind."""
         state: Any = super().__getstate__()
-        return state[0], {**state[1], "_node": None}
+        slots = {name: value for name, value in state[1].items() if name != "_form"}
+        return state[0], {**slots, "_array": self._array, "_node": None}
 
     def __repr__(self) -> str:
         return self._format(", ")
@@ -477,7 +495,7 @@ _new = object.__new__
 def wrap(array: Array, node: VariableNode | None = None, requires_grad: bool = True) -> Variable:
     """Makes a Variable of an array that needs no checks, at ``node`` of the graph."""
     variable = _new(Variable)
-    variable._array = array
+    variable._form = array
     variable._grad = None
     variable._node = node
     variable.requires_grad = requires_grad
@@ -502,4 +520,4 @@ def holds_variable(obj: Any) -> bool:
 
 def as_array(obj: Variable | Array) -> Array:
     """Returns the array of a Variable, and anything else as it is."""
-    return obj._array if isinstance(obj, Variable) else obj
+    return expose(obj._array) if isinstance(obj, Variable) else obj

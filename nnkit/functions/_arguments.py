@@ -14,16 +14,16 @@ def variable(op: str, name: str, value: Operand) -> Variable:
     """Returns an argument as a Variable that holds an array."""
     if not isinstance(value, Variable):
         return wrap(plain_array(op, value), None, False)
-    if value._array is None:
+    if value._form is None:
         raise ValueError(f"{op}: {name} holds no array yet. Call its link once, or initialize it.")
     return value
 
 
 def floating(op: str, name: str, value: Operand) -> Variable:
     """Returns an argument as a Variable of floats."""
-    if not isinstance(value, Variable) or value._array is None:
+    if not isinstance(value, Variable) or value._form is None:
         value = variable(op, name, value)
-    if value._array.dtype.kind != "f":
+    if value._form.dtype.kind != "f":
         raise kind_error(op, name, value.dtype, "floats")
     return value
 
@@ -39,12 +39,17 @@ def integral(op: str, name: str, value: Operand) -> Variable:
 def like(op: str, name: str, value: Operand, other_name: str, other: Variable) -> Variable:
     """Returns an argument as a Variable with the dtype and device of ``other``."""
     value = variable(op, name, value)
-    array, model = value._array, other._array
+    array, model = value._form, other._form
     if array.dtype != model.dtype:
         raise dtype_error(op, name, array.dtype, other_name, model.dtype)
     if type(array) is not ndarray or type(model) is not ndarray:
-        check_device(op, name, array, other_name, other.device)
+        _check_same_device(op, name, value, other_name, other)
     return value
+
+
+def _check_same_device(op: str, name: str, x: Variable, other_name: str, other: Variable) -> None:
+    if x.device != other.device:
+        check_device(op, name, x._array, other_name, other.device)
 
 
 def alike(op: str, **named: Operand) -> Variables:
@@ -56,16 +61,16 @@ def alike(op: str, **named: Operand) -> Variables:
 def matching(op: str, x: Operand, W: Operand, b: Operand | None) -> Variables:
     """Returns a layer's input, weights and bias, if any, as Variables of one float dtype."""
     W, x = floating(op, "W", W), variable(op, "x", x)
-    weights, array = W._array, x._array
+    weights, array = W._form, x._form
     dtype = weights.dtype
     if array.dtype != dtype:
         raise dtype_error(op, "x", x.dtype, "W", W.dtype)
     if type(array) is not type(weights):
-        check_device(op, "x", array, "W", W.device)
+        _check_same_device(op, "x", x, "W", W)
     if b is None:
         return x, W
     b = variable(op, "b", b)
-    if b._array.dtype != dtype:
+    if b._form.dtype != dtype:
         raise dtype_error(op, "b", b.dtype, "W", W.dtype)
     return x, W, b
 

@@ -101,7 +101,7 @@ def note_mean(y: Variable, labels: Any, shape: tuple[int, ...]) -> Variable:
 
 def note_sum(y: Variable, *multiples: tuple[float, Any]) -> Variable:
     """Notes that ``y`` is the sum of these pairs of a factor and an operand, and a constant."""
-    if (ledger := ledgers.get(get_ident())) and not y._array.shape:
+    if (ledger := ledgers.get(get_ident())) and not y._form.shape:
         terms = [
             term if factor == 1 else term._replace(factor=term.factor * factor)
             for factor, x in multiples

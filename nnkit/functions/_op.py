@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer, defer_gradient, forced
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient
 from nnkit.core.variable import Variable, wrap
@@ -27,6 +28,22 @@ class AlongAxis(FunctionNode):
 
     def __init__(self, axis: int) -> None:
         self.axis = axis
+
+
+class PerElement(FunctionNode):
+    """An op that gives ``formula(xp, *inputs, *scalars)``, and so can be fused with others."""
+
+    formula: Any
+    scalars: Any = ()
+    _takes_deferred = True
+
+    def retain(self, inputs: Sequence[Any]) -> None:
+        """Retains what ``backward`` needs."""
+
+    def _defer(self, inputs: list) -> Deferred | None:
+        if (y := defer(self.formula, *inputs, *self.scalars)) is not None:
+            self.retain(inputs)
+        return y
 
 
 class Product(FunctionNode):
@@ -50,7 +67,7 @@ class Product(FunctionNode):
     def factor_arrays(self) -> tuple[Array, Array]:
         """``factors``, as arrays."""
         retained = self._retained_inputs
-        return retained[0][1], retained[-1][1]
+        return forced(retained[0][1]), forced(retained[-1][1])
 
 
 def gradient_by(op: FunctionNode, first: Variable, second: Variable | None = None) -> Variable:
@@ -61,5 +78,9 @@ def gradient_by(op: FunctionNode, first: Variable, second: Variable | None = Non
     """
     if config.enable_backprop:
         return op.apply((first,) if second is None else (first, second))[0]
+    if first._form.size >= LEAST_TO_DEFER and isinstance(op, PerElement):
+        forms = (first._form,) if second is None else (first._form, second._form)
+        if (y := defer_gradient(op.formula, *forms, *op.scalars)) is not None:
+            return wrap(y)
     arrays = (first._array,) if second is None else (first._array, second._array)
     return wrap(op.forward(arrays)[0])

@@ -11,11 +11,12 @@ from nnkit._base.arrays import Array, array_module, wide_dtype, widen
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._kernels.formula import Formula
+from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.retention import needs_whole_copy
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, PerElement, Variables
 from nnkit.functions.array import Where, unbroadcast, with_dtype
 
 LARGE = 1 << 16  # from this size on, a saved pass is worth the setup of several results
@@ -26,10 +27,9 @@ def widened(x: Variable) -> Variable:
     return with_dtype(x, wide_dtype(x.dtype))
 
 
-class Copying(FunctionNode):
+class Copying(PerElement):
     """An op whose formula can write, in the same pass, the copies that retaining would make."""
 
-    formula: Any = None  # (xp, *inputs, *scalars)
     _to_copy: tuple[int, ...] = ()
 
     def retains(self, index: int, inputs: Variables) -> bool:
@@ -37,15 +37,15 @@ class Copying(FunctionNode):
 
     def on(self, inputs: Variables) -> Variable:
         """``apply``, with a look at whose arrays the inputs are."""
-        first = inputs[0]._array
-        if first.size >= LARGE and first.itemsize > 2 and self.formula and config.enable_backprop:
+        first = inputs[0]._form
+        if first.size >= LARGE and first.itemsize > 2 and config.enable_backprop:
             self._to_copy = tuple(
                 i
                 for i, x in enumerate(inputs)
                 if x.shape == first.shape
                 and x.dtype == first.dtype
                 and self.retains(i, inputs)
-                and needs_whole_copy(x._array, x.node.lender)
+                and needs_whole_copy(x._form, x.node.lender)
             )
         return self.apply(inputs)[0]
 
@@ -97,7 +97,6 @@ class Fused(Pointwise, Copying):
     """
 
     grad_formula: Formula  # (xp, x or y, gy, *scalars)
-    scalars: tuple[float, ...] = ()
     # Whether the gradient reads y in place of x. The next layer keeps y anyway, so x is freed.
     reads_output = False
 
@@ -106,7 +105,7 @@ class Fused(Pointwise, Copying):
 
     def of(self, op: str, x: Operand) -> Variable:
         x = floating(op, "x", x)
-        return self.apply((x,))[0] if x._array.size < LARGE else self.on((x,))
+        return self.apply((x,))[0] if x._form.size < LARGE else self.on((x,))
 
     def fused_value(self, x: Array) -> Array:
         return _kernels.evaluate(x, self.formula, *self.scalars)
@@ -114,8 +113,11 @@ class Fused(Pointwise, Copying):
     def fused_gradient(self, kept: Array, gy: Array) -> Array:
         return _kernels.evaluate(kept, self.grad_formula, gy, *self.scalars)
 
-    def forward(self, inputs: Arrays) -> Arrays:
+    def retain(self, inputs: Sequence[Any]) -> None:
         (self.retain_outputs if self.reads_output else self.retain_inputs)((0,))
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain(inputs)
         (x,) = inputs
         return (self.evaluate(x, *self.scalars) if self._to_copy else self.fused_value(x),)
 
@@ -124,11 +126,24 @@ class Fused(Pointwise, Copying):
         (gy,) = grads
         if config.enable_backprop:
             return (with_dtype(self.gradient(widened(kept), widened(gy)), gy.dtype),)
-        return (wrap(self.fused_gradient(kept.array, gy.array)),)
+        if (gx := deferred(kept, self.grad_formula, gy, *self.scalars)) is not None:
+            return (gx,)
+        return (wrap(self.fused_gradient(kept._array, gy._array)),)
+
+
+def deferred(x: Variable, formula: Formula, *others: Variable | float) -> Variable | None:
+    """``evaluated``, or None unless the value can wait to join a later pass."""
+    if x._form.size < LEAST_TO_DEFER:
+        return None
+    forms = [each._form if isinstance(each, Variable) else each for each in others]
+    y = defer_gradient(formula, x._form, *forms)
+    return None if y is None else wrap(y)
 
 
 def evaluated(x: Variable, formula: Formula, *others: Variable | float) -> Variable:
     """Returns a formula's value outside the graph, for a backward pass that is not recorded."""
+    if (y := deferred(x, formula, *others)) is not None:
+        return y
     operands = [each._array if isinstance(each, Variable) else each for each in others]
     return wrap(_kernels.evaluate(x._array, formula, *operands))
 
@@ -152,8 +167,11 @@ class Broadcasting(Copying):
         """Returns ``gy`` times the slope along that input, composed from ops, before any sum."""
         raise NotImplementedError
 
-    def forward(self, inputs: Arrays) -> Arrays:
+    def retain(self, inputs: Sequence[Any]) -> None:
         self.retain_inputs(tuple(range(len(inputs))))
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain(inputs)
         return (self.evaluate(*inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -188,8 +206,9 @@ class Ufunc(Fused):
     def formula(self) -> Formula:
         return _formula_of(self.ufunc)
 
-    def fused_gradient(self, kept: Array, gy: Array) -> Array:
-        return _kernels.evaluate(kept, self.gradients[self.ufunc], gy)
+    @property
+    def grad_formula(self) -> Formula:  # type: ignore[override]
+        return self.gradients[self.ufunc]
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return self.gradients[self.ufunc](self.ops, x, gy)

@@ -21,7 +21,8 @@ def memoized(check: Check) -> Check:
         for arg in args:
             if isinstance(arg, tuple):
                 for size in arg:
-                    if type(size) is not int:  # as a key, (1.0, 1.0) would pass for (1, 1)
+                    # As a key, (1.0, 1.0) would pass for (1, 1). An inner tuple is a shape.
+                    if type(size) is not int and type(size) is not tuple:
                         return check(*args)
         try:
             return cached(*args)
@@ -80,7 +81,7 @@ def check_joinable(op: str, xs: Variables, axis: int) -> None:
     """Raises a ValueError unless all of ``xs`` have ``axis``, and differ on no other."""
     first = xs[0].shape
     for i, x in enumerate(xs):
-        shape = x.array.shape
+        shape = x._form.shape
         is_alike = shape == first or (
             shape[:axis] == first[:axis] and shape[axis + 1 :] == first[axis + 1 :]
         )

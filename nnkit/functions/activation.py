@@ -1,6 +1,7 @@
 """Elementwise activation functions, and maxout."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from nnkit._base.configuration import config
 from nnkit._base.numbers import integer, real
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.reference.activation import SATURATED
+from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient, forced
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, PerElement, Variables
 from nnkit.functions._pointwise import Broadcasting, Fused, Pointwise, masked
 from nnkit.functions._shapes import one_axis
 from nnkit.functions.arithmetic import aligned
@@ -46,16 +47,23 @@ __all__ = [
 ]
 
 
-class ReLU(Overwriting):
+class ReLU(PerElement):
+    formula = staticmethod(formulas.relu)
+
+    def retain(self, inputs: Sequence[Any]) -> None:
+        self.retain_outputs((0,))
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_outputs((0,))
         return (_kernels.relu(inputs[0]),)
 
-    def backward(self, indexes: Indexes, grads: Variables, overwrite_gy: bool = False) -> Gradients:
-        ((_, y),) = self._retained_outputs
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        ((_, y),), (gy,) = self._retained_outputs, grads
         if config.enable_backprop:
-            return ReLUGrad(y).apply(grads)
-        return (wrap(_kernels.relu_grad(y, grads[0]._array, overwrite_gy)),)
+            return ReLUGrad(forced(y)).apply(grads)
+        if y.size >= LEAST_TO_DEFER and (gx := defer_gradient(formulas.relu_grad, y, gy._form)):
+            return (wrap(gx),)
+        return (wrap(_kernels.relu_grad(forced(y), gy._array)),)
 
 
 class ReLUGrad(FunctionNode):
@@ -96,6 +104,12 @@ class Activation(Fused):
 
     name: str  # in the kernels' table
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls):
+            cls.formula = staticmethod(getattr(formulas, cls.name))
+            cls.grad_formula = staticmethod(getattr(formulas, f"{cls.name}_grad"))
+
     def fused_value(self, x: Array) -> Array:
         return _kernels.activation(x, self.name, self.scalars)
 
@@ -103,15 +117,21 @@ class Activation(Fused):
         return _kernels.activation_grad(kept, gy, self.name, self.scalars)
 
 
-class ClippedReLU(Activation):
-    name = "clipped_relu"
+class ClippedReLU(Fused):
+    formula, grad_formula = staticmethod(formulas.clip), staticmethod(formulas.clip_grad)
 
     def __init__(self, z: float) -> None:
-        self.z, self.scalars = z, (z,)
+        self.z, self.scalars = z, (0.0, z)
 
-    def forward(self, inputs: Arrays) -> Arrays:
+    def retain(self, inputs: Sequence[Any]) -> None:
         self.reads_output = inputs[0].dtype != FLOAT16  # where a clipped y may round to below z
-        return super().forward(inputs)
+        super().retain(inputs)
+
+    def fused_value(self, x: Array) -> Array:
+        return _kernels.activation(x, "clipped_relu", (self.z,))
+
+    def fused_gradient(self, kept: Array, gy: Array) -> Array:
+        return _kernels.activation_grad(kept, gy, "clipped_relu", (self.z,))
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return masked(gy, (x.array > 0) & (x.array < x.dtype.type(self.z)))
@@ -291,7 +311,7 @@ def softplus(x: Operand, beta: float = 1.0) -> Variable:
 
 
 class SiLU(Activation):
-    name, formula = "silu", staticmethod(formulas.silu)
+    name = "silu"
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         gate = sigmoid(x)
@@ -331,7 +351,7 @@ def swish(x: Operand, beta: Operand) -> Variable:
 
 
 class GELU(Activation):
-    name, formula = "gelu", staticmethod(formulas.gelu)
+    name = "gelu"
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
         return gy * GELUSlope().apply((x,))[0]

@@ -5,21 +5,32 @@ and two Variables must share theirs.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT16, Array, array_module
+from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
+from nnkit._kernels import formula as formulas
 from nnkit._kernels.formula import Formula, is_simple_power
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables, gradient_by
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    PerElement,
+    Product,
+    Variables,
+    gradient_by,
+)
 from nnkit.functions._pointwise import (
     LARGE,
     Broadcasting,
@@ -49,22 +60,6 @@ def _operate(formula: Formula, a: Array, b: Array) -> Array:
     return _kernels.evaluate(a, formula, b)
 
 
-def sum_of(xp: Any, a: Any, b: Any) -> Any:
-    return a + b
-
-
-def difference_of(xp: Any, a: Any, b: Any) -> Any:
-    return a - b
-
-
-def product_of(xp: Any, a: Any, b: Any) -> Any:
-    return a * b
-
-
-def quotient_of(xp: Any, a: Any, b: Any) -> Any:
-    return a / b
-
-
 def _negation(xp: Any, x: Any) -> Any:
     return -x
 
@@ -78,7 +73,7 @@ def _any_power_grad(xp: Any, x: Any, gy: Any, exponent: float, lowered: float) -
 
 
 @functools.cache
-def power_of(exponent: float) -> Formula:
+def _power_of(exponent: float) -> Formula:
     return lambda xp, x: x**exponent
 
 
@@ -87,18 +82,22 @@ def _power_grad(exponent: float) -> Formula:
     return lambda xp, x, gy: gy * x ** (exponent - 1) * exponent
 
 
-class Add(FunctionNode):
+class Add(PerElement):
+    formula = staticmethod(formulas.add)
+
     def forward(self, inputs: Arrays) -> Arrays:
         a, b = inputs
-        return (_kernels.add(a, b) if a.shape == b.shape else _operate(sum_of, a, b),)
+        return (_kernels.add(a, b) if a.shape == b.shape else _operate(formulas.add, a, b),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
 
 
-class Sub(FunctionNode):
+class Sub(PerElement):
+    formula = staticmethod(formulas.subtract)
+
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_operate(difference_of, *inputs),)
+        return (_operate(formulas.subtract, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         sums = [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
@@ -106,18 +105,19 @@ class Sub(FunctionNode):
 
 
 class Mul(Product, Copying):
-    formula = staticmethod(product_of)
+    formula = staticmethod(formulas.multiply)
     grad_formulas = (lambda xp, a, b, gy: b * gy, lambda xp, a, b, gy: a * gy)
 
     def retains(self, index: int, inputs: Variables) -> bool:
         return inputs[1 - index].requires_grad
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (self.evaluate(*inputs) if self._to_copy else _operate(product_of, *inputs),)
+        return (self.evaluate(*inputs) if self._to_copy else _operate(formulas.multiply, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         factors, (gy,) = self.factors(), grads
-        if gy._array.size >= LARGE and not config.enable_backprop:
+        is_large = gy._form.size >= LARGE and not config.enable_backprop
+        if is_large and any([self.inputs[i].shape != gy.shape for i in indexes]):
             return fused_gradients(self, indexes, self.grad_formulas, *factors, gy)
         # With the factor first, a gradient has the memory order of the forward pass.
         return [
@@ -126,19 +126,23 @@ class Mul(Product, Copying):
         ]
 
 
-class Div(FunctionNode):
+class Div(PerElement):
+    formula = staticmethod(formulas.divide)
     grad_formulas = (
         lambda xp, a, b, gy: gy / b,
         lambda xp, a, b, gy: -(gy / b) * a / b,  # b * b could overflow
     )
 
-    def forward(self, inputs: Arrays) -> Arrays:
+    def retain(self, inputs: Sequence[Any]) -> None:
         self.retain_inputs((0, 1))
-        return (_operate(quotient_of, *inputs),)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain(inputs)
+        return (_operate(formulas.divide, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (a, b), (gy,) = self.get_retained_inputs(), grads
-        if gy._array.size >= LARGE and not config.enable_backprop:
+        if gy._form.size >= LARGE and not config.enable_backprop:
             return fused_gradients(self, indexes, self.grad_formulas, a, b, gy)
         ga = gb = None
         if 0 in indexes:
@@ -175,11 +179,15 @@ class Pow(Broadcasting):
         return gy * b * a ** (b - is_lowered)
 
 
-class WithConstant(FunctionNode):
+class WithConstant(PerElement):
     """An op on an array and a Python number. It widens float16, where the number may not fit."""
 
     def __init__(self, value: Number) -> None:
         self.value = value
+
+    @property
+    def scalars(self) -> tuple[Number, ...]:
+        return (self.value,)
 
     def operate(self, formula: Formula, x: Array) -> Arrays:
         if 1 < x.size < _SMALL and x.dtype != FLOAT16:
@@ -188,36 +196,50 @@ class WithConstant(FunctionNode):
 
 
 class AddConstant(WithConstant):
+    formula = staticmethod(formulas.add)
+
     def forward(self, inputs: Arrays) -> Arrays:
-        return self.operate(sum_of, inputs[0])
+        return self.operate(formulas.add, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return grads
 
 
 class MulConstant(WithConstant):
+    formula = staticmethod(formulas.multiply)
+
     def forward(self, inputs: Arrays) -> Arrays:
-        return self.operate(product_of, inputs[0])
+        return self.operate(formulas.multiply, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(MulConstant(self.value), grads[0]),)
 
 
 class DivByConstant(WithConstant):
+    formula = staticmethod(formulas.divide)
+
     def forward(self, inputs: Arrays) -> Arrays:
-        return self.operate(quotient_of, inputs[0])
+        return self.operate(formulas.divide, inputs[0])
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (gradient_by(DivByConstant(self.value), grads[0]),)
 
 
 class PowConstant(WithConstant):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
+    @property
+    def formula(self) -> Formula:
+        return _power_of(self.value) if is_simple_power(self.value) else _any_power
+
+    @property
+    def scalars(self) -> tuple[Number, ...]:
+        return () if is_simple_power(self.value) else (self.value,)
+
+    def retain(self, inputs: Sequence[Any]) -> None:
         self.retain_inputs((0,))
-        if is_simple_power(self.value):
-            return (_kernels.evaluate(x, power_of(self.value)),)
-        return (_kernels.evaluate(x, _any_power, self.value),)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain(inputs)
+        return (_kernels.evaluate(inputs[0], self.formula, *self.scalars),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), power = self.get_retained_inputs(), self.value
@@ -228,7 +250,9 @@ class PowConstant(WithConstant):
         return (grads[0] * x ** (power - 1) * power if power else grads[0] * 0,)
 
 
-class Neg(FunctionNode):
+class Neg(PerElement):
+    formula, scalars = staticmethod(formulas.multiply), (-1.0,)
+
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         return (-x if 1 < x.size < _SMALL else _kernels.evaluate(x, _negation),)
@@ -259,14 +283,14 @@ def _number(op: str, x: Variable, value: Any) -> Number:
 
 def converted(op: str, x: Variable, other: Operand) -> Variable:
     """Returns the operand beside ``x`` as a Variable of the same dtype."""
-    dtype = x.array.dtype
+    dtype = x._form.dtype
     if isinstance(other, Variable):
-        if variable(op, "other", other).array.dtype != dtype:
+        if variable(op, "other", other)._form.dtype != dtype:
             raise dtype_error(op, "other", other.dtype, "x", x.dtype)
         return other
     if isinstance(other, _NUMBERS):
-        with on_device_of(x.array):
-            return as_variable(array_module(x.array).full((), _number(op, x, other), dtype))
+        with x.device.create_context():
+            return as_variable(x.xp.full((), _number(op, x, other), dtype))
     array = variable(op, "other", other).array
     if array.dtype == dtype:
         return as_variable(array)
@@ -278,7 +302,7 @@ def converted(op: str, x: Variable, other: Operand) -> Variable:
 
 def _pair(op: str, x: Variable, other: Operand) -> tuple[Variable, Variable]:
     other = converted(op, x, other)
-    if x.array.shape != other.array.shape:
+    if x._form.shape != other._form.shape:
         common_shape(op, x.shape, other.shape)
     return x, other
 

@@ -15,12 +15,21 @@ from nnkit._base.arrays import Shape, array_module
 from nnkit._base.checks import check_same_device
 from nnkit._base.devices import get_device
 from nnkit._base.numbers import integers, number_dtype
+from nnkit.core.deferral import Deferred
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._means import ledgers, note_sum
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, gradient_by
+from nnkit.functions._op import (
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    PerElement,
+    Variables,
+    gradient_by,
+)
 from nnkit.functions._shapes import axes_of, common_shape
 
 __all__ = [
@@ -167,7 +176,7 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
 
 def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
     """``sum_to`` without its checks: the gradient of an input of ``shape`` that was broadcast."""
-    return gradient if gradient.array.shape == shape else SumTo(shape).apply((gradient,))[0]
+    return gradient if gradient._form.shape == shape else SumTo(shape).apply((gradient,))[0]
 
 
 def _arguments(op: str, args: Sequence[Operand]) -> list[Variable]:
@@ -187,13 +196,14 @@ def broadcast(*args: Operand) -> Any:
     return tuple(broadcast_to(x, shape) for x in xs) if len(xs) > 1 else identity(xs[0])
 
 
-class Where(FunctionNode):
-    formula = staticmethod(lambda xp, x, y, condition: xp.where(condition, x, y))
+class Where(PerElement):
+    formula = staticmethod(lambda xp, condition, x, y: xp.where(condition, x, y))
+    _floats_first = staticmethod(lambda xp, x, y, condition: xp.where(condition, x, y))
 
     def forward(self, inputs: Arrays) -> Arrays:
         condition, x, y = inputs
         self.retain_inputs((0,))
-        return (_kernels.evaluate(x, self.formula, y, condition),)
+        return (_kernels.evaluate(x, self._floats_first, y, condition),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (condition,), (gy,) = self.get_retained_inputs(), grads
@@ -222,6 +232,11 @@ def where(condition: Operand, x: Operand, y: Operand) -> Variable:
 
 
 class Identity(FunctionNode):
+    _takes_deferred = True
+
+    def _defer(self, inputs: list) -> Deferred | None:
+        return inputs[0] if len(inputs) == 1 and type(inputs[0]) is Deferred else None
+
     def forward(self, inputs: Arrays) -> Arrays:
         return inputs
 

@@ -8,8 +8,11 @@ from typing import Any
 
 from nnkit import _kernels
 from nnkit._base.arrays import Shape
+from nnkit._base.configuration import config
 from nnkit._base.numbers import integer
+from nnkit._kernels.fusion import Layer
 from nnkit._kernels.window import Sizes, Window
+from nnkit.core.deferral import Deferred, defer_layer
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import matching
 from nnkit.functions._channels import bias_gradient
@@ -45,6 +48,10 @@ class ConvolutionPass(Product):
 
 class Convolution(ConvolutionPass):
     """(x, W[, b]) -> y."""
+
+    def _defer(self, inputs: list) -> Deferred | None:
+        shape = (len(inputs[0]), len(inputs[1]), *self.window.out_size)
+        return defer_layer(Layer(shape, self.window, self.groups, config.winograd), inputs)
 
     def forward(self, inputs: Arrays) -> Arrays:
         b = inputs[2] if len(inputs) == 3 else None

@@ -34,7 +34,7 @@ def square(x: Operand) -> Variable:
 
 
 class Clip(Fused):
-    formula = staticmethod(lambda xp, x, low, high: xp.clip(x, low, high))
+    formula = staticmethod(formulas.clip)
     grad_formula = staticmethod(
         lambda xp, x, gy, low, high: xp.where((low <= x) & (x <= high), gy, 0)
     )

@@ -1,5 +1,7 @@
 """The largest and smallest: of two arrays, over axes, by position, and smoothly."""
 
+from typing import Any
+
 import numpy as np
 
 from nnkit import _kernels
@@ -9,7 +11,7 @@ from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
-from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, PerElement, Variables
 from nnkit.functions._pointwise import evaluated, masked, widened
 from nnkit.functions._shapes import axes_of
 from nnkit.functions.arithmetic import float_pair
@@ -26,7 +28,7 @@ def _is_chosen(x: Array, y: Array) -> Array:
     return (x == y) | (x != x)
 
 
-class MaximumOrMinimum(FunctionNode):
+class MaximumOrMinimum(PerElement):
     """The elements of two arrays that the NumPy function of this name picks."""
 
     formulas = {
@@ -41,10 +43,17 @@ class MaximumOrMinimum(FunctionNode):
     def __init__(self, ufunc: str) -> None:
         self.ufunc = ufunc
 
-    def forward(self, inputs: Arrays) -> Arrays:
+    @property
+    def formula(self) -> Any:
+        return self.formulas[self.ufunc]
+
+    def retain(self, inputs: Any) -> None:
         self.retain_inputs((0,))
         self.retain_outputs((0,))
-        return (_kernels.evaluate(inputs[0], self.formulas[self.ufunc], inputs[1]),)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain(inputs)
+        return (_kernels.evaluate(inputs[0], self.formula, inputs[1]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads

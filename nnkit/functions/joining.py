@@ -80,7 +80,7 @@ def _joined_gradient(
     join: FunctionNode, grads: Sequence[Any], shapes: Sequence[Shape]
 ) -> Gradients:
     """Joins the gradients of an array's parts, with zeros for the parts that were not used."""
-    like = next((g.array for g in grads if g is not None), None)
+    like = next((g._array for g in grads if g is not None), None)
     if like is None:
         return (None,)
     zeros = partial(_kernels.zeros_like, like, dtype=like.dtype)

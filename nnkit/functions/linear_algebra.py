@@ -10,6 +10,8 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, must_be
+from nnkit._kernels.fusion import Layer
+from nnkit.core.deferral import LEAST_TO_DEFER, defer_layer, may_defer
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, matching
 from nnkit.functions._channels import bias_gradient
@@ -147,7 +149,8 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             f"row of W."
         )
     if n_batch_axes in (1, -1) and len(x_shape) == 2 == len(W_shape) and x_shape[1] == W_shape[1]:
-        return MatMul(False, True).apply(inputs)[0]
+        y = None if config.enable_backprop else _deferred_linear(inputs, (x_shape[0], W_shape[0]))
+        return MatMul(False, True).apply(inputs)[0] if y is None else y
     batch, features = split_batch("linear", x_shape, n_batch_axes)
     if W_shape[1:] != (features,):
         raise ValueError(
@@ -155,8 +158,19 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             f"axes, so W must have shape (outputs, {features}), got {W_shape}. Check the batch "
             f"axes, or let the link find its size with L.Linear(None, outputs)."
         )
+    shape = (*batch, W_shape[0])
+    if not config.enable_backprop and (y := _deferred_linear(inputs, shape)) is not None:
+        return y
     rows = with_shape(inputs[0], (math.prod(batch), features))
-    return with_shape(MatMul(False, True).apply((rows, *inputs[1:]))[0], (*batch, W_shape[0]))
+    return with_shape(MatMul(False, True).apply((rows, *inputs[1:]))[0], shape)
+
+
+def _deferred_linear(inputs: Variables, shape: tuple[int, ...]) -> Variable | None:
+    """Without a graph, the product and the reshapes around it can wait for an epilogue as one."""
+    if math.prod(shape) < LEAST_TO_DEFER or len(shape) < 2 or not may_defer():
+        return None
+    y = defer_layer(Layer(shape, None, 1, config.winograd), [x._array for x in inputs])
+    return None if y is None else wrap(y, None, any([x.requires_grad for x in inputs]))
 
 
 def split_batch(op: str, shape: tuple[int, ...], n_batch_axes: int) -> tuple[tuple[int, ...], int]:

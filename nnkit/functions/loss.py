@@ -13,6 +13,7 @@ from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import choice, flag
 from nnkit._kernels import formula as formulas
+from nnkit.core.deferral import forced
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable, wrap
 from nnkit.functions._arguments import floating, like, variable
@@ -108,7 +109,7 @@ class SoftmaxCrossEntropy(FunctionNode):
             errors = softmax(masked(with_dtype(x, dtype), counted)) - one_hot
             return (with_dtype(errors * masked(scale[:, None], counted), x.dtype),)
         ((_, scores),), scale = self._retained_inputs, self.weights * gy._array
-        gx = _kernels.cross_entropy_grad(scores, self.labels, self.ignore_label, scale)
+        gx = _kernels.cross_entropy_grad(forced(scores), self.labels, self.ignore_label, scale)
         return (wrap(gx), None, None)[: len(self.inputs)]
 
 

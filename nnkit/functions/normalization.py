@@ -16,9 +16,11 @@ from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import device_of, on_device_of
 from nnkit._base.numbers import real
+from nnkit._kernels.formula import normalize
 from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
+from nnkit.core.deferral import Deferred, defer, make_redoable, unclipped
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.ownership import Overwriting
+from nnkit.core.ownership import Overwriting, is_unshared
 from nnkit.core.variable import Variable, as_array, wrap
 from nnkit.functions._arguments import dtype_error, floating, variable
 from nnkit.functions._channels import along_channels, channel_sum
@@ -45,6 +47,14 @@ def check_count(count: int) -> None:
         )
 
 
+def _deferred_affine(x: Any, *factors: Array) -> Deferred | None:
+    shape = (-1, *[1] * (x.ndim - 2))
+    y = defer(normalize, x, *[each.reshape(shape) for each in factors])
+    if y is not None and y.steps == 1 and config.enable_backprop:
+        make_redoable(y)
+    return y
+
+
 class BatchNormalization(Overwriting):
     """(x, gamma, beta) -> y. It leaves the batch's statistics in ``mean`` and ``var``.
 
@@ -57,7 +67,15 @@ class BatchNormalization(Overwriting):
         self.eps = eps
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, gamma, beta = inputs
+        return (_kernels.channel_affine(*self.measured(*inputs)),)
+
+    def _defer(self, inputs: list) -> Array:
+        x, *factors = self.measured(*inputs)
+        y = _deferred_affine(x, *factors) if x is inputs[0] else None
+        return _kernels.channel_affine(x, *factors) if y is None else y
+
+    def measured(self, x: Array, gamma: Array, beta: Array) -> Arrays:
+        """Finds the statistics, and returns the arguments of ``channel_affine``."""
         self.retain_inputs((0, 1))
         self.count, self.mean, self.var = self.statistics(x)
         check_count(self.count)
@@ -67,7 +85,7 @@ class BatchNormalization(Overwriting):
             x = self.rescaled(x)
             _, self.mean, self.var = self.statistics(x)
         self.inv_std = (self.var + self.floor()) ** -0.5
-        return (_kernels.channel_affine(x, self.mean, gamma * self.inv_std, widen(beta)),)
+        return x, self.mean, gamma * self.inv_std, widen(beta)
 
     def rescaled(self, x: Any) -> Any:
         """Multiplies an array or a Variable by the factors."""
@@ -104,7 +122,21 @@ class BatchNormalization(Overwriting):
         """Completes sums over ``x``, for a subclass whose batch is spread over processes."""
         return sums
 
-    def backward(self, indexes: Indexes, grads: Variables, overwrite_gy: bool = False) -> Gradients:
+    def backward_over(self, indexes: Indexes, grads: list) -> Gradients:
+        found = unclipped(grads[0]._form, self._retained_inputs[0][1], self.mean)
+        if found is None:
+            return super().backward_over(indexes, grads)
+        grads[0], kernels, found = wrap(found[0]), found[1], None
+        overwrite_gy = is_unshared(grads)
+        return self.backward(indexes, tuple(grads), overwrite_gy, kernels)
+
+    def backward(
+        self,
+        indexes: Indexes,
+        grads: Variables,
+        overwrite_gy: bool = False,
+        kernels: Any = _kernels,
+    ) -> Gradients:
         (x, gamma), (gy,) = self.get_retained_inputs(), grads
         count = max(self.count, 1)
         if config.enable_backprop or self.factors is not None:
@@ -116,7 +148,7 @@ class BatchNormalization(Overwriting):
                 composed = (self.rescaled(gx), *others)
             return [with_dtype(composed[i], self.inputs[i].dtype) for i in indexes]
         fused = self.fused_gradients(
-            x._array, gamma._array, gy._array, count, 0 in indexes, overwrite_gy
+            x._array, gamma._array, gy._array, count, 0 in indexes, overwrite_gy, kernels
         )
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
 
@@ -135,30 +167,47 @@ class BatchNormalization(Overwriting):
         return scale * (gy - average(gbeta) - normalized * average(ggamma)), ggamma, gbeta
 
     def fused_gradients(
-        self, x: Array, gamma: Array, gy: Array, count: int, wants_gx: bool, overwrite_gy: bool
+        self,
+        x: Array,
+        gamma: Array,
+        gy: Array,
+        count: int,
+        wants_gx: bool,
+        overwrite_gy: bool,
+        kernels: Any,
     ) -> Arrays:
         """The same formulas in two passes over memory."""
-        gbeta, moment = _kernels.channel_grad_sums(x, gy, self.mean)
+        gbeta, moment = kernels.channel_grad_sums(x, gy, self.mean)
         ggamma, gx = moment * self.inv_std, None
         if wants_gx:
             all_ggamma, all_gbeta = self.whole_batch(wrap(ggamma), wrap(gbeta))
             scale = gamma * self.inv_std
             share = scale * (-1 / count)
             x_scale, shift = share * self.inv_std * all_ggamma._array, share * all_gbeta._array
-            gx = _kernels.batch_norm_grad(x, gy, self.mean, x_scale, shift, scale, overwrite_gy)
+            gx = kernels.batch_norm_grad(x, gy, self.mean, x_scale, shift, scale, overwrite_gy)
         return gx, ggamma, gbeta
 
 
 class FixedBatchNormalization(FunctionNode):
     """(x, gamma, beta, mean, var) -> y."""
 
+    _takes_deferred = True
+
     def __init__(self, eps: float) -> None:
         self.eps = eps
 
     def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.channel_affine(inputs[0], *self.factors(inputs)),)
+
+    def _defer(self, inputs: list) -> Deferred | None:
+        is_plain = all([type(each) is np.ndarray for each in inputs[1:]])
+        return _deferred_affine(inputs[0], *self.factors(inputs)) if is_plain else None
+
+    def factors(self, inputs: Any) -> Arrays:
+        """Returns the center, scale and shift."""
         gamma, beta, mean, var = map(widen, inputs[1:])
         self.retain_inputs((0, 1, 3, 4))
-        return (_kernels.channel_affine(inputs[0], mean, gamma * (var + self.eps) ** -0.5, beta),)
+        return mean, gamma * (var + self.eps) ** -0.5, beta
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, *retained), (gy,) = self.get_retained_inputs(), grads
@@ -208,7 +257,7 @@ def _channel_axes(op: str, x_shape: Shape, gamma_shape: Shape, axis: Axes) -> tu
 
 def per_channel_inputs(op: str, x: Variable, **named: Operand) -> list[Variable]:
     """Checks arrays that have the shape of ``gamma``, and the dtype of ``x`` or its wide one."""
-    dtype, variables = x._array.dtype, []
+    dtype, variables = x._form.dtype, []
     for name, value in named.items():
         variables.append(value := floating(op, name, value))
         array = value._array
@@ -310,5 +359,5 @@ def fixed_batch_normalization(
     op = "fixed_batch_normalization"
     x = variable(op, "x", x)
     others = per_channel_inputs(op, x, gamma=gamma, beta=beta, mean=mean, var=var)
-    axes = _channel_axes(op, x._array.shape, others[0]._array.shape, axis)
+    axes = _channel_axes(op, x._form.shape, others[0]._array.shape, axis)
     return _apply(FixedBatchNormalization(checked_eps(op, eps)), x, others, axes)

@@ -145,7 +145,7 @@ def _indexable(op: str, window: Window) -> Window:
 def _max_pool(op: str, rank: int | None, x: Operand, return_indices: bool, *sizes: Any) -> Any:
     return_indices = flag(op, "return_indices", return_indices)
     x = floating(op, "x", x)
-    pooling = MaxPooling(_window(op, rank, x.array.shape, *sizes))
+    pooling = MaxPooling(_window(op, rank, x.shape, *sizes))
     (y,) = pooling.apply((x,))
     if not return_indices:
         return y
@@ -158,7 +158,7 @@ def _average_pool(
 ) -> Variable:
     x = floating(op, "x", x)
     choice(op, "pad_value", pad_value, (0, None), "None leaves the padding out.")
-    window = _window(op, rank, x.array.shape, *sizes)
+    window = _window(op, rank, x.shape, *sizes)
     (y,) = SumPooling(window, 1 / window.taps).apply((x,))
     if pad_value is None and any(window.pad):
         with on_device_of(x.array):
@@ -169,7 +169,7 @@ def _average_pool(
 
 def _unpool(op: str, rank: int | None, x: Operand, *sizes: Any) -> Variable:
     x = floating(op, "x", x)
-    return Unpooling(_unpooling_window(op, rank, x.array.shape, *sizes), 1.0).apply((x,))[0]
+    return Unpooling(_unpooling_window(op, rank, x.shape, *sizes), 1.0).apply((x,))[0]
 
 
 def max_pooling_nd(

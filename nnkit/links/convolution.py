@@ -67,7 +67,7 @@ class SlidingLayer(WeightedLink):
     def forward(self, x: Operand) -> Variable:
         """(N, in_channels, *size) -> (N, out_channels, *out)."""
         op = type(self).__name__
-        if self.W.array is not None:
+        if self.W._array is not None:
             return self._slide(op, x)
         shape = variable(op, "x", x).shape
         spatial_rank(op, shape, self.ndim)

@@ -10,7 +10,6 @@ from nnkit import _kernels
 
 SHAPE = (4, 8, 32, 32)
 LAYERS = {
-    "relu_grad": F.relu,
     "batch_norm_grad": lambda x: F.batch_normalization(x, np.full(8, 2.0), np.ones(8)),
 }
 

@@ -312,7 +312,7 @@ def test_a_compiled_model_inside_another():
 def test_copies_and_pickles():
     predict = nnkit.compile_inference(model := net())
     assert nnkit.compile_inference(predict) is predict
-    assert_agrees(twin := copy.deepcopy(predict), model, normal(1, 3, 6, 6))
+    assert_agrees(copy.deepcopy(predict), model, normal(1, 3, 6, 6))
     with pytest.raises(TypeError, match="call compile_inference where it is loaded"):
         pickle.dumps(predict)
 

@@ -12,7 +12,7 @@ from tests.inference.comparing import assert_close, assert_planned, evaluated, p
 UNPLANNED = (
     "gaussian(normal(2, 3), normal(2, 3))",
     # Those that keep state
-    *("GRU(2, 3, ", "LSTM(2, ", "StatefulGRU("),
+    *("Classifier(", "GRU(2, 3, ", "LSTM(2, ", "StatefulGRU("),
     # Those that read labels, boxes or positions outside any op
     *("accuracy(", "binary_accuracy(", "contrastive(", "hinge(", "sigmoid_cross_entropy("),
     *("connectionist_temporal_classification(", "roi_", "spatial_transformer_sampler("),

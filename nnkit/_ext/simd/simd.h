@@ -106,6 +106,10 @@ typedef struct {
     const char *x, *gy, *center, *scale, *shift, *gy_scale;
     char *out;
     double *first, *second; /* each channel's two results of a reduction */
+    /* All zeros, or else `is_clipped`. Without gy, the residual and limits of the result. With it,
+     * gy counts only where low < (x - center) * tail.scale + tail.shift <= high. */
+    Tail tail;
+    int is_clipped;
 } Channels;
 
 enum { CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD,

@@ -34,8 +34,8 @@ template <class T> constexpr Primitives primitives() {
     p.channels[CHANNEL_SUM] = channel_sum<T>;
     p.channels[CHANNEL_MOMENTS] = channel_moments<T>;
     p.channels[CHANNEL_GRAD_SUMS] = channel_grad_sums<T>;
-    p.channels[CHANNEL_AFFINE] = channel_affine<T, false>;
-    p.channels[CHANNEL_NORM_GRAD] = channel_affine<T, true>;
+    p.channels[CHANNEL_AFFINE] = channel_affine<T>;
+    p.channels[CHANNEL_NORM_GRAD] = channel_norm_grad<T>;
     p.pointwise = POINTWISE<T>;
     p.add = POINTWISE<T>[0].run;
     p.dropout = dropout<T>;

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnkit._ext.filters import Packed
-from nnkit._ext.memory import Block
 from nnkit._ext.tensor import empty
-from nnkit._kernels.cpu.layout import C_ORDER, NATIVE_FLOATS
+from nnkit._kernels.cpu.layout import C_ORDER, NATIVE_FLOATS, block_of
 from nnkit._kernels.reference.map import assign
 
 # By the id of each frozen array, what has been made of it and of its views.
@@ -62,9 +61,9 @@ def prepared(array: np.ndarray, make: Callable[..., Any], *settings: Hashable) -
 def shelve(W: np.ndarray, packed: Packed) -> None:
     """Gives up the memory of frozen weights. Nothing may read them until ``restore``."""
     whole = whole_of(W)
-    if type(whole.base) is Block and W.size == whole.size and W.flags.c_contiguous:
+    if (block := block_of(W)) is not None and W.size == whole.size and W.flags.c_contiguous:
         _made[id(whole)][_SHELVED] = packed
-        whole.base.discard()
+        block.discard()
 
 
 def restore(array: np.ndarray) -> None:

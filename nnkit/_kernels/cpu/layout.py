@@ -60,6 +60,13 @@ def owns_memory(array: Any) -> bool:
     return array.flags.owndata or type(array.base) is Block
 
 
+def block_of(array: Any) -> Any:
+    """Returns the block of our heap that an array lies in, or None."""
+    base = array.base
+    base = base.base if type(base) is np.ndarray else base
+    return base if type(base) is Block else None
+
+
 def contiguous(x: np.ndarray | None) -> Any:
     """``in_order`` for weights and biases, which may be absent."""
     return x if x is None or memory_order(x) & C_ORDER else in_order(x, C_ORDER)

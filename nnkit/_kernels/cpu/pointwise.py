@@ -54,9 +54,7 @@ def relu(x: np.ndarray) -> np.ndarray:
 
 
 @native()
-def relu_grad(y: np.ndarray, gy: np.ndarray, overwrite_gy: bool = False) -> np.ndarray:
-    if overwrite_gy and _RELU_GRAD.run((y, gy, gy), ()):
-        return gy
+def relu_grad(y: np.ndarray, gy: np.ndarray) -> np.ndarray:
     return _map(_RELU_GRAD, (y, gy))
 
 

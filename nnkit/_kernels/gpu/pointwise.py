@@ -34,7 +34,7 @@ def relu(x: Array) -> Array:
 
 
 @override("gpu")
-def relu_grad(y: Array, gy: Array, overwrite_gy: bool = False) -> Array:
+def relu_grad(y: Array, gy: Array) -> Array:
     return _RELU_GRAD(y, gy)
 
 

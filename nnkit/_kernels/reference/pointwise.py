@@ -17,11 +17,8 @@ def relu(x: Array) -> Array:
 
 
 @kernel
-def relu_grad(y: Array, gy: Array, overwrite_gy: bool = False) -> Array:
-    """Returns ``gy`` where ``y`` is positive, and zero elsewhere.
-
-    With ``overwrite_gy`` the result may take its memory, which saves a pass over new memory.
-    """
+def relu_grad(y: Array, gy: Array) -> Array:
+    """Returns ``gy`` where ``y`` is positive, and zero elsewhere."""
     return array_module(y).where(y > 0, gy, gy.dtype.type(0))
 
 

@@ -4,16 +4,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { AHEAD = 3 };
+enum { AHEAD = 3, REPEATED_BYTES = 128 };
 
-/* A block that vectors can load. `step` is all ones, or 0 if a row is one vector, repeated. */
+/* A block that vectors can load. `step` is all ones, or 0 if a row is REPEATED_BYTES of one value. */
 typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
 
 /* A block of an array as it lies in memory, with any strides and alignment. */
 typedef struct { char *data; ptrdiff_t row_stride, column_stride, itemsize; } Strided;
 
 /* `slots` holds the places in `values` of the result, and then of the arguments.
- * Meanwhile the operation prefetches `ahead`, AHEAD operands of the next block. */
+ * Meanwhile the operation prefetches `ahead`, AHEAD operands of the next block, unless that is NULL. */
 typedef struct {
     const char *name;
     int arguments;

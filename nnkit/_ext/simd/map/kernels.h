@@ -6,13 +6,14 @@
 
 namespace {
 
-template <class T, Vec<T> (*operation)(const Vec<T> *), int ARGUMENTS>
+// A short operation takes several vectors together, or its loop would cost more than itself.
+template <class T, Vec<T> (*operation)(const Vec<T> *), int ARGUMENTS, int TOGETHER = 1>
 void over_rows(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns) {
     Rows t[ARGUMENTS + 1];
     Rows next[AHEAD];
     bool is_one_row = true;
     UNROLLED for (int k = 0; k < AHEAD; k++) {
-        next[k] = ahead[k];
+        next[k] = ahead ? ahead[k] : values[slots[0]];
         is_one_row &= next[k].row_stride == columns * ptrdiff_t(sizeof(T));
     }
     UNROLLED for (int a = 0; a <= ARGUMENTS; a++) {
@@ -25,12 +26,27 @@ void over_rows(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_
         UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] = as<T>(t[a].data + r * t[a].row_stride);
         const char *later[AHEAD];
         UNROLLED for (int k = 0; k < AHEAD; k++) later[k] = next[k].data + r * next[k].row_stride;
-        for_vectors<T>(columns, [&](ptrdiff_t i, auto width) INLINED {
-            UNROLLED for (const char *each : later) __builtin_prefetch(each + i * sizeof(T), 0, 2);
-            Vec<T> v[ARGUMENTS];
-            UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(row[a] + (i & t[a].step), width);
-            store(row[0] + i, operation(v), width);
-        });
+        ptrdiff_t done = 0;
+        auto take = [&](auto count, auto width) INLINED {
+            constexpr int N = count.value;
+            if (ahead)
+                UNROLLED for (const char *each : later)
+                    UNROLLED for (int i = 0; i < N * VECTOR_BYTES; i += 64) __builtin_prefetch(each + done + i, 0, 2);
+            done += N * VECTOR_BYTES;
+            Vec<T> results[N];
+            UNROLLED for (int n = 0; n < N; n++) {
+                Vec<T> v[ARGUMENTS];
+                UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(row[a] + n * lanes<T>, width);
+                results[n] = operation(v);
+            }
+            UNROLLED for (int n = 0; n < N; n++) store(row[0] + n * lanes<T>, results[n], width);
+            UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] += N * lanes<T> & t[a].step;
+        };
+        ptrdiff_t left = columns;
+        if constexpr (TOGETHER > 1)
+            for (; left >= TOGETHER * lanes<T>; left -= TOGETHER * lanes<T>) take(Count<TOGETHER>{}, Whole{});
+        for (; left >= lanes<T>; left -= lanes<T>) take(Count<1>{}, Whole{});
+        if (left) take(Count<1>{}, Part{int(left)});
     }
 }
 
@@ -63,13 +79,13 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
     if (sizeof(T) == 4 && s.itemsize == 8) return convert_block<T, double>(s, buffer, rows, columns);
     if (sizeof(T) == 8 && s.itemsize == 4) return convert_block<T, float>(s, buffer, rows, columns);
     const bool is_bool = s.itemsize == 1;
-    const ptrdiff_t pitch = s.column_stride ? columns : lanes<T>;
+    const ptrdiff_t pitch = s.column_stride ? columns : REPEATED_BYTES / sizeof(T);
     for (ptrdiff_t r = 0; r < (s.row_stride ? rows : 1); r++) {
         const char *from = s.data + r * s.row_stride;
         T *to = as<T>(buffer) + r * pitch;
         ptrdiff_t i = 0;
         if (!s.column_stride) {
-            store(to, (Vec<T>)(IntVec<T>{} + element<T>(from, is_bool)));
+            for (; i < pitch; i += lanes<T>) store(to + i, (Vec<T>)(IntVec<T>{} + element<T>(from, is_bool)));
         } else if (is_bool) {
             for (; s.column_stride == 1 && i + lanes<T> <= columns; i += lanes<T>) {
                 IntVec<T> flags;
@@ -111,21 +127,27 @@ template <class T> void sum_block(const Strided *target, const char *buffer, ptr
 
 #define NAMED(name, arguments) {#name, arguments, false, over_rows<T, op_##name<T>, arguments>}
 #define UNFLUSHED(name, arguments) {#name, arguments, true, over_rows<T, op_##name<T>, arguments>}
-#define WITH_GRADIENT(name)                                          \
-    {#name, 1, false, over_rows<T, as_operation<T, name<T>, 1>, 1>}, \
-    {#name "_grad", 2, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2>}
+#define SHORT(name, arguments) {#name, arguments, false, over_rows<T, op_##name<T>, arguments, SEVERAL<T>>}
+#define WITH_GRADIENT(name, together)                                            \
+    {#name, 1, false, over_rows<T, as_operation<T, name<T>, 1>, 1, together>}, \
+    {#name "_grad", 2, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2, together>}
+
+template <class T> constexpr int SEVERAL = sizeof(T) == 4 ? (VECTOR_BYTES > 32 ? 2 : 4) : 1;
+template <class T> constexpr int PAIR = sizeof(T) == 4 && VECTOR_BYTES == 32 ? 2 : 1;
 
 template <class T> constexpr Operation OPERATIONS[] = {
-    NAMED(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(rint, 1),
+    SHORT(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(rint, 1),
     NAMED(exp, 1), NAMED(expm1, 1), NAMED(log1p, 1), NAMED(erf, 1),
-    NAMED(add, 2), NAMED(subtract, 2), NAMED(multiply, 2), NAMED(multiply_add, 3),
+    SHORT(add, 2), SHORT(subtract, 2), SHORT(multiply, 2), SHORT(normalize, 4),
     NAMED(maximum, 2), NAMED(minimum, 2), NAMED(less, 2), NAMED(less_equal, 2), NAMED(equal, 2),
-    NAMED(where, 3), NAMED(clip, 3), NAMED(softplus, 1), NAMED(hard_swish, 1), NAMED(hard_swish_grad, 2),
+    NAMED(where, 3), SHORT(clip, 3), SHORT(clip_grad, 4), NAMED(softplus, 1), NAMED(hard_swish, 1), NAMED(hard_swish_grad, 2),
+    SHORT(leaky_relu, 2), SHORT(leaky_relu_grad, 3), NAMED(elu, 2), NAMED(elu_grad, 3),
     NAMED(sin, 1), NAMED(cos, 1), NAMED(tan, 1), NAMED(arcsin, 1), NAMED(arccos, 1), NAMED(arctan, 1),
     NAMED(sinh, 1), NAMED(cosh, 1), NAMED(arctanh, 1),
     UNFLUSHED(sqrt, 1), UNFLUSHED(log, 1), UNFLUSHED(log2, 1), UNFLUSHED(log10, 1), UNFLUSHED(erfc, 1),
     UNFLUSHED(divide, 2), UNFLUSHED(fmod, 2), UNFLUSHED(power, 2), UNFLUSHED(arctan2, 2),
-    WITH_GRADIENT(relu), WITH_GRADIENT(tanh), WITH_GRADIENT(sigmoid), WITH_GRADIENT(silu), WITH_GRADIENT(gelu),
+    WITH_GRADIENT(relu, SEVERAL<T>), WITH_GRADIENT(tanh, PAIR<T>), WITH_GRADIENT(sigmoid, PAIR<T>),
+    WITH_GRADIENT(silu, PAIR<T>), WITH_GRADIENT(gelu, PAIR<T>),
     {},
 };
 

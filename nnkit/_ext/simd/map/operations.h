@@ -13,7 +13,7 @@ OPERATION(sqrt) { return square_root<T>(v[0]); }
 OPERATION(add) { return v[0] + v[1]; }
 OPERATION(subtract) { return v[0] - v[1]; }
 OPERATION(multiply) { return v[0] * v[1]; }
-OPERATION(multiply_add) { return fma(v[0], v[1], v[2]); }
+OPERATION(normalize) { return fma(v[0] - v[1], v[2], v[3]); }
 OPERATION(divide) { return v[0] / v[1]; }
 OPERATION(maximum) { return ((v[0] > v[1]) | (v[0] != v[0])) ? v[0] : v[1]; }
 OPERATION(minimum) { return ((v[0] < v[1]) | (v[0] != v[0])) ? v[0] : v[1]; }
@@ -23,6 +23,16 @@ OPERATION(equal) { return truth<T>(v[0] == v[1]); }
 OPERATION(where) { return v[0] != 0 ? v[1] : v[2]; }
 
 OPERATION(clip) { return clamp<T>(v[0], v[1], v[2]); }
+
+OPERATION(clip_grad) { return ((v[0] > v[2]) & (v[0] < v[3])) ? v[1] : Vec<T>{}; }
+
+// The activations that take a number, which comes last.
+#define WITH_NUMBER(name, arrays)                      \
+    OPERATION(name) {                                  \
+        Vec<T> values[3] = {v[0], v[arrays - 1]};      \
+        return name<T>(values, v + arrays), values[arrays]; \
+    }
+WITH_NUMBER(leaky_relu, 1) WITH_NUMBER(leaky_relu_grad, 2) WITH_NUMBER(elu, 1) WITH_NUMBER(elu_grad, 2)
 
 OPERATION(rint) {
     constexpr T whole = ROUNDER<T> / 3 * 2;  // from here on there are no fractions

@@ -1,0 +1,132 @@
+"""Runs a chain of elementwise calls on the host in one pass, after a layer as its epilogue."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnkit._base.arrays import Shape
+from nnkit._base.configuration import config, using_config
+from nnkit._kernels import formula as formulas
+from nnkit._kernels.cpu import clipped_norm
+from nnkit._kernels.cpu.map import program_of
+from nnkit._kernels.epilogue import Epilogue, epilogue_of
+from nnkit._kernels.formula import Chain, fits_program
+from nnkit._kernels.reference.convolution import conv_forward, conv_fused
+from nnkit._kernels.reference.map import evaluate
+from nnkit._kernels.reference.matmul import as_convolution, as_image, matmul
+from nnkit._kernels.reference.pointwise import reshape
+from nnkit._kernels.window import Window
+
+_FEW_CHANNELS = 16  # layers with fewer outputs have algorithms that take no epilogue
+
+
+class Layer(NamedTuple):
+    """(x, W[, b]) -> y, for a convolution or, without a window, a linear layer on the last axis."""
+
+    shape: Shape  # of the result
+    window: Window | None
+    groups: int
+    winograd: bool
+
+    @property
+    def channel_axis(self) -> int:
+        return 1 if self.window else -1
+
+    def takes_epilogue(self) -> bool:
+        is_native = self.window is None or self.window.rank <= 3
+        return is_native and self.shape[self.channel_axis] >= _FEW_CHANNELS
+
+    def run(self, epilogue: Epilogue | None, x: Any, W: Any, b: Any = None) -> np.ndarray:
+        if self.winograd != config.winograd:
+            with using_config("winograd", self.winograd):
+                return self.run(epilogue, x, W, b)
+        if self.window is not None:
+            if epilogue is None:
+                return conv_forward(x, W, b, self.window, self.groups)
+            return conv_fused(x, W, b, self.window, self.groups, epilogue)
+        rows = reshape(x, (x.size // W.shape[1], W.shape[1]))
+        if epilogue is None:
+            return matmul(rows, W.T, b).reshape(self.shape)
+        epilogue = epilogue.with_arrays(
+            lambda each: each if each.ndim == 1 else as_image(reshape(each, (len(rows), len(W))))
+        )
+        image, filters, window = as_convolution(rows, W)
+        return conv_fused(image, filters, b, window, 1, epilogue)[0].T.reshape(self.shape)
+
+
+def _as_operand(x: Any, shape: Shape, axis: int) -> Any:
+    """Returns a value as an epilogue takes it, or None if it broadcasts in another way."""
+    if type(x) is not np.ndarray or x.shape == shape:
+        return x
+    if x.size == 1:
+        return x.item()
+    is_per_channel = x.size == shape[axis] == ((1,) * (len(shape) - x.ndim) + x.shape)[axis]
+    return x.reshape(-1) if is_per_channel else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _after(chain: Chain, head: int) -> Chain:
+    """Returns the other calls of a chain, with the result of one as their last input."""
+    result = chain.inputs + head
+
+    def moved(place: int) -> int:
+        return chain.inputs if place == result else place + (chain.inputs <= place < result)
+
+    others = chain.calls[:head] + chain.calls[head + 1 :]
+    calls = [call._replace(arguments=tuple(map(moved, call.arguments))) for call in others]
+    return Chain(chain.inputs + 1, tuple(calls))
+
+
+def _epilogue_after(chain: Chain, head: int, operands: list, shape: Shape, axis: int) -> Any:
+    taken = [_as_operand(x, shape, axis) for x in operands]
+    return epilogue_of(_after(chain, head), chain.inputs, taken)
+
+
+def _layer_in(chain: Chain) -> tuple[int, Any]:
+    for place, call in enumerate(chain.calls):
+        if type(call.formula) is Layer:
+            return place, call.formula
+    return 0, None
+
+
+def one_pass(chain: Chain, operands: list) -> Any:
+    """Returns a function that computes a chain, or None if it does not fit one pass.
+
+    The function takes the operands, and perhaps the place of one that it may overwrite.
+    """
+    head, layer = _layer_in(chain)
+    first = chain.calls[head]
+    if layer is not None:
+        if len(chain.calls) == 1:
+            return functools.partial(_run_layer, layer, None, first.arguments)
+        epilogue = _epilogue_after(chain, head, operands, layer.shape, layer.channel_axis)
+        return epilogue and functools.partial(_run_layer, layer, epilogue, first.arguments)
+    if first.formula is formulas.normalize and len(chain.calls) <= 3:
+        x = operands[first.arguments[0]]
+        tail = clipped_norm.takes(x) and _epilogue_after(chain, 0, operands, x.shape, 1)
+        if tail and tail.formula is tail.scale is None:
+            return functools.partial(_run_norm, tail, first.arguments)
+    return (
+        functools.partial(_run_map, chain) if len(chain.calls) == 1 or fits_program(chain) else None
+    )
+
+
+def _run_layer(layer: Layer, epilogue: Any, places: tuple, operands: list, _spare: Any) -> Any:
+    return layer.run(epilogue, *[operands[i] for i in places])
+
+
+def _run_norm(tail: Epilogue, places: tuple, operands: list, _spare: Any) -> np.ndarray:
+    x, *factors = [operands[i] for i in places]
+    center, scale, shift = [each.reshape(-1) for each in factors]
+    return clipped_norm.forward(x, center, scale, shift, tail.residual, tail.low, tail.high)
+
+
+def _run_map(chain: Any, operands: list, spare: int | None) -> np.ndarray:
+    if spare is not None:
+        target = operands[spare]
+        like = next(x for x in operands if np.shape(x) == target.shape and 0 not in x.strides)
+        if like.strides == target.strides:  # or the result would have another memory order
+            program_of(chain).evaluate_into(target, tuple(operands))
+            return target
+    return evaluate(operands[0], chain, *operands[1:])

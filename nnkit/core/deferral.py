@@ -1,0 +1,290 @@
+"""Large results that are computed when they are first read, so that later ops can join their pass.
+
+A ``Deferred`` stands in a Variable for its array. It is a formula, or a layer, of arrays and of
+other deferred results. The graph of ops is the same as without it. ``exposure`` says which arrays
+may be read late, and ``fusion`` how several results become one pass.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from itertools import count
+from sys import getrefcount
+from typing import Any
+from weakref import ref
+
+import numpy as np
+from numpy import ndarray
+
+from nnkit import _kernels
+from nnkit._base.arrays import FLOAT32, FLOAT64, Shape
+from nnkit._base.configuration import config
+from nnkit._kernels import formula as formulas
+from nnkit._kernels import fusion
+from nnkit._kernels.formula import Call, Chain, Formula
+from nnkit.core import exposure
+from nnkit.core.observers import observers, watching
+
+LEAST_TO_DEFER = 1 << 18  # elements; for fewer, a pass costs less than putting it off
+_MOST_WAITING = 12  # results that keep more than one large array alive
+_MOST_SOURCES = 4  # large arrays that one pass reads
+_MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
+_CHEAP = {
+    *(formulas.add, formulas.subtract, formulas.multiply),
+    *(formulas.normalize, formulas.relu, formulas.clip),
+}
+
+_waiting: deque[ref[Deferred]] = deque()
+_layer_numbers = count(1)
+
+
+class Deferred:
+    """An array on the host that has not been computed yet.
+
+    Attributes:
+        formula: A formula of the operands, or a ``fusion.Layer``.
+        operands: Arrays, numbers and other deferred results. They are dropped once it is computed.
+        steps: How many ops lead here from arrays, at most.
+        sources: The ids of the large arrays that those read.
+        layer: The number of the layer among those ops, or 0.
+        is_light: Whether it is a few cheap steps from one array. Each of its readers then
+            computes it for itself, and the graph keeps that array in its place.
+        is_redoable: Whether the graph has that array anyway. It then does not keep this one even
+            after it has been read, and computes it again for the backward pass.
+        is_gradient: Whether it may be computed over an operand that nothing else holds.
+    """
+
+    base = None
+    layer, is_redoable, is_gradient = 0, False, False
+    _value: Any = None  # the array, or a weak reference to that of a redoable result
+
+    def __init__(self, formula: Any, shape: Shape, dtype: np.dtype) -> None:
+        self.formula, self.shape, self.dtype = formula, shape, dtype
+        self.ndim, self.size, self.itemsize = len(shape), math.prod(shape), dtype.itemsize
+        self.operands: Sequence[Any] = ()
+        self.steps, self.is_light = 1, formula in _CHEAP
+        self.sources: set[int] = set()
+        self.readers: list[ref[Deferred]] = []
+
+    def __len__(self) -> int:
+        return self.shape[0]  # never 0, so it is true
+
+    def known(self) -> ndarray | None:
+        """Returns the array, if it exists now."""
+        return self._value() if type(self._value) is ref else self._value
+
+    def array(self) -> ndarray:
+        """Returns the array. Threads may compute it at once, and then agree on the first."""
+        while (value := self.known()) is None:
+            if type(outcome := self._computed()) is Deferred:
+                outcome.settle()
+            elif outcome is not None and self.known() is None:
+                self._keep(outcome)
+        return value
+
+    def settle(self) -> None:
+        """Computes the array if need be, and keeps it from now on."""
+        self._value, self.is_redoable, self.operands = self.array(), False, ()
+
+    def _keep(self, value: ndarray) -> None:
+        _kernels.block_of(value).readers = self.readers
+        if self.is_redoable:
+            self._value = ref(value)
+            return
+        if isinstance(self.formula, fusion.Layer) and (operands := self.operands):
+            exposure.remove_weight_reader(operands[1], self)
+        self._value, self.operands = value, ()
+
+    def _computed(self) -> Any:
+        """Returns the array, or a result to compute first, or None if another thread has it."""
+        steps: dict[Deferred, list] = {}
+        if not _collect(self, steps):
+            return None
+        if len(steps) > 1 and (shared := _read_elsewhere(steps)) is not None:
+            return shared
+        chain, operands = _as_chain(steps)
+        if (run := fusion.one_pass(chain, operands)) is None:
+            return list(steps)[-2]
+        if not self.is_gradient:
+            return run(operands, None)
+        steps, self.operands = {}, ()
+        return run(operands, _unshared(operands, self.shape))
+
+
+def _collect(y: Deferred, steps: dict[Deferred, list]) -> bool:
+    """Adds what leads to ``y``, each with its operands and after them. False if ``y`` is done."""
+    if not (operands := list(y.operands)):
+        return False
+    for i, x in enumerate(operands):
+        if type(x) is not Deferred or x in steps:
+            continue
+        if (value := x.known()) is not None or not _collect(x, steps):
+            operands[i] = x.array() if value is None else value
+    steps[y] = operands
+    return True
+
+
+def _holders(items: list, index: int) -> int:
+    return getrefcount(items[index])
+
+
+_HELD_ONCE = _holders([object()], 0)
+
+
+def _read_elsewhere(steps: dict[Deferred, list]) -> Deferred | None:
+    """Finds the last dear result that something outside these steps may read too."""
+    uses = Counter([id(x) for operands in steps.values() for x in operands])
+    results = list(steps)
+    for i in reversed(range(len(results) - 1)):
+        # Each use is in two lists of operands, and the dict holds it once.
+        is_shared = _holders(results, i) > _HELD_ONCE + 1 + 2 * uses[id(results[i])]
+        if is_shared and not results[i].is_light:
+            return results[i]
+    return None
+
+
+def _as_chain(steps: dict[Deferred, list]) -> tuple[Chain, list]:
+    inputs = {id(x): x for each in steps.values() for x in each if type(x) is not Deferred}
+    places = {key: i for i, key in enumerate([*inputs, *map(id, steps)])}
+    calls = [Call(y.formula, tuple([places[id(x)] for x in each])) for y, each in steps.items()]
+    return Chain(len(inputs), tuple(calls)), list(inputs.values())
+
+
+def _unshared(operands: list, shape: Shape) -> int | None:
+    """Finds an array of this shape that only the list holds."""
+    for i in range(len(operands)):
+        is_ours = _holders(operands, i) == _HELD_ONCE and np.shape(operands[i]) == shape
+        if is_ours and _kernels.owns_memory(operands[i]) and operands[i].flags.writeable:
+            return i
+    return None
+
+
+def unclipped(gy: Any, x: ndarray, center: ndarray) -> tuple[Any, Any] | None:
+    """If ``gy`` is a clip's gradient, and that clip's input was ``x`` normalized about ``center``,
+    returns the gradient of the clip's result, and the kernels that take it from there."""
+    if type(gy) is not Deferred or gy.formula not in (formulas.relu_grad, formulas.clip_grad):
+        return None
+    if len(operands := gy.operands) < 2 or type(y := operands[0]) is not Deferred:
+        return None
+    z = y.operands[0] if y.formula in (formulas.relu, formulas.clip) and y.operands else None
+    if type(z) is not Deferred or z.formula is not formulas.normalize or not z.operands:
+        return None
+    source, own_center, scale, shift = z.operands
+    limits = tuple(y.operands[1:]), tuple(operands[2:])
+    if source is not x or limits[0] != limits[1] or not fusion.clipped_norm.takes(x):
+        return None
+    if not np.array_equal(own_center.ravel(), center):
+        return None
+    low, high = limits[0] or (0.0, math.inf)
+    return operands[1], fusion.clipped_norm.Gradient(scale.ravel(), shift.ravel(), low, high)
+
+
+def forced(x: Any) -> Any:
+    """Returns the array of a deferred result, and anything else as it is."""
+    return x.array() if type(x) is Deferred else x
+
+
+def may_defer() -> bool:
+    """Tells whether nothing watches or checks the ops of this thread."""
+    return not (config.debug or (watching and observers()))
+
+
+def _result_of(formula: Formula, operands: Sequence[Any]) -> Deferred | None:
+    """Returns a result without operands yet, if they suit. float16 is rounded after each op."""
+    dtype, shapes = operands[0].dtype, set()
+    if all([getattr(x, "size", 0) < LEAST_TO_DEFER for x in operands]):
+        return None
+    for x in operands:
+        if type(x) is ndarray or type(x) is Deferred:
+            if x.dtype != dtype:
+                return None
+            shapes.add(x.shape)
+        elif type(x) not in (float, int):
+            return None
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    suits = 0 not in shape and dtype in (FLOAT32, FLOAT64)
+    return Deferred(formula, shape, dtype) if suits else None
+
+
+def _protected(y: Deferred, operands: Sequence[Any]) -> Iterator[Any]:
+    """Yields operands that cannot change before ``y`` is computed, or None where that is dear."""
+    for x in operands:
+        if type(x) is Deferred and (value := x.known()) is not None:
+            x = value
+        if type(x) is not ndarray or exposure.add_reader(x, y):
+            yield x
+        else:
+            yield _kernels.copy(x) if 4 * x.size <= y.size else None
+
+
+def _may_join(x: Deferred, y: Deferred) -> bool:
+    is_small = x.steps + y.steps <= _MOST_STEPS and len(x.sources | y.sources) <= _MOST_SOURCES
+    has_one_layer = not (x.layer and y.layer) or x.layer == y.layer
+    return bool(x.operands) and x.shape == y.shape and is_small and has_one_layer
+
+
+def _link(y: Deferred, operands: list) -> Deferred:
+    """Gives a result its operands. Those that cannot join its pass are computed now."""
+    is_redoable = None
+    for i, x in enumerate(operands):
+        if type(x) is Deferred:
+            if not _may_join(x, y):
+                operands[i] = x.array()
+            else:
+                y.steps, y.layer = y.steps + x.steps, y.layer or x.layer
+                y.is_light, y.sources = y.is_light and x.is_light, y.sources | x.sources
+                is_redoable = x.is_redoable and is_redoable is not False
+            x.readers.append(ref(y))
+        if type(x := operands[i]) is ndarray and 4 * x.size > y.size:
+            y.sources.add(id(x))
+    y.operands = operands
+    y.is_light = y.is_light and len(y.sources) <= 1 and y.steps <= _MOST_LIGHT_STEPS
+    if is_redoable and y.is_light and y.steps <= _MOST_REDONE_STEPS:
+        make_redoable(y)
+    if not (y.is_light or y.is_gradient):
+        _waiting.append(ref(y))
+        if len(_waiting) > _MOST_WAITING and (oldest := _waiting.popleft()()) is not None:
+            oldest.array()
+    return y
+
+
+def make_redoable(y: Deferred) -> None:
+    """Notes that the graph keeps the large array that ``y`` is made from."""
+    y.is_redoable = True
+    y.readers.append(ref(y))  # once its array is exposed, backward must see what is written there
+
+
+def defer(formula: Formula, *operands: Any) -> Deferred | None:
+    """Returns a formula's value, or None if it has to be computed now."""
+    if (y := _result_of(formula, operands)) is None:
+        return None
+    protected = list(_protected(y, operands))
+    return None if any([x is None for x in protected]) else _link(y, protected)
+
+
+def defer_gradient(formula: Formula, *operands: Any) -> Deferred | None:
+    """``defer`` in a backward pass that is not recorded, whose operands nobody writes to."""
+    if not may_defer() or (y := _result_of(formula, operands)) is None:
+        return None
+    y.is_gradient = True
+    return _link(y, list(operands))
+
+
+def defer_layer(layer: fusion.Layer, inputs: list) -> Deferred | None:
+    """Returns a layer's result for (x, W[, b]), or None if it has to be computed now."""
+    if math.prod(layer.shape) < LEAST_TO_DEFER or not (inputs[0].size and layer.takes_epilogue()):
+        return None
+    y = Deferred(layer, layer.shape, inputs[0].dtype)
+    if y.dtype not in (FLOAT32, FLOAT64) or not all([type(x) is ndarray for x in inputs]):
+        return None
+    if not (exposure.add_reader(inputs[1], y) or exposure.add_weight_reader(inputs, 1, y)):
+        return None
+    x, *bias = _protected(y, [inputs[0], *inputs[2:]])
+    if any([each is None for each in (x, *bias)]):
+        return None
+    y.layer = next(_layer_numbers)
+    _link(y, [x, inputs[1], *bias])
+    y.sources = {id(y)}
+    return y

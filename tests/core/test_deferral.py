@@ -1,0 +1,376 @@
+"""Deferred results: fused passes give the values of separate ones, whatever the program does."""
+
+import copy
+import gc
+import pickle
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from random import Random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nnkit
+import nnkit.functions as F
+import nnkit.links as L
+from nnkit import _kernels
+from nnkit._kernels import fusion
+from nnkit.core import deferral, exposure
+from nnkit.core.observers import Observer, observing
+
+C = 20
+SHAPE = (4, C, 21, 20)
+
+
+@pytest.fixture(autouse=True)
+def small_results_are_deferred(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("nnkit.") and "LEAST_TO_DEFER" in vars(module):
+            monkeypatch.setattr(module, "LEAST_TO_DEFER", 1 << 15)
+
+
+def unfused():
+    return observing(Observer())
+
+
+def image(seed=0, dtype=np.float32):
+    x = np.random.default_rng(seed).standard_normal((4, 21, 20, C))
+    return x.astype(dtype).transpose(0, 3, 1, 2)
+
+
+def result(seed=0):
+    """An op's result that needs a gradient, and so one that later ops may wait on."""
+    y = F.max_pooling_2d(nnkit.Variable(image(seed)), 1)
+    assert not is_waiting(y)
+    return y
+
+
+def is_waiting(y):
+    return type(y._form) is deferral.Deferred and y._form.known() is None
+
+
+def assert_near(actual, expected, tolerance=2e-5):
+    assert_allclose(actual, expected, rtol=0, atol=tolerance * max(abs(expected).max(), 1e-3))
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Lists the names of the calls in each pass."""
+    found, one_pass = [], fusion.one_pass
+
+    def noted(chain, operands):
+        if (run := one_pass(chain, operands)) is not None:
+            found.append([getattr(call.formula, "__name__", "layer") for call in chain.calls])
+        return run
+
+    monkeypatch.setattr(fusion, "one_pass", noted)
+    return found
+
+
+class Layers(nnkit.Chain):
+    def __init__(self):
+        super().__init__()
+        np.random.seed(0)
+        with self.init_scope():
+            self.conv = L.Convolution2D(C, C, 3, pad=1)
+            self.pointwise = L.Convolution2D(C, C, 1, nobias=True)
+            self.depthwise = L.Convolution2D(C, C, 3, pad=1, groups=C)
+            self.norm, self.other_norm = L.BatchNormalization(C), L.BatchNormalization(C)
+            self.group_norm, self.linear = L.GroupNormalization(4, C), L.Linear(C, C)
+            self.scale = nnkit.Parameter(1, (C, 1, 1))
+        for param in self.params():
+            param.array += np.random.normal(0, 0.1, param.shape)
+
+
+class Doubling(nnkit.FunctionNode):
+    def forward(self, inputs):
+        return (inputs[0] * 2,)
+
+    def backward(self, indexes, grads):
+        return (grads[0] * 2,)
+
+
+OPS = [
+    *(lambda m, a, b: m.conv(a), lambda m, a, b: m.pointwise(a), lambda m, a, b: m.depthwise(a)),
+    *(lambda m, a, b: m.norm(a), lambda m, a, b: m.group_norm(a), lambda m, a, b: m.scale * a),
+    lambda m, a, b: F.relu(m.norm(a)),
+    lambda m, a, b: F.relu6(m.other_norm(m.conv(a)) * 4),
+    lambda m, a, b: F.clipped_relu(m.other_norm(a), 1.0),
+    lambda m, a, b: F.relu(m.norm(m.pointwise(a)) + b),
+    lambda m, a, b: F.silu(m.norm(a)),
+    lambda m, a, b: F.gelu(m.linear(a, n_batch_axes=-1)) + b,
+    lambda m, a, b: m.conv(a) + m.pointwise(b),
+    lambda m, a, b: a * F.sigmoid(F.mean(a, (2, 3), keepdims=True)),
+    lambda m, a, b: a * F.relu6(a + 3) / 6,
+    lambda m, a, b: F.tanh(a) * F.sigmoid(b),
+    lambda m, a, b: F.concat([F.tanh(each) for each in F.split_axis(a, 2, 1)][::-1]),
+    *(lambda m, a, b: a + b, lambda m, a, b: a - b, lambda m, a, b: 1 - a, lambda m, a, b: -a),
+    *(lambda m, a, b: F.relu(a), lambda m, a, b: F.leaky_relu(a), lambda m, a, b: F.elu(a)),
+    *(lambda m, a, b: F.maximum(a, b), lambda m, a, b: a / (b**2 + 1), lambda m, a, b: abs(a)),
+    *(lambda m, a, b: F.identity(a), lambda m, a, b: a[:, ::-1], lambda m, a, b: F.clip(a, -1, 1)),
+    lambda m, a, b: Doubling().apply((a,))[0],
+]
+
+
+def run_program(seed, train, record):
+    """Applies random ops to earlier results, and forgets, reads and overwrites some of those."""
+    random, seen = Random(seed), []
+    with nnkit.using_config("dtype", np.float64):
+        model = Layers()
+    x = nnkit.Variable(image(seed, np.float64))
+    live = [x, F.max_pooling_2d(x, 1)]
+    with nnkit.using_config("train", train), nnkit.using_config("enable_backprop", record):
+        for _ in range(random.randint(3, 12)):
+            a = live[-1] if random.random() < 0.7 else random.choice(live)
+            live.append(random.choice(OPS)(model, a, random.choice(live)))
+            if random.random() < 0.7 and len(live) > 2:
+                del live[random.randrange(1, len(live) - 1)]
+            if random.random() < 0.1:
+                seen.append(random.choice(live).array.copy())
+            if random.random() < 0.15 and not record:
+                random.choice([*live, *model.params()]).array[...] *= 0.5
+            del a
+        loss = sum([F.sum(y * image(i, np.float64)) for i, y in enumerate(live[1:])])
+        last = live[-1] if random.random() < 0.5 else x
+        del live
+    for _ in range(random.choice([1, 2]) if record else 0):
+        loss.backward(retain_grad=random.random() < 0.2)
+    grads = [each.grad for each in (x, *model.params()) if each.grad is not None]
+    return [loss.array, last.array, *seen, *grads, model.norm.avg_var]
+
+
+@pytest.mark.parametrize("record", [False, True], ids=["no graph", "graph"])
+@pytest.mark.parametrize("train", [False, True], ids=["evaluation", "training"])
+def test_random_programs(train, record):
+    for seed in range(60):
+        with unfused():
+            expected = run_program(seed, train, record)
+        for ours, theirs in zip(run_program(seed, train, record), expected, strict=True):
+            assert_allclose(ours, theirs, 0, 1e-9 * max(abs(theirs).max(), 1), err_msg=str(seed))
+
+
+def test_evaluation_puts_norm_sum_and_activation_in_the_epilogue(passes):
+    model, x = Layers(), result()
+    with nnkit.using_config("train", False), nnkit.no_backprop_mode():
+        y = F.silu(F.dropout(model.norm(model.conv(x))) + x)
+        assert y.shape == SHAPE and is_waiting(y) and type(y) is nnkit.Variable
+        fused = y.array
+        assert passes == [["layer", "normalize", "add", "silu"]]
+        with unfused():
+            assert_near(fused, F.silu(model.norm(model.conv(x)) + x).array)
+
+
+def test_a_result_that_two_ops_read_is_computed_once(passes):
+    with nnkit.no_backprop_mode():
+        h = Layers().conv(result())
+        F.relu(h).array, F.tanh(h).array
+    assert passes == [["layer"], ["relu"], ["tanh"]]
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.relu6, F.silu])
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_training_gives_the_same_bits(activation, has_residual):
+    def step(context):
+        model, x = Layers(), nnkit.Variable(image())
+        x.array[0, 0, 0, 0] = 1e4
+        with context:
+            h = model.norm(model.conv(x) * 1)
+            y = model.depthwise(activation(h + model.pointwise(x) if has_residual else h))
+            del h
+            F.sum(y * image(1)).backward()
+        return y.array, x.grad, model.norm.gamma.grad, model.norm.beta.grad, model.conv.W.grad
+
+    with nnkit.using_config("winograd", False):
+        for ours, theirs in zip(step(nullcontext()), step(unfused())):
+            assert_array_equal(ours, theirs)
+
+
+def test_the_graph_keeps_neither_a_norms_result_nor_its_activation(passes):
+    model = Layers()
+    h = F.relu(model.norm(result()))
+    loss = F.sum(model.conv(h))
+    array = weakref.ref(h._array)
+    del h
+    assert array() is None
+    loss.backward()
+    assert passes == [["normalize", "relu"], ["layer"], ["normalize", "relu"]]
+
+
+def test_gradients_are_summed_and_masked_in_one_pass(passes):
+    model, h = Layers(), F.relu(result())
+    loss = F.sum(model.conv(h)) + F.sum(model.pointwise(h))
+    passes.clear()
+    loss.backward()
+    assert passes == [["add", "relu_grad"]]
+
+
+@pytest.mark.parametrize("is_users", [False, True])
+def test_a_gradient_is_overwritten_only_if_nothing_else_holds_it(is_users, monkeypatch):
+    reused, run_map = [], fusion._run_map
+
+    def spy(chain, operands, spare):
+        reused.append(spare is not None)
+        return run_map(chain, operands, spare)
+
+    h = F.relu(result())
+    y = h if is_users else F.max_pooling_2d(h, 1)
+    y.grad = gy = _kernels.copy(image(1))
+    monkeypatch.setattr(fusion, "_run_map", spy)
+    y.backward()
+    assert reused == [not is_users]
+    assert_array_equal(gy, image(1))
+
+
+def overwrite(array):
+    array[...] = 0
+
+
+class Clearing(nnkit.FunctionNode):
+    def forward(self, inputs):
+        overwrite(inputs[0])
+        return inputs
+
+
+WRITES = {
+    "array": lambda x: overwrite(x.array),
+    "data": lambda x: overwrite(x.data),
+    "as_array": lambda x: overwrite(nnkit.as_array(x)),
+    "asarray": lambda x: overwrite(np.asarray(x)),
+    "view": lambda x: overwrite(x[1:].array),
+    "identity": lambda x: overwrite(F.identity(x).array),
+    "shallow copy": lambda x: overwrite(copy.copy(x).array),
+    "copydata": lambda x: x.copydata(nnkit.Variable(np.zeros(x.shape, x.dtype))),
+    "user's op": lambda x: Clearing().apply((x,)),
+    "assignment": lambda x: setattr(x, "array", np.zeros(x.shape, x.dtype)),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("record", [False, True])
+def test_a_later_write_to_an_input_changes_nothing(write, record):
+    x, expected = result(), np.tanh(image() + 1)
+    with nnkit.using_config("enable_backprop", record):
+        y = F.tanh(middle := x + 1)
+    assert is_waiting(y)
+    for each in x, middle:
+        WRITES[write](each)
+    assert_near(y.array, expected)
+
+
+@pytest.mark.parametrize("take", [lambda x: x.array, lambda x: x[0].array, np.from_dlpack])
+def test_an_array_that_a_user_holds_is_read_at_once(take):
+    x = result()
+    array, y = take(x), x * 2
+    assert not is_waiting(y) and not is_waiting(F.relu(image()))
+    del array
+
+
+def step_by_optimizer(link):
+    link.W.grad = np.ones_like(link.W._array)
+    nnkit.optimizers.SGD(1).setup(link).update()
+
+
+def step_by_rule(link):
+    link.W.grad = np.ones_like(link.W._array)
+    nnkit.optimizers.SGD(1).create_update_rule().update(link.W)
+
+
+CHANGES = {
+    **{name: lambda link, write=write: write(link.W) for name, write in WRITES.items()},
+    "bias": lambda link: overwrite(link.b.array),
+    "optimizer": step_by_optimizer,
+    "rule": step_by_rule,
+    "copyparams": lambda link: link.copyparams(L.Convolution2D(C, C, 3)),
+    "load": lambda link: nnkit.serializers.NpzDeserializer(
+        {"W": np.zeros((C, C, 3, 3), "f"), "b": np.zeros(C, "f")}
+    ).load(link),
+    "shared copy": lambda link: overwrite(link.copy("share").W.array),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("record", [False, True])
+def test_a_later_change_of_the_weights_changes_nothing(change, record):
+    conv = Layers().conv
+    with nnkit.no_backprop_mode():
+        expected = conv(result()).array
+    with nnkit.using_config("enable_backprop", record):
+        y = conv(result())
+    assert is_waiting(y)
+    CHANGES[change](conv)
+    assert_near(y.array, expected)
+    assert not exposure.weight_readers
+
+
+def test_weights_that_a_user_holds_are_read_at_once():
+    conv = Layers().conv
+    held = conv.W.array[0]
+    assert not is_waiting(conv(result()))
+    del held
+
+
+def test_backward_sees_the_input_that_forward_saw():
+    def gradient(context):
+        model, x = Layers(), result()
+        with context:
+            loss = F.sum(model.conv(F.relu(model.norm(x))))
+        overwrite(x.array)
+        loss.backward()
+        return model.conv.W.grad
+
+    assert_array_equal(gradient(nullcontext()), gradient(unfused()))
+
+
+def test_a_gradient_is_read_before_it_is_clipped():
+    W = nnkit.Parameter(image())
+    F.sum(F.tanh(W * 1)).backward()
+    doubled, expected = W.grad_var * 2, 2 * (1 - np.tanh(image()) ** 2)
+    optimizer = nnkit.optimizers.SGD().setup(link := nnkit.Link())
+    with link.init_scope():
+        link.W = W
+    optimizer.add_hook(nnkit.optimizer_hooks.GradientClipping(1e-3))
+    optimizer.update()
+    assert_near(doubled.array, expected)
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_copies_have_the_values(clone):
+    assert_array_equal(clone(result() * 2).array, image() * 2)
+
+
+def test_few_results_wait_and_long_chains_end():
+    with nnkit.no_backprop_mode():
+        sums = [result(1) + result(2) for _ in range(30)]
+        assert sum(map(is_waiting, sums)) == 12
+        y = result()
+        for _ in range(3000):
+            y = y + 1
+    assert_near(y.array, image() + 3000, 1e-4)
+
+
+def test_nothing_is_left_for_the_garbage_collector():
+    model = Layers()
+    gc.collect()
+    gc.disable()
+    try:
+        x = result()
+        array = weakref.ref(x._array)
+        F.sum(model.conv(F.relu(model.norm(x)))).backward()
+        del x
+        assert array() is None
+    finally:
+        gc.enable()
+
+
+def test_threads_get_one_array():
+    conv = Layers().conv
+    with ThreadPoolExecutor(4) as pool, nnkit.no_backprop_mode():
+        for _ in range(20):
+            y = F.relu(conv(result()))
+            first, *others = pool.map(lambda each: each.array, [y] * 4)
+            assert all(other is first for other in others)
