@@ -72,7 +72,7 @@ bench: build $(VENV)/has-bench
 # that the report is made even if it fails.
 bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino
 	mkdir -p result
-	$(BIN)/python -m benchmarks.race --json result/race.json
+	$(BIN)/python -m benchmarks.race --json result/race.json --tuned untrimmed compiled
 	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json
 	$(BIN)/python -m benchmarks.sweep --json result/sweep.json
 	$(BIN)/python -m benchmarks.sweep --avx2 --json result/sweep-avx2.json

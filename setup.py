@@ -74,7 +74,7 @@ class BuildWithInstructionSets(build_ext):
 
 
 def extension(pyx: Path) -> Extension:
-    in_c = [str(SIMD / "pool.c"), str(SIMD / "detect.c")] if pyx.stem == "runtime" else []
+    in_c = [str(source) for source in sorted(SIMD.glob("*.c"))] if pyx.stem == "runtime" else []
     return Extension(
         f"nnkit._ext.{pyx.stem}",
         [str(pyx), *in_c],

@@ -1,5 +1,6 @@
 """A workload in nnkit, with default settings."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from benchmarks.calls import Call, output_gradient
 from benchmarks.inference_workloads import Inference
 from benchmarks.layers import Convolution
 from nnkit._kernels.cpu.isa import get_isa
-from nnkit._kernels.cpu.threads import get_num_threads
+from nnkit._kernels.cpu.threads import get_num_threads, simulating
 
 
 class Residual(nnkit.Chain):
@@ -191,6 +192,16 @@ def predictor(workload: Inference, weights: Path, compiled: bool = True) -> Call
             return net(*inputs).array
 
     return nnkit.compile_inference(net) if compiled else plain
+
+
+def predicted(step: Callable[[], float], threads: int) -> dict:
+    """One step's predicted ms on so many threads, and the part of it between parallel loops."""
+    with simulating(threads) as simulation:
+        start, wall_start = simulation.clock(), time.perf_counter()
+        timed = step()
+        untimed = time.perf_counter() - wall_start - timed  # drawing the labels
+        seconds, loops = simulation.clock() - start - untimed, simulation.loops()
+    return {"ms": 1000 * seconds, "serial_ms": 1000 * (seconds - loops.span), "loops": loops.loops}
 
 
 def synchronize(gpu: int) -> None:

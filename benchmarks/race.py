@@ -5,6 +5,9 @@ a change in the machine's load falls on all alike. Times are medians. Ratios are
 faster format: speed above 1 and memory below 1 are in nnkit's favour. The workloads form two
 families, "classic" and "modern". Each has its own mean, and its name chooses all its workloads.
 
+--tuned adds peers, each in both formats: PyTorch with glibc's heap trimming turned off, and that
+with torch.compile too, which takes minutes to compile each net. "Lead" is over the fastest of all.
+
 Memory has two parts, in MB: the process's peak after importing its framework, and the peak of
 training above that. The ratio is that of the second parts. With --device, the batches are larger
 and the memory is the GPU's.
@@ -16,17 +19,19 @@ from contextlib import ExitStack
 from benchmarks import runners as r
 
 NETS = {name: net for family in r.FAMILIES.values() for name, net in family.items()}
-ROW = "{:<12} {:>9} {:>11} {:>14} {:>7} {:>13} {:>9} {:>13} {:>9} {:>7}"
-TIME_HEADINGS = "nnkit ms", "torch NCHW", "channels-last", "speed"
+ROW = "{:<12} {:>9} {:>11} {:>14} {:>7} {:>7} {:>13} {:>9} {:>13} {:>9} {:>7}"
+TIME_HEADINGS = "nnkit ms", "torch NCHW", "channels-last", "speed", "lead"
 MEMORY_HEADINGS = "nnkit import", "training", "torch import", "training", "memory"
 
 
-def race(workload: str, seconds: float, threads: int | None, avx2: bool, gpu: int | None) -> dict:
+def race(workload: str, args: argparse.Namespace) -> dict:
     """Returns each runner's result, and nnkit's ratios to the faster peer."""
     peers = r.PEERS if len(NETS[workload].input_shape) == 4 else r.PEERS[:1]
+    peers += tuple(f"{peer}+{tuning}" for tuning in args.tuned for peer in peers)
     with ExitStack() as stack:
-        runners = r.line_up(peers, {"train": workload, "gpu": gpu}, stack, threads, avx2)
-        r.take_turns(runners, seconds)
+        job = {"train": workload, "gpu": args.device}
+        runners = r.line_up(peers, job, stack, args.threads, args.avx2)
+        r.take_turns(runners, args.seconds)
     return r.compare(r.results_of(runners))
 
 
@@ -35,7 +40,8 @@ def format_row(workload: str, result: dict) -> str:
     times = [
         f"{runners[name]['ms']:.4g}" if name in runners else "" for name in ("nnkit", *r.PEERS)
     ]
-    return ROW.format(workload, *times, f"{result['speed']:.2f}×", *r.memory_figures(result))
+    ratios = [f"{result[ratio]:.2f}×" for ratio in ("speed", "lead")]
+    return ROW.format(workload, *times, *ratios, *r.memory_figures(result))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,6 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     r.add_workloads(parser, NETS)
     r.add_timing_options(parser, seconds=5)
     parser.add_argument("--device", type=int, metavar="ID", help="race on this GPU, not the CPU")
+    parser.add_argument("--tuned", nargs="+", choices=r.TUNINGS, default=[], help="more peers")
     args = parser.parse_args()
     names = [name for given in args.workloads for name in r.FAMILIES.get(given, [given])]
     args.workloads = r.chosen_workloads(parser, names, NETS)
@@ -61,12 +68,14 @@ def main() -> None:
     print(ROW.format("workload", *TIME_HEADINGS, *MEMORY_HEADINGS), flush=True)
     results = {}
     for workload in args.workloads:
-        results[workload] = race(workload, args.seconds, args.threads, args.avx2, args.device)
+        results[workload] = race(workload, args)
         print(format_row(workload, results[workload]), flush=True)
     speeds = {family: r.mean_speed(members) for family, members in r.by_family(results).items()}
     means = ", ".join(f"{family} {speed:.2f}×" for family, speed in speeds.items())
     gpu = results[workload]["runners"][r.PEERS[0]].get("gpu")
     print(f"\nGeometric mean of the speeds: {means}, on {gpu or r.cpu_name()}")
+    for family, members in r.by_family(results).items() if args.tuned else ():
+        print(f"Over the fastest peer, {family}: {r.mean_speed(members, 'lead'):.2f}×")
     print("Memory is in MB: the peak after import, and the peak of training above it.")
     r.print_setup(results[workload]["runners"])
     r.save(args.json, {"gpu": gpu, "speeds": speeds, "workloads": results})

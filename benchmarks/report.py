@@ -20,17 +20,21 @@ COLOURS = "#1f6fb2", "#9cc3e4"
 MEAN = "geometric mean"
 
 
-def speeds_of(race: dict) -> dict[str, float]:
+def speeds_of(race: dict, ratio: str = "speed") -> dict[str, float]:
     """Each family's workloads, and then its mean."""
     speeds = {}
     for family, members in r.by_family(race["workloads"]).items():
-        speeds |= {name: result["speed"] for name, result in members.items()}
-        speeds[f"{family}, {MEAN}"] = r.mean_speed(members)
+        speeds |= {name: result[ratio] for name, result in members.items()}
+        speeds[f"{family}, {MEAN}"] = r.mean_speed(members, ratio)
     return speeds
 
 
 def setup_of(race: dict, runner: str = "nnkit") -> dict:
     return next(iter(race["workloads"].values()))["runners"][runner]
+
+
+def has_tuned_peers(race: dict) -> bool:
+    return any("+" in name for each in race["workloads"].values() for name in each["runners"])
 
 
 def speed_table(race: dict, avx2: dict | None) -> str:
@@ -39,9 +43,10 @@ def speed_table(race: dict, avx2: dict | None) -> str:
         times = [r.figure(result["runners"][side]["ms"]) for side in ("nnkit", result["peer"])]
         rows[name][:2] = times
     headings = ["Workload", "nnkit ms", "PyTorch ms", "Speed"]
-    if avx2:
-        headings.append("Speed, both AVX2")
-        speeds = speeds_of(avx2)
+    columns = {"Over the fastest peer": speeds_of(race, "lead")} if has_tuned_peers(race) else {}
+    columns |= {"Speed, both AVX2": speeds_of(avx2)} if avx2 else {}
+    for heading, speeds in columns.items():
+        headings.append(heading)
         for name, row in rows.items():
             row.append(f"{speeds[name]:.2f}×")
     return r.markdown(headings, [[name, *row] for name, row in rows.items()])

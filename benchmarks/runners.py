@@ -27,6 +27,12 @@ TITLES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
 }
+# A peer's name may end in "+" and one of these. Both keep freed memory, as nnkit does.
+TUNINGS = "untrimmed", "compiled"
+UNTRIMMED = {
+    "GLIBC_TUNABLES": f"glibc.malloc.trim_threshold={16 << 30}:glibc.malloc.mmap_max=0"
+    f":glibc.malloc.top_pad={256 << 20}"
+}
 SLICE_SECONDS = 0.5
 PAUSE_SECONDS = 0.25  # long enough for the last runner's threads to stop spinning
 THREAD_VARIABLES = "NNKIT_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
@@ -48,7 +54,7 @@ class Runner:
 
     def __init__(self, name: str, stack: ExitStack, threads: int | None, avx2: bool) -> None:
         self.name, self.times, self.memory, self.description = name, [], {}, {}
-        env = environment(threads, avx2)
+        env = environment(threads, avx2) | (UNTRIMMED if "+" in name else {})
         command = [sys.executable, "-m", "benchmarks.worker", name]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=env, **pipes))
@@ -69,6 +75,9 @@ class Runner:
         answer = self._ask({"seconds": seconds})
         self.times += answer["times"]
         self.memory = answer["memory"]
+
+    def predict(self, threads: int) -> dict:
+        return self._ask({"predict": threads})
 
     def result(self) -> dict:
         ms = 1000 * statistics.median(self.times)
@@ -100,11 +109,16 @@ def results_of(runners: Sequence[Runner]) -> dict[str, dict]:
 
 
 def compare(results: dict[str, dict]) -> dict:
-    """Adds nnkit's ratios to PyTorch in its faster format. That of memory leaves imports out."""
+    """Adds nnkit's ratios to PyTorch in its faster format, and its speed over the fastest peer's.
+
+    The ratio of memory leaves imports out.
+    """
     peer = min(results.keys() & PEERS, key=lambda name: results[name]["ms"])
     ours, theirs = results["nnkit"], results[peer]
     speed, memory = theirs["ms"] / ours["ms"], ours["job_mb"] / theirs["job_mb"]
-    return {"runners": results, "peer": peer, "speed": speed, "memory": memory}
+    fastest = min(results.keys() - {"nnkit"}, key=lambda name: results[name]["ms"])
+    best = {"fastest": fastest, "lead": results[fastest]["ms"] / ours["ms"]}
+    return {"runners": results, "peer": peer, "speed": speed, "memory": memory, **best}
 
 
 def by_family(results: dict[str, dict]) -> dict[str, dict[str, dict]]:
@@ -116,8 +130,8 @@ def by_family(results: dict[str, dict]) -> dict[str, dict[str, dict]]:
     return {family: members for family, members in families.items() if members}
 
 
-def mean_speed(results: dict[str, dict]) -> float:
-    return statistics.geometric_mean(result["speed"] for result in results.values())
+def mean_speed(results: dict[str, dict], ratio: str = "speed") -> float:
+    return statistics.geometric_mean(result[ratio] for result in results.values())
 
 
 def memory_figures(result: dict) -> list[str]:

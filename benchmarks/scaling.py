@@ -1,17 +1,22 @@
 """Measures how a training step scales with threads and with the batch. Needs Linux.
 
 Threads: vgg on two against one, in nnkit and in PyTorch (its faster format for each count).
+Cores: each workload's step as predicted for more cores, from the times of its parallel loops' tasks
+and the serial time between them. The prediction for two is checked against a run on two.
 Batch: each workload at ten times its batch against its own, in nnkit. Memory is the process's peak.
 """
 
 import os
+import statistics
 from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import runners as r
+from benchmarks.race import NETS
 from benchmarks.workloads import WORKLOADS
 
 THREADS_WORKLOAD = "vgg"
+CORES = 1, 2, 8, 16, 64
 BATCH_FACTOR = 10
 MIN_TURNS = 3
 
@@ -41,12 +46,26 @@ def scale_threads(seconds: float, avx2: bool) -> dict:
     }
 
 
+def predict_cores(workload: str, seconds: float, avx2: bool) -> dict:
+    rounds = []
+    with ExitStack() as stack:
+        runner = r.Runner("nnkit", stack, 2, avx2).prepare({"train": workload, "warm_up": 2})
+        for _ in range(MIN_TURNS):
+            runner.take_turn(seconds / MIN_TURNS)
+            rounds.append([runner.predict(cores) for cores in CORES])
+    predicted = {
+        str(cores): {key: statistics.median(each[key] for each in steps) for key in steps[0]}
+        for cores, steps in zip(CORES, zip(*rounds))
+    }
+    return {"measured_ms": runner.result()["ms"], "predicted": predicted}
+
+
 def peak_mb(result: dict) -> float:
     return result["import_mb"] + result["job_mb"]
 
 
 def scale_batch(workload: str, seconds: float, avx2: bool) -> dict:
-    batch = WORKLOADS[workload].input_shape[0]
+    batch = NETS[workload].input_shape[0]
     with ExitStack() as stack:
         runners = [
             r.Runner("nnkit", stack, None, avx2).prepare({"train": workload, "batch": size})
@@ -61,6 +80,16 @@ def scale_batch(workload: str, seconds: float, avx2: bool) -> dict:
 def threads_table(threads: dict) -> str:
     rows = [[name, f"{of['one']['ms'] / of['two']['ms']:.2f}×"] for name, of in threads.items()]
     return r.markdown([THREADS_WORKLOAD, "Speed-up from a second thread"], rows)
+
+
+def cores_table(results: dict) -> str:
+    rows = []
+    for name, result in results.items():
+        one, two, *more = result["predicted"].values()
+        times = map(r.figure, (result["measured_ms"], two["ms"], two["serial_ms"]))
+        rows.append([name, *times, *(f"{one['ms'] / each['ms']:.1f}×" for each in more)])
+    headings = ["Workload", "2 threads, ms", "Predicted, ms", "Serial, ms"]
+    return r.markdown([*headings, *(f"{cores} threads" for cores in CORES[2:])], rows)
 
 
 def batch_table(batches: dict) -> str:
@@ -78,24 +107,33 @@ def batch_table(batches: dict) -> str:
 
 def tables(report: dict) -> str:
     parts = [threads_table(report["threads"]), report["cores"]] if "threads" in report else []
-    return "\n\n".join(parts + ([batch_table(report["batch"])] if "batch" in report else []))
+    others = {"predicted": cores_table, "batch": batch_table}
+    return "\n\n".join(
+        parts + [table(report[key]) for key, table in others.items() if key in report]
+    )
 
 
 def main() -> None:
     parser = r.new_parser("scaling", __doc__)
-    r.add_workloads(parser)
-    parser.add_argument("--only", choices=["threads", "batch"], help="(default: both)")
+    r.add_workloads(parser, NETS)
+    parser.add_argument("--only", choices=["threads", "cores", "batch"], help="(default: all)")
     r.add_timing_options(parser, seconds=3, threads=False)
     args = parser.parse_args()
-    workloads = r.chosen_workloads(parser, args.workloads)
+    workloads = r.chosen_workloads(parser, args.workloads, NETS)
     r.require_linux(parser)
     report = {}
-    if args.only != "batch":
+    if args.only in (None, "threads"):
         r.require_packages(parser, "torch")
         report["cores"] = describe_cores(os.sched_getaffinity(0))
         report["threads"] = scale_threads(args.seconds, args.avx2)
         print(tables(report), end="\n\n", flush=True)
-    if args.only != "threads":
+    if args.only in (None, "cores"):
+        report["predicted"] = {
+            name: predict_cores(name, args.seconds, args.avx2) for name in workloads
+        }
+        print(cores_table(report["predicted"]), end="\n\n", flush=True)
+    if args.only in (None, "batch"):
+        workloads = args.workloads or WORKLOADS  # the modern nets would need ten times the memory
         report["batch"] = {name: scale_batch(name, args.seconds, args.avx2) for name in workloads}
         print(batch_table(report["batch"]))
     r.save(args.json, report)

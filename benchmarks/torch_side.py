@@ -74,7 +74,7 @@ def build_net(layers: list[w.Layer]) -> nn.Sequential:
 
 
 def training_step(
-    workload: w.Workload, x: np.ndarray, channels_last: bool, gpu: int | None = None
+    workload: w.Workload, x: np.ndarray, **options: Any
 ) -> Callable[[np.ndarray], float]:
     """Returns a function that trains on ``x`` with the given labels and returns the loss."""
     torch.manual_seed(0)
@@ -87,11 +87,11 @@ def training_step(
     def loss_of(x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(net(x), labels)
 
-    return stepper(net, loss_of, optimizer, [x], channels_last, gpu)
+    return stepper(net, loss_of, optimizer, [x], **options)
 
 
 def modern_step(
-    workload: modern.Modern, inputs: list[np.ndarray], channels_last: bool, gpu: int | None = None
+    workload: modern.Modern, inputs: list[np.ndarray], **options: Any
 ) -> Callable[[np.ndarray], float]:
     """``training_step`` for a modern net."""
     torch.manual_seed(0)
@@ -99,7 +99,7 @@ def modern_step(
     optimizer = partial(
         torch.optim.AdamW, lr=modern.LEARNING_RATE, weight_decay=modern.WEIGHT_DECAY
     )
-    return stepper(net, net, optimizer, inputs, channels_last, gpu)
+    return stepper(net, net, optimizer, inputs, **options)
 
 
 def stepper(
@@ -108,7 +108,8 @@ def stepper(
     new_optimizer: Callable,
     arrays: list[np.ndarray],
     channels_last: bool,
-    gpu: int | None,
+    gpu: int | None = None,
+    compiled: bool = False,
 ) -> Callable[[np.ndarray], float]:
     torch.set_flush_denormal(True)  # as nnkit's kernels do; dead units' momenta would slow it
     torch.backends.cudnn.benchmark = True
@@ -119,6 +120,7 @@ def stepper(
         net.to(memory_format=torch.channels_last)
         first = first.to(memory_format=torch.channels_last)
     optimizer = new_optimizer(net.parameters(), fused=True)
+    loss_of = torch.compile(loss_of) if compiled else loss_of
 
     def step(targets: np.ndarray) -> float:
         optimizer.zero_grad()

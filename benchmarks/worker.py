@@ -9,9 +9,10 @@ Each line of standard input is a request in JSON, and gets one line of JSON in a
     {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS,
                                                  between other ops if "inside_net" is true
     {"seconds": S}                               repeat the current job for so long
+    {"predict": N}                               predict the current job's time on N threads
 
 The first four replace the current job, warm it up ("warm_up" steps, if given) and answer with a
-description of the runner. The last answers with the steps' times, and with the memory in two
+description of the runner. "seconds" answers with the steps' times, and with the memory in two
 parts: the process's peak after its imports (0 for a GPU's memory), and the peak above that.
 """
 
@@ -127,7 +128,9 @@ def repeat(step: TimedStep, seconds: float) -> list[float]:
 
 
 def main(runner: str) -> None:
-    module, options = SIDES[runner]
+    name, _, tuning = runner.partition("+")
+    module, options = SIDES[name]
+    options = options | ({"compiled": True} if tuning == "compiled" else {})
     side = importlib.import_module(f"benchmarks.{module}")
     import_mb = peak_memory_mb()
     step = gpu = None
@@ -139,6 +142,8 @@ def main(runner: str) -> None:
             else:
                 memory = {"import_mb": 0, "job_mb": side.peak_gpu_bytes(gpu) / 1e6}
             answer = {"times": times, "memory": memory}
+        elif "predict" in request:
+            answer = side.predicted(step, request["predict"])
         else:
             step, gpu = None, request.get("gpu")  # frees the last job's arrays first
             step, batch = build(request | {"runner": runner}, side, options)

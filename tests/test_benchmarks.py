@@ -138,8 +138,10 @@ def test_ratios_are_against_the_faster_format():
             "nnkit": {"ms": 10, "job_mb": 100},
             "torch-nchw": {"ms": 30, "job_mb": 200},
             "torch-channels-last": {"ms": 20, "job_mb": 400},
+            "torch-nchw+compiled": {"ms": 15, "job_mb": 900},
         }
     )
+    assert (result["fastest"], result["lead"]) == ("torch-nchw+compiled", 1.5)
     assert (result["peer"], result["speed"], result["memory"]) == ("torch-channels-last", 2, 0.25)
 
 

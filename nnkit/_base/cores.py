@@ -2,7 +2,10 @@
 
 import math
 import os
+from collections.abc import Collection
 from pathlib import Path
+
+_FEW_CPUS = 4
 
 
 def _words(path: Path) -> list[str]:
@@ -28,8 +31,26 @@ def cgroup_quota(
     return cores
 
 
-def usable_cores() -> int:
-    """Returns how many cores the process's affinity and quota allow."""
+def _allowed_cpus() -> Collection[int]:
     has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return math.ceil(min(cores, cgroup_quota()))
+    return os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
+
+
+def usable_cores() -> int:
+    """Returns how many logical CPUs the process's affinity and quota allow."""
+    return math.ceil(min(len(_allowed_cpus()), cgroup_quota()))
+
+
+def default_threads(root: Path = Path("/sys/devices/system/cpu")) -> int:
+    """Returns one thread for each usable physical core.
+
+    Hyperthreads share the units and the cache that a kernel fills alone. Small virtual machines
+    often call separate cores siblings, so the first few CPUs count whatever the system says.
+    """
+    if (usable := usable_cores()) <= _FEW_CPUS:
+        return usable
+    siblings = [
+        tuple(_words(root / f"cpu{cpu}/topology/thread_siblings_list")) or cpu
+        for cpu in _allowed_cpus()
+    ]
+    return min(usable, max(len(set(siblings)), _FEW_CPUS))

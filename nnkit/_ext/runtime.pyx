@@ -1,5 +1,7 @@
 """The chosen instruction set, and running a driver's tasks on the pool without the GIL."""
 
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int64_t
 from libc.time cimport time, time_t
 
 from nnkit._ext.arithmetic cimport clamp, round_up
@@ -21,6 +23,13 @@ cdef extern from "pool.h":
         int (*interrupted)() noexcept nogil
 
     int nnkit_parallel_for(const Loop *loop) nogil
+
+
+cdef extern from "simulation.h":
+    ctypedef struct LoopTimes:
+        int64_t loops, tasks, work_ns, span_ns, elapsed_ns
+
+    int nnkit_simulate(const Loop *loop, LoopTimes *times) nogil
 
 
 cdef extern from *:
@@ -52,6 +61,30 @@ MAX_THREADS = NNKIT_MAX_THREADS
 cdef const InstructionSet *chosen = nnkit_instruction_set(0)
 cdef int threads = 1
 cdef ptrdiff_t cache = clamp(second_level_cache(), 512 << 10, 2 << 20)
+cdef dict simulations = {}  # by the thread that runs each
+
+
+cdef class Simulation:
+    """Inside its ``with`` block, this thread cuts its loops for ``threads`` and runs them alone."""
+
+    cdef readonly int threads
+    cdef readonly LoopTimes times
+
+    def __cinit__(self, int threads):
+        require(1 <= threads <= NNKIT_MAX_THREADS, "a thread count within its limit")
+        self.threads = threads
+
+    def __enter__(self):
+        require(simulation() is None, "one simulation at a time")
+        simulations[PyThread_get_thread_ident()] = self
+        return self
+
+    def __exit__(self, *error):
+        simulations.pop(PyThread_get_thread_ident(), None)
+
+
+cdef Simulation simulation():
+    return simulations.get(PyThread_get_thread_ident()) if simulations else None
 
 
 def instruction_sets():
@@ -80,7 +113,7 @@ def get_cache_bytes():
 
 
 def get_threads():
-    return threads
+    return thread_count()
 
 
 def set_threads(int count):
@@ -95,7 +128,8 @@ cdef const Primitives *primitives(ptrdiff_t itemsize) except NULL:
 
 
 cdef ptrdiff_t thread_count() noexcept:
-    return threads
+    cdef Simulation imagined = simulation()
+    return threads if imagined is None else imagined.threads
 
 
 cdef ptrdiff_t cache_bytes() noexcept:
@@ -105,7 +139,7 @@ cdef ptrdiff_t cache_bytes() noexcept:
 
 cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept:
     """How many tasks to cut work into. Only for cuts that cannot change the result's bits."""
-    cdef double even = min(cycles / LEAST_TASK_CYCLES, <double>(threads * per_thread))
+    cdef double even = min(cycles / LEAST_TASK_CYCLES, <double>(thread_count() * per_thread))
     return <ptrdiff_t>max(1.0, even, cycles / MOST_TASK_CYCLES)
 
 
@@ -120,8 +154,10 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
     cdef Loop loop
     cdef Block scratch
     cdef char stack[STACK_BYTES + 64]
-    cdef int status = 0, most = threads if count > 1 or (count and loops.count > 1) else 1
+    cdef int status = 0, most = thread_count() if count > 1 or (count and loops.count > 1) else 1
     cdef time_t polled = time(NULL) if count > 1 else 0
+    cdef Simulation imagined = simulation()
+    cdef LoopTimes *times = NULL if imagined is None else &imagined.times
     cdef ptrdiff_t i
     loop.interrupted, loop.scratch_bytes = signal_raised, round_up(scratch_bytes, 128)
     if EXACT_BLOCKS and most == 1:
@@ -135,7 +171,7 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
         for i in range(count):
             loop.task, loop.job, loop.count = loops[i].task, loops[i].job, loops[i].count
             loop.threads = most if loop.count > 1 else 1
-            status = nnkit_parallel_for(&loop)
+            status = nnkit_simulate(&loop, times) if times else nnkit_parallel_for(&loop)
             if status == 0 and i > 0 and time(NULL) != polled:  # the pool polls only in long loops
                 polled, status = time(NULL), -signal_raised()
             if status != 0:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from nnkit._base.arrays import Array, Shape, is_gpu_array
+from nnkit._base.numbers import integer
+from nnkit._kernels.cpu.threads import MAX_THREADS, simulating
 from nnkit.core import FunctionNode, Link
 from nnkit.core.observers import Observer, Proceed, observers, observing
 from nnkit.functions._recurrence import Recurrence
@@ -38,9 +40,11 @@ class Profile:
         rows: Named tuples ``(layer, op, phase, calls, seconds, flops)``, the slowest first, which
             also have ``gflops``, the rate. ``phase`` is "forward", "backward" or "update".
         seconds: The time of the whole block, less that which profiling itself took.
+        threads: The number of threads that the times are predicted for, or None if measured.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads
         self.rows: list[Row] = []
         self.seconds = 0.0
 
@@ -64,13 +68,14 @@ class Profile:
         lines.append(("", "Total", "", "", *time(self.seconds), ""))
         widths = [max(map(len, column)) for column in zip(*lines)]
         pattern = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>>>", widths))
-        return "\n".join(pattern.format(*line).rstrip() for line in lines)
+        title = f"Predicted for {self.threads} threads\n" if self.threads else ""
+        return title + "\n".join(pattern.format(*line).rstrip() for line in lines)
 
     __repr__ = __str__
 
 
 @contextmanager
-def profile() -> Iterator[Profile]:
+def profile(threads: int | None = None) -> Iterator[Profile]:
     """Times the ops and optimizer updates that this thread runs inside a ``with`` block.
 
     It gives a ``Profile``, to print after the block. Run one step first, since the first is slow.
@@ -78,6 +83,10 @@ def profile() -> Iterator[Profile]:
     A layer is named by its path in the outermost link, which is ``/``. If there are several such
     links, their class names come first. An op's backward belongs to the layer that ran it forward.
     On a GPU each op is waited for, so the block runs slower than it otherwise would.
+
+    With ``threads``, the times are predictions for a machine with so many cores like this one's.
+    Each kernel is cut for them, and its tasks are timed one after another. Results are the same.
+    The prediction leaves out that cores share the memory's bandwidth.
 
     FLOPs are the nominal ones of convolutions, dense matrix products and recurrent layers: two
     for each multiply-add of the plain formula, padding included. Winograd's algorithm needs
@@ -91,12 +100,17 @@ def profile() -> Iterator[Profile]:
     """
     if any(isinstance(observer, _Timer) for observer in observers()):
         raise RuntimeError("profile: this thread has a profile open already. End that one first.")
-    result, timer = Profile(), _Timer()
-    try:
-        with observing(timer):
-            yield result
-    finally:
-        result.seconds, result.rows = timer.finish()
+    with ExitStack() as stack:
+        clock: Callable[[], float] = perf_counter
+        if threads is not None:
+            threads = integer("profile", "threads", threads, 1, MAX_THREADS)
+            clock = stack.enter_context(simulating(threads)).clock
+        result, timer = Profile(threads), _Timer(clock)
+        try:
+            with observing(timer):
+                yield result
+        finally:
+            result.seconds, result.rows = timer.finish()
 
 
 def _flops(op: Any, shapes: Sequence[Shape], targets: Sequence[int] | None = None) -> int | None:
@@ -143,14 +157,15 @@ class _Timer(Observer):
     runs inside another op, as under ``F.forget``, has its own row and is not counted twice.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
         self.tallies: dict[tuple[_Layer | None, str, str], _Tally] = {}
         self.running = [_Tally(None, "outside")]  # the innermost is last, and gets the time
         self.entered: list[Link] = []  # the links that are running, inside the innermost op
         self.models: list[dict[int, _Layer]] = []  # for each outermost link, its layers by id
         self.links: dict[int, Link] = {}  # kept alive, so that their ids stay theirs
         self.gpus: dict[int, Any] = {}
-        self.since = perf_counter()
+        self.since = self.clock()
 
     def link(self, proceed: Proceed, link: Link, *call: Any) -> Any:
         self.entered.append(link)
@@ -191,14 +206,14 @@ class _Timer(Observer):
     def _run(self, tally: _Tally, work: Callable[..., Any], *args: Any) -> Any:
         self.running.append(tally)
         outer, self.entered = self.entered, []
-        self.since = perf_counter()
+        self.since = self.clock()
         try:
             return work(*args)
         finally:
             self._stop_clock()
             self.running.pop()
             self.entered = outer
-            self.since = perf_counter()
+            self.since = self.clock()
 
     def _stop_clock(self, next_arrays: Iterable[Array] = ()) -> _Tally:
         """Gives the time that has passed to what is running, and returns that."""
@@ -207,7 +222,7 @@ class _Timer(Observer):
         for gpu in self.gpus.values():
             gpu.synchronize()
         tally = self.running[-1]
-        tally.seconds += perf_counter() - self.since
+        tally.seconds += self.clock() - self.since
         return tally
 
     def _calling_layer(self) -> _Layer | None:

@@ -11,6 +11,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit._inspect import profile
+from nnkit._kernels.cpu.threads import simulating
 from nnkit.core.observers import watching
 
 
@@ -209,3 +210,33 @@ def test_the_table(monkeypatch):
         "       Outside ops                  2.000   66.7%",
         "       Total                        3.000  100.0%",
     ]
+
+
+def test_a_prediction_cuts_this_threads_work_for_more_cores_and_changes_no_result():
+    x = np.random.default_rng(0).standard_normal((512, 256), np.float32)
+    threads, seen = nnkit.get_num_threads(), []
+    with nnkit.profile(threads=48) as p:
+        y = F.matmul(x, x.T).array
+        other = threading.Thread(target=lambda: seen.append(nnkit.get_num_threads()))
+        other.start()
+        other.join()
+        seen.append(nnkit.get_num_threads())
+    assert [*seen, nnkit.get_num_threads()] == [threads, 48, threads]
+    np.testing.assert_array_equal(y, F.matmul(x, x.T).array)
+    assert str(p).startswith("Predicted for 48 threads") and p.rows[0].seconds > 0
+
+
+@pytest.mark.parametrize("threads", [1, 4, 64])
+def test_a_simulated_loop_takes_at_least_its_share_of_the_work(threads):
+    x = np.ones((512, 256), np.float32)
+    with simulating(threads) as simulation:
+        np.testing.assert_array_equal(F.matmul(x, x.T).array, 256)
+    loops = simulation.loops()
+    assert loops.tasks >= threads and 0 < loops.work / threads <= loops.span
+    assert loops.span == loops.work if threads == 1 else loops.span < loops.work
+
+
+@pytest.mark.parametrize("threads", [0, 2.5, 5000])
+def test_a_prediction_needs_a_thread_count(threads):
+    with pytest.raises((TypeError, ValueError), match="threads"), nnkit.profile(threads):
+        pass

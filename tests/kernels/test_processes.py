@@ -11,7 +11,7 @@ import pytest
 
 import nnkit
 import nnkit.functions as F
-from nnkit._base.cores import cgroup_quota, usable_cores
+from nnkit._base.cores import cgroup_quota, default_threads, usable_cores
 from nnkit._kernels.cpu.threads import set_num_threads
 from tests.kernels.process import output_of
 
@@ -41,6 +41,22 @@ def test_a_container_on_a_64_core_host(membership, files, threads, tmp_path, mon
     monkeypatch.setattr("nnkit._base.cores.cgroup_quota", lambda: quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     assert usable_cores() == threads
+
+
+@pytest.mark.parametrize(
+    ("cpus", "per_core", "quota", "threads"),
+    [(16, 2, 99, 8), (16, 1, 99, 16), (2, 2, 99, 2), (6, 2, 99, 4), (64, 2, 6, 6), (8, 0, 99, 8)],
+)
+def test_hyperthreads_get_no_thread_of_their_own(
+    cpus, per_core, quota, threads, tmp_path, monkeypatch
+):
+    for cpu in range(cpus if per_core else 0):  # 0: the system does not tell
+        (folder := tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
+        first = cpu - cpu % per_core
+        (folder / "thread_siblings_list").write_text(f"{first}-{first + per_core - 1}\n")
+    monkeypatch.setattr("nnkit._base.cores.cgroup_quota", lambda: quota)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cpus)), raising=False)
+    assert default_threads(tmp_path) == threads
 
 
 RNG = np.random.default_rng(0)

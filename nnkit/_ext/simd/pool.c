@@ -57,7 +57,7 @@ static struct {
     pthread_t handles[NNKIT_MAX_THREADS];
 } pool;
 
-static int64_t now(void) {
+int64_t nnkit_nanoseconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
@@ -65,7 +65,7 @@ static int64_t now(void) {
 
 /* Waits for a moment, and returns how long the wait that began at `start` has lasted. */
 static int64_t idle(int64_t start) {
-    int64_t waited = now() - start;
+    int64_t waited = nnkit_nanoseconds() - start;
     if (waited < PAUSE_NS) relax();
     else sched_yield();
     return waited;
@@ -77,11 +77,11 @@ typedef struct {
 } Caller;
 
 static int is_interrupted(const Loop *loop, Caller *caller) {
-    if (now() < caller->next_poll) return 0;
+    if (nnkit_nanoseconds() < caller->next_poll) return 0;
     set_float_mode(caller->mode);
     int interrupted = loop->interrupted();
     set_float_mode(caller->mode | FLUSH_DENORMALS);
-    caller->next_poll = now() + POLL_NS;
+    caller->next_poll = nnkit_nanoseconds() + POLL_NS;
     return interrupted;
 }
 
@@ -114,7 +114,8 @@ static int run_tasks(int thread, Caller *caller) {
 static void *work(void *thread) {
     for (unsigned round = atomic_load(&pool.round); !atomic_load(&pool.stopping);) {
         run_tasks((int)(intptr_t)thread, NULL);
-        for (int64_t start = now(); atomic_load(&pool.round) == round && idle(start) < SPIN_NS;) {}
+        int64_t start = nnkit_nanoseconds();
+        while (atomic_load(&pool.round) == round && idle(start) < SPIN_NS) {}
         if (atomic_load(&pool.round) == round) {
             pthread_mutex_lock(&pool.mutex);
             atomic_fetch_add(&pool.sleepers, 1);
@@ -190,12 +191,12 @@ static int run_together(const Loop *loop, Caller *caller) {
     }
     wake_workers();
     int status = run_tasks(0, caller);
-    for (int64_t start = now(); atomic_load(&pool.unfinished) > 0;) idle(start);
+    for (int64_t start = nnkit_nanoseconds(); atomic_load(&pool.unfinished) > 0;) idle(start);
     return status;
 }
 
 int nnkit_parallel_for(const Loop *loop) {
-    Caller caller = {loop->count > 1 ? now() + POLL_NS : 0, float_mode()};
+    Caller caller = {loop->count > 1 ? nnkit_nanoseconds() + POLL_NS : 0, float_mode()};
     int status;
     set_float_mode(caller.mode | FLUSH_DENORMALS);
     if (loop->count > 1 && loop->count <= INT32_MAX && loop->threads > 1 && !atomic_exchange(&pool.taken, 1)) {

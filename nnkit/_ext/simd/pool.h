@@ -3,6 +3,7 @@
 #define NNKIT_POOL_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 enum { NNKIT_MAX_THREADS = 1024 };
 
@@ -21,5 +22,7 @@ typedef struct {
 /* Runs task(job, index, scratch) for each index below `count`, with denormals flushed to zero.
  * Returns 0, or -1 if it was interrupted and left tasks undone. */
 int nnkit_parallel_for(const Loop *loop);
+
+int64_t nnkit_nanoseconds(void);
 
 #endif
