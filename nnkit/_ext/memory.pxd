@@ -11,6 +11,6 @@ cdef extern from *:
 cdef class Block:
     cdef public object readers  # for core/exposure.py
     cdef char *data
-    cdef ptrdiff_t size
+    cdef readonly ptrdiff_t size
 
 cdef Block allocate(ptrdiff_t size)

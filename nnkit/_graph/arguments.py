@@ -90,6 +90,13 @@ def _plain(obj: Any) -> Any:
     raise UnknownObject(kind)
 
 
+def read_only(x: np.ndarray) -> np.ndarray:
+    """Returns a view that refuses writes."""
+    x = x.view()
+    x.flags.writeable = False
+    return x
+
+
 class Arguments:
     """The arguments as the model gets them, in containers of its own.
 

@@ -17,7 +17,15 @@ from nnkit._base.arrays import Array
 from nnkit._base.configuration import LocalConfig, config, using_config
 from nnkit._base.devices import HOST, copy_of
 from nnkit._graph import objects
-from nnkit._graph.arguments import Arguments, Slot, UnknownObject, filled, handed_over, signature
+from nnkit._graph.arguments import (
+    Arguments,
+    Slot,
+    UnknownObject,
+    filled,
+    handed_over,
+    read_only,
+    signature,
+)
 from nnkit._graph.plan import NativePlan, Plan
 from nnkit._graph.recorder import Recorder
 from nnkit._graph.snapshot import Snapshot, are_identical
@@ -76,6 +84,7 @@ class _Entry:
     form: Any = None
     reason: str | None = None
     is_checked: bool = False
+    awaits_data: bool = False  # it was checked on blank inputs only, on which much looks alike
     last_use: int = 0
 
 
@@ -122,6 +131,8 @@ class CompiledModel:
                     self._look_for_changes()
                 break
         entry = self._entries.get(key)
+        if entry is not None and entry.awaits_data and not _has_blank(arrays):
+            entry.is_checked = entry.awaits_data = False
         if entry is None or not entry.is_checked:
             with self._lock:
                 entry = self._entries.get(key)
@@ -214,7 +225,8 @@ class CompiledModel:
         entry.plan, entry.form = _plan_of(traced, arrays, shelvable), traced.form
         self._keep(key, entry)
         checked = self._checked_call(entry, arrays, expected)
-        return checked if entry.plan else result
+        entry.awaits_data = bool(entry.plan) and traced.ran_users_code and _has_blank(arrays)
+        return checked
 
     def _checked_call(self, entry: _Entry, arrays: list[Array], expected: Any) -> Any:
         """Runs a new plan, and keeps it if it gives the plain result."""
@@ -262,6 +274,12 @@ class CompiledModel:
             "A compiled model cannot be pickled, since its plans suit only this process. Pickle "
             "or save the model, and call compile_inference where it is loaded."
         )
+
+
+def _has_blank(arrays: list[Array]) -> bool:
+    """Tells whether the largest array holds one value throughout, as in a call to warm up."""
+    x = max(arrays, key=lambda x: x.size, default=None)
+    return x is not None and x.size > 1 and bool((x == x[(0,) * x.ndim]).all())
 
 
 def _settings() -> Hashable:
@@ -319,9 +337,7 @@ class _Protected:
 
     def __call__(self, x: Array) -> Array:
         if type(x) is np.ndarray:
-            x = x.view()
-            x.flags.writeable = False
-            return x
+            return read_only(x)
         self._copies.append((x, copy := copy_of(x)))
         return copy
 

@@ -1,6 +1,7 @@
 """Notices when a call draws random numbers or reads the clock, and which code it runs."""
 
 import gc
+import os
 import random
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from nnkit._graph import callers, objects
 from nnkit._graph.state import State, generator_state
 
 _DRAWS, _CLOCK = "draws random numbers", "reads the clock"
+_READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
 
 
 def _effect_of(builtin: Any) -> str | None:
@@ -92,6 +94,8 @@ class Monitor:
             is_users = self._is_users[module] = objects.is_users(module)
             if str(module).startswith("cupy.random"):
                 self._note(_DRAWS, self._line)
+        if frame.f_code is _READ_ENVIRONMENT and self.codes and not _is_importing(frame):
+            self._note("reads an environment variable", self._line)
         if not is_users or frame.f_code.co_name == "<module>":
             return None
         if not self.codes and self._may_profile():

@@ -48,7 +48,7 @@ def _needed(ops: Ops, outputs: Iterable[Value]) -> Ops:
     """Leaves out the ops whose results are unused or known, which folds the constants."""
     needed, kept = set(outputs), []
     for op in reversed(ops):
-        if any(y in needed and y.data is None for y in op.outputs):
+        if op.must_run or any(y in needed and y.data is None for y in op.outputs):
             needed.update(op.operands)
             kept.append(op)
     return kept[::-1]

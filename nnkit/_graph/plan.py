@@ -1,6 +1,5 @@
 """A trace, made ready to run again on other values of the same shapes."""
 
-import copy
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
@@ -17,7 +16,7 @@ from nnkit._graph import bands, rules
 from nnkit._graph.arena import Action, Step, arrays_in, bound
 from nnkit._graph.lowering import Lowering, c_order, channels_last, order_of
 from nnkit._graph.passes import optimized, users_of
-from nnkit._graph.trace import Op, Value
+from nnkit._graph.trace import Op, Value, unshared
 from nnkit._graph.trees import mapped
 from nnkit._kernels.cpu import planned
 from nnkit._kernels.cpu.frozen import whole_of
@@ -26,7 +25,7 @@ from nnkit.core.function_node import no_backprop_mode
 
 def call_op(op: Op, operands: Sequence[Array]) -> list[Array] | None:
     """Applies an op to arrays for its ``operands``. Returns None if it gives other shapes now."""
-    arrays, function = dict(zip(op.operands, operands)), copy.copy(op.function)
+    arrays, function = dict(zip(op.operands, operands)), unshared(op.function)
     settings = mapped(lambda x: arrays[x] if isinstance(x, Value) else x, vars(function))
     vars(function).update(settings)
     with using_config("train", False), no_backprop_mode():

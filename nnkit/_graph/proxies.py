@@ -93,6 +93,9 @@ class Proxy:
         if name.startswith("_"):
             raise AttributeError(name)
         attribute = getattr(self._actual, name)
+        if name in ("flags", "strides") and self._watch.keeps_checks:
+            is_ours = callers.is_library(callers.caller())
+            return attribute if is_ours else getattr(escape(self), name)  # in no signature
         if name in _FIXED_ATTRIBUTES:
             return attribute
         if sys._getframe(1).f_code is Variable.__array__.__code__:  # which must return an array

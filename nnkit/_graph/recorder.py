@@ -1,6 +1,7 @@
 """Records a run of a model as a trace."""
 
 import copy
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,10 @@ from nnkit._base.devices import HOST, is_array
 from nnkit._graph import callers
 from nnkit._graph.proxies import ArrayProxy, Proxy, Watch, actual, is_proxy, opaque
 from nnkit._graph.shadows import shadowed
-from nnkit._graph.trace import Op, Read, Trace, Value, same
+from nnkit._graph.trace import Op, Read, Trace, Value, same, unshared
 from nnkit._graph.trees import leaves, mapped
 from nnkit.core import FunctionNode
+from nnkit.core.function import FunctionAdapter
 from nnkit.core.observers import Observer, Proceed, observing
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions.indexing import GetItem
@@ -110,12 +112,15 @@ class Recorder(Observer):
             return tuple(
                 y._array for y in self.session.composed[type(op)](op, *map(as_variable, arrays))
             )
-        record = Op(copy.copy(op), list(map(self._value_of, arrays)), [], self._origin(op))
-        vars(record.function).update(mapped(self._setting, vars(op)))
+        function = copy.copy(op)
+        vars(function).update(mapped(self._setting, vars(op)))
+        record = Op(unshared(function), list(map(self._value_of, arrays)), [], self._origin(op))
         proxies = list(filter(is_proxy, leaves((arrays, vars(op)))))
         _drop_proxies(op)
 
-        settings, self.is_inside_op = dict(vars(op)), True
+        holder = op.function if isinstance(op, FunctionAdapter) else op
+        settings = {name: (x, list(leaves(x))) for name, x in vars(holder).items()}
+        self.is_inside_op = True
         try:
             results = proceed(op, actual(arrays))
         finally:
@@ -123,7 +128,7 @@ class Recorder(Observer):
         if type(results) is not tuple or not results:
             return results
         if proxies and not isinstance(op, BatchNormalization):  # which updates running statistics
-            self._hide_state(op, settings)
+            self._hide_state(holder, settings, op._runs_user_code)
         return self._add(record, proxies, results)
 
     def _origin(self, op: FunctionNode) -> str:
@@ -145,7 +150,7 @@ class Recorder(Observer):
         self.trace.ops.append(op)
         gave_size, self.watch.gave_size = self.watch.gave_size, False
         read = next((proxy._read for proxy in proxies if proxy._read), None)
-        if proxies and _values_decide_shapes(op):
+        if proxies and values_decide_shapes(op):
             read = read or Read("values", self.place())
         for position, y in enumerate(results):
             # A view has an identity of its own, even if the op returned its input.
@@ -160,10 +165,19 @@ class Recorder(Observer):
             given.append(y)
         return tuple(given)
 
-    def _hide_state(self, op: FunctionNode, settings: dict[str, Any]) -> None:
+    def _hide_state(self, op: Any, settings: dict[str, tuple], is_users: bool) -> None:
         """Makes opaque what ``forward`` left on an op, such as a pooling's indices."""
         for name, x in vars(op).items():
-            if x is not settings.get(name) and (is_array(x) or isinstance(x, float | np.generic)):
+            old, old_parts = settings.get(name, (None, [None]))
+            if x is old:
+                parts = list(leaves(x)) if is_users else old_parts
+                if len(parts) != len(old_parts) or any(map(operator.is_not, parts, old_parts)):
+                    self.trace.reads.append(Read("values", self.place()))  # others may hold it
+            elif (
+                is_array(x)
+                or isinstance(x, float | np.generic)
+                or (is_users and not (name == "_node" or hasattr(FunctionNode, name)))
+            ):
                 vars(op)[name] = opaque(x, self.watch, Read("values", self.place()))
                 self.holders.append(weakref.ref(op))
 
@@ -193,7 +207,8 @@ def _drop_proxies(op: FunctionNode) -> None:
             vars(op)[name] = actual(x)
 
 
-def _values_decide_shapes(op: Op) -> bool:
+def values_decide_shapes(op: Op) -> bool:
+    """Tells whether the shapes of an op's results may depend on more than those of its inputs."""
     if type(op.function) is GetItem:
         bounds = leaves([part for part in op.function.slices if isinstance(part, slice)])
         masks = [index for index in op.operands[1:] if index.dtype.kind == "b"]

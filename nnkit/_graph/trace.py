@@ -1,5 +1,6 @@
 """What one run of a model did."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from nnkit._base.arrays import Shape
 from nnkit._graph.trees import leaves
 from nnkit.core import FunctionNode
+from nnkit.core.function import FunctionAdapter
 
 
 class Read(NamedTuple):
@@ -58,12 +60,15 @@ class Op:
     Attributes:
         function: A copy of the op, whose attributes are its settings. Arrays there are Values.
         origin: The op, the public function that applied it, and the place, for messages.
+        must_run: Whether it is needed even if its results are not, since it may raise an error,
+            or since the model may have read shapes that its values decide.
     """
 
     function: FunctionNode
     inputs: list[Value]
     outputs: list[Value]
     origin: str
+    must_run: bool = False
 
     @property
     def operands(self) -> list[Value]:
@@ -95,10 +100,21 @@ class Trace:
         """Returns the ops that the outputs depend on."""
         needed, kept = set(self.outputs.values()), []
         for op in reversed(self.ops):
-            if needed.intersection(op.outputs):
+            if op.must_run or needed.intersection(op.outputs):
                 needed.update(op.operands)
                 kept.append(op)
         return kept[::-1]
+
+
+def unshared(op: FunctionNode) -> FunctionNode:
+    """Returns a copy of an op, whose ``forward`` may leave anything on itself."""
+    op = copy.copy(op)
+    if isinstance(op, FunctionAdapter):
+        op.function = copy.copy(op.function)
+        for name, x in vars(op.function).items():
+            if type(x) is np.ndarray and x.flags.writeable:  # perhaps a buffer
+                vars(op.function)[name] = x.copy("K")
+    return op
 
 
 def same(a: np.ndarray, b: np.ndarray) -> bool:

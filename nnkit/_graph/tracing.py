@@ -11,10 +11,10 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module
 from nnkit._base.devices import device_of
 from nnkit._graph import callers
-from nnkit._graph.arguments import Arguments, form_of
+from nnkit._graph.arguments import Arguments, form_of, read_only
 from nnkit._graph.impurity import Monitor
 from nnkit._graph.proxies import ArrayProxy, actual, escape, is_proxy, read_of
-from nnkit._graph.recorder import Recorder, Session
+from nnkit._graph.recorder import Recorder, Session, values_decide_shapes
 from nnkit._graph.snapshot import Snapshot, are_identical, private
 from nnkit._graph.state import State, drop_proxies, fingerprint, line_that_names
 from nnkit._graph.trace import Op, Read, Value
@@ -119,10 +119,12 @@ class _Recorder(Recorder):
             self.monitor.resume()
 
     def _watched(self, proceed: Proceed) -> Proceed:
-        def run(*args: Any) -> Any:
+        def run(op: FunctionNode, arrays: tuple[Array, ...]) -> Any:
+            # In a plan, other ops would not see a write to its inputs.
+            arrays = tuple(read_only(x) if type(x) is np.ndarray else x for x in arrays)
             self.monitor.resume()
             try:
-                return proceed(*args)
+                return proceed(op, arrays)
             finally:
                 self.monitor.pause()
 
@@ -132,6 +134,7 @@ class _Recorder(Recorder):
         if not proxies:  # a constant
             return results
         self.trace.ops.append(op)
+        op.must_run = op.function._runs_user_code or values_decide_shapes(op)
         given = []
         for y in results:
             y = escape(y) if is_proxy(y) else y  # a user's op has made it of more than its inputs

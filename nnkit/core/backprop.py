@@ -18,6 +18,7 @@ from nnkit._base.devices import HOST, on_device_of
 from nnkit._base.numbers import real
 from nnkit._base.threads import Lock
 from nnkit.core.debug import check_no_nan
+from nnkit.core.deferral import forced
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.observers import observed, watching
@@ -72,6 +73,8 @@ def _propagate(
         inputs = function.inputs
         if function._loans:
             function._settle_loans()
+        if function._runs_user_code or function._local_observers:
+            _settle(grads)
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif not (function._gpu or watching or function._local_observers or function._accumulates):
@@ -106,6 +109,12 @@ def _propagate(
     while totals:
         node = next(reversed(totals))
         grads[node] = totals.pop(node).result()
+
+
+def _settle(grads: Gradients) -> None:
+    """Computes the deferred gradients, before a user's code can write to what they are made of."""
+    for gradient in grads.values():
+        forced(gradient._form)
 
 
 def _total_at(node: VariableNode, totals: dict[VariableNode, Total], grads: Gradients) -> Total:

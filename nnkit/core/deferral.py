@@ -89,7 +89,8 @@ class Deferred:
         self._value, self.is_redoable, self.operands = self.array(), False, ()
 
     def _keep(self, value: ndarray) -> None:
-        _kernels.block_of(value).readers = self.readers
+        if (block := _kernels.block_of(value)) is not None:  # a gradient may reuse any array
+            block.readers = self.readers
         if self.is_redoable:
             self._value = ref(value)
             return
@@ -208,12 +209,17 @@ def _result_of(formula: Formula, operands: Sequence[Any]) -> Deferred | None:
     return Deferred(formula, shape, dtype) if suits else None
 
 
+def _is_large_part(x: ndarray) -> bool:
+    """Waiting on a small part of an array would keep all of that alive."""
+    return (block := _kernels.block_of(x)) is None or block.size <= _MOST_SOURCES * x.nbytes
+
+
 def _protected(y: Deferred, operands: Sequence[Any]) -> Iterator[Any]:
     """Yields operands that cannot change before ``y`` is computed, or None where that is dear."""
     for x in operands:
         if type(x) is Deferred and (value := x.known()) is not None:
             x = value
-        if type(x) is not ndarray or exposure.add_reader(x, y):
+        if type(x) is not ndarray or (_is_large_part(x) and exposure.add_reader(x, y)):
             yield x
         else:
             yield _kernels.copy(x) if 4 * x.size <= y.size else None

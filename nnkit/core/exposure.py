@@ -75,7 +75,7 @@ def remove_weight_reader(W: Array, reader: Any) -> None:
 def expose(array: Any) -> Any:
     """Returns an array that a user's code may now write to, or anything else as it is."""
     if type(array) is ndarray and (weight_readers or array.base is not None):
-        _settle([weight_readers.get(id(array))])
+        _settle([weight_readers.get(id(array)), weight_readers.get(id(array.base))])
         if (block := block_of(array)) is not None:
             _settle(block.readers or ())
             block.readers = False

@@ -426,7 +426,7 @@ class Variable:
         """Copies and pickles are leaves: the graph stays behind."""
         state: Any = super().__getstate__()
         slots = {name: value for name, value in state[1].items() if name != "_form"}
-        return state[0], {**slots, "_array": self._array, "_node": None}
+        return state[0], {**slots, "_array": expose(self._array), "_node": None}
 
     def __repr__(self) -> str:
         return self._format(", ")

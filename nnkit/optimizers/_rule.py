@@ -12,7 +12,6 @@ from nnkit._base import numbers
 from nnkit._base.arrays import FLOAT16, FLOAT32, Array, is_gpu_array, wide_dtype
 from nnkit._base.devices import is_array, is_on_current_gpu, on_device_of
 from nnkit.core import Parameter
-from nnkit.core.exposure import expose, weight_readers
 from nnkit.core.retention import HELD_ONCE
 from nnkit.core.serializer import AbstractSerializer, Deserializer, converted_to
 from nnkit.optimizers._hookable import Hookable
@@ -73,7 +72,7 @@ class UpdateRule(Hookable):
         node = param._node
         if getattr(param, "_twins", None) or (node and getrefcount(node.lender) > HELD_ONCE):
             param._before_write()  # an optimizer has done this, but the call may be the user's
-        array = expose(param._array) if weight_readers else param._array
+        array = param._array
         if type(array) is not ndarray and not is_on_current_gpu(array):
             with on_device_of(array):
                 UpdateRule.update(self, param)

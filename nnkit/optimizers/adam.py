@@ -82,9 +82,9 @@ class AdamRule(FusedRule):
         m, v, m_rate, v_rate = state["m"], state["v"], 1.0 - hp.beta1, 1.0 - hp.beta2
         step, decay = hp.eta * _corrected_alpha(hp, self.t), hp.eta * hp.weight_decay_rate
         if not (hp.amsgrad or hp.adabound):
-            _kernels.adam_update(param._array, grad, m, v, step, m_rate, v_rate, hp.eps, decay)
+            _kernels.adam_update(param.array, grad, m, v, step, m_rate, v_rate, hp.eps, decay)
             return
-        arrays, scalars = (param._array, grad, m, v), (step, m_rate, v_rate, hp.eps, decay)
+        arrays, scalars = (param.array, grad, m, v), (step, m_rate, v_rate, hp.eps, decay)
         lower, upper = -math.inf, math.inf
         if hp.adabound:
             lower, upper = (hp.eta * bound for bound in _bounds(hp, self.t, self.initial_alpha))

@@ -13,7 +13,7 @@ class AdaGradRule(FusedRule):
 
     def update_core(self, param: Any) -> None:
         hp = self.hyperparam
-        _kernels.adagrad_update(param._array, param._grad._array, self.state["h"], hp.lr, hp.eps)
+        _kernels.adagrad_update(param.array, param._grad._array, self.state["h"], hp.lr, hp.eps)
 
 
 class AdaGrad(FusedMethod, rule=AdaGradRule):
@@ -35,7 +35,7 @@ class AdaDeltaRule(FusedRule):
 
     def update_core(self, param: Any) -> None:
         hp, msg, msdx = self.hyperparam, self.state["msg"], self.state["msdx"]
-        _kernels.adadelta_update(param._array, param._grad._array, msg, msdx, 1 - hp.rho, hp.eps)
+        _kernels.adadelta_update(param.array, param._grad._array, msg, msdx, 1 - hp.rho, hp.eps)
 
 
 class AdaDelta(FusedMethod, rule=AdaDeltaRule):
@@ -66,7 +66,7 @@ class RMSpropRule(FusedRule):
         hp, ms = self.hyperparam, self.state["ms"]
         inner, outer = (hp.eps, 0.0) if hp.eps_inside_sqrt else (0.0, hp.eps)
         _kernels.rmsprop_update(
-            param._array, param._grad._array, ms, hp.lr, 1 - hp.alpha, inner, outer
+            param.array, param._grad._array, ms, hp.lr, 1 - hp.alpha, inner, outer
         )
 
 
@@ -96,7 +96,7 @@ class RMSpropGravesRule(FusedRule):
     def update_core(self, param: Any) -> None:
         hp, n, g, delta = self.hyperparam, self.state["n"], self.state["g"], self.state["delta"]
         _kernels.rmsprop_graves_update(
-            param._array, param._grad._array, n, g, delta, hp.lr, 1 - hp.alpha, hp.momentum, hp.eps
+            param.array, param._grad._array, n, g, delta, hp.lr, 1 - hp.alpha, hp.momentum, hp.eps
         )
 
 

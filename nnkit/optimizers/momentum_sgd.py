@@ -13,7 +13,7 @@ class MomentumSGDRule(FusedRule):
 
     def update_core(self, param: Any) -> None:
         hp, v = self.hyperparam, self.state["v"]
-        _kernels.momentum_update(param._array, param._grad._array, v, hp.lr, hp.momentum)
+        _kernels.momentum_update(param.array, param._grad._array, v, hp.lr, hp.momentum)
 
 
 class MomentumSGD(FusedMethod, rule=MomentumSGDRule):
@@ -35,7 +35,7 @@ class CorrectedMomentumSGDRule(FusedRule):
 
     def update_core(self, param: Any) -> None:
         hp, v = self.hyperparam, self.state["v"]
-        _kernels.corrected_momentum_update(param._array, param._grad._array, v, hp.lr, hp.momentum)
+        _kernels.corrected_momentum_update(param.array, param._grad._array, v, hp.lr, hp.momentum)
 
 
 class CorrectedMomentumSGD(FusedMethod, rule=CorrectedMomentumSGDRule):
@@ -57,7 +57,7 @@ class NesterovAGRule(FusedRule):
 
     def update_core(self, param: Any) -> None:
         hp, v = self.hyperparam, self.state["v"]
-        _kernels.nesterov_update(param._array, param._grad._array, v, hp.lr, hp.momentum)
+        _kernels.nesterov_update(param.array, param._grad._array, v, hp.lr, hp.momentum)
 
 
 class NesterovAG(FusedMethod, rule=NesterovAGRule):

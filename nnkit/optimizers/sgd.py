@@ -11,7 +11,7 @@ class SGDRule(FusedRule):
     _ranges = {"lr": NOT_NEGATIVE}
 
     def update_core(self, param: Any) -> None:
-        _kernels.sgd_update(param._array, param._grad._array, self.hyperparam.lr)
+        _kernels.sgd_update(param.array, param._grad._array, self.hyperparam.lr)
 
 
 class SGD(FusedMethod, rule=SGDRule):

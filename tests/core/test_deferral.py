@@ -374,3 +374,73 @@ def test_threads_get_one_array():
             y = F.relu(conv(result()))
             first, *others = pool.map(lambda each: each.array, [y] * 4)
             assert all(other is first for other in others)
+
+
+class Negating(nnkit.Function):
+    def forward(self, inputs):
+        return (-inputs[0],)
+
+    def backward(self, inputs, grads):
+        return (np.negative(grads[0]),)
+
+
+class ReusingItsResult(nnkit.Function):
+    def forward(self, inputs):
+        self.y = np.exp(inputs[0])
+        return (self.y,)
+
+    def backward(self, inputs, grads):
+        self.y *= grads[0]
+        return (self.y,)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x, w: Negating()(F.relu(x)) * w,
+        lambda x, w: F.sin(F.cast(F.relu(x * w), np.float16)),
+        lambda x, w: F.tanh(ReusingItsResult()(x) * w),
+    ],
+)
+def test_gradients_beside_arrays_that_numpy_made(model):
+    found = []
+    for context in nullcontext(), unfused():
+        x, w = (nnkit.Variable(image(seed).copy()) for seed in range(2))
+        with context:
+            F.sum(model(x, w)).backward()
+        found.append((x.grad, w.grad))
+    for ours, plain in zip(*found):
+        assert_near(ours, plain)
+
+
+def step_by_hand(W):
+    W.grad = np.ones(W.shape, np.float32)
+    nnkit.optimizers.SGD(1).create_update_rule().update_core(W)
+
+
+def fill_pickled_buffer(W):
+    pickle.dumps(W, 5, buffer_callback=lambda raw: np.asarray(raw).fill(0))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda W: W.T.array.fill(0),
+        lambda W: F.separate(W)[0].array.fill(0),
+        lambda W: F.flip(W, 0).array.fill(0),
+        step_by_hand,
+        fill_pickled_buffer,
+    ],
+)
+def test_rare_ways_to_write_to_weights(write):
+    layer = L.Convolution2D(C, C, 1)
+    expected = layer(result()).array
+    y = layer(result())
+    assert is_waiting(y)
+    write(layer.W)
+    assert_array_equal(y.array, expected)
+
+
+def test_a_result_of_a_small_part_does_not_keep_the_whole():
+    whole = F.max_pooling_2d(np.ones((8, *SHAPE[1:-1], 80), np.float32), 1)
+    assert is_waiting(whole * 2) and not is_waiting(F.separate(whole)[0] * 2)

@@ -4,9 +4,12 @@ import copy
 import datetime
 import inspect
 import itertools
+import os
 import random
+import threading
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -392,3 +395,113 @@ def test_a_model_that_takes_a_gradient():
     for _ in range(3):
         assert_agrees(predict, model, normal(3))
     assert not plans_of(predict)
+
+
+class Masking(nnkit.Function):
+    def forward(self, inputs):
+        if not hasattr(self, "mask"):
+            self.mask = inputs[0] > 0
+        return (inputs[0] * self.mask,)
+
+
+class Doubling(nnkit.Function):
+    def forward(self, inputs):
+        inputs[0][...] *= 2
+        return inputs
+
+
+def detected(x):
+    kept = F.tanh(x)[x > 0]
+    return F.max(kept) if len(kept) else np.float32(0) * F.sum(x)
+
+
+def left_on(base, keep, read):
+    """A model that reads what its op has kept of the largest value."""
+
+    class Keeping(base):
+        def __init__(self):
+            self.log = []
+
+        def forward(self, inputs):
+            keep(self, inputs[0].max())
+            return (inputs[0] + 1,)
+
+    def model(x):
+        op = Keeping()
+        return (op(x) if base is nnkit.Function else op.apply((x,))[0]) * read(op)
+
+    return model
+
+
+KEEPINGS = [
+    (lambda op, top: setattr(op, "top", top), lambda op: op.top),
+    (lambda op, top: setattr(op, "top", int(top)), lambda op: op.top),
+    (lambda op, top: setattr(op, "top", {"a": top}), lambda op: op.top["a"]),
+    (lambda op, top: op.log.append(top), lambda op: op.log[0]),
+]
+
+
+@pytest.mark.parametrize("blank", [True, False])
+@pytest.mark.parametrize(
+    "model",
+    [
+        detected,
+        lambda x: F.sum(x) / max(F.tanh(x)[x > 0].shape[0], 1),
+        lambda x: F.tanh(x) * len(Positives().apply((x,))[0]),
+        lambda x: Masking()(F.tanh(x)),
+        lambda x: Doubling()(h := F.tanh(x)) + h,
+        lambda x: F.tanh(x) if type(x) is np.ndarray else F.sin(x),
+        *[
+            left_on(base, *each)
+            for base in (nnkit.Function, nnkit.FunctionNode)
+            for each in KEEPINGS
+        ],
+    ],
+)
+def test_the_first_input_leaves_no_mark(model, blank):
+    predict = nnkit.compile_inference(model)
+    for x in [0, 0, 0] if blank else [-1, -2, -3], [1, 5, -1], [3, 2, 7], [-1, 2, -2]:
+        assert_agrees(predict, model, np.array(x, np.float32))
+
+
+def test_the_memory_order_and_the_environment_are_not_frozen(monkeypatch):
+    models = (
+        lambda x: F.tanh(x) * (2 if x.flags.c_contiguous else 3),
+        lambda x: F.tanh(x) * float(os.environ["GAIN"]),
+    )
+    for model in models:
+        predict = nnkit.compile_inference(model)
+        for gain, x in ("2", normal(3, 3)), ("3", normal(3, 3).T):
+            monkeypatch.setenv("GAIN", gain)
+            assert_agrees(predict, model, x)
+
+
+def test_a_function_that_only_checks_still_runs():
+    class Finite(nnkit.Function):
+        def forward(self, inputs):
+            return (np.asarray_chkfinite(inputs[0]),)
+
+    predict = nnkit.compile_inference(lambda x: (Finite()(x), F.tanh(x))[1])
+    predict(normal(3))
+    assert_planned(predict)
+    with pytest.raises(ValueError, match="NaN"):
+        predict(np.float32([1, np.nan, 2]))
+
+
+def test_threads_do_not_share_a_function():
+    barriers = []
+
+    class Keeping(nnkit.Function):
+        def forward(self, inputs):
+            self.y = inputs[0] + 1
+            if barriers:
+                barriers[0].wait()
+            return (self.y,)
+
+    predict = nnkit.compile_inference(lambda x: Keeping()(x))
+    predict(normal(3))
+    (entry,) = predict._entries.values()
+    barriers.append(threading.Barrier(2, timeout=60))
+    xs = normal(2, 3)
+    with ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(lambda x: entry.plan.run([x])[0], xs)), list(xs + 1))
