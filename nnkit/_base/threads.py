@@ -10,8 +10,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from nnkit._base.imports import when_imported
+
 _POOL_METHODS = "apply_async map map_async starmap starmap_async imap imap_unordered"
-_POOL_MODULES = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing.pool")
+_POOLS = {
+    "concurrent.futures.thread": ("ThreadPoolExecutor", "submit"),
+    "concurrent.futures.process": ("ProcessPoolExecutor", "submit"),
+    "multiprocessing.pool": ("Pool", _POOL_METHODS),
+}
 
 Task = Callable[..., Any]
 
@@ -30,8 +36,6 @@ class Lock:
 
 def wrap_tasks(wrap: Callable[[Task], Task], wrap_run: Callable[[Task], Task]) -> None:
     """From now on wraps each pool's tasks, and each new thread's ``run``, in the caller."""
-    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-    from multiprocessing.pool import Pool
 
     def wrapping_its_task(method: Task) -> Task:
         @functools.wraps(method)
@@ -44,9 +48,14 @@ def wrap_tasks(wrap: Callable[[Task], Task], wrap_run: Callable[[Task], Task]) -
 
         return hand_over
 
-    methods = [(ThreadPoolExecutor, "submit"), (ProcessPoolExecutor, "submit")]
-    for owner, name in [*methods, *((Pool, name) for name in _POOL_METHODS.split())]:
-        setattr(owner, name, wrapping_its_task(getattr(owner, name)))
+    def wrap_methods(module: Any) -> None:
+        owner, names = _POOLS[module.__name__]
+        pool = getattr(module, owner)
+        for name in names.split():
+            setattr(pool, name, wrapping_its_task(getattr(pool, name)))
+
+    for module in _POOLS:
+        when_imported(module, wrap_methods)
 
     plain_start = threading.Thread.start
 
@@ -64,21 +73,23 @@ def wrap_tasks(wrap: Callable[[Task], Task], wrap_run: Callable[[Task], Task]) -
 
 def at_start_of_pool_process(callback: Callable[[], None]) -> None:
     """From now on calls ``callback`` in each process that a pool forks, before any task."""
-    from multiprocessing.process import BaseProcess
 
-    plain_run = BaseProcess.run
+    def wrap_run(module: Any) -> None:
+        plain_run = module.BaseProcess.run
 
-    @functools.wraps(plain_run)
-    def run(process: Any) -> None:
-        if _is_of_pool(process):
-            callback()
-        plain_run(process)
+        @functools.wraps(plain_run)
+        def run(process: Any) -> None:
+            if _is_of_pool(process):
+                callback()
+            plain_run(process)
 
-    BaseProcess.run = run  # type: ignore[method-assign,assignment]
+        module.BaseProcess.run = run
+
+    when_imported("multiprocessing.process", wrap_run)
 
 
 def _is_of_pool(worker: Any) -> bool:
-    return getattr(getattr(worker, "_target", None), "__module__", None) in _POOL_MODULES
+    return getattr(getattr(worker, "_target", None), "__module__", None) in _POOLS
 
 
 def _run_once(thread: Any, run: Task) -> None:

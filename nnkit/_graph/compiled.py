@@ -26,6 +26,7 @@ from nnkit._graph.arguments import (
     read_only,
     signature,
 )
+from nnkit._graph.impurity import without_collection
 from nnkit._graph.plan import NativePlan, Plan
 from nnkit._graph.recorder import Recorder
 from nnkit._graph.snapshot import Snapshot, are_identical
@@ -138,7 +139,8 @@ class CompiledModel:
                 entry = self._entries.get(key)
                 if entry is None and self._is_worth_tracing(key):
                     try:
-                        return self._first_call(key, args, kwargs, arrays)
+                        with without_collection():  # planning makes many objects, and no garbage
+                            return self._first_call(key, args, kwargs, arrays)
                     finally:
                         self._snapshot.freeze()
                         self._is_new = False

@@ -29,6 +29,18 @@ def _effect_of(builtin: Any) -> str | None:
     return "reads a file or the terminal" if name in ("open", "input") else None
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Returns a context in which the garbage collector rests."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 class Monitor:
     """Follows the user's code line by line, in this thread.
 
@@ -51,16 +63,13 @@ class Monitor:
     @contextmanager
     def active(self) -> Iterator[None]:
         self._earlier = sys.gettrace(), sys.getprofile()  # such as a debugger's
-        collects = gc.isenabled()
-        gc.disable()  # or other people's finalizers and callbacks would pass for the model's code
-        self.resume()
-        try:
-            yield
-        finally:
-            self.pause()
-            if collects:
-                gc.enable()
-            self._look_for_draws()
+        with without_collection():  # or other people's finalizers would pass for the model's code
+            self.resume()
+            try:
+                yield
+            finally:
+                self.pause()
+                self._look_for_draws()
 
     def resume(self) -> None:
         sys.settrace(self._called)

@@ -1,6 +1,5 @@
 """The Python objects that a model is made of: whose code they are, and what each one holds."""
 
-import argparse
 import dis
 import enum
 import functools
@@ -34,7 +33,7 @@ METHODS = MethodType, BuiltinMethodType, MethodWrapperType
 _LIBRARIES = sys.stdlib_module_names | {"nnkit", "numpy", "cupy", "cupyx", "cupy_backends"}
 # nnkit's objects that are part of a model, unlike an optimizer, an iterator or an initializer.
 _MODEL_PARTS = "nnkit.links", "nnkit.functions", "nnkit.core.function", "nnkit.utils"
-_RECORDS = Link, LinkHook, FunctionHook, SimpleNamespace, argparse.Namespace
+_RECORDS = Link, LinkHook, FunctionHook, SimpleNamespace
 
 
 def _by_type(function: Callable[[type], Result]) -> Callable[[type], Result]:
@@ -47,7 +46,12 @@ def is_users(module: Any) -> bool:
     if package in sys.stdlib_module_names:  # a user's module may have such a name
         path = getattr(sys.modules.get(package), "__file__", None)
         return bool(path) and not str(path).startswith((sys.base_prefix, sys.base_exec_prefix))
-    return package not in _LIBRARIES
+    return package not in _LIBRARIES and not package.startswith("namedtuple_")  # generated code
+
+
+def is_named(kind: type, module: str, name: str) -> bool:
+    """``issubclass``, for a class whose module is slow to import."""
+    return module in sys.modules and issubclass(kind, getattr(sys.modules[module], name))
 
 
 @_by_type
@@ -56,7 +60,12 @@ def is_record(kind: type) -> bool:
     if issubclass(kind, type | ModuleType | enum.Enum | Variable | np.ndarray):
         return False
     module = str(kind.__module__)
-    return issubclass(kind, _RECORDS) or module.startswith(_MODEL_PARTS) or is_users(module)
+    return (
+        issubclass(kind, _RECORDS)
+        or is_named(kind, "argparse", "Namespace")
+        or module.startswith(_MODEL_PARTS)
+        or is_users(module)
+    )
 
 
 @_by_type

@@ -3,7 +3,6 @@
 import dis
 import enum
 import functools
-import logging
 import numbers
 import operator
 import os
@@ -32,7 +31,6 @@ _MOST_ITEMS = 256  # of a container that is
 _STATELESS = (
     *(numbers.Number, np.generic, np.dtype, np.ufunc, type(np.sum), np.errstate, slice, str),
     *(
-        logging.Logger,
         pathlib.PurePath,
         re.Pattern,
         type(threading.Lock()),
@@ -199,6 +197,7 @@ class State:
                 self._keep(Probe(obj, name, read), not is_ours and len(obj) <= _MOST_ITEMS)
         elif kind not in objects.METHODS and not isinstance(obj, partial):
             is_known = objects.is_record(kind) or kind.__module__.startswith("nnkit.")
+            is_known = is_known or objects.is_named(kind, "logging", "Logger")
             if not (is_known or isinstance(obj, (*_STATELESS, ModuleType)) or _is_constant(obj)):
                 self.closed.add(name)
         if objects.is_record(kind):

@@ -57,7 +57,8 @@ def held_by(value: Any) -> Iterator[Any]:
 
 
 def holds_any(value: Any) -> bool:
-    return next(held_by(value), None) is not None
+    is_plain = not (isinstance(value, Shareable) or _may_hold(type(value)))
+    return not is_plain and next(held_by(value), None) is not None
 
 
 def _with_replaced(value: Any, replacements: dict[int, Any]) -> Any:
