@@ -27,12 +27,16 @@ STARTS = 5
 
 
 def write_files(name: str, batch: int, folder: Path) -> None:
+    import safetensors.numpy
+
     import nnkit
     from benchmarks import inference_nets, torch_side
 
     if not onnx_file(folder, name, batch).exists():
         net = inference_nets.build_net(INFERENCE[name])
-        nnkit.serializers.save_safetensors(weights_file(folder, name), net)
+        nnkit.serializers.save_safetensors(weights := weights_file(folder, name), net)
+        # Published weights have no checksums, and nor has an ONNX file.
+        safetensors.numpy.save_file(safetensors.numpy.load_file(weights), weights)
         torch_side.export_onnx(INFERENCE[name], net, batch, onnx_file(folder, name, batch))
 
 

@@ -225,7 +225,11 @@ def is_proxy(x: Any) -> bool:
 
 def actual(tree: Any) -> Any:
     """Returns a tree with each proxy replaced by what it stands for, unnoticed."""
-    return mapped(lambda x: x._actual if issubclass(type(x), Proxy) else x, tree)
+    return tree._actual if type(tree) is ArrayProxy else mapped(_actual_leaf, tree)
+
+
+def _actual_leaf(x: Any) -> Any:
+    return x._actual if issubclass(type(x), Proxy) else x
 
 
 def read_of(proxy: Proxy) -> Read:

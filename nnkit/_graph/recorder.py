@@ -1,7 +1,6 @@
 """Records a run of a model as a trace."""
 
 import copy
-import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import numpy as np
 from nnkit._base.arrays import Array, Shape, array_module
 from nnkit._base.devices import HOST, is_array
 from nnkit._graph import callers
+from nnkit._graph.objects import ATOMS
 from nnkit._graph.proxies import ArrayProxy, Proxy, Watch, actual, is_proxy, opaque
 from nnkit._graph.shadows import shadowed
 from nnkit._graph.trace import Op, Read, Trace, Value, same, unshared
@@ -114,12 +114,20 @@ class Recorder(Observer):
             )
         function = copy.copy(op)
         vars(function).update(mapped(self._setting, vars(op)))
-        record = Op(unshared(function), list(map(self._value_of, arrays)), [], self._origin(op))
-        proxies = list(filter(is_proxy, leaves((arrays, vars(op)))))
-        _drop_proxies(op)
+        held = [x for x in leaves(vars(op)) if issubclass(type(x), Proxy)]
+        record = Op(
+            unshared(function) if op._runs_user_code else function,
+            list(map(self._value_of, arrays)),
+            [],
+            self._origin(op),
+        )
+        proxies = list(filter(is_proxy, (*arrays, *held)))
+        if held:
+            _drop_proxies(op)
 
         holder = op.function if isinstance(op, FunctionAdapter) else op
-        settings = {name: (x, list(leaves(x))) for name, x in vars(holder).items()}
+        settings = dict(vars(holder))
+        parts = {name: list(leaves(x)) for name, x in settings.items() if op._runs_user_code}
         self.is_inside_op = True
         try:
             results = proceed(op, actual(arrays))
@@ -128,7 +136,7 @@ class Recorder(Observer):
         if type(results) is not tuple or not results:
             return results
         if proxies and not isinstance(op, BatchNormalization):  # which updates running statistics
-            self._hide_state(holder, settings, op._runs_user_code)
+            self._hide_state(holder, settings, parts if op._runs_user_code else None)
         return self._add(record, proxies, results)
 
     def _origin(self, op: FunctionNode) -> str:
@@ -165,23 +173,26 @@ class Recorder(Observer):
             given.append(y)
         return tuple(given)
 
-    def _hide_state(self, op: Any, settings: dict[str, tuple], is_users: bool) -> None:
-        """Makes opaque what ``forward`` left on an op, such as a pooling's indices."""
+    def _hide_state(self, op: Any, settings: dict, parts: dict[str, list] | None) -> None:
+        """Makes opaque what ``forward`` left on an op, such as a pooling's indices.
+
+        For a user's op, ``parts`` has the leaves that each of its ``settings`` had before.
+        """
         for name, x in vars(op).items():
-            old, old_parts = settings.get(name, (None, [None]))
-            if x is old:
-                parts = list(leaves(x)) if is_users else old_parts
-                if len(parts) != len(old_parts) or any(map(operator.is_not, parts, old_parts)):
+            if x is settings.get(name):
+                if parts and name in parts and list(map(id, leaves(x))) != [*map(id, parts[name])]:
                     self.trace.reads.append(Read("values", self.place()))  # others may hold it
             elif (
                 is_array(x)
                 or isinstance(x, float | np.generic)
-                or (is_users and not (name == "_node" or hasattr(FunctionNode, name)))
+                or (parts is not None and not (name == "_node" or hasattr(FunctionNode, name)))
             ):
                 vars(op)[name] = opaque(x, self.watch, Read("values", self.place()))
                 self.holders.append(weakref.ref(op))
 
     def _setting(self, x: Any) -> Any:
+        if type(x) in ATOMS:
+            return x
         return self._value_of(x) if is_array(actual(x)) or (is_proxy(x) and x._read) else actual(x)
 
     def _value_of(self, x: Array) -> Value:

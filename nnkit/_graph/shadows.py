@@ -18,11 +18,16 @@ from nnkit._graph import sizes
 from nnkit._graph.proxies import ArrayProxy, call, is_proxy, length
 from nnkit.core.variable import Variable
 
+_ASARRAY = np.asarray
 _lock = Lock()  # modules are shared by all threads
 
 
 def _inside(x: Any) -> Any:
     return x._array if issubclass(type(x), Variable) and is_proxy(x._array) else x
+
+
+def _is_host(x: Any) -> bool:
+    return type(x) is ArrayProxy and is_proxy(x) and type(x._actual) is np.ndarray
 
 
 class _Function:
@@ -37,6 +42,8 @@ class _Function:
             return self._function(*args, **kwargs)
         if args and self._name.endswith("array"):  # which take a Variable's values too
             args = _inside(args[0]), *args[1:]
+            if len(args) == 1 and self._function is _ASARRAY and not kwargs and _is_host(args[0]):
+                return args[0]  # as every op's check of its arguments asks
         return call(self._name, self._function, *args, **kwargs)
 
 

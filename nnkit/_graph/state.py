@@ -21,6 +21,7 @@ import numpy as np
 from nnkit._base.arrays import Array
 from nnkit._base.devices import HOST, is_array, on_device_of
 from nnkit._graph import objects
+from nnkit._graph.probes import Attributes, Glance, Probe
 from nnkit._graph.proxies import Proxy, actual
 from nnkit._graph.snapshot import GENERATORS, Snapshot
 from nnkit._graph.trees import leaves
@@ -61,43 +62,6 @@ def generator_state(generator: Any) -> Any:
     return [x.tobytes() if isinstance(x, np.ndarray) else x for x in parts]
 
 
-class Probe:
-    """Tells whether the contents of one object are still as they were.
-
-    Args:
-        holder: The object.
-        name: The attribute or variable that it was found under.
-        read: Returns its contents: a dict of objects, or else something to compare by value.
-    """
-
-    __slots__ = ("holder", "name", "read", "saved")
-
-    def __init__(self, holder: Any, name: str, read: Callable[[], Any]) -> None:
-        self.holder, self.name, self.read = holder, name, read
-        self.save()
-
-    def save(self) -> None:
-        now = self.read()
-        self.saved = now.copy() if type(now) is dict else now
-
-    def holds(self) -> bool:
-        now, saved = self.read(), self.saved
-        if type(saved) is not dict:
-            return now == saved
-        are_same = map(operator.is_, now.values(), saved.values())
-        return len(now) == len(saved) and all(are_same) and now.keys() == saved.keys()
-
-    def changed_keys(self) -> list[Any]:
-        now, saved = self.read(), self.saved
-        return [key for key in saved | now if now.get(key, self) is not saved.get(key, self)]
-
-
-class _Attributes(Probe):
-    """A probe whose keys are names in the code: attributes, or globals."""
-
-    __slots__ = ()
-
-
 class State:
     """Probes for all that a private model holds, and for the globals of the code that it runs.
 
@@ -116,6 +80,7 @@ class State:
         self.closed: set[str] = set()
         self.codes: dict[CodeType, None] = {}
         self.foreign: dict[int, str] = {}  # names of parameters that were not copied, by array
+        self._glance: Glance | None = None
         self._seen: dict[int, Any] = {}
         self._entered: set[tuple[CodeType, int]] = set()
         self._unread: dict[tuple[type, str], bool] = {}
@@ -137,7 +102,7 @@ class State:
             self._unread.clear()
 
     def _add_names(self, namespace: Any, names: list[str], code: CodeType) -> None:
-        probe = _Attributes(namespace, "", partial(objects.looked_up, namespace, names))
+        probe = Attributes(namespace, "", partial(objects.looked_up, namespace, names))
         self._keep(probe, not all(isinstance(x, ModuleType | type) for x in probe.saved.values()))
         for name, value in probe.saved.items():
             if not isinstance(value, ModuleType):
@@ -203,7 +168,7 @@ class State:
         if objects.is_record(kind):
             is_ours = id(obj) in self.snapshot.owned
             self._keep(
-                probe := _Attributes(obj, name, partial(objects.attributes, obj)), not is_ours
+                probe := Attributes(obj, name, partial(objects.attributes, obj)), not is_ours
             )
             found = [(x, key, is_ours) for key, x in probe.saved.items()] + [(kind, "", False)]
         named = {id(x) for x, _, _ in found}
@@ -216,7 +181,7 @@ class State:
             cells = function.__closure__ or () if is_ours else [wrapped]
             return [(x, name, is_ours) for x in cells]
         self._add_callees(function)
-        self._keep(_Attributes(function, name, partial(vars, function)), False)
+        self._keep(Attributes(function, name, partial(vars, function)), False)
         named = dict(
             zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1])
         )
@@ -252,9 +217,9 @@ class State:
         data = [
             name for name in data if not name.startswith("_abc_") and not _is_slot(members[name])
         ]
-        self._keep(_Attributes(kind, "", lambda: dict(vars(kind))), False)
+        self._keep(Attributes(kind, "", lambda: dict(vars(kind))), False)
         if data:
-            self._keep(_Attributes(kind, "", partial(objects.looked_up, vars(kind), data)), True)
+            self._keep(Attributes(kind, "", partial(objects.looked_up, vars(kind), data)), True)
         found = [(x, name, False) for name, x in members.items() if callable(x) or name in data]
         return found + [(base, "", False) for base in kind.__bases__]
 
@@ -263,7 +228,7 @@ class State:
         names = []
         for probe in self.probes:
             if not probe.holds():
-                if type(probe) is not _Attributes:
+                if type(probe) is not Attributes:
                     names.append(probe.name)
                     continue
                 kind, keys = type(probe.holder), probe.changed_keys()
@@ -276,7 +241,9 @@ class State:
 
     def is_written(self) -> bool:
         """Tells whether anything has changed at all."""
-        return not all(probe.holds() for probe in self.probes)
+        if (glance := self._glance) is None or glance.count != len(self.probes):
+            self._glance = glance = Glance(self.probes)
+        return not glance.all_hold()
 
     def _is_unread(self, probe: Probe, name: str) -> bool:
         """Tells whether all code that reads an attribute has just assigned it."""

@@ -15,6 +15,8 @@ def leaves(tree: Any) -> Iterator[Any]:
         kind = type(part := unvisited.pop())  # not isinstance, which a proxy can pass
         if kind in _LEAVES:
             yield part
+        elif kind is tuple:
+            unvisited += part[::-1]
         elif kind is slice:
             unvisited += part.step, part.stop, part.start
         elif issubclass(kind, (tuple, list, dict)):

@@ -76,7 +76,7 @@ def with_shape(x: Variable, shape: int | Sequence[int]) -> Variable:
 
 def _sizes_for(x: Variable, shape: int | Sequence[int]) -> Shape:
     sizes = integers("reshape", "shape", shape)
-    size, known = x.array.size, -math.prod(sizes)
+    size, known = x._array.size, -math.prod(sizes)
     if known > 0 and sizes.count(-1) == 1:
         sizes = tuple(size // known if n == -1 else n for n in sizes)
     if math.prod(sizes) != size or min(sizes, default=0) < 0:

@@ -46,11 +46,17 @@ def is_frozen(array: np.ndarray) -> bool:
     return id(whole_of(array)) in _made
 
 
+def _offset(array: np.ndarray) -> int:
+    """Tells views of one array apart. An address is slow to get, and a whole array needs none."""
+    is_whole = array.size == whole_of(array).size and array.flags.c_contiguous
+    return 0 if is_whole else array.ctypes.data
+
+
 def prepared(array: np.ndarray, make: Callable[..., Any], *settings: Hashable) -> Any:
     """Returns ``make(array, *settings)``, which is kept for as long as a frozen array lives."""
     if (made := _made.get(id(whole_of(array)))) is None:
         return make(array, *settings)
-    key = make, settings, array.ctypes.data, array.shape, array.strides, array.dtype
+    key = make, settings, _offset(array), array.shape, array.strides, array.dtype
     if (result := made.get(key)) is None:
         restore(array)
         if (result := make(array, *settings)) is not array:  # which would then live for ever

@@ -1,5 +1,7 @@
 """The matrix product."""
 
+import functools
+
 from nnkit._base.arrays import Array, widen
 from nnkit._kernels.registry import kernel
 from nnkit._kernels.window import Window
@@ -25,5 +27,6 @@ def as_convolution(rows: Array, W: Array) -> tuple[Array, Array, Window]:
     return as_image(rows), W[..., None], pointwise_window(len(rows))
 
 
+@functools.lru_cache(maxsize=1024)
 def pointwise_window(size: int) -> Window:
     return Window((size,), (1,), (1,), (0,), (1,), (size,))
