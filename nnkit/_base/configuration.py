@@ -25,7 +25,7 @@ class LocalConfig(threading.local):
         train: Whether dropout and batch normalization behave as in training.
         enable_backprop: Whether ops record the graph.
         dtype: The dtype of new parameters.
-        winograd: Whether 3×3 and 5×5 convolutions on the CPU may use Winograd's algorithm.
+        winograd: Whether convolutions on the CPU may use Winograd's algorithm.
         max_workspace_size: The bytes that a convolution on a GPU may take for its column buffer.
             A larger convolution runs in chunks, of at least one output position each.
         debug: Whether the first NaN, forward or backward, raises an error that names its op.

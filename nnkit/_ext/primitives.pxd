@@ -140,7 +140,7 @@ cdef extern from "simd.h" nogil:
             const char *, const ptrdiff_t *, ptrdiff_t, ptrdiff_t, char *
         ) noexcept nogil
         SlideFunction slide[SLIDE_COUNT]
-        Winograd winograd3, winograd5
+        Winograd winograd2, winograd3, winograd5
         Level (*level)(const char *, ptrdiff_t) noexcept nogil
         uint64_t (*filled)(const Transform *) noexcept nogil
         ChannelFunction channels[CHANNEL_COUNT]

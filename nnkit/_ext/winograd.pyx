@@ -1,4 +1,4 @@
-"""Convolution by Winograd's algorithm, for square 3×3 and 5×5 windows of stride 1.
+"""Convolution by Winograd's algorithm, for square 2×2, 3×3 and 5×5 windows of stride 1.
 
 Each 6×6 tile of the image becomes 36 planes, in which the convolution is 36 independent matrix
 products over the channels: a quarter of the multiplications for 3×3. A task takes a block of
@@ -69,7 +69,7 @@ cdef Job describe(
     cdef Tiling *grid = &job.grid
     cdef int i
     _, ksize, stride, pad, dilate, _ = zip(*three_axes(window))
-    require(ksize[1:] in ((3, 3), (5, 5)) and stride == (1, 1, 1), "a Winograd window")
+    require(ksize[1] == ksize[2] in (2, 3, 5) and stride == (1, 1, 1), "a Winograd window")
     require(0 < min(ksize + dilate) and max(ksize + pad + dilate) < 2**31, "sizes within limits")
     grid.source, grid.target = pixel_rows(source, False), pixel_rows(target, not gradient)
     require(grid.source.extent[0] == grid.target.extent[0], "images of one batch size")
@@ -80,6 +80,8 @@ cdef Job describe(
         grid.source.itemsize, backward, gradient,
     )
     job.transforms = &job.W.simd.winograd3 if grid.size == 3 else &job.W.simd.winograd5
+    if grid.size == 2:
+        job.transforms = &job.W.simd.winograd2
     job.left_out, job.finish = NULL, NULL
     grid.tiles = grid.target.extent[0]
     for i in range(3):

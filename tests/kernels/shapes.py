@@ -59,7 +59,8 @@ class Layer(NamedTuple):
     @property
     def allows_winograd(self):
         window = self.window
-        return self.winograd and window.ksize[-2:] in [(3, 3), (5, 5)] and max(window.stride) == 1
+        sizes = [(k * window.stride[0],) * 2 for k in (2, 3, 5)]
+        return self.winograd and len({*window.stride}) == 1 and window.ksize[-2:] in sizes
 
 
 class Product(NamedTuple):

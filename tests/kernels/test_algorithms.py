@@ -8,8 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution
-from nnkit._kernels.cpu.algorithms import Algorithm, choose
+from nnkit._kernels.cpu import convolution, phases
+from nnkit._kernels.cpu.algorithms import Algorithm, by_phases, choose
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, Call
@@ -30,7 +30,7 @@ def draw_layer(random, algorithm):
 
     ksize, stride, dilate = each(1, 2, 3, 4), each(1, 1, 2, 3, 4), each(1, 1, 2, 3)
     if is_winograd:
-        ksize[-2:], stride = [random.choice([3, 5])] * 2, 1
+        ksize[-2:], stride = [random.choice([2, 3, 5])] * 2, 1
     elif algorithm is Algorithm.DEPTHWISE and random.random() < 0.7:  # the kernels along rows
         ksize[-1], stride[-1], dilate[-1] = random.choice([3, 5, 7]), random.choice([1, 1, 2]), 1
     pad = each(0, 1, 2, 5)
@@ -59,7 +59,12 @@ def force(monkeypatch, algorithm):
         is_missing = algorithm is Algorithm.AMX and not (amx and groups == 1)
         return Algorithm.DIRECT if is_missing else algorithm
 
+    def by_phases(window, batch, shape):
+        over_squares = phases.window_of(window) if algorithm is Algorithm.WINOGRAD else None
+        return over_squares if batch else None
+
     monkeypatch.setattr(convolution, "choose", choose)
+    monkeypatch.setattr(convolution, "by_phases", by_phases)
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
@@ -90,6 +95,10 @@ LARGE = {
     "few sources": (Algorithm.DIRECT, Layer(3, 3, 70, over((40, 41), 4, 2, 1))),
     "many tiles": (Algorithm.WINOGRAD, Layer(4, 18, 20, over((50, 47), 3, 1, 1))),
     "many 5×5 tiles": (Algorithm.WINOGRAD, Layer(1, 34, 36, over((3, 20, 21), (2, 5, 5), 1, 2), 2)),
+    "many 2×2 tiles": (Algorithm.WINOGRAD, Layer(3, 18, 20, over((41, 47), 2, 1, 1))),
+    "phases": (Algorithm.WINOGRAD, Layer(3, 17, 35, over((22, 28), 4, 2, 1))),
+    "phases of 4": (Algorithm.WINOGRAD, Layer(2, 3, 20, over((36, 44), 8, 4))),
+    "phases, uneven": (Algorithm.WINOGRAD, Layer(2, 5, 9, over((21, 18), 6, 2, (2, 3), 1, True))),
     "deep tiles": (Algorithm.WINOGRAD, Layer(9, 270, 140, over((13, 13), 3, 1, 1))),
 }
 
@@ -136,3 +145,27 @@ def test_the_planar_path_keeps_infinities_away_from_padding(monkeypatch):
     assert np.isinf(gW[..., 1:, 1:]).all() and np.isfinite(gW).sum() == 5
     assert np.isfinite(convolution.conv_forward(ones, W, None, window, 1)[0, 0, 0]).all()
     assert np.isfinite(convolution.conv_grad_input(ones, W, None, window, 1)[0, 0, -1]).all()
+
+
+@pytest.mark.parametrize(
+    ("window", "size"),
+    [
+        (over((64, 64), 4, 2, 1), (33, 33)),
+        (over((64, 64), 3, 2, 1), None),  # no whole squares
+        (over((65, 64), 4, 2), None),  # the last row is never seen
+        (over((64, 64), 4, 2, 1, 2), None),
+        (over((4, 4), 4, 2, 1), None),  # too small to pay
+    ],
+)
+def test_which_strided_layers_go_by_phases(window, size):
+    found = by_phases(window, 8, (128, 64, *window.ksize))
+    assert (found and found.in_size) == size
+
+
+def test_phases_leave_the_padding_out_of_infinite_terms(monkeypatch):
+    monkeypatch.setattr(convolution, "by_phases", lambda window, *_: phases.window_of(window))
+    window, x = over((8, 8), 4, 2, 1), np.ones((1, 2, 8, 8), np.float32)
+    corner = np.ones((2, 2, 4, 4), np.float32)
+    corner[:, :, 0, 0] = np.inf
+    assert np.isfinite(convolution.conv_forward(x, corner, None, window, 1)[:, :, 0]).all()
+    assert np.isfinite(convolution.conv_grad_weight(x, corner[:1], window, 1)[:, :, 0]).all()

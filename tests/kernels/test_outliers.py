@@ -23,6 +23,7 @@ LAYERS = {
     "many channels": Layer(1, 150, 81, over((13, 14), 3, 1, 1)),
     "partial sums": Layer(9, 8, 8, over((31, 33), 3)),
     "5×5 in groups": Layer(2, 16, 36, over((15, 12), 5, 1, 2), groups=2),
+    "2×2": Layer(2, 16, 20, over((24, 23), 2, 1, 1)),
     "dilated": Layer(2, 9, 17, over((23, 25), 3, 1, (2, 3), (2, 3))),
     "3-d": Layer(1, 8, 12, over((4, 14, 13), (2, 3, 3), 1, 1)),
 }

@@ -160,7 +160,7 @@ typedef struct {
     void (*pack_rows)(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows,
                       ptrdiff_t columns, char *target);
     SlideFunction slide[SLIDE_COUNT];
-    Winograd winograd3, winograd5;
+    Winograd winograd2, winograd3, winograd5;
     Level (*level)(const char *values, ptrdiff_t count);
     /* A bit for each pixel of the first 6×6 tile that is above level 0, row by row. */
     uint64_t (*filled)(const Transform *);

@@ -27,6 +27,7 @@ template <class T> constexpr Primitives primitives() {
     p.slide[SLIDE_MAX] = max_pool<T>;
     p.slide[SLIDE_GATHER] = move_chosen<T, false>;
     p.slide[SLIDE_SCATTER] = move_chosen<T, true>;
+    p.winograd2 = winograd<T, 2>();
     p.winograd3 = winograd<T, 3>();
     p.winograd5 = winograd<T, 5>();
     p.level = level<T>;

@@ -1,4 +1,4 @@
-// Winograd's minimal filtering on 6×6 tiles: F(4×4, 3×3) and F(2×2, 5×5).
+// Winograd's minimal filtering on 6×6 tiles: F(5×5, 2×2), F(4×4, 3×3) and F(2×2, 5×5).
 //
 // Along each axis, a filter is a polynomial that is evaluated at the six points 0, ±A, ±B and
 // infinity. There a convolution is six multiplications, and interpolation gives the result back.

@@ -8,6 +8,7 @@ import functools
 import math
 
 from nnkit._base.arrays import Shape
+from nnkit._kernels.cpu import phases
 from nnkit._kernels.window import Window
 
 _LANES = 16
@@ -58,7 +59,7 @@ def _planar(window: Window, inputs: int, outputs: int) -> float:
 
 
 def _winograd(window: Window, batch: int, inputs: int, outputs: int) -> float:
-    if window.ksize[-2:] not in ((3, 3), (5, 5)) or set(window.stride) != {1}:
+    if window.ksize[-2:] not in ((2, 2), (3, 3), (5, 5)) or set(window.stride) != {1}:
         return math.inf
     step = 7 - window.ksize[-1]
     tiles = math.prod(window.out_size[:-2])
@@ -100,3 +101,14 @@ def choose(
         if winograd and batch:
             cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs)
     return min(cycles, key=cycles.__getitem__)
+
+
+@functools.lru_cache(maxsize=1024)
+def by_phases(window: Window, batch: int, W_shape: Shape) -> Window | None:
+    """Returns the window of ``phases``, if Winograd's algorithm on that pays for the copies."""
+    if not batch or W_shape[1] < _LANES or (over_squares := phases.window_of(window)) is None:
+        return None
+    outputs, inputs = W_shape[0], W_shape[1] * math.prod(window.stride)
+    copies = 16 * math.prod(over_squares.in_size) * _vectors(inputs) + math.prod(W_shape) / batch
+    cycles = _winograd(over_squares, batch, inputs, outputs) + copies + 50_000 / batch
+    return over_squares if 1.25 * cycles < _direct(window, W_shape[1], outputs) else None

@@ -11,7 +11,8 @@ from nnkit._ext import epilogue as native_epilogue
 from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use
+from nnkit._kernels.cpu import phases
+from nnkit._kernels.cpu.algorithms import Algorithm, by_phases, choose, lane_use
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
 from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
@@ -51,6 +52,26 @@ def _pixels(image: np.ndarray) -> np.ndarray:
     return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
 
 
+def _phased(window: Window, batch: int, W_shape: tuple[int, ...], groups: int) -> Window | None:
+    may = window.stride[0] > 1 and groups == 1 and config.winograd and 0 not in W_shape
+    return by_phases(window, batch, W_shape) if may and not amx.has_tiles() else None
+
+
+def _gathered(x: np.ndarray, W: np.ndarray, window: Window, groups: int) -> tuple:
+    """Returns the (x, W, window) of a forward pass, with the stride taken out where that pays."""
+    if (over_squares := _phased(window, len(x), W.shape, groups)) is None or is_frozen(W):
+        return x, W, window
+    stride = window.stride[0]
+    is_padded = window.in_size != tuple(n * stride for n in over_squares.in_size)
+    if is_padded and not np.isfinite(W).all():  # it multiplies the padding too
+        return x, W, window
+    return (
+        phases.gathered(x, window, over_squares),
+        phases.gathered_weights(W, stride),
+        over_squares,
+    )
+
+
 def _convolve(
     source: np.ndarray,
     W: np.ndarray,
@@ -60,8 +81,13 @@ def _convolve(
     backward: bool,
 ) -> np.ndarray:
     if backward:
+        if over_squares := _phased(window, len(source), W.shape, groups):
+            W = phases.gathered_weights(W, stride := window.stride[0])
+            bias = None if bias is None else np.tile(bias, stride**2)
+            return phases.spread(_convolve(source, W, bias, over_squares, 1, True), window)
         target = new_image(source, W.shape[1] * groups, window.in_size)
     else:
+        source, W, window = _gathered(source, W, window, groups)
         target = new_image(source, len(W), window.out_size)
     if not W.size:
         _fill(target, bias)
@@ -171,6 +197,7 @@ def conv_fused(
 ) -> np.ndarray:
     if not (x.size and W.size):
         return epilogue.of(_convolve(x, W, bias, window, groups, False))
+    x, W, window = _gathered(x, W, window, groups)
     algorithm, y = algorithm_for(len(x), W, window, groups), new_image(x, len(W), window.out_size)
     epilogue = epilogue.with_arrays(lambda each: in_order(widen(each), CHANNELS_LAST))
     x, bias = _readable(x, algorithm), contiguous(bias)
@@ -201,6 +228,11 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
         return gW
+    if over_squares := _phased(window, len(x), shape, groups):
+        by_phase = conv_grad_weight(phases.gathered(x, window, over_squares), gy, over_squares, 1)
+        if np.isfinite(by_phase).all():  # or the padding may have met an infinity
+            phases.spread_weights(by_phase, gW, window.stride[0])
+            return gW
     if _suits_gemm(x, len(gW), window, groups):
         gemm.matmul(_pixels(gy).T, _pixels(x), None, gW)
         return gW
