@@ -31,6 +31,7 @@ cdef enum:
     MAX_AXES = 64  # NumPy's own limit
     MAX_RESULTS = 4
     TRANSPOSED_COLUMNS = 32
+    SHORT_ROW = 4
     SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
 
 cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
@@ -105,7 +106,7 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
                 streams += 1
         elif i < job.result_count:
             targets[i].data += task * operand.task_stride
-        elif view.column_stride and is_dense_along(job, operand, 1):
+        elif view.column_stride and rows > SHORT_ROW and is_dense_along(job, operand, 1):
             for column in range(columns):
                 prefetch(view.data + column * view.column_stride + rows * size, rows * size)
             job.simd.transpose(
@@ -305,6 +306,21 @@ cdef bint face_transposed_operand(Job *job) noexcept:
     return False
 
 
+cdef bint turn_short_rows(Job *job) noexcept:
+    """Rows of a few elements would leave the vectors empty, so they become the columns."""
+    cdef int axes[MAX_AXES]
+    cdef int i
+    if job.extent[0] > SHORT_ROW or job.extent[1] < 4 * SHORT_ROW:
+        return False
+    for i in range(job.result_count):
+        if job.operands[i].task_stride:
+            return False
+    for i in range(job.ndim):
+        axes[i] = i if i > 1 else 1 - i
+    take_axes(job, axes, job.ndim)
+    return True
+
+
 cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most, size_bytes
     cdef bint is_number
@@ -316,7 +332,9 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     if size == 0:
         return
     merge_axes(job, order)
-    if face_transposed_operand(job):
+    if turn_short_rows(job):
+        widest = most // job.extent[1] // 16 * 16
+    elif face_transposed_operand(job):
         widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
     job.columns = min(job.extent[0], widest)
     # An operand that is broadcast along the rows takes a few vectors for each.

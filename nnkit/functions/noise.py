@@ -21,6 +21,8 @@ from nnkit.functions.exponential import exp
 
 __all__ = ["dropout", "gaussian", "stochastic_depth"]
 
+_DRAWS_OF_A_THREAD = 1 << 20
+
 
 class Dropout(FunctionNode):
     """The mask follows from ``key``, so backward makes it again instead of keeping it."""
@@ -103,8 +105,20 @@ def _standard_normal(shape: Shape, dtype: np.dtype) -> np.ndarray:
     if math.prod(shape) < LARGE:
         return np.asarray(np.random.standard_normal(shape), dtype)
     # A generator takes a while to seed, but then draws several times as fast.
-    generator = np.random.Generator(np.random.SFC64(np.random.randint(2**64, dtype=np.uint64)))
-    u, v = generator.random((2, *shape), wide_dtype(dtype))
+    u, v = uniform = np.empty((2, *shape), wide_dtype(dtype))
+    parts = np.array_split(uniform.reshape(-1), math.ceil(uniform.size / _DRAWS_OF_A_THREAD))
+    seeds = np.random.randint(2**64, size=len(parts), dtype=np.uint64)
+
+    def draw(part: np.ndarray, seed: np.uint64) -> None:
+        np.random.Generator(np.random.SFC64(seed)).random(dtype=part.dtype, out=part)
+
+    if len(parts) == 1:
+        draw(parts[0], seeds[0])
+    else:
+        from concurrent.futures import ThreadPoolExecutor  # which is slow to import
+
+        with ThreadPoolExecutor(_kernels.get_num_threads()) as pool:
+            list(pool.map(draw, parts, seeds))
     return _kernels.evaluate(u, _box_muller, v).astype(dtype, copy=False)
 
 

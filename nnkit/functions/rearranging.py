@@ -219,11 +219,6 @@ class BlockShuffle(FunctionNode):
         blocks = wide.reshape(n, c, h, r, w, r).transpose(0, 3, 5, 1, 2, 4)
         return deep.reshape(n, r, r, c, h, w), blocks
 
-    def move(self, target: Array, source: Array) -> None:
-        """Copies a column of the blocks at a time: a block's row is too short for a loop."""
-        for j in range(self.r):
-            _kernels.assign(target[:, :, j], source[:, :, j])
-
 
 class Depth2Space(BlockShuffle):
     def forward(self, inputs: Arrays) -> Arrays:
@@ -231,7 +226,7 @@ class Depth2Space(BlockShuffle):
         n, c, h, w = x.shape
         y = _kernels.empty_like(x, (n, c // r**2, h * r, w * r))
         source, target = self.views(x, y)
-        self.move(target, source)
+        _kernels.assign(target, source)
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -244,7 +239,7 @@ class Space2Depth(BlockShuffle):
         n, c, h, w = x.shape
         y = _kernels.empty_like(x, (n, c * r**2, h // r, w // r))
         target, source = self.views(y, x)
-        self.move(target, source)
+        _kernels.assign(target, source)
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

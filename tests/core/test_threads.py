@@ -14,6 +14,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
+from tests.kernels.process import output_of
 
 ONES = np.ones((2, 50), np.float32)
 
@@ -223,3 +224,16 @@ def test_a_forked_worker_does_not_keep_the_modes_of_its_first_task():
         with nnkit.using_config("train", False), nnkit.no_backprop_mode():
             assert pool.submit(modes).result() == (False, False)
         assert pool.submit(modes).result() == (True, True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "import concurrent.futures as f; print(f.ThreadPoolExecutor().submit(read, 0).result())",
+        "import multiprocessing.pool as p; print(*p.ThreadPool(1).map(read, [0]))",
+    ],
+)
+def test_a_pool_that_is_imported_later_takes_the_settings_too(call):
+    start = "import sys, nnkit; nnkit.config.train = False; read = lambda _: nnkit.config.train"
+    program = f"{start}; print('multiprocessing' in sys.modules); {call}"
+    assert output_of("-c", program).split() == ["False", "False"]

@@ -396,3 +396,14 @@ def test_a_large_gaussian_draw_is_normal_and_follows_the_seed(dtype):
     shares = [(draws[0] < z).mean() for z in range(-3, 4)]
     expected = [math.erfc(-z / math.sqrt(2)) / 2 for z in range(-3, 4)]
     np.testing.assert_allclose(shares, expected, atol=0.003)
+
+
+def test_a_gaussian_draw_in_parts_is_the_same_on_any_threads(monkeypatch):
+    monkeypatch.setattr("nnkit.functions.noise._DRAWS_OF_A_THREAD", 50_000)
+    zeros, draws = np.zeros(100_000), []
+    for threads in 1, 3:
+        np.random.seed(0)
+        nnkit.set_num_threads(threads)
+        draws.append(F.gaussian(zeros, zeros).array)
+    assert (draws[0] == draws[1]).all() and len(np.unique(draws[0])) == zeros.size
+    assert abs(draws[0].std() - 1) < 0.01

@@ -230,3 +230,17 @@ def test_a_formula_cannot_branch():
 def test_the_driver_refuses_what_does_not_fit(call):
     with pytest.raises(ValueError, match="A native kernel needs"):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [2, 3, 4, 5])
+def test_short_rows(width, dtype):
+    x = np.random.standard_normal((3, 2501, width)).astype(dtype)
+    planes = x.transpose(0, 2, 1).copy().transpose(0, 2, 1)
+    for other in x[0, 0], x[..., :1], planes, x > 0:
+        np.testing.assert_array_equal(
+            _kernels.evaluate(x, lambda xp, a, b: a * b, other), x * other
+        )
+    for source, target in (planes, np.empty_like(x)), (x, np.empty_like(planes)):
+        _kernels.assign(target, source)
+        np.testing.assert_array_equal(target, x)

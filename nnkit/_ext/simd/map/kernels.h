@@ -93,6 +93,8 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
                 store(to + i, truth<T>(flags != 0));
             }
             for (; i < columns; i++) to[i] = from[i * s.column_stride] != 0;
+        } else if (s.column_stride == 2 * sizeof(T)) {  // a known stride lets the compiler shuffle
+            for (; i < columns; i++) memcpy(to + i, from + i * 2 * sizeof(T), sizeof(T));
         } else {
             _Pragma("GCC unroll 4") for (; i < columns; i++) memcpy(to + i, from + i * s.column_stride, sizeof(T));
         }
@@ -102,6 +104,12 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
 
 template <class T> void write_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     const Strided t = *target;
+    if (rows == 2 && t.row_stride == sizeof(T) && t.column_stride == 2 * sizeof(T)) {
+        for (ptrdiff_t i = 0; i < columns; i++)
+            UNROLLED for (int r = 0; r < 2; r++)
+                memcpy(t.data + (2 * i + r) * sizeof(T), as<T>(buffer) + r * columns + i, sizeof(T));
+        return;
+    }
     for (ptrdiff_t r = 0; r < rows; r++)
         _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < columns; i++)
             memcpy(t.data + r * t.row_stride + i * t.column_stride, as<T>(buffer) + r * columns + i, sizeof(T));
