@@ -14,7 +14,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
-from tests.kernels.process import output_of
+from tests.kernels import process
 
 ONES = np.ones((2, 50), np.float32)
 
@@ -236,4 +236,4 @@ def test_a_forked_worker_does_not_keep_the_modes_of_its_first_task():
 def test_a_pool_that_is_imported_later_takes_the_settings_too(call):
     start = "import sys, nnkit; nnkit.config.train = False; read = lambda _: nnkit.config.train"
     program = f"{start}; print('multiprocessing' in sys.modules); {call}"
-    assert output_of("-c", program).split() == ["False", "False"]
+    assert process.output_of("-c", program).split() == ["False", "False"]
