@@ -403,7 +403,7 @@ def test_a_gaussian_draw_in_parts_is_the_same_on_any_threads(monkeypatch):
     zeros, draws = np.zeros(100_000), []
     for threads in 1, 3:
         np.random.seed(0)
-        nnkit.set_num_threads(threads)
+        monkeypatch.setattr("nnkit._kernels.get_num_threads", lambda count=threads: count)
         draws.append(F.gaussian(zeros, zeros).array)
     assert (draws[0] == draws[1]).all() and len(np.unique(draws[0])) == zeros.size
     assert abs(draws[0].std() - 1) < 0.01
