@@ -54,12 +54,14 @@ def _pixels(image: np.ndarray) -> np.ndarray:
 
 def _phased(window: Window, batch: int, W_shape: tuple[int, ...], groups: int) -> Window | None:
     may = window.stride[0] > 1 and groups == 1 and config.winograd and 0 not in W_shape
-    return by_phases(window, batch, W_shape) if may and not amx.has_tiles() else None
+    return by_phases(window, batch, W_shape) if may else None
 
 
 def _gathered(x: np.ndarray, W: np.ndarray, window: Window, groups: int) -> tuple:
     """Returns the (x, W, window) of a forward pass, with the stride taken out where that pays."""
     if (over_squares := _phased(window, len(x), W.shape, groups)) is None or is_frozen(W):
+        return x, W, window
+    if algorithm_for(len(x), W, window, groups) is Algorithm.AMX:
         return x, W, window
     stride = window.stride[0]
     is_padded = window.in_size != tuple(n * stride for n in over_squares.in_size)
