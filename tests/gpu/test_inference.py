@@ -6,8 +6,18 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
+from nnkit._graph import objects
 from tests.inference.comparing import assert_agrees, assert_close, assert_planned, evaluated, normal
 from tests.inference.test_calls import net
+
+
+@pytest.fixture(autouse=True)
+def the_stand_in_is_part_of_cupy(monkeypatch):
+    """Its allocator is Python with state, which would pass for the model's."""
+    is_users = objects.is_users
+    monkeypatch.setattr(
+        objects, "is_users", lambda name: "hostcuda" not in str(name) and is_users(name)
+    )
 
 
 def test_a_plan_folds_and_keeps_its_weights(cupy):
