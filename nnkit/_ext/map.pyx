@@ -32,6 +32,7 @@ cdef enum:
     MAX_RESULTS = 4
     TRANSPOSED_COLUMNS = 32
     SHORT_ROW = 4
+    LONG_ROW = 48
     SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
 
 cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
@@ -102,7 +103,12 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             values[i] = Rows(view.data, view.row_stride, -1)
             if operand.distinct > rows * columns and (view.row_stride or job.across > 1):
                 ahead[streams] = values[i]
-                ahead[streams].data += columns * size if job.across > 1 else rows * view.row_stride
+                if job.across > 1:
+                    ahead[streams].data += columns * size
+                elif job.down > 1 or job.ndim == 2:
+                    ahead[streams].data += rows * view.row_stride
+                else:
+                    ahead[streams].data += operand.stride[2]
                 streams += 1
         elif i < job.result_count:
             targets[i].data += task * operand.task_stride
@@ -294,15 +300,18 @@ cdef void merge_axes(Job *job, const int *order) noexcept:
 cdef bint face_transposed_operand(Job *job) noexcept:
     """If an operand is dense along an outer axis, makes that the rows' axis and returns True."""
     cdef int axes[MAX_AXES]
-    cdef int i, axis, other
+    cdef int i, axis, other, place
     for i in range(job.result_count, job.operand_count):
         for axis in range(1, job.ndim):
             if job.operands[i].stride[0] and is_dense_along(job, &job.operands[i], axis):
+                # An axis that would leave the blocks tiny comes next after them, for the cache.
+                is_tiny = job.extent[axis] <= SHORT_ROW and job.extent[0] < LONG_ROW
+                place = 2 if is_tiny and axis > 1 else 1
                 for other in range(job.ndim):
-                    axes[other] = other - (1 < other <= axis)
-                axes[1] = axis
+                    axes[other] = other - (place < other <= axis)
+                axes[place] = axis
                 take_axes(job, axes, job.ndim)
-                return True
+                return place == 1
     return False
 
 
@@ -317,6 +326,11 @@ cdef bint turn_short_rows(Job *job) noexcept:
             return False
     for i in range(job.ndim):
         axes[i] = i if i > 1 else 1 - i
+    # A block of a few short lines is too small, so it takes a longer axis for its rows.
+    for i in range(2, job.ndim if job.extent[1] < LONG_ROW else 0):
+        if job.extent[i] > SHORT_ROW:
+            axes[1], axes[i] = i, 0
+            break
     take_axes(job, axes, job.ndim)
     return True
 
@@ -333,7 +347,7 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
         return
     merge_axes(job, order)
     if turn_short_rows(job):
-        widest = most // job.extent[1] // 16 * 16
+        widest = most // min(job.extent[1], <ptrdiff_t>SHORT_ROW) // 16 * 16
     elif face_transposed_operand(job):
         widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
     job.columns = min(job.extent[0], widest)

@@ -84,6 +84,9 @@ def variable_list(op: str, xs: Iterable[Operand]) -> Variables:
         )
     if not (given := list(xs)):
         raise ValueError(f"{op}: xs is empty, but needs at least one Variable or array.")
+    on_host = [x._form for x in given if type(x) is Variable and type(x._form) is ndarray]
+    if len(on_host) == len(given) and len({array.dtype for array in on_host}) == 1:
+        return tuple(given)  # at a glance, since the list may be long
     first = variable(op, "xs[0]", given[0])
     return first, *[like(op, f"xs[{i}]", x, "xs[0]", first) for i, x in enumerate(given[1:], 1)]
 

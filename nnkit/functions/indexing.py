@@ -99,7 +99,10 @@ class ScatterAdd(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         a, b = inputs
-        total = a.astype(wide_dtype(a.dtype), order="C")
+        if a.flags.c_contiguous and a.dtype == wide_dtype(a.dtype):
+            total = _kernels.copy(a)  # whose rows start on cache lines, so threads share none
+        else:
+            total = a.astype(wide_dtype(a.dtype), order="C")
         if any(map(_can_repeat, self.slices)):
             _kernels.scatter_add(total, self.slices, widen(b))
         else:

@@ -199,7 +199,8 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
     [1.0, 5.0]
     """
     x, offset = variable("diagonal", "x", x), integer("diagonal", "offset", offset)
-    x = moveaxis(x, axes_of("diagonal", (axis1, axis2), x.shape), (-2, -1))
+    if (axes := axes_of("diagonal", (axis1, axis2), x.shape)) != (x.ndim - 2, x.ndim - 1):
+        x = moveaxis(x, axes, (-2, -1))
     rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
     return Diagonal((..., rows, rows + offset)).apply((x,))[0]
 

@@ -9,7 +9,7 @@ from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import evaluated, weighted, widened
@@ -42,7 +42,12 @@ class Reduction(FunctionNode):
 
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
-        return BroadcastTo(self.inputs[0].shape).apply((self.unsqueezed(gy),))[0]
+        shape, array = self.inputs[0].shape, gy._array
+        if array.size == 1 and type(array) is np.ndarray and not config.enable_backprop:
+            view = np.ndarray(shape, array.dtype, array.copy(), 0, (0,) * len(shape))
+            view.flags.writeable = False
+            return wrap(view)  # as every loss needs, without two ops and NumPy's checks
+        return BroadcastTo(shape).apply((self.unsqueezed(gy),))[0]
 
 
 class Sum(Reduction):
