@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, Shape, array_module, wide_dtype, widen
+from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._base.checks import check_device, check_indices
 from nnkit._base.configuration import config
 from nnkit._base.devices import copy_of, is_array
@@ -99,10 +99,8 @@ class ScatterAdd(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         a, b = inputs
-        if a.flags.c_contiguous and a.dtype == wide_dtype(a.dtype):
-            total = _kernels.copy(a)  # whose rows start on cache lines, so threads share none
-        else:
-            total = a.astype(wide_dtype(a.dtype), order="C")
+        # In C order. A kernel's copy starts on a cache line, so threads share none between rows.
+        total = _kernels.copy(_kernels.reshape(widen(a), (a.size,))).reshape(a.shape)
         if any(map(_can_repeat, self.slices)):
             _kernels.scatter_add(total, self.slices, widen(b))
         else:
