@@ -1,4 +1,4 @@
-"""A workload in nnkit, with default settings."""
+"""A workload in nnkit, with default settings. On a GPU it allows TF32 where PyTorch does."""
 
 import time
 from collections.abc import Callable
@@ -71,27 +71,31 @@ def build_net(layers: list[w.Layer]) -> nnkit.Sequential:
     return nnkit.Sequential(*map(build_layer, layers))
 
 
-def training_step(
-    workload: w.Workload, x: np.ndarray, gpu: int | None = None
-) -> Callable[[np.ndarray], float]:
-    """Returns a function that trains on ``x`` with the given labels and returns the loss."""
+def parts(workload: w.Workload | modern.Modern) -> tuple[nnkit.Link, Callable, nnkit.Optimizer]:
+    """Returns the net, the function from inputs and targets to the loss, and the optimizer."""
+    if isinstance(workload, modern.Modern):
+        net, rate = getattr(nnkit_nets, workload.net)(**workload.sizes), modern.LEARNING_RATE
+        return net, net, nnkit.optimizers.AdamW(rate, weight_decay_rate=rate * modern.WEIGHT_DECAY)
     net, rate = build_net(workload.layers), w.LEARNING_RATES[workload.optimizer]
     if workload.optimizer == "adam":
         optimizer = nnkit.optimizers.Adam(rate)
     else:
         optimizer = nnkit.optimizers.MomentumSGD(rate, w.MOMENTUM)
-    return stepper(
-        net, lambda x, labels: F.softmax_cross_entropy(net(x), labels), optimizer, [x], gpu
-    )
+    return net, lambda x, labels: F.softmax_cross_entropy(net(x), labels), optimizer
+
+
+def training_step(
+    workload: w.Workload, x: np.ndarray, gpu: int | None = None
+) -> Callable[[np.ndarray], float]:
+    """Returns a function that trains on ``x`` with the given labels and returns the loss."""
+    return stepper(*parts(workload), [x], gpu)
 
 
 def modern_step(
     workload: modern.Modern, inputs: list[np.ndarray], gpu: int | None = None
 ) -> Callable[[np.ndarray], float]:
     """``training_step`` for a modern net."""
-    net, rate = getattr(nnkit_nets, workload.net)(**workload.sizes), modern.LEARNING_RATE
-    optimizer = nnkit.optimizers.AdamW(rate, weight_decay_rate=rate * modern.WEIGHT_DECAY)
-    return stepper(net, net, optimizer, inputs, gpu)
+    return stepper(*parts(workload), inputs, gpu)
 
 
 def stepper(
@@ -102,6 +106,7 @@ def stepper(
     gpu: int | None,
 ) -> Callable[[np.ndarray], float]:
     if gpu is not None:
+        nnkit.global_config.use_tf32 = "convolution"  # the precision of PyTorch's defaults
         net, inputs = net.to_device(gpu), [nnkit.cuda.to_gpu(x, gpu) for x in inputs]
     optimizer.setup(net)
 

@@ -86,7 +86,7 @@ def check_stray_labels_are_named(row, strays, move=np.asarray):
             arrays[i] = arrays[i].astype(np.int64)
             arrays[i].flat[0] = stray
             with pytest.raises((ValueError, IndexError), match=rf"(?<![-\d]){stray}\b"):
-                Caller(row, move)(arrays)
+                to_host(Caller(row, move)(arrays)[0][0])  # a GPU raises at the read
 
 
 def can_show_nan(row):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit._base.arrays import Array, is_gpu_array
-from nnkit._base.devices import HOST, Device, device_of, is_array, on_device_of
+from nnkit._base.devices import HOST, Device, device_of
 
 
 def plain_array(op: str, value: Any) -> Array:
@@ -58,40 +58,6 @@ def check_same_device(op: str, arrays: Sequence[Array]) -> Device:
     for i in range(1, len(arrays)):
         check_device(op, f"input {i}", arrays[i], "input 0", device)
     return device
-
-
-def check_indices(op: str, array: Array, indices: tuple[Any, ...]) -> None:
-    """Refuses the arrays in ``array[indices]`` that NumPy would refuse, but CuPy wraps around.
-
-    An index on the host serves any device. Checking one on a GPU reads one number from it.
-    """
-    for index in filter(is_gpu_array, indices):
-        check_device(op, "the index", index, "x", device_of(array))
-    if isinstance(array, np.ndarray):
-        return
-    widths = [_axes_taken(index) for index in indices]
-    axis, skipped = 0, array.ndim - sum(widths)
-    if skipped < 0:
-        raise IndexError(f"too many indices: {sum(widths)} for {array.ndim} axes")
-    for index, width in zip(indices, widths):
-        if is_array(index) and index.dtype.kind in "iu" and axis < array.ndim:
-            _check_range(index, axis, array.shape[axis])
-        axis += skipped if index is ... else width
-
-
-def _axes_taken(index: Any) -> int:
-    if index is None or index is ... or isinstance(index, bool):
-        return 0
-    return index.ndim if getattr(index, "dtype", None) == np.bool_ else 1
-
-
-def _check_range(index: Array, axis: int, size: int) -> None:
-    with on_device_of(index):
-        index = index.astype(np.int64, copy=False)
-        if not ((index < -size) | (index >= size)).any():
-            return
-    value = next(i for i in HOST.send(index).flat if not -size <= i < size)
-    raise IndexError(f"index {value} is out of bounds for axis {axis} with size {size}")
 
 
 def check_alike(op: str, name: str, array: Array, like: Array) -> None:

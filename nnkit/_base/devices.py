@@ -6,17 +6,21 @@ outside an op's ``forward`` and ``backward`` does so inside ``with on_device_of(
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
+import threading
 from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from nnkit._base.arrays import Array, is_gpu_array
+from nnkit._base.faults import raise_found
 
 _NO_CONTEXT = nullcontext()
+_LEAST_TO_OVERLAP = 1 << 19  # bytes
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _OLDEST_CUPY = 14  # earlier ones do not compile C++17
 _HOW_TO_INSTALL = (
@@ -116,6 +120,9 @@ class Device:
         """``send`` for one array or number."""
         raise NotImplementedError
 
+    def _send_batch(self, array: Array) -> Array:
+        return self.send_array(array)
+
     def create_context(self) -> AbstractContextManager:
         """Returns a context in which ``xp`` makes its arrays on this device."""
         return _NO_CONTEXT
@@ -148,7 +155,10 @@ class CpuDevice(Device):
         return np
 
     def send_array(self, array: Array) -> Array:
-        return array.get() if is_gpu_array(array) else _host_array(array)
+        if not is_gpu_array(array):
+            return _host_array(array)
+        raise_found()
+        return array.get()
 
     def __repr__(self) -> str:
         return "<CpuDevice (numpy)>"
@@ -186,11 +196,11 @@ class GpuDevice(Device):
     @staticmethod
     def from_array(array: Array) -> GpuDevice | None:
         """Returns the GPU of a CuPy array, and None for anything else."""
-        return GpuDevice(array.device) if is_gpu_array(array) else None
+        return _gpu_numbered(array.device.id) if is_gpu_array(array) else None
 
     @property
     def xp(self) -> Any:
-        return import_cupy()
+        return sys.modules.get("cupy") or import_cupy()
 
     @property
     def device(self) -> Any:
@@ -206,6 +216,22 @@ class GpuDevice(Device):
             array = _host_array(array)
             return self.xp.asarray(np.asarray(array, array.dtype.newbyteorder("="), order="C"))
 
+    def _send_batch(self, array: Array) -> Array:
+        """A large one is copied on a stream of its own, while the last step is still running."""
+        if is_gpu_array(array) or array.nbytes < _LEAST_TO_OVERLAP:
+            return self.send_array(array)
+        with self.device:
+            current, uploads = self.xp.cuda.get_current_stream(), _uploads_to(self._id)
+            with uploads.lock:
+                uploads.held = [pair for pair in uploads.held if not pair[0].done]
+                with uploads.stream:
+                    staged = self.send_array(array)  # CuPy passes it through pinned memory
+                current.wait_event(uploads.stream.record())
+                # The pool reuses a block in the order of its own stream, so each has its own.
+                batch = staged.copy()
+                uploads.held.append((current.record(), staged))
+        return batch
+
     def create_context(self) -> AbstractContextManager:
         return self.device
 
@@ -217,6 +243,18 @@ class GpuDevice(Device):
 
 
 HOST = CpuDevice()
+
+
+@functools.cache
+def _uploads_to(device_id: int) -> SimpleNamespace:
+    """The stream for batches, and the arrays that it has filled, each until its event is done."""
+    stream = import_cupy().cuda.Stream(non_blocking=True)
+    return SimpleNamespace(stream=stream, held=[], lock=threading.Lock())
+
+
+@functools.cache
+def _gpu_numbered(device_id: int) -> GpuDevice:
+    return GpuDevice(import_cupy().cuda.Device(device_id))
 
 
 def is_array(value: Any) -> bool:
@@ -328,7 +366,7 @@ def copyto(dst: Array, src: Any) -> None:
     array([1., 1.])
     """
     if isinstance(dst, np.ndarray):
-        dst[...] = src.get() if is_gpu_array(src) else src
+        dst[...] = HOST.send_array(src) if is_gpu_array(src) else src
     elif is_gpu_array(dst):
         # Rounding on the host gives every device the same bits.
         values = device_of(dst).send_array(src if is_gpu_array(src) else np.asarray(src, dst.dtype))

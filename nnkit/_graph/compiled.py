@@ -16,6 +16,7 @@ import numpy as np
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import LocalConfig, config, using_config
 from nnkit._base.devices import HOST, copy_of
+from nnkit._base.faults import raise_found
 from nnkit._graph import objects
 from nnkit._graph.arguments import (
     Arguments,
@@ -179,6 +180,7 @@ class CompiledModel:
                     with self._lock:
                         self._look_for_changes()
             protected.check()
+            raise_found()
             return handed_over(result)
 
     def _look_for_changes(self) -> None:

@@ -12,6 +12,7 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import using_config
 from nnkit._base.devices import copy_of
+from nnkit._base.faults import raise_found
 from nnkit._graph import bands, rules
 from nnkit._graph.arena import Action, Step, arrays_in, bound
 from nnkit._graph.lowering import Lowering, c_order, channels_last, order_of
@@ -64,6 +65,7 @@ class Plan:
             for x in op.operands:
                 if self.last_reader[x] is op:
                     values.pop(x, None)
+        raise_found()
         return [copy_of(values.get(y, y.data)) for y in self.outputs]
 
     def __str__(self) -> str:

@@ -37,7 +37,7 @@ _FIXED_ATTRIBUTES = {"dtype", "ndim", "itemsize", "device", "flags", "strides"}
 _EXPORTS = {"__dlpack__", "__dlpack_device__", "__cuda_array_interface__", "__cupy_get_ndarray__"}
 # nnkit's functions that test values: to raise an error, or to allow a shortcut, which a trace
 # never takes, since other values may rule it out.
-_RANGE_CHECKS, _SHORTCUTS = ("scanned_ids", "_check_range"), ("are_moderate", "rescaling")
+_RANGE_CHECKS, _SHORTCUTS = ("scan_ids", "_check_range"), ("are_moderate", "rescaling")
 # These may return their argument, or None. Any other function that does so has written to it.
 _PASSING = "as", "array", "atleast", "broadcast", "squeeze", "require", "real", "conj", "base"
 
@@ -316,7 +316,8 @@ def call(name: str, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
             return returned[0] if returned else _free(results, watch)
 
     # nnkit's functions write only to running statistics, and to arrays of their own.
-    if not all(map(_is_scratch, written)) and not callers.is_in(frame, "nnkit.functions."):
+    is_ours = callers.is_in(frame, "nnkit.functions.", "nnkit._kernels.")
+    if not all(map(_is_scratch, written)) and not is_ours:
         watch.reads.append(Read("write", watch.place()))
     cause = next((proxy for proxy in proxies if not proxy._versions), proxies[0])
     return opaque(result, watch, read_of(cause))

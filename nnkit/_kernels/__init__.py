@@ -4,6 +4,7 @@
 from nnkit._kernels.reference.activation import activation, activation_grad
 from nnkit._kernels.reference.alignment import alignments
 from nnkit._kernels.reference.attention import Weighing, attention, attention_grad
+from nnkit._kernels.reference.bounds import scan_ids
 from nnkit._kernels.reference.columns import col2im, im2col
 from nnkit._kernels.reference.convolution import (
     conv_forward,
@@ -14,9 +15,11 @@ from nnkit._kernels.reference.convolution import (
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
 from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
 from nnkit._kernels.reference.map import convert, evaluate_several
-from nnkit._kernels.reference.matmul import matmul
+from nnkit._kernels.reference.matmul import clearing_matmul, matmul
 from nnkit._kernels.reference.mixing import dot_rows, mix_rows, unmix_rows
 from nnkit._kernels.reference.normalization import (
+    batch_norm,
+    batch_norm_backward,
     batch_norm_grad,
     channel_affine,
     channel_grad_sums,
@@ -54,10 +57,14 @@ from nnkit._kernels.reference.update import (
     corrected_momentum_update,
     momentum_update,
     nesterov_update,
+    refresh_master,
     rmsprop_graves_update,
     rmsprop_update,
     sgd_update,
+    squared_norm,
+    unscale,
 )
+from nnkit._kernels.batching import batching
 from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.window import Window
 

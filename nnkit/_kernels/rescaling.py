@@ -35,9 +35,10 @@ def rescaling(squares: Array, floor: float) -> Array | None:
 
 
 def rescaling_on_host(squares: Array, floor: float) -> Array | None:
-    """``rescaling`` for batch normalization, where looking would stall a GPU in every layer.
+    """``rescaling`` for the fused norms, where looking would stall a GPU in every layer.
 
-    There ``channel_moments`` makes a variance that overflows NaN.
+    There batch normalization makes a variance that overflows NaN, and the others rescale by
+    themselves.
     """
     if is_gpu_array(squares):
         return None

@@ -21,6 +21,7 @@ from nnkit._base.devices import (
     get_gpu,
     on_device_of,
 )
+from nnkit._base.faults import before_handing_out, raise_found, unread
 from nnkit._base.threads import Lock
 from nnkit.core.deferral import Deferred
 from nnkit.core.exposure import expose
@@ -114,6 +115,8 @@ class Variable:
 
         Assigning an array of another device takes the gradient and optimizer state there too.
         """
+        if unread:
+            before_handing_out()
         return expose(self._array)
 
     @array.setter
@@ -140,6 +143,8 @@ class Variable:
     @property
     def grad(self) -> Array:
         """The gradient, an array of the same shape and dtype, or None."""
+        if unread:
+            before_handing_out()
         if self._loss_scale is not None:
             self._hand_out_scaled()
         return None if self._grad is None else expose(self._grad._array)
@@ -285,6 +290,7 @@ class Variable:
 
     def item(self) -> Any:
         """Returns the only element as a Python number."""
+        raise_found()
         return self._initialized_array().item()
 
     def cleargrad(self) -> None:
@@ -412,6 +418,7 @@ class Variable:
         _refuse_numpy(context[0].__name__ if context else "function")
 
     def __dlpack__(self, **options: Any) -> Any:
+        raise_found()
         array = expose(self._initialized_array())
         if min(array.strides, default=0) < 0:  # would abort PyTorch's process
             if options.get("copy") is False:
@@ -424,6 +431,7 @@ class Variable:
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Copies and pickles are leaves: the graph stays behind."""
+        raise_found()
         state: Any = super().__getstate__()
         slots = {name: value for name, value in state[1].items() if name != "_form"}
         return state[0], {**slots, "_array": expose(self._array), "_node": None}
@@ -438,7 +446,7 @@ class Variable:
         prefix = f"variable {self.name}(" if self.name else "variable("
         if self._array is None:
             return f"{prefix}None)"
-        array = self._array if self.xp is np else self._array.get()
+        array = self._array if self.xp is np else HOST.send_array(self._array)
         if array.size == 0 and array.ndim > 1:
             return f"{prefix}[], shape={array.shape})"
         return f"{prefix}{np.array2string(array, separator=separator, prefix=prefix)})"
@@ -520,4 +528,6 @@ def holds_variable(obj: Any) -> bool:
 
 def as_array(obj: Variable | Array) -> Array:
     """Returns the array of a Variable, and anything else as it is."""
+    if unread:
+        before_handing_out()
     return expose(obj._array) if isinstance(obj, Variable) else obj

@@ -119,7 +119,9 @@ def stacked_field(arrays: Sequence[Any], device: Any, padding: Any) -> Array:
             f"concat_examples: cannot make an array of numbers from {kinds}. Return arrays or "
             f"numbers from the dataset, or write a converter."
         )
-    return stacked if stacked.dtype.kind in "SU" else to_device(device, stacked)
+    if device is None or stacked.dtype.kind in "SU":
+        return stacked
+    return get_device(device)._send_batch(stacked)
 
 
 def _check_shapes(arrays: Sequence[Any]) -> None:

@@ -44,6 +44,8 @@ class _BatchNormalization(normalization.BatchNormalization):
     Those of ``gamma`` and ``beta`` are this rank's share, since the optimizer averages them.
     """
 
+    may_be_whole = False
+
     def __init__(self, eps: float, comm: Communicator, name: str | None) -> None:
         self.eps, self.comm, self.name = eps, comm, name
 

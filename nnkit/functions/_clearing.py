@@ -1,12 +1,12 @@
 """Products in which a zero clears a NaN or an infinity, in every derivative too.
 
-They are slow, so a function takes them only when ``are_moderate`` says that it must.
+On the CPU they are slow, so a function takes them only when ``are_moderate`` says that it must.
 """
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, widen
-from nnkit._base.devices import on_device_of
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
@@ -17,12 +17,16 @@ _MODERATE = 1e15  # sums of products of such numbers fit float32
 
 
 def are_moderate(*xs: Variable) -> bool:
-    """Tells whether ordinary products of these are all finite. On a GPU it reads one flag."""
-    verdict: Array = True
-    with on_device_of(xs[0]._array):
-        for x in {id(x._array): x._array for x in xs if x._array.size}.values():
-            verdict = verdict & (widen(x.max()) < _MODERATE) & (widen(x.min()) > -_MODERATE)
-        return bool(verdict)
+    """Tells whether ordinary products of these are sure to be finite.
+
+    On a GPU, looking would cost more than the clearing products do.
+    """
+    for x in {id(x._array): x._array for x in xs if x._array.size}.values():
+        if array_module(x) is not np:
+            return False
+        if not (widen(x.max()) < _MODERATE) & (widen(x.min()) > -_MODERATE):
+            return False
+    return True
 
 
 class ClearingMul(FunctionNode):
@@ -48,19 +52,7 @@ class ClearingMatMul(FunctionNode):
             return (self.product(*inputs),)
 
     def product(self, a: Array, b: Array) -> Array:
-        xp, number = array_module(a), a.dtype.type
-
-        def parts(x: Array) -> Arrays:
-            is_finite = xp.isfinite(x)
-            signs = (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
-            return xp.where(is_finite, x, number(0)), (~is_finite).astype(x.dtype), signs
-
-        (finite_a, wild_a, signs_a), (finite_b, wild_b, signs_b) = parts(a), parts(b)
-        # The terms that are not finite are counted, and so are their signs. A NaN has none.
-        count = wild_a @ (b != 0).astype(b.dtype) + (a != 0).astype(a.dtype) @ wild_b
-        signs = (wild_a * signs_a) @ signs_b + signs_a @ (wild_b * signs_b)
-        wild = xp.where(abs(signs) == count, signs * number(np.inf), number(np.nan))
-        return xp.where(count == 0, finite_a @ finite_b, wild)
+        return _kernels.clearing_matmul(a, b)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (a, b), (gy,) = self.get_retained_inputs(), grads

@@ -12,7 +12,7 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
-from nnkit._kernels.rescaling import rescaling
+from nnkit._kernels.rescaling import rescaling, rescaling_on_host
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
@@ -67,7 +67,7 @@ class L2Normalization(Overwriting):
         (x,) = inputs
         self.retain_inputs((0,))
         y, mean_square = _kernels.l2_norm(x, self.axis, self.eps)
-        if rescaling(mean_square, self.eps * self.eps) is not None:
+        if rescaling_on_host(mean_square, self.eps * self.eps) is not None:
             constant = Variable(x, requires_grad=False)
             return (composed_normalize(constant, (self.axis,), self.eps)._array,)
         self.mean_square = mean_square

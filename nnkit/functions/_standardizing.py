@@ -11,7 +11,7 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._base.configuration import config
-from nnkit._kernels.rescaling import rescaled_eps, rescaling
+from nnkit._kernels.rescaling import rescaled_eps, rescaling, rescaling_on_host
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
@@ -92,7 +92,7 @@ class SampleNormalization(Overwriting):
         if not x.size:
             return (array_module(x).empty_like(x),)
         y, center, var = self.fused(x, gamma, beta)
-        if rescaling(var, self.eps) is None:
+        if rescaling_on_host(var, self.eps) is None:
             self.statistics = center, var
         else:
             y = self.composed(widen(x), gamma, beta)

@@ -8,10 +8,12 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, widen
-from nnkit._base.checks import check_device, check_indices
+from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import copy_of, is_array
+from nnkit._base.faults import Complaint
 from nnkit._base.numbers import integer, number_dtype
+from nnkit._kernels.reference.bounds import check_indices
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient, as_dtype
 from nnkit.core.variable import Variable
@@ -139,8 +141,8 @@ def _own_indices(indices: tuple[Any, ...], *inputs: Variable) -> tuple[Any, ...]
 
 def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
     x = variable(op, "x", x)
+    check_indices(op, x.array, indices)
     try:
-        check_indices(op, x.array, indices)
         if not _VIEWING.issuperset(map(type, indices)):
             indices = _own_indices(indices, x)
         return GetItem(indices).apply((x,))[0]
@@ -186,35 +188,19 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     return ScatterAdd(_own_indices(indices, a, b)).apply((a, b))[0]
 
 
-def scanned_ids(
-    ids: Array, count: int, ignore_label: int | None
-) -> tuple[Array, Array | None, int | None]:
-    """Returns an int64 copy of ``ids``, which are not ``ignore_label``, and the first stray one.
-
-    A stray id is neither ignored nor in ``range(count)``. On a GPU the search reads one number.
-    """
-    xp = array_module(ids)
-    # The largest uint64 must not wrap around to a negative ignore_label.
-    limited = xp.minimum(ids, np.uint64(2**63 - 1)) if ids.dtype == np.uint64 else ids
-    copy, counted = xp.array(limited, np.int64), None
-    is_stray = copy.view(np.uint64) >= count  # unsigned, a negative one is huge
-    if ignore_label is not None:
-        counted = xp.asarray(copy != ignore_label)
-        is_stray &= counted
-    stray = int(ids.ravel()[int(is_stray.argmax())]) if xp.count_nonzero(is_stray) else None
-    return copy, counted, stray
-
-
 def checked_ids(
     op: str, name: str, ids: Array, count: int, ignore_label: int | None = None
 ) -> tuple[Array, Array | None]:
-    """``scanned_ids``, for indexing: a stray id is an error, and ignored ones become 0."""
-    checked, counted, stray = scanned_ids(ids, count, ignore_label)
-    if stray is not None:
-        raise ValueError(
-            f"{op}: {name} holds {stray}, but must be from 0 to {count - 1}, since there are "
-            f"{count} to choose from. Renumber {name}, or allow for more."
-        )
+    """Returns an int64 copy of ``ids``, with 0 for ignored ones, and which are not ignored.
+
+    Any other outside ``range(count)`` is an error.
+    """
+    advice = (
+        f", but must be from 0 to {count - 1}, since there are {count} to choose from. "
+        f"Renumber {name}, or allow for more."
+    )
+    complaint = Complaint(ValueError, f"{op}: {name} holds ", advice)
+    checked, counted = _kernels.scan_ids(ids, 0, count, ignore_label, complaint)
     if counted is not None:
         checked *= counted
     return checked, counted

@@ -11,6 +11,7 @@ from nnkit._base.arrays import Array, array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
+from nnkit._base.faults import Complaint
 from nnkit._base.numbers import choice, flag
 from nnkit._kernels import formula as formulas
 from nnkit.core.deferral import forced
@@ -25,7 +26,7 @@ from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.array import where, with_dtype
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import log
-from nnkit.functions.indexing import ignored_label, scanned_ids
+from nnkit.functions.indexing import ignored_label
 from nnkit.functions.reduction import sum
 from nnkit.functions.softmax import log_softmax, softmax
 
@@ -62,7 +63,8 @@ class SoftmaxCrossEntropy(FunctionNode):
     def weighted_labels(self, x: Array, t: Array, class_weight: Array | None) -> Arrays:
         """Returns a copy of the labels as int64, and the factor for each one's loss."""
         xp, dtype, classes = array_module(x), wide_dtype(x.dtype), x.shape[1]
-        if class_weight is None and self.reduce == "mean" and not 0 <= self.ignore_label < classes:
+        is_plain_mean = class_weight is None and self.reduce == "mean"
+        if xp is np and is_plain_mean and not 0 <= self.ignore_label < classes:
             labels = t.astype(_INT64, order="C")
             # Usually every label is a class, which one search tells: unsigned, -1 is huge.
             unsigned = labels.view(_UINT64).ravel()
@@ -121,13 +123,9 @@ def _checked_labels(
     advice: str = "Widen the last layer, renumber the labels, or pass this one as ignore_label.",
 ) -> tuple[Array, Array]:
     """Returns a copy of the labels as int64, and which of them count."""
-    labels, counted, stray = scanned_ids(t, classes, ignore_label)
-    if stray is not None:
-        raise ValueError(
-            f"{op}: t holds the label {stray}, but the scores have {classes} classes, numbered "
-            f"from 0 to {classes - 1}. {advice}"
-        )
-    return labels, counted
+    cause = f", but the scores have {classes} classes, numbered from 0 to {classes - 1}. {advice}"
+    complaint = Complaint(ValueError, f"{op}: t holds the label ", cause)
+    return _kernels.scan_ids(t, 0, classes, ignore_label, complaint)
 
 
 def _label_to_ignore(op: str, ignore_label: int | None) -> int:
@@ -248,7 +246,7 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
     with on_device_of(t.array):
         xp, labels = t.xp, t.array
         is_yes, counted = xp.asarray(labels == 1), xp.asarray(labels != -1)
-        if (counted & ~is_yes & (labels != 0)).any():
+        if labels.dtype != bool and (xp is not np or (counted & ~is_yes & (labels != 0)).any()):
             _checked_labels(op, labels, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
     return is_yes, counted
 

@@ -14,9 +14,10 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, can_write, wide_dtype, widen
 from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
-from nnkit._base.devices import device_of, on_device_of
+from nnkit._base.devices import HOST, device_of, on_device_of
 from nnkit._base.numbers import real
 from nnkit._kernels.formula import normalize
+from nnkit._kernels.reference.normalization import blend
 from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
 from nnkit.core.deferral import Deferred, defer, make_redoable, unclipped
 from nnkit.core.function_node import FunctionNode
@@ -62,11 +63,21 @@ class BatchNormalization(Overwriting):
     """
 
     factors: Array = None
+    may_be_whole = True  # whether, on a GPU, one kernel may take each pass
+    is_whole = False
+    running: tuple[Any, Any, float] = (None, None, 1.0)  # for that kernel: mean, variance, decay
 
     def __init__(self, eps: float) -> None:
         self.eps = eps
 
     def forward(self, inputs: Arrays) -> Arrays:
+        x, gamma, beta = inputs
+        if self.may_be_whole and array_module(x) is not np and x.size:
+            self.retain_inputs((0, 1))
+            self.count, self.is_whole = _per_channel(x), True
+            check_count(self.count)
+            y, self.mean, self.var = _kernels.batch_norm(x, gamma, beta, self.eps, *self.running)
+            return (y,)
         return (_kernels.channel_affine(*self.measured(*inputs)),)
 
     def _defer(self, inputs: list) -> Array:
@@ -114,9 +125,9 @@ class BatchNormalization(Overwriting):
                 batch_var[np.isinf(batch_var)] = np.nan
             with on_device_of(self.mean):
                 if mean is not None:
-                    _blend(mean, decay, batch_mean, 1 - decay)
+                    blend(mean, decay, batch_mean, 1 - decay)
                 if var is not None:
-                    _blend(var, decay, batch_var, share)
+                    blend(var, decay, batch_var, share)
 
     def whole_batch(self, *sums: Variable) -> Variables:
         """Completes sums over ``x``, for a subclass whose batch is spread over processes."""
@@ -147,9 +158,13 @@ class BatchNormalization(Overwriting):
                 gx, *others = self.composed_gradients(self.rescaled(x), gamma, gy, count)
                 composed = (self.rescaled(gx), *others)
             return [with_dtype(composed[i], self.inputs[i].dtype) for i in indexes]
-        fused = self.fused_gradients(
-            x._array, gamma._array, gy._array, count, 0 in indexes, overwrite_gy, kernels
-        )
+        if self.is_whole:
+            arrays = x._array, gy._array, gamma._array, self.mean, self.var
+            fused: Arrays = _kernels.batch_norm_backward(*arrays, self.eps)
+        else:
+            fused = self.fused_gradients(
+                x._array, gamma._array, gy._array, count, 0 in indexes, overwrite_gy, kernels
+            )
         return [wrap(fused[i].astype(self.inputs[i].dtype, copy=False)) for i in indexes]
 
     def composed_gradients(
@@ -336,14 +351,14 @@ def batch_normalization(
             raise ValueError(f"{op}: {name} is updated in place, but is read-only. Pass a copy.")
     axes = _channel_axes(op, x._array.shape, gamma._array.shape, axis)
     node = BatchNormalization(checked_eps(op, eps))
+    statistics = running.get("running_mean"), running.get("running_var"), decay
+    hands_over = device is not HOST and gamma._array.ndim == 1 and not config.in_recomputing
+    if hands_over:
+        node.running = statistics
     y = _apply(node, x, [gamma, beta], axes)
-    node.update_running(running.get("running_mean"), running.get("running_var"), decay)
+    if not hands_over:
+        node.update_running(*statistics)
     return y
-
-
-def _blend(running: Array, decay: float, batch: Array, share: float) -> None:
-    """Sets ``running`` to ``decay * running + share * batch``."""
-    running[...] = decay * widen(running) + (share * batch).reshape(running.shape)
 
 
 def fixed_batch_normalization(

@@ -1,14 +1,16 @@
 """What lets optimizers train in float16: loss scaling, and steps taken in float32."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import FLOAT16, FLOAT32, Array, array_module
-from nnkit._base.devices import Device, device_of, on_device_of
+from nnkit import _kernels
+from nnkit._base.arrays import FLOAT16, FLOAT32, Array
+from nnkit._base.devices import HOST, device_of, on_device_of
 from nnkit.core import Parameter
 from nnkit.core.serializer import AbstractSerializer, Deserializer
 
@@ -47,14 +49,24 @@ class LossScale:
             self.value, self.growth = max(self.value / 2, 1.0), 2 ** (1 / self.interval)
 
 
-def gradients_are_finite(params: Iterable[Parameter]) -> bool:
-    """Reads one flag from each device, not one for each parameter."""
-    flags: dict[Device, Array] = {}
+def squared_norms(params: Iterable[Parameter]) -> list[tuple[Array, float]]:
+    """Returns the gradients' sums of squares, as few as their devices allow, with their scales."""
+    groups = defaultdict(list)
     for param in params:
-        with on_device_of(param.grad):
-            flag = param.xp.isfinite(param.grad).all()
-            flags[param.device] = flag & flags.get(param.device, True)
-    return all(flags.values())
+        grad = param.grad
+        groups[device_of(grad), grad.dtype, param._loss_scale or 1.0].append(grad)
+    sums = []
+    for (device, _, scale), grads in groups.items():
+        with device.create_context():
+            sums.append((_kernels.squared_norm(*grads), scale))
+    return sums
+
+
+def gradients_are_finite(params: Collection[Parameter]) -> bool:
+    """Reads one number from each GPU, not one for each parameter."""
+    on_host = [param.grad for param in params if param.xp is np]
+    sums = squared_norms([param for param in params if param.xp is not np])
+    return all(np.isfinite(x).all() for x in on_host + [HOST.send(total) for total, _ in sums])
 
 
 def pass_master(source: Any, target: Any) -> None:
@@ -75,35 +87,35 @@ def in_full_precision(params: Iterable[Parameter], keep_scale: bool = False) -> 
     wide: dict[int, Array] = {}  # parameters that share an array go on sharing one
     changed = []
     try:
-        for param, array, grad, scale in before:
-            with on_device_of(array):
-                values = array
-                if array.dtype == FLOAT16:
-                    if id(array) not in wide:
+        with _kernels.batching():
+            for param, array, grad, scale in before:
+                with on_device_of(array):
+                    if array.dtype == FLOAT16 and id(array) not in wide:
                         wide[id(array)] = _wide_values(array, param.update_rule)
-                    values, grad = wide[id(array)], grad.astype(FLOAT32)
-                _assign(param, values, grad if scale is None else grad / scale, None)
-            changed.append((param, array, scale if keep_scale else None))
+                    _assign(param, wide.get(id(array), array), _kernels.unscale(grad, scale or 1))
+                changed.append((param, array, scale if keep_scale else None))
         yield
     finally:
         after = [(param.array, param.grad) for param, _, _ in changed]
-        for (param, array, scale), (values, grad) in zip(changed, after):
-            with on_device_of(array):
-                if array.dtype == FLOAT16:
-                    _keep_as_master(values, param.update_rule)
-                    array[...] = values
-                    values = array
-                if scale is not None and grad is not None:
-                    grad = grad * scale
-                _assign(param, values, grad, scale)
+        with _kernels.batching():
+            for (param, array, scale), (values, grad) in zip(changed, after):
+                with on_device_of(array):
+                    if array.dtype == FLOAT16:
+                        _keep_as_master(values, param.update_rule)
+                        _kernels.assign(array, values)
+                        values = array
+                    if scale is not None and grad is not None:
+                        grad = param.xp.asarray(grad * scale)
+                    _assign(param, values, grad, scale)
 
 
-def _assign(param: Parameter, array: Array, grad: Array | None, scale: float | None) -> None:
+def _assign(param: Parameter, array: Array, grad: Array | None, scale: float | None = None) -> None:
     # Not through ``param.array``, which would take the gradients of its twins for the wrong dtype.
     param._array, param._loss_scale = array, None
     if param._node is not None:
         param._node.dtype = array.dtype
-    param.grad = None if grad is None else grad.astype(array.dtype, copy=False)
+    is_ready = grad is None or grad.dtype == array.dtype
+    param.grad = grad if is_ready else _kernels.convert(grad, array.dtype)
     param._loss_scale = scale
 
 
@@ -111,11 +123,8 @@ def _wide_values(half: Array, rule: Any) -> Array:
     """Returns the master weights, save where the parameter has been written to since."""
     master = rule and rule._master
     if master is None or master.shape != half.shape:
-        return half.astype(FLOAT32)
-    values = device_of(half).send_array(master).copy()
-    was_written = values.astype(FLOAT16).view(np.uint16) != half.view(np.uint16)  # bits are quicker
-    array_module(half).copyto(values, half, where=was_written)
-    return values
+        return _kernels.convert(half, FLOAT32)
+    return _kernels.refresh_master(half, device_of(half).send_array(master))
 
 
 def _keep_as_master(values: Array, rule: Any) -> None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Collection, Iterable
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base import numbers
 from nnkit._base.devices import on_device_of
 from nnkit.core import Link, Parameter, Variable
@@ -131,9 +134,12 @@ class Optimizer(Hookable):
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
             return
-        for param in self._params_to_update():
-            with on_device_of(param._array):
-                hook(param.update_rule, param)
+        # Outside a step, a hook has the loss scale to see to. A subclass may do anything.
+        is_plain = self._is_stepping and vars(type(hook)).get("_is_one_kernel")
+        with _kernels.batching() if is_plain else nullcontext():
+            for param in self._params_to_update():
+                with on_device_of(param._array):
+                    hook(param.update_rule, param)
 
     def _take_params(self) -> Collection[Parameter]:
         """Returns each parameter once, with this optimizer's rule as its ``update_rule``."""
@@ -295,8 +301,10 @@ class GradientMethod(Optimizer):
         if self._hooks:
             self._call_hooks_in_step("pre")
         set_unchecked(self, "t", self.t + 1)
-        for param in params:
-            param.update_rule.update(param)
+        for is_plain, run in itertools.groupby(params, _has_plain_rule):
+            with _kernels.batching() if is_plain else nullcontext():
+                for param in run:
+                    param.update_rule.update(param)
 
     def _call_hooks_in_step(self, timing: str) -> None:
         if self._hooks_at(timing):
@@ -305,6 +313,14 @@ class GradientMethod(Optimizer):
                 self.call_hooks(timing)
             finally:
                 set_unchecked(self, "_is_stepping", False)
+
+
+def _has_plain_rule(param: Parameter) -> bool:
+    """Tells whether a GPU may put its step off: it is one kernel, and no user's code follows it."""
+    if type(param._array) is np.ndarray:
+        return False
+    rule = param.update_rule
+    return type(rule).__module__.startswith("nnkit.optimizers.") and not rule._hooks
 
 
 def _holds_state_of(

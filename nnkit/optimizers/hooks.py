@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.arrays import FLOAT64, Array, Shape, wide_dtype, widen
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import real
+from nnkit._kernels.formula import Formula, clip, multiply
 from nnkit._kernels.reference.pointwise import mix_bits
+from nnkit.optimizers._mixed_precision import squared_norms
 from nnkit.optimizers._settings import POSITIVE, Range
 
 if TYPE_CHECKING:
@@ -53,6 +56,7 @@ class _ParameterHook(_Hook):
     """A hook that changes each gradient apart from the others."""
 
     call_for_each_param = True
+    _is_one_kernel = False  # if so, a GPU takes all the parameters in one launch
 
     def __call__(self, rule: UpdateRule, param: Parameter) -> None:
         grad, scale = param.grad, param._loss_scale
@@ -75,6 +79,18 @@ def _replace_grad(param: Parameter, grad: Array) -> None:
     param._loss_scale = scale
 
 
+def _decayed(xp: Any, grad: Any, param: Any, rate: Any) -> Any:
+    return param * rate + grad
+
+
+def _shrunk(xp: Any, grad: Any, param: Any, rate: Any) -> Any:
+    return xp.sign(param) * rate + grad
+
+
+def _pulled(grad: Array, formula: Formula, param: Parameter, rate: float) -> Array:
+    return _kernels.evaluate(grad, formula, param.array.astype(grad.dtype, copy=False), rate)
+
+
 class WeightDecay(_ParameterHook):
     """L2 regularization: ``grad += rate * param``.
 
@@ -90,34 +106,35 @@ class WeightDecay(_ParameterHook):
     """
 
     name = "WeightDecay"
+    _is_one_kernel = True
     _settings = ("rate",)
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
 
     def _changed(self, rule: UpdateRule, param: Parameter, grad: Array) -> Array:
-        total = widen(param.array) * self.rate
-        total += grad
-        return total
+        return _pulled(grad, _decayed, param, self.rate)
 
 
 class Lasso(_ParameterHook):
     """L1 regularization: ``grad += rate * sign(param)``."""
 
     name = "Lasso"
+    _is_one_kernel = True
     _settings = ("rate",)
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
 
     def _changed(self, rule: UpdateRule, param: Parameter, grad: Array) -> Array:
-        return param.xp.sign(widen(param.array)) * self.rate + grad
+        return _pulled(grad, _shrunk, param, self.rate)
 
 
 class GradientHardClipping(_ParameterHook):
     """Clips each element of each gradient to the range from ``lower_bound`` to ``upper_bound``."""
 
     name = "GradientHardClipping"
+    _is_one_kernel = True
     _settings = ("lower_bound", "upper_bound")
 
     def __init__(self, lower_bound: float, upper_bound: float) -> None:
@@ -129,7 +146,7 @@ class GradientHardClipping(_ParameterHook):
         return {"minimum": getattr(self, "lower_bound", -math.inf)}
 
     def _changed(self, rule: UpdateRule, param: Parameter, grad: Array) -> Array:
-        return widen(grad).clip(self.lower_bound, self.upper_bound)
+        return _kernels.evaluate(grad, clip, self.lower_bound, self.upper_bound)
 
 
 def exponential_decay_noise(
@@ -202,21 +219,18 @@ class GradientClipping(_Hook):
         if not params:
             return
         # The factor stays an array: reading it would make the host wait for a GPU.
-        home, squares = params[0].device, [_sum_of_squares(p) for p in params]
+        home, sums = params[0].device, squared_norms(params)
         with home.create_context():
-            norm = home.xp.sqrt(sum(home.send(squares)))
-            factor = 1 / home.xp.maximum(norm / self.threshold, 1)
-        for p in params:
-            with on_device_of(p.array):
-                grad = widen(p.grad) * p.device.send_array(factor).astype(wide_dtype(p.dtype))
+            norm = home.xp.sqrt(sum([home.send(total) / scale**2 for total, scale in sums]))
+            factor = home.xp.asarray(1 / home.xp.maximum(norm / self.threshold, 1))
+        factors: dict[tuple, Array] = {}
+        clipped = []
+        with _kernels.batching():
+            for p in params:
+                with on_device_of(p.array):
+                    if (key := (p.device, wide_dtype(p.dtype))) not in factors:
+                        factors[key] = p.device.send_array(factor).astype(key[1])
+                    clipped.append(_kernels.evaluate(widen(p.grad), multiply, factors[key]))
+        for p, grad in zip(params, clipped):
+            with on_device_of(grad):
                 _replace_grad(p, grad)
-
-
-def _sum_of_squares(param: Parameter) -> Array:
-    """In float64, since the exploding gradients that need clipping overflow float32 if squared."""
-    with on_device_of(param.grad):
-        squares = param.grad.astype(FLOAT64)
-        if param._loss_scale is not None:
-            squares /= param._loss_scale
-        squares *= squares
-        return squares.sum()

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit._base.faults import raise_found
 from nnkit._base.files import PathLike
 from nnkit.core.reporter import DictSummary, Reporter
 from nnkit.core.serializer import AbstractSerializer, Deserializer
@@ -161,6 +162,7 @@ class Trainer:
             self._initialize(entries)
             try:
                 self._loop(entries)
+                raise_found()
             except Exception as error:
                 if show_loop_exception_msg:
                     error.add_note(f"Training stopped after {self.updater.iteration} updates.")

@@ -2,6 +2,7 @@
 
 import pytest
 
+import nnkit
 from tests.gpu import ways
 
 
@@ -13,11 +14,26 @@ def cupy():
     return ways.import_cupy()
 
 
+@pytest.fixture(autouse=True)
+def own_kernels():
+    """nnkit's own kernels are the subject. ``test_cudnn.py`` switches cuDNN back on."""
+    with nnkit.using_config("use_cudnn", "never"):
+        yield
+    nnkit._base.faults.raise_found()  # in this test, and not in the next
+
+
 @pytest.fixture
 def on_host():
     """Skips on a real GPU, for a test that needs the harness's checks or counters."""
     if ways.choose().name != "host":
         pytest.skip("needs the host harness")
+
+
+@pytest.fixture
+def on_gpu():
+    """Skips on the host, for a test that is too large for it."""
+    if ways.choose().name != "gpu":
+        pytest.skip("needs a real GPU")
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ import nnkit
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64
 from nnkit._kernels.window import Window
-from tests.gpu.test_kernels import CASES, check, on_gpu, small_calls
+from tests.gpu.arrays import to_gpu
+from tests.gpu.test_kernels import CASES, check, hand_written, on_gpu, small_calls
 from tests.kernels.arrays import Arrays
 from tests.kernels.shapes import Layer
 
@@ -25,7 +26,7 @@ def over(*arguments, **options):
 
 
 def call_of(name, layer, dtype=FLOAT32, values="normal"):
-    return CASES[name].build(Arrays(dtype, layouts=("C",), values=values), layer)
+    return CASES[name].build(Arrays(dtype, values=values), layer)
 
 
 def workspace(size):
@@ -34,7 +35,8 @@ def workspace(size):
 
 def scratch_bytes(cupy, name, call):
     """Returns the most memory that a call holds at once, apart from its arguments and result."""
-    args = [cupy.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in call.args]
+    args = [to_gpu(arg) if isinstance(arg, np.ndarray) else arg for arg in call.args]
+    getattr(_kernels, name)(*args)  # which makes what a stream keeps for good
     allocate, changes = cupy.cuda.get_allocator(), []
 
     class Owner:
@@ -50,7 +52,8 @@ def scratch_bytes(cupy, name, call):
 
     with cupy.cuda.using_allocator(counted):
         result = getattr(_kernels, name)(*args)
-    return max(itertools.accumulate(changes)) - result.nbytes
+    results = result if isinstance(result, tuple) else (result,)
+    return max(itertools.accumulate(changes)) - sum(each.nbytes for each in results)
 
 
 CHUNKED = {
@@ -69,7 +72,7 @@ def test_chunked_equals_unchunked(name, layer):
     check(name, call)
     convolve = on_gpu(getattr(_kernels, name))
     (whole,) = convolve(*call.args)
-    position = (layer.in_channels * layer.window.taps + layer.out_channels) * FLOAT64.itemsize
+    position = layer.in_channels * layer.window.taps * FLOAT64.itemsize
     row, sample = layer.window.out_size[-1], math.prod(layer.window.out_size)
     for size in [1, *[count * position for count in (2, 2 * row, sample, 2 * sample)], math.inf]:
         with workspace(size):
@@ -89,9 +92,9 @@ def test_scratch_memory_stays_under_the_bound(cupy, name, bound):
     layer = Layer(5, 8, 2, over((16, 16), 3, 1, 1))
     call = call_of(name, layer)
     assert scratch_bytes(cupy, name, call) >= 5 * 72 * 1024
-    one_gradient = math.prod(layer.weight_shape) * 4 if name == "conv_grad_weight" else 0
+    filters = math.prod(layer.weight_shape) * 4  # which are not C-contiguous here
     with workspace(bound):
-        assert bound / 2 < scratch_bytes(cupy, name, call) <= bound + one_gradient
+        assert bound / 2 < scratch_bytes(cupy, name, call) <= bound + filters
 
 
 UNBUFFERED = {
@@ -111,11 +114,11 @@ def test_pointwise_and_depthwise_layers_make_no_column_buffer(cupy, name, layer)
     assert scratch_bytes(cupy, name, call) < one_channel
 
 
-@pytest.mark.parametrize("name", ["im2col", "col2im", *PASSES[:2], *POOLS, "cross_entropy"])
+@pytest.mark.parametrize("name", ["im2col", "col2im", *PASSES[:2], *POOLS])
 def test_64_bit_indices_give_the_same_results(monkeypatch, name):
     cuda_source = importlib.import_module("nnkit._kernels.gpu.cuda_source")
     monkeypatch.setattr(cuda_source, "INT32_MAX", -1)
-    texts = [text for text in cuda_source.SOURCES.values() if isinstance(text, cuda_source.Indexed)]
+    texts = [text for text in hand_written().values() if isinstance(text, cuda_source.Indexed)]
     for text in texts:
         monkeypatch.setattr(text, "variants", {})
     if name in PASSES:
@@ -124,7 +127,14 @@ def test_64_bit_indices_give_the_same_results(monkeypatch, name):
         calls = [call for call, _ in itertools.islice(small_calls(name, FLOAT32), 3)]
     for call in calls:
         check(name, call)
-    assert {index.name for text in texts for _, index, _ in text.variants} == {"int64"}
+    assert {index.name for text in texts for _, index, *_ in text.variants} == {"int64"}
+
+
+@pytest.mark.parametrize("name", ["im2col", "col2im", *PASSES[:2], *POOLS])
+def test_unrolled_windows_give_the_same_results(monkeypatch, name):
+    monkeypatch.setattr("nnkit._kernels.gpu.cuda_source.LEAST_TO_UNROLL", 0)
+    for call, label in itertools.islice(small_calls(name, FLOAT32), 4):
+        check(name, call, label)
 
 
 def test_a_window_that_reaches_past_32_bits_does_not_wrap(cupy):
@@ -138,26 +148,3 @@ def test_a_window_that_reaches_past_32_bits_does_not_wrap(cupy):
 def test_long_sums_do_not_drift(cupy, rows):
     x = cupy.full((rows, 32), 1.1, FLOAT32)
     np.testing.assert_allclose(_kernels.scaled_sum(x, (0,), 1 / rows).get(), 1.1, rtol=1e-6)
-
-
-@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32])
-def test_channel_sum_also_compiles_in_the_cub_form_that_a_card_uses(
-    cupy, on_host, monkeypatch, dtype
-):
-    class Compiled(Exception):
-        pass
-
-    def compile_only(source, options=(), **_):
-        assert "BlockReduce" in source
-        flags = (*options, "--device-as-default-execution-space", "-arch=sm_90")
-        cupy.cuda.compiler._NVRTCProgram(source, "sum.cu", method="cubin").compile(flags)
-        raise Compiled
-
-    x = cupy.ones((4, 3, 16, 16), dtype)
-    monkeypatch.setattr(cupy.cuda.compiler, "_compile_module_with_cache", compile_only)
-    cupy._core._accelerator.set_reduction_accelerators(["cub"])
-    try:
-        with pytest.raises(Compiled):
-            _kernels.channel_sum(x)
-    finally:
-        cupy._core._accelerator.set_reduction_accelerators([])

@@ -389,7 +389,7 @@ def test_indices_do_not_wrap_around(before, size, is_sent, gpu):
     assert_close(pick([size - 1, -size]), x[*before, [size - 1, -size]])
     for bad in size, -size - 1:
         with pytest.raises(IndexError, match=f"index {bad} is out of bounds .* size {size}"):
-            pick([0, bad])
+            pick([0, bad]).array.get()
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ CALLS = {
 def test_out_of_range(cupy, name, value):
     error = IndexError if name == "scatter_add" else ValueError
     with pytest.raises(error, match=rf"^{name}: .*(holds|index) {value}\b"):
-        CALLS[name](cupy.ones((2, 2)), cupy.array([0, value]))
+        CALLS[name](cupy.ones((2, 2)), cupy.array([0, value])).array.get()
 
 
 @pytest.mark.parametrize("name", ["embed_id", "select_item"])

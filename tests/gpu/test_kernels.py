@@ -1,6 +1,8 @@
 """Every kernel in the registry, on the device, against its reference in float64 on the host."""
 
+import importlib
 import itertools
+from inspect import ismodule
 from random import Random
 
 import pytest
@@ -28,9 +30,21 @@ def on_gpu(kernel):
         if results is None:
             return None
         results = results if isinstance(results, tuple) else (results,)
+        if kernel.__name__.startswith("attention"):  # whose flag is known on the host
+            return *to_cpu(dict(enumerate(results[:-1]))).values(), results[-1]
         return tuple(to_cpu(dict(enumerate(results))).values())
 
     return function
+
+
+def hand_written():
+    """Returns the texts of the kernels, by name."""
+    package = importlib.import_module("nnkit._kernels.gpu")
+    values = [
+        x for module in vars(package).values() if ismodule(module) for x in vars(module).values()
+    ]
+    values += [package.depthwise._grad_weight_kernel(1, 3), *package.update.RULES.values()]
+    return {text.name: text for text in values if isinstance(text, package.cuda_source.Source)}
 
 
 def check(name, call, label=""):

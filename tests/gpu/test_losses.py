@@ -7,18 +7,17 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from tests import hostcuda
-from tests.gpu import ways
 from tests.gpu.arrays import to_gpu
 
 X, T = np.eye(3, dtype=np.float32), np.array([0, 1, 1], np.int32)
 
 
-def test_a_classifier_and_its_statistics_read_the_device_once():
+def test_a_classifier_and_its_statistics_do_not_read_the_device():
     model, x, t = L.Classifier(L.Linear(3, 3, initialW=X)).to_device(0), to_gpu(X), to_gpu(T)
     summary, before = nnkit.DictSummary(), hostcuda.stats.copy()
     model(x, t)
     summary.add({"accuracy": model.accuracy})
-    assert (hostcuda.stats - before)["d2h"] == 1 or ways.choose().name == "gpu"
+    assert (hostcuda.stats - before)["d2h"] == 0
     statistics = [float(value) for value in summary.make_statistics().values()]
     assert statistics == pytest.approx([2 / 3, 0], abs=1e-6)
 

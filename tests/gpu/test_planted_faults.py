@@ -8,7 +8,7 @@ import importlib.resources
 
 import pytest
 
-from nnkit._base.arrays import FLOATS
+from nnkit._base.arrays import FLOAT16, FLOAT32
 from tests.gpu import test_kernels as parity
 
 # The text's name: the kernel whose parity test runs it, a piece of the text, and its substitute.
@@ -17,25 +17,42 @@ FAULTS = {
     "col2im": ("col2im", "col, sample, channel", "col, sample, 0"),
     "depthwise_forward": ("conv_forward", "weights, filter", "weights, 0"),
     "depthwise_grad_input": ("conv_grad_input", "gy, sample, filter", "gy, sample, 0"),
-    "depthwise_grad_weight": ("conv_grad_weight", "W(gy)", "W(x)"),
+    "depthwise_grad_weight": ("conv_grad_weight", "0 <= element &&", "0 < element &&"),
     "max_pool": ("max_pool", "best_tap * ksize$", "best_tap * stride$"),
     "pool_scatter": ("pool_scatter", "chosen, sample", "chosen, 0"),
     "pool_gather": ("pool_gather", "flat_tap * ksize$", "flat_tap * size$"),
     "sum_pool": ("sum_pool", "x, sample", "x, 0"),
     "sum_unpool": ("sum_unpool", "y, sample, channel", "y, sample, channel / 2"),
     "scatter_add": ("scatter_add", "values, order[k]", "values, k"),
-    "channel_sum": ("channel_sum", "W(x)", "abs(W(x))"),
-    "channel_deviations": ("channel_moments", "* (W(x) - guess)", "* W(x)"),
-    "channel_moments": ("channel_moments", "squares / count", "squares / (count + 1)"),
-    "channel_grad_sums": ("channel_grad_sums", "W(x) - center", "W(x)"),
+    "sum": ("scaled_sum", "sum += x", "sum += abs(x)"),
+    "squares": ("squared_norm", "double(x) * x", "abs(x)"),
+    "assign": ("assign", "= source", "= abs(source)"),
+    "accumulate": ("accumulate", "target + source", "source"),
+    "unscale": ("unscale", "/ scale", "* scale"),
+    "refresh_master": ("refresh_master", "W(*narrow)", "master"),
+    "scan_ids": ("scan_ids", "counted = counts", "counted = true"),
+    "repair": ("clearing_matmul", "|| !clears", "|| clears"),
+    "channel_moments": ("channel_moments", "sum * sum / count", "sum * sum / (count + 1)"),
+    "channel_grad_sums": ("channel_grad_sums", "(x - center)", "x"),
     "channel_affine": ("channel_affine", "* scale + shift", "* shift + scale"),
     "batch_norm_grad": ("batch_norm_grad", "* gy_scale", "* x_scale"),
-    "relu": ("relu", "W(x) <= 0 ? T(0) : x", "max(W(x), W(0))"),
-    "relu_grad": ("relu_grad", "W(y) > 0", "W(gy) > 0"),
-    "dropout": ("dropout", "unsigned(i)", "unsigned(i + 1)"),
-    "exp_sum": ("cross_entropy", "W(x) - W(peak)", "W(x)"),
-    "cross_entropy": ("cross_entropy", "x, row, label", "x, row, label / 2"),
-    "cross_entropy_grad": ("cross_entropy_grad", "COORDINATE(1)", "COORDINATE(0)"),
+    "batch_norm": ("batch_norm", "variance + eps", "variance"),
+    "batch_norm_backward": ("batch_norm_backward", "gbeta * share", "ggamma * share"),
+    "sample_norm": ("axis_norm", "- error) * gamma", ") * gamma"),
+    "sample_norm_grad": ("group_norm_grad", "shift += gy * gamma", "shift += gy"),
+    "sample_norm_parameter_grads": ("axis_norm_grad", "sum += gy", "sum += x"),
+    "l2_norm": ("l2_norm", "squares / count", "squares"),
+    "l2_norm_grad": ("l2_norm_grad", "? 1 : norm", "? 1 : divisor"),
+    "dropout": ("dropout", "IS_KEPT(i)", "IS_KEPT(i + 1)"),
+    "rotary": ("rotary", " * sign", ""),
+    "resize": ("resize", "* row_weights[i]", "* row_weights[0]"),
+    "softmax": ("softmax", "powers += exp(x - peak)", "powers += exp(x)"),
+    "softmax_grad": ("softmax_grad", "gy : gy * y", "gy : gy"),
+    "logsumexp": ("logsumexp", "log(powers) + peak", "log(powers)"),
+    "cross_entropy": ("cross_entropy", "k == label", "k == label / 2"),
+    "cross_entropy_grad": ("cross_entropy_grad", "k == label", "k == 0"),
+    "attention_weights": ("attention", "DROPPED(WEIGHT(score))", "WEIGHT(score)"),
+    "attention_weights_grad": ("attention_grad", "slope = DROPPED(slope);", ""),
     "gates": ("recur", "r * recalled", "z * recalled"),
     "gates_grad": ("recur_grad", "f = BLOCK(saved, 3)", "f = BLOCK(saved, 2)"),
     "sgd_update": ("sgd_update", "lr * grad", "lr * param"),
@@ -73,7 +90,9 @@ def assert_parity_fails(monkeypatch, text, code):
     with monkeypatch.context() as patch:
         patch.setattr(text, "code", code)
         patch.setattr(text, "variants", {})
-        for dtype in FLOATS:
+        lines = importlib.import_module("nnkit._kernels.gpu.lines")
+        patch.setattr(lines, "_launch_for", lines._launch_for.__wrapped__)  # without its cache
+        for dtype in FLOAT32, FLOAT16:
             try:
                 parity.test_matches_reference(kernel, dtype)
             except AssertionError:
@@ -84,9 +103,9 @@ def assert_parity_fails(monkeypatch, text, code):
 
 
 def test_every_hand_written_kernel_has_a_fault(cuda_source):
-    assert sorted(FAULTS) == sorted(cuda_source.SOURCES)
+    assert sorted(FAULTS) == sorted(parity.hand_written())
     assert sorted(LOOP_FAULTS) == sorted(cuda_source.LOOPS)
-    # A kernel that is made without a KernelSource would escape the list.
+    # A kernel that is made without a Source would escape the list.
     package = importlib.resources.files("nnkit._kernels.gpu")
     sources = {path.name: path for path in package.iterdir() if path.name.endswith(".py")}
     makers = [name for name, path in sources.items() if "Kernel(" in path.read_text("utf-8")]
@@ -95,14 +114,14 @@ def test_every_hand_written_kernel_has_a_fault(cuda_source):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_found(monkeypatch, cuda_source, name):
-    text = cuda_source.SOURCES[name]
+    text = parity.hand_written()[name]
     assert_parity_fails(monkeypatch, text, substituted(text.code, *FAULTS[name][1:]))
 
 
 @pytest.mark.parametrize("loop", LOOP_FAULTS)
 def test_a_fault_in_a_shared_loop_is_found(monkeypatch, cuda_source, loop):
     head = substituted(cuda_source.LOOPS[loop], *LOOP_FAULTS[loop])
-    users = [text for text in cuda_source.SOURCES.values() if loop in text.code]
+    users = [text for text in parity.hand_written().values() if loop in text.code]
     assert users
     for text in users:
         assert_parity_fails(monkeypatch, text, text.code.replace(loop, head))

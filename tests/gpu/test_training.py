@@ -84,7 +84,7 @@ def test_a_step_transfers_nothing_but_one_small_read(cupy, on_host, kind):
     spent = hostcuda.stats - before
     assert spent["launched"] > 0
     assert spent["h2d"] == 0
-    assert spent["d2h"] <= 1 and spent["d2h_bytes"] <= 16 and spent["synchronized"] <= 1
+    assert spent["d2h"] <= 1 and spent["d2h_bytes"] <= 16
 
 
 def test_the_example_follows_the_cpu(tmp_path, monkeypatch):

@@ -30,9 +30,12 @@ import numpy as np
 CUPY_VERSION = "14.2.0"
 PACKAGES = ("cupy-cuda13x", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cuda-crt")
 
-# Copies ("h2d", "d2h", "d2d", "peer"), their sizes ("h2d_bytes" and so on), and the number of
-# times that something was "launched", "synchronized" or "compiled".
+# Copies ("h2d", "d2h", "d2d", "peer"), their sizes ("h2d_bytes" and so on), cuBLAS's "products",
+# and the number of times that something was "launched", "synchronized" or "compiled".
+# "read_bytes" and "written_bytes" cover products, and the arrays of CuPy's generated kernels.
 stats = collections.Counter()
+launches = collections.Counter()  # by the kernel's name
+only_counts = False  # whether kernels and products are left out, so that large steps can be counted
 
 
 def obstacle():

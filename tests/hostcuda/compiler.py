@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.hostcuda import stats
+from tests.hostcuda import launcher, stats
 from tests.hostcuda.cache import HERE, cached, digest, gxx
 
 PRECOMPILED = re.compile(r'#include [<"]cupy/(carray|atomics|complex|math_constants)\.(cu)?h[>"]')
@@ -41,6 +41,7 @@ def compile_module(source, options=(), **_):
     key = digest(source, [option for option in options if not option.startswith("-I")])
     module = Module()
     module.load(bytes(cached(f"{key}.so", build)))
+    launcher.sources[module.ptr] = source
     return module
 
 
@@ -113,6 +114,6 @@ def _compile_for_host(source, path):
     text = text.replace('#include "cupy/float16.cuh"', _header("float16.cuh"), 1)
     # CuPy's masked assignment may bind a reference to v[-1], but then never reads it.
     text = text.replace("&in1 = v[mask_scanned - 1]", "&in1 = v[mask ? mask_scanned - 1 : 0]")
-    for name in re.findall(r"__global__\s+void\s+(\w+)", source):
+    for name in re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(\d+\)\s+)?(\w+)", source):
         text += f"\nHOSTCUDA_EXPORT({name})"
     gxx(text, path, *_flags(), "-include", _prelude(), "-shared")

@@ -14,6 +14,8 @@
 #define __shared__ alignas(16) static  // one block runs at a time
 #undef __forceinline__
 #define __forceinline__ inline
+#undef __launch_bounds__
+#define __launch_bounds__(...)
 #define __CUDACC_VER_MAJOR__ 13
 #define __popc __builtin_popcount
 #define __clz __builtin_clz
@@ -53,6 +55,12 @@ ATOMICS(unsigned)
 ATOMICS(unsigned long long)
 ATOMICS(float)
 ATOMICS(double)
+
+inline unsigned atomicInc(unsigned* element, unsigned limit) {
+    unsigned old = *element;
+    return *element = old >= limit ? 0 : old + 1, old;
+}
+inline void __threadfence() {}
 
 // Each lane of a warp shows its value, waits for the others, and takes that of the lane it names.
 inline int hostcuda_thread() {

@@ -2,12 +2,17 @@
 
 import ctypes
 import functools
+import math
+import re
 
-from tests.hostcuda import stats
+from tests import hostcuda
+from tests.hostcuda import launches, stats
 from tests.hostcuda.cache import HERE, cached, gxx
 from tests.hostcuda.runtime import returning
 
-_names = {}  # of kernels, by their addresses
+sources = {}  # of modules, by their handles
+_names, _arrays = {}, {}  # of kernels, by their addresses
+_ITEM_SIZES = {"bool": 1, "char": 1, "float16": 2, "short": 2, "double": 8, "long": 8}
 
 
 @functools.cache
@@ -25,16 +30,39 @@ def _load(path):
     return ctypes.CDLL(path.decode())._handle
 
 
+def _array_parameters(source, name):
+    """Returns the place, item size and rank of each of CuPy's arrays, and whether it is read."""
+    signature = re.search(rf"\b{name}\s*\(([^)]*)\)", source)[1]
+    found = []
+    for place, parameter in enumerate(re.split(r",(?![^<]*>)", signature)):
+        if match := re.search(r"CArray<([^,]+), (\d+)", parameter):
+            size = _ITEM_SIZES.get(match[1].split()[-1], 4)
+            found.append((place, size, int(match[2]), "const" in parameter))
+    return found
+
+
+def _count_bytes(kernel, arguments):
+    for place, size, rank, is_read in _arrays[kernel]:
+        address = ctypes.c_size_t.from_address(arguments + 8 * place).value
+        _, _, *axes = (ctypes.c_int64 * (2 + 2 * rank)).from_address(address)
+        distinct = math.prod(length for length, stride in zip(axes, axes[rank:]) if stride)
+        stats["read_bytes" if is_read else "written_bytes"] += size * distinct
+
+
 def _find(module, name):
     kernel = ctypes.CDLL(None, handle=module)[f"{name}_on_host"]
     address = ctypes.cast(kernel, ctypes.c_void_p).value
-    _names[address] = name
+    _names[address], _arrays[address] = name, _array_parameters(sources[module], name)
     return address
 
 
 def _launch(kernel, *args):
     *extents, _shared_bytes, _stream, arguments, _extra = args
     stats["launched"] += 1
+    launches[_names[kernel]] += 1
+    _count_bytes(kernel, arguments)
+    if hostcuda.only_counts:
+        return
     fault = _launcher().hostcuda_launch(
         ctypes.c_void_p(kernel), (ctypes.c_uint * 6)(*extents), ctypes.c_void_p(arguments)
     )

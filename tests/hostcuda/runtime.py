@@ -2,10 +2,12 @@
 
 import bisect
 import ctypes
+import itertools
 import threading
 
 import numpy as np
 
+from tests import hostcuda
 from tests.hostcuda import stats
 
 DEVICE_COUNT = 2
@@ -26,7 +28,10 @@ class _Memory:
         self.blocks = {}
 
     def allocate(self, size, device):
-        block = np.full(size + 2 * ALIGNMENT, 0xFF, np.uint8)  # NaN in every float dtype
+        if hostcuda.only_counts:
+            block = np.zeros(size + 2 * ALIGNMENT, np.uint8)  # whose pages are never touched
+        else:
+            block = np.full(size + 2 * ALIGNMENT, 0xFF, np.uint8)  # NaN in every float dtype
         start = -(-block.ctypes.data // ALIGNMENT) * ALIGNMENT
         self.blocks[start] = block, size, device
         bisect.insort(self.starts, start)
@@ -50,6 +55,7 @@ class _Memory:
 
 current = _Current()
 memory = _Memory()
+_streams = itertools.count(16)
 
 
 def _set_device(device):
@@ -85,6 +91,7 @@ def returning(value):
 
 ENTRY_POINTS = {
     "_ensure_context": returning(None),
+    "driverGetVersion": returning(13000),
     "getDeviceCount": returning(DEVICE_COUNT),
     "getDevice": lambda: current.device,
     "setDevice": _set_device,
@@ -107,6 +114,8 @@ ENTRY_POINTS = {
     "deviceSynchronize": _synchronize,
     "streamSynchronize": _synchronize,
     "eventSynchronize": _synchronize,
+    "streamCreateWithPriority": lambda flags, priority: next(_streams),
+    "streamDestroy": returning(None),
     "streamIsCapturing": returning(0),
     "streamWaitEvent": returning(None),
     "eventCreateWithFlags": returning(1),

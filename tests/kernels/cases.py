@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit._base.faults import Complaint
 from nnkit._kernels import Epilogue, formula, freeze
 from nnkit._kernels.formula import erf
 from nnkit._kernels.reference.attention import Weighing
@@ -249,6 +250,20 @@ def matmul(make, product):
     return Call((a, b, make.finite(width) if has_bias else None), depth)
 
 
+@cases(shapes.product, LARGE_PRODUCTS[-2:])
+def clearing_matmul(make, product):
+    call = matmul(make, product)
+    a, b, _ = call.args
+    return call._replace(args=(a, make.lay_out(b * (make.rng.random(b.shape) < 0.5))))
+
+
+@cases(shapes.any_shape, LARGE_ACTIVATIONS)
+def scan_ids(make, shape):
+    dtype = make.rng.choice(["i1", "u2", "i4", "i8", "u8"])
+    ids = make.lay_out(make.rng.integers(3, 10, shape), dtype)
+    return Call((ids, 3, 9, 9, Complaint(ValueError, "", "")), terms=0)
+
+
 def _off_center(make, shape):
     """Activations and their channels' centers, at times far enough from zero to cancel."""
     offset = make.rng.choice([0, 1000])
@@ -407,6 +422,20 @@ def batch_norm_grad(make, shape):
     x, center = _off_center(make, shape)
     factors = [make.per_channel(shape[1]) for _ in range(3)]
     return Call((x, make.finite(*shape), center, *factors))
+
+
+@cases(shapes.filled_activations, LARGE_ACTIVATIONS)
+def batch_norm(make, shape):
+    """The running statistics are left to the tests of the function."""
+    gamma, beta = make.per_channel(shape[1]), make.per_channel(shape[1])
+    return Call((make.finite(*shape), gamma, beta, 0.5, None, None, 0.9), terms=4)
+
+
+@cases(shapes.filled_activations, LARGE_ACTIVATIONS)
+def batch_norm_backward(make, shape):
+    statistics = _statistics(make, shape[1:2], 0)
+    args = make.finite(*shape), make.finite(*shape), make.per_channel(shape[1]), *statistics, 0.01
+    return Call(args, _per_channel_count(shape))
 
 
 # Rows and columns in many tasks; long rows; one sample in many blocks; many small samples.
@@ -747,6 +776,24 @@ def _update(make, shape, state, *scalars):
 _LR, _MOMENTUM, _RATE, _EPS = [0.7, 0.01], [0.9, 0.5, 0], [0.001, 0.1], [1e-8, 0.1]
 _ADAM = _LR, [0.1, 0.5], _RATE, _EPS, [0, 0.05]
 _BOUNDS = [-np.inf, 0.05], [np.inf, 0.5]
+
+
+@pointwise
+def squared_norm(make, shape):
+    arrays = make.extreme(*shape), make.finite(3), make.finite(*shape[1:])
+    return Call(arrays[: make.rng.integers(1, 4)])
+
+
+@pointwise
+def unscale(make, shape):
+    return Call((make.extreme(*shape), 3.0))
+
+
+@pointwise
+def refresh_master(make, shape):
+    values = make.numbers(shape).astype(np.float16)
+    master = values + (make.rng.random(shape) < 0.5)
+    return Call((make.lay_out(values), make.lay_out(master, make.wide)), terms=0)
 
 
 @pointwise

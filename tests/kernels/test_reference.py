@@ -530,6 +530,40 @@ def amsbound_update(param, grad, m, v, vhat, step, m_rate, v_rate, eps, decay, l
     param[...] = (1 - decay) * param - factor * blend(m, grad, m_rate)
 
 
+def scan_ids(ids, low, high, ignore, complaint):
+    return np.array(ids, np.int64), np.array(ids != ignore)
+
+
+def batch_norm(x, gamma, beta, eps, *running):
+    rows = channels_last(x).reshape(-1, x.shape[1])
+    y = (channels_last(x) - rows.mean(0)) / np.sqrt(rows.var(0) + eps) * gamma + beta
+    return np.moveaxis(y, -1, 1), rows.mean(0), rows.var(0)
+
+
+def batch_norm_backward(x, gy, gamma, mean, variance, eps):
+    std, others = np.sqrt(variance + eps), tuple(range(x.ndim - 1))
+    unit, gy = (channels_last(x) - mean) / std, channels_last(gy)
+    gx = (gy - gy.mean(others) - unit * (gy * unit).mean(others)) * gamma / std
+    return np.moveaxis(gx, -1, 1), (gy * unit).sum(others), gy.sum(others)
+
+
+def clearing_matmul(a, b):
+    a, b = a[..., None], b[..., None, :, :]
+    return np.where((a == 0) | (b == 0), 0, a * b).sum(-2)
+
+
+def squared_norm(*arrays):
+    return np.array(sum(np.vdot(x, x) for x in arrays))
+
+
+def unscale(grad, scale):
+    return np.array(grad / scale)
+
+
+def refresh_master(param, master):
+    return param.copy()  # in one dtype, the master either equals it or is replaced
+
+
 # The recurrence is defined by the layer made of ordinary ops, and by Chainer's recorded results.
 @pytest.mark.parametrize("name", [name for name in KERNELS if not name.startswith("recur")])
 @settings(max_examples=25, phases=[Phase.generate])

@@ -8,11 +8,10 @@ from nnkit._kernels.reference.columns import column_shape
 from nnkit._kernels.registry import override
 from nnkit._kernels.window import Window
 
-# The columns have a type of their own, U, so that a convolution can widen as it unfolds.
 UNFOLD = Indexed(
     "im2col",
     "raw T x, W fill",
-    "U col",
+    "T col",
     """
     const I sample = COORDINATE(0), channel = COORDINATE(1), rank = x.ndim - 2;
     bool inside = true;
@@ -28,7 +27,7 @@ UNFOLD = Indexed(
 FOLD = Indexed(
     "col2im",
     "raw T col, W initial",
-    "T x",
+    "U x",
     """
     const I sample = COORDINATE(0), channel = COORDINATE(1);
     const I element$ = COORDINATE(2 + $);
@@ -41,16 +40,13 @@ FOLD = Indexed(
 )
 
 
-def new_image(like: Array, size: tuple[int, ...]) -> Array:
-    """Returns an uninitialised image with the batch size, channels and dtype of ``like``."""
-    return cupy.empty((*like.shape[:2], *size), like.dtype)
-
-
 @override("gpu")
 def im2col(x: Array, window: Window, fill: float) -> Array:
-    return UNFOLD(x, fill, cupy.empty(column_shape(x, window), x.dtype), window=window)
+    UNFOLD(x, fill, col := cupy.empty(column_shape(x, window), x.dtype), window=window)
+    return col
 
 
 @override("gpu")
 def col2im(col: Array, window: Window) -> Array:
-    return FOLD(col, 0.0, new_image(col, window.in_size), window=window)
+    FOLD(col, 0.0, x := cupy.empty((*col.shape[:2], *window.in_size), col.dtype), window=window)
+    return x

@@ -1,5 +1,6 @@
 """Turns the CUDA text of a kernel into a CuPy kernel, once for each variant that a call needs.
 
+This module has the ``ElementwiseKernel``s, and ``lines`` the general kernel for maps and sums.
 Every text may use three types:
 
 - ``T``, the dtype of the data;
@@ -18,24 +19,35 @@ stands for ``element0, element1`` and so on.
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
-from nnkit._base.arrays import FLOAT32, FLOAT64, Array, wide_dtype
+from nnkit._base.arrays import FLOAT64, Array, wide_dtype
 from nnkit._base.devices import import_cupy
+from nnkit._kernels.gpu.layout import order_of
 from nnkit._kernels.window import Window
 
 import_cupy()  # refuses an old one, which a program may have imported by itself
 
 INT32_MAX = 2**31 - 1
 
-# Every kernel that is written by hand, by name.
-SOURCES: dict[str, "KernelSource"] = {}
+# From this many outputs, a window's size and steps are compiled in. Its loops are then unrolled,
+# and divide by constants.
+LEAST_TO_UNROLL = 1 << 16
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
-_C_TYPES = {FLOAT32: "float", FLOAT64: "double", _INT32: "int", _INT64: "long long"}
+C_TYPES = {
+    np.dtype(code): name
+    for code, name in {
+        **{"e": "float16", "f": "float", "d": "double", "?": "bool"},
+        **{"i1": "signed char", "i2": "short", "i4": "int", "i8": "long long"},
+        **{"u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned"},
+        "u8": "unsigned long long",
+    }.items()
+}
 
 # The fields of ``Window``, in its order.
 _WINDOW_FIELDS = ("size", "ksize", "stride", "pad", "dilate", "positions")
@@ -57,7 +69,7 @@ LOOPS = {
 }
 
 _INDEXING = """
-#define COORDINATE(axis) I(_ind.get()[axis])
+#define COORDINATE(axis) I(_ind.get()[PLACE(axis)])
 
 template <typename Array, typename... Coordinates>
 __device__ auto at(const Array& array, Coordinates... coordinates) {
@@ -66,16 +78,15 @@ __device__ auto at(const Array& array, Coordinates... coordinates) {
 }
 """
 
-# Lets one pass over the data make two sums.
-_PAIR = """
-struct Pair {
-    W first, second;
-    __device__ Pair(W first = 0, W second = 0) : first(first), second(second) {}
-    __device__ Pair operator+(const Pair& other) const {
-        return Pair(first + other.first, second + other.second);
-    }
-};
+_PRELUDE = """
+typedef {wide} W;
+#define INFINITE W(__int_as_float(0x7f800000))
+// Unlike CUDA's max and min, these keep a NaN.
+__device__ W maximum(W a, W b) {{ return a > b || a != a ? a : b; }}
+__device__ W minimum(W a, W b) {{ return a < b || a != a ? a : b; }}
+__device__ W sigmoid(W x) {{ return 1 / (1 + exp(-x)); }}
 """
+_FLOAT16_HEADERS = '#include <cupy/carray.cuh>\n#include "cupy/float16.cuh"\n'
 
 
 def for_rank(code: str, rank: int) -> str:
@@ -100,90 +111,76 @@ def index_dtype(largest: int) -> np.dtype:
     return _INT32 if largest <= INT32_MAX else _INT64
 
 
-class KernelSource:
-    """A kernel's parameters, in CuPy's syntax, and its code."""
+def wide_type(given: Sequence[Any]) -> str:
+    """Returns ``W`` for a kernel whose operands have these dtypes, or types of numbers."""
+    floats = [each for each in given if isinstance(each, np.dtype) and each.kind == "f"]
+    return "double" if FLOAT64 in floats else "float"
+
+
+def compiled(name: str, wide: str, text: str) -> Any:
+    """Returns a kernel that is written out in full. It is compiled at its first call."""
+    headers = _FLOAT16_HEADERS if "float16" in text else ""
+    return cupy.RawKernel(headers + _PRELUDE.format(wide=wide) + text, name, ("--std=c++17",))
+
+
+class Source:
+    """The text of a kernel, and the variants that have been made of it."""
+
+    def __init__(self, name: str, code: str, helpers: str) -> None:
+        self.name, self.code, self.helpers = name, code, helpers
+        self.variants: dict[tuple, Any] = {}
+
+
+class Indexed(Source):
+    """Runs ``code`` for each element of its outputs, which the caller passes after the inputs.
+
+    The parameters are in CuPy's syntax. The threads go in the memory order of the last output.
+    """
 
     def __init__(self, name: str, inputs: str, outputs: str, code: str, helpers: str = "") -> None:
-        self.name, self.inputs, self.outputs = name, inputs, outputs
-        self.code, self.helpers = code, helpers
-        self.variants: dict[tuple[np.dtype, np.dtype, int], Any] = {}
-        SOURCES[name] = self
+        super().__init__(name, code, helpers)
+        self.inputs, self.outputs = inputs, outputs
+        self.are_raw = ["raw" in each for each in f"{inputs}, {outputs}".split(",")]
 
-    def variant(self, dtype: np.dtype, index: np.dtype = _INT64, rank: int = 0) -> Any:
-        """Returns the CuPy kernel, which is compiled at its first call."""
-        wide = wide_dtype(dtype)
-        kernel = self.variants.get((wide, index, rank))
-        if kernel is None:
-            fields = [f"I {field}{axis}, " for field in _WINDOW_FIELDS for axis in range(rank)]
-            # CuPy takes a placeholder's type from arrays only, so scalars need W and I spelt out.
-            inputs, outputs = (
-                re.sub(r"\bI\b", index.name, re.sub(r"\bW\b", wide.name, parameters))
-                for parameters in ("".join(fields) + self.inputs, self.outputs)
+    def __call__(self, *arguments: Any, window: Window | None = None) -> None:
+        integers, reach = _integers(window) if window else ((), 0)
+        index = index_dtype(max(reach, *[getattr(array, "size", 0) for array in arguments]))
+        last, order, steps = arguments[-1], None, None
+        if not (self.are_raw[-1] or last.flags.c_contiguous):
+            order = order_of(last.shape, last.strides)
+            arguments = tuple(
+                x if is_raw or type(x) is not cupy.ndarray else _turned(x, order)
+                for x, is_raw in zip(arguments, self.are_raw)
             )
-            types = f"typedef {_C_TYPES[wide]} W;\ntypedef {_C_TYPES[index]} I;\n"
-            kernel = self._build(inputs, outputs, for_rank(self.code, rank), types + self.helpers)
-            self.variants[wide, index, rank] = kernel
-        return kernel
+        if window and last.size >= LEAST_TO_UNROLL:
+            steps = window[1:5]
+        key = wide_dtype(arguments[0].dtype), index, window.rank if window else 0, order, steps
+        if key not in self.variants:
+            self.variants[key] = self._built(*key)
+        self.variants[key](*integers, *arguments)
 
-    def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:
-        raise NotImplementedError
-
-
-class Elementwise(KernelSource):
-    """Runs ``code`` for each element of its arguments, which are broadcast against each other."""
-
-    def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:
-        return cupy.ElementwiseKernel(
-            inputs, outputs, code, f"nnkit_{self.name}", preamble=preamble
+    def _built(
+        self, wide: np.dtype, index: np.dtype, rank: int, order: tuple | None, steps: tuple | None
+    ) -> Any:
+        fields = [f"I {field}{axis}, " for field in _WINDOW_FIELDS for axis in range(rank)]
+        # CuPy takes a placeholder's type from arrays only, so scalars need W and I spelt out.
+        inputs, outputs = (
+            re.sub(r"\bI\b", index.name, re.sub(r"\bW\b", wide.name, parameters))
+            for parameters in ("".join(fields) + self.inputs, self.outputs)
         )
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.variant(arguments[0].dtype)(*arguments)
-
-
-class Indexed(KernelSource):
-    """Runs ``code`` for each element of its outputs, which the caller passes after the inputs."""
-
-    def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:
+        code = for_rank(self.code, rank)
+        for field, values in zip(_WINDOW_FIELDS[1:], steps or ()):
+            for axis, value in enumerate(values):
+                code = re.sub(rf"\b{field}{axis}\b", f"I({value})", code)
+        places = [f"(axis) == {axis} ? {place} : " for place, axis in enumerate(order or ())]
+        preamble = f"typedef {C_TYPES[wide]} W;\ntypedef {C_TYPES[index]} I;\n"
+        preamble += f"#define PLACE(axis) ({''.join(places)}(axis))\n{_INDEXING}{self.helpers}"
         # Left to itself CuPy would merge the output's axes, and with them its coordinates.
-        name, preamble = f"nnkit_{self.name}", preamble + _INDEXING
+        name = f"nnkit_{self.name}"
         return cupy.ElementwiseKernel(
             inputs, outputs, code, name, reduce_dims=False, preamble=preamble
         )
 
-    def __call__(self, *arguments: Any, window: Window | None = None) -> Any:
-        integers, reach = _integers(window) if window else ((), 0)
-        index = index_dtype(max(reach, *[getattr(array, "size", 0) for array in arguments]))
-        kernel = self.variant(arguments[0].dtype, index, window.rank if window else 0)
-        return kernel(*integers, *arguments)
 
-
-class Sum(KernelSource):
-    """Adds up the expression ``code`` over some axes: a ``W``, or a ``Pair`` for two outputs."""
-
-    def _build(self, inputs: str, outputs: str, code: str, preamble: str) -> Any:
-        names = [output.split()[-1] for output in outputs.split(",")]
-        if len(names) == 1:
-            total, store = "W", f"{names[0]} = a"
-        else:
-            total, store = "Pair", f"{names[0]} = a.first, {names[1]} = a.second"
-        return cupy.ReductionKernel(
-            inputs,
-            outputs,
-            map_expr=code,
-            reduce_expr="a + b",
-            post_map_expr=store,
-            identity="0",
-            name=f"nnkit_{self.name}",
-            reduce_type=total,
-            preamble=preamble + _PAIR,
-        )
-
-    def __call__(self, *arrays: Array, axis: tuple[int, ...]) -> Any:
-        shape = np.broadcast_shapes(*[array.shape for array in arrays])
-        kept = [length for number, length in enumerate(shape) if number not in axis]
-        kernel, wide = self.variant(arrays[0].dtype), wide_dtype(arrays[0].dtype)
-        # A ReductionKernel returns only its first output.
-        sums = tuple(cupy.empty(kept, wide) for _ in range(kernel.nout))
-        kernel(*arrays, *sums, axis=axis)
-        return sums if len(sums) > 1 else sums[0]
+def _turned(x: Array, order: tuple[int, ...]) -> Array:
+    return x[(None,) * (len(order) - x.ndim)].transpose(order)

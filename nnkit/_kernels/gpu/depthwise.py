@@ -3,12 +3,15 @@
 ``multiplier`` is the number of filters for each input channel, and most often 1.
 """
 
+import functools
+import itertools
+
 import cupy
+import numpy as np
 
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_source import Indexed, Sum
-from nnkit._kernels.reference.columns import tap_slices
-from nnkit._kernels.reference.normalization import along_channels
+from nnkit._kernels.gpu.cuda_source import Indexed, for_rank
+from nnkit._kernels.gpu.lines import Lines
 from nnkit._kernels.window import Window
 
 _FORWARD = Indexed(
@@ -42,28 +45,67 @@ _GRAD_INPUT = Indexed(
     """,
 )
 
-_GRAD_WEIGHT = Sum("depthwise_grad_weight", "T x, T gy", "W total", "W(x) * W(gy)")
+# A line gives a run of one filter's taps, along the last axis, so that they share their reads.
+_GRAD_WEIGHT = """
+    W sums[RUN] = {};
+    FOR_EACH {
+        bool inside = true;
+        inside = inside && 0 <= element$ - pad$ && element$ - pad$ < size$;
+        #pragma unroll
+        for (int tap = 0; tap < RUN; ++tap) {
+            const I element = last + tap * I(dilate) - I(pad);
+            const I at = first + I(start) + tap * I(dilate * step);
+            if (inside && 0 <= element && element < size) sums[tap] += gy * W(x[at]);
+        }
+    }
+"""
+_LONGEST_RUN = 8
 
 
-def forward(x: Array, W: Array, bias: Array | None, window: Window, groups: int) -> Array:
-    y = cupy.empty((len(x), len(W), *window.out_size), x.dtype)
-    shift = 0.0 if bias is None else along_channels(bias, y)
-    return _FORWARD(x, W, shift, len(W) // groups, y, window=window)
+@functools.cache
+def _grad_weight_kernel(outer_axes: int, run: int) -> Lines:
+    outer = [f"index element{axis}, pad{axis}, size{axis}, " for axis in range(outer_axes)]
+    inputs = "gy, raw x, index first, start, index last, pad, size, dilate, step"
+    sums = [f"sum{tap}" for tap in range(run)]
+    code = for_rank(_GRAD_WEIGHT, outer_axes).replace("RUN", str(run))
+    code += "".join([f"double {name} = sums[{tap}];" for tap, name in enumerate(sums)])
+    code += f"if (summed({', '.join(sums)})) {{"
+    code += "".join([f"(&gW)[{tap}] = {name};" for tap, name in enumerate(sums)]) + "}"
+    return Lines("depthwise_grad_weight", "".join(outer) + inputs, "line gW", code)
 
 
-def grad_input(gy: Array, W: Array, bias: Array | None, window: Window, groups: int) -> Array:
-    gx = cupy.empty((len(gy), groups, *window.in_size), gy.dtype)
-    shift = 0.0 if bias is None else along_channels(bias, gx)
-    return _GRAD_INPUT(gy, W, shift, len(W) // groups, gx, window=window)
+def forward(x: Array, W: Array, shift: Array | None, window: Window, y: Array) -> None:
+    _FORWARD(x, W, 0.0 if shift is None else shift, len(W) // x.shape[1], y, window=window)
 
 
-def grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Array:
-    """A tap's gradient is the sum of ``gy`` times the strided view of ``x`` that the tap sees."""
-    batch, filters, rank = len(x), gy.shape[1], window.rank
-    multiplier = filters // groups
-    x, gy = x[:, :, None], gy.reshape(batch, groups, multiplier, *window.out_size)
-    gW = cupy.zeros((groups, multiplier, *window.ksize), x.dtype)
-    for in_columns, elements in tap_slices(window):
-        tap, positions = in_columns[:-rank], (..., *in_columns[-rank:])
-        gW[tap] = _GRAD_WEIGHT(x[elements], gy[positions], axis=(0, *range(3, 3 + rank)))
-    return gW.reshape(filters, 1, *window.ksize)
+def grad_input(gy: Array, W: Array, shift: Array | None, window: Window, gx: Array) -> None:
+    _GRAD_INPUT(gy, W, 0.0 if shift is None else shift, len(W) // gx.shape[1], gx, window=window)
+
+
+def grad_weight(x: Array, gy: Array, window: Window) -> Array:
+    """The lines' axes are (*taps, N, C, multiplier, *positions), with a tap for each run."""
+    (batch, channels), rank, length = x.shape[:2], window.rank, window.ksize[-1]
+    run = max(n for n in range(1, _LONGEST_RUN + 1) if length % n == 0)
+    gW = cupy.empty((channels, gy.shape[1] // channels, *window.ksize), x.dtype)
+    lines = cupy.moveaxis(gW[..., ::run], (0, 1), (-2, -1))
+    gy = gy.reshape(*[1] * rank, batch, *gW.shape[:2], *window.out_size)
+
+    def element(axis: int) -> np.ndarray:
+        """The steps of an element's coordinate, before the padding is taken off."""
+        steps = np.zeros(gy.ndim, int)
+        steps[axis] = window.dilate[axis] * (run if axis == rank - 1 else 1)
+        steps[rank + 3 + axis] = window.stride[axis]
+        return steps
+
+    steps = [stride // x.itemsize for stride in x.strides]
+    first = np.dot(steps[2:], [element(axis) for axis in range(rank)])
+    first[rank : rank + 2] = steps[:2]
+    start = -sum([pad * step for pad, step in zip(window.pad, steps[2:])])
+    *outer, last = [
+        (tuple(element(axis).tolist()), window.pad[axis], window.in_size[axis])
+        for axis in range(rank)
+    ]
+    inputs = gy, x[(0,) * x.ndim], tuple(first.tolist()), start, *last, window.dilate[-1], steps[-1]
+    kernel, axes = _grad_weight_kernel(rank - 1, run), (rank, *range(rank + 3, gy.ndim))
+    kernel(*itertools.chain(*outer), *inputs, lines, axes=axes)
+    return gW.reshape(-1, 1, *window.ksize)

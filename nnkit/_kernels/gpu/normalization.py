@@ -1,88 +1,120 @@
-"""Per-channel sums and maps."""
+"""Per-channel sums and maps, and batch normalization in two launches each way."""
 
-from typing import Any
+import cupy
 
-from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_source import Elementwise, Sum
-from nnkit._kernels.reference.normalization import along_channels
+from nnkit._base.arrays import Array, wide_dtype
+from nnkit._kernels.gpu import layout
+from nnkit._kernels.gpu.batching import Map
+from nnkit._kernels.gpu.lines import Lines
+from nnkit._kernels.gpu.reduction import SUM
 from nnkit._kernels.registry import override
 
-_SUM = Sum("channel_sum", "T x", "W total", "W(x)")
-
-_DEVIATIONS = Sum(
-    "channel_deviations",
-    "T x, W guess",
-    "W total, W squares",
-    "Pair(W(x) - guess, (W(x) - guess) * (W(x) - guess))",
-)
-
-_MOMENTS = Elementwise(
+# Far from zero, the mean of the squares would lose the variance to rounding. So they are taken
+# about one of the values.
+_MOMENTS = Lines(
     "channel_moments",
-    "W guess, W total, W squares, W count",
-    "W mean, W variance",
+    "x, line sample, count, decay, share",
+    "line mean, line variance, line running_mean, line running_var",
     """
-    const W error = total / count;  // what rounding did to the guess
-    const W spread = squares / count - error * error;
-    mean = isfinite(error) ? guess + error : guess;
-    // Squares that overflow give NaN: an infinite variance would normalize everything to zero.
-    variance = spread < 0 ? W(0) : spread + (spread - spread);
+    const double origin = isfinite(sample) ? sample : 0;
+    double sum = 0, squares = 0;
+    FOR_EACH { sum += x - origin, squares += (x - origin) * (x - origin); }
+    if (summed(sum, squares)) {
+        const W center = origin + sum / count, spread = (squares - sum * sum / count) / count;
+        mean = center;
+        // Squares that overflow give NaN: an infinite variance would normalize everything to zero.
+        variance = spread < 0 ? W(0) : spread + (spread - spread);
+        running_mean = decay * W(running_mean) + W(1 - decay_) * center;
+        running_var = decay * W(running_var) + share * variance;
+    }
     """,
 )
 
-_GRAD_SUMS = Sum(
+_GRAD_SUMS = Lines(
     "channel_grad_sums",
-    "T x, T gy, W center",
-    "W total, W moment",
-    "Pair(W(gy), W(gy) * (W(x) - center))",
-)
-
-_AFFINE = Elementwise(
-    "channel_affine",
-    "T x, W center, W scale, W shift",
-    "T y",
-    "y = (W(x) - center) * scale + shift;",
-)
-
-_BATCH_NORM_GRAD = Elementwise(
-    "batch_norm_grad",
-    "T x, T gy, W center, W x_scale, W shift, W gy_scale",
-    "T gx",
-    "gx = (W(x) - center) * x_scale + shift + W(gy) * gy_scale;",
-)
-
-
-def _per_channel(kernel: Sum, x: Array, *others: Array) -> Any:
-    """Sums each image, then the batch.
-
-    CuPy gives a sum at most one block of threads, and there are too few channels to fill a GPU.
+    "x, gy, line center, line variance, eps",
+    "line gy_sum, line moment",
     """
-    if x.ndim == 2:
-        return kernel(x, *others, axis=(0,))
-    sums = kernel(x, *others, axis=tuple(range(2, x.ndim)))
-    return tuple(part.sum(axis=0) for part in sums) if type(sums) is tuple else sums.sum(axis=0)
+    double sum = 0, products = 0;
+    FOR_EACH { sum += gy, products += gy * (x - center); }
+    if (summed(sum, products)) gy_sum = sum, moment = products / sqrt(variance + eps);
+    """,
+)
+
+_AFFINE = Map(
+    "channel_affine",
+    "x, line center, line scale, line shift",
+    "y",
+    "y = (x - center) * scale + shift;",
+)
+
+_AFFINE_GRAD = Map(
+    "batch_norm_grad",
+    "x, gy, line center, line x_scale, line shift, line gy_scale",
+    "gx",
+    "gx = (x - center) * x_scale + shift + gy * gy_scale;",
+)
+
+_NORMALIZE = Lines(
+    "batch_norm",
+    "x, line mean, line variance, line gamma, line beta, eps",
+    "y",
+    """
+    const W scale = gamma * rsqrt(variance + eps);
+    FOR_EACH { y = (x - mean) * scale + beta; }
+    """,
+)
+
+_NORMALIZE_GRAD = Lines(
+    "batch_norm_backward",
+    "x, gy, line mean, line variance, line gamma, line ggamma, line gbeta, eps, share",
+    "gx",
+    """
+    const W inv_std = rsqrt(variance + eps), scale = gamma * inv_std;
+    const W slope = ggamma * share * inv_std, shift = gbeta * share;
+    FOR_EACH { gx = (gy - shift - (x - mean) * slope) * scale; }
+    """,
+)
+
+
+def _others(x: Array) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _per_channel(x: Array) -> Array:
+    return cupy.empty(x.shape[1], wide_dtype(x.dtype))
+
+
+def _moments(x: Array, decay: float, *running: Array | None) -> tuple[Array, Array]:
+    count, results = x.size // x.shape[1], (_per_channel(x), _per_channel(x))
+    sample = x[(0, slice(None), *[0] * (x.ndim - 2))]
+    share = (1 - decay) * count / max(count - 1, 1)
+    _MOMENTS(x, sample, count, decay, share, *results, *running, axes=_others(x))
+    return results
 
 
 @override("gpu")
 def channel_sum(x: Array) -> Array:
-    return _per_channel(_SUM, x)
+    SUM(x, 1.0, sums := _per_channel(x), axes=_others(x))
+    return sums
 
 
 @override("gpu")
 def channel_moments(x: Array) -> tuple[Array, Array]:
-    # Two passes: far from zero, the mean of the squares would lose the variance to rounding.
-    count = x.size // x.shape[1]
-    guess = channel_sum(x) / float(count)
-    return _MOMENTS(guess, *_per_channel(_DEVIATIONS, x, along_channels(guess, x)), count)
+    return _moments(x, 1.0, None, None)
 
 
 @override("gpu")
 def channel_grad_sums(x: Array, gy: Array, center: Array) -> tuple[Array, Array]:
-    return _per_channel(_GRAD_SUMS, x, gy, along_channels(center, x))
+    sums = _per_channel(x), _per_channel(x)
+    _GRAD_SUMS(x, gy, center, 1.0, 0.0, *sums, axes=_others(x))
+    return sums
 
 
 @override("gpu")
 def channel_affine(x: Array, center: Array, scale: Array, shift: Array) -> Array:
-    return _AFFINE(x, *[along_channels(v, x) for v in (center, scale, shift)])
+    _AFFINE(x, center, scale, shift, y := layout.like(x), axes=_others(x))
+    return y
 
 
 @override("gpu")
@@ -95,5 +127,31 @@ def batch_norm_grad(
     gy_scale: Array,
     overwrite_gy: bool = False,
 ) -> Array:
-    factors = [along_channels(v, x) for v in (center, x_scale, shift, gy_scale)]
-    return _BATCH_NORM_GRAD(x, gy, *factors)
+    _AFFINE_GRAD(x, gy, center, x_scale, shift, gy_scale, gx := layout.like(x), axes=_others(x))
+    return gx
+
+
+@override("gpu")
+def batch_norm(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    eps: float,
+    running_mean: Array | None,
+    running_var: Array | None,
+    decay: float,
+) -> tuple[Array, Array, Array]:
+    mean, variance = _moments(x, float(decay), running_mean, running_var)
+    _NORMALIZE(x, mean, variance, gamma, beta, float(eps), y := layout.like(x), axes=_others(x))
+    return y, mean, variance
+
+
+@override("gpu")
+def batch_norm_backward(
+    x: Array, gy: Array, gamma: Array, mean: Array, variance: Array, eps: float
+) -> tuple[Array, Array, Array]:
+    gx, ggamma, gbeta, axes = layout.like(x), _per_channel(x), _per_channel(x), _others(x)
+    _GRAD_SUMS(x, gy, mean, variance, float(eps), gbeta, ggamma, axes=axes)
+    numbers = float(eps), x.shape[1] / x.size
+    _NORMALIZE_GRAD(x, gy, mean, variance, gamma, ggamma, gbeta, *numbers, gx, axes=axes)
+    return gx, ggamma, gbeta

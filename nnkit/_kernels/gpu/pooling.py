@@ -1,9 +1,7 @@
 """Pooling and its gradients. A gradient gathers, so that no two threads write to one element."""
 
-import cupy
-
 from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.columns import new_image
+from nnkit._kernels.gpu import layout
 from nnkit._kernels.gpu.cuda_source import Indexed
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.registry import override
@@ -97,27 +95,37 @@ _SUM_UNPOOL = Indexed(
 )
 
 
+def _resized(x: Array, size: tuple[int, ...]) -> Array:
+    return layout.like(x, shape=(*x.shape[:2], *size))
+
+
 @override("gpu")
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    y = new_image(x, window.out_size)
-    return _MAX_POOL(x, y, cupy.empty(y.shape, tap_dtype(window)), window=window)
+    y = _resized(x, window.out_size)
+    _MAX_POOL(x, y, taps := layout.like(y, tap_dtype(window)), window=window)
+    return y, taps
 
 
 @override("gpu")
 def pool_scatter(y: Array, taps: Array, window: Window) -> Array:
-    return _POOL_SCATTER(y, taps, new_image(y, window.in_size), window=window)
+    x = layout.like(taps, y.dtype, (*y.shape[:2], *window.in_size))  # as the forward pass had it
+    _POOL_SCATTER(y, taps, x, window=window)
+    return x
 
 
 @override("gpu")
 def pool_gather(x: Array, taps: Array, window: Window) -> Array:
-    return _POOL_GATHER(x, taps, new_image(x, window.out_size), window=window)
+    _POOL_GATHER(x, taps, y := _resized(x, window.out_size), window=window)
+    return y
 
 
 @override("gpu")
 def sum_pool(x: Array, window: Window, scale: float) -> Array:
-    return _SUM_POOL(x, scale, new_image(x, window.out_size), window=window)
+    _SUM_POOL(x, scale, y := _resized(x, window.out_size), window=window)
+    return y
 
 
 @override("gpu")
 def sum_unpool(y: Array, window: Window, scale: float) -> Array:
-    return _SUM_UNPOOL(y, scale, new_image(y, window.in_size), window=window)
+    _SUM_UNPOOL(y, scale, x := _resized(y, window.in_size), window=window)
+    return x

@@ -1,19 +1,28 @@
-"""Sums over axes."""
+"""Sums over axes. They are kept in float64, since a thread may add many terms in a row."""
 
-import math
+import cupy
+import numpy as np
 
-from nnkit._base.arrays import FLOAT64, Array, wide_dtype
+from nnkit._base.arrays import Array
+from nnkit._kernels.gpu.lines import Lines
 from nnkit._kernels.registry import override
 
-# A reduction is a tree only across threads. Each thread first adds up its own share in a row,
-# which in float32 drifts once the sum has more terms than this.
-_SHORT_SUM = 1024
+SUM = Lines(
+    "sum",
+    "x, scale",
+    "line y",
+    """
+    double sum = 0;
+    FOR_EACH { sum += x; }
+    if (summed(sum)) y = sum * scale_;
+    """,
+)
 
 
 @override("gpu")
-def scaled_sum(x: Array, axes: tuple[int, ...], scale: float) -> Array:
-    is_short = math.prod(x.shape[axis] for axis in axes) <= _SHORT_SUM
-    total = x.sum(axis=axes, dtype=wide_dtype(x.dtype) if is_short else FLOAT64, keepdims=True)
-    if scale != 1:
-        total *= scale
-    return total.astype(x.dtype, order="C", copy=False)
+def scaled_sum(
+    x: Array, axes: tuple[int, ...], scale: float, dtype: np.dtype | None = None
+) -> Array:
+    y = cupy.empty([1 if a in axes else size for a, size in enumerate(x.shape)], dtype or x.dtype)
+    SUM(x, float(scale), y, axes=tuple([axis % x.ndim for axis in axes]))
+    return y

@@ -1,10 +1,18 @@
-"""Optimizer steps, each one pass over its arrays."""
+"""Optimizer steps, each one pass over its arrays. Inside ``batching()`` they share a launch."""
 
 from typing import Any
 
-from nnkit._base.arrays import Array
-from nnkit._kernels.gpu.cuda_source import Elementwise
+import cupy
+
+from nnkit._base import faults
+from nnkit._base.arrays import FLOAT16, FLOAT32, Array, wide_dtype
+from nnkit._kernels.batching import batching
+from nnkit._kernels.gpu.batching import Map
+from nnkit._kernels.gpu.lines import Lines
+from nnkit._kernels.gpu.map import assign
 from nnkit._kernels.registry import override
+
+RULES: dict[str, Map] = {}
 
 
 def _rule(name: str, state: str, hyperparameters: str, formula: str) -> None:
@@ -12,16 +20,16 @@ def _rule(name: str, state: str, hyperparameters: str, formula: str) -> None:
 
     ``formula`` assigns to ``param`` and to the state. All its variables have the wide type.
     """
-    kernel = Elementwise(
+    kernel = RULES[name] = Map(
         name,
-        ", ".join(["T stored_grad", *[f"W {word}" for word in hyperparameters.split()]]),
-        ", ".join(["T stored_param", *[f"W {word}" for word in state.split()]]),
-        f"W param = stored_param, grad = stored_grad;\n{formula}\nstored_param = param;",
+        ", ".join(["grad", "has_fault", *hyperparameters.split()]),
+        ", ".join([*state.split(), "stored_param"]),
+        f"if (has_fault) return;\nW param = stored_param;\n{formula}\nstored_param = param;",
     )
     arrays = len(state.split())
 
     def update(param: Array, grad: Array, *rest: Any) -> None:
-        kernel(grad, *rest[arrays:], param, *rest[:arrays])
+        kernel(grad, faults.guard_for(param), *map(float, rest[arrays:]), *rest[:arrays], param)
 
     update.__name__ = name
     override("gpu")(update)
@@ -89,3 +97,43 @@ _rule(
     _ADAM + " lower upper",
     _MOMENTS + "vhat = v <= vhat ? vhat : v;" + _BOUNDED_STEP.format(square="vhat"),
 )
+
+
+_SQUARES = Lines(
+    "squares",
+    "x",
+    "line y",
+    "double sum = 0; FOR_EACH { sum += double(x) * x; } if (summed(sum)) y = sum;",
+)
+
+_UNSCALE = Map("unscale", "grad, scale", "y", "y = grad / scale;")
+
+_REFRESH = Map(
+    "refresh_master",
+    "raw narrow, master",
+    "y",
+    "y = narrow->to_bits() == float16(master).to_bits() ? master : W(*narrow);",
+)
+
+
+@override("gpu")
+def squared_norm(first: Array, *others: Array) -> Array:
+    joined, start = cupy.empty(first.size + sum([x.size for x in others]), first.dtype), 0
+    with batching():
+        for x in (first, *others):
+            assign(cupy.ndarray(x.shape, x.dtype, joined.data + start), x)
+            start += x.nbytes
+    _SQUARES(joined, total := cupy.empty(()))
+    return total
+
+
+@override("gpu")
+def unscale(grad: Array, scale: float) -> Array:
+    _UNSCALE(grad, float(scale), y := cupy.empty(grad.shape, wide_dtype(grad.dtype)))
+    return y
+
+
+@override("gpu", [FLOAT16])
+def refresh_master(param: Array, master: Array) -> Array:
+    _REFRESH(param, master, y := cupy.empty(param.shape, FLOAT32))
+    return y

@@ -3,7 +3,7 @@
 ``x`` and ``gy`` are (N, C, ...). Every other array is (C,) and has the wide dtype of ``x``.
 """
 
-from nnkit._base.arrays import FLOAT64, Array, wide_dtype
+from nnkit._base.arrays import FLOAT64, Array, wide_dtype, widen
 from nnkit._kernels.registry import kernel
 
 
@@ -60,3 +60,44 @@ def batch_norm_grad(
         along_channels(v, x) for v in (center, x_scale, shift, gy_scale)
     )
     return ((x - center) * x_scale + shift + gy * gy_scale).astype(x.dtype)
+
+
+def blend(running: Array, decay: float, batch: Array, share: float) -> None:
+    """Sets ``running`` to ``decay * running + share * batch``."""
+    running[...] = decay * widen(running) + (share * batch).reshape(running.shape)
+
+
+@kernel
+def batch_norm(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    eps: float,
+    running_mean: Array | None,
+    running_var: Array | None,
+    decay: float,
+) -> tuple[Array, Array, Array]:
+    """The whole layer, for a device on which each call is dear. Returns y, mean and variance.
+
+    It updates the running statistics. They and the parameters may have the dtype of ``x``, which
+    has at least two values in each channel.
+    """
+    count, (mean, variance) = x.size // x.shape[1], channel_moments(x)
+    if running_mean is not None:
+        blend(running_mean, decay, mean, 1 - decay)
+    if running_var is not None:
+        blend(running_var, decay, variance, (1 - decay) * count / max(count - 1, 1))
+    scale = gamma * (variance + eps) ** -0.5
+    return channel_affine(x, mean, scale, widen(beta)), mean, variance
+
+
+@kernel
+def batch_norm_backward(
+    x: Array, gy: Array, gamma: Array, mean: Array, variance: Array, eps: float
+) -> tuple[Array, Array, Array]:
+    """Returns the gradients of ``batch_norm``'s ``x``, ``gamma`` and ``beta``."""
+    (gbeta, moment), inv_std = channel_grad_sums(x, gy, mean), (variance + eps) ** -0.5
+    ggamma, scale = moment * inv_std, gamma * inv_std
+    share = scale * (-x.shape[1] / x.size)
+    gx = batch_norm_grad(x, gy, mean, share * inv_std * ggamma, share * gbeta, scale)
+    return gx, ggamma, gbeta

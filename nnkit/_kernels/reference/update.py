@@ -5,7 +5,7 @@ Hyperparameters are Python floats. A moving average takes its ``rate``, such as 
 because float32 would keep only four digits of ``1 - 0.999``.
 """
 
-from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.arrays import FLOAT64, Array, array_module, widen
 from nnkit._kernels.registry import kernel
 
 
@@ -161,3 +161,32 @@ def amsbound_update(
     vhat[...] = xp.maximum(vhat, v)
     factor = xp.clip(step / (_root(vhat) + eps), lower, upper)
     param[...] = param - (factor * m + decay * widen(param))
+
+
+@kernel
+def squared_norm(first: Array, *others: Array) -> Array:
+    """Returns the sum of the squares of arrays of one dtype and any shapes, as a 0-d float64.
+
+    The exploding gradients that need clipping would overflow float32 if squared.
+    """
+    sums = []
+    for x in (first, *others):
+        squares = x.astype(FLOAT64)
+        squares *= squares
+        sums.append(squares.sum())
+    return array_module(first).asarray(sum(sums))
+
+
+@kernel
+def unscale(grad: Array, scale: float) -> Array:
+    """Returns ``grad / scale`` in the wide dtype."""
+    return array_module(grad).asarray(widen(grad) / scale)
+
+
+@kernel
+def refresh_master(param: Array, master: Array) -> Array:
+    """Returns a copy of wide master weights, but ``param`` where they no longer round to that."""
+    values, bits = master.copy(), f"u{param.itemsize}"  # bits are quicker
+    was_written = values.astype(param.dtype).view(bits) != param.view(bits)
+    array_module(param).copyto(values, param, where=was_written)
+    return values
