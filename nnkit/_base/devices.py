@@ -10,6 +10,7 @@ import functools
 import re
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -216,6 +217,9 @@ class GpuDevice(Device):
             array = _host_array(array)
             return self.xp.asarray(np.asarray(array, array.dtype.newbyteorder("="), order="C"))
 
+    def _is_current(self) -> bool:
+        return self._id == sys.modules["cupy"].cuda.runtime.getDevice()
+
     def _send_batch(self, array: Array) -> Array:
         """A large one is copied on a stream of its own, while the last step is still running."""
         if is_gpu_array(array) or array.nbytes < _LEAST_TO_OVERLAP:
@@ -337,7 +341,9 @@ def using_device(device_spec: Any) -> AbstractContextManager:
 
 def device_of(array: Array) -> Device:
     """Returns the GPU of a CuPy array, and the host for anything else."""
-    return HOST if type(array) is np.ndarray else GpuDevice.from_array(array) or HOST
+    if type(array) is np.ndarray or not is_gpu_array(array):
+        return HOST
+    return _gpu_numbered(array.device.id)
 
 
 def on_device_of(array: Array) -> AbstractContextManager:
@@ -347,6 +353,18 @@ def on_device_of(array: Array) -> AbstractContextManager:
 
 def is_on_current_gpu(array: Array) -> bool:
     return array.device.id == sys.modules["cupy"].cuda.runtime.getDevice()
+
+
+def current_gpu_of(arrays: Sequence[Array]) -> Device | None:
+    """Returns the current GPU if all the arrays are on it, as they usually are."""
+    cupy = sys.modules.get("cupy")
+    if cupy is None or type(arrays[0]) is not cupy.ndarray:
+        return None
+    current = cupy.cuda.runtime.getDevice()
+    for array in arrays:
+        if type(array) is not cupy.ndarray or array.data.device_id != current:
+            return None
+    return _gpu_numbered(current)
 
 
 def copy_of(array: Array, device: Device | None = None) -> Array:

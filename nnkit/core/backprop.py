@@ -82,6 +82,8 @@ def _propagate(
                 grad_inputs = function.backward_over(targets, grad_outputs)
             else:
                 grad_inputs = function.backward(targets, tuple(grad_outputs))
+        elif _needs_no_switch(function):
+            grad_inputs = function.backward(targets, tuple(grad_outputs))
         else:
             grad_inputs = _backward_on_device(function, targets, tuple(grad_outputs))
         if type(grad_inputs) not in _SEQUENCES or len(grad_inputs) != len(inputs):
@@ -123,6 +125,12 @@ def _total_at(node: VariableNode, totals: dict[VariableNode, Total], grads: Grad
         if node in grads:
             totals[node].add(grads.pop(node))
     return totals[node]
+
+
+def _needs_no_switch(function: FunctionNode) -> bool:
+    """Tells whether this is a built-in op on the current GPU, which nobody watches."""
+    is_plain = not (watching or function._local_observers or function._runs_user_code)
+    return is_plain and not function._accumulates and function._gpu._is_current()
 
 
 def _backward_on_device(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:

@@ -13,7 +13,7 @@ from numpy import ndarray
 from nnkit._base.arrays import Array, is_gpu_array
 from nnkit._base.checks import check_same_device, plain_array
 from nnkit._base.configuration import config, using_config
-from nnkit._base.devices import HOST, Device
+from nnkit._base.devices import HOST, Device, current_gpu_of
 from nnkit.core.debug import calling_line, check_no_nan
 from nnkit.core.deferral import Deferred, forced, may_defer
 from nnkit.core.exposure import LEAST_TO_SEAL, expose, seal
@@ -60,7 +60,7 @@ class FunctionNode(Hookable):
     _output_indexes: Sequence[int] = ()
     _retained_inputs: Sequence[tuple[int, Array]] = ()
     _retained_outputs: Sequence[tuple[int, Array]] = ()
-    _gpu: Device | None = None  # where the recorded inputs are, unless that is the host
+    _gpu: Any = None  # where the recorded inputs are, unless that is the host
     _applied_at: str | None = None  # the user's line, under config.debug
     _layer: Any = None  # the link that applied it, under nnkit.profile
     _loans: tuple[tuple[int, Loan], ...] = ()  # by position among the retained inputs
@@ -112,9 +112,11 @@ class FunctionNode(Hookable):
                 has_deferred = True
             elif type(array) is not ndarray:
                 all_on_host = False
+                if array is None:
+                    self._array_of(x)  # which raises
             arrays.append(array)
         array = result = None  # a name would count as a holder of the weights
-        if not all_on_host or (has_deferred and not self._takes_deferred):
+        if has_deferred and not (all_on_host and self._takes_deferred):
             arrays = list(map(self._array_of, inputs))
         if self._defer and all_on_host:
             is_large = arrays[0].size >= LEAST_TO_SEAL or arrays[-1].size >= LEAST_TO_SEAL
@@ -132,6 +134,8 @@ class FunctionNode(Hookable):
             results = (result,)
         elif all_on_host and not is_observed:
             results = self.forward(tuple(arrays))
+        elif not is_open and (gpu := current_gpu_of(arrays)):
+            results, self._gpu = self.forward(tuple(arrays)), gpu
         else:
             gpu = None if all_on_host else check_same_device(self.label, arrays)
             results = self._forward_on(gpu, tuple(arrays))

@@ -15,7 +15,7 @@ from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, FLOAT32, Array, array_module
 from nnkit._base.checks import check_same_device
 from nnkit._base.configuration import config, using_config
-from nnkit._base.devices import on_device_of
+from nnkit._base.devices import current_gpu_of, on_device_of
 from nnkit._kernels.formula import add as plus
 from nnkit.core.debug import check_no_nan
 from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient
@@ -42,7 +42,7 @@ def _add(a: Variable, b: Variable) -> Variable:
         return a + b
     if a._form.size >= LEAST_TO_DEFER and (total := defer_gradient(plus, a._form, b._form)):
         return wrap(total)
-    if type(a._array) is type(b._array) is ndarray:
+    if type(a._array) is type(b._array) is ndarray or current_gpu_of((a._array, b._array)):
         return wrap(_kernels.add(a._array, b._array))
     with check_same_device("backward", (a._array, b._array)).create_context():
         return wrap(_kernels.add(a._array, b._array))

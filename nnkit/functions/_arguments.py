@@ -6,6 +6,7 @@ from typing import Any
 from numpy import ndarray
 
 from nnkit._base.checks import check_device, kind_error, plain_array
+from nnkit._base.devices import current_gpu_of
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Operand, Variables
 
@@ -48,7 +49,7 @@ def like(op: str, name: str, value: Operand, other_name: str, other: Variable) -
 
 
 def _check_same_device(op: str, name: str, x: Variable, other_name: str, other: Variable) -> None:
-    if x.device != other.device:
+    if x.device is not other.device:
         check_device(op, name, x._array, other_name, other.device)
 
 
@@ -84,8 +85,9 @@ def variable_list(op: str, xs: Iterable[Operand]) -> Variables:
         )
     if not (given := list(xs)):
         raise ValueError(f"{op}: xs is empty, but needs at least one Variable or array.")
-    on_host = [x._form for x in given if type(x) is Variable and type(x._form) is ndarray]
-    if len(on_host) == len(given) and len({array.dtype for array in on_host}) == 1:
+    arrays = [x._form for x in given if type(x) is Variable and x._form is not None]
+    is_alike = len(arrays) == len(given) and len({array.dtype for array in arrays}) == 1
+    if is_alike and (set(map(type, arrays)) == {ndarray} or current_gpu_of(arrays)):
         return tuple(given)  # at a glance, since the list may be long
     first = variable(op, "xs[0]", given[0])
     return first, *[like(op, f"xs[{i}]", x, "xs[0]", first) for i, x in enumerate(given[1:], 1)]

@@ -95,4 +95,6 @@ def install():
         sgemmBatched=functools.partial(_gemm_batched, DTYPES[0]),
         dgemmBatched=functools.partial(_gemm_batched, DTYPES[1]),
     )
+    # A handle may be destroyed while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(module.destroy))
     sys.modules[module.__name__] = libs.cublas = module

@@ -1,8 +1,8 @@
 """Cutting a convolution into pieces whose scratch memory fits ``config.max_workspace_size``."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnkit._base.configuration import config
@@ -32,14 +32,18 @@ def _chunk(window: Window, samples: slice, positions: list[slice]) -> Chunk:
     )
 
 
-def chunks(batch: int, window: Window, bytes_per_position: int) -> Iterator[Chunk]:
-    """Yields runs of whole samples if one fits, else runs of rows, and so on to one position."""
+def chunks(batch: int, window: Window, bytes_per_position: int) -> list[Chunk]:
+    """Returns runs of whole samples if one fits, else runs of rows, and so on to one position."""
     # cuBLAS counts a matrix's columns in 32 bits.
     room = max(1, int(min(config.max_workspace_size / max(bytes_per_position, 1), INT32_MAX)))
+    return _chunks(batch, window, room)
+
+
+@functools.lru_cache(maxsize=256)
+def _chunks(batch: int, window: Window, room: int) -> list[Chunk]:
     shape = (batch, *window.out_size)
     spans = []
     for axis, length in enumerate(shape):
         step = max(1, room // math.prod(shape[axis + 1 :]))
         spans.append([slice(at, min(at + step, length)) for at in range(0, length, step)])
-    for samples, *positions in itertools.product(*spans):
-        yield _chunk(window, samples, positions)
+    return [_chunk(window, samples, rest) for samples, *rest in itertools.product(*spans)]

@@ -11,7 +11,6 @@ transposed. The outputs are a channels-last image as it lies, and one call serve
 """
 
 import math
-from collections.abc import Iterator
 
 import cupy
 
@@ -72,7 +71,7 @@ def _columns(x: Array, window: Window, groups: int) -> Array:
     return matrices
 
 
-def _chunks(x: Array, window: Window, itemsize: int) -> Iterator[Chunk]:
+def _chunks(x: Array, window: Window, itemsize: int) -> list[Chunk]:
     """A chunk's columns fit the workspace, if no name keeps the last's."""
     return chunks(
         len(x), window, 0 if _is_pointwise(window) else x.shape[1] * window.taps * itemsize
@@ -113,7 +112,7 @@ def _grad_input(gy: Array, filters: Array, shift: Array | None, window: Window, 
             assign(gx, shift)
         _multiply(_pixels(gy, groups), filters, _pixels(gx, groups), shift is not None)
         return
-    pieces = list(_chunks(gx, window, wide.itemsize))
+    pieces = _chunks(gx, window, wide.itemsize)
     initial = 0.0 if shift is None else shift.astype(wide, copy=False)
     if all([piece.window.out_size == window.out_size for piece in pieces]):
         for (samples, *_), outputs, _ in pieces:

@@ -47,7 +47,9 @@ def frontend() -> Any:
     return module
 
 
-_handles = Handles(lambda: frontend().create_handle(), lambda h: frontend().destroy_handle(h))
+@functools.cache
+def _handles() -> Handles:
+    return Handles(frontend().create_handle, frontend().destroy_handle)
 
 
 def _is_wanted() -> bool:
@@ -60,7 +62,7 @@ def _new_graph(dtype: np.dtype, device: int) -> Any:
         io_data_type=types.HALF if dtype == FLOAT16 else types.FLOAT,
         intermediate_data_type=types.FLOAT,
         compute_data_type=types.FLOAT,
-        handle=_handles.of(device),
+        handle=_handles().of(device),
     )
 
 
@@ -86,7 +88,7 @@ def _built(graph: Any, refused: list[str], workspace: float) -> Plan | None:
 
 def _run(plan: Plan, arrays: Sequence[Array]) -> None:
     """The arrays' ids in the graph count from 1."""
-    (graph, size), handle = plan, _handles.of(arrays[0].data.device_id)
+    (graph, size), handle = plan, _handles().of(arrays[0].data.device_id)
     workspace = cupy.cuda.alloc(size)
     frontend().set_stream(handle, cupy.cuda.get_current_stream().ptr)
     graph.execute({i: x.data.ptr for i, x in enumerate(arrays, 1)}, workspace.ptr, handle)

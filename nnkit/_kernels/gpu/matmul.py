@@ -1,10 +1,13 @@
 """Matrix products, by cuBLAS's strided batched call, which reads its operands where they lie."""
 
+import functools
+from typing import NamedTuple
+
 import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cublas
 
-from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, Array
+from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, Array, Shape
 from nnkit._base.configuration import config
 from nnkit._kernels.gpu.batching import Map
 from nnkit._kernels.gpu.geometry import merged
@@ -28,26 +31,30 @@ def _create_handle() -> int:
 _handles = Handles(_create_handle, cublas.destroy)
 
 
-def _placement(x: Array) -> tuple[bool, int, int] | None:
-    """Returns whether the matrices lie by columns, their pitch and the step between them."""
-    shape, steps = x.shape, [stride // x.itemsize for stride in x.strides]
-    step = 0
-    if len(shape) > 2:
-        stack = merged(range(len(shape) - 2), shape, [tuple(steps)])
-        if len(stack.sizes) > 1 or (step := stack.steps[0][0]) < 0:
-            return None
-    for by_columns, outer, inner in (False, -2, -1), (True, -1, -2):
+class _Placement(NamedTuple):
+    """Where the matrices of a stack lie, in elements."""
+
+    by_columns: int
+    pitch: int
+    step: int
+
+
+@functools.lru_cache(maxsize=4096)
+def _placement(shape: Shape, strides: Shape, itemsize: int) -> _Placement | None:
+    steps = tuple([stride // itemsize for stride in strides])
+    stack = merged(range(len(shape) - 2), shape, [steps])
+    if len(stack.sizes) > 1 or (step := stack.steps[0][0]) < 0:
+        return None
+    for by_columns, (outer, inner) in enumerate([(-2, -1), (-1, -2)]):
         pitch = steps[outer] if shape[outer] > 1 else shape[inner]
         if (steps[inner] == 1 or shape[inner] == 1) and shape[inner] <= pitch <= _LARGEST_PITCH:
-            return by_columns, pitch, step
+            return _Placement(by_columns, pitch, step)
     return None
 
 
-def _placed(x: Array) -> tuple[Array, bool, int, int]:
-    if (placement := _placement(x)) is None:
-        placement = _placement(x := contiguous(x))
-    assert placement is not None
-    return x, *placement
+def _placed(x: Array) -> tuple[Array, _Placement]:
+    placement = _placement(x.shape, x.strides, x.itemsize)
+    return _placed(contiguous(x)) if placement is None else (x, placement)
 
 
 def gemm(a: Array, b: Array, c: Array, adds: bool = False, tf32: bool = False) -> None:
@@ -59,10 +66,9 @@ def gemm(a: Array, b: Array, c: Array, adds: bool = False, tf32: bool = False) -
         if not adds:
             c.fill(0)
         return
-    (a, flip_a, a_pitch, a_step), (b, flip_b, b_pitch, b_step) = _placed(a), _placed(b)
-    placement, dtype = _placement(c), a.dtype
-    assert placement is not None and not placement[0]
-    (*_, rows, columns), (_, c_pitch, c_step) = c.shape, placement
+    (a, (flip_a, a_pitch, a_step)), (b, (flip_b, b_pitch, b_step)) = _placed(a), _placed(b)
+    (target, (flip_c, c_pitch, c_step)), dtype = _placed(c), a.dtype
+    assert target is c and not flip_c
     if dtype == FLOAT64:
         precision, scalars = cublas.CUBLAS_COMPUTE_64F, _ADDRESSES[FLOAT64]
     elif dtype == FLOAT32 and (tf32 or config.use_tf32 == "always"):
@@ -70,15 +76,16 @@ def gemm(a: Array, b: Array, c: Array, adds: bool = False, tf32: bool = False) -
     else:
         precision, scalars = cublas.CUBLAS_COMPUTE_32F, _ADDRESSES[FLOAT32]
     # cuBLAS counts by columns, so to it this is the transposed product.
-    head = _handles.of(c.data.device_id), int(flip_b), int(flip_a), columns, rows, a.shape[-1]
-    left, right = (b.data.ptr, _TYPES[dtype], b_pitch), (a.data.ptr, _TYPES[dtype], a_pitch)
-    result, tail = (c.data.ptr, _TYPES[c.dtype], c_pitch), (precision, cublas.CUBLAS_GEMM_DEFAULT)
-    one, beta, count = scalars[1], scalars[adds], c.size // (rows * columns)
+    (rows, columns), code = c.shape[-2:], _TYPES[dtype]
+    head = _handles.of(c.data.device_id), flip_b, flip_a, columns, rows, a.shape[-1], scalars[1]
+    left, right = (b.data.ptr, code, b_pitch), (a.data.ptr, code, a_pitch)
+    result = scalars[adds], c.data.ptr, _TYPES[c.dtype], c_pitch
+    count, tail = c.size // (rows * columns), (precision, cublas.CUBLAS_GEMM_DEFAULT)
     if count == 1:
-        cublas.gemmEx(*head, one, *left, *right, beta, *result, *tail)
+        cublas.gemmEx(*head, *left, *right, *result, *tail)
     else:
         cublas.gemmStridedBatchedEx(
-            *head, one, *left, b_step, *right, a_step, beta, *result, c_step, count, *tail
+            *head, *left, b_step, *right, a_step, *result, c_step, count, *tail
         )
 
 
@@ -129,7 +136,7 @@ def clearing_matmul(a: Array, b: Array) -> Array:
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (cupy.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
     product = matmul(a, b, None)
-    if not a.size:
+    if not (a.size and b.size):
         return product
     repair(product, a, b, y := cupy.empty_like(product), 1.0, False, True)
     return y

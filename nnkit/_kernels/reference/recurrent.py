@@ -19,8 +19,7 @@ h. ``saved`` has the state before the step, and the gates after their activation
 have the wide dtype.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from nnkit._base.arrays import Array, array_module, widen
 from nnkit._kernels.registry import kernel
@@ -107,48 +106,6 @@ def _gates_grad(
         g_state[...] = 0
 
 
-def loop(
-    gates: Callable[..., Any],
-    projected: Array,
-    W: Array,
-    bias: Array,
-    state: Array,
-    cell: str,
-    steps: Steps,
-) -> tuple[Array, Array, Array]:
-    """``recur``, with the function for one step's gates."""
-    xp, units = array_module(W), W.shape[1]
-    projected, W, state = widen(projected), widen(W), widen(state).copy()
-    y = xp.empty((len(projected), units), W.dtype)
-    saved = xp.empty((len(projected), CELLS[cell].saved * units), W.dtype)
-    for start, count in steps:
-        rows, recurrent = slice(start, start + count), state[:count, :units] @ W.T + bias
-        gates(projected[rows], recurrent, cell, state[:count], saved[rows], y[rows])
-    return y, state, saved
-
-
-def loop_back(
-    gates_grad: Callable[..., Any],
-    saved: Array,
-    W: Array,
-    gy: Array | None,
-    g_state: Array,
-    cell: str,
-    steps: Steps,
-) -> tuple[Array, Array, Array]:
-    """``recur_grad``, with the function for one step's gates."""
-    xp, units = array_module(W), W.shape[1]
-    saved, W, g_state = widen(saved), widen(W), widen(g_state).copy()
-    g_projected = xp.empty((len(saved), len(W)), W.dtype)
-    g_recurrent = xp.empty_like(g_projected) if cell == "gru" else g_projected
-    for start, count in reversed(steps):
-        rows, gh = slice(start, start + count), g_state[:count, :units]
-        whole = gh + (0 if gy is None else gy[rows])
-        gates_grad(saved[rows], cell, g_state[:count], g_projected[rows], g_recurrent[rows], whole)
-        gh += g_recurrent[rows] @ W
-    return g_projected, g_recurrent, g_state
-
-
 @kernel
 def recur(
     projected: Array, W: Array, bias: Array, state: Array, cell: str, steps: Steps
@@ -158,7 +115,14 @@ def recur(
     ``projected`` is (R, gates * H) and ``state`` (B, states * H). ``W``, (gates * H, H), and
     ``bias`` make ``recurrent = h @ W.T + bias``.
     """
-    return loop(_gates, projected, W, bias, state, cell, steps)
+    xp, units = array_module(W), W.shape[1]
+    projected, W, state = widen(projected), widen(W), widen(state).copy()
+    y = xp.empty((len(projected), units), W.dtype)
+    saved = xp.empty((len(projected), CELLS[cell].saved * units), W.dtype)
+    for start, count in steps:
+        rows, recurrent = slice(start, start + count), state[:count, :units] @ W.T + bias
+        _gates(projected[rows], recurrent, cell, state[:count], saved[rows], y[rows])
+    return y, state, saved
 
 
 @kernel
@@ -171,4 +135,13 @@ def recur_grad(
     results. Only a GRU treats the two parts of a gate differently: the others return one array
     for both.
     """
-    return loop_back(_gates_grad, saved, W, gy, g_state, cell, steps)
+    xp, units = array_module(W), W.shape[1]
+    saved, W, g_state = widen(saved), widen(W), widen(g_state).copy()
+    g_projected = xp.empty((len(saved), len(W)), W.dtype)
+    g_recurrent = xp.empty_like(g_projected) if cell == "gru" else g_projected
+    for start, count in reversed(steps):
+        rows, gh = slice(start, start + count), g_state[:count, :units]
+        whole = gh + (0 if gy is None else gy[rows])
+        _gates_grad(saved[rows], cell, g_state[:count], g_projected[rows], g_recurrent[rows], whole)
+        gh += g_recurrent[rows] @ W
+    return g_projected, g_recurrent, g_state
