@@ -14,7 +14,7 @@ from nnkit._kernels.reference.convolution import (
 )
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
 from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
-from nnkit._kernels.reference.map import convert, evaluate_several
+from nnkit._kernels.reference.map import broadcast_to, convert, evaluate_several, summed_axes
 from nnkit._kernels.reference.matmul import clearing_matmul, matmul
 from nnkit._kernels.reference.mixing import dot_rows, mix_rows, unmix_rows
 from nnkit._kernels.reference.normalization import (
@@ -46,7 +46,7 @@ from nnkit._kernels.reference.sample_normalization import (
     l2_norm,
     l2_norm_grad,
 )
-from nnkit._kernels.reference.scatter import scatter_add, take, take_diagonal
+from nnkit._kernels.reference.scatter import diagonal, scatter_add, take
 from nnkit._kernels.reference.softmax import logsumexp, softmax, softmax_grad
 from nnkit._kernels.reference.update import (
     adabound_update,

@@ -122,10 +122,10 @@ class BroadcastTo(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        return (array_module(x).broadcast_to(x, self.shape),)
+        return (_kernels.broadcast_to(x, self.shape),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return SumTo(self.inputs[0].shape).apply(grads)
+        return (gradient_by(SumTo(self.inputs[0].shape), grads[0]),)
 
 
 class SumTo(FunctionNode):
@@ -134,12 +134,11 @@ class SumTo(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        padded = (1,) * (x.ndim - len(self.shape)) + self.shape
-        axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        axes = _kernels.summed_axes(x.ndim, self.shape)
         return (_kernels.scaled_sum(x, axes, 1.0).reshape(self.shape),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return BroadcastTo(self.inputs[0].shape).apply(grads)
+        return (gradient_by(BroadcastTo(self.inputs[0].shape), grads[0]),)
 
 
 def _check_stretches(op: str, small: Shape, large: Shape) -> None:
@@ -176,7 +175,7 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
 
 def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
     """``sum_to`` without its checks: the gradient of an input of ``shape`` that was broadcast."""
-    return gradient if gradient._form.shape == shape else SumTo(shape).apply((gradient,))[0]
+    return gradient if gradient._form.shape == shape else gradient_by(SumTo(shape), gradient)
 
 
 def _arguments(op: str, args: Sequence[Operand]) -> list[Variable]:

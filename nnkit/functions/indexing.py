@@ -46,7 +46,16 @@ class GetItem(FunctionNode):
         shape = self.inputs[0].shape
         if all(map(_only_reshapes, self.slices)):
             return (gradient_by(Reshape(shape), grads[0]),)
+        if all(map(_only_reverses, self.slices)):
+            return (gradient_by(GetItem(self.slices), grads[0]),)
         return (Scattered(self.slices, grads[0]),)
+
+
+def _only_reverses(index: Any) -> bool:
+    """Tells whether this is ``...``, ``:`` or ``::-1``, each of which undoes itself."""
+    if type(index) is slice:
+        return index.start is index.stop is None and index.step in (None, -1)
+    return index is ...
 
 
 def _only_reshapes(index: Any) -> bool:
@@ -76,9 +85,8 @@ class ScatterItems(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         first, repeats = inputs[0], [any(map(_can_repeat, slices)) for slices in self.places]
         if any(repeats) and len(self.shape) < 3:  # a table's rows stay whole
-            total = array_module(first).zeros(self.shape, self.dtype)
-        else:
-            total = _kernels.zeros_like(first, self.shape, self.dtype)
+            first = first[None, None]  # another rank gives C order
+        total = _kernels.zeros_like(first, self.shape, self.dtype)
         for i, (slices, values) in enumerate(zip(self.places, inputs)):
             if repeats[i]:
                 _kernels.scatter_add(total, slices, widen(values))
@@ -218,7 +226,7 @@ class SelectItem(FunctionNode):
         x, t = inputs
         columns, _ = checked_ids("select_item", "t", t, x.shape[1])
         self.elements = array_module(x).arange(len(x)), columns
-        return (x[self.elements],)
+        return (_kernels.take(x, self.elements),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (Scattered(self.elements, grads[0]),)

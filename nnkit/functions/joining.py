@@ -9,9 +9,10 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import Shape
+from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, integers, is_sequence
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import like, variable, variable_list
 from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
@@ -38,7 +39,8 @@ class Concat(AlongAxis):
         return (_kernels.concatenate(inputs[0], self.axis, *inputs[1:]),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return Split(self.axis, tuple(x.shape[self.axis] for x in self.inputs)).apply(grads)
+        sizes = tuple([x.shape[self.axis] for x in self.inputs])
+        return _cut_gradient(Split(self.axis, sizes), grads[0])
 
 
 class Split(FunctionNode):
@@ -62,14 +64,15 @@ class Stack(AlongAxis):
         return (_kernels.concatenate(first, self.axis, *others),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return Separate(self.axis).apply(grads)
+        return _cut_gradient(Separate(self.axis), grads[0])
 
 
 class Separate(AlongAxis):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        before = (slice(None),) * self.axis
-        return tuple([x[(*before, i, ...)] for i in range(x.shape[self.axis])])
+        if x.ndim == 1:  # whose items would be scalars
+            return tuple([x[i, ...] for i in range(len(x))])
+        return tuple(x.transpose(self.axis, *range(self.axis), *range(self.axis + 1, x.ndim)))
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape, axis = self.inputs[0].shape, self.axis
@@ -84,7 +87,17 @@ def _joined_gradient(
     if like is None:
         return (None,)
     zeros = partial(_kernels.zeros_like, like, dtype=like.dtype)
-    return join.apply([zeros(shape) if g is None else g for g, shape in zip(grads, shapes)])
+    if config.enable_backprop:
+        return join.apply([zeros(shape) if g is None else g for g, shape in zip(grads, shapes)])
+    arrays = [zeros(shape) if g is None else g._array for g, shape in zip(grads, shapes)]
+    return (wrap(join.forward(tuple(arrays))[0]),)
+
+
+def _cut_gradient(cut: FunctionNode, gy: Variable) -> Gradients:
+    """``gradient_by`` for an op with many outputs."""
+    return (
+        cut.apply((gy,)) if config.enable_backprop else list(map(wrap, cut.forward((gy._array,))))
+    )
 
 
 def _concat(op: str, xs: Variables, axis: int) -> Variable:
@@ -203,7 +216,7 @@ def transpose_sequence(xs: Sequence[Operand]) -> Variables:
         return ()
     sequences = variable_list(op, xs)
     check_joinable(op, sequences, one_axis(op, 0, sequences[0].shape))
-    lengths = [len(x) for x in sequences]
+    lengths = [len(x._form) for x in sequences]
     if lengths != sorted(lengths, reverse=True):
         raise ValueError(
             f"{op}: the sequences must come longest first, got lengths {lengths}. Sort them "

@@ -6,10 +6,11 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import Array
+from nnkit._base.configuration import config
 from nnkit._base.devices import HOST
 from nnkit._base.numbers import flag, integer, integers
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import integral, variable
 from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
@@ -184,10 +185,21 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
 
 
 class Diagonal(GetItem):
-    """``x[..., rows, columns]`` for a diagonal, which may be a view."""
+    """``x[..., rows, columns]`` for a diagonal, as a view."""
+
+    def __init__(self, rows: np.ndarray, offset: int) -> None:
+        self.slices, self.offset = (..., rows, rows + offset), offset
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.take_diagonal(inputs[0], *self.slices[1:]),)
+        return (_kernels.diagonal(inputs[0], self.offset),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        if config.enable_backprop:
+            return super().backward(indexes, grads)
+        gy = grads[0]._array
+        gx = _kernels.zeros_like(gy, self.inputs[0].shape, gy.dtype)
+        _kernels.assign(_kernels.diagonal(gx, self.offset), gy)
+        return (wrap(gx),)
 
 
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
@@ -202,7 +214,7 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
     if (axes := axes_of("diagonal", (axis1, axis2), x.shape)) != (x.ndim - 2, x.ndim - 1):
         x = moveaxis(x, axes, (-2, -1))
     rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
-    return Diagonal((..., rows, rows + offset)).apply((x,))[0]
+    return Diagonal(rows, offset).apply((x,))[0]
 
 
 class BlockShuffle(FunctionNode):

@@ -1,5 +1,6 @@
 """Sums, means and products over axes."""
 
+import functools
 import math
 
 import numpy as np
@@ -20,6 +21,7 @@ from nnkit.functions.joining import concat
 __all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
 
 
+@functools.lru_cache(maxsize=1024)
 def _with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
@@ -42,12 +44,10 @@ class Reduction(FunctionNode):
 
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
-        shape, array = self.inputs[0].shape, gy._array
-        if array.size == 1 and type(array) is np.ndarray and not config.enable_backprop:
-            view = np.ndarray(shape, array.dtype, array.copy(), 0, (0,) * len(shape))
-            view.flags.writeable = False
-            return wrap(view)  # as every loss needs, without two ops and NumPy's checks
-        return BroadcastTo(shape).apply((self.unsqueezed(gy),))[0]
+        shape = self.inputs[0].shape
+        if config.enable_backprop:
+            return BroadcastTo(shape).apply((self.unsqueezed(gy),))[0]
+        return wrap(_kernels.broadcast_to(gy._array.reshape(_with_ones(shape, self.axes)), shape))
 
 
 class Sum(Reduction):

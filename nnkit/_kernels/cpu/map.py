@@ -13,6 +13,7 @@ from nnkit._ext import runs
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
 from nnkit._kernels.formula import Formula, steps_of
+from nnkit._kernels.reference.map import summed_axes
 from nnkit._kernels.reference.reduction import scaled_sum
 from nnkit._kernels.registry import override
 
@@ -38,7 +39,8 @@ def empty_like(x: Array, shape: Shape) -> Array:
 
 def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
     """Returns zeros on the device of ``x``, and in its memory order if they have its rank."""
-    if x.size < LEAST_TO_COPY or type(x) is not np.ndarray or not dtype == x.dtype in NATIVE_FLOATS:
+    is_native = type(x) is np.ndarray and dtype == x.dtype in NATIVE_FLOATS
+    if not is_native or (x.size if x.ndim == len(shape) else math.prod(shape)) < LEAST_TO_COPY:
         return array_module(x).zeros_like(x, dtype, shape=shape)
     y = native_map.empty_like(x, shape) if x.ndim == len(shape) else empty(shape, dtype, C_ORDER)
     if y.size:
@@ -49,11 +51,6 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
 @native()
 def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
     return program_of(formula).evaluate(x, others)
-
-
-@functools.lru_cache(maxsize=1024)
-def _summed_axes(ndim: int, shape: Shape) -> tuple[int, ...]:
-    return tuple(i for i, size in enumerate((1,) * (ndim - len(shape)) + shape) if size == 1)
 
 
 @native()
@@ -79,7 +76,7 @@ def evaluate_several(
     for i, shape in enumerate(shapes):
         if shape != whole:
             y = targets[i]
-            targets[i] = scaled_sum(y, _summed_axes(y.ndim, shape), 1.0).reshape(shape)
+            targets[i] = scaled_sum(y, summed_axes(y.ndim, shape), 1.0).reshape(shape)
     return tuple(targets)
 
 
@@ -126,11 +123,14 @@ def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray
     length = sum([x.shape[axis] for x in parts])
     shape = (*first.shape[:axis], length, *first.shape[axis + 1 :])
     y = native_map.empty_like(max(parts, key=attrgetter("size")), shape)
-    order = sorted(range(y.ndim), key=y.strides.__getitem__, reverse=True)
+    order = list(range(y.ndim))
+    if not y.flags.c_contiguous:
+        order.sort(key=y.strides.__getitem__, reverse=True)
     rows = math.prod([shape[outer] for outer in order[: order.index(axis)]])
     if y.nbytes >= _LEAST_RUN_BYTES * rows * len(parts) > 0:
-        stored = tuple([x.transpose(order) for x in parts])
-        if all(x.dtype == y.dtype and memory_order(x) & C_ORDER for x in stored):
+        stored = parts if y.flags.c_contiguous else tuple([x.transpose(order) for x in parts])
+        dtypes, orders = set(map(attrgetter("dtype"), parts)), set(map(memory_order, stored))
+        if len(dtypes) == 1 and all([each & C_ORDER for each in orders]):
             runs.join(stored, rows, y.transpose(order))
             return y
     start, calls = 0, []

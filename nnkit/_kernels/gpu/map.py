@@ -14,6 +14,7 @@ from nnkit._kernels.gpu import layout
 from nnkit._kernels.gpu.batching import Map
 from nnkit._kernels.gpu.reduction import scaled_sum
 from nnkit._kernels.reference.activation import SATURATED
+from nnkit._kernels.reference.map import summed_axes
 from nnkit._kernels.registry import override
 
 _FEW_PARTS = 8  # CuPy joins more of them in one launch
@@ -100,9 +101,7 @@ def evaluate_several(
     kernel(x, *others, *constants, *ys)
     for i, shape in enumerate(shapes):
         if shape != whole:
-            padded = (1,) * (len(whole) - len(shape)) + shape
-            axes = tuple([axis for axis, size in enumerate(padded) if size == 1])
-            ys[i] = scaled_sum(ys[i], axes, 1.0, x.dtype).reshape(shape)
+            ys[i] = scaled_sum(ys[i], summed_axes(len(whole), shape), 1.0, x.dtype).reshape(shape)
     return tuple(ys)
 
 

@@ -1,5 +1,6 @@
 """The general elementwise kernel, and copies between any two memory orders."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,22 @@ def evaluate(x: Array, formula: Formula, *others: Any) -> Array:
         return xp.asarray(formula(xp, *operands)).astype(x.dtype, copy=False)
 
 
+@functools.lru_cache(maxsize=1024)
+def summed_axes(ndim: int, shape: Shape) -> tuple[int, ...]:
+    """Returns the axes along which ``shape`` is broadcast to ``ndim`` axes, or may be."""
+    return tuple(i for i, size in enumerate((1,) * (ndim - len(shape)) + shape) if size == 1)
+
+
+def broadcast_to(x: Array, shape: Shape) -> Array:
+    """Returns a read-only view. NumPy's own function takes several times as long."""
+    if type(x) is not np.ndarray or not (x.flags.c_contiguous and x.size):
+        return array_module(x).broadcast_to(x, shape)
+    own = [stride if size > 1 else 0 for size, stride in zip(x.shape, x.strides)]
+    view = np.ndarray(shape, x.dtype, x, 0, [0] * (len(shape) - x.ndim) + own)
+    view.flags.writeable = False
+    return view
+
+
 def _wide_value(x: Array, formula: Formula, others: tuple) -> Array:
     wide = [each if isinstance(each, int | float) else widen(each) for each in others]
     return evaluate(widen(x), formula, *wide)
@@ -44,8 +61,7 @@ def evaluate_several(
         if y.shape != whole or any(y is each for each in arrays):
             y = xp.broadcast_to(y, whole).copy()
         if shape != whole:
-            padded = (1,) * (len(whole) - len(shape)) + shape
-            axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+            axes = summed_axes(len(whole), shape)
             y = scaled_sum(y, axes, 1.0).reshape(shape).astype(x.dtype, copy=False)
         results.append(y)
     return tuple(results)

@@ -17,13 +17,12 @@ def take(x: Array, index: tuple[Any, ...]) -> Array:
     return x[index]
 
 
-def take_diagonal(x: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
-    """Returns ``x[..., rows, columns]`` for a diagonal: a view if the two axes merge into one."""
-    *others, height, width = x.shape
-    if not len(rows) or x.strides[-2] != width * x.strides[-1]:
-        return take(x, (..., rows, columns))
-    first, last = (int(rows[i] * width + columns[i]) for i in (0, -1))
-    return x.reshape(*others, height * width)[..., first : last + 1 : width + 1]
+def diagonal(x: Array, offset: int) -> Array:
+    """Returns a diagonal of the last two axes, as a view that is as writable as ``x``."""
+    view = x.diagonal(offset, -2, -1)
+    if type(x) is np.ndarray:
+        view.flags.writeable = x.flags.writeable
+    return view
 
 
 @kernel
