@@ -31,6 +31,7 @@ cdef enum:
     MAX_AXES = 64  # NumPy's own limit
     MAX_RESULTS = 4
     TRANSPOSED_COLUMNS = 32
+    UNBUFFERED_BLOCKS = 4  # how much larger a block is if it need not fit the first-level cache
     SHORT_ROW = 4
     LONG_ROW = 48
     SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
@@ -335,8 +336,31 @@ cdef bint turn_short_rows(Job *job) noexcept:
     return True
 
 
+cdef bint needs_no_buffers(const Job *job) noexcept:
+    """Tells whether a job is one step on operands that it reads where they lie, or repeats."""
+    cdef int i
+    for i in range(job.operand_count):
+        if not is_dense_along(job, &job.operands[i], 0):
+            if i < job.result_count or job.operands[i].stride[0]:
+                return False
+    return job.step_count == 1
+
+
+cdef void take_longer_rows_axis(Job *job) noexcept:
+    """A few heads would make tiny blocks, so they change places with the steps."""
+    cdef int axes[MAX_AXES]
+    cdef int i
+    if job.ndim < 3 or job.extent[2] <= job.extent[1]:
+        return
+    if 2 * job.extent[0] * job.extent[1] * job.itemsize <= BLOCK_BYTES:
+        for i in range(job.ndim):
+            axes[i] = 3 - i if i in (1, 2) else i
+        take_axes(job, axes, job.ndim)
+
+
 cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most, size_bytes
+    cdef ptrdiff_t block_bytes = BLOCK_BYTES
     cdef bint is_number
     cdef double size = 1
     cdef int i, axis
@@ -350,10 +374,13 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
         widest = most // min(job.extent[1], <ptrdiff_t>SHORT_ROW) // 16 * 16
     elif face_transposed_operand(job):
         widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
+    elif needs_no_buffers(job):
+        block_bytes, widest = UNBUFFERED_BLOCKS * BLOCK_BYTES, UNBUFFERED_BLOCKS * most
+        take_longer_rows_axis(job)
     job.columns = min(job.extent[0], widest)
     # An operand that is broadcast along the rows takes a few vectors for each.
     cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, <ptrdiff_t>REPEATED_BYTES)
-    job.rows = min(job.extent[1], BLOCK_BYTES // row_bytes)
+    job.rows = min(job.extent[1], block_bytes // row_bytes)
     for i in range(job.slot_count):
         job.buffer[i] = 0
         if i >= job.operand_count or not is_dense_along(job, &job.operands[i], 0):
