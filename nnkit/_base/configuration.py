@@ -67,7 +67,7 @@ def _check_setting(name: str, value: Any) -> None:
         raise TypeError(f"config.{name} must be True or False, got {value!r}.")
     if name == "dtype" and np.dtype(value) not in (np.float16, np.float32, np.float64):
         raise TypeError(f"config.dtype must be float16, float32 or float64, got {np.dtype(value)}.")
-    if name in _CHOICES:
+    if name in _CHOICES and not (name == "use_cudnn" and type(value) is bool):  # as in Chainer
         choice("config", name, value, _CHOICES[name])
     if name == "max_workspace_size":
         real("config", name, value, above=0, hint="Give it in bytes, such as 2**30.")

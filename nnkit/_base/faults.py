@@ -7,6 +7,7 @@ another's results may be read anywhere.
 """
 
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -104,3 +105,4 @@ def guard_for(array: Array) -> Array | int:
 
 
 atexit.register(raise_found)
+os.register_at_fork(after_in_child=unread.clear)  # a child cannot use its parent's GPUs

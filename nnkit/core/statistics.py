@@ -9,6 +9,7 @@ import numpy as np
 from nnkit._base.arrays import array_module, is_gpu_array
 from nnkit._base.devices import on_device_of
 from nnkit.core import as_array
+from nnkit._base.faults import raise_found
 from nnkit.core.serializer import AbstractSerializer, Deserializer, parsed_json
 
 
@@ -65,6 +66,7 @@ class Summary:
         """Returns the mean: a float, or an array if the values were on a GPU."""
         if self._origin is None:
             raise ValueError("Summary: there is no value to average yet.")
+        raise_found()
         with on_device_of(self._total):
             return self._total / self._divisor()
 

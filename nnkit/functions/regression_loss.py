@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape
 from nnkit._base.checks import check_device
 from nnkit._base.devices import on_device_of
+from nnkit._base.faults import Complaint
 from nnkit._base.numbers import choice, real
 from nnkit._kernels import formula as formulas
 from nnkit.core.variable import Variable
@@ -154,12 +156,12 @@ def contrastive(
         )
     check_device(op, "y", y.array, "x0", offset.device)
     with on_device_of(y.array):
-        invalid = (y.array != 0) & (y.array != 1)
-        if invalid.any():
-            raise ValueError(
-                f"{op}: y holds the label {y.array[int(invalid.argmax())]}, but needs 1 for a "
-                f"similar pair and 0 for another."
-            )
+        advice = ", but needs 1 for a similar pair and 0 for another."
+        complaint = Complaint(ValueError, f"{op}: y holds the label ", advice)
+        if y.xp is not np and y.dtype.kind in "iu":  # a GPU checks these without a wait
+            _kernels.scan_ids(y.array, 0, 2, None, complaint)
+        elif (invalid := (y.array != 0) & (y.array != 1)).any():
+            raise complaint.about(y.array[int(invalid.argmax())])
         # Clipped, a dissimilar pair stays beyond the margin, and its squares cannot overflow.
         squared = sum(square(clip(offset, -margin, margin)), axis=1)
         # The root has no slope at zero, where there is no direction to push in either.

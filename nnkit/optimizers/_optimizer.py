@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base import numbers
+from nnkit._base import faults, numbers
 from nnkit._base.devices import on_device_of
 from nnkit.core import Link, Parameter, Variable
 from nnkit.core.backprop import has_graph
@@ -275,6 +275,9 @@ class GradientMethod(Optimizer):
 
     def _follow_gradients(self, params: Collection[Parameter]) -> None:
         imprecise, scaling = [], self._scaling
+        for param in params if faults.unread else ():
+            if param._grad is not None and param.xp is not np:
+                faults.guard_for(param._array)  # which must not raise once steps are queued
         for param in params:
             if param._grad is not None and (
                 param._loss_scale is not None

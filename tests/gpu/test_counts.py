@@ -84,6 +84,7 @@ def attend(x, t):
         lambda x, t: (
             F.softmax_cross_entropy(x.transpose(0, 2, 1), t) + F.accuracy(x[:, 0], t[:, 0])
         ),
+        lambda x, t: F.contrastive(x[:, 0], x[:, 1], t[:, 0]),
         lambda x, t: F.sigmoid_cross_entropy(x[..., 0], t),
         lambda x, t: F.normalize(F.group_normalization(x, 1, x[0, :, 0], x[1, :, 0])),
         lambda x, t: F.rms_normalization(F.layer_normalization(x, x[0, 0], x[0, 1]), x[0, 2]),

@@ -77,13 +77,35 @@ def test_weights_and_state_stay_as_they_were(kind, dtype):
     assert not np.array_equal(values()[-1], before[-1])
 
 
-def test_weights_on_another_gpu_stay_too(two_devices):
-    model = L.Linear(3, 2).to_gpu(1)
-    optimizer, before = nnkit.optimizers.SGD().setup(model), model.W.array.get()
-    scores = F.copy(model(model.device.send(X)), 0)
+def test_weights_on_two_gpus_stay_too(two_devices):
+    last, first = model = nnkit.ChainList(L.Linear(3, 2).to_gpu(0), L.Linear(3, 3).to_gpu(1))
+    optimizer, before = nnkit.optimizers.SGD().setup(model), [p.array.get() for p in model.params()]
+    scores = last(F.copy(first(first.device.send(X)), 0))
     with raises():
         optimizer.update(F.softmax_cross_entropy, scores, nnkit.cuda.to_gpu(BAD, 0))
-    np.testing.assert_array_equal(model.W.array.get(), before)
+    np.testing.assert_equal([p.array.get() for p in model.params()], before)
+
+
+def test_running_statistics_stay_too(cupy):
+    model = nnkit.Sequential(L.EmbedID(2, 3), L.BatchNormalization(3)).to_gpu()
+    with pytest.raises(ValueError, match="holds 77"):
+        model(cupy.asarray(BAD)).array.get()
+    assert not model[1].avg_mean.any()
+
+
+def test_an_evaluator_raises():
+    model = L.Classifier(L.Linear(3, 2)).to_gpu()
+    with raises():
+        training.extensions.Evaluator([list(zip(X, BAD))], model, device=0)()
+
+
+@pytest.mark.parametrize("function", [lambda x, t: x[t], F.accuracy, F.hinge])
+def test_a_compiled_model_raises(cupy, function):
+    predict, x = nnkit.compile_inference(lambda x, t: function(F.relu(x), t)), cupy.asarray(X)
+    for _ in range(3):
+        assert (predict(x, cupy.asarray(GOOD)).get() == function(F.relu(X), GOOD).array).all()
+    with pytest.raises((ValueError, IndexError), match="77"):
+        predict(x, cupy.asarray(BAD))
 
 
 def test_debug_mode_and_other_threads_raise_at_once():

@@ -1,7 +1,6 @@
 """Elementwise kernels, whose calls on many small arrays can share a launch."""
 
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -115,17 +114,22 @@ def _table_bytes(device: int) -> int:
     )
 
 
-def _write_apart(calls: Sequence[tuple]) -> bool:
-    """Tells whether no two calls write to the same memory, as those on tied weights do."""
-    spans = sorted([(operands[-1].data.ptr, operands[-1].nbytes) for _, _, operands in calls])
-    return all([start + size <= later for (start, size), (later, _) in itertools.pairwise(spans)])
+def _overlapping(calls: Sequence[tuple]) -> set[int]:
+    """Finds the calls that write to the memory of another, as those on tied weights do."""
+    spans = sorted([(x[-1].data.ptr, x[-1].nbytes, i) for i, (_, _, x) in enumerate(calls)])
+    found, end, last = set(), 0, 0
+    for start, size, i in spans:
+        if start < end:
+            found |= {i, last}
+        if start + size > end:
+            end, last = start + size, i
+    return found
 
 
 def _run(calls: Sequence[tuple]) -> None:
-    groups = defaultdict(list)
-    are_apart = _write_apart(calls)
-    for number, (text, form, operands) in enumerate(calls):
-        groups[text, form, 0 if are_apart else number].append(operands)
+    groups, alone = defaultdict(list), _overlapping(calls)
+    for i, (text, form, operands) in enumerate(calls):
+        groups[text, form, i if i in alone else None].append(operands)
     for (text, (device, *form), _), group in groups.items():
         with cupy.cuda.Device(device):
             _launch(text, form, group, _table_bytes(device))

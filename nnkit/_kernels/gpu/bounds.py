@@ -6,7 +6,7 @@ import numpy as np
 from nnkit._base import faults
 from nnkit._base.arrays import Array
 from nnkit._kernels.gpu.batching import Map
-from nnkit._kernels.registry import override
+from nnkit._kernels.registry import KERNELS, override
 
 _INTEGERS = [np.dtype(code) for code in np.typecodes["AllInteger"]]
 
@@ -30,6 +30,8 @@ _SCAN = Map(
 def scan_ids(
     ids: Array, low: int, high: int, ignore: int | None, complaint: faults.Complaint
 ) -> tuple[Array, Array | None]:
+    if type(ids) is not cupy.ndarray:  # a trace's stand-in, which has to see the check
+        return KERNELS["scan_ids"].reference(ids, low, high, ignore, complaint)
     checked = cupy.empty(ids.shape, np.int64)
     counted = None if ignore is None else cupy.empty(ids.shape, bool)
     with faults.reporting(ids, complaint) as (record, number):

@@ -53,7 +53,7 @@ def _handles() -> Handles:
 
 
 def _is_wanted() -> bool:
-    return config.use_cudnn != "never" and frontend() is not None
+    return config.use_cudnn not in ("never", False) and frontend() is not None
 
 
 def _new_graph(dtype: np.dtype, device: int) -> Any:

@@ -3,6 +3,7 @@
 import cupy
 
 from nnkit._base.arrays import Array, wide_dtype
+from nnkit._base.faults import guard_for
 from nnkit._kernels.gpu import layout
 from nnkit._kernels.gpu.batching import Map
 from nnkit._kernels.gpu.lines import Lines
@@ -13,7 +14,7 @@ from nnkit._kernels.registry import override
 # about one of the values.
 _MOMENTS = Lines(
     "channel_moments",
-    "x, line sample, count, decay, share",
+    "x, line sample, count, decay, share, line has_fault",
     "line mean, line variance, line running_mean, line running_var",
     """
     const double origin = isfinite(sample) ? sample : 0;
@@ -24,6 +25,7 @@ _MOMENTS = Lines(
         mean = center;
         // Squares that overflow give NaN: an infinite variance would normalize everything to zero.
         variance = spread < 0 ? W(0) : spread + (spread - spread);
+        if (has_fault) return;
         running_mean = decay * W(running_mean) + W(1 - decay_) * center;
         running_var = decay * W(running_var) + share * variance;
     }
@@ -89,7 +91,7 @@ def _moments(x: Array, decay: float, *running: Array | None) -> tuple[Array, Arr
     count, results = x.size // x.shape[1], (_per_channel(x), _per_channel(x))
     sample = x[(0, slice(None), *[0] * (x.ndim - 2))]
     share = (1 - decay) * count / max(count - 1, 1)
-    _MOMENTS(x, sample, count, decay, share, *results, *running, axes=_others(x))
+    _MOMENTS(x, sample, count, decay, share, guard_for(x), *results, *running, axes=_others(x))
     return results
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from nnkit._base.faults import raise_found
 from nnkit.core.reporter import DictSummary
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.training._state import serialize_json, serialize_part
@@ -38,7 +37,6 @@ class Averaging(Extension):
         self._accumulate_from(trainer)
         if trainer.is_before_training or self._trigger(trainer):
             means: dict[str, Any] = self._summary.compute_mean()
-            raise_found()
             means = {key: float(mean) for key, mean in means.items()}
             means |= {"epoch": trainer.updater.epoch, "iteration": trainer.updater.iteration}
             self._summary = DictSummary()
