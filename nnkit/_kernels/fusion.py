@@ -98,8 +98,6 @@ def one_pass(chain: Chain, operands: list) -> Any:
     head, layer = _layer_in(chain)
     first = chain.calls[head]
     if layer is not None:
-        if len(chain.calls) == 1:
-            return functools.partial(_run_layer, layer, None, first.arguments)
         epilogue = _epilogue_after(chain, head, operands, layer.shape, layer.channel_axis)
         return epilogue and functools.partial(_run_layer, layer, epilogue, first.arguments)
     if first.formula is formulas.normalize and len(chain.calls) <= 3:
@@ -125,7 +123,9 @@ def _run_norm(tail: Epilogue, places: tuple, operands: list, _spare: Any) -> np.
 def _run_map(chain: Any, operands: list, spare: int | None) -> np.ndarray:
     if spare is not None:
         target = operands[spare]
-        like = next(x for x in operands if np.shape(x) == target.shape and 0 not in x.strides)
+        for like in operands:
+            if type(like) is np.ndarray and like.shape == target.shape and 0 not in like.strides:
+                break
         if like.strides == target.strides:  # or the result would have another memory order
             program_of(chain).evaluate_into(target, tuple(operands))
             return target

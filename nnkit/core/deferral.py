@@ -7,8 +7,9 @@ may be read late, and ``fusion`` how several results become one pass.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import count
 from sys import getrefcount
@@ -38,6 +39,7 @@ _CHEAP = {
 
 _waiting: deque[ref[Deferred]] = deque()
 _layer_numbers = count(1)
+_broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 class Deferred:
@@ -103,7 +105,10 @@ class Deferred:
         steps: dict[Deferred, list] = {}
         if not _collect(self, steps):
             return None
-        if len(steps) > 1 and (shared := _read_elsewhere(steps)) is not None:
+        if len(steps) == 1:
+            if self.layer and type(self.formula) is fusion.Layer:
+                return self.formula.run(None, *steps[self])
+        elif (shared := _read_elsewhere(steps)) is not None:
             return shared
         chain, operands = _as_chain(steps)
         if (run := fusion.one_pass(chain, operands)) is None:
@@ -136,27 +141,33 @@ _HELD_ONCE = _holders([object()], 0)
 
 def _read_elsewhere(steps: dict[Deferred, list]) -> Deferred | None:
     """Finds the last dear result that something outside these steps may read too."""
-    uses = Counter([id(x) for operands in steps.values() for x in operands])
     results = list(steps)
-    for i in reversed(range(len(results) - 1)):
-        # Each use is in two lists of operands, and the dict holds it once.
-        is_shared = _holders(results, i) > _HELD_ONCE + 1 + 2 * uses[id(results[i])]
-        if is_shared and not results[i].is_light:
-            return results[i]
+    for i in range(len(results) - 2, -1, -1):
+        if not results[i].is_light:
+            uses = [id(x) for operands in steps.values() for x in operands].count(id(results[i]))
+            # Each use is in two lists of operands, and the dict holds it once.
+            if _holders(results, i) > _HELD_ONCE + 1 + 2 * uses:
+                return results[i]
     return None
 
 
 def _as_chain(steps: dict[Deferred, list]) -> tuple[Chain, list]:
     inputs = {id(x): x for each in steps.values() for x in each if type(x) is not Deferred}
-    places = {key: i for i, key in enumerate([*inputs, *map(id, steps)])}
-    calls = [Call(y.formula, tuple([places[id(x)] for x in each])) for y, each in steps.items()]
-    return Chain(len(inputs), tuple(calls)), list(inputs.values())
+    place_of, calls = [*inputs, *map(id, steps)].index, []
+    for y, each in steps.items():
+        calls.append((y.formula, tuple(map(place_of, map(id, each)))))
+    return _chain_of(len(inputs), *calls), list(inputs.values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _chain_of(inputs: int, *calls: tuple) -> Chain:
+    return Chain(inputs, tuple([Call(*call) for call in calls]))
 
 
 def _unshared(operands: list, shape: Shape) -> int | None:
     """Finds an array of this shape that only the list holds."""
     for i in range(len(operands)):
-        is_ours = _holders(operands, i) == _HELD_ONCE and np.shape(operands[i]) == shape
+        is_ours = _holders(operands, i) == _HELD_ONCE and getattr(operands[i], "shape", ()) == shape
         if is_ours and _kernels.owns_memory(operands[i]) and operands[i].flags.writeable:
             return i
     return None
@@ -195,16 +206,18 @@ def may_defer() -> bool:
 def _result_of(formula: Formula, operands: Sequence[Any]) -> Deferred | None:
     """Returns a result without operands yet, if they suit. float16 is rounded after each op."""
     dtype, shapes = operands[0].dtype, set()
-    if all([getattr(x, "size", 0) < LEAST_TO_DEFER for x in operands]):
-        return None
+    is_large = False
     for x in operands:
         if type(x) is ndarray or type(x) is Deferred:
             if x.dtype != dtype:
                 return None
             shapes.add(x.shape)
+            is_large = is_large or x.size >= LEAST_TO_DEFER
         elif type(x) not in (float, int):
             return None
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    if not is_large:
+        return None
+    shape = shapes.pop() if len(shapes) == 1 else _broadcast_shapes(*shapes)
     suits = 0 not in shape and dtype in (FLOAT32, FLOAT64)
     return Deferred(formula, shape, dtype) if suits else None
 

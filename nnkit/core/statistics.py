@@ -8,8 +8,8 @@ import numpy as np
 
 from nnkit._base.arrays import array_module, is_gpu_array
 from nnkit._base.devices import on_device_of
-from nnkit.core import as_array
 from nnkit._base.faults import raise_found
+from nnkit.core import as_array
 from nnkit.core.serializer import AbstractSerializer, Deserializer, parsed_json
 
 

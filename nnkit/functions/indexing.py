@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, Shape, array_module, widen
+from nnkit._base.arrays import FLOAT32, FLOAT64, Array, Shape, array_module, widen
 from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import copy_of, is_array
@@ -248,6 +248,10 @@ def select_item(x: Operand, t: Operand) -> Variable:
     return SelectItem().apply((x, t))[0]
 
 
+def _are_equal(xp: Any, a: Any, b: Any) -> Any:
+    return a == b
+
+
 class OneHot(FunctionNode):
     def __init__(self, classes: int, axis: int, dtype: np.dtype, ignore_label: int | None) -> None:
         self.classes, self.axis, self.dtype, self.ignore_label = classes, axis, dtype, ignore_label
@@ -255,10 +259,13 @@ class OneHot(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         xp = array_module(inputs[0])
         t, counted = checked_ids("one_hot", "t", inputs[0], self.classes, self.ignore_label)
-        hot = t[..., None] == xp.arange(self.classes)
-        if counted is not None:
-            hot &= counted[..., None]
-        return (xp.moveaxis(hot.astype(self.dtype), -1, self.axis),)
+        t = t if counted is None else xp.where(counted, t, -1)
+        if self.dtype in (FLOAT32, FLOAT64) and self.classes <= 2**24:  # which float32 tells apart
+            classes = xp.arange(self.classes, dtype=self.dtype)
+            hot = _kernels.evaluate(t.astype(self.dtype)[..., None], _are_equal, classes)
+        else:
+            hot = (t[..., None] == xp.arange(self.classes)).astype(self.dtype)
+        return (xp.moveaxis(hot, -1, self.axis),)
 
 
 def one_hot(
