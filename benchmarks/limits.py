@@ -30,7 +30,8 @@ double multiply_adds(long rounds) {
     for (int i = 0; i < 12; i++) sums[i] = (Vec){0} + seed;
     for (long n = 0; n < rounds; n++)
         _Pragma("GCC unroll 12") for (int i = 0; i < 12; i++) sums[i] = sums[i] * factor + factor;
-    _Pragma("GCC unroll 12") for (int i = 0; i < 12; i++) sink = sums[i][0] + sums[i][BYTES / 4 - 1];
+    _Pragma("GCC unroll 12") for (int i = 0; i < 12; i++)
+        sink = sums[i][0] + sums[i][BYTES / 4 - 1];
     return 24.0 * rounds * BYTES / sizeof(float);
 }
 """

@@ -98,6 +98,8 @@ def one_pass(chain: Chain, operands: list) -> Any:
     head, layer = _layer_in(chain)
     first = chain.calls[head]
     if layer is not None:
+        if len(chain.calls) == 1:
+            return functools.partial(_run_layer, layer, None, first.arguments)
         epilogue = _epilogue_after(chain, head, operands, layer.shape, layer.channel_axis)
         return epilogue and functools.partial(_run_layer, layer, epilogue, first.arguments)
     if first.formula is formulas.normalize and len(chain.calls) <= 3:

@@ -105,10 +105,7 @@ class Deferred:
         steps: dict[Deferred, list] = {}
         if not _collect(self, steps):
             return None
-        if len(steps) == 1:
-            if self.layer and type(self.formula) is fusion.Layer:
-                return self.formula.run(None, *steps[self])
-        elif (shared := _read_elsewhere(steps)) is not None:
+        if len(steps) > 1 and (shared := _read_elsewhere(steps)) is not None:
             return shared
         chain, operands = _as_chain(steps)
         if (run := fusion.one_pass(chain, operands)) is None:
