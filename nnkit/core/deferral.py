@@ -162,12 +162,18 @@ def _chain_of(inputs: int, *calls: tuple) -> Chain:
 
 
 def _unshared(operands: list, shape: Shape) -> int | None:
-    """Finds an array of this shape that only the list holds."""
+    """Finds an array of this shape that only the list holds.
+
+    Of several it takes the lowest in memory, so that the heap's free end stays in one piece.
+    """
+    found = []
     for i in range(len(operands)):
         is_ours = _holders(operands, i) == _HELD_ONCE and getattr(operands[i], "shape", ()) == shape
         if is_ours and _kernels.owns_memory(operands[i]) and operands[i].flags.writeable:
-            return i
-    return None
+            found.append(i)
+    if len(found) > 1:
+        found.sort(key=lambda i: operands[i].__array_interface__["data"])
+    return found[0] if found else None
 
 
 def unclipped(gy: Any, x: ndarray, center: ndarray) -> tuple[Any, Any] | None:
