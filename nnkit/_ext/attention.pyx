@@ -15,7 +15,7 @@ import numpy as np
 
 cdef extern from "attention/interface.h":
     enum:
-        KEY_BLOCK, QUERY_BYTES, FEW_QUERIES, FEW_ROWS
+        KEY_BLOCK, QUERY_BYTES, LINE_BYTES, FEW_QUERIES, FEW_ROWS
 
     ctypedef struct Heads:
         char *data
@@ -154,7 +154,7 @@ cdef class Plan:
         self.offsets = bytearray(6 * size)
         cdef char *tables = self.offsets
         p.offsets.element = progression(tables, count, self.itemsize)
-        p.offsets.line = progression(tables + size, count, QUERY_BYTES)
+        p.offsets.line = progression(tables + size, count, LINE_BYTES)
         p.offsets.key = progression(tables + 2 * size, count, p.key.row_stride)
         p.offsets.value = progression(tables + 3 * size, count, p.value.row_stride)
         p.offsets.packed_key = progression(tables + 4 * size, count, key_bytes)

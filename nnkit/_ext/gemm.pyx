@@ -3,10 +3,13 @@
 NumPy's BLAS has threads of its own, which would keep spinning against ours.
 """
 
+from libc.math cimport sqrt
+
 from nnkit._ext cimport amx
 from nnkit._ext.arithmetic cimport (
-    ceil_div, clamp, cut, even_block, progression, reserve, round_up,
+    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
+from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport TARGET, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
@@ -18,136 +21,155 @@ from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, 
 from nnkit._ext.tensor import empty
 
 cdef enum:
+    LINE = 64
     MOST_DEPTH = 512  # of one packed block of b
+    PACKED_DEPTH = 256
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
     LEAD_ROWS = 6  # a tile's height: how far ahead of its stores c is fetched
-    SLAB_ROWS = 16  # of b, which are packed into all panels at once so that reads run along them
+    SLAB_ROWS = 16  # of b, which one task packs for all
+    GROUP_BYTES = 64 << 10  # of the panels that are packed together, so that reads run along rows
+    SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
+    STRIP_ROWS = 12
+    LEAST_PART_DEPTH = 512
+    PARTS_BYTES = 1 << 20
     MOST_SHARED_BYTES = 16 << 20
 
 
 cdef struct Job:
     const Primitives *simd
     Operands of
-    ptrdiff_t rows, depth  # of one block
-    ptrdiff_t blocks, panels, parts, units, tasks
-    bint packs_a, fetches_c
+    ptrdiff_t rows, depth, group  # of one block; the last is in panels
+    ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
+    bint packs_a, fetches_b, fetches_c
     char *shared  # all of b in panels, or NULL if each task packs what it needs
-    ptrdiff_t packed, packed_a, a_rows, b_rows, c_rows  # offsets into scratch
+    ptrdiff_t packed, packed_a, a_rows, c_rows  # offsets into scratch
 
 
-cdef inline ptrdiff_t packed_stride(const Job *job) noexcept nogil:
-    return job.depth * job.of.a.itemsize + 64  # the extra line keeps rows in different cache sets
+cdef inline ptrdiff_t panel_row(const Job *job) noexcept nogil:
+    return job.simd.panel * job.of.b.itemsize
 
 
-cdef inline ptrdiff_t panel_columns(const Job *job, ptrdiff_t panel) noexcept nogil:
-    return min(job.simd.panel, job.of.b.columns - panel * job.simd.panel)
+cdef inline ptrdiff_t panel_stride(const Job *job) noexcept nogil:
+    """The extra row keeps panels in different cache sets."""
+    return ((job.depth if job.shared == NULL else job.of.b.rows) | 1) * panel_row(job)
 
 
-cdef inline ptrdiff_t panel_width(const Job *job, ptrdiff_t panel) noexcept nogil:
-    return round_up(panel_columns(job, panel), job.simd.lanes) * job.of.b.itemsize
-
-
-cdef inline char *shared_panel(const Job *job, ptrdiff_t panel, ptrdiff_t k) noexcept nogil:
-    cdef ptrdiff_t before = panel * (job.of.b.rows + 1) * job.simd.panel * job.of.b.itemsize
-    return job.shared + before + k * panel_width(job, panel)
+cdef inline ptrdiff_t columns_in(const Job *job, ptrdiff_t panel, ptrdiff_t stop) noexcept nogil:
+    return min(stop * job.simd.panel, job.of.b.columns) - panel * job.simd.panel
 
 
 cdef void pack(
-    const Job *job, const char *b_data, ptrdiff_t panel, ptrdiff_t k, ptrdiff_t depth, char *packed,
-    char *scratch,
+    const Job *job, const char *b_data, ptrdiff_t panel, ptrdiff_t stop, ptrdiff_t k,
+    ptrdiff_t depth, char *packed,
 ) noexcept nogil:
     cdef const Matrices *b = &job.of.b
     cdef const char *block = b_data + k * b.row_stride + panel * job.simd.panel * b.column_stride
-    cdef ptrdiff_t columns = panel_columns(job, panel)
     if b.column_stride == b.itemsize:
-        job.simd.pack_rows(block, <ptrdiff_t *>(scratch + job.b_rows), depth, columns, packed)
-    else:
-        job.simd.transpose(
-            block, b.column_stride, columns, depth, packed, panel_width(job, panel), True
+        job.simd.pack_panels(
+            block, b.row_stride, depth, columns_in(job, panel, stop), job.simd.panel, packed,
+            panel_stride(job),
         )
+        return
+    for panel in range(panel, stop):
+        job.simd.transpose(
+            block, b.column_stride, columns_in(job, panel, panel + 1), depth, packed,
+            panel_row(job), True,
+        )
+        block, packed = block + job.simd.panel * b.column_stride, packed + panel_stride(job)
 
 
 cdef void sharing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """Packs a slab of rows or a panel, whichever lies together in memory."""
     cdef const Job *job = <Job *>pointer
     cdef const Matrices *b = &job.of.b
-    cdef ptrdiff_t panel, k = index * SLAB_ROWS, depth = min(<ptrdiff_t>SLAB_ROWS, b.rows - k)
-    if b.column_stride != b.itemsize:
-        pack(job, b.data, index, 0, b.rows, shared_panel(job, index, 0), scratch)
-        return
-    progression(scratch + job.b_rows, depth, b.row_stride)
-    for panel in range(job.panels):
-        pack(job, b.data, panel, k, depth, shared_panel(job, panel, k), scratch)
+    cdef ptrdiff_t k = index * SLAB_ROWS, depth = min(<ptrdiff_t>SLAB_ROWS, b.rows - k)
+    if b.column_stride == b.itemsize:
+        pack(job, b.data, 0, job.panels, k, depth, job.shared + k * panel_row(job))
+    else:
+        pack(job, b.data, index, index + 1, 0, b.rows, job.shared + index * panel_stride(job))
+
+
+cdef void multiply_panels(const Job *job, Product p, ptrdiff_t columns) noexcept nogil:
+    """Takes the first panel's product through so many columns."""
+    cdef ptrdiff_t whole = columns // job.simd.panel if p.depth else 0, panel = job.simd.panel
+    cdef ptrdiff_t rows = p.rows, strip = STRIP_ROWS if p.depth <= SHALLOW and whole > 2 else rows
+    cdef Product some = p
+    some.columns, some.repeats = panel, whole - 1
+    while whole and rows > 0:
+        some.rows = strip if rows >= 2 * strip else rows
+        job.simd.product(&some)
+        some.a_rows, some.c_rows = some.a_rows + some.rows, some.c_rows + some.rows
+        rows -= some.rows
+    for whole in range(whole, ceil_div(columns, panel)):
+        some = p
+        some.b, some.c = p.b + whole * p.b_jump, p.c + whole * p.c_jump
+        some.bias = p.bias + whole * p.c_jump if p.bias != NULL else NULL
+        some.columns = min(panel, columns - whole * panel)
+        job.simd.product(&some)
 
 
 cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
-    """One block of rows, by one part of the panels, of one pair of matrices."""
+    """One block of rows, by one part of the panels, of one pair of matrices or one partial sum."""
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
     cdef ptrdiff_t part = unit % job.parts, row = unit // job.parts % job.blocks * job.rows
     cdef ptrdiff_t n = unit // job.parts // job.blocks, size = a.itemsize
-    cdef ptrdiff_t first = cut(job.panels, job.parts, part)
-    cdef ptrdiff_t stop = cut(job.panels, job.parts, part + 1), chunk, k, panel, column
+    cdef ptrdiff_t stop = cut(job.panels, job.parts, part + 1), panel, end, column
+    cdef ptrdiff_t start = cut(a.columns, job.sums, n % job.sums), k = start
+    cdef ptrdiff_t k_stop = cut(a.columns, job.sums, n % job.sums + 1)
     cdef const char *a_data
     cdef const char *b_data
-    locate(&job.of, n, &a_data, &b_data)
+    locate(&job.of, n // job.sums, &a_data, &b_data)
     cdef Product p = new_product()
     cdef Lookahead ahead
     p.rows, p.b, p.ahead = min(job.rows, a.rows - row), scratch + job.packed, &ahead
     cdef ptrdiff_t c_stride = b.columns * size, later_rows = p.rows - LEAD_ROWS
     p.a_rows, p.c_rows = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.c_rows)
-    p.a_step = size if job.packs_a else a.column_stride
-    for chunk in range(max(1, ceil_div(a.columns, job.depth))):
-        k = chunk * job.depth
-        p.depth = p.run = min(job.depth, a.columns - k)
-        p.a, p.accumulate = a_data + row * a.row_stride + k * a.column_stride, k > 0
+    p.a_step = LINE if job.packs_a else a.column_stride
+    p.b_step, p.b_jump, p.c_jump = panel_row(job), panel_stride(job), panel_row(job)
+    for _ in range(max(1, ceil_div(k_stop - start, job.depth))):
+        p.depth = p.run = min(job.depth, k_stop - k)
+        p.a, p.accumulate = a_data + row * a.row_stride + k * a.column_stride, k > start
         if job.packs_a:
-            job.simd.transpose(
-                p.a, a.column_stride, p.depth, p.rows, scratch + job.packed_a, packed_stride(job),
-                True,
+            job.simd.pack_panels(
+                p.a, a.column_stride, p.depth, p.rows, LINE // size, scratch + job.packed_a,
+                (job.depth | 1) * LINE,
             )
             p.a = scratch + job.packed_a
-        for panel in range(first, stop):
+        panel = cut(job.panels, job.parts, part)
+        while panel < stop:
             clear(&ahead)
-            column, p.columns = panel * job.simd.panel, panel_columns(job, panel)
-            p.b_step = panel_width(job, panel)
+            column, end = panel * job.simd.panel, min(panel + job.group, stop)
             if job.shared == NULL:
-                pack(job, b_data, panel, k, p.depth, scratch + job.packed, scratch)
-                if panel + 1 < stop:
-                    aim_at_panel(job, &ahead.streams[WEIGHTS], b_data, panel + 1, k, &p)
+                pack(job, b_data, panel, end, k, p.depth, scratch + job.packed)
             else:
-                p.b = shared_panel(job, panel, k)
+                p.b = job.shared + panel * p.b_jump + k * p.b_step
+            if job.fetches_b and end < stop:
+                aim(
+                    &ahead.streams[WEIGHTS], b_data + k * b.row_stride + end * p.b_step, p.depth,
+                    job.group * p.b_step, b.row_stride, p.rows * p.depth * job.group,
+                )
             p.c = job.of.c + ((n * a.rows + row) * b.columns + column) * size
-            p.bias = job.of.bias + column * size if job.of.bias != NULL else NULL
-            if job.fetches_c and k == 0 and later_rows > 0:
+            p.bias = NULL if job.of.bias == NULL or start else job.of.bias + column * size
+            if job.fetches_c and k == start and later_rows > 0 and job.group == 1:
                 aim(
                     &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, p.b_step,
                     c_stride, later_rows * p.depth,
                 )
-            job.simd.product(&p)
-
-
-cdef void aim_at_panel(
-    const Job *job, Stream *stream, const char *b_data, ptrdiff_t panel, ptrdiff_t k,
-    const Product *p,
-) noexcept nogil:
-    cdef const Matrices *b = &job.of.b
-    cdef const char *block = b_data + k * b.row_stride + panel * job.simd.panel * b.column_stride
-    cdef ptrdiff_t columns = panel_columns(job, panel), work = p.rows * p.depth
-    if b.column_stride == b.itemsize < b.row_stride:
-        aim(stream, block, p.depth, columns * b.itemsize, b.row_stride, work)
-    elif b.row_stride == b.itemsize < b.column_stride:
-        aim(stream, block, columns, p.depth * b.itemsize, b.column_stride, work)
+            multiply_panels(job, p, columns_in(job, panel, end))
+            panel = end
+        k += p.depth
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t unit, row_stride = packed_stride(job) if job.packs_a else job.of.a.row_stride
-    progression(scratch + job.a_rows, job.rows, row_stride)
-    progression(scratch + job.c_rows, job.rows, job.of.b.columns * job.of.b.itemsize)
-    progression(scratch + job.b_rows, job.depth, job.of.b.row_stride)
+    cdef ptrdiff_t unit, row, size = job.of.a.itemsize
+    cdef ptrdiff_t *a_rows = progression(scratch + job.a_rows, job.rows, job.of.a.row_stride)
+    for row in range(job.rows if job.packs_a else 0):
+        a_rows[row] = row * size // LINE * (job.depth | 1) * LINE + row * size % LINE
+    progression(scratch + job.c_rows, job.rows, job.of.b.columns * size)
     for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
         multiply_block(job, unit, scratch)
 
@@ -201,52 +223,68 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
     if has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
         amx.multiply(of, schedule, (a, b, bias, c))
     else:
-        multiply(&job, schedule, (a, b, bias, c))
+        multiply(&job, c, schedule, (a, b, bias, c))
     return c
 
 
-cdef int multiply(Job *job, Schedule schedule, operands) except -1:
-    cdef ptrdiff_t count = job.of.count, size = job.of.a.itemsize, used = 0
+cdef ptrdiff_t partial_sums(const Operands *of) noexcept:
+    """A long sum with a small result is cut up, so that tasks need not share their operands."""
+    cdef ptrdiff_t size = of.a.rows * of.b.columns * of.a.itemsize
+    if of.count > 1 or of.a.column_stride == of.a.itemsize:
+        return 1
+    return power_of_two(min(of.a.columns // LEAST_PART_DEPTH, PARTS_BYTES // size, 32))
+
+
+cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
+    cdef ptrdiff_t size = job.of.a.itemsize, used = 0
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
-    job.depth = round_up(even_block(a.columns, MOST_DEPTH), 16)
-    job.panels = ceil_div(b.columns, job.simd.panel)
-    cdef double cycles = <double>count * (a.rows + 8) * a.columns
+    job.sums, job.panels = partial_sums(&job.of), ceil_div(b.columns, job.simd.panel)
+    cdef ptrdiff_t count = job.of.count * job.sums, depth = ceil_div(a.columns, job.sums)
+    # A transposed a costs a cache line for each step of each tile, and these may share few sets.
+    job.packs_a = a.row_stride == size != a.column_stride and job.panels > 2 and depth > 8
+    job.depth = round_up(even_block(depth, PACKED_DEPTH if job.packs_a else MOST_DEPTH), 16)
+    cdef double cycles = <double>count * (a.rows + 8) * depth
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
     cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8), wanted = ceil_div(tasks, count)
-    # More tasks come first from the panels, which is free, then from fewer rows.
-    job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
-    job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
-    # A transposed a costs a cache line for each step of each tile. Transposing it back pays if a
-    # task then uses the copy for many panels, or if those lines would come from beyond the cache,
-    # as they do in the weight gradient of a layer over many tokens.
-    cdef bint is_reused = job.panels >= 8 and a.rows >= 2 * PACKED_ROWS
-    cdef bint is_large = 2.0 * a.rows * a.columns * size > cache_bytes()
-    job.packs_a = a.row_stride == size != a.column_stride and (is_reused or is_large)
-    job.packs_a &= a.rows >= PACKED_ROWS and a.columns >= PACKED_ROWS // 2
-    if job.packs_a:
-        job.rows = round_up(even_block(a.rows, PACKED_ROWS), 16)
-        wanted = ceil_div(wanted, 2 if is_reused else 4)  # each part transposes a again
+    if job.packs_a:  # square blocks need the least packing
+        wanted = ceil_div(tasks_of(schedule, cycles, 2), count)
+        job.rows = <ptrdiff_t>sqrt(<double>a.rows * b.columns / wanted) * 3 // 2
+        job.rows = clamp(job.rows, LEAST_ROWS, PACKED_ROWS * (1 + (a.rows <= 2 * PACKED_ROWS)))
+        job.rows = round_up(even_block(a.rows, job.rows), 16)
+    else:  # more tasks come first from the panels, which is free, then from fewer rows
+        job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
+        job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
-    cdef ptrdiff_t shared_bytes = job.panels * job.simd.panel * (b.rows + 1) * size
+    cdef ptrdiff_t shared_bytes = job.panels * panel_row(job) * (b.rows + 1)
     cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
     shares &= b.rows > 0 and schedule is None
+    job.fetches_b = b.column_stride == size < b.row_stride and shared_bytes > MOST_SHARED_BYTES
     if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
         job.rows = even_block(a.rows, min(cache_bytes() // 3 // (job.depth * size), job.rows))
         job.rows = round_up(job.rows, LEAD_ROWS)
     job.blocks = ceil_div(a.rows, job.rows)
-    job.parts = clamp(ceil_div(wanted, job.blocks), ceil_div(job.panels, 32), job.panels)
+    job.parts = min(round_up(ceil_div(job.panels, 32), ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 1e6))
+    job.group = 1
+    if job.depth <= SHALLOW or (b.column_stride == size and not shares):
+        job.group = clamp(GROUP_BYTES // (job.depth * panel_row(job)), 1, job.panels)
 
-    job.packed = reserve(&used, job.depth * job.simd.panel * size)
-    job.packed_a = reserve(&used, job.rows * packed_stride(job) if job.packs_a else 0)
+    job.packed = reserve(&used, 0 if shares else job.group * (job.depth | 1) * panel_row(job))
+    job.packed_a = reserve(&used, job.rows * (job.depth | 1) * size if job.packs_a else 0)
     job.a_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     job.c_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
-    job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
     cdef Block shared = allocate(shared_bytes) if shares else None
     job.shared = shared.data if shares else NULL
     if shares:
         tasks = ceil_div(b.rows, SLAB_ROWS) if b.column_stride == size else job.panels
-        run(sharing_task, job, tasks, used)
-    return submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)
+        run(sharing_task, job, tasks, 0)
+    if job.sums == 1:
+        return submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)
+    cdef Filters sums = filters(c, 1, a.rows, b.columns, 1, size, False, True)
+    cdef char *total = job.of.c
+    operands += (split_into_parts(&sums, job.sums),)
+    job.of.c = sums.data
+    submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)
+    return add_parts(&sums, job.sums, total, schedule)

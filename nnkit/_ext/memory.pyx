@@ -115,7 +115,7 @@ cdef ptrdiff_t region_bytes() noexcept:
 
 cdef char *take(ptrdiff_t size) noexcept:
     cdef char *start = take_best_fit(size)
-    cdef ptrdiff_t region = region_bytes()
+    cdef ptrdiff_t region = region_bytes() if start == NULL else 0  # which calls the system
     while start == NULL and region >= size:  # address space may be rationed
         start = map_pages(region)
         if start != NULL and region > size:

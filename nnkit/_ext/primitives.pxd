@@ -21,7 +21,7 @@ cdef extern from "simd.h" nogil:
         double low, high
 
     ctypedef struct Product:
-        ptrdiff_t rows, columns, depth, run, a_step, b_step
+        ptrdiff_t rows, columns, depth, run, a_step, b_step, repeats, a_jump, b_jump, c_jump
         const char *a
         const char *b
         const char *bias
@@ -57,16 +57,17 @@ cdef extern from "simd.h" nogil:
 
     ctypedef struct Tile:
         ptrdiff_t offset
-        int top, bottom, left, right
+        int top, bottom, left, right, slot
 
     ctypedef int16_t Level
 
     enum:
-        LEVEL_COUNT, LEVEL_RANGE
+        LEVEL_COUNT, LEVEL_RANGE, MOST_TILE_CHANNELS
 
     ctypedef struct Transform:
         const Tile *tiles
         ptrdiff_t count, channels, row_stride, column_stride, plane_stride, tile_stride
+        ptrdiff_t slice_stride, slice_bits
         char *image
         char *planes
         const char *bias
@@ -138,6 +139,9 @@ cdef extern from "simd.h" nogil:
         ) noexcept nogil
         void (*pack_rows)(
             const char *, const ptrdiff_t *, ptrdiff_t, ptrdiff_t, char *
+        ) noexcept nogil
+        void (*pack_panels)(
+            const char *, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, char *, ptrdiff_t
         ) noexcept nogil
         SlideFunction slide[SLIDE_COUNT]
         Winograd winograd2, winograd3, winograd5

@@ -14,7 +14,7 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memchr, memset
 
 from nnkit._ext.arithmetic cimport (
-    ceil_div, cut, even_block, power_of_two, progression, reserve, round_up,
+    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
 from nnkit._ext.epilogue cimport Epilogue, Finish, aim_at_residual, finish_of, finish_run
 from nnkit._ext.filters cimport (
@@ -26,22 +26,25 @@ from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.outliers cimport (
     Peaks, drowned_pixels, outlying_pixels, settle_blank_windows, uneven_tiles,
 )
-from nnkit._ext.primitives cimport Level, Lookahead, Product, Tile, Transform, Winograd, new_product
+from nnkit._ext.primitives cimport (
+    MOST_TILE_CHANNELS, Level, Lookahead, Product, Tile, Transform, Winograd, new_product,
+)
 from nnkit._ext.runtime cimport run, thread_count
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of, threads_of
+from nnkit._ext.sweep cimport Slice
 from nnkit._ext.tensor cimport Image, elements, pixel_rows, require, three_axes
-from nnkit._ext.tiling cimport OWN_PIXELS, Tiling, tile_at
+from nnkit._ext.tiling cimport OWN_PIXELS, Tiling, list_tiles
 
 cdef enum:
     PLANES = 36
     LINE = 64  # planes are this much apart beyond their size, or they would share cache sets
     BLOCK_TILES = 18
-    FEW_TILES = 128  # up to here, tasks transform the filters as they go
-    FEW_BLOCK_TILES = 66
-    FEW_CHUNK = 64
-    SHARED_CHUNK = 128
-    GRAD_TILES = 32
-    GRAD_SOURCES = 256
+    MANY_FILTERS = 1 << 16
+    MOST_TILES = 132  # in any block
+    PANEL_FILTERS = 4096  # in one block
+    MOST_SHARED_BYTES = 16 << 20
+    GRAD_TILES = 64
+    GRAD_SOURCES = 128
     GRAD_TARGETS = 128
     LEAST_PART_TILES = 256
     GRAD_TASKS = 32
@@ -57,9 +60,21 @@ cdef struct Job:
     ptrdiff_t chunk, width  # the source and target channels of a block of filters
     ptrdiff_t chunks, panels, blocks, parts, runs
     char *shared  # all transformed filters, or NULL
+    char *sources  # all transformed tiles of the source, or NULL
     Peaks source_peaks, target_peaks  # by group, layer and chunk; by group and panel
     const char *left_out  # a flag for each tile, or NULL
-    ptrdiff_t tile_list, tables, packed, U, V, M, drowned, filled  # offsets into scratch
+    ptrdiff_t tile_list, tiles, tables, packed, U, V, M, drowned, filled  # offsets into scratch
+
+
+cdef enum:
+    TALL, WHOLE, WIDE, SMALL  # a tile has its last row, both, its last column, or neither
+
+
+cdef struct Tiles:
+    # The block that a task is at.
+    ptrdiff_t first, count
+    int stops[4]  # of each kind's slots
+    Tile own[MOST_TILES]
 
 
 cdef Job describe(
@@ -91,28 +106,62 @@ cdef Job describe(
         grid.across[i] = grid.target.extent[i + 1]
         if i > 0:
             grid.across[i] = ceil_div(grid.across[i], grid.dilate[i] * grid.step) * grid.dilate[i]
+        grid.whole[i] = grid.across[i]
+        if i > 0 and grid.dilate[i] == 1:
+            grid.whole[i] = max(grid.target.extent[i + 1] - grid.across[i] * (grid.step - 1), 0)
         grid.tiles *= grid.across[i]
     require(grid.tiles > 0, "a target with pixels")
     return job
 
 
-cdef Transform image_tiles(
-    const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t layer, char *scratch
+cdef void start_block(
+    const Job *job, ptrdiff_t first, ptrdiff_t count, char *scratch
 ) noexcept nogil:
-    """Lists what one layer of the window sees of the source from a block, or its own pixels."""
+    """Lists a block's tiles, with slots such that those which need a plane are adjacent in it."""
+    cdef Tiles *block = <Tiles *>(scratch + job.tiles)
+    cdef const Tiling *grid = &job.grid
+    cdef int kind, n
+    cdef int counts[4]
+    cdef Tile *tile
+    block.first, block.count, counts = first, count, [0, 0, 0, 0]
+    list_tiles(grid, &grid.target, first, count, OWN_PIXELS, block.own)
+    for n in range(count):
+        tile = &block.own[n]
+        if job.left_out != NULL and job.left_out[first + n]:
+            tile.bottom = 0
+        if tile.bottom == grid.step:
+            tile.slot = WHOLE if tile.right == grid.step else TALL
+        else:
+            tile.slot = WIDE if tile.right == grid.step else SMALL
+        counts[tile.slot] += 1
+    block.stops[0] = 0
+    for kind in range(1, 4):
+        block.stops[kind] = block.stops[kind - 1] + counts[kind - 1]
+    for n in range(count):
+        kind = block.own[n].slot
+        block.own[n].slot = block.stops[kind]
+        block.stops[kind] += 1
+
+
+cdef Transform image_tiles(const Job *job, ptrdiff_t layer, char *scratch) noexcept nogil:
+    """Lists what one layer of the window sees of the source from the block, or its own pixels."""
     cdef const Tiling *grid = &job.grid
     cdef const Image *image = &grid.target if layer == OWN_PIXELS else &grid.source
-    cdef Tile *tiles = <Tile *>(scratch + job.tile_list)
+    cdef const Tiles *block = <Tiles *>(scratch + job.tiles)
+    cdef Tile *seen = <Tile *>(scratch + job.tile_list)
     cdef ptrdiff_t n
     cdef Transform t
     memset(&t, 0, sizeof(t))
-    for n in range(count):
-        tiles[n] = tile_at(grid, image, first + n, layer)
-        if job.left_out != NULL and job.left_out[first + n]:
-            tiles[n].bottom = 0
-    t.tiles, t.count, t.image = tiles, count, image.data
+    t.tiles, t.count, t.image = block.own, block.count, image.data
     t.row_stride = image.stride[2] * grid.dilate[1]
     t.column_stride = image.stride[3] * grid.dilate[2]
+    if layer != OWN_PIXELS:
+        t.tiles = seen
+        list_tiles(grid, image, block.first, block.count, layer, seen)
+        for n in range(block.count):
+            seen[n].slot = block.own[n].slot
+            if job.left_out != NULL and job.left_out[block.first + n]:
+                seen[n].bottom = 0
     return t
 
 
@@ -140,7 +189,7 @@ cdef Transform filter_tiles(
     if job.W.backward:
         tap = job.W.taps - 1 - tap
     for c in range(count):
-        tiles[c] = Tile((c * job.W.taps + tap) * row, 0, side, 0, side)
+        tiles[c] = Tile((c * job.W.taps + tap) * row, 0, side, 0, side, c)
     t.tiles, t.count, t.image = tiles, count, scratch + job.packed
     t.column_stride = -row if job.W.backward else row
     t.row_stride = t.column_stride * side
@@ -156,7 +205,18 @@ cdef inline void use_planes(
 ) noexcept nogil:
     t.planes, t.channels = planes, columns
     t.tile_stride = packed_row_bytes(&job.W, columns)
-    t.plane_stride = plane_bytes(job, t.count, columns)
+    t.plane_stride, t.slice_bits = plane_bytes(job, t.count, columns), 30
+
+
+cdef inline void use_slices(
+    const Job *job, Transform *t, char *planes, ptrdiff_t columns, ptrdiff_t width
+) noexcept nogil:
+    """A product that steps from tile to tile then reads adjacent lines."""
+    use_planes(job, t, planes, round_up(columns, width))
+    t.channels, t.tile_stride, t.slice_bits = columns, width * job.W.itemsize, 0
+    t.slice_stride = t.count * t.tile_stride
+    while 1 << t.slice_bits < width:
+        t.slice_bits += 1
 
 
 cdef inline ptrdiff_t filter_block_bytes(const Job *job) noexcept nogil:
@@ -199,20 +259,30 @@ cdef void filter_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
     transform_filters(job, index, job.shared + index * filter_block_bytes(job), scratch)
 
 
-cdef void multiply_planes(
-    const Job *job, Product p, ptrdiff_t a_plane, ptrdiff_t b_plane, ptrdiff_t c_plane
-) noexcept nogil:
-    cdef ptrdiff_t panel = job.W.simd.panel, columns = p.columns, column
-    cdef const char *b = p.b
-    cdef char *c = p.c
-    for _ in range(PLANES):
-        column = 0
-        while column < columns:
-            p.b, p.c = b + column * job.W.itemsize, c + column * job.W.itemsize
-            p.columns = min(panel, columns - column)
-            job.W.simd.product(&p)
-            column += panel
-        p.a, b, c = p.a + a_plane, b + b_plane, c + c_plane
+cdef inline Slice slots_in(const Tiles *block, ptrdiff_t plane) noexcept nogil:
+    """The tiles that need a plane."""
+    cdef bint last_row = plane % 6 == 5, last_column = plane >= 30
+    cdef int first = block.stops[TALL] if last_column else 0
+    cdef int stop = block.stops[WHOLE if last_row else WIDE if last_column else SMALL]
+    return Slice(first, stop - first)
+
+
+cdef void multiply_planes(const Job *job, Product p, const Tiles *block) noexcept nogil:
+    """Takes the first plane's product, whose rows are all tiles, through the planes."""
+    cdef Product some
+    cdef Slice tiles
+    cdef ptrdiff_t plane = 0
+    while plane < PLANES:
+        some, tiles = p, slots_in(block, plane)
+        if block.stops[WHOLE] - block.stops[TALL] == p.rows:
+            some.repeats = PLANES - 1
+        else:
+            some.repeats = 0 if plane % 6 else 4
+        some.a, some.b = p.a + plane * p.a_jump, p.b + plane * p.b_jump
+        some.c, some.rows = p.c + plane * p.c_jump, tiles.count
+        some.a_rows, some.c_rows = p.a_rows + tiles.first, p.c_rows + tiles.first
+        job.W.simd.product(&some)
+        plane += 1 + some.repeats
 
 
 cdef inline ptrdiff_t *table(
@@ -235,18 +305,18 @@ cdef void finish_tiles(const Job *job, const Transform *t, ptrdiff_t channel) no
 
 cdef void convolve_panel(
     const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t group, ptrdiff_t panel,
-    Lookahead *ahead, char *scratch,
+    char *V, Lookahead *ahead, char *scratch,
 ) noexcept nogil:
     """Takes the transformed tiles in V to one panel of the target."""
     cdef ptrdiff_t chunk, layer, block, column = panel * job.width
     cdef ptrdiff_t offset = (group * job.W.targets + column) * job.W.itemsize
-    cdef ptrdiff_t a_plane, b_plane
     cdef char *U = scratch + job.U
     cdef Product p = new_product()
-    p.rows, p.columns = count, min(job.width, job.W.targets - column)
-    cdef ptrdiff_t row = packed_row_bytes(&job.W, p.columns)
+    cdef ptrdiff_t columns = min(job.width, job.W.targets - column)
+    cdef ptrdiff_t row = packed_row_bytes(&job.W, columns)
+    p.rows, p.columns = count, round_up(columns, job.W.simd.lanes)
     p.c, p.ahead, p.a_step, p.b_step = scratch + job.M, ahead, job.W.itemsize, row
-    p.c_rows = table(job, 0, count, row, scratch)
+    p.c_rows, p.c_jump = table(job, 0, count, row, scratch), plane_bytes(job, count, columns)
     for chunk in range(job.chunks):
         block = (group * job.panels + panel) * job.chunks + chunk
         if job.shared != NULL:
@@ -260,15 +330,16 @@ cdef void convolve_panel(
                 )
         p.depth = p.run = min(job.chunk, job.W.sources - chunk * job.chunk)
         p.a_rows = table(job, 1, count, packed_row_bytes(&job.W, p.depth), scratch)
-        a_plane, b_plane = plane_bytes(job, count, p.depth), plane_bytes(job, p.depth, p.columns)
+        p.a_jump, p.b_jump = plane_bytes(job, count, p.depth), plane_bytes(job, p.depth, columns)
         for layer in range(job.grid.layers):
-            p.a, p.b = source_planes(job, layer, chunk, scratch), U + layer * PLANES * b_plane
-            multiply_planes(job, p, a_plane, b_plane, plane_bytes(job, count, p.columns))
+            p.a = V + (layer * job.chunks + chunk) * source_block_bytes(job)
+            p.b = U + layer * PLANES * p.b_jump
+            multiply_planes(job, p, <Tiles *>(scratch + job.tiles))
             p.accumulate = True
-    cdef Transform t = image_tiles(job, first, count, OWN_PIXELS, scratch)
+    cdef Transform t = image_tiles(job, OWN_PIXELS, scratch)
     t.image += offset
     t.bias = job.bias + offset if job.bias != NULL else NULL
-    use_planes(job, &t, scratch + job.M, p.columns)
+    use_planes(job, &t, scratch + job.M, columns)
     t.peaks = peaks_at(job, job.target_peaks, group, panel, first)
     t.drowned = <int32_t *>(scratch + job.drowned)
     job.transforms.output(&t)
@@ -277,28 +348,31 @@ cdef void convolve_panel(
         finish_tiles(job, &t, group * job.W.targets + column)
 
 
-cdef inline char *source_planes(
-    const Job *job, ptrdiff_t layer, ptrdiff_t chunk, char *scratch
-) noexcept nogil:
-    cdef ptrdiff_t size = PLANES * plane_bytes(job, job.block, job.chunk)
-    return scratch + job.V + (layer * job.chunks + chunk) * size
+cdef inline ptrdiff_t source_block_bytes(const Job *job) noexcept nogil:
+    return PLANES * plane_bytes(job, job.block, job.chunk)
 
 
 cdef void transform_source(
-    const Job *job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t group, char *scratch
+    const Job *job, ptrdiff_t group, ptrdiff_t piece, char *V, char *scratch
 ) noexcept nogil:
-    cdef ptrdiff_t layer, chunk, channel
-    cdef Transform t
-    for layer in range(job.grid.layers):
-        t = image_tiles(job, first, count, layer, scratch)
-        for chunk in range(job.chunks):
-            channel = chunk * job.chunk
-            t.image = job.grid.source.data + (group * job.W.sources + channel) * job.W.itemsize
-            use_planes(
-                job, &t, source_planes(job, layer, chunk, scratch),
-                min(job.chunk, job.W.sources - channel),
-            )
-            job.transforms.input(&t)
+    """A block of tiles has a piece for each layer of the window and chunk of the channels."""
+    cdef Transform t = image_tiles(job, piece // job.chunks, scratch)
+    cdef ptrdiff_t channel = piece % job.chunks * job.chunk
+    t.image += (group * job.W.sources + channel) * job.W.itemsize
+    use_planes(
+        job, &t, V + piece * source_block_bytes(job), min(job.chunk, job.W.sources - channel)
+    )
+    job.transforms.input(&t)
+
+
+cdef void source_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Job *job = <Job *>pointer
+    cdef ptrdiff_t pieces = job.grid.layers * job.chunks, block = index // pieces
+    cdef ptrdiff_t first = block % job.blocks * job.block
+    cdef ptrdiff_t count = min(job.block, job.grid.tiles - first)
+    cdef char *V = job.sources + block * pieces * source_block_bytes(job)
+    start_block(job, first, count, scratch)
+    transform_source(job, block // job.blocks, index % pieces, V, scratch)
 
 
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -313,18 +387,25 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         group, 0, job.W.sources, column, min(high * job.width, job.W.targets) - column
     )
     cdef ptrdiff_t work = PLANES * job.block * job.grid.layers * job.W.sources * (high - low)
+    cdef ptrdiff_t piece, pieces = job.grid.layers * job.chunks
+    cdef char *V = scratch + job.V
     cdef Lookahead ahead
     for block in range(cut(job.blocks, job.runs, share), stop):
         first = block * job.block
         count = min(job.block, job.grid.tiles - first)
-        transform_source(job, first, count, group, scratch)
+        start_block(job, first, count, scratch)
+        if job.sources == NULL:
+            for piece in range(pieces):
+                transform_source(job, group, piece, V, scratch)
+        else:
+            V = job.sources + (group * job.blocks + block) * pieces * source_block_bytes(job)
         memset(scratch + job.filled, 0, count * sizeof(uint64_t))
         clear(&ahead)
         if block + 1 < stop:
             aim_at_tiles(job, &ahead, first + count, count, channels, work)
             aim_at_residual(&ahead, job.finish)
         for panel in range(low, high):
-            convolve_panel(job, first, count, group, panel, &ahead, scratch)
+            convolve_panel(job, first, count, group, panel, V, &ahead, scratch)
 
 
 cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
@@ -335,6 +416,7 @@ cdef ptrdiff_t prepare(Job *job, ptrdiff_t chunk, ptrdiff_t width) noexcept:
     job.chunks, job.panels = ceil_div(job.W.sources, job.chunk), ceil_div(job.W.targets, job.width)
     job.blocks = ceil_div(job.grid.tiles, job.block)
     job.tile_list = reserve(&used, max(job.block, job.chunk) * sizeof(Tile))
+    job.tiles = reserve(&used, sizeof(Tiles))
     job.tables = reserve(&used, 2 * max(job.block, job.chunk) * sizeof(ptrdiff_t))
     job.packed = reserve(&used, job.chunk * job.W.taps * job.width * job.W.itemsize)
     return used
@@ -347,13 +429,17 @@ def convolve(
     """Writes the forward pass, or the input gradient if ``backward``, to ``target``. With a
     schedule there is always a mask, which each run fills."""
     cdef Job job = describe(window, source, W, target, groups, backward, False)
-    cdef bint few = job.grid.tiles <= FEW_TILES
-    cdef Block shared = None
+    cdef Block shared = None, sources = None
     job.finish = finish_of(epilogue, &job.grid.target)
     cdef Packed packed = W if job.W.packed != NULL else None
     job.bias = elements(bias, job.grid.target.channels, job.W.itemsize, False)
-    job.block = even_block(job.grid.tiles, FEW_BLOCK_TILES) if few else BLOCK_TILES
-    cdef ptrdiff_t used = prepare(&job, FEW_CHUNK if few else SHARED_CHUNK, job.W.simd.panel)
+    # Tasks transform the filters as they go, unless enough tiles pay for writing them all out.
+    cdef bint is_dear = packed is None and job.W.sources * job.W.targets >= MANY_FILTERS
+    cdef bint few = job.grid.tiles <= MOST_TILES * (2 if is_dear else 1)
+    cdef ptrdiff_t chunk = PANEL_FILTERS // job.W.simd.panel
+    chunk = clamp(chunk, 64 if few else 128, MOST_TILE_CHANNELS)
+    job.block = even_block(job.grid.tiles, MOST_TILES) if few else BLOCK_TILES
+    cdef ptrdiff_t used = prepare(&job, chunk, job.W.simd.panel)
     cdef ptrdiff_t filter_blocks = groups * job.panels * job.chunks
     job.shared = NULL
     if few:
@@ -367,9 +453,6 @@ def convolve(
         run(filter_task, &job, filter_blocks, used)
         if packed is not None:
             packed.transformed = shared
-    job.V = reserve(
-        &used, job.grid.layers * job.chunks * PLANES * plane_bytes(&job, job.block, job.chunk)
-    )
     job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
     job.drowned = reserve(&used, job.block * sizeof(int32_t))
     job.filled = reserve(&used, job.block * sizeof(uint64_t))
@@ -377,10 +460,18 @@ def convolve(
     cdef ptrdiff_t tasks = tasks_of(schedule, products / job.W.simd.lanes, 16)
     cdef ptrdiff_t threads = threads_of(schedule)
     job.runs = min(job.blocks, ceil_div(tasks, groups))
-    # Each part repeats the source's transform, so make just enough to keep the threads even.
-    job.parts = 1
+    # Each part needs the source's transform, so make just enough to keep the threads even.
+    job.parts, job.sources = 1, NULL
     while job.parts < job.panels and not is_balanced(groups * job.blocks * job.parts, threads):
         job.parts = min(2 * job.parts, job.panels)
+    cdef ptrdiff_t pieces = job.grid.layers * job.chunks
+    cdef ptrdiff_t size = groups * job.blocks * pieces * source_block_bytes(&job)
+    cdef bint repeats_much = job.parts > 1 and job.parts * job.W.sources > 256
+    if repeats_much and size <= MOST_SHARED_BYTES and schedule is None:
+        sources = allocate(size)
+        job.sources, job.parts = sources.data, min(job.panels, ceil_div(tasks, groups * job.runs))
+        run(source_task, &job, groups * job.blocks * pieces, used)
+    job.V = reserve(&used, 0 if job.sources else pieces * source_block_bytes(&job))
     peaks = reserve_peaks(&job, &job.target_peaks, groups, job.panels)
     operands = source, W, bias, target, epilogue, shared, peaks
     tasks = groups * job.runs * job.parts
@@ -394,57 +485,90 @@ cdef bint is_balanced(ptrdiff_t tasks, ptrdiff_t threads) noexcept:
     return round_up(tasks, threads) * 15 <= tasks * 16
 
 
+cdef void add_outer_products(
+    const Job *job, const Transform *x, const Transform *gy, Product p, char *scratch
+) noexcept nogil:
+    """Sums over a block's tiles. In U, each panel has its 36 planes together."""
+    cdef ptrdiff_t plane, panel = job.W.simd.panel, c_plane = plane_bytes(job, x.channels, panel)
+    cdef ptrdiff_t whole = gy.channels // panel, rest = gy.channels % panel
+    cdef Slice tiles
+    p.a_step, p.b_step = x.tile_stride, gy.tile_stride
+    p.b_jump, p.c_jump = gy.slice_stride, PLANES * c_plane
+    for plane in range(PLANES):
+        tiles = slots_in(<Tiles *>(scratch + job.tiles), plane)
+        p.depth = p.run = tiles.count
+        if p.depth == 0 and p.accumulate:
+            continue
+        if p.depth == 0:  # of a last row or column, in which any tile has zeros
+            p.depth = p.run = 1
+            tiles.first = 0
+        p.a = x.planes + plane * x.plane_stride + tiles.first * p.a_step
+        p.b = gy.planes + plane * gy.plane_stride + tiles.first * p.b_step
+        p.c, p.columns, p.repeats = scratch + job.U + plane * c_plane, panel, whole - 1
+        if whole:
+            job.W.simd.product(&p)
+        p.b, p.c = p.b + whole * p.b_jump, p.c + whole * p.c_jump
+        p.columns, p.repeats = round_up(rest, job.W.simd.lanes), 0
+        if rest:
+            job.W.simd.product(&p)
+
+
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """One packed block of the gradient, over one part of the tiles."""
     cdef const Job *job = <Job *>pointer
     cdef const Filters *W = &job.W
     cdef ptrdiff_t blocks = W.groups * job.panels * job.chunks, part = index // blocks
-    cdef Section s = section(W, index % blocks, job.chunk, job.width)
+    cdef Section s = section(W, index % blocks, job.chunk, job.width), piece = s
     cdef Lookahead ahead
     cdef ptrdiff_t start = cut(job.grid.tiles, job.parts, part)
     cdef ptrdiff_t stop = cut(job.grid.tiles, job.parts, part + 1)
     if job.left_out != NULL and memchr(job.left_out + start, True, stop - start) == NULL:
         return  # the first run's sum stands
-    cdef ptrdiff_t layer, first, block = even_block(stop - start, job.block)
+    cdef ptrdiff_t c, layer, first, count, block = even_block(stop - start, job.block)
+    cdef ptrdiff_t panel = W.simd.panel, line = LINE // W.itemsize
+    cdef ptrdiff_t panels = ceil_div(s.targets, panel), work = PLANES * s.sources * block * panels
+    cdef ptrdiff_t c_plane = plane_bytes(job, s.sources, panel)
+    cdef ptrdiff_t packed_panel = s.sources * W.taps * panel * W.itemsize * (job.grid.layers > 1)
+    cdef ptrdiff_t *a_rows = <ptrdiff_t *>(scratch + job.tables)
     cdef Transform x, gy, gW
     cdef Product p = new_product()
-    p.rows, p.columns = s.sources, s.targets
-    cdef ptrdiff_t row = packed_row_bytes(W, p.columns)
-    cdef ptrdiff_t c_plane = plane_bytes(job, p.rows, p.columns)
-    p.a, p.b, p.c, p.ahead = scratch + job.V, scratch + job.M, scratch + job.U, &ahead
-    cdef ptrdiff_t work = PLANES * p.rows * block * ceil_div(p.columns, W.simd.panel)
-    p.a_rows = table(job, 0, p.rows, W.itemsize, scratch)
-    p.c_rows = table(job, 1, p.rows, row, scratch)
-    p.a_step, p.b_step = packed_row_bytes(W, p.rows), row
+    p.rows, p.a_rows, p.ahead = s.sources, a_rows, &ahead
+    p.c_rows = table(job, 1, p.rows, panel * W.itemsize, scratch)
     for layer in range(job.grid.layers):
         first = start
         while first < stop:
-            p.depth = p.run = min(block, stop - first)
-            p.accumulate = first > start
-            x = image_tiles(job, first, p.depth, layer, scratch)
+            count, p.accumulate = min(block, stop - first), first > start
+            start_block(job, first, count, scratch)
+            x = image_tiles(job, layer, scratch)
             x.image += (s.group * W.sources + s.source) * W.itemsize
-            use_planes(job, &x, scratch + job.V, p.rows)
+            use_slices(job, &x, scratch + job.V, s.sources, line)
             if s.target == 0:
                 x.peaks = peaks_at(
                     job, job.source_peaks, s.group * job.grid.layers + layer, s.source // job.chunk,
                     first,
                 )
             job.transforms.input(&x)
-            gy = image_tiles(job, first, p.depth, OWN_PIXELS, scratch)
+            gy = image_tiles(job, OWN_PIXELS, scratch)
             gy.image += (s.group * W.targets + s.target) * W.itemsize
-            use_planes(job, &gy, scratch + job.M, p.columns)
+            use_slices(job, &gy, scratch + job.M, s.targets, panel)
             if s.source == layer == 0:
                 gy.peaks = peaks_at(job, job.target_peaks, s.group, s.target // job.width, first)
             job.transforms.output_grad(&gy)
             clear(&ahead)
             if first + block < stop:
                 aim_at_tiles(job, &ahead, first + block, block, s, work)
-            multiply_planes(job, p, x.plane_stride, gy.plane_stride, c_plane)
+            for c in range(s.sources):
+                a_rows[c] = (c >> x.slice_bits) * x.slice_stride + (c & line - 1) * W.itemsize
+            add_outer_products(job, &x, &gy, p, scratch)
             first += block
-        gW = filter_tiles(job, p.rows, p.columns, layer, scratch)
-        use_planes(job, &gW, p.c, p.columns)
-        job.transforms.filter_grad(&gW)
-    unpack(W, part, s, scratch + job.packed)
+        for c in range(panels):
+            piece.target, piece.targets = s.target + c * panel, min(panel, s.targets - c * panel)
+            gW = filter_tiles(job, s.sources, piece.targets, layer, scratch)
+            gW.image += c * packed_panel
+            use_slices(job, &gW, scratch + job.U + c * PLANES * c_plane, piece.targets, panel)
+            job.transforms.filter_grad(&gW)
+            if layer == job.grid.layers - 1:
+                unpack(W, part, piece, gW.image)
 
 
 def grad_weight(window, x, gy, gW, ptrdiff_t groups):
@@ -465,9 +589,10 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups):
         else:
             targets //= 2
         used = prepare(&job, sources, targets)
-    job.U = reserve(&used, PLANES * plane_bytes(&job, job.chunk, job.width))
-    job.V = reserve(&used, PLANES * plane_bytes(&job, job.block, job.chunk))
-    job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, job.width))
+    cdef ptrdiff_t panel = job.W.simd.panel, width = round_up(job.width, panel)
+    job.U = reserve(&used, width // panel * PLANES * plane_bytes(&job, job.chunk, panel))
+    job.V = reserve(&used, PLANES * plane_bytes(&job, job.block, round_up(job.chunk, LINE // 4)))
+    job.M = reserve(&used, PLANES * plane_bytes(&job, job.block, width))
 
     cdef ptrdiff_t blocks = groups * job.panels * job.chunks
     cdef char *total = job.W.data

@@ -36,7 +36,12 @@ INLINE int32_t bits_in_any_lane(Exponents v) {
 // The level of all the values that it is shown.
 template <class T> struct Peak {
     Exponents largest{};
-    INLINE void note(Vec<T> v) { largest = larger(largest, exponents<T>(v)); }
+    INLINE void note(Vec<T> v) {
+        largest = larger(largest, exponents<T>(v));
+#if defined(__AVX512F__) || (defined(__AVX2__) && VECTOR_BYTES == 32)
+        __asm__ volatile("" : "+v"(largest));  // or GCC keeps every value on the stack, to do this last
+#endif
+    }
     INLINE Level level() const {
         return fold(largest, [](auto a, auto b) INLINED { return larger(a, b); }) >> exponent_shift<T>;
     }

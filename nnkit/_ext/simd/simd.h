@@ -43,6 +43,9 @@ typedef struct {
     int accumulate;
     Lookahead *ahead; /* or NULL; the work is rows times depth */
     const Tail *tail; /* or NULL */
+    /* So many more products follow, each this much further on, and the bias with `c`. They need a
+     * single run, whole vectors and no tail. */
+    ptrdiff_t repeats, a_jump, b_jump, c_jump;
 } Product;
 
 /* Output pixels whose windows have the same taps inside the input. Pixel p is at targets[p], and
@@ -69,10 +72,11 @@ typedef struct {
 enum { SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, SLIDE_SUM, SLIDE_MAX, SLIDE_GATHER, SLIDE_SCATTER,
        SLIDE_COUNT };
 
-/* A square of pixels, of which rows top..bottom and columns left..right lie inside the image. */
+/* A square of pixels, of which rows top..bottom and columns left..right lie inside the image. In
+ * each plane it is row number `slot`. */
 typedef struct {
     ptrdiff_t offset;
-    int top, bottom, left, right;
+    int top, bottom, left, right, slot;
 } Tile;
 
 /* The size of some values: the largest of their biased exponents. It is 0 if all are zero or
@@ -81,12 +85,14 @@ typedef struct {
 typedef int16_t Level;
 enum { LEVEL_COUNT = 2048, LEVEL_RANGE = 7 };
 
-/* Tiles of a channels-last image and their 36 planes, each a matrix of tiles by channels. */
+/* Tiles of a channels-last image and their 36 planes, each a matrix of tiles by channels. A plane
+ * lies in slices of 2^slice_bits channels. */
+enum { MOST_TILE_CHANNELS = 256 };
 typedef struct {
     const Tile *tiles;
     ptrdiff_t count, channels;
     char *image, *planes;
-    ptrdiff_t row_stride, column_stride, plane_stride, tile_stride;
+    ptrdiff_t row_stride, column_stride, plane_stride, tile_stride, slice_stride, slice_bits;
     const char *bias;
     Level *peaks;     /* or NULL; receives one for each tile */
     int32_t *drowned; /* for each tile, a bit for each pixel that is out of range, row by row */
@@ -94,7 +100,8 @@ typedef struct {
 
 /* Winograd's transforms for one filter size. A filter is an image whose channels are the filters.
  * `input` and `output_grad` note the peaks of what they read. `output` notes those of what it
- * writes, but 0 if a tile is finite and has no drowned pixel. */
+ * writes, but 0 if a tile is finite and has no drowned pixel. Only a tile's last row needs the
+ * planes 6 j + 5, and its last column those from 30 on: without that, `output` does not read them. */
 typedef struct {
     void (*input)(const Transform *), (*filter)(const Transform *), (*output)(const Transform *);
     void (*output_grad)(const Transform *), (*filter_grad)(const Transform *);
@@ -159,6 +166,9 @@ typedef struct {
     /* Copies rows to consecutive ones that are zero-filled to whole vectors. */
     void (*pack_rows)(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows,
                       ptrdiff_t columns, char *target);
+    /* Copies a matrix to panels whose rows have `width` columns, a multiple of the lanes. */
+    void (*pack_panels)(const char *source, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t columns,
+                        ptrdiff_t width, char *target, ptrdiff_t panel_stride);
     SlideFunction slide[SLIDE_COUNT];
     Winograd winograd2, winograd3, winograd5;
     Level (*level)(const char *values, ptrdiff_t count);

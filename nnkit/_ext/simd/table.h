@@ -21,6 +21,7 @@ template <class T> constexpr Primitives primitives() {
     p.dots = dots<T>;
     p.transpose = transpose<T>;
     p.pack_rows = pack_rows<T>;
+    p.pack_panels = pack_panels<T>;
     p.slide[SLIDE_DEPTHWISE] = depthwise<T>;
     p.slide[SLIDE_DEPTHWISE_GRAD] = depthwise_grad<T>;
     p.slide[SLIDE_SUM] = sum_window<T>;

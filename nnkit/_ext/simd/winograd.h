@@ -93,16 +93,16 @@ template <class T, class Along, class Read, class Write> INLINE void along_both(
     }
 }
 
-// Calls body(n, offset, is_inside) for each tile; `is_inside(i, j)` folds away for whole ones.
+INLINE bool is_whole(Tile tile, int size) {
+    return tile.top <= 0 && tile.left <= 0 && tile.bottom >= size && tile.right >= size;
+}
+
+// Calls body(n, offset, is_inside) for each tile of a target; `is_inside(i, j)` folds away for whole ones.
 template <int SIZE, class Body> INLINE void for_tiles(const Transform &t, Body body) {
     for (ptrdiff_t n = 0; n < t.count; n++) {
         const Tile tile = t.tiles[n];
-        if (tile.top <= 0 && tile.left <= 0 && tile.bottom >= SIZE && tile.right >= SIZE)
-            body(n, tile.offset, [](int, int) INLINED { return true; });
-        else
-            body(n, tile.offset, [&](int i, int j) INLINED {
-                return i >= tile.top && i < tile.bottom && j >= tile.left && j < tile.right;
-            });
+        if (is_whole(tile, SIZE)) body(n, tile.offset, [](int, int) INLINED { return true; });
+        else body(n, tile.offset, [&](int i, int j) INLINED { return i < tile.bottom && j < tile.right; });
     }
 }
 
@@ -110,26 +110,42 @@ template <class T> INLINE T *pixel(const Transform &t, ptrdiff_t offset, int i, 
     return as<T>(t.image + (offset + ptrdiff_t(channel * sizeof(T)) + i * t.row_stride + j * t.column_stride));
 }
 
+template <class T> INLINE char *in_first_plane(const Transform &t, ptrdiff_t n, ptrdiff_t channel) {
+    const ptrdiff_t slice = channel >> t.slice_bits, rest = channel - (slice << t.slice_bits);
+    return t.planes + t.tiles[n].slot * t.tile_stride + slice * t.slice_stride + rest * sizeof(T);
+}
+
+alignas(64) constexpr char ZEROS[MOST_TILE_CHANNELS * sizeof(double)] = {};
+
 template <class T, class Along, bool DIVIDE, bool NOTE> void to_planes(const Transform *transform) {
     const Transform t = *transform;
-    for_tiles<Along::in>(t, [&](ptrdiff_t n, ptrdiff_t offset, auto is_inside) INLINED {
+    for (ptrdiff_t n = 0; n < t.count; n++) {
+        const Tile tile = t.tiles[n];
+        const T *pixels[Along::in][Along::in];
+        for (int i = 0; i < Along::in; i++)
+            UNROLLED for (int j = 0; j < Along::in; j++) pixels[i][j] = pixel<T>(t, tile.offset, i, j, 0);
+        if (!is_whole(tile, Along::in))
+            for (int i = 0; i < Along::in; i++)
+                UNROLLED for (int j = 0; j < Along::in; j++)
+                    if (i < tile.top || i >= tile.bottom || j < tile.left || j >= tile.right) pixels[i][j] = as<T>(ZEROS);
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
-            char *planes = t.planes + n * t.tile_stride + c * sizeof(T);
+            char *planes = in_first_plane<T>(t, n, c);
             along_both<T, Along>(
                 [&](int i, int j) INLINED {
-                    if (!is_inside(i, j)) return Vec<T>{};
-                    Vec<T> v = load(pixel<T>(t, offset, i, j, c), width);
+                    Vec<T> v = load(pixels[i][j] + c, width);
                     if (NOTE) peak.note(v);
                     return v;
                 },
                 [&](int i, int j, Vec<T> v) INLINED {
+                    // All the filters' planes may be far from any cache.
+                    if (DIVIDE && c * sizeof(T) % 64 == 0) __builtin_prefetch(planes + 256, 1);
                     store(as<T>(planes), divided<T, DIVIDE>(v, i, j));
                     planes += t.plane_stride;
                 });
         });
         if (NOTE) t.peaks[n] = peak.level();
-    });
+    }
 }
 
 template <class T, class Along> void image_to_planes(const Transform *t) {
@@ -180,12 +196,14 @@ template <class T, class Along, bool DIVIDE, bool NOTE> void from_planes(const T
     for_tiles<Along::out>(t, [&](ptrdiff_t n, ptrdiff_t offset, auto is_inside) INLINED {
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
-            const char *planes = t.planes + n * t.tile_stride + c * sizeof(T);
+            const char *planes = in_first_plane<T>(t, n, c);
             Vec<T> bias = t.bias ? load(as<T>(t.bias) + c, width) : Vec<T>{};
             // Planes are numbered by column first, so read the tile transposed.
             along_both<T, Along>(
                 [&](int j, int i) INLINED {
-                    Vec<T> v = load(as<T>(planes), width);
+                    constexpr int LAST = Along::out - 1;
+                    const bool is_needed = (i < 5 && j < 5) || is_inside(i < 5 ? 0 : LAST, j < 5 ? 0 : LAST);
+                    Vec<T> v = is_needed ? load(as<T>(planes), width) : Vec<T>{};
                     planes += t.plane_stride;
                     if (NOTE && is_telling(i, j)) peak.note(v);
                     return divided<T, DIVIDE>(v, i, j);

@@ -1,7 +1,6 @@
 """The three passes of a convolution, each by one of several algorithms."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -27,15 +26,13 @@ from nnkit._kernels.cpu.layout import (
     up_to_rank_3,
 )
 from nnkit._kernels.cpu.map import program_of
-from nnkit._kernels.cpu.reduction import scaled_sum
 from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
 
 # The direct path reads an image of so few channels in any order about equally fast.
 _FEW_CHANNELS = 4
-_WIDE = 64  # from so many channels, a 1×1 weight gradient is quicker as a matrix product
-_PART_PIXELS = 1024
+_WIDE = 16  # from so many channels, a 1×1 weight gradient is quicker as a matrix product
 _FEW_OUTPUTS = 16  # with fewer it may turn its vectors along the sum, and pack accordingly
 
 
@@ -52,17 +49,6 @@ def _is_product(window: Window, groups: int) -> bool:
 def _suits_amx(image: np.ndarray, others: int) -> bool:
     channels = image.shape[1]
     return amx.pays(image.size // channels, others, channels, image.itemsize)
-
-
-def _product_grad_weight(x: np.ndarray, gy: np.ndarray, gW: np.ndarray) -> None:
-    """A long sum with a small result is cut into parts, so that tasks need not share their rows."""
-    x, gy = _pixels(x), _pixels(gy)
-    parts = math.gcd(len(x), 1 << min(max(len(x) // _PART_PIXELS, 1).bit_length() - 1, 3))
-    if parts == 1 or _suits_amx(x, len(gW)):
-        gemm.matmul(gy.T, x, None, gW)
-        return
-    x, gy = x.reshape(parts, -1, x.shape[1]), gy.reshape(parts, -1, len(gW))
-    gW.ravel()[...] = scaled_sum(gemm.matmul(gy.swapaxes(1, 2), x, None), (0,), 1.0).ravel()
 
 
 def _pixels(image: np.ndarray) -> np.ndarray:
@@ -255,7 +241,7 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
             phases.spread_weights(by_phase, gW, window.stride[0])
             return gW
     if _is_product(window, groups) and (min(shape[:2]) >= _WIDE or _suits_amx(x, len(gW))):
-        _product_grad_weight(x, gy, gW)
+        gemm.matmul(_pixels(gy).T, _pixels(x), None, gW)
         return gW
     algorithm = choose(window, len(x), shape, groups, config.winograd)
     if algorithm is Algorithm.PLANAR:

@@ -26,7 +26,7 @@ template <class T> void add_mask_gradient(const Attention &p, const Queries &q, 
         T turned[lanes<T> * KEY_BLOCK];
         for (ptrdiff_t i = 0; i < q.count; i += lanes<T>) {
             const ptrdiff_t count = lesser(lanes<T>, q.count - i);
-            transpose<T>(bytes(s.g_scores + i), QUERY_BYTES, k.count, count, bytes(turned), KEY_BLOCK * sizeof(T), false);
+            transpose<T>(bytes(s.g_scores + i), LINE_BYTES, k.count, count, bytes(turned), KEY_BLOCK * sizeof(T), false);
             for (ptrdiff_t r = 0; r < count; r++, row = as<T>(bytes(row) + p.g_mask.row_stride))
                 for_vectors<T>(k.count, [&](ptrdiff_t j, auto width) INLINED {
                     store(row + j, load(row + j, width) + load(turned + r * KEY_BLOCK + j, width), width);
@@ -118,7 +118,7 @@ void backward_block(const Attention &p, const Queries &q, const Queries &later, 
     for (ptrdiff_t e = 0; e < p.key_size; e++)
         for (T *line = s.sums + e * LINE<T>, *sums = line; sums < line + width; sums += lanes<T>)
             store(sums, has_sums ? watch(load(sums) * T(p.scale)) : Vec<T>{});
-    transpose<T>(bytes(s.sums), QUERY_BYTES, p.key_size, q.count, q.in(p.g_query), p.g_query.row_stride, false);
+    transpose<T>(bytes(s.sums), LINE_BYTES, p.key_size, q.count, q.in(p.g_query), p.g_query.row_stride, false);
 }
 
 template <class T>

@@ -82,7 +82,7 @@ template <class T> int forward(const Attention *job, ptrdiff_t index, char *memo
         for (T *sums = s.sums + i; sums < s.sums + p.value_size * LINE<T>; sums += LINE<T>)
             store(sums, has_sums ? watch(load(sums) * factor) : Vec<T>{});
     });
-    transpose<T>(bytes(s.sums), QUERY_BYTES, p.value_size, q.count, q.in(p.y), p.y.row_stride, false);
+    transpose<T>(bytes(s.sums), LINE_BYTES, p.value_size, q.count, q.in(p.y), p.y.row_stride, false);
     return watch.is_finite();
 }
 

@@ -7,6 +7,7 @@
 enum {
     KEY_BLOCK = 96,    /* a multiple of every vector's lanes, and of the register tile's rows */
     QUERY_BYTES = 256, /* a block's scores for one key */
+    LINE_BYTES = 320,  /* from those to the next key's, so that a panel uses all sets of the cache */
     FEW_QUERIES = 4,   /* up to this many in a head would leave most of a vector's lanes idle */
     FEW_ROWS = 8       /* how many such queries share one pass over their keys */
 };

@@ -10,7 +10,7 @@
 
 namespace {
 
-template <class T> constexpr ptrdiff_t LINE = QUERY_BYTES / sizeof(T);
+template <class T> constexpr ptrdiff_t LINE = LINE_BYTES / sizeof(T);
 template <class T> constexpr T HIDDEN = -__builtin_inf();
 // A peak starts here, so that a hidden score minus the peak is never a NaN.
 template <class T> constexpr T LOWEST = sizeof(T) == 4 ? -__FLT_MAX__ : -__DBL_MAX__;
@@ -95,10 +95,12 @@ void multiply(Matrix a, Matrix b, Matrix c, ptrdiff_t rows, ptrdiff_t depth, ptr
     constexpr ptrdiff_t panel = TILE_VECTORS * lanes<T>;
     const ptrdiff_t work = rows * depth * ((columns + panel - 1) / panel);
     for (Stream &s : next.streams) s.pace = s.lines > 0 ? (s.lines << PACE_BITS) / work + 1 : 0;
-    for (ptrdiff_t j = 0; j < columns; j += panel) {
+    for (ptrdiff_t j = 0, panels; j < columns; j += panels * panel) {
+        panels = larger<ptrdiff_t>((columns - j) / panel, 1);
         Product p{rows, lesser(panel, columns - j), depth, (const char *)a.data,
                   (const char *)b.data + j * sizeof(T), nullptr, (char *)c.data + j * sizeof(T),
-                  a.rows, nullptr, nullptr, c.rows, depth, a.columns[1], b.rows[1], accumulate, &next, nullptr};
+                  a.rows, nullptr, nullptr, c.rows, depth, a.columns[1], b.rows[1], accumulate, &next, nullptr,
+                  panels - 1, 0, panel * sizeof(T), panel * sizeof(T)};
         product<T>(&p);
     }
 }
@@ -143,7 +145,7 @@ void pack_scaled(const char *source, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t
 
 // Turns packed rows into a line for each of their columns.
 template <class T> void to_lines(T *rows, ptrdiff_t count, ptrdiff_t size, T *lines) {
-    transpose<T>(bytes(rows), padded<T>(size) * sizeof(T), count, size, bytes(lines), QUERY_BYTES, true);
+    transpose<T>(bytes(rows), padded<T>(size) * sizeof(T), count, size, bytes(lines), LINE_BYTES, true);
 }
 
 // A byte for each lane. GCC would widen them one by one.
