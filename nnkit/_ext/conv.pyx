@@ -18,8 +18,10 @@ from nnkit._ext.filters cimport (
     reversed_filters, section, split_into_parts, unpack,
 )
 from nnkit._ext.lookahead cimport WEIGHTS, clear
-from nnkit._ext.primitives cimport Lookahead, Patch, Product, Tail, new_product
-from nnkit._ext.runtime cimport cache_bytes, run
+from nnkit._ext.primitives cimport (
+    Lookahead, Patch, Product, Tail, multiply_panels, new_product,
+)
+from nnkit._ext.runtime cimport cache_bytes, run, thread_count
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport (
     Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, is_masked_out, make_plan, next_patch,
@@ -37,8 +39,14 @@ cdef enum:
     GRAD_ROWS = 768
     PACKING_ROWS = 128  # more rows than this reuse the target enough to pay for packing it
     GRAD_ROW_BYTES = 256  # several narrow panels share each pass over the source
-    LEAST_PART_PIXELS = 1024  # enough to make a partial sum's own traffic negligible
+    LEAST_PART_PIXELS = 768  # enough to make a partial sum's own traffic negligible
     GRAD_TASKS = 64
+    LINE = 64
+    PACKED_DEPTH = 256
+    PACKED_SOURCES = 64
+    PACKED_TARGETS = 128
+    PACKED_PIXELS = 2048
+    LEAST_PACKED = 3072  # filters
 
 
 cdef struct Job:
@@ -52,8 +60,8 @@ cdef struct Job:
     ptrdiff_t block_bytes, phases
     ptrdiff_t parts, runs  # tasks share out the panels in parts, and the regions in runs
     bint resident  # whether a task keeps all its blocks packed from one region to the next
-    bint by_dots
-    ptrdiff_t packed, in_image, in_packed, gy, gy_rows, starts  # in scratch, after the walk
+    bint by_dots, packs_source
+    ptrdiff_t packed, in_image, in_packed, x, gy, gy_rows, starts  # in scratch, after the walk
 
 
 cdef Job describe(Sweep sweep, source, W, target, mask, ptrdiff_t groups, bint gradient) except *:
@@ -310,6 +318,37 @@ cdef void multiply_by_runs(const Filters *W, Product p, ptrdiff_t size, char *ro
     W.simd.product(&p)
 
 
+cdef void add_packed_patch(
+    const Job *job, Section b, const Patch *patch, Product p, char *scratch
+) noexcept nogil:
+    """Wide pixels would share a few sets of the cache, so this packs both images, tap by tap."""
+    cdef const Filters *W = &job.W
+    cdef ptrdiff_t panel = W.simd.panel, row_bytes = packed_row_bytes(W, b.targets)
+    cdef ptrdiff_t first = 0, t, c, depth = even_block(patch.pixels, PACKED_DEPTH)
+    cdef ptrdiff_t *a_rows = <ptrdiff_t *>(scratch + job.in_image)
+    cdef const char *x = source_channel(job, b.group, b.source)
+    cdef const char *gy = job.plan.target.data + (b.group * W.targets + b.target) * W.itemsize
+    for c in range(b.sources):
+        a_rows[c] = c * W.itemsize // LINE * (depth | 1) * LINE + c * W.itemsize % LINE
+    p.c_rows = progression(scratch + job.in_packed, b.sources, W.taps * row_bytes)
+    p.rows, p.a, p.a_steps, p.b_steps = b.sources, scratch + job.x, NULL, NULL
+    p.a_step, p.b_step = LINE, panel * W.itemsize
+    p.b_jump, p.c_jump = (depth | 1) * p.b_step, p.b_step
+    while first < patch.pixels:
+        p.depth = p.run = min(depth, patch.pixels - first)
+        W.simd.pack_panels(
+            gy, patch.targets + first, p.depth, b.targets, panel, scratch + job.gy, p.b_jump
+        )
+        for t in range(patch.taps):
+            W.simd.pack_panels(
+                x + patch.tap_offsets[t], patch.sources + first, p.depth, b.sources,
+                LINE // W.itemsize, scratch + job.x, (depth | 1) * LINE,
+            )
+            p.b, p.c = scratch + job.gy, scratch + job.packed + patch.tap_ids[t] * row_bytes
+            multiply_panels(W.simd, p, row_bytes // W.itemsize)
+        first += depth
+
+
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """One packed block of the gradient, over one run of regions."""
     cdef const Job *job = <Job *>pointer
@@ -345,11 +384,14 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
             continue
         walk = start_walk(&job.plan, region, scratch)
         clear(&ahead)
-        if region + 1 < stop:
+        if region + 1 < stop and not job.packs_source:
             aim_at_region(&ahead, &job.plan, region + 1, sources, targets, work * panels)
         p.a_steps = walk.patch.sources
         while next_patch(&walk):
             if walk.patch.pixels == 0:
+                continue
+            if job.packs_source:
+                add_packed_patch(job, b, &walk.patch, p, scratch)
                 continue
             p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, scratch)
             p.depth = walk.patch.pixels
@@ -370,17 +412,34 @@ def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups, mask
     sweep, the other way round; vectors run along the target's channels. A ``mask`` limits the
     sum to some of the target's pixels."""
     cdef Job job = describe(sweep, source, gW, target, mask, groups, True)
-    cut_chunks(&job, GRAD_ROWS)
-    cut_regions(&job.plan, GRAD_REGION_PIXELS * job.phases)
-    cdef ptrdiff_t used = reserve_scratch(&job, 1)
-    job.gy = reserve(&used, job.plan.pixels * job.W.simd.panel * job.W.itemsize)
+    cdef ptrdiff_t size = job.W.itemsize, panel = job.W.simd.panel, used, blocks, parts
+    cdef ptrdiff_t pixels = job.plan.total_pixels // job.phases, region = GRAD_REGION_PIXELS
+    job.packs_source = min(job.W.sources, job.W.targets) >= 32
+    job.packs_source &= job.W.sources * job.W.targets >= LEAST_PACKED
+    job.packs_source &= job.plan.source.channel_stride == size and job.W.taps <= 64
+    if job.packs_source:
+        job.width = round_up(even_block(job.W.targets, PACKED_TARGETS), panel)
+        job.panels = ceil_div(job.W.targets, job.width)
+    cut_chunks(&job, PACKED_SOURCES * job.W.taps if job.packs_source else GRAD_ROWS)
+    blocks = groups * job.panels * job.chunks
+    job.runs = power_of_two(min(ceil_div(GRAD_TASKS, blocks), pixels // LEAST_PART_PIXELS))
+    if job.packs_source:  # the patches at the borders need larger regions to have any depth
+        parts = job.runs * ceil_div(pixels, job.runs * PACKED_PIXELS)
+        region = ceil_div(pixels, max(parts, 1))
+        # Smaller blocks repeat more packing, but leave the bits as they are.
+        while blocks * job.runs < 2 * (thread_count() - 1) and job.chunk > 16:
+            cut_chunks(&job, job.chunk // 2 * job.W.taps)
+            blocks = groups * job.panels * job.chunks
+    cut_regions(&job.plan, region * job.phases)
+    used = reserve_scratch(&job, 1)
+    if job.packs_source:
+        job.x = reserve(&used, (PACKED_DEPTH | 1) * round_up(job.chunk * size, LINE))
+        job.gy = reserve(&used, (PACKED_DEPTH | 1) * job.width * size)
+    else:
+        job.gy = reserve(&used, job.plan.pixels * panel * size)
     job.gy_rows = reserve(&used, 2 * job.plan.pixels * sizeof(ptrdiff_t))
     job.starts = reserve(&used, job.plan.pixels * sizeof(ptrdiff_t))
-
-    cdef ptrdiff_t blocks = groups * job.panels * job.chunks
-    cdef ptrdiff_t pixels = job.plan.total_pixels // job.phases
     cdef char *total = job.W.data
-    job.runs = power_of_two(min(ceil_div(GRAD_TASKS, blocks), pixels // LEAST_PART_PIXELS))
     _room = split_into_parts(&job.W, job.runs)
     run(grad_weight_task, &job, blocks * job.runs, used)
     add_parts(&job.W, job.runs, total)

@@ -13,7 +13,7 @@ from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport TARGET, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
-from nnkit._ext.primitives cimport Lookahead, Primitives, Product, Stream, new_product
+from nnkit._ext.primitives cimport Lookahead, Primitives, Product, multiply_panels, new_product
 from nnkit._ext.runtime cimport cache_bytes, primitives, run
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
@@ -44,7 +44,7 @@ cdef struct Job:
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
     bint packs_a, fetches_b, fetches_c
     char *shared  # all of b in panels, or NULL if each task packs what it needs
-    ptrdiff_t packed, packed_a, a_rows, c_rows  # offsets into scratch
+    ptrdiff_t packed, packed_a, a_rows, a_columns, b_rows, c_rows  # offsets into scratch
 
 
 cdef inline ptrdiff_t panel_row(const Job *job) noexcept nogil:
@@ -62,14 +62,14 @@ cdef inline ptrdiff_t columns_in(const Job *job, ptrdiff_t panel, ptrdiff_t stop
 
 cdef void pack(
     const Job *job, const char *b_data, ptrdiff_t panel, ptrdiff_t stop, ptrdiff_t k,
-    ptrdiff_t depth, char *packed,
+    ptrdiff_t depth, char *packed, char *scratch,
 ) noexcept nogil:
     cdef const Matrices *b = &job.of.b
     cdef const char *block = b_data + k * b.row_stride + panel * job.simd.panel * b.column_stride
     if b.column_stride == b.itemsize:
         job.simd.pack_panels(
-            block, b.row_stride, depth, columns_in(job, panel, stop), job.simd.panel, packed,
-            panel_stride(job),
+            block, <ptrdiff_t *>(scratch + job.b_rows), depth, columns_in(job, panel, stop),
+            job.simd.panel, packed, panel_stride(job),
         )
         return
     for panel in range(panel, stop):
@@ -86,28 +86,19 @@ cdef void sharing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept n
     cdef const Matrices *b = &job.of.b
     cdef ptrdiff_t k = index * SLAB_ROWS, depth = min(<ptrdiff_t>SLAB_ROWS, b.rows - k)
     if b.column_stride == b.itemsize:
-        pack(job, b.data, 0, job.panels, k, depth, job.shared + k * panel_row(job))
+        progression(scratch + job.b_rows, depth, b.row_stride)
+        pack(job, b.data, 0, job.panels, k, depth, job.shared + k * panel_row(job), scratch)
     else:
-        pack(job, b.data, index, index + 1, 0, b.rows, job.shared + index * panel_stride(job))
+        pack(job, b.data, index, index + 1, 0, b.rows, job.shared + index * panel_stride(job), NULL)
 
 
-cdef void multiply_panels(const Job *job, Product p, ptrdiff_t columns) noexcept nogil:
-    """Takes the first panel's product through so many columns."""
-    cdef ptrdiff_t whole = columns // job.simd.panel if p.depth else 0, panel = job.simd.panel
-    cdef ptrdiff_t rows = p.rows, strip = STRIP_ROWS if p.depth <= SHALLOW and whole > 2 else rows
-    cdef Product some = p
-    some.columns, some.repeats = panel, whole - 1
-    while whole and rows > 0:
-        some.rows = strip if rows >= 2 * strip else rows
-        job.simd.product(&some)
-        some.a_rows, some.c_rows = some.a_rows + some.rows, some.c_rows + some.rows
-        rows -= some.rows
-    for whole in range(whole, ceil_div(columns, panel)):
-        some = p
-        some.b, some.c = p.b + whole * p.b_jump, p.c + whole * p.c_jump
-        some.bias = p.bias + whole * p.c_jump if p.bias != NULL else NULL
-        some.columns = min(panel, columns - whole * panel)
-        job.simd.product(&some)
+cdef void multiply_strips(const Job *job, Product p, ptrdiff_t columns) noexcept nogil:
+    cdef bint is_shallow = p.depth <= SHALLOW and columns > 2 * job.simd.panel
+    cdef ptrdiff_t rows = p.rows
+    while rows > 0:
+        p.rows = STRIP_ROWS if is_shallow and rows >= 2 * STRIP_ROWS else rows
+        multiply_panels(job.simd, p, columns)
+        p.a_rows, p.c_rows, rows = p.a_rows + p.rows, p.c_rows + p.rows, rows - p.rows
 
 
 cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
@@ -134,8 +125,8 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
         p.a, p.accumulate = a_data + row * a.row_stride + k * a.column_stride, k > start
         if job.packs_a:
             job.simd.pack_panels(
-                p.a, a.column_stride, p.depth, p.rows, LINE // size, scratch + job.packed_a,
-                (job.depth | 1) * LINE,
+                p.a, <ptrdiff_t *>(scratch + job.a_columns), p.depth, p.rows, LINE // size,
+                scratch + job.packed_a, (job.depth | 1) * LINE,
             )
             p.a = scratch + job.packed_a
         panel = cut(job.panels, job.parts, part)
@@ -143,7 +134,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
             clear(&ahead)
             column, end = panel * job.simd.panel, min(panel + job.group, stop)
             if job.shared == NULL:
-                pack(job, b_data, panel, end, k, p.depth, scratch + job.packed)
+                pack(job, b_data, panel, end, k, p.depth, scratch + job.packed, scratch)
             else:
                 p.b = job.shared + panel * p.b_jump + k * p.b_step
             if job.fetches_b and end < stop:
@@ -158,7 +149,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
                     &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, p.b_step,
                     c_stride, later_rows * p.depth,
                 )
-            multiply_panels(job, p, columns_in(job, panel, end))
+            multiply_strips(job, p, columns_in(job, panel, end))
             panel = end
         k += p.depth
 
@@ -169,6 +160,8 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef ptrdiff_t *a_rows = progression(scratch + job.a_rows, job.rows, job.of.a.row_stride)
     for row in range(job.rows if job.packs_a else 0):
         a_rows[row] = row * size // LINE * (job.depth | 1) * LINE + row * size % LINE
+    progression(scratch + job.a_columns, job.depth if job.packs_a else 0, job.of.a.column_stride)
+    progression(scratch + job.b_rows, job.depth, job.of.b.row_stride)
     progression(scratch + job.c_rows, job.rows, job.of.b.columns * size)
     for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
         multiply_block(job, unit, scratch)
@@ -274,12 +267,14 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.packed = reserve(&used, 0 if shares else job.group * (job.depth | 1) * panel_row(job))
     job.packed_a = reserve(&used, job.rows * (job.depth | 1) * size if job.packs_a else 0)
     job.a_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
+    job.a_columns = reserve(&used, job.depth * sizeof(ptrdiff_t) if job.packs_a else 0)
+    job.b_rows = reserve(&used, job.depth * sizeof(ptrdiff_t))
     job.c_rows = reserve(&used, job.rows * sizeof(ptrdiff_t))
     cdef Block shared = allocate(shared_bytes) if shares else None
     job.shared = shared.data if shares else NULL
     if shares:
         tasks = ceil_div(b.rows, SLAB_ROWS) if b.column_stride == size else job.panels
-        run(sharing_task, job, tasks, 0)
+        run(sharing_task, job, tasks, used)
     if job.sums == 1:
         return submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)
     cdef Filters sums = filters(c, 1, a.rows, b.columns, 1, size, False, True)

@@ -141,7 +141,7 @@ cdef extern from "simd.h" nogil:
             const char *, const ptrdiff_t *, ptrdiff_t, ptrdiff_t, char *
         ) noexcept nogil
         void (*pack_panels)(
-            const char *, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, char *, ptrdiff_t
+            const char *, const ptrdiff_t *, ptrdiff_t, ptrdiff_t, ptrdiff_t, char *, ptrdiff_t
         ) noexcept nogil
         SlideFunction slide[SLIDE_COUNT]
         Winograd winograd2, winograd3, winograd5
@@ -165,3 +165,18 @@ cdef inline Product new_product() noexcept nogil:
     cdef Product p
     memset(&p, 0, sizeof(p))
     return p
+
+
+cdef inline void multiply_panels(
+    const Primitives *simd, Product p, ptrdiff_t columns
+) noexcept nogil:
+    """Takes the first panel's product, of one run, through so many columns."""
+    cdef ptrdiff_t panels
+    while columns > 0:
+        p.columns = min(simd.panel, columns)
+        panels = max(columns // simd.panel, 1) if p.depth else 1
+        p.repeats = panels - 1
+        simd.product(&p)
+        p.b, p.c = p.b + panels * p.b_jump, p.c + panels * p.c_jump
+        p.bias = p.bias + panels * p.c_jump if p.bias != NULL else NULL
+        columns -= panels * simd.panel

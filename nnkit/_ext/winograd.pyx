@@ -27,7 +27,8 @@ from nnkit._ext.outliers cimport (
     Peaks, drowned_pixels, outlying_pixels, settle_blank_windows, uneven_tiles,
 )
 from nnkit._ext.primitives cimport (
-    MOST_TILE_CHANNELS, Level, Lookahead, Product, Tile, Transform, Winograd, new_product,
+    MOST_TILE_CHANNELS, Level, Lookahead, Product, Tile, Transform, Winograd, multiply_panels,
+    new_product,
 )
 from nnkit._ext.runtime cimport run, thread_count
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of, threads_of
@@ -489,8 +490,7 @@ cdef void add_outer_products(
     const Job *job, const Transform *x, const Transform *gy, Product p, char *scratch
 ) noexcept nogil:
     """Sums over a block's tiles. In U, each panel has its 36 planes together."""
-    cdef ptrdiff_t plane, panel = job.W.simd.panel, c_plane = plane_bytes(job, x.channels, panel)
-    cdef ptrdiff_t whole = gy.channels // panel, rest = gy.channels % panel
+    cdef ptrdiff_t plane, c_plane = plane_bytes(job, x.channels, job.W.simd.panel)
     cdef Slice tiles
     p.a_step, p.b_step = x.tile_stride, gy.tile_stride
     p.b_jump, p.c_jump = gy.slice_stride, PLANES * c_plane
@@ -504,13 +504,8 @@ cdef void add_outer_products(
             tiles.first = 0
         p.a = x.planes + plane * x.plane_stride + tiles.first * p.a_step
         p.b = gy.planes + plane * gy.plane_stride + tiles.first * p.b_step
-        p.c, p.columns, p.repeats = scratch + job.U + plane * c_plane, panel, whole - 1
-        if whole:
-            job.W.simd.product(&p)
-        p.b, p.c = p.b + whole * p.b_jump, p.c + whole * p.c_jump
-        p.columns, p.repeats = round_up(rest, job.W.simd.lanes), 0
-        if rest:
-            job.W.simd.product(&p)
+        p.c = scratch + job.U + plane * c_plane
+        multiply_panels(job.W.simd, p, round_up(gy.channels, job.W.simd.lanes))
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:

@@ -167,17 +167,18 @@ void pack_rows(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows, ptr
     }
 }
 
-// The rows are read along their length, whatever their stride, and a few ahead.
+// The rows are read along their length, a few ahead, and are not kept in the second cache.
 template <class T>
-void pack_panels(const char *source, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width,
+void pack_panels(const char *first, const ptrdiff_t *offsets, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width,
                  char *target, ptrdiff_t panel_stride) {
-    const ptrdiff_t ahead = stride * (1 + 2048 / (columns * sizeof(T) + 64));
-    for (ptrdiff_t r = 0; r < rows; r++, source += stride, target += width * sizeof(T)) {
+    const ptrdiff_t lead = 1 + 2048 / (columns * sizeof(T) + 64);
+    for (ptrdiff_t r = 0; r < rows; r++, target += width * sizeof(T)) {
+        const char *source = first + offsets[r], *later = first + offsets[lesser(r + lead, rows - 1)];
         char *panel = target;
         ptrdiff_t start = 0;
         for_vectors<T>(columns, [&](ptrdiff_t j, auto some) INLINED {
             if (j - start == width) start = j, panel += panel_stride;
-            if (j * sizeof(T) % 64 == 0) __builtin_prefetch(source + ahead + j * sizeof(T), 0, 0);
+            if (j * sizeof(T) % 64 == 0) __builtin_prefetch(later + j * sizeof(T), 0, 0);
             store(as<T>(panel) + (j - start), load(as<T>(source) + j, some));
         });
     }

@@ -166,9 +166,9 @@ typedef struct {
     /* Copies rows to consecutive ones that are zero-filled to whole vectors. */
     void (*pack_rows)(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows,
                       ptrdiff_t columns, char *target);
-    /* Copies a matrix to panels whose rows have `width` columns, a multiple of the lanes. */
-    void (*pack_panels)(const char *source, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t columns,
-                        ptrdiff_t width, char *target, ptrdiff_t panel_stride);
+    /* Copies rows to panels of `width` columns, a multiple of the lanes. */
+    void (*pack_panels)(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows,
+                        ptrdiff_t columns, ptrdiff_t width, char *target, ptrdiff_t panel_stride);
     SlideFunction slide[SLIDE_COUNT];
     Winograd winograd2, winograd3, winograd5;
     Level (*level)(const char *values, ptrdiff_t count);

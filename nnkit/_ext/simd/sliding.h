@@ -147,18 +147,26 @@ template <class T, class Id> void max_window(const Slide s, const Patch patch) {
 
 // Sums the source elements whose tap was chosen. The pooled image is the source for a scatter, which
 // thus writes each element once, and the target for a gather.
-template <class T, class Id, bool SCATTER> void sum_chosen(const Slide s, const Patch patch) {
-    for_pixels<T, 1>(s, patch, [&](ptrdiff_t p, auto, ptrdiff_t c, auto width) INLINED {
-        Vec<T> sum{};
-        ptrdiff_t source = patch.sources[p] + c, target = patch.targets[p] + c;
-        for (ptrdiff_t t = 0; t < patch.taps; t++) {
-            ptrdiff_t element = source + patch.tap_offsets[t];
-            IntVec<T> ids = Ids<T, Id>::read(s, SCATTER ? element : target, width);
-            Vec<T> v = load(as<T>(s.source + element), width);
-            sum = ids == Int<T>(patch.tap_ids[t]) ? sum + v : sum;
-        }
-        store(as<T>(s.target + target), sum, width);
-    });
+template <class T, class Id, bool SCATTER, int TAPS> void sum_chosen(const Slide s, const Patch patch) {
+    // A store may change any table, so the few taps of the usual windows are copied out of them.
+    ptrdiff_t offsets[TAPS + 1];
+    IntVec<T> ids[TAPS + 1];
+    UNROLLED for (int t = 0; t < TAPS; t++) offsets[t] = patch.tap_offsets[t], ids[t] = IntVec<T>{} + Int<T>(patch.tap_ids[t]);
+    for (ptrdiff_t p = 0; p < patch.pixels; p++) {
+        if (p % 8 == 0) look_ahead(s.ahead, 8 * s.channels);
+        const ptrdiff_t source = patch.sources[p], target = patch.targets[p];
+        for_vectors<T>(s.channels, [&](ptrdiff_t channel, auto width) INLINED {
+            const ptrdiff_t c = channel * sizeof(T);
+            Vec<T> sum{};
+            auto add = [&](ptrdiff_t offset, IntVec<T> id) INLINED {
+                IntVec<T> is_chosen = Ids<T, Id>::read(s, SCATTER ? source + offset + c : target + c, width) == id;
+                sum += (Vec<T>)((IntVec<T>)load(as<T>(s.source + source + offset + c), width) & is_chosen);
+            };
+            UNROLLED for (int t = 0; t < TAPS; t++) add(offsets[t], ids[t]);
+            for (ptrdiff_t t = 0; !TAPS && t < patch.taps; t++) add(patch.tap_offsets[t], IntVec<T>{} + Int<T>(patch.tap_ids[t]));
+            store(as<T>(s.target + target + c), sum, width);
+        });
+    }
 }
 
 template <class T> void max_pool(const Slide *s, const Patch *patch) {
@@ -166,7 +174,10 @@ template <class T> void max_pool(const Slide *s, const Patch *patch) {
 }
 
 template <class T, bool SCATTER> void move_chosen(const Slide *s, const Patch *patch) {
-    (s->chosen_size == 1 ? sum_chosen<T, uint8_t, SCATTER> : sum_chosen<T, int32_t, SCATTER>)(*s, *patch);
+    if (s->chosen_size != 1) return sum_chosen<T, int32_t, SCATTER, 0>(*s, *patch);
+    if (SCATTER && patch->taps == 1) return sum_chosen<T, uint8_t, true, 1>(*s, *patch);
+    if (SCATTER && patch->taps == 2) return sum_chosen<T, uint8_t, true, 2>(*s, *patch);
+    sum_chosen<T, uint8_t, SCATTER, 0>(*s, *patch);
 }
 
 }  // namespace

@@ -33,6 +33,7 @@ from nnkit._kernels.window import Window
 # The direct path reads an image of so few channels in any order about equally fast.
 _FEW_CHANNELS = 4
 _WIDE = 16  # from so many channels, a 1×1 weight gradient is quicker as a matrix product
+_FEW_PIXELS = 8192  # up to here, so are its other passes
 _FEW_OUTPUTS = 16  # with fewer it may turn its vectors along the sum, and pack accordingly
 
 
@@ -100,7 +101,8 @@ def _convolve(
         _fill(target, bias)
         return target
     bias = contiguous(bias)
-    if _is_product(window, groups) and _suits_amx(source, target.shape[1]) and W.flags.writeable:
+    is_product = _is_product(window, groups) and W.flags.writeable
+    if is_product and (source.size <= _FEW_PIXELS * source.shape[1] or _suits_amx(source, target.shape[1])):
         W = contiguous(W).reshape(W.shape[:2])
         gemm.matmul(_pixels(source), W if backward else W.T, bias, _pixels(target))
         return target
