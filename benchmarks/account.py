@@ -19,11 +19,12 @@ import numpy as np
 from benchmarks import limits, nnkit_side, worker
 from benchmarks import runners as r
 from benchmarks.race import NETS
+from nnkit._kernels.cpu.algorithms import tiled
 from nnkit._kernels.reference.recurrent import CELLS
+from nnkit._kernels.window import Window
 
 KERNEL_MODULES = "nnkit._kernels.cpu.", "nnkit._kernels.fusion"
 ONLY_DISPATCH = {"choose", "run", "_run_layer", "one_pass"}
-WINOGRAD_SHARE = {2: 0.36, 3: 0.25, 4: 0.36, 5: 0.36}  # of the multiply-adds, by window size
 ROUNDS = 5
 HEADINGS = ["Workload", "ms", "Products", "of limit", "Passes", "of limit", "Python"]
 HEADINGS += ["Step, of limit"]
@@ -37,13 +38,22 @@ def _arrays_in(value: Any) -> Iterator[np.ndarray]:
             yield from _arrays_in(each)
 
 
+def _winograd_share(window: Window) -> float:
+    """Its multiply-adds over the direct path's, on whole tiles."""
+    form, share = tiled(window), 1.0
+    for ksize, stride in zip(form.ksize[-2:], form.stride[-2:]):
+        step = 7 - math.ceil(ksize / stride)
+        share *= (stride * (step - 1) + ksize) / step / ksize
+    return share
+
+
 def _flops(name: str, given: dict, by_winograd: bool) -> float:
     if name.startswith("conv_"):
         window, x, gy = given["window"], given.get("x"), given.get("gy")
         channels = x.shape[1] * gy.shape[1] // given["groups"] if "W" not in given else 0
         weights = given["W"].size if "W" in given else channels * window.taps
         flops = 2 * weights * len(gy if x is None else x) * math.prod(window.out_size)
-        return flops * (WINOGRAD_SHARE[window.ksize[-1]] if by_winograd else 1)
+        return flops * (_winograd_share(window) if by_winograd else 1)
     if name == "matmul":
         return 2 * given["a"].size * given["b"].shape[-1]
     if name.startswith("attention"):
@@ -71,7 +81,7 @@ class Ledger:
             module = value.__module__ or type(value.__self__).__module__
             if module.startswith("nnkit._ext"):
                 self.seconds += seconds
-                self.by_winograd |= module.endswith("winograd")
+                self.by_winograd |= "winograd" in module
         elif event == "call" and self.frame is None:
             is_kernel = frame.f_globals.get("__name__", "").startswith(KERNEL_MODULES)
             if is_kernel and frame.f_code.co_name not in ONLY_DISPATCH:

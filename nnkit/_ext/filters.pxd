@@ -20,7 +20,8 @@ cdef struct Section:
 
 cdef class Packed:
     cdef Filters W
-    cdef Block panels, transformed  # the second is for Winograd's algorithm to fill
+    cdef Block panels
+    cdef dict transformed  # for Winograd's algorithm to fill
 
 
 cdef Filters filters(

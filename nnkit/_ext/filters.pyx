@@ -36,7 +36,7 @@ cdef Filters filters(
     require(
         own.simd.panel == found.simd.panel and own.itemsize == itemsize and own.groups == groups
         and own.sources == found.sources and own.targets == found.targets and own.taps == taps
-        and not (backward or writable),
+        and own.backward == backward and not writable,
         "panels that were packed for this pass",
     )
     found.packed = own.packed
@@ -127,14 +127,15 @@ cdef void unpack_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
 
 @cython.final
 cdef class Packed:
-    """All panels of the weights (outputs, inputs, ...) of a forward pass, as they are now."""
+    """All panels of the weights (outputs, inputs, ...) for one direction, as they are now."""
 
-    def __cinit__(self, W, ptrdiff_t groups):
+    def __cinit__(self, W, ptrdiff_t groups, bint backward=False):
         outputs, inputs = W.shape[:2]
         taps = W.size // max(1, outputs * inputs)
-        self.W = filters(W, groups, inputs * groups, outputs, taps, W.itemsize, False, False)
+        channels = (outputs, inputs * groups) if backward else (inputs * groups, outputs)
+        self.W = filters(W, groups, channels[0], channels[1], taps, W.itemsize, backward, False)
         cdef ptrdiff_t row = packed_row_bytes(&self.W, self.W.targets)
-        self.panels = allocate(groups * inputs * taps * row)
+        self.panels, self.transformed = allocate(groups * self.W.sources * taps * row), {}
         self.W.packed = self.panels.data
         run(pack_task, &self.W, groups * ceil_div(self.W.targets, self.W.simd.panel), 0)
 

@@ -143,7 +143,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
                     job.group * p.b_step, b.row_stride, p.rows * p.depth * job.group,
                 )
             p.c = job.of.c + ((n * a.rows + row) * b.columns + column) * size
-            p.bias = NULL if job.of.bias == NULL or start else job.of.bias + column * size
+            p.bias = job.of.bias + column * size if job.of.bias != NULL and not start else NULL
             if job.fetches_c and k == start and later_rows > 0 and job.group == 1:
                 aim(
                     &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, p.b_step,

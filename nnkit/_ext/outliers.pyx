@@ -15,7 +15,7 @@ from nnkit._ext.primitives cimport LEVEL_COUNT, LEVEL_RANGE, Tile
 from nnkit._ext.runtime cimport run
 from nnkit._ext.schedule cimport submit
 from nnkit._ext.tensor cimport Image, image
-from nnkit._ext.tiling cimport OWN_PIXELS, tile_at
+from nnkit._ext.tiling cimport OWN_PIXELS, spacing, tile_at
 
 import numpy as np
 
@@ -55,7 +55,8 @@ cdef inline bint may_overflow(const Filters *W, int level) noexcept nogil:
 cdef inline char *pixel_at(
     const Tiling *grid, const Image *array, Tile tile, int i, int j
 ) noexcept nogil:
-    cdef ptrdiff_t row = grid.dilate[1] * array.stride[2], column = grid.dilate[2] * array.stride[3]
+    cdef ptrdiff_t row = spacing(grid, 1, array != &grid.source) * array.stride[2]
+    cdef ptrdiff_t column = spacing(grid, 2, array != &grid.source) * array.stride[3]
     return array.data + (tile.offset + i * row + j * column)
 
 
@@ -66,21 +67,21 @@ cdef Square measure(
     cdef bint is_own = layer == OWN_PIXELS
     cdef const Image *array = &grid.target if is_own else &grid.source
     cdef ptrdiff_t channels = W.targets if is_own else W.sources
-    cdef int i, j, side = grid.step if is_own else 6
+    cdef int i, j
     cdef Tile tile = tile_at(grid, array, index, layer)
     cdef Square levels
     memset(&levels, 0, sizeof(levels))
     tile.offset += group * channels * W.itemsize
-    for i in range(tile.top, min(tile.bottom, side)):
-        for j in range(tile.left, min(tile.right, side)):
+    for i in range(tile.top, tile.bottom):
+        for j in range(tile.left, tile.right):
             levels.at[i][j] = W.simd.level(pixel_at(grid, array, tile, i, j), channels)
     return levels
 
 
 cdef inline int window_level(const Tiling *grid, const Square *source, int i, int j) noexcept nogil:
     cdef int row, column, level = 0
-    for row in range(i, i + grid.size):
-        for column in range(j, j + grid.size):
+    for row in range(i, i + grid.size[1]):
+        for column in range(j, j + grid.size[2]):
             level = max(level, source.at[row][column])
     return level
 
@@ -101,8 +102,8 @@ cdef uint64_t filled_pixels(
     cdef Transform t
     t.tiles, t.channels = &tile, W.sources
     t.image = grid.source.data + group * W.sources * W.itemsize
-    t.row_stride = grid.source.stride[2] * grid.dilate[1]
-    t.column_stride = grid.source.stride[3] * grid.dilate[2]
+    t.row_stride = grid.source.stride[2] * spacing(grid, 1, False)
+    t.column_stride = grid.source.stride[3] * spacing(grid, 2, False)
     for layer in range(grid.layers):
         tile = tile_at(grid, &grid.source, index, layer)
         bits |= W.simd.filled(&t)
@@ -121,17 +122,17 @@ cdef void settle_blank_windows(
     cdef char *pixel
     cdef int i, j
     cdef bint is_settled
-    for i in range(grid.size):
-        window |= <uint64_t>((1 << grid.size) - 1) << 6 * i
+    for i in range(grid.size[1]):
+        window |= <uint64_t>((1 << grid.size[2]) - 1) << 6 * i
     for n in range(output.count):
         if output.peaks[n] == 0 or may_overflow(W, output.peaks[n]):
             continue
         if filled[n] == 0:
             filled[n] = filled_pixels(grid, W, group, first + n)
         is_settled = True
-        for i in range(grid.step):
-            for j in range(grid.step):
-                if not output.drowned[n] >> (i * grid.step + j) & 1:
+        for i in range(grid.step[1]):
+            for j in range(grid.step[2]):
+                if not output.drowned[n] >> (i * grid.step[2] + j) & 1:
                     continue
                 if filled[n] >> (6 * i + j) & window:
                     is_settled = False
@@ -167,8 +168,8 @@ cdef void mark_task(void *pointer, ptrdiff_t _index, char *scratch) noexcept nog
     for n in range(job.groups * job.peaks.slices * grid.tiles):
         if job.peaks.levels[n]:
             job.is_marked[0], tile = True, tile_at(grid, &job.mask, n % grid.tiles, OWN_PIXELS)
-            for i in range(min(tile.bottom, grid.step)):
-                for j in range(min(tile.right, grid.step)):
+            for i in range(tile.bottom):
+                for j in range(tile.right):
                     pixel_at(grid, &job.mask, tile, i, j)[0] = True
 
 
@@ -211,12 +212,12 @@ cdef void find_gaps(const Survey *job, int *below_gap) noexcept:
     """For each level, finds the highest one from which a gap parts it, or -1."""
     cdef const Tiling *grid = job.grid
     cdef ptrdiff_t counts[LEVEL_COUNT]
-    cdef ptrdiff_t n, in_gap, pixels = grid.tiles * grid.step * grid.step
+    cdef ptrdiff_t n, in_gap, pixels = grid.tiles * grid.step[1] * grid.step[2]
     cdef int i, j, level
     memset(counts, 0, sizeof(counts))
     for n in range(job.count):
-        for i in range(grid.step):
-            for j in range(grid.step):
+        for i in range(grid.step[1]):
+            for j in range(grid.step[2]):
                 counts[job.tiles[n].pixels.at[i][j]] += 1
     for level in range(2 * unit_level(job.W) + 2):
         below_gap[level] = -1
@@ -264,8 +265,8 @@ cdef object drowned_pixels(const Tiling *grid, const Filters *W, Peaks peaks):
         uneven = &job.tiles[n]
         tile = tile_at(grid, &marks, uneven.index, OWN_PIXELS)
         is_lost = may_overflow(W, uneven.peak)
-        for i in range(min(tile.bottom, grid.step)):
-            for j in range(min(tile.right, grid.step)):
+        for i in range(tile.bottom):
+            for j in range(tile.right):
                 if is_lost or is_drowned(uneven, i, j) and (
                     not W.backward or uneven.pixels.at[i][j] <= below_gap[uneven.peak]
                 ):
@@ -285,17 +286,17 @@ cdef bint count_witnesses(
     cdef Square gy = measure(grid, W, group, index, OWN_PIXELS)
     cdef int i, j, row, column, level, low = LEVEL_COUNT, high = 0
     cdef bint has_enough = True
-    for i in range(grid.step):
-        for j in range(grid.step):
+    for i in range(grid.step[1]):
+        for j in range(grid.step[2]):
             level = window_level(grid, &x, i, j)
             if level:
                 low, high = min(low, level), max(high, level)
     if low < high - LEVEL_RANGE:
         return False
-    for row in range(grid.size):
-        for column in range(grid.size):
-            for i in range(grid.step):
-                for j in range(grid.step):
+    for row in range(grid.size[1]):
+        for column in range(grid.size[2]):
+            for i in range(grid.step[1]):
+                for j in range(grid.step[2]):
                     level = x.at[i + row][j + column]
                     if level and gy.at[i][j] and level + gy.at[i][j] >= least:
                         counts.at[row][column] += counts.at[row][column] < WITNESSES
@@ -359,7 +360,7 @@ cdef object outlying_pixels(
     for index in range(grid.tiles):
         if outlying[index]:
             tile = tile_at(grid, &marks, index, OWN_PIXELS)
-            for i in range(min(tile.bottom, grid.step)):
-                for j in range(min(tile.right, grid.step)):
+            for i in range(tile.bottom):
+                for j in range(tile.right):
                     pixel_at(grid, &marks, tile, i, j)[0] = True
     return mask

@@ -144,7 +144,7 @@ cdef extern from "simd.h" nogil:
             const char *, const ptrdiff_t *, ptrdiff_t, ptrdiff_t, ptrdiff_t, char *, ptrdiff_t
         ) noexcept nogil
         SlideFunction slide[SLIDE_COUNT]
-        Winograd winograd2, winograd3, winograd5
+        Winograd winograd[2][3]
         Level (*level)(const char *, ptrdiff_t) noexcept nogil
         uint64_t (*filled)(const Transform *) noexcept nogil
         ChannelFunction channels[CHANNEL_COUNT]

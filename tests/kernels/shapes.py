@@ -5,6 +5,7 @@ Each function draws from a ``random.Random``.
 
 from typing import NamedTuple
 
+from nnkit._kernels.cpu.algorithms import tiled
 from nnkit._kernels.window import Window, output_length
 
 # On both sides of every vector width and register tile.
@@ -58,9 +59,7 @@ class Layer(NamedTuple):
 
     @property
     def allows_winograd(self):
-        window = self.window
-        sizes = [(k * window.stride[0],) * 2 for k in (2, 3, 5)]
-        return self.winograd and len({*window.stride}) == 1 and window.ksize[-2:] in sizes
+        return self.winograd and tiled(self.window) is not None
 
 
 class Product(NamedTuple):

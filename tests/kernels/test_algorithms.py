@@ -8,8 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution, phases
-from nnkit._kernels.cpu.algorithms import Algorithm, by_phases, choose
+from nnkit._kernels.cpu import convolution
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, tiled
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, Call
@@ -23,14 +23,19 @@ def over(*arguments):
 
 def draw_layer(random, algorithm):
     is_winograd = algorithm is Algorithm.WINOGRAD
-    rank = random.randint(2 if is_winograd else 1, 3)
+    rank = random.randint(1, 3)
 
     def each(*options):
         return random.choices(options, k=rank)
 
     ksize, stride, dilate = each(1, 2, 3, 4), each(1, 1, 2, 3, 4), each(1, 1, 2, 3)
     if is_winograd:
-        ksize[-2:], stride = [random.choice([2, 3, 5])] * 2, 1
+        tiled_axes = random.choice([[-2, -1], [-2] if rank > 2 else [-1]]) if rank > 1 else [-1]
+        size, stride, ksize[-1] = random.choice([2, 3, 5]), [1] * rank, 1
+        for axis in tiled_axes:
+            stride[axis] = random.choice([1, 1, 2, 3])
+            ksize[axis] = size * stride[axis] - random.randrange(stride[axis])
+            dilate[axis] = dilate[axis] if stride[axis] == 1 else 1
     elif algorithm is Algorithm.DEPTHWISE and random.random() < 0.7:  # the kernels along rows
         ksize[-1], stride[-1], dilate[-1] = random.choice([3, 5, 7]), random.choice([1, 1, 2]), 1
     pad = each(0, 1, 2, 5)
@@ -59,12 +64,7 @@ def force(monkeypatch, algorithm):
         is_missing = algorithm is Algorithm.AMX and not (amx and groups == 1)
         return Algorithm.DIRECT if is_missing else algorithm
 
-    def by_phases(window, batch, shape):
-        over_squares = phases.window_of(window) if algorithm is Algorithm.WINOGRAD else None
-        return over_squares if batch else None
-
     monkeypatch.setattr(convolution, "choose", choose)
-    monkeypatch.setattr(convolution, "by_phases", by_phases)
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
@@ -99,6 +99,11 @@ LARGE = {
     "phases": (Algorithm.WINOGRAD, Layer(3, 17, 35, over((22, 28), 4, 2, 1))),
     "phases of 4": (Algorithm.WINOGRAD, Layer(2, 3, 20, over((36, 44), 8, 4))),
     "phases, uneven": (Algorithm.WINOGRAD, Layer(2, 5, 9, over((21, 18), 6, 2, (2, 3), 1, True))),
+    "a phase lacks a tap": (Algorithm.WINOGRAD, Layer(9, 20, 35, over((41, 44), 3, 2, 1))),
+    "tiles of one axis": (Algorithm.WINOGRAD, Layer(3, 20, 35, over((2100,), 2, 1, 0, 4))),
+    "tiles along rows": (Algorithm.WINOGRAD, Layer(2, 17, 9, over((20, 61), (7, 3), 1, (3, 1)))),
+    "few deep tiles": (Algorithm.WINOGRAD, Layer(3, 270, 40, over((7, 7), 3, 1, 1))),
+    "packed taps": (Algorithm.DIRECT, Layer(5, 70, 150, over((41, 38), 3, 2, 1))),
     "deep tiles": (Algorithm.WINOGRAD, Layer(9, 270, 140, over((13, 13), 3, 1, 1))),
 }
 
@@ -148,22 +153,25 @@ def test_the_planar_path_keeps_infinities_away_from_padding(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("window", "size"),
+    ("window", "ksize"),
     [
-        (over((64, 64), 4, 2, 1), (33, 33)),
-        (over((64, 64), 3, 2, 1), None),  # no whole squares
-        (over((65, 64), 4, 2), None),  # the last row is never seen
-        (over((64, 64), 4, 2, 1, 2), None),
-        (over((4, 4), 4, 2, 1), None),  # too small to pay
+        (over((64, 64), 4, 2, 1), (4, 4)),
+        (over((64, 64), 3, 2, 1), (3, 3)),
+        (over((64,), 3), (3, 1)),
+        (over((64, 64), (1, 3)), (1, 3, 1)),
+        (over((64, 64), (3, 1)), (3, 1)),
+        (over((64, 64), 4, 2, 1, 2), None),  # strided and dilated
+        (over((64, 64), 2, 2), None),
+        (over((64, 64), 4), None),
+        (over((9, 9, 9), 3, 2), None),
     ],
 )
-def test_which_strided_layers_go_by_phases(window, size):
-    found = by_phases(window, 8, (128, 64, *window.ksize))
-    assert (found and found.in_size) == size
+def test_which_windows_have_tiles(window, ksize):
+    assert (tiled(window) and tiled(window).ksize) == ksize
 
 
 def test_phases_leave_the_padding_out_of_infinite_terms(monkeypatch):
-    monkeypatch.setattr(convolution, "by_phases", lambda window, *_: phases.window_of(window))
+    force(monkeypatch, Algorithm.WINOGRAD)
     window, x = over((8, 8), 4, 2, 1), np.ones((1, 2, 8, 8), np.float32)
     corner = np.ones((2, 2, 4, 4), np.float32)
     corner[:, :, 0, 0] = np.inf

@@ -24,6 +24,8 @@ LAYERS = {
     "wide depthwise": (Algorithm.DEPTHWISE, Layer(1, 150, 150, over((9, 20), 5, 1, 2), groups=150)),
     "Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 70, over((14, 13), 3, 1, 1))),
     "Winograd in groups": (Algorithm.WINOGRAD, Layer(1, 16, 36, over((15, 12), 5, 1, 2), groups=2)),
+    "strided Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 36, over((24, 21), 3, 2, 1))),
+    "1-d Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 36, over((401,), 3, 1, 1))),
     "dilated Winograd": (Algorithm.WINOGRAD, Layer(1, 9, 17, over((23, 25), 3, 1, 2, (2, 3)))),
     "AMX": (Algorithm.AMX, Layer(2, 40, 50, over((11, 9), 3, 2, 1))),
     "AMX 1×1": (Algorithm.AMX, Layer(2, 100, 70, over((7, 9), 1))),

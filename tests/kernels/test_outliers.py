@@ -8,7 +8,7 @@ import nnkit.functions as F
 import nnkit.links as L
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution
+from nnkit._ext import winograd, winograd_weights
 from nnkit._kernels.cpu.algorithms import Algorithm
 from nnkit._kernels.cpu.isa import available_isas, set_isa
 from nnkit._kernels.cpu.threads import set_num_threads
@@ -25,6 +25,9 @@ LAYERS = {
     "5×5 in groups": Layer(2, 16, 36, over((15, 12), 5, 1, 2), groups=2),
     "2×2": Layer(2, 16, 20, over((24, 23), 2, 1, 1)),
     "dilated": Layer(2, 9, 17, over((23, 25), 3, 1, (2, 3), (2, 3))),
+    "strided": Layer(2, 16, 20, over((30, 27), 3, 2, 1)),
+    "strided 4×4": Layer(2, 16, 20, over((30, 28), 4, 2, 1)),
+    "along rows": Layer(2, 16, 20, over((9, 70), (1, 3), 1, (0, 1))),
     "3-d": Layer(1, 8, 12, over((4, 14, 13), (2, 3, 3), 1, 1)),
 }
 VALUES = [(-9999, FLOAT32), (1e8, FLOAT32), (-3e36, FLOAT32), (1e30, FLOAT64)]
@@ -63,8 +66,8 @@ def left_over(monkeypatch):
 
         return call
 
-    for name in "convolve", "grad_weight":
-        monkeypatch.setattr(convolution.winograd, name, spy(getattr(convolution.winograd, name)))
+    for module, name in (winograd, "convolve"), (winograd_weights, "grad_weight"):
+        monkeypatch.setattr(module, name, spy(getattr(module, name)))
     return shares
 
 

@@ -85,7 +85,7 @@ typedef struct {
 typedef int16_t Level;
 enum { LEVEL_COUNT = 2048, LEVEL_RANGE = 7 };
 
-/* Tiles of a channels-last image and their 36 planes, each a matrix of tiles by channels. A plane
+/* Tiles of a channels-last image and their 6 or 36 planes, each a matrix of tiles by channels. A plane
  * lies in slices of 2^slice_bits channels. */
 enum { MOST_TILE_CHANNELS = 256 };
 typedef struct {
@@ -170,7 +170,7 @@ typedef struct {
     void (*pack_panels)(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows,
                         ptrdiff_t columns, ptrdiff_t width, char *target, ptrdiff_t panel_stride);
     SlideFunction slide[SLIDE_COUNT];
-    Winograd winograd2, winograd3, winograd5;
+    Winograd winograd[2][3]; /* along one axis or two, for 2, 3 or 5 taps */
     Level (*level)(const char *values, ptrdiff_t count);
     /* A bit for each pixel of the first 6×6 tile that is above level 0, row by row. */
     uint64_t (*filled)(const Transform *);

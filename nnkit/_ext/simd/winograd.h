@@ -1,4 +1,4 @@
-// Winograd's minimal filtering on 6×6 tiles: F(5×5, 2×2), F(4×4, 3×3) and F(2×2, 5×5).
+// Winograd's minimal filtering on tiles of 6×6 or 6×1 pixels: F(5, 2), F(4, 3) and F(2, 5).
 //
 // Along each axis, a filter is a polynomial that is evaluated at the six points 0, ±A, ±B and
 // infinity. There a convolution is six multiplications, and interpolation gives the result back.
@@ -75,33 +75,37 @@ constexpr double denominator(int point) {
            : point <= 2 ? 2 * A * A * (A * A - B * B)
            : point <= 4 ? 2 * B * B * (B * B - A * A) : 1;
 }
-template <class T, bool DIVIDE> INLINE Vec<T> divided(Vec<T> v, int i, int j) {
-    return DIVIDE ? v * T(1 / (denominator(i) * denominator(j))) : v;
+template <class T, int AXES, bool DIVIDE> INLINE Vec<T> divided(Vec<T> v, int i, int j) {
+    return DIVIDE ? v * T(1 / (denominator(i) * (AXES == 2 ? denominator(j) : 1))) : v;
 }
 
-// Applies a one-dimensional transform along both axes.
-template <class T, class Along, class Read, class Write> INLINE void along_both(Read read, Write write) {
+// The columns of a tile that has so many rows.
+template <int AXES, int ROWS> constexpr int columns_of = AXES == 2 ? ROWS : 1;
+
+// Applies a one-dimensional transform along j, if there are two axes, and then along i.
+template <class T, class Along, int AXES, class Read, class Write> INLINE void along_axes(Read read, Write write) {
     Vec<T> half[Along::out][Along::in], in[Along::in], out[Along::out];
     UNROLLED for (int i = 0; i < Along::in; i++) {
-        UNROLLED for (int j = 0; j < Along::in; j++) in[j] = read(i, j);
-        Along::apply(in, out);
-        UNROLLED for (int j = 0; j < Along::out; j++) half[j][i] = out[j];
+        UNROLLED for (int j = 0; j < columns_of<AXES, Along::in>; j++) in[j] = read(i, j);
+        if constexpr (AXES == 2) Along::apply(in, out);
+        else out[0] = in[0];
+        UNROLLED for (int j = 0; j < columns_of<AXES, Along::out>; j++) half[j][i] = out[j];
     }
-    UNROLLED for (int j = 0; j < Along::out; j++) {
+    UNROLLED for (int j = 0; j < columns_of<AXES, Along::out>; j++) {
         Along::apply(half[j], out);
         UNROLLED for (int i = 0; i < Along::out; i++) write(i, j, out[i]);
     }
 }
 
-INLINE bool is_whole(Tile tile, int size) {
-    return tile.top <= 0 && tile.left <= 0 && tile.bottom >= size && tile.right >= size;
+INLINE bool is_whole(Tile tile, int rows, int columns) {
+    return tile.top <= 0 && tile.left <= 0 && tile.bottom >= rows && tile.right >= columns;
 }
 
 // Calls body(n, offset, is_inside) for each tile of a target; `is_inside(i, j)` folds away for whole ones.
-template <int SIZE, class Body> INLINE void for_tiles(const Transform &t, Body body) {
+template <int ROWS, int COLUMNS, class Body> INLINE void for_tiles(const Transform &t, Body body) {
     for (ptrdiff_t n = 0; n < t.count; n++) {
         const Tile tile = t.tiles[n];
-        if (is_whole(tile, SIZE)) body(n, tile.offset, [](int, int) INLINED { return true; });
+        if (is_whole(tile, ROWS, COLUMNS)) body(n, tile.offset, [](int, int) INLINED { return true; });
         else body(n, tile.offset, [&](int i, int j) INLINED { return i < tile.bottom && j < tile.right; });
     }
 }
@@ -117,21 +121,22 @@ template <class T> INLINE char *in_first_plane(const Transform &t, ptrdiff_t n, 
 
 alignas(64) constexpr char ZEROS[MOST_TILE_CHANNELS * sizeof(double)] = {};
 
-template <class T, class Along, bool DIVIDE, bool NOTE> void to_planes(const Transform *transform) {
+template <class T, class Along, int AXES, bool DIVIDE, bool NOTE> void to_planes(const Transform *transform) {
+    constexpr int COLUMNS = columns_of<AXES, Along::in>;
     const Transform t = *transform;
     for (ptrdiff_t n = 0; n < t.count; n++) {
         const Tile tile = t.tiles[n];
-        const T *pixels[Along::in][Along::in];
+        const T *pixels[Along::in][COLUMNS];
         for (int i = 0; i < Along::in; i++)
-            UNROLLED for (int j = 0; j < Along::in; j++) pixels[i][j] = pixel<T>(t, tile.offset, i, j, 0);
-        if (!is_whole(tile, Along::in))
+            UNROLLED for (int j = 0; j < COLUMNS; j++) pixels[i][j] = pixel<T>(t, tile.offset, i, j, 0);
+        if (!is_whole(tile, Along::in, COLUMNS))
             for (int i = 0; i < Along::in; i++)
-                UNROLLED for (int j = 0; j < Along::in; j++)
+                UNROLLED for (int j = 0; j < COLUMNS; j++)
                     if (i < tile.top || i >= tile.bottom || j < tile.left || j >= tile.right) pixels[i][j] = as<T>(ZEROS);
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
             char *planes = in_first_plane<T>(t, n, c);
-            along_both<T, Along>(
+            along_axes<T, Along, AXES>(
                 [&](int i, int j) INLINED {
                     Vec<T> v = load(pixels[i][j] + c, width);
                     if (NOTE) peak.note(v);
@@ -140,7 +145,7 @@ template <class T, class Along, bool DIVIDE, bool NOTE> void to_planes(const Tra
                 [&](int i, int j, Vec<T> v) INLINED {
                     // All the filters' planes may be far from any cache.
                     if (DIVIDE && c * sizeof(T) % 64 == 0) __builtin_prefetch(planes + 256, 1);
-                    store(as<T>(planes), divided<T, DIVIDE>(v, i, j));
+                    store(as<T>(planes), divided<T, AXES, DIVIDE>(v, i, j));
                     planes += t.plane_stride;
                 });
         });
@@ -148,22 +153,22 @@ template <class T, class Along, bool DIVIDE, bool NOTE> void to_planes(const Tra
     }
 }
 
-template <class T, class Along> void image_to_planes(const Transform *t) {
-    t->peaks ? to_planes<T, Along, false, true>(t) : to_planes<T, Along, false, false>(t);
+template <class T, class Along, int AXES> void image_to_planes(const Transform *t) {
+    t->peaks ? to_planes<T, Along, AXES, false, true>(t) : to_planes<T, Along, AXES, false, false>(t);
 }
 
 // A bit for each pixel of a tile that has no channel above that level. The first vector mostly tells.
-template <class T, int SIZE, class IsInside>
+template <class T, int ROWS, int COLUMNS, class IsInside>
 INLINE int32_t pixels_up_to(const Transform &t, ptrdiff_t offset, int level, IsInside is_inside) {
     const int32_t bound = level * (1 << exponent_shift<T>);
     int32_t missing = 0;
-    UNROLLED for (int k = 0; k < SIZE * SIZE; k++) missing |= is_inside(k / SIZE, k % SIZE) << k;
+    UNROLLED for (int k = 0; k < ROWS * COLUMNS; k++) missing |= is_inside(k / COLUMNS, k % COLUMNS) << k;
     for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
         if (!missing) return;
         Exponents found{};
-        UNROLLED for (int k = 0; k < SIZE * SIZE; k++) {
-            if (!is_inside(k / SIZE, k % SIZE)) continue;
-            Exponents size = exponents<T>(load(pixel<T>(t, offset, k / SIZE, k % SIZE, c), width));
+        UNROLLED for (int k = 0; k < ROWS * COLUMNS; k++) {
+            if (!is_inside(k / COLUMNS, k % COLUMNS)) continue;
+            Exponents size = exponents<T>(load(pixel<T>(t, offset, k / COLUMNS, k % COLUMNS, c), width));
             found |= (bound - size) >> 31 & (1 << k);
         }
         missing &= ~bits_in_any_lane(found);
@@ -191,24 +196,26 @@ template <class T> uint64_t filled(const Transform *transform) {
 // So they show an outlier even if the weights that meet it are zero.
 constexpr bool is_telling(int i, int j) { return (i == 1 || j == 1) && (i + j <= 2 || i + j == 6); }
 
-template <class T, class Along, bool DIVIDE, bool NOTE> void from_planes(const Transform *transform) {
+template <class T, class Along, int AXES, bool DIVIDE, bool NOTE> void from_planes(const Transform *transform) {
+    constexpr int ROWS = Along::out, COLUMNS = columns_of<AXES, ROWS>;
     const Transform t = *transform;
-    for_tiles<Along::out>(t, [&](ptrdiff_t n, ptrdiff_t offset, auto is_inside) INLINED {
+    for_tiles<ROWS, COLUMNS>(t, [&](ptrdiff_t n, ptrdiff_t offset, auto is_inside) INLINED {
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
             const char *planes = in_first_plane<T>(t, n, c);
             Vec<T> bias = t.bias ? load(as<T>(t.bias) + c, width) : Vec<T>{};
-            // Planes are numbered by column first, so read the tile transposed.
-            along_both<T, Along>(
-                [&](int j, int i) INLINED {
-                    constexpr int LAST = Along::out - 1;
-                    const bool is_needed = (i < 5 && j < 5) || is_inside(i < 5 ? 0 : LAST, j < 5 ? 0 : LAST);
+            // Planes are numbered by column first, so a square is read transposed.
+            along_axes<T, Along, AXES>(
+                [&](int outer, int inner) INLINED {
+                    const int i = AXES == 2 ? inner : outer, j = AXES == 2 ? outer : 0;
+                    const bool is_needed = (i < 5 && j < 5) || is_inside(i < 5 ? 0 : ROWS - 1, j < 5 ? 0 : ROWS - 1);
                     Vec<T> v = is_needed ? load(as<T>(planes), width) : Vec<T>{};
                     planes += t.plane_stride;
-                    if (NOTE && is_telling(i, j)) peak.note(v);
-                    return divided<T, DIVIDE>(v, i, j);
+                    if (NOTE && is_telling(i, AXES == 2 ? j : 1)) peak.note(v);
+                    return divided<T, AXES, DIVIDE>(v, i, j);
                 },
-                [&](int j, int i, Vec<T> v) INLINED {
+                [&](int outer, int inner, Vec<T> v) INLINED {
+                    const int i = AXES == 2 ? inner : outer, j = AXES == 2 ? outer : 0;
                     if (!is_inside(i, j)) return;
                     if (NOTE) peak.note(v);
                     store(pixel<T>(t, offset, i, j, c), v + bias, width);
@@ -216,16 +223,16 @@ template <class T, class Along, bool DIVIDE, bool NOTE> void from_planes(const T
         });
         if constexpr (NOTE) {
             Level top = peak.level();
-            t.drowned[n] = pixels_up_to<T, Along::out>(t, offset, top - LEVEL_RANGE - 1, is_inside);
+            t.drowned[n] = pixels_up_to<T, ROWS, COLUMNS>(t, offset, top - LEVEL_RANGE - 1, is_inside);
             t.peaks[n] = t.drowned[n] || top == infinite_level<T> ? top : 0;
         }
     });
 }
 
-template <class T, int FILTER, int OUTPUT = 7 - FILTER> constexpr Winograd winograd() {
-    return {image_to_planes<T, Numerators<T>>, to_planes<T, Evaluate<T, FILTER>, true, false>,
-            from_planes<T, Collect<T, OUTPUT>, false, true>, image_to_planes<T, Evaluate<T, OUTPUT>>,
-            from_planes<T, Collect<T, FILTER>, true, false>};
+template <class T, int FILTER, int AXES, int OUTPUT = 7 - FILTER> constexpr Winograd winograd() {
+    return {image_to_planes<T, Numerators<T>, AXES>, to_planes<T, Evaluate<T, FILTER>, AXES, true, false>,
+            from_planes<T, Collect<T, OUTPUT>, AXES, false, true>, image_to_planes<T, Evaluate<T, OUTPUT>, AXES>,
+            from_planes<T, Collect<T, FILTER>, AXES, true, false>};
 }
 
 }  // namespace

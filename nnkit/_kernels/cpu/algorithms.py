@@ -8,7 +8,6 @@ import functools
 import math
 
 from nnkit._base.arrays import Shape
-from nnkit._kernels.cpu import phases
 from nnkit._kernels.window import Window
 
 _LANES = 16
@@ -58,17 +57,39 @@ def _planar(window: Window, inputs: int, outputs: int) -> float:
     return 400 * phases + copies + products * math.prod(outer) * _vectors(width + halos[-1] // 2)
 
 
+@functools.lru_cache(maxsize=1024)
+def tiled(window: Window) -> Window | None:
+    """Returns the window as Winograd's drivers take it, if they do.
+
+    Their tiles span the last two axes. Where those differ, an axis of one pixel is added.
+    """
+    if any(s > 1 and (d > 1 or k <= s) for k, s, d in zip(*window[1:3], window.dilate)):
+        return None
+    sizes = [1, *[math.ceil(k / s) for k, s in zip(window.ksize, window.stride)]]
+    if sizes[-1] != 1 and sizes[-1] != sizes[-2] and window.rank < 3:
+        window = Window(*[(*field, unit) for field, unit in zip(window, (1, 1, 1, 0, 1, 1))])
+        sizes.append(1)
+    suits = sizes[-2] in (2, 3, 5) and sizes[-1] in (1, sizes[-2])
+    return window if suits and set(window.stride[:-2]) <= {1} else None
+
+
 def _winograd(window: Window, batch: int, inputs: int, outputs: int) -> float:
-    if window.ksize[-2:] not in ((2, 2), (3, 3), (5, 5)) or set(window.stride) != {1}:
+    if (form := tiled(window)) is None:
         return math.inf
-    step = 7 - window.ksize[-1]
-    tiles = math.prod(window.out_size[:-2])
-    for size, dilate in zip(window.out_size[-2:], window.dilate[-2:]):
-        tiles *= math.ceil(size / (step * dilate)) * dilate
+    tiles, layers = math.prod(form.out_size[:-2]), math.prod(form.ksize[:-2])
+    points, planes = float(tiles * layers), 1
+    for _, ksize, stride, pad, dilate, size in list(zip(*form))[-2:]:
+        step, side = (7 - math.ceil(ksize / stride), 6) if ksize > 1 else (1, 1)
+        count = math.ceil(size / (step * dilate)) * dilate
+        # Only whole tiles have their last plane, and only in the layers that have the last tap.
+        whole = count if dilate > 1 else max(size - count * (step - 1), 0)
+        points *= (side - 1) * count * stride + whole * ((ksize - 1) % stride + 1)
+        points *= 1 + pad * (pad + 1) / (ksize * size * stride * dilate)  # the others skip padding
+        tiles, layers, planes = tiles * count, layers * stride, planes * side
     products = (inputs * _vectors(outputs) + outputs * _vectors(inputs)) / 2
     # Per plane, transforming a vector of a tile or of the filters costs about as much as this.
-    per_tile = 0.55 * products + 7 * (_vectors(inputs) + _vectors(outputs))
-    return 36 * math.prod(window.ksize[:-2]) * (tiles * per_tile + 3 * products / batch)
+    transforms = tiles * (7 * (_vectors(inputs) + _vectors(outputs)) + (10 if planes == 6 else 0))
+    return 0.55 * products * points + planes * layers * (transforms + 3 * products / batch)
 
 
 def _amx(window: Window, batch: int, inputs: int, outputs: int) -> float:
@@ -101,14 +122,3 @@ def choose(
         if winograd and batch:
             cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs)
     return min(cycles, key=cycles.__getitem__)
-
-
-@functools.lru_cache(maxsize=1024)
-def by_phases(window: Window, batch: int, W_shape: Shape) -> Window | None:
-    """Returns the window of ``phases``, if Winograd's algorithm on that pays for the copies."""
-    if not batch or W_shape[1] < _LANES or (over_squares := phases.window_of(window)) is None:
-        return None
-    outputs, inputs = W_shape[0], W_shape[1] * math.prod(window.stride)
-    copies = 16 * math.prod(over_squares.in_size) * _vectors(inputs) + math.prod(W_shape) / batch
-    cycles = _winograd(over_squares, batch, inputs, outputs) + copies + 50_000 / batch
-    return over_squares if 1.25 * cycles < _direct(window, W_shape[1], outputs) else None

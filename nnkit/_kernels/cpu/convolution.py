@@ -6,13 +6,22 @@ import numpy as np
 
 from nnkit._base.arrays import widen
 from nnkit._base.configuration import config
-from nnkit._ext import amx, amx_conv, conv, depthwise, gemm, planar, runtime, winograd
+from nnkit._ext import (
+    amx,
+    amx_conv,
+    conv,
+    depthwise,
+    gemm,
+    planar,
+    runtime,
+    winograd,
+    winograd_weights,
+)
 from nnkit._ext import epilogue as native_epilogue
 from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu import phases
-from nnkit._kernels.cpu.algorithms import Algorithm, by_phases, choose, lane_use
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, tiled
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
 from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
@@ -58,28 +67,6 @@ def _pixels(image: np.ndarray) -> np.ndarray:
     return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
 
 
-def _phased(window: Window, batch: int, W_shape: tuple[int, ...], groups: int) -> Window | None:
-    may = window.stride[0] > 1 and groups == 1 and config.winograd and 0 not in W_shape
-    return by_phases(window, batch, W_shape) if may else None
-
-
-def _gathered(x: np.ndarray, W: np.ndarray, window: Window, groups: int) -> tuple:
-    """Returns the (x, W, window) of a forward pass, with the stride taken out where that pays."""
-    if (over_squares := _phased(window, len(x), W.shape, groups)) is None or is_frozen(W):
-        return x, W, window
-    if algorithm_for(len(x), W, window, groups) is Algorithm.AMX:
-        return x, W, window
-    stride = window.stride[0]
-    is_padded = window.in_size != tuple(n * stride for n in over_squares.in_size)
-    if is_padded and not np.isfinite(W).all():  # it multiplies the padding too
-        return x, W, window
-    return (
-        phases.gathered(x, window, over_squares),
-        phases.gathered_weights(W, stride),
-        over_squares,
-    )
-
-
 def _convolve(
     source: np.ndarray,
     W: np.ndarray,
@@ -89,24 +76,21 @@ def _convolve(
     backward: bool,
 ) -> np.ndarray:
     if backward:
-        if over_squares := _phased(window, len(source), W.shape, groups):
-            W = phases.gathered_weights(W, stride := window.stride[0])
-            bias = None if bias is None else np.tile(bias, stride**2)
-            return phases.spread(_convolve(source, W, bias, over_squares, 1, True), window)
         target = new_image(source, W.shape[1] * groups, window.in_size)
     else:
-        source, W, window = _gathered(source, W, window, groups)
         target = new_image(source, len(W), window.out_size)
     if not W.size:
         _fill(target, bias)
         return target
     bias = contiguous(bias)
     is_product = _is_product(window, groups) and W.flags.writeable
-    if is_product and (source.size <= _FEW_PIXELS * source.shape[1] or _suits_amx(source, target.shape[1])):
+    if is_product and (
+        source.size <= _FEW_PIXELS * source.shape[1] or _suits_amx(source, target.shape[1])
+    ):
         W = contiguous(W).reshape(W.shape[:2])
         gemm.matmul(_pixels(source), W if backward else W.T, bias, _pixels(target))
         return target
-    algorithm = algorithm_for(len(source), W, window, groups, backward, planar=True)
+    algorithm = algorithm_for(len(source), W, window, groups, backward, eager=True)
     # The planar path multiplies padding too, which only finite weights leave at zero.
     if algorithm is Algorithm.PLANAR and np.isfinite(W).all():
         source = in_order(source, ANY_ORDER)
@@ -126,10 +110,12 @@ def algorithm_for(
     window: Window,
     groups: int,
     backward: bool = False,
-    planar: bool = False,
+    eager: bool = False,
 ) -> Algorithm:
+    """Only an ``eager`` call, with no epilogue or schedule, has all algorithms to choose from."""
     has_amx = not backward and W.itemsize == 4 and amx.has_tiles()
-    return choose(window, batch, W.shape, groups, config.winograd, planar, has_amx)
+    may_tile = config.winograd and (eager or not backward or max(window.stride) == 1)
+    return choose(window, batch, W.shape, groups, may_tile, eager, has_amx)
 
 
 def reads_any_order(source: np.ndarray, algorithm: Algorithm) -> bool:
@@ -153,6 +139,9 @@ def convolve_into(
     schedule: Schedule | None = None,
 ) -> None:
     """Runs a driver, or adds it to a schedule. The images lie in an order that it takes."""
+    if algorithm is Algorithm.WINOGRAD and (form := tiled(window)) and form.rank > window.rank:
+        window, target, source = form, target[..., None], source[..., None]
+        epilogue = epilogue and epilogue.with_arrays(lambda x: x if x.ndim == 1 else x[..., None])
     finish = None if epilogue is None else _bound(epilogue, target)
     walk = sweep(window, backward)
     if algorithm is Algorithm.DEPTHWISE:
@@ -206,7 +195,6 @@ def conv_fused(
 ) -> np.ndarray:
     if not (x.size and W.size):
         return epilogue.of(_convolve(x, W, bias, window, groups, False))
-    x, W, window = _gathered(x, W, window, groups)
     algorithm, y = algorithm_for(len(x), W, window, groups), new_image(x, len(W), window.out_size)
     epilogue = epilogue.with_arrays(lambda each: in_order(widen(each), CHANNELS_LAST))
     x, bias = _readable(x, algorithm), contiguous(bias)
@@ -237,11 +225,6 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
         return gW
-    if over_squares := _phased(window, len(x), shape, groups):
-        by_phase = conv_grad_weight(phases.gathered(x, window, over_squares), gy, over_squares, 1)
-        if np.isfinite(by_phase).all():  # or the padding may have met an infinity
-            phases.spread_weights(by_phase, gW, window.stride[0])
-            return gW
     if _is_product(window, groups) and (min(shape[:2]) >= _WIDE or _suits_amx(x, len(gW))):
         gemm.matmul(_pixels(gy).T, _pixels(x), None, gW)
         return gW
@@ -258,7 +241,9 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
         return gW
     if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
-        left = winograd.grad_weight(window, x, gy, gW, groups)
+        if (form := tiled(window)) and form.rank > window.rank:
+            window, x, gy = form, x[..., None], gy[..., None]
+        left = winograd_weights.grad_weight(window, x, gy, gW, groups)
         if left is not None:
             rest = empty(shape, x.dtype, C_ORDER)
             conv.grad_weight(sweep(window, False), x, gy, rest, groups, left)
