@@ -39,6 +39,7 @@ import numpy as np
 cdef enum:
     BLOCK_TILES = 18
     LINE_TILES = 36  # in a block, if they have one axis
+    SHARE_TILES = 18  # that one task transforms for all
     MANY_FILTERS = 1 << 16
     PANEL_FILTERS = 4096  # in one block
     MOST_SHARED_BYTES = 16 << 20
@@ -86,23 +87,26 @@ cdef void filter_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
 
 
 cdef void transform_source(
-    const Layout *of, ptrdiff_t group, ptrdiff_t piece, char *V, char *scratch
+    const Layout *of, ptrdiff_t group, ptrdiff_t piece, Slice tiles, char *V, char *scratch
 ) noexcept nogil:
     cdef Transform t = image_tiles(of, piece // of.chunks, scratch)
     cdef ptrdiff_t channel = piece % of.chunks * of.chunk
     t.image += (group * of.W.sources + channel) * of.W.itemsize
     use_planes(of, &t, V + piece * piece_bytes(of), min(of.chunk, of.W.sources - channel))
+    t.tiles, t.count = t.tiles + tiles.first, min(tiles.count, t.count - tiles.first)
     of.transforms.input(&t)
 
 
 cdef void source_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
     cdef const Layout *of = &job.of
-    cdef ptrdiff_t pieces = of.grid.layers * of.chunks, block = index // pieces
+    cdef ptrdiff_t pieces = of.grid.layers * of.chunks, shares = ceil_div(of.block, SHARE_TILES)
+    cdef Slice tiles = Slice(index % shares * SHARE_TILES, SHARE_TILES)
+    cdef ptrdiff_t piece = index // shares % pieces, block = index // shares // pieces
     cdef ptrdiff_t first = block % of.blocks * of.block
     cdef char *V = job.sources + block * pieces * piece_bytes(of)
     start_block(of, first, min(of.block, of.grid.tiles - first), scratch)
-    transform_source(of, block // of.blocks, index % pieces, V, scratch)
+    transform_source(of, block // of.blocks, piece, tiles, V, scratch)
 
 
 cdef void multiply_planes(
@@ -214,7 +218,7 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         tiles = start_block(of, first, count, scratch)
         if job.sources == NULL:
             for piece in range(pieces):
-                transform_source(of, group, piece, V, scratch)
+                transform_source(of, group, piece, Slice(0, count), V, scratch)
         else:
             V = job.sources + (group * of.blocks + block) * pieces * piece_bytes(of)
         memset(scratch + job.filled, 0, count * sizeof(uint64_t))
@@ -258,7 +262,7 @@ cdef Block share_out(Job *job, Schedule schedule, ptrdiff_t used):
         return None
     cdef Block room = allocate(size)
     job.sources, job.parts = room.data, min(of.panels, ceil_div(tasks, groups * job.runs))
-    run(source_task, job, groups * of.blocks * pieces, used)
+    run(source_task, job, groups * of.blocks * pieces * ceil_div(of.block, SHARE_TILES), used)
     return room
 
 

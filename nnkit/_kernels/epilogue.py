@@ -37,10 +37,10 @@ class Epilogue(NamedTuple):
         """Returns the same epilogue with ``change`` applied to each array."""
 
         def changed(x: Any) -> Any:
-            return x if x is None or isinstance(x, int | float) else change(x)
+            return x if x is None or isinstance(x, (float, int)) else change(x)
 
         scale, shift, residual, *operands = map(changed, (*self[:3], *self.operands))
-        return self._replace(scale=scale, shift=shift, residual=residual, operands=tuple(operands))
+        return Epilogue(scale, shift, residual, self.low, self.high, self.formula, tuple(operands))
 
     def of(self, y: Array) -> Array:
         """Returns the result for a product of float32 or float64, in separate passes."""
@@ -71,46 +71,76 @@ def _rest_of(chain: Chain, done: int, current: int) -> tuple[Any, list[int]]:
     return Chain(1 + len(read), tuple(moved)), read
 
 
+class _Places(NamedTuple):
+    """Where the parts of an epilogue are among a chain's inputs, and the numbers after those."""
+
+    norm: list[int]
+    residual: int | None
+    limits: list[int]
+    numbers: tuple[float, ...]
+    formula: Formula | None
+    operands: list[int]
+
+
+_OTHER, _NUMBER, _PER_CHANNEL, _WHOLE = range(4)
+
+
+def _kind_of(x: Any) -> int:
+    if x is None or isinstance(x, (float, int)):
+        return _OTHER if x is None else _NUMBER
+    return _WHOLE if x.ndim > 1 else _PER_CHANNEL if type(x) is np.ndarray else _OTHER
+
+
+@functools.lru_cache(maxsize=1024)
+def _places_in(chain: Chain, current: int, kinds: tuple, takes_norm: bool) -> _Places | None:
+    """The first calls may be a norm, a sum and a clip, which have places of their own."""
+    done = 0
+
+    def take(kind: int, *wanted: Formula) -> list[int] | None:
+        """The other inputs of the next call, if it is such, and alone reads ``current``."""
+        nonlocal current, done
+        call, *later = *chain.calls[done:], None
+        if not call or call.formula not in wanted or call.arguments.count(current) != 1:
+            return None
+        if any(each and current in each.arguments for each in later):
+            return None
+        places = [i for i in call.arguments if i != current]
+        is_first = call.formula is formulas.add or call.arguments[0] == current
+        if not is_first or any(i >= chain.inputs or kinds[i] != kind for i in places):
+            return None
+        if call.numbers and kind != _NUMBER:
+            return None
+        current, done = chain.inputs + done, done + 1
+        return places + list(range(chain.inputs, chain.inputs + len(call.numbers)))
+
+    norm = take(_PER_CHANNEL, formulas.normalize) if takes_norm else None
+    residual, limits = take(_WHOLE, formulas.add), take(_NUMBER, formulas.relu, formulas.clip)
+    numbers = chain.calls[done - 1].numbers if limits else (0.0, math.inf)
+    if not limits:
+        numbers = (-math.inf, math.inf) if limits is None else numbers
+        limits = [chain.inputs, chain.inputs + 1]
+    formula, read = _rest_of(chain, done, current) if done < len(chain.calls) else (None, [])
+    if any(kinds[i] == _OTHER for i in read) or (formula and not _fits(formula)):
+        return None
+    return _Places(norm or [], residual[0] if residual else None, limits, numbers, formula, read)
+
+
 def epilogue_of(chain: Chain, current: int, operands: Sequence[Any]) -> Epilogue | None:
     """Returns a chain as the epilogue of its input ``current``, or None if it cannot be one.
 
     ``operands`` has the other inputs as an epilogue takes them, or None where it does not.
     """
-    epilogue, done = Epilogue(), 0
-
-    def others(*wanted: Formula) -> list[Any]:
-        """The other arguments of the next call, if it is such, and alone reads ``current``."""
-        call, *later = *chain.calls[done:], None
-        if not call or call.formula not in wanted or call.arguments.count(current) != 1:
-            return [None]
-        if any([each and current in each.arguments for each in later]):
-            return [None]
-        if call.formula is not formulas.add and call.arguments[0] != current:
-            return [None]
-        places = [i for i in call.arguments if i != current]
-        return [*[operands[i] if i < chain.inputs else None for i in places], *call.numbers]
-
-    # The first calls may be a norm, a sum and a clip, which have places of their own.
-    taken = others(formulas.normalize)
-    if all([type(x) is np.ndarray and x.ndim == 1 for x in taken]):
-        center, scale, shift = taken
+    kinds, scale, shift = tuple(map(_kind_of, operands)), None, None
+    if (places := _places_in(chain, current, kinds, True)) and places.norm:
+        center, scale, shift = [operands[i] for i in places.norm]
         with np.errstate(all="ignore"):
             shift = shift - center * scale
-        if np.isfinite(shift).all():
-            epilogue, current, done = Epilogue(scale, shift), chain.inputs, 1
-    if getattr(residual := others(formulas.add)[0], "ndim", 0) > 1:
-        epilogue, current, done = (
-            epilogue._replace(residual=residual),
-            chain.inputs + done,
-            done + 1,
-        )
-    limits = others(formulas.relu, formulas.clip) or [0.0, math.inf]
-    if all([isinstance(x, int | float) for x in limits]):
-        epilogue = epilogue._replace(low=float(limits[0]), high=float(limits[1]))
-        current, done = chain.inputs + done, done + 1
-    if done == len(chain.calls):
-        return epilogue
-    formula, read = _rest_of(chain, done, current)
-    if any([operands[i] is None for i in read]) or not _fits(formula):
+        if not np.isfinite(shift).all():
+            places, scale, shift = _places_in(chain, current, kinds, False), None, None
+    if places is None:
         return None
-    return epilogue._replace(formula=formula, operands=tuple([operands[i] for i in read]))
+    padded = [*operands, *[None] * (chain.inputs - len(operands)), *places.numbers]
+    low, high = [float(padded[i]) for i in places.limits]
+    residual = None if places.residual is None else operands[places.residual]
+    others = tuple([operands[i] for i in places.operands])
+    return Epilogue(scale, shift, residual, low, high, places.formula, others)

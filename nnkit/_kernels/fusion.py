@@ -19,6 +19,7 @@ from nnkit._kernels.reference.pointwise import reshape
 from nnkit._kernels.window import Window
 
 _FEW_CHANNELS = 16  # layers with fewer outputs have algorithms that take no epilogue
+_TAIL = {formulas.add, formulas.relu, formulas.clip}
 
 
 class Layer(NamedTuple):
@@ -90,6 +91,10 @@ def _layer_in(chain: Chain) -> tuple[int, Any]:
     return 0, None
 
 
+def _suits_norm(x: np.ndarray, center: np.ndarray) -> bool:
+    return center.size == x.shape[1] and clipped_norm.takes(x)
+
+
 def one_pass(chain: Chain, operands: list) -> Any:
     """Returns a function that computes a chain, or None if it does not fit one pass.
 
@@ -98,25 +103,31 @@ def one_pass(chain: Chain, operands: list) -> Any:
     head, layer = _layer_in(chain)
     first = chain.calls[head]
     if layer is not None:
-        if len(chain.calls) == 1:
-            return functools.partial(_run_layer, layer, None, first.arguments)
         epilogue = _epilogue_after(chain, head, operands, layer.shape, layer.channel_axis)
         return epilogue and functools.partial(_run_layer, layer, epilogue, first.arguments)
-    if first.formula is formulas.normalize and len(chain.calls) <= 3:
+    if first.formula is formulas.normalize and _TAIL.issuperset([c[0] for c in chain.calls[1:]]):
         x = operands[first.arguments[0]]
-        tail = clipped_norm.takes(x) and _epilogue_after(chain, 0, operands, x.shape, 1)
+        suits = _suits_norm(x, operands[first.arguments[1]])
+        tail = suits and _epilogue_after(chain, 0, operands, x.shape, 1)
         if tail and tail.formula is tail.scale is None:
             return functools.partial(_run_norm, tail, first.arguments)
-    return (
-        functools.partial(_run_map, chain) if len(chain.calls) == 1 or fits_program(chain) else None
-    )
+    return functools.partial(_run_map, chain) if fits_program(chain) else None
 
 
-def _run_layer(layer: Layer, epilogue: Any, places: tuple, operands: list, _spare: Any) -> Any:
+def one_call(formula: Any, operands: list) -> Any:
+    """``one_pass`` for a formula or a layer by itself, which needs no chain."""
+    if type(formula) is Layer:
+        return functools.partial(_run_layer, formula, None, range(len(operands)))
+    if formula is formulas.normalize and _suits_norm(*operands[:2]):
+        return functools.partial(_run_norm, Epilogue(), range(4))
+    return functools.partial(_run_map, formula)
+
+
+def _run_layer(layer: Layer, epilogue: Any, places: Any, operands: list, _spare: Any) -> Any:
     return layer.run(epilogue, *[operands[i] for i in places])
 
 
-def _run_norm(tail: Epilogue, places: tuple, operands: list, _spare: Any) -> np.ndarray:
+def _run_norm(tail: Epilogue, places: Any, operands: list, _spare: Any) -> np.ndarray:
     x, *factors = [operands[i] for i in places]
     center, scale, shift = [each.reshape(-1) for each in factors]
     return clipped_norm.forward(x, center, scale, shift, tail.residual, tail.low, tail.high)

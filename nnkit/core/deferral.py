@@ -105,11 +105,14 @@ class Deferred:
         steps: dict[Deferred, list] = {}
         if not _collect(self, steps):
             return None
-        if len(steps) > 1 and (shared := _read_elsewhere(steps)) is not None:
+        if len(steps) == 1:
+            run = fusion.one_call(self.formula, operands := steps[self])
+        elif (shared := _read_elsewhere(steps)) is not None:
             return shared
-        chain, operands = _as_chain(steps)
-        if (run := fusion.one_pass(chain, operands)) is None:
-            return list(steps)[-2]
+        else:
+            chain, operands = _as_chain(steps)
+            if (run := fusion.one_pass(chain, operands)) is None:
+                return list(steps)[-2]
         if not self.is_gradient:
             return run(operands, None)
         steps, self.operands = {}, ()
@@ -190,7 +193,7 @@ def unclipped(gy: Any, x: ndarray, center: ndarray) -> tuple[Any, Any] | None:
     limits = tuple(y.operands[1:]), tuple(operands[2:])
     if source is not x or limits[0] != limits[1] or not fusion.clipped_norm.takes(x):
         return None
-    if not np.array_equal(own_center.ravel(), center):
+    if own_center.tobytes() != center.tobytes():
         return None
     low, high = limits[0] or (0.0, math.inf)
     return operands[1], fusion.clipped_norm.Gradient(scale.ravel(), shift.ravel(), low, high)

@@ -59,14 +59,19 @@ def assert_near(actual, expected, tolerance=2e-5):
 @pytest.fixture
 def passes(monkeypatch):
     """Lists the names of the calls in each pass."""
-    found, one_pass = [], fusion.one_pass
+    found, one_pass, one_call = [], fusion.one_pass, fusion.one_call
 
     def noted(chain, operands):
         if (run := one_pass(chain, operands)) is not None:
             found.append([getattr(call.formula, "__name__", "layer") for call in chain.calls])
         return run
 
+    def noted_alone(formula, operands):
+        found.append([getattr(formula, "__name__", "layer")])
+        return one_call(formula, operands)
+
     monkeypatch.setattr(fusion, "one_pass", noted)
+    monkeypatch.setattr(fusion, "one_call", noted_alone)
     return found
 
 

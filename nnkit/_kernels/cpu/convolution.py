@@ -61,6 +61,10 @@ def _suits_amx(image: np.ndarray, others: int) -> bool:
     return amx.pays(image.size // channels, others, channels, image.itemsize)
 
 
+def _suits_gemm(image: np.ndarray, others: int) -> bool:
+    return image.size <= _FEW_PIXELS * image.shape[1] or _suits_amx(image, others)
+
+
 def _pixels(image: np.ndarray) -> np.ndarray:
     """(N, C, ...) -> (pixels, C)."""
     image = in_order(image, CHANNELS_LAST)
@@ -83,10 +87,7 @@ def _convolve(
         _fill(target, bias)
         return target
     bias = contiguous(bias)
-    is_product = _is_product(window, groups) and W.flags.writeable
-    if is_product and (
-        source.size <= _FEW_PIXELS * source.shape[1] or _suits_amx(source, target.shape[1])
-    ):
+    if _is_product(window, groups) and W.flags.writeable and _suits_gemm(source, target.shape[1]):
         W = contiguous(W).reshape(W.shape[:2])
         gemm.matmul(_pixels(source), W if backward else W.T, bias, _pixels(target))
         return target
@@ -143,8 +144,8 @@ def convolve_into(
         window, target, source = form, target[..., None], source[..., None]
         epilogue = epilogue and epilogue.with_arrays(lambda x: x if x.ndim == 1 else x[..., None])
     finish = None if epilogue is None else _bound(epilogue, target)
-    walk = sweep(window, backward)
     if algorithm is Algorithm.DEPTHWISE:
+        walk = sweep(window, backward)
         depthwise.convolve(walk, source, prepared(W, _by_tap), bias, target, finish, schedule)
         return
     if (weights := packed_weights(W, groups, algorithm, backward)) is None:
@@ -156,7 +157,7 @@ def convolve_into(
     if algorithm is Algorithm.WINOGRAD:
         left = winograd.convolve(window, backward, *operands, finish, schedule)
     if algorithm is not Algorithm.WINOGRAD or left is not None:
-        conv.convolve(walk, *operands, left, finish, schedule)
+        conv.convolve(sweep(window, backward), *operands, left, finish, schedule)
 
 
 def packed_weights(

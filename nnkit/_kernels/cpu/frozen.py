@@ -43,7 +43,7 @@ def whole_of(array: np.ndarray) -> np.ndarray:
 
 def is_frozen(array: np.ndarray) -> bool:
     """Tells whether this came from ``freeze``, or is a view of such an array."""
-    return id(whole_of(array)) in _made
+    return bool(_made) and id(whole_of(array)) in _made
 
 
 def _offset(array: np.ndarray) -> int:
@@ -54,7 +54,7 @@ def _offset(array: np.ndarray) -> int:
 
 def prepared(array: np.ndarray, make: Callable[..., Any], *settings: Hashable) -> Any:
     """Returns ``make(array, *settings)``, which is kept for as long as a frozen array lives."""
-    if (made := _made.get(id(whole_of(array)))) is None:
+    if not _made or (made := _made.get(id(whole_of(array)))) is None:
         return make(array, *settings)
     key = make, settings, _offset(array), array.shape, array.strides, array.dtype
     if (result := made.get(key)) is None:
