@@ -24,7 +24,7 @@ from nnkit._kernels.reference.recurrent import CELLS
 from nnkit._kernels.window import Window
 
 KERNEL_MODULES = "nnkit._kernels.cpu.", "nnkit._kernels.fusion"
-ONLY_DISPATCH = {"choose", "run", "_run_layer", "one_pass", "one_call"}
+ONLY_DISPATCH = {"choose", "run", "_run_layer", "one_pass", "one_call", "_program_of"}
 ROUNDS = 5
 HEADINGS = ["Workload", "ms", "Products", "of limit", "Passes", "of limit", "Python"]
 HEADINGS += ["Step, of limit"]

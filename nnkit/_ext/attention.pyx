@@ -141,7 +141,10 @@ cdef class Plan:
             p.mask = heads(mask, shape, 1 if p.mask_is_bool else self.itemsize, BROADCAST)
         p.causal, p.scale = causal, scale
         p.dropout_key, p.threshold, p.kept_scale = dropout_key, threshold, kept_scale
-        p.blocks = ceil_div(p.queries, QUERY_BYTES // self.itemsize)
+        cdef ptrdiff_t most = QUERY_BYTES // self.itemsize
+        if causal and p.keys <= 6 * most:  # half of each block on the diagonal is wasted
+            most = max(most // 2, primitives(self.itemsize).panel)
+        p.blocks = ceil_div(p.queries, most)
         p.block = round_up(ceil_div(p.queries, p.blocks), self.lanes)
         self.fill_offsets()
 

@@ -257,9 +257,10 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
         job.rows = even_block(a.rows, min(cache_bytes() // 3 // (job.depth * size), job.rows))
         job.rows = round_up(job.rows, LEAD_ROWS)
     job.blocks = ceil_div(a.rows, job.rows)
-    job.parts = min(round_up(ceil_div(job.panels, 32), ceil_div(wanted, job.blocks)), job.panels)
+    job.parts = ceil_div(job.panels, 8 if shares and not job.packs_a else 32)
+    job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
-    job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 1e6))
+    job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))
     job.group = 1
     if job.depth <= SHALLOW or (b.column_stride == size and not shares):
         job.group = clamp(GROUP_BYTES // (job.depth * panel_row(job)), 1, job.panels)

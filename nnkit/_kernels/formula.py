@@ -215,7 +215,7 @@ def steps_of(*formulas: Formula) -> Steps:
 
 
 @functools.lru_cache(maxsize=1024)
-def fits_program(formula: Formula) -> bool:
-    """Tells whether a formula is short enough to run in one pass."""
-    inputs, constants, steps, _ = steps_of(formula)
-    return len(steps) <= _MOST_STEPS and inputs + len(constants) <= _MOST_OPERANDS
+def fits_program(*formulas: Formula) -> bool:
+    """Tells whether formulas are short enough to run in one pass."""
+    inputs, constants, steps, results = steps_of(*formulas)
+    return len(steps) <= _MOST_STEPS and results - 1 + inputs + len(constants) <= _MOST_OPERANDS

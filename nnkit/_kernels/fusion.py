@@ -1,6 +1,7 @@
 """Runs a chain of elementwise calls on the host in one pass, after a layer as its epilogue."""
 
 import functools
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config, using_config
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.cpu import clipped_norm
-from nnkit._kernels.cpu.map import program_of
+from nnkit._kernels.cpu.map import empty_like, program_of
 from nnkit._kernels.epilogue import Epilogue, epilogue_of
 from nnkit._kernels.formula import Chain, fits_program
 from nnkit._kernels.reference.convolution import conv_forward, conv_fused
@@ -19,6 +20,7 @@ from nnkit._kernels.reference.pointwise import reshape
 from nnkit._kernels.window import Window
 
 _FEW_CHANNELS = 16  # layers with fewer outputs have algorithms that take no epilogue
+_MOST_RESULTS = 4  # of one program
 _TAIL = {formulas.add, formulas.relu, formulas.clip}
 
 
@@ -135,11 +137,47 @@ def _run_norm(tail: Epilogue, places: Any, operands: list, _spare: Any) -> np.nd
 
 def _run_map(chain: Any, operands: list, spare: int | None) -> np.ndarray:
     if spare is not None:
-        target = operands[spare]
-        for like in operands:
-            if type(like) is np.ndarray and like.shape == target.shape and 0 not in like.strides:
-                break
-        if like.strides == target.strides:  # or the result would have another memory order
+        like = _model_for((target := operands[spare]).shape, operands)
+        if like is not None and like.strides == target.strides:
             program_of(chain).evaluate_into(target, tuple(operands))
             return target
     return evaluate(operands[0], chain, *operands[1:])
+
+
+def _model_for(shape: Shape, operands: list) -> np.ndarray | None:
+    """Returns the operand whose memory order a result of that shape takes, if there is one."""
+    for x in operands:
+        if type(x) is np.ndarray and x.shape == shape and 0 not in x.strides:
+            return x
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _program_of(chain: Chain, ends: tuple[int, ...]) -> Any:
+    if _layer_in(chain)[1] is not None or len(ends) >= _MOST_RESULTS:
+        return None
+    formulas = chain, *[chain._replace(calls=chain.calls[:end]) for end in ends]
+    return program_of(*formulas) if fits_program(*formulas) else None
+
+
+def run_several(chain: Chain, ends: tuple[int, ...], operands: list, shape: Shape) -> Any:
+    """Returns a chain's result, and then those of its first calls up to each end, or None."""
+    if (program := _program_of(chain, ends)) is None:
+        return None
+    if (like := _model_for(shape, operands)) is None:
+        return None
+    results = tuple([empty_like(like, shape) for _ in range(1 + len(ends))])
+    program.evaluate_several(like, results, tuple(operands))
+    return results
+
+
+def run_joined(passes: list[tuple[Chain, list, Shape]], axis: int) -> np.ndarray | None:
+    """Returns the concatenation of the results of (chain, operands, shape), or None."""
+    programs, (_, operands, shape) = [_program_of(each[0], ()) for each in passes], passes[0]
+    if None in programs or (like := _model_for(shape, operands)) is None:
+        return None
+    stops = list(accumulate([each[2][axis] for each in passes]))
+    y = empty_like(like, (*shape[:axis], stops[-1], *shape[axis + 1 :]))
+    for program, (_, operands, _), part in zip(programs, passes, np.split(y, stops, axis)):
+        program.evaluate_into(part, tuple(operands))
+    return y

@@ -107,8 +107,8 @@ class Deferred:
             return None
         if len(steps) == 1:
             run = fusion.one_call(self.formula, operands := steps[self])
-        elif (shared := _read_elsewhere(steps)) is not None:
-            return shared
+        elif shared := _read_elsewhere(steps):
+            return shared[-1] if self.is_gradient else _computed_with(shared, steps)
         else:
             chain, operands = _as_chain(steps)
             if (run := fusion.one_pass(chain, operands)) is None:
@@ -139,16 +139,41 @@ def _holders(items: list, index: int) -> int:
 _HELD_ONCE = _holders([object()], 0)
 
 
-def _read_elsewhere(steps: dict[Deferred, list]) -> Deferred | None:
-    """Finds the last dear result that something outside these steps may read too."""
-    results = list(steps)
-    for i in range(len(results) - 2, -1, -1):
+def _read_elsewhere(steps: dict[Deferred, list]) -> list[Deferred]:
+    """Finds the dear results that something outside these steps may read too."""
+    results, found = list(steps), []
+    for i in range(len(results) - 1):
         if not results[i].is_light:
             uses = [id(x) for operands in steps.values() for x in operands].count(id(results[i]))
             # Each use is in two lists of operands, and the dict holds it once.
             if _holders(results, i) > _HELD_ONCE + 1 + 2 * uses:
-                return results[i]
-    return None
+                found.append(results[i])
+    return found
+
+
+def _computed_with(shared: list[Deferred], steps: dict[Deferred, list]) -> Any:
+    """Returns the last step's array and keeps the shared ones, if one pass can write them all."""
+    chain, operands = _as_chain(steps)
+    ends = tuple([i + 1 for i, y in enumerate(steps) if y in shared])
+    if (arrays := fusion.run_several(chain, ends, operands, shared[0].shape)) is None:
+        return shared[-1]
+    for y, array in zip(shared, arrays[1:]):
+        if y.known() is None:
+            y._keep(array)
+    return arrays[0]
+
+
+def concatenated(parts: list, axis: int) -> ndarray | None:
+    """Computes deferred gradients straight into their concatenation, or returns None."""
+    passes = []
+    for y in parts:
+        steps: dict[Deferred, list] = {}
+        if type(y) is not Deferred or not (y.is_gradient and _collect(y, steps)):
+            return None
+        if _read_elsewhere(steps):
+            return None
+        passes.append((*_as_chain(steps), y.shape))
+    return fusion.run_joined(passes, axis)
 
 
 def _as_chain(steps: dict[Deferred, list]) -> tuple[Chain, list]:

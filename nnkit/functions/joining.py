@@ -11,6 +11,7 @@ from nnkit import _kernels
 from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, integers, is_sequence
+from nnkit.core.deferral import concatenated
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import like, variable, variable_list
@@ -53,6 +54,9 @@ class Split(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape, axis = self.inputs[0].shape, self.axis
+        forms = [None if g is None else g._form for g in grads]
+        if (gx := concatenated(forms, axis)) is not None:
+            return (wrap(gx),)
         shapes = [(*shape[:axis], size, *shape[axis + 1 :]) for size in self.sizes]
         return _joined_gradient(Concat(axis), grads, shapes)
 

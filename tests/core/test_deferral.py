@@ -98,6 +98,10 @@ class Doubling(nnkit.FunctionNode):
         return (grads[0] * 2,)
 
 
+def gated(value, gate):
+    return F.tanh(value) * F.sigmoid(gate)
+
+
 OPS = [
     *(lambda m, a, b: m.conv(a), lambda m, a, b: m.pointwise(a), lambda m, a, b: m.depthwise(a)),
     *(lambda m, a, b: m.norm(a), lambda m, a, b: m.group_norm(a), lambda m, a, b: m.scale * a),
@@ -111,6 +115,7 @@ OPS = [
     lambda m, a, b: a * F.sigmoid(F.mean(a, (2, 3), keepdims=True)),
     lambda m, a, b: a * F.relu6(a + 3) / 6,
     lambda m, a, b: F.tanh(a) * F.sigmoid(b),
+    lambda m, a, b: F.tile(gated(*F.split_axis(a, 2, 1)), (1, 2, 1, 1)),
     lambda m, a, b: F.concat([F.tanh(each) for each in F.split_axis(a, 2, 1)][::-1]),
     *(lambda m, a, b: a + b, lambda m, a, b: a - b, lambda m, a, b: 1 - a, lambda m, a, b: -a),
     *(lambda m, a, b: F.relu(a), lambda m, a, b: F.leaky_relu(a), lambda m, a, b: F.elu(a)),
@@ -173,6 +178,17 @@ def test_a_result_that_two_ops_read_is_computed_once(passes):
         h = Layers().conv(result())
         F.relu(h).array, F.tanh(h).array
     assert passes == [["layer"], ["relu"], ["tanh"]]
+
+
+def test_a_gate_takes_one_pass_and_its_gradients_land_in_their_concatenation(passes):
+    x, found = nnkit.Variable(np.tile(image(), (4, 1, 1, 1))), []
+    for context in nullcontext(), unfused():
+        with context:
+            y = gated(*F.split_axis(F.max_pooling_2d(x, 1), 2, 1))
+            found.append([y.array, nnkit.grad([y], [x], [y.array.copy()])[0].array])
+    assert passes == []  # which would list each that has one result of its own
+    assert_array_equal(found[0][0], found[1][0])
+    assert_array_equal(found[0][1], found[1][1])
 
 
 @pytest.mark.parametrize("activation", [F.relu, F.relu6, F.silu])
