@@ -41,7 +41,7 @@ cdef extern from "depthwise/interface.h":
 cdef enum:
     MOST_PARTS = 128
     MOST_ROWS = 64  # of a window
-    ROW_PIXELS = 252  # a longer row is cut into pieces, which are whole stretches of the kernel
+    ROW_PIXELS = 256  # a longer row is cut into pieces, which are whole stretches of the kernel
 
 
 cdef struct Job:

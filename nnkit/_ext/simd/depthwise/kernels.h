@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr int PIXELS = 7;  // with the widest window's weights, these sums fill 16 registers
+constexpr int PIXELS = 8;  // with the widest window's weights, these sums fill 16 registers
 
 // Some of a row's pixels. Bit j of `inside` is set if the j-th pixel that they see is no padding.
 struct Stretch { ptrdiff_t source, target; uint32_t inside; int count; };
@@ -58,12 +58,13 @@ INLINE void convolve_stretch(Row &p, const Stretch s, ptrdiff_t c, Width width) 
         for_terms<T, WIDTH, STRIDE>(p, IS_WHOLE ? ~0u : s.inside, p.source_rows[row] + s.source + c * sizeof(T), width,
             [&](int n, int t, Vec<T> values) INLINED { sums[n][0] = fma(values, weights[t], sums[n][0]); });
     }
-    if (IS_WHOLE || s.count == PIXELS)
-        return store_sums<T>(sums, p.tail, p.target, c, [&](int n) INLINED { return s.target + n * p.target_stride; }, width);
-    Vec<T> spilled[PIXELS][1][1];
-    UNROLLED for (int n = 0; n < PIXELS; n++) spilled[n][0][0] = sums[n][0];
-    for (int n = 0; n < s.count; n++)
-        store_sums<T>(spilled[n], p.tail, p.target, c, [&](int) INLINED { return s.target + n * p.target_stride; }, width);
+    // Pixels past the end go to the first one's place, and are stored before it.
+    Vec<T> reversed[PIXELS][1];
+    UNROLLED for (int n = 0; n < PIXELS; n++) reversed[PIXELS - 1 - n][0] = sums[n][0];
+    store_sums<T>(reversed, p.tail, p.target, c, [&](int r) INLINED {
+        const int n = PIXELS - 1 - r;
+        return s.target + (IS_WHOLE || n < s.count ? n * p.target_stride : 0);
+    }, width);
 }
 
 template <class T, int WIDTH, int STRIDE> void convolve(const Row *row) {
