@@ -79,6 +79,7 @@ bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino
 	$(BIN)/python -m benchmarks.functions --json result/functions.json
 	$(BIN)/python -m benchmarks.inference --json result/inference.json
 	$(BIN)/python -m benchmarks.scaling --json result/scaling.json
+	$(BIN)/python -m benchmarks.account --json result/account.json
 	$(BIN)/python -m benchmarks.trainer --json result/trainer.json
 	$(BIN)/python -m benchmarks.distributed --json result/distributed.json
 	$(BIN)/python -m benchmarks.report

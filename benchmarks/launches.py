@@ -1,7 +1,7 @@
 """Counts what one training step asks of a GPU. It needs none: see ``tests/hostcuda``.
 
-Launches are those of kernels, and products the calls of cuBLAS; cuDNN is left out. Waits are those
-before the loss is read. Bytes count each operand of each call once, whatever a cache may save.
+Launches are those of kernels, and products the calls of cuBLAS. Waits are those before the loss is
+read. Bytes count each operand of each call once, whatever a cache may save.
 """
 
 import collections
@@ -30,13 +30,12 @@ def count_step(name: str, batch: int | None = None) -> dict[str, collections.Cou
     optimizer.setup(net.to_device(gpu))
     for _ in range(2):
         net.cleargrads()
-        with nnkit.using_config("use_cudnn", "never"):
-            with counting() as phases["forward"]:
-                loss = loss_of(*inputs, gpu.send(targets))
-            with counting() as phases["backward"]:
-                loss.backward()
-            with counting() as phases["update"]:
-                optimizer.update()
+        with counting() as phases["forward"]:
+            loss = loss_of(*inputs, gpu.send(targets))
+        with counting() as phases["backward"]:
+            loss.backward()
+        with counting() as phases["update"]:
+            optimizer.update()
     return phases
 
 

@@ -99,7 +99,7 @@ def parity(deadline: float) -> Step:
 def race(deadline: float, results: Path) -> Step:
     if not is_installed("torch"):
         return Step("Race", "not run", "PyTorch is not installed.")
-    options = ["classic", "--device", "0", "--seconds", "1", "--json", str(results)]
+    options = ["classic", "gpt2", "--device", "0", "--seconds", "1", "--json", str(results)]
     return run("Race", [["-m", "benchmarks.race", *options]], deadline)
 
 

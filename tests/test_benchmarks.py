@@ -8,6 +8,7 @@ import pytest
 
 import nnkit
 from benchmarks import (
+    account,
     calls,
     functions,
     layers,
@@ -21,6 +22,7 @@ from benchmarks import (
 from benchmarks.inference_workloads import INFERENCE, onnx_file, weights_file
 from benchmarks.modern import EFFICIENTNET_B0, MODERN
 from benchmarks.workloads import CLASSES, LSTM, WORKLOADS
+from nnkit._kernels.window import Window
 from tests.kernels.process import error_of, output_of
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -330,3 +332,15 @@ def test_the_report_shows_the_races_figures(tmp_path):
 )
 def test_bad_arguments_are_refused(arguments, message):
     assert message in error_of("-m", f"benchmarks.{arguments[0]}", *arguments[1:])
+
+
+@pytest.mark.parametrize(
+    ("size", "ksize", "stride", "per_output"),
+    [((8, 8), 3, 1, 36 / 16), ((20, 20), 3, 2, 121 / 25), ((20,), 2, 1, 6 / 5)],
+)
+def test_the_account_counts_winograds_own_multiplications(size, ksize, stride, per_output):
+    window = Window.over("test", size, ksize, stride)
+    given = {"window": window, "x": np.empty((2, 4, *size)), "W": np.empty((8, 4, *window.ksize))}
+    flops = 2 * 2 * 4 * 8 * np.prod(window.out_size)
+    assert account._flops("conv_forward", given, False) == flops * window.taps
+    assert account._flops("conv_forward", given, True) == pytest.approx(flops * per_output)

@@ -14,11 +14,6 @@ from nnkit._base.threads import at_start_of_pool_process, wrap_tasks
 
 __all__ = ["config", "get_dtype", "global_config", "is_debug", "set_debug", "using_config"]
 
-_CHOICES = {
-    "use_tf32": ("never", "convolution", "always"),
-    "use_cudnn": ("never", "auto", "always"),
-}
-
 
 class LocalConfig(threading.local):
     """The calling thread's settings. One that it has not set comes from ``global_config``.
@@ -35,8 +30,6 @@ class LocalConfig(threading.local):
             A larger convolution runs in chunks, of at least one output position each.
         use_tf32: Which float32 products on a GPU may round their factors to 11 bits, and so run on
             tensor cores: "never", "convolution" or "always".
-        use_cudnn: "never" leaves cuDNN unused. "auto" uses it if it is installed, and "always"
-            also for causal attention.
         debug: Whether the first NaN, forward or backward, raises an error that names its op.
         type_check: Whether ``check_type_forward`` runs.
         keep_graph_on_report: Whether a reported Variable keeps its graph.
@@ -50,7 +43,6 @@ class LocalConfig(threading.local):
     winograd: bool = True
     max_workspace_size: int = 2**30
     use_tf32: str = "never"
-    use_cudnn: str = "auto"
     debug: bool = False
     type_check: bool = True
     keep_graph_on_report: bool = False
@@ -67,8 +59,8 @@ def _check_setting(name: str, value: Any) -> None:
         raise TypeError(f"config.{name} must be True or False, got {value!r}.")
     if name == "dtype" and np.dtype(value) not in (np.float16, np.float32, np.float64):
         raise TypeError(f"config.dtype must be float16, float32 or float64, got {np.dtype(value)}.")
-    if name in _CHOICES and not (name == "use_cudnn" and type(value) is bool):  # as in Chainer
-        choice("config", name, value, _CHOICES[name])
+    if name == "use_tf32":
+        choice("config", name, value, ("never", "convolution", "always"))
     if name == "max_workspace_size":
         real("config", name, value, above=0, hint="Give it in bytes, such as 2**30.")
 

@@ -139,7 +139,7 @@ def epilogue_of(chain: Chain, current: int, operands: Sequence[Any]) -> Epilogue
             places, scale, shift = _places_in(chain, current, kinds, False), None, None
     if places is None:
         return None
-    padded = [*operands, *[None] * (chain.inputs - len(operands)), *places.numbers]
+    padded: list = [*operands, *[None] * (chain.inputs - len(operands)), *places.numbers]
     low, high = [float(padded[i]) for i in places.limits]
     residual = None if places.residual is None else operands[places.residual]
     others = tuple([operands[i] for i in places.operands])

@@ -2,7 +2,7 @@
 
 import pytest
 
-import nnkit
+from nnkit._base import faults
 from tests.gpu import ways
 
 
@@ -15,11 +15,9 @@ def cupy():
 
 
 @pytest.fixture(autouse=True)
-def own_kernels():
-    """nnkit's own kernels are the subject. ``test_cudnn.py`` switches cuDNN back on."""
-    with nnkit.using_config("use_cudnn", "never"):
-        yield
-    nnkit._base.faults.raise_found()  # in this test, and not in the next
+def faults_stay_in_their_test():
+    yield
+    faults.raise_found()
 
 
 @pytest.fixture

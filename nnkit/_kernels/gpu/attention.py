@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from nnkit._base.arrays import FLOAT32, Array, wide_dtype
-from nnkit._kernels.gpu import cudnn, layout
+from nnkit._base.arrays import Array, wide_dtype
+from nnkit._kernels.gpu import layout
 from nnkit._kernels.gpu.lines import Lines
-from nnkit._kernels.gpu.map import accumulate, assign, evaluate
+from nnkit._kernels.gpu.map import accumulate, assign
 from nnkit._kernels.gpu.matmul import CLEARED_DOT, gemm, repair
 from nnkit._kernels.gpu.pointwise import DROPPING, dropout_numbers
 from nnkit._kernels.gpu.reduction import scaled_sum
@@ -160,11 +160,6 @@ def attention(
     query: Array, key: Array, value: Array, mask: Array | None, weighing: Weighing
 ) -> tuple[Array, Array, Array]:
     (samples, heads, queries, _), key_heads = query.shape, key.shape[1]
-    if mask is None and cudnn.takes_attention(query, key, value, weighing):
-        y = _new_heads((samples, heads, queries, value.shape[3]), query.dtype)
-        statistics = cupy.ones((2, samples, heads, queries), FLOAT32)  # the logarithm is the peak
-        if cudnn.attend((query, key, value, y), statistics[0, ..., None], (), weighing):
-            return y, statistics.transpose(1, 2, 0, 3), np.array(True)
     query, key, value = _packed(_grouped(query, key_heads)), _packed(key), _packed(value)
     y = _new_heads((samples, heads, queries, value.shape[3]), query.dtype)
     statistics = cupy.empty((samples, heads, 2, queries), query.dtype)
@@ -178,10 +173,6 @@ def attention(
         _mix(_rows(weights), value[seen], results[rows], clears)
         del weights
     return y, statistics, np.array(True)
-
-
-def _log_of_sum(xp: Any, peak: Any, share: Any) -> Any:
-    return peak - xp.log(share)
 
 
 def _add_to_mask(g_mask: Array, key_heads: int, chunk: _Chunk, g: Array) -> None:
@@ -204,15 +195,6 @@ def attention_grad(
     gy: Array,
     with_mask: bool,
 ) -> tuple[Array, ...]:
-    if (
-        mask is None
-        and y.dtype == query.dtype
-        and cudnn.takes_attention(query, key, value, weighing)
-    ):
-        gradients = [_new_heads(x.shape, x.dtype) for x in (query, key, value)]
-        sums = evaluate(statistics[:, :, 0, :, None], _log_of_sum, statistics[:, :, 1, :, None])
-        if cudnn.attend((query, key, value, y), sums, (gy, *gradients), weighing):
-            return *gradients, np.array(True)
     key_heads, dtype, scale = key.shape[1], wide_dtype(query.dtype), weighing.scale
     gradients = [_new_heads(x.shape, dtype) for x in (query, key, value)]
     g_query, g_key, g_value = _grouped(gradients[0], key_heads), *gradients[1:]

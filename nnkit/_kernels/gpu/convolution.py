@@ -1,4 +1,4 @@
-"""The three passes of a convolution: by cuDNN if it is there, or as im2col and matrix products.
+"""The three passes of a convolution, as im2col and matrix products.
 
 Three matrices take part, each cut into one block of columns for each group:
 
@@ -16,10 +16,10 @@ import cupy
 
 from nnkit._base.arrays import Array, wide_dtype
 from nnkit._base.configuration import config
-from nnkit._kernels.gpu import cudnn, depthwise, layout
+from nnkit._kernels.gpu import depthwise, layout
 from nnkit._kernels.gpu.chunks import Chunk, chunks
 from nnkit._kernels.gpu.columns import FOLD, UNFOLD
-from nnkit._kernels.gpu.map import accumulate, assign, channels_last, contiguous, convert
+from nnkit._kernels.gpu.map import assign, channels_last, contiguous, convert
 from nnkit._kernels.gpu.matmul import gemm
 from nnkit._kernels.reference.columns import column_shape
 from nnkit._kernels.reference.normalization import along_channels
@@ -84,9 +84,6 @@ def conv_forward(x: Array, W: Array, bias: Array | None, window: Window, groups:
     shift = None if bias is None else along_channels(bias, y)
     if _is_depthwise(x.shape[1], groups):
         depthwise.forward(x, W, shift, window, y)
-    elif cudnn.convolve("y", x, W, y, window):
-        if shift is not None:
-            accumulate(y, shift)
     else:
         if shift is not None:
             assign(y, shift)
@@ -133,9 +130,6 @@ def conv_grad_input(gy: Array, W: Array, bias: Array | None, window: Window, gro
     shift = None if bias is None else along_channels(bias, gx)
     if _is_depthwise(gx.shape[1], groups):
         depthwise.grad_input(gy, W, shift, window, gx)
-    elif cudnn.convolve("x", gx, W, gy, window):
-        if shift is not None:
-            accumulate(gx, shift)
     else:
         _grad_input(channels_last(gy), _filters(W, groups), shift, window, gx)
     return gx
@@ -148,8 +142,6 @@ def conv_grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Array:
         return cupy.zeros(shape, x.dtype)
     if _is_depthwise(x.shape[1], groups):
         return depthwise.grad_weight(x, gy, window)
-    if cudnn.convolve("W", x, gW := layout.new_image(shape, x.dtype), gy, window):
-        return contiguous(gW)
     gy, gW = channels_last(gy), cupy.empty(shape, wide_dtype(x.dtype))
     for i, (inputs, outputs, part) in enumerate(_chunks(x, window, x.itemsize)):
         gradients = _pixels(gy[outputs], groups).swapaxes(1, 2)

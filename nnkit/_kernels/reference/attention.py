@@ -4,8 +4,8 @@ Both kernels take ``query`` (N, H, T, E), ``key`` (N, K, S, E) and ``value`` (N,
 them empty; each of the K key heads serves H / K consecutive heads. ``mask`` is None, or has four
 axes and broadcasts to (N, H, T, S): bools that are true for what may be seen, or floats to add.
 
-Results are float32 for float16, except cuDNN's. The last is a 0-d bool on the host, which is false
-if a hidden NaN or infinity may have reached ``y``, or the first three gradients.
+Results are float32 for float16. The last is a 0-d bool on the host, which is false if a hidden NaN
+or infinity may have reached ``y``, or the first three gradients.
 """
 
 import itertools

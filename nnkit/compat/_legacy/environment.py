@@ -19,6 +19,7 @@ add(
     cudnn_fast_batch_normalization=False,
     lazy_grad_sum=False,
     schedule_func=None,
+    use_cudnn="auto",
     use_cudnn_tensor_core="auto",
     use_ideep="never",
     use_static_graph=True,
