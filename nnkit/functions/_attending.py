@@ -18,8 +18,8 @@ from nnkit.functions._clearing import (
     are_moderate,
 )
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
-from nnkit.functions._pointwise import masked, widened
-from nnkit.functions.array import Reshape, unbroadcast, with_dtype
+from nnkit.functions._pointwise import masked
+from nnkit.functions.array import Reshape, unbroadcast
 from nnkit.functions.expanding import repeat
 from nnkit.functions.linear_algebra import matmul, transposed_matrices
 from nnkit.functions.noise import Dropout
@@ -31,7 +31,7 @@ class Attention(FunctionNode):
     """Query, key, value and perhaps a mask -> the result, without ever holding all the scores.
 
     The query has the result's leading axes, to which the others' broadcast. But each head of the
-    keys and values serves ``group`` heads, on axis -3. Only on a GPU are these float16.
+    keys and values serves ``group`` heads, on axis -3. No input is float16.
     """
 
     statistics: Array | None = None  # if the kernel gave the result
@@ -48,7 +48,6 @@ class Attention(FunctionNode):
             y, statistics, is_finite = _kernels.attention(*self.arguments(inputs))
             if not self._may_have_leaked(inputs, is_finite):
                 self.statistics = statistics
-                y = y.astype(query.dtype, copy=False)
                 return (y.reshape(*query.shape[:-1], value.shape[-1]),)
         with no_backprop_mode():
             return (self._composed(*map(wrap, inputs))[0].array,)
@@ -63,8 +62,7 @@ class Attention(FunctionNode):
         *gxs, is_finite = _kernels.attention_grad(*self.arguments(arrays) + more)
         if self._may_have_leaked(arrays, is_finite):
             return self._composed_backward(inputs, indexes, gy)
-        gradients = [self._gradient(gxs[i], inputs[i].shape, y.shape[:-2]) for i in indexes]
-        return [with_dtype(gx, inputs[i].dtype) for i, gx in zip(indexes, gradients)]
+        return [self._gradient(gxs[i], inputs[i].shape, y.shape[:-2]) for i in indexes]
 
     def arguments(self, inputs: Arrays) -> tuple:
         """The kernels' arguments, whose arrays have one axis of samples and one of heads."""
@@ -104,8 +102,7 @@ class Attention(FunctionNode):
 
     def _composed(self, *inputs: Variable) -> Variables:
         scale, causal, dropout_ratio, dropout_key = self.weighing
-        query, key, value = map(widened, inputs[:3])
-        query, key, value = query * scale, self._for_each_head(key), self._for_each_head(value)
+        query, key, value = inputs[0] * scale, *map(self._for_each_head, inputs[1:3])
         mask = inputs[3] if len(inputs) == 4 else None
         may_leak = self._hides(inputs) and not are_moderate(query, key, value)
         if may_leak:
@@ -124,8 +121,7 @@ class Attention(FunctionNode):
         (weights,) = softmax(allowed, causal).apply((scores,))
         if dropout_ratio:
             (weights,) = Dropout(dropout_ratio, dropout_key).apply((weights,))
-        y = ClearingMatMul().apply((weights, value))[0] if may_leak else matmul(weights, value)
-        return (with_dtype(y, inputs[0].dtype),)
+        return ClearingMatMul().apply((weights, value)) if may_leak else (matmul(weights, value),)
 
     def _for_each_head(self, x: Variable) -> Variable:
         is_grouped = self.group > 1 and x.ndim > 2 and x.shape[-3] > 1

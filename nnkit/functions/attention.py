@@ -58,9 +58,7 @@ def scaled_dot_product_attention(
     leading, group = _leading_axes(op, query.shape, key.shape, value.shape)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else real(op, "scale", scale)
     dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
-    inputs = [query, key, value]
-    if query.xp is np:  # a GPU's kernels take float16 as it is
-        inputs = list(map(widened, inputs))
+    inputs = [widened(query), widened(key), widened(value)]
     if mask is not None:
         mask = _checked_mask(op, mask, (*leading, query.shape[-2], key.shape[-2]), query)
         inputs.append(mask if mask.dtype.kind == "b" else widened(mask))

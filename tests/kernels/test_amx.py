@@ -5,7 +5,10 @@ import pytest
 
 from nnkit import _kernels
 from nnkit._ext import amx
+from nnkit._kernels.cpu.algorithms import Algorithm
+from nnkit._kernels.cpu.convolution import algorithm_for
 from nnkit._kernels.cpu.isa import available_isas, set_isa
+from nnkit._kernels.window import Window
 
 SIZE = 160
 LARGEST = np.finfo(np.float32).max
@@ -52,3 +55,11 @@ def test_infinities_and_nans_behave_as_in_float32():
     with np.errstate(invalid="ignore"):
         expected = (a[:, :, None].astype(float) * b).sum(1)
     np.testing.assert_allclose(_kernels.matmul(a, b, None), expected, atol=1e-4)
+
+
+def test_an_infinite_weight_is_not_multiplied_by_padding():
+    x, W = np.ones((2, 64, 1, 520), np.float32), np.ones((64, 64, 8, 8), np.float32)
+    window = Window.over("test", x.shape[2:], 8, 2, (4, 7))
+    assert algorithm_for(2, W, window, 1) is Algorithm.AMX
+    W[0, 0, 0, 0] = np.inf
+    assert np.isfinite(_kernels.conv_forward(x, W, None, window, 1)).all()

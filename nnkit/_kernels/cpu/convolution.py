@@ -1,6 +1,7 @@
 """The three passes of a convolution, each by one of several algorithms."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from nnkit._kernels.cpu.layout import (
     up_to_rank_3,
 )
 from nnkit._kernels.cpu.map import program_of
+from nnkit._kernels.cpu.reduction import scaled_sum
 from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
@@ -116,7 +118,14 @@ def algorithm_for(
     """Only an ``eager`` call, with no epilogue or schedule, has all algorithms to choose from."""
     has_amx = not backward and W.itemsize == 4 and amx.has_tiles()
     may_tile = config.winograd and (eager or not backward or max(window.stride) == 1)
-    return choose(window, batch, W.shape, groups, may_tile, eager, has_amx)
+    algorithm = choose(window, batch, W.shape, groups, may_tile, eager, has_amx)
+    if algorithm is Algorithm.AMX and not prepared(W, _is_finite):  # it multiplies padding too
+        return Algorithm.DIRECT
+    return algorithm
+
+
+def _is_finite(W: np.ndarray) -> bool:
+    return math.isfinite(scaled_sum(W, tuple(range(W.ndim)), 1.0).item())
 
 
 def reads_any_order(source: np.ndarray, algorithm: Algorithm) -> bool:
