@@ -54,6 +54,7 @@ cdef extern from *:
 cdef enum:
     LEAST_TASK_CYCLES = 12000  # handing over less work than this costs more than it saves
     MOST_TASK_CYCLES = 200000000  # Ctrl-C is noticed between tasks
+    KEPT_BYTES = 1 << 20  # of each thread's scratch
     STACK_BYTES = 8192  # the smallest calls would notice a visit to the heap
 
 MAX_THREADS = NNKIT_MAX_THREADS
@@ -61,6 +62,7 @@ MAX_THREADS = NNKIT_MAX_THREADS
 cdef const InstructionSet *chosen = nnkit_instruction_set(0)
 cdef int threads = 1
 cdef ptrdiff_t cache = clamp(second_level_cache(), 512 << 10, 2 << 20)
+cdef list spare_scratch = []
 cdef dict simulations = {}  # by the thread that runs each
 
 
@@ -149,10 +151,20 @@ cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) exc
     return run_loops(&loop, 1, scratch_bytes)
 
 
+cdef Block take_scratch(ptrdiff_t size):
+    """The same memory serves loop after loop, so each thread finds its part in its own cache."""
+    cdef Block block
+    try:
+        block = spare_scratch.pop()
+    except IndexError:
+        return allocate(size)
+    return block if block.size >= size else allocate(size)
+
+
 cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:
     """``run`` for several loops in turn, which all have the same scratch."""
     cdef Loop loop
-    cdef Block scratch
+    cdef Block scratch, kept = None
     cdef char stack[STACK_BYTES + 64]
     cdef int status = 0, most = thread_count() if count > 1 or (count and loops.count > 1) else 1
     cdef time_t polled = time(NULL) if count > 1 else 0
@@ -164,6 +176,9 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
         loop.scratch_bytes = scratch_bytes
     if most * loop.scratch_bytes <= STACK_BYTES and not EXACT_BLOCKS:
         loop.scratch = <char *>round_up(<ptrdiff_t>stack, 64)
+    elif loop.scratch_bytes <= KEPT_BYTES and not EXACT_BLOCKS:
+        scratch = kept = take_scratch(most * KEPT_BYTES)
+        loop.scratch, loop.scratch_bytes = scratch.data, KEPT_BYTES
     else:
         scratch = allocate(most * loop.scratch_bytes)
         loop.scratch = scratch.data
@@ -176,4 +191,6 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
                 polled, status = time(NULL), -signal_raised()
             if status != 0:
                 break
+    if kept is not None and not spare_scratch:
+        spare_scratch.append(kept)
     return status
