@@ -75,16 +75,17 @@ template <class T> void sum_window(const Slide *slide, const Patch *pixels) {
     constexpr ptrdiff_t RUN = 64;  // a long sum in runs loses less to rounding
     const Slide s = *slide;
     const Patch patch = *pixels;
-    for_pixels<T, 1>(s, patch, [&](ptrdiff_t p, auto, ptrdiff_t c, auto width) INLINED {
-        const char *source = s.source + patch.sources[p] + c;
-        Vec<T> total{};
+    for_pixels<T, 4>(s, patch, [&](ptrdiff_t p, auto count, ptrdiff_t c, auto width) INLINED {
+        constexpr int N = count.value;
+        Vec<T> totals[N] = {};
         for (ptrdiff_t start = 0; start < patch.taps; start += RUN) {
-            Vec<T> sum{};
+            Vec<T> sums[N] = {};
             for (ptrdiff_t t = start; t < lesser(start + RUN, patch.taps); t++)
-                sum += load(as<T>(source + patch.tap_offsets[t]), width);
-            total += sum;
+                UNROLLED for (int n = 0; n < N; n++)
+                    sums[n] += load(as<T>(s.source + patch.sources[p + n] + c + patch.tap_offsets[t]), width);
+            UNROLLED for (int n = 0; n < N; n++) totals[n] += sums[n];
         }
-        store(as<T>(s.target + patch.targets[p] + c), total * T(s.scale), width);
+        UNROLLED for (int n = 0; n < N; n++) store(as<T>(s.target + patch.targets[p + n] + c), totals[n] * T(s.scale), width);
     });
 }
 
