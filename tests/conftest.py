@@ -55,6 +55,11 @@ def pytest_ignore_collect(collection_path, config):
     return True if is_optional and not names(config, collection_path) else None
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of a test's name. An archive's hold the time, and workers must agree."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_modifyitems(config, items):
     if shard := config.getoption("--shard"):
         first, step = map(int, shard.split("/"))
