@@ -1,6 +1,5 @@
 """A table of a model's layers, made by watching one call."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from nnkit.core import Link, Parameter
 from nnkit.core.dry_run import DryRun
 from nnkit.core.observers import Proceed
+from nnkit.core.parameter import count_values
 
 
 def summary(model: Link, *args: Any, **kwargs: Any) -> None:
@@ -15,7 +15,8 @@ def summary(model: Link, *args: Any, **kwargs: Any) -> None:
 
     Each has the shape of its output and the number of parameters under it. The call is in
     evaluation mode, and leaves the links and the random state as they were, except that
-    parameters without a shape are drawn, as at any first call.
+    parameters without a shape are drawn, as at any first call. If any are frozen, one more column
+    counts those that are not.
 
     >>> model = nnkit.Sequential(L.Convolution2D(None, 8, 3), F.relu, L.Linear(10))
     >>> nnkit.summary(model, np.zeros((1, 1, 28, 28), np.float32))
@@ -44,21 +45,26 @@ def summary(model: Link, *args: Any, **kwargs: Any) -> None:
     for path, link in model.namedlinks():
         if paths.setdefault(id(link), path) == path and all(link is not c[0] for c in calls):
             calls.append([link, "not called"])
-    rows = [("Link", "Type", "Output", "Parameters")]
+    rows = [("Link", "Type", "Output", "Parameters", "Trainable")]
     for link, output in calls:
-        rows.append((paths[id(link)], type(link).__name__, output, _count(link.params())))
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for *texts, count in rows:
-        print(*map(str.ljust, texts, widths), count.rjust(widths[-1]), sep="  ")
-    size = sum(param.array.nbytes for param in set(model.params(include_uninit=False)))
-    print(f"Total: {_count(model.params())} parameters, {size:,} bytes")
+        rows.append((paths[id(link)], type(link).__name__, output, *_counts(link)))
+    total, trainable = _counts(model)
+    widths = [max(map(len, column)) for column in zip(*rows)][: 4 if total == trainable else 5]
+    for row in rows:
+        print(*map(str.ljust, row[:3], widths), *map(str.rjust, row[3:], widths[3:]), sep="  ")
+    size = sum({id(p._array): p._array.nbytes for p in model.params(False)}.values())
+    note = "" if total == trainable else f" ({trainable} trainable)"
+    print(f"Total: {total} parameters{note}, {size:,} bytes")
 
 
-def _count(params: Iterable[Parameter]) -> str:
+def _counts(link: Link) -> tuple[str, str]:
+    params = list(link.params())
+    return _count(params), _count([param for param in params if param._is_trainable()])
+
+
+def _count(params: list[Parameter]) -> str:
     """A shared parameter counts once, and a plus stands for those that have no shape."""
-    distinct = set(params)
-    sizes = [param.size for param in distinct if param.is_initialized]
-    return f"{sum(sizes):,}{'+' if len(sizes) < len(distinct) else ''}"
+    return f"{count_values(params):,}{'' if all(p.is_initialized for p in params) else '+'}"
 
 
 def _shapes(output: Any) -> str:

@@ -23,7 +23,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
 from nnkit.core.observers import observed, watching
 from nnkit.core.ownership import Gradients, Overwriting, pop_owned
-from nnkit.core.parameter import latest_pass
+from nnkit.core.parameter import Parameter, latest_pass
 from nnkit.core.retention import Loan
 from nnkit.core.summing import SparseGradient, Total, add, add_to_held
 from nnkit.core.transfer import Copy
@@ -221,7 +221,10 @@ def _add_to_leaves(grads: Gradients, scale: float | None) -> None:
         leaf = node.get_variable_or_none()
         if leaf is None:
             continue
-        parameters += type(node.lender) is Loan
+        if type(node.lender) is Loan:
+            parameters += 1
+            if not leaf.requires_grad:  # frozen since the forward pass
+                continue
         if leaf._anchor is not None:
             grads[node] = _sent_to(leaf, grads[node])
         if leaf._grad is None:
@@ -262,10 +265,23 @@ def has_graph(y: Variable) -> bool:
     return y.requires_grad and y.creator_node is not None
 
 
+def left_out_while_frozen(y: Variable) -> set[Variable]:
+    """Returns the parameters that need a gradient now, but did not when ``y`` was computed."""
+    return {
+        leaf
+        for function in functions_behind([y.node])
+        for i, node in enumerate(function.inputs)
+        if i not in function._targets
+        and isinstance(leaf := node.get_variable_or_none(), Parameter)
+        and leaf.requires_grad
+    }
+
+
 def _refuse_constant() -> None:
     raise ValueError(
         "backward: this variable has no graph, so nothing would get a gradient. Compute it from "
-        "Variables or parameters, outside no_backprop_mode, and without taking .array on the way."
+        "Variables or parameters that are not frozen, outside no_backprop_mode, and without "
+        "taking .array on the way."
     )
 
 

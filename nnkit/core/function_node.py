@@ -70,6 +70,7 @@ class FunctionNode(Hookable):
     _hook_type = FunctionHook
     _checks_types = False
     _accumulates = False
+    _records_constants = False  # whether it joins the graph even if no input needs a gradient
     _runs_user_code = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -87,8 +88,9 @@ class FunctionNode(Hookable):
     def apply(self, inputs: Sequence[Variable | Array]) -> tuple[Variable, ...]:
         """Computes the outputs and, if ``config.enable_backprop``, records how.
 
-        An input given as an array is a constant. All inputs must be on one device, which is the
-        current one during ``forward`` and ``backward``.
+        An input given as an array is a constant, and nothing is recorded if no input needs a
+        gradient. All inputs must be on one device, which is the current one during ``forward``
+        and ``backward``.
         """
         # This runs for every op, so it keeps to plain loops and leaves rare cases to helpers.
         if type(inputs) is not tuple:
@@ -160,7 +162,10 @@ class FunctionNode(Hookable):
 
         if config.enable_backprop:
             self._targets = tuple(targets)
-            self._record(inputs, arrays, outputs)
+            if targets or self._records_constants:
+                self._record(inputs, arrays, outputs)
+            else:
+                _mark_constant(inputs, arrays, outputs)
         return tuple(outputs)
 
     def _deferred(self, arrays: list) -> Deferred | None:
@@ -356,6 +361,19 @@ class FunctionNode(Hookable):
         self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
         self._loans = self._tickets = ()
         self._gpu = None
+
+
+def _mark_constant(
+    inputs: Sequence[Any], arrays: Sequence[Array], outputs: Sequence[Variable]
+) -> None:
+    """Makes the outputs leaves that no caller refills, so later ops retain them without a copy."""
+    for y in outputs:
+        y._node = node = VariableNode(y._form, ref(y))
+        node.lender = None
+    for x, array in zip(inputs, arrays):
+        lender = x.node.lender if isinstance(x, Variable) else CALLER
+        if lender is not None:
+            pass_on_to_views(lender, array, outputs)
 
 
 def _forward(op: FunctionNode, arrays: tuple[Array, ...]) -> tuple[Array, ...]:

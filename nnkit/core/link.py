@@ -31,7 +31,7 @@ from nnkit.core.hooks import Hookable, LinkHook
 from nnkit.core.methods import run_observed, wrap_methods
 from nnkit.core.modes import Mode
 from nnkit.core.observers import watching
-from nnkit.core.parameter import Parameter
+from nnkit.core.parameter import Parameter, count_values
 from nnkit.core.serializer import AbstractSerializer, Deserializer, Serializer, converted_to
 from nnkit.core.sharing import Shareable, latest_change, note_change
 from nnkit.core.variable import Variable
@@ -344,15 +344,26 @@ class Link(Shareable, Hookable):
         for child in self.children():
             move.add(child)
 
-    def count_params(self) -> int:
-        """Returns the number of trainable values, counting shared ones once."""
+    def count_params(self, trainable: bool | None = None) -> int:
+        """Returns the number of values in the parameters, counting shared ones once.
+
+        ``trainable=True`` leaves out the frozen parameters, and False counts only those.
+
+        >>> model = nnkit.Sequential(L.Linear(3, 2), L.Linear(2, 1))
+        >>> model[0].disable_update()
+        >>> model.count_params(), model.count_params(trainable=True)
+        (11, 3)
+        """
         params = set(self.params())
+        if trainable is not None:
+            wanted = flag("count_params", "trainable", trainable)
+            params = {param for param in params if param._is_trainable() == wanted}
         if not all(param.is_initialized for param in params):
             warnings.warn(
                 "count_params leaves out parameters that have no shape yet. Call the link first.",
                 stacklevel=2,
             )
-        return sum({id(p._array): p.size for p in params if p.is_initialized}.values())
+        return count_values(params)
 
     def cleargrads(self) -> None:
         """Forgets all gradients. Call this before each ``backward``, which adds to them."""
@@ -369,14 +380,16 @@ class Link(Shareable, Hookable):
         self._freeze(False)
 
     def disable_update(self) -> None:
-        """Freezes all parameters: optimizers skip them, whether set up before or after this."""
+        """Freezes all parameters: they get no gradient, and every optimizer skips them.
+
+        Gradients still pass through the link to whatever needs them. A forward pass that ran
+        meanwhile never gives these parameters one, even after ``enable_update``.
+        """
         self._freeze(True)
 
     def _freeze(self, frozen: bool) -> None:
         for param in self.params():
-            param._frozen = frozen
-            if param.update_rule is not None:
-                param.update_rule.enabled = not frozen
+            param._freeze(frozen)
 
     @property
     def update_enabled(self) -> bool:

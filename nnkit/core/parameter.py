@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any, Self
 
@@ -47,6 +47,7 @@ class Parameter(Variable, Shareable):
 
     Attributes:
         update_rule: The ``UpdateRule`` that an optimizer gave it, or None.
+        requires_grad: False while it is frozen. Setting this to True unfreezes it.
 
     >>> W = nnkit.Parameter(nnkit.initializers.One())
     >>> W.initialize((1, 2))
@@ -55,8 +56,12 @@ class Parameter(Variable, Shareable):
     """
 
     _array = vars(Variable)["_form"]  # it is never deferred, and a bare slot is quicker
+    _wants_grad = vars(Variable)["requires_grad"]  # as it was set, whether frozen or not
+    update_rule: Any = None
     _frozen = False  # carries Link.disable_update over to a rule that is made later
     _rule_owner: Any = None  # the optimizer that ``update_rule`` belongs to
+    _had_other_rules = False  # whether a second optimizer was ever set up on it
+    _thaws = 0  # counts every unfreezing, so an optimizer knows when to look for older graphs
     _draws = 0  # counts every ``initialize``, so a caller can tell that a link shaped itself
 
     def __init__(
@@ -68,7 +73,7 @@ class Parameter(Variable, Shareable):
         is_data = shape is None and is_array(initializer)
         super().__init__(initializer if is_data else None, name=name)
         note_change()
-        self.update_rule: Any = None
+        self.update_rule = None
         if is_data:
             initializer = initializers.Constant(self._array, self._array.dtype)
         elif initializer is None:
@@ -76,6 +81,32 @@ class Parameter(Variable, Shareable):
         self.initializer = initializers.as_initializer(initializer)
         if shape is not None:
             self.initialize(shape)
+
+    def _is_trainable(self) -> bool:
+        rule = self.update_rule
+        if rule is None:
+            return self._wants_grad and not self._frozen
+        if rule.enabled:
+            return self._wants_grad
+        return self._wants_grad and self._is_trained_elsewhere()
+
+    def _is_trained_elsewhere(self) -> bool:
+        owner = self._rule_owner
+        return self._had_other_rules and owner is not None and owner.others_train(self)
+
+    def _require_grad(self, wanted: bool) -> None:
+        self._wants_grad = wanted
+        if wanted and not self._is_trainable():
+            self._freeze(False)
+
+    requires_grad = property(_is_trainable, _require_grad)
+
+    def _freeze(self, frozen: bool) -> None:
+        if self._frozen and not frozen:
+            Parameter._thaws += 1
+        self._frozen = frozen
+        if self.update_rule is not None:
+            self.update_rule.enabled = not frozen
 
     def _accept(self, value: Any) -> Array:
         array = plain_array("Parameter", value)
@@ -119,6 +150,11 @@ class Parameter(Variable, Shareable):
         other = type(self).__new__(type(self))
         other.__setstate__(({**attributes, "_twins": None}, slots))
         return other
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        attributes, slots = super().__getstate__()
+        del slots["requires_grad"]  # it follows from the rest
+        return attributes, {**slots, "_wants_grad": self._wants_grad}
 
     def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
         for name, value in ((state[0] or {}) | state[1]).items():
@@ -196,6 +232,11 @@ def before_step(params: Collection[Parameter]) -> None:
                 lent.append(each)
     for param in lent:
         param._end_loan(keep)
+
+
+def count_values(params: Iterable[Parameter]) -> int:
+    """Adds up the sizes of those that have a shape, counting a shared array once."""
+    return sum({id(p._array): p.size for p in params if p.is_initialized}.values())
 
 
 def is_updatable(array: Array) -> bool:

@@ -47,7 +47,7 @@ class Forget(FunctionNode):
             with using_config("in_recomputing", True):
                 ys = _call(self.func, arguments)
         leaves = [node.get_variable_or_none() for node in _leaves(ys, arguments)]
-        self.parameters = {x.node for x in leaves if isinstance(x, Parameter)}
+        self.parameters = [x for x in leaves if isinstance(x, Parameter)]
         self.results = tuple(y.array for y in ys)
         self.samples = [copy_of(_sample(y)) for y in self.results]
         return self.apply((*xs, *(leaf for leaf in leaves if leaf is not None)))
@@ -68,7 +68,8 @@ class Forget(FunctionNode):
             inputs[:count] = arguments
             with using_config("in_recomputing", True), Discarding():
                 ys = _call(self.func, arguments)
-            if self.parameters.difference(_leaves(ys, arguments)):
+            trained = {x.node for x in self.parameters if x.requires_grad}  # not frozen since
+            if trained.difference(_leaves(ys, arguments)):
                 raise RuntimeError(
                     "forget: func did not use the same parameters when it was called again. A "
                     "lambda made in a loop sees only the loop's last link: pass the link itself, "

@@ -221,17 +221,20 @@ class FixedBatchNormalization(FunctionNode):
     def factors(self, inputs: Any) -> Arrays:
         """Returns the center, scale and shift."""
         gamma, beta, mean, var = map(widen, inputs[1:])
-        self.retain_inputs((0, 1, 3, 4))
         return mean, gamma * (var + self.eps) ** -0.5, beta
 
+    def _record(self, *call: Any) -> None:
+        self.retain_inputs((1, 3, 4) if self._targets == (0,) else (0, 1, 3, 4))
+        super()._record(*call)
+
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (x, *retained), (gy,) = self.get_retained_inputs(), grads
-        gamma, mean, var = map(widened, retained)
+        retained, (gy,) = self.get_retained_inputs(), grads
+        gamma, mean, var = map(widened, retained[-3:])
         inv_std = rsqrt(var + self.eps)
         scale = gamma * inv_std
         gradients = {0: _scaled(gy, scale)} if 0 in indexes else {}
         if max(indexes) > 0:
-            gbeta, moment = _grad_sums(x, gy, mean)
+            gbeta, moment = _grad_sums(retained[0], gy, mean)
             ggamma = moment * inv_std
             gvar = -0.5 * scale * inv_std * ggamma
             gradients |= {1: ggamma, 2: gbeta, 3: -scale * gbeta, 4: gvar}

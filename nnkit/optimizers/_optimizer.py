@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
 from typing import Any, Self
@@ -15,7 +16,7 @@ from nnkit import _kernels
 from nnkit._base import faults, numbers
 from nnkit._base.devices import on_device_of
 from nnkit.core import Link, Parameter, Variable
-from nnkit.core.backprop import has_graph
+from nnkit.core.backprop import has_graph, left_out_while_frozen
 from nnkit.core.observers import run_step, watching
 from nnkit.core.parameter import before_step
 from nnkit.core.serializer import AbstractSerializer, Deserializer
@@ -45,6 +46,7 @@ class Optimizer(Hookable):
     t = 0
     epoch = 0
     _scaling: LossScale | None = None
+    _thaws_seen = 0
     _is_stepping = False  # whether the rules are in place, and the loss scale divided out
 
     def setup(self, link: Link) -> Self:
@@ -64,25 +66,51 @@ class Optimizer(Hookable):
         raise NotImplementedError(f"{type(self).__name__} does not define update.")
 
     def _compute_gradients(self, loss: Any) -> None:
+        self._check_loss(loss)
+        self.target.cleargrads()
+        self._add_gradients(loss)
+
+    def _check_loss(self, loss: Any) -> None:
         if not isinstance(loss, Variable):
             raise TypeError(
                 f"{type(self).__name__}.update: lossfun must return the loss as a Variable, got "
                 f"{type(loss).__name__}. Compute it with nnkit.functions, without taking .array."
             )
-        self.target.cleargrads()
+
+    def _add_gradients(self, loss: Variable) -> None:
         if not has_graph(loss):
             return  # an error, unless another rank has gradients
+        if self._thaws_seen != Parameter._thaws:
+            self._thaws_seen = Parameter._thaws
+            self._warn_of_frozen_pass(loss)
         if self._scaling is None:
             loss.backward()
         else:
             with np.errstate(over="ignore", invalid="ignore"):  # the update then skips the step
                 loss.backward(loss_scale=self._scaling.value)
 
+    def _warn_of_frozen_pass(self, loss: Variable) -> None:
+        if left_out_while_frozen(loss).intersection(self.target.params()):
+            warnings.warn(
+                f"{type(self).__name__}.update: a part of the loss was computed while the model "
+                f"was frozen, and will not train it. Call the model again after enable_update().",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+
     def _check_trained_by(self, loss: Variable, params: Iterable[Parameter]) -> None:
         for param in params:
             if param._grad is not None:
                 return
-        if not has_graph(loss):
+        are_frozen = [not param.requires_grad for param in params]
+        if are_frozen and all(are_frozen):
+            return  # as meant, for a model that waits its turn
+        if any(are_frozen):
+            cause = (
+                "depends on no parameter of the link but frozen ones. Call enable_update(), or "
+                "compute it outside no_backprop_mode"
+            )
+        elif not has_graph(loss):
             cause = "has no graph. Compute it outside no_backprop_mode, from the model's Variables"
         else:
             cause = "depends on no parameter of the link given to setup. Compute it with that link"
@@ -256,7 +284,7 @@ class GradientMethod(Optimizer):
         """Takes one step along the gradients.
 
         With ``lossfun``, they are first computed afresh from ``lossfun(*args, **kwds)``. A loss
-        that gives no parameter a gradient is an error.
+        that gives no parameter a gradient is an error, unless all of them are frozen.
         """
         if self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before update.")

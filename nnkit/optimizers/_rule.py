@@ -26,7 +26,8 @@ class UpdateRule(Hookable):
 
     Attributes:
         hyperparam: Its settings, which default to those of ``parent_hyperparam``.
-        enabled: False makes the rule's optimizer skip the parameter.
+        enabled: False makes the rule's optimizer skip the parameter, which then gets no gradient
+            unless another optimizer trains it.
         t: The number of updates so far, the current one included.
         state: A dict of arrays, or None before the first update.
     """

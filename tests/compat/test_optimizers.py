@@ -49,3 +49,11 @@ def test_a_link_may_hold_what_it_does_not_train(chainer):
         model.table = chainer.Variable(np.ones(2, np.float32))
     chainer.optimizers.SGD().setup(model)
     assert model.count_params() == 6
+
+
+def test_a_frozen_parameter_gets_a_gradient(chainer, layer):
+    layer.disable_update()
+    layer.cleargrads()
+    layer(np.float32([[3]])).backward()
+    assert (layer.W.grad.item(), layer.count_params(trainable=True)) == (3, 0)
+    assert chainer.functions.exp(np.ones(1)).creator is not None

@@ -45,7 +45,7 @@ def test_gradients_with_several_outputs_and_with_an_unused_one():
 def test_one_instance_called_twice_keeps_each_calls_arrays():
     exp = Exp()
     check_backward(lambda x: exp(exp(x)), np.array([0.5, -1]), np.ones(2))
-    y = exp(np.zeros(1))
+    y = exp(nnkit.Variable(np.zeros(1)))
     assert y.creator is exp.node and y.creator.function is exp and y.creator.label == "Exp"
     assert pickle.loads(pickle.dumps(exp))(np.zeros(1)).item() == 1
 

@@ -64,7 +64,7 @@ def test_a_frozen_parameter_is_skipped(before_setup):
     optimizer.update(lambda: model.a() + model.b())
     assert (values(model), model.update_enabled, model.b.update_enabled) == ([-1, 0], True, False)
     model.enable_update()
-    optimizer.update()
+    optimizer.update(lambda: model.a() + model.b())
     assert values(model) == [-2, -1]
 
 
@@ -350,7 +350,7 @@ def test_a_hook_for_each_parameter_sees_those_that_are_updated():
     optimizer.add_hook(Double())
     model.frozen.disable_update()
     optimizer.update(lambda: used() + model.frozen())
-    assert (used.w.item(), model.frozen.w.grad) == (-2, 1)
+    assert (used.w.item(), model.frozen.w.grad) == (-2, None)
     with pytest.raises(KeyError, match="double"):
         optimizer.add_hook(Double())
 
