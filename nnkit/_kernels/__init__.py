@@ -60,6 +60,7 @@ from nnkit._kernels.reference.update import (
     refresh_master,
     rmsprop_graves_update,
     rmsprop_update,
+    scaled_adadelta,
     sgd_update,
     squared_norm,
     unscale,

@@ -1,14 +1,18 @@
 """What the built-in optimizers share. Each is a constructor, and a rule that calls one kernel."""
 
 import inspect
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from nnkit import _kernels
 from nnkit._base.arrays import Array, wide_dtype
+from nnkit._base.devices import on_device_of
 from nnkit.core import Parameter
 from nnkit.optimizers._hyperparameter import Hyperparameter, HyperparameterProxy
 from nnkit.optimizers._optimizer import GradientMethod
 from nnkit.optimizers._rule import UpdateRule
-from nnkit.optimizers._settings import Range, RefusesStraySettings, Settings
+from nnkit.optimizers._settings import NOT_NEGATIVE, Range, RefusesStraySettings, Settings
+from nnkit.optimizers.hooks import with_decay
 
 
 class FusedRule(RefusesStraySettings, UpdateRule):
@@ -17,6 +21,7 @@ class FusedRule(RefusesStraySettings, UpdateRule):
     state_names: ClassVar[tuple[str, ...]] = ()
     _ranges: ClassVar[dict[str, Range | None]] = {}  # of each hyperparameter
     _settings: ClassVar[type[Settings]] = Settings
+    _decays_gradient = True  # or else ``update_core`` sees to ``weight_decay``
     _optimizer: ClassVar[type["FusedMethod"]]
 
     def __init__(
@@ -45,16 +50,32 @@ class FusedMethod(RefusesStraySettings, GradientMethod):
     def __init_subclass__(cls, rule: type[FusedRule] | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if rule is not None:
+            rule._ranges = {**rule._ranges, "weight_decay": NOT_NEGATIVE}
             cls._rule, cls._ranges, rule._optimizer = rule, rule._ranges, cls
             for name in rule._ranges:
                 setattr(cls, name, HyperparameterProxy(name))
                 setattr(rule, name, HyperparameterProxy(name))
 
-    def __init__(self, **hyperparams: float) -> None:
+    def __init__(self, weight_decay: float = 0, **hyperparams: float) -> None:
         super().__init__()
-        self.hyperparam = Settings(None, type(self))
+        self.hyperparam = self._rule._settings(None, type(self))
         for name, value in hyperparams.items():
             setattr(self.hyperparam, name, value)
+        if weight_decay != 0:
+            self.hyperparam.weight_decay = weight_decay
+
+    def _add_weight_decay(self, params: Iterable[Parameter]) -> None:
+        """A pass of its own, before the rules, so that a GPU takes each in one launch."""
+        if not (self._groups or getattr(self.hyperparam, "_has_decay", True)):
+            return
+        with _kernels.batching():
+            for param in params:
+                rule = param.update_rule
+                if param._grad is None or not (isinstance(rule, FusedRule) and rule.enabled):
+                    continue
+                if rule._decays_gradient and (rate := rule.hyperparam.weight_decay):
+                    with on_device_of(param._array):
+                        param.grad = with_decay(param._grad._array, param, rate)
 
     def create_update_rule(self) -> UpdateRule:
         return self._rule(self.hyperparam)

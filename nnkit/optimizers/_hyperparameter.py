@@ -23,13 +23,15 @@ class Hyperparameter:
 
     # Reads far outnumber writes. So a write is handed down to the children at once, and
     # __dict__ always holds the values in force.
-    __slots__ = ("__dict__", "__weakref__", "_children", "_own", "_parent")
+    __slots__ = ("__dict__", "__weakref__", "_children", "_group", "_own", "_parent")
     _children: weakref.WeakSet[Hyperparameter]
+    _group: dict[str, Any]  # from ``add_group``: these stand between the parent's and its own
     _own: set[str]
     _parent: Hyperparameter | None
 
     def __init__(self, parent: Hyperparameter | None = None) -> None:
         object.__setattr__(self, "_children", weakref.WeakSet())
+        object.__setattr__(self, "_group", {})
         object.__setattr__(self, "_own", set())
         object.__setattr__(self, "_parent", parent)
         if parent is not None:
@@ -73,16 +75,36 @@ class Hyperparameter:
     def _inherit(self, name: str) -> None:
         if name in self._own:
             return
-        if self._parent is not None and name in self._parent.__dict__:
-            self.__dict__[name] = self._parent.__dict__[name]
+        if name in self._group:
+            self.__dict__[name] = self._group[name]
+        elif self._parent is not None and name in self._parent.__dict__:
+            value = self._parent.__dict__[name]
+            is_scaled = "lr_scale" in self._group and name == self._rate_name()
+            self.__dict__[name] = value * self._group["lr_scale"] if is_scaled else value
         else:
             del self.__dict__[name]
         for child in self._children:
             child._inherit(name)
 
+    def _rate_name(self) -> str | None:
+        """Under which name the learning rate is kept, if there is one."""
+        return "lr" if "lr" in self.__dict__ else "alpha" if "alpha" in self.__dict__ else None
+
+    def _join(self, settings: dict[str, Any]) -> None:
+        """Takes on a group's settings, over those of earlier groups."""
+        self._group.update(settings)
+        for name in (self._parent.__dict__ if self._parent else {}) | self._group:
+            if name != "lr_scale":
+                self._inherit(name)
+
     def __reduce__(self) -> tuple:
         own = {name: self.__dict__[name] for name in sorted(self._own)}
-        return type(self), (self._parent,), (None, own)  # restored by setattr
+        return type(self), (self._parent,), (self._group, own)
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        self._join(state[0] or {})
+        for name, value in state[1].items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         settings = (f"{name}={value!r}" for name, value in sorted(self.__dict__.items()))

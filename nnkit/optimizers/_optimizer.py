@@ -31,6 +31,7 @@ from nnkit.optimizers._mixed_precision import (
 )
 from nnkit.optimizers._own_rules import OwnRules
 from nnkit.optimizers._rule import UpdateRule, set_unchecked
+from nnkit.optimizers.groups import Group, Members, checked_settings
 
 
 class Optimizer(Hookable):
@@ -194,6 +195,7 @@ class GradientMethod(Optimizer):
 
     _keeps_master = True
     _rules: OwnRules
+    _groups: tuple[Group, ...] = ()
 
     def __init__(self) -> None:
         self.hyperparam = Hyperparameter()
@@ -209,6 +211,45 @@ class GradientMethod(Optimizer):
             self._rules.install(param, self._new_rule(param))
         return self
 
+    def add_group(self, members: Members, **settings: Any) -> None:
+        """Gives some of the parameters other settings. Call it after ``setup``.
+
+        Where groups overlap, the later one's value holds. What is set on a parameter's own
+        ``update_rule.hyperparam`` wins over both.
+
+        Args:
+            members: A link, a parameter or a list of these. Or a function ``(path, param)``, such
+                as ``norms_and_biases``, which is asked about each parameter once it has a shape.
+            **settings: ``lr_scale``, a factor on the optimizer's rate, which so follows any
+                schedule; and any other hyperparameter. ``weight_decay=0`` also exempts the group
+                from ``weight_decay_rate`` and from the ``WeightDecay`` hook.
+
+        >>> model = nnkit.Sequential(L.Linear(3, 8), F.relu, L.Linear(8, 1))
+        >>> optimizer = nnkit.optimizers.AdamW(lr=0.5, weight_decay=0.01).setup(model)
+        >>> optimizer.add_group(nnkit.optimizers.norms_and_biases, weight_decay=0)
+        >>> optimizer.add_group(model[0], lr_scale=0.1)
+        >>> own = model[0].b.update_rule.hyperparam
+        >>> own.lr, own.weight_decay
+        (0.05, 0)
+        """
+        if self.target is None:
+            raise RuntimeError(f"{type(self).__name__}: call setup(model) before add_group.")
+        group = Group(members, checked_settings(self.hyperparam, settings))
+        group.check_against(self.target)
+        self._groups += (group,)
+        self._take_params()
+
+    def _apply_groups(self, params: Iterable[Parameter]) -> None:
+        """Sees to the parameters that have come, or got their shapes, since the last call."""
+        count = len(self._groups)
+        new = [p for p in params if p.update_rule._groups_seen != count and p._array is not None]
+        for number, group in enumerate(self._groups if new else ()):
+            for param in group.members_in(self.target).intersection(new):
+                if number >= param.update_rule._groups_seen:
+                    param.update_rule.hyperparam._join(group.settings)
+        for param in new:
+            param.update_rule._groups_seen = count
+
     def _new_rule(self, param: Parameter) -> UpdateRule:
         rule = self.create_update_rule()
         if param._frozen:
@@ -222,6 +263,8 @@ class GradientMethod(Optimizer):
         for param in params:
             if param._rule_owner is not rules or param.update_rule is None:
                 rules.activate(param, self._new_rule)
+        if self._groups:
+            self._apply_groups(params)
         return params
 
     def serialize(self, serializer: AbstractSerializer) -> None:
@@ -331,11 +374,15 @@ class GradientMethod(Optimizer):
     def _step(self, params: Iterable[Parameter]) -> None:
         if self._hooks:
             self._call_hooks_in_step("pre")
+        self._add_weight_decay(params)
         set_unchecked(self, "t", self.t + 1)
         for is_plain, run in itertools.groupby(params, _has_plain_rule):
             with _kernels.batching() if is_plain else nullcontext():
                 for param in run:
                     param.update_rule.update(param)
+
+    def _add_weight_decay(self, params: Iterable[Parameter]) -> None:
+        """The built-in optimizers override this."""
 
     def _call_hooks_in_step(self, timing: str) -> None:
         if self._hooks_at(timing):

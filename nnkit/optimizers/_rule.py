@@ -35,6 +35,7 @@ class UpdateRule(Hookable):
     _late_state: tuple[str, ...] = ()  # names that an update may add to the state
     _loading_for: Parameter | None = None  # set by the optimizer, while it serializes the rule
     _keeps_master = True
+    _groups_seen = 0  # how many of its optimizer's groups it has been matched against
     _early_master: Array | None = None  # another rule's master weights, until there is a state
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:

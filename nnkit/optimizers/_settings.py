@@ -20,14 +20,23 @@ _OF_RULES = "enabled", "initial_alpha", "t"  # as class attributes, they would b
 class Settings(Hyperparameter):
     """Hyperparameters that are held to ``_ranges`` of ``owner``, an optimizer's or rule's class."""
 
-    __slots__ = ("_owner",)
+    __slots__ = ("_has_decay", "_owner")
+
+    # Defaults for a rule whose parent is a user's, with only the names that Chainer has.
+    weight_decay = 0
+    corrected_eps = False
 
     def __init__(self, parent: Hyperparameter | None, owner: type) -> None:
         super().__init__(parent)
         object.__setattr__(self, "_owner", owner)
+        object.__setattr__(self, "_has_decay", False)  # ever, here or below: else no step looks
 
     def _checked(self, name: str, value: Any) -> Any:
         op, ranges = self._owner.__name__, self._owner._ranges
+        if name == "weight_decay":
+            for each in self, self._parent:
+                if isinstance(each, Settings):
+                    object.__setattr__(each, "_has_decay", True)
         if name not in ranges:
             if name not in self.__dict__:
                 self._check_new_name(name)

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnkit import _kernels
 from nnkit.optimizers._fused import FusedMethod, FusedRule, zero_state
-from nnkit.optimizers._hyperparameter import Hyperparameter
+from nnkit.optimizers._hyperparameter import Hyperparameter, HyperparameterProxy
 from nnkit.optimizers._settings import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Settings
 
 
@@ -26,15 +26,26 @@ def _bounds(hp: Hyperparameter, t: int, initial_alpha: float) -> tuple[float, fl
     return final * (1 - 1 / (hp.gamma * t + 1)), final * (1 + 1 / (hp.gamma * t))
 
 
-def _refuse_lr(owner: Any, value: float) -> None:
-    raise AttributeError(
-        f"{type(owner).__name__}: lr is the bias-corrected step size, and cannot be set. Set "
-        f"alpha, which is Adam's learning rate."
-    )
+class _Default(float):
+    """A default that can be told from the same number, given."""
 
 
-class _RuleSettings(Settings):
-    """``lr`` stands for ``alpha``, so that one parameter's rate is set as with other optimizers."""
+_ALPHA = _Default(0.001)
+
+
+def _rate(op: str, alpha: float, lr: float | None) -> float:
+    if lr is None:
+        return float(alpha) if alpha is _ALPHA else alpha
+    if alpha is not _ALPHA:
+        raise TypeError(
+            f"{op}: got both lr and alpha, which are one setting. Pass only lr. The model goes to "
+            f"setup(model)."
+        )
+    return lr
+
+
+class _AdamSettings(Settings):
+    """``lr`` stands for ``alpha``, so that the rate is set as with other optimizers."""
 
     __slots__ = ()
 
@@ -52,7 +63,7 @@ class _RuleSettings(Settings):
 class AdamRule(FusedRule):
     state_names = ("m", "v")
     _late_state = ("vhat",)
-    _settings = _RuleSettings
+    _settings = _AdamSettings
     _ranges = {
         "alpha": NOT_NEGATIVE,
         "beta1": BELOW_ONE,
@@ -72,19 +83,22 @@ class AdamRule(FusedRule):
 
     @property
     def alpha_t(self) -> float:
-        """The step size of the latest update. Also known as ``lr``."""
+        """The step size of the latest update."""
         return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = alpha_t.setter(_refuse_lr)  # type: ignore[attr-defined]
+    lr = HyperparameterProxy("alpha")
 
     def update_core(self, param: Any) -> None:
         hp, state, grad = self.hyperparam, self.state, param._grad._array
         m, v, m_rate, v_rate = state["m"], state["v"], 1.0 - hp.beta1, 1.0 - hp.beta2
         step, decay = hp.eta * _corrected_alpha(hp, self.t), hp.eta * hp.weight_decay_rate
+        eps = hp.eps * math.sqrt(1.0 - hp.beta2**self.t) if hp.corrected_eps else hp.eps
+        if not self._decays_gradient:
+            decay += hp.eta * hp.alpha * hp.weight_decay
         if not (hp.amsgrad or hp.adabound):
-            _kernels.adam_update(param.array, grad, m, v, step, m_rate, v_rate, hp.eps, decay)
+            _kernels.adam_update(param.array, grad, m, v, step, m_rate, v_rate, eps, decay)
             return
-        arrays, scalars = (param.array, grad, m, v), (step, m_rate, v_rate, hp.eps, decay)
+        arrays, scalars = (param.array, grad, m, v), (step, m_rate, v_rate, eps, decay)
         lower, upper = -math.inf, math.inf
         if hp.adabound:
             lower, upper = (hp.eta * bound for bound in _bounds(hp, self.t, self.initial_alpha))
@@ -105,16 +119,14 @@ class Adam(FusedMethod, rule=AdamRule):
         rate = alpha_t / (sqrt(v) + eps)
         param -= eta * (rate * m + weight_decay_rate * param)
 
-    ``alpha`` is the learning rate. Unlike in PyTorch, ``eps`` is added to the uncorrected root,
-    and the weight decay is not scaled by ``alpha``. ``amsgrad`` and ``adabound`` change ``rate``
-    as in ``AMSGrad`` and ``AdaBound``; only the latter reads ``final_lr`` and ``gamma``.
-
-    In one parameter's ``update_rule.hyperparam``, ``lr`` is another name for ``alpha``.
+    ``lr`` and ``alpha`` are two names for the learning rate. Unlike in PyTorch, ``eps`` is added
+    to the uncorrected root. ``amsgrad`` and ``adabound`` change ``rate`` as in ``AMSGrad`` and
+    ``AdaBound``; only the latter reads ``final_lr`` and ``gamma``. For weight decay, see ``AdamW``.
     """
 
     def __init__(
         self,
-        alpha: float = 0.001,
+        alpha: float = _ALPHA,
         beta1: float = 0.9,
         beta2: float = 0.999,
         eps: float = 1e-8,
@@ -124,9 +136,12 @@ class Adam(FusedMethod, rule=AdamRule):
         adabound: bool = False,
         final_lr: float = 0.1,
         gamma: float = 0.001,
+        *,
+        lr: float | None = None,
+        weight_decay: float = 0,
     ) -> None:
         super().__init__(
-            alpha=alpha,
+            alpha=_rate(type(self).__name__, alpha, lr),
             beta1=beta1,
             beta2=beta2,
             eps=eps,
@@ -136,35 +151,55 @@ class Adam(FusedMethod, rule=AdamRule):
             adabound=adabound,
             final_lr=final_lr,
             gamma=gamma,
+            weight_decay=weight_decay,
         )
         if adabound:  # refuses an alpha of 0 now, not at the first update
-            _bounds(self.hyperparam, 1, alpha)
+            _bounds(self.hyperparam, 1, self.alpha)
 
     @property
     def alpha_t(self) -> float:
-        """The step size of the latest update. Also known as ``lr``; to change it, set ``alpha``."""
+        """The step size of the latest update."""
         return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = alpha_t.setter(_refuse_lr)  # type: ignore[attr-defined]
+    lr = HyperparameterProxy("alpha")
 
 
-class AdamW(Adam):
-    """``Adam``, by the name of its decoupled weight decay (Loshchilov and Hutter, 2019).
+class AdamWRule(AdamRule):
+    _decays_gradient = False
+    _ranges = {**AdamRule._ranges, "corrected_eps": SWITCH}
 
-    Each step shrinks a parameter by the share ``eta * weight_decay_rate``, which is 0 by default.
-    PyTorch's ``weight_decay`` corresponds to ``weight_decay_rate / alpha``.
+
+class AdamW(Adam, rule=AdamWRule):
+    """``Adam`` with decoupled weight decay (Loshchilov and Hutter, 2019). There is none by default.
+
+    ``AdamW(lr=, weight_decay=)`` is PyTorch's. Each step shrinks a parameter by the share
+    ``lr * weight_decay``, which so follows a schedule. Giving ``weight_decay`` also turns on the
+    attribute ``corrected_eps``: ``eps`` is then added to the bias-corrected root.
+
+    ``weight_decay_rate`` is Chainer's: the share is ``eta * weight_decay_rate``, whatever the
+    learning rate. So its values are about a thousand times smaller.
     """
 
     def __init__(
         self,
-        alpha: float = 0.001,
+        alpha: float = _ALPHA,
         beta1: float = 0.9,
         beta2: float = 0.999,
         eps: float = 1e-8,
         eta: float = 1.0,
         weight_decay_rate: float = 0,
+        *,
+        lr: float | None = None,
+        weight_decay: float | None = None,
     ) -> None:
-        super().__init__(alpha, beta1, beta2, eps, eta, weight_decay_rate)
+        super().__init__(alpha, beta1, beta2, eps, eta, weight_decay_rate, lr=lr)
+        if weight_decay is not None:
+            if weight_decay_rate:
+                raise TypeError(
+                    "AdamW: got both weight_decay and weight_decay_rate. Pass only weight_decay, "
+                    "which is scaled by the learning rate as in PyTorch."
+                )
+            self.hyperparam.weight_decay, self.hyperparam.corrected_eps = weight_decay, True
 
 
 class AMSGrad(Adam):
@@ -178,13 +213,18 @@ class AMSGrad(Adam):
 
     def __init__(
         self,
-        alpha: float = 0.001,
+        alpha: float = _ALPHA,
         beta1: float = 0.9,
         beta2: float = 0.999,
         eps: float = 1e-8,
         eta: float = 1.0,
+        *,
+        lr: float | None = None,
+        weight_decay: float = 0,
     ) -> None:
-        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True)
+        super().__init__(
+            alpha, beta1, beta2, eps, eta, amsgrad=True, lr=lr, weight_decay=weight_decay
+        )
 
 
 class AdaBound(Adam):
@@ -198,16 +238,28 @@ class AdaBound(Adam):
 
     def __init__(
         self,
-        alpha: float = 0.001,
+        alpha: float = _ALPHA,
         beta1: float = 0.9,
         beta2: float = 0.999,
         final_lr: float = 0.1,
         gamma: float = 0.001,
         eps: float = 1e-8,
         eta: float = 1.0,
+        *,
+        lr: float | None = None,
+        weight_decay: float = 0,
     ) -> None:
         super().__init__(
-            alpha, beta1, beta2, eps, eta, adabound=True, final_lr=final_lr, gamma=gamma
+            alpha,
+            beta1,
+            beta2,
+            eps,
+            eta,
+            adabound=True,
+            final_lr=final_lr,
+            gamma=gamma,
+            lr=lr,
+            weight_decay=weight_decay,
         )
 
 
@@ -216,13 +268,18 @@ class AMSBound(Adam):
 
     def __init__(
         self,
-        alpha: float = 0.001,
+        alpha: float = _ALPHA,
         beta1: float = 0.9,
         beta2: float = 0.999,
         final_lr: float = 0.1,
         gamma: float = 0.001,
         eps: float = 1e-8,
         eta: float = 1.0,
+        *,
+        lr: float | None = None,
+        weight_decay: float = 0,
     ) -> None:
         bounds: dict[str, Any] = {"adabound": True, "final_lr": final_lr, "gamma": gamma}
-        super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True, **bounds)
+        super().__init__(
+            alpha, beta1, beta2, eps, eta, amsgrad=True, lr=lr, weight_decay=weight_decay, **bounds
+        )

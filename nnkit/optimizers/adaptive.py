@@ -25,17 +25,22 @@ class AdaGrad(FusedMethod, rule=AdaGradRule):
     Since ``h`` only grows, the steps shrink as training goes on.
     """
 
-    def __init__(self, lr: float = 0.001, eps: float = 1e-8) -> None:
-        super().__init__(lr=lr, eps=eps)
+    def __init__(self, lr: float = 0.001, eps: float = 1e-8, *, weight_decay: float = 0) -> None:
+        super().__init__(lr=lr, eps=eps, weight_decay=weight_decay)
 
 
 class AdaDeltaRule(FusedRule):
     state_names = ("msg", "msdx")
-    _ranges = {"rho": UP_TO_ONE, "eps": POSITIVE}  # without eps, it never takes a step
+    # Without eps, it never takes a step.
+    _ranges = {"lr": NOT_NEGATIVE, "rho": UP_TO_ONE, "eps": POSITIVE}
 
     def update_core(self, param: Any) -> None:
         hp, msg, msdx = self.hyperparam, self.state["msg"], self.state["msdx"]
-        _kernels.adadelta_update(param.array, param._grad._array, msg, msdx, 1 - hp.rho, hp.eps)
+        arguments = param.array, param._grad._array, msg, msdx, 1 - hp.rho, hp.eps
+        if (lr := getattr(hp, "lr", 1)) == 1:  # a user's hyperparameters may have none
+            _kernels.adadelta_update(*arguments)
+        else:
+            _kernels.scaled_adadelta(*arguments, lr)
 
 
 class AdaDelta(FusedMethod, rule=AdaDeltaRule):
@@ -44,13 +49,15 @@ class AdaDelta(FusedMethod, rule=AdaDeltaRule):
         msg = rho * msg + (1 - rho) * grad**2
         dx = sqrt((msdx + eps) / (msg + eps)) * grad
         msdx = rho * msdx + (1 - rho) * dx**2
-        param -= dx
+        param -= lr * dx
 
-    It has no learning rate: ``eps`` sets the size of the first steps.
+    ``eps`` sets the size of the first steps, so ``lr`` is only a factor, such as for a schedule.
     """
 
-    def __init__(self, rho: float = 0.95, eps: float = 1e-6) -> None:
-        super().__init__(rho=rho, eps=eps)
+    def __init__(
+        self, rho: float = 0.95, eps: float = 1e-6, *, lr: float = 1.0, weight_decay: float = 0
+    ) -> None:
+        super().__init__(lr=lr, rho=rho, eps=eps, weight_decay=weight_decay)
 
 
 class RMSpropRule(FusedRule):
@@ -85,8 +92,12 @@ class RMSprop(FusedMethod, rule=RMSpropRule):
         alpha: float = 0.99,
         eps: float = 1e-8,
         eps_inside_sqrt: bool = False,
+        *,
+        weight_decay: float = 0,
     ) -> None:
-        super().__init__(lr=lr, alpha=alpha, eps=eps, eps_inside_sqrt=eps_inside_sqrt)
+        super().__init__(
+            lr=lr, alpha=alpha, eps=eps, eps_inside_sqrt=eps_inside_sqrt, weight_decay=weight_decay
+        )
 
 
 class RMSpropGravesRule(FusedRule):
@@ -112,6 +123,12 @@ class RMSpropGraves(FusedMethod, rule=RMSpropGravesRule):
     """
 
     def __init__(
-        self, lr: float = 1e-4, alpha: float = 0.95, momentum: float = 0.9, eps: float = 1e-4
+        self,
+        lr: float = 1e-4,
+        alpha: float = 0.95,
+        momentum: float = 0.9,
+        eps: float = 1e-4,
+        *,
+        weight_decay: float = 0,
     ) -> None:
-        super().__init__(lr=lr, alpha=alpha, momentum=momentum, eps=eps)
+        super().__init__(lr=lr, alpha=alpha, momentum=momentum, eps=eps, weight_decay=weight_decay)

@@ -91,10 +91,15 @@ def _pulled(grad: Array, formula: Formula, param: Parameter, rate: float) -> Arr
     return _kernels.evaluate(grad, formula, param.array.astype(grad.dtype, copy=False), rate)
 
 
+def with_decay(grad: Array, param: Parameter, rate: float) -> Array:
+    return _pulled(grad, _decayed, param, rate)
+
+
 class WeightDecay(_ParameterHook):
     """L2 regularization: ``grad += rate * param``.
 
-    Adaptive optimizers rescale this term with the rest of the gradient. ``AdamW`` does not.
+    Adaptive optimizers rescale this term with the rest of the gradient. ``AdamW`` does not. A
+    group with ``weight_decay=0`` is left out.
 
     >>> model = L.Linear(1, 1, initialW=1.0)
     >>> optimizer = nnkit.optimizers.SGD(lr=1).setup(model)
@@ -113,7 +118,8 @@ class WeightDecay(_ParameterHook):
         self.rate = rate
 
     def _changed(self, rule: UpdateRule, param: Parameter, grad: Array) -> Array:
-        return _pulled(grad, _decayed, param, self.rate)
+        is_exempt = rule is not None and rule.hyperparam._group.get("weight_decay") == 0
+        return grad if is_exempt else with_decay(grad, param, self.rate)
 
 
 class Lasso(_ParameterHook):

@@ -25,8 +25,8 @@ class MomentumSGD(FusedMethod, rule=MomentumSGDRule):
     Unlike PyTorch's, the velocity includes ``lr``, so a change of ``lr`` takes hold gradually.
     """
 
-    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
-        super().__init__(lr=lr, momentum=momentum)
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9, *, weight_decay: float = 0) -> None:
+        super().__init__(lr=lr, momentum=momentum, weight_decay=weight_decay)
 
 
 class CorrectedMomentumSGDRule(FusedRule):
@@ -47,8 +47,8 @@ class CorrectedMomentumSGD(FusedMethod, rule=CorrectedMomentumSGDRule):
     While ``lr`` stays the same, its steps are those of ``MomentumSGD``.
     """
 
-    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
-        super().__init__(lr=lr, momentum=momentum)
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9, *, weight_decay: float = 0) -> None:
+        super().__init__(lr=lr, momentum=momentum, weight_decay=weight_decay)
 
 
 class NesterovAGRule(FusedRule):
@@ -69,5 +69,5 @@ class NesterovAG(FusedMethod, rule=NesterovAGRule):
     The second line uses the new ``v``, so the steps differ from PyTorch's.
     """
 
-    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
-        super().__init__(lr=lr, momentum=momentum)
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9, *, weight_decay: float = 0) -> None:
+        super().__init__(lr=lr, momentum=momentum, weight_decay=weight_decay)

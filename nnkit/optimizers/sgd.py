@@ -24,5 +24,5 @@ class SGD(FusedMethod, rule=SGDRule):
     array([[0.75]], dtype=float32)
     """
 
-    def __init__(self, lr: float = 0.01) -> None:
-        super().__init__(lr=lr)
+    def __init__(self, lr: float = 0.01, *, weight_decay: float = 0) -> None:
+        super().__init__(lr=lr, weight_decay=weight_decay)

@@ -57,3 +57,12 @@ def test_a_frozen_parameter_gets_a_gradient(chainer, layer):
     layer(np.float32([[3]])).backward()
     assert (layer.W.grad.item(), layer.count_params(trainable=True)) == (3, 0)
     assert chainer.functions.exp(np.ones(1)).creator is not None
+
+
+def test_adams_lr_is_the_corrected_step_and_weight_decay_a_method(chainer, layer):
+    optimizer = chainer.optimizers.AdamW().setup(layer)
+    layer.W.array[...] = 2
+    optimizer.weight_decay(0.5)
+    assert layer.W.grad.item() == 2
+    optimizer.update()
+    assert optimizer.lr == layer.W.update_rule.lr == pytest.approx(0.001 * 0.001**0.5 / 0.1)

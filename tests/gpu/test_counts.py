@@ -43,9 +43,9 @@ def test_a_convolution_takes_three_products_for_any_groups(cupy, ksize, dtype):
     assert counts[0] == counts[1] == counts[2] and counts[0]["products"] == 3
 
 
-def counted_update(kind, count, dtype=np.float32, added=(), scale=None):
+def counted_update(kind, count, dtype=np.float32, added=(), scale=None, prepare=lambda _: None):
     link = nnkit.Link(**{f"p{i}": ((i % 5 + 1, 3), dtype) for i in range(count)}).to_gpu()
-    optimizer = kind().setup(link)
+    prepare(optimizer := kind().setup(link))
     for hook in added:
         optimizer.add_hook(hook)
     if scale:
@@ -62,6 +62,18 @@ def counted_update(kind, count, dtype=np.float32, added=(), scale=None):
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_an_update_is_one_launch(kind):
     assert counted_update(kind, 200) == dict.fromkeys(CALLS, 0) | {"launched": 1}
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_decay_and_groups_do_not_launch_for_each_parameter(kind):
+    def grouped(optimizer):
+        optimizer.add_group(lambda _, param: len(param) == 1, lr_scale=0.1, weight_decay=0)
+
+    def make():
+        return kind(lr=0.5, weight_decay=0.1)
+
+    few, many = (counted_update(make, count, prepare=grouped) for count in (3, 50))
+    assert few == many and few["launched"] <= 3
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [(np.float32, None), (np.float16, 8)])

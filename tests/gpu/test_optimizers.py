@@ -11,7 +11,7 @@ from tests.optimizers.cases import CASES, HOOKS
 from tests.optimizers.test_recorded import assert_as_recorded
 
 PUBLIC = [getattr(nnkit.optimizers, name) for name in nnkit.optimizers.__all__]
-OPTIMIZERS = [kind for kind in PUBLIC if issubclass(kind, nnkit.Optimizer)]
+OPTIMIZERS = [x for x in PUBLIC if isinstance(x, type) and issubclass(x, nnkit.Optimizer)]
 SHAPES = {"matrix": (5, 7), "scalar": (), "empty": (0, 2)}
 
 

@@ -827,6 +827,11 @@ def adadelta_update(make, shape):
 
 
 @pointwise
+def scaled_adadelta(make, shape):
+    return _update(make, shape, "qq", _RATE, _EPS, _LR)
+
+
+@pointwise
 def rmsprop_update(make, shape):
     return _update(make, shape, "q", _LR, _RATE, [0, 0.1], _EPS)
 

@@ -501,10 +501,14 @@ def adagrad_update(param, grad, h, lr, eps):
     param -= lr * grad / (h**0.5 + eps)
 
 
-def adadelta_update(param, grad, msg, msdx, rate, eps):
+def adadelta_update(*arguments):
+    scaled_adadelta(*arguments, 1)
+
+
+def scaled_adadelta(param, grad, msg, msdx, rate, eps, lr):
     dx = grad * (msdx + eps) ** 0.5 / (blend(msg, grad**2, rate) + eps) ** 0.5
     blend(msdx, dx**2, rate)
-    param -= dx
+    param -= lr * dx
 
 
 def rmsprop_update(param, grad, ms, lr, rate, inner_eps, outer_eps):

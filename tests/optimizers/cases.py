@@ -32,7 +32,7 @@ class Case:
         optimizer.setup(link)
         for name, arguments in self.hooks.items():
             optimizer.add_hook(getattr(toolkit.optimizer_hooks, name)(*arguments))
-        rate = next(n for n in ("lr", "alpha", "rho") if hasattr(optimizer.hyperparam, n))
+        rate = next(n for n in ("rho", "lr", "alpha") if n in optimizer.hyperparam.get_dict())
         own = link.scalar.update_rule.hyperparam
         setattr(own, rate, getattr(own, rate) * 0.75)
 

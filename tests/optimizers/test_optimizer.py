@@ -9,7 +9,7 @@ import pytest
 import nnkit
 from nnkit import serializers
 from nnkit.optimizer import GradientMethod, Hyperparameter, HyperparameterProxy, UpdateRule
-from nnkit.optimizers import SGD, Adam, MomentumSGD
+from nnkit.optimizers import SGD, Adam, AdamW, MomentumSGD
 from nnkit.optimizers.adam import AdamRule
 from tests.optimizers.cases import OPTIONS
 
@@ -366,11 +366,12 @@ def test_the_loss_scale_is_divided_out_once():
     assert (seen, values(model)) == ([3, 3], [-6])
 
 
-def test_adams_lr_is_the_corrected_step():
+def test_alpha_t_is_the_corrected_step():
     model = Weight()
     optimizer = Adam().setup(model)
     optimizer.update(model)
-    assert optimizer.lr == model.w.update_rule.lr == pytest.approx(0.001 * 0.001**0.5 / 0.1)
+    step = pytest.approx(0.001 * 0.001**0.5 / 0.1)
+    assert optimizer.alpha_t == model.w.update_rule.alpha_t == step
 
 
 @pytest.mark.parametrize(
@@ -383,10 +384,11 @@ def test_adams_lr_is_the_corrected_step():
         (lambda: Adam(beta2=1), ValueError, "beta2"),
         (lambda: Adam(adabound=True, gamma=0), ValueError, "gamma must be above 0"),
         (lambda: nnkit.optimizers.RMSprop(alpha=1.5), ValueError, "RMSprop: alpha"),
-        (lambda: AdamRule(lr=1), TypeError, "lr"),
-        (lambda: Adam().lr, RuntimeError, "alpha"),
-        (lambda: setattr(Adam(), "lr", 0.1), AttributeError, "Set alpha"),
-        (lambda: setattr(Adam().hyperparam, "lr", 0.1), AttributeError, "Set one of alpha"),
+        (lambda: AdamRule(momentum=1), TypeError, "momentum"),
+        (lambda: Adam().alpha_t, RuntimeError, "alpha"),
+        (lambda: Adam(0.001, lr=0.1), TypeError, "both lr and alpha"),
+        (lambda: AdamW(weight_decay=1, weight_decay_rate=1), TypeError, "only weight_decay"),
+        (lambda: SGD(weight_decay=-1), ValueError, "weight_decay must"),
         (lambda: setattr(SGD(), "momentum", 0.9), AttributeError, "no hyperparameter 'momentum'"),
         (lambda: nnkit.optimizers.AdaDelta(eps=0), ValueError, "eps must be above 0"),
         (lambda: nnkit.optimizers.AdaBound(alpha=0), ValueError, "alpha > 0"),

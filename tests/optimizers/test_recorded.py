@@ -34,16 +34,15 @@ def test_twenty_steps(name, dtype):
 
 
 def test_every_optimizer_and_hook_has_a_case():
-    assert set(nnkit.optimizers.__all__) == set(OPTIONS)
+    assert set(nnkit.optimizers.__all__) == {*OPTIONS, "norms_and_biases"}
     assert set(nnkit.optimizer_hooks.__all__) == set(HOOKS)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_the_arguments_are_chainers_and_are_attributes(name):
     kind, expected = getattr(nnkit.optimizers, name), json.loads(RECORDED["signatures"].item())
-    assert [[p.name, p.default] for p in inspect.signature(kind).parameters.values()] == expected[
-        name
-    ]
+    arguments = inspect.signature(kind).parameters.values()
+    assert [[p.name, p.default] for p in arguments if p.kind != p.KEYWORD_ONLY] == expected[name]
     assert [[key, getattr(kind(), key)] for key, _ in expected[name]] == expected[name]
 
 

@@ -48,17 +48,13 @@ _rule(
     """,
 )
 _rule("adagrad_update", "h", "lr eps", "h += grad * grad; param -= lr * grad / (sqrt(h) + eps);")
-_rule(
-    "adadelta_update",
-    "msg msdx",
-    "rate eps",
-    """
+_ADADELTA = """
     msg += rate * (grad * grad - msg);
     const W dx = sqrt((msdx + eps) / (msg + eps)) * grad;
     msdx += rate * (dx * dx - msdx);
-    param -= dx;
-    """,
-)
+"""
+_rule("adadelta_update", "msg msdx", "rate eps", _ADADELTA + "param -= dx;")
+_rule("scaled_adadelta", "msg msdx", "rate eps lr", _ADADELTA + "param -= lr * dx;")
 _rule(
     "rmsprop_update",
     "ms",

@@ -60,11 +60,23 @@ def adadelta_update(
     param: Array, grad: Array, msg: Array, msdx: Array, rate: float, eps: float
 ) -> None:
     """AdaDelta. ``msg`` and ``msdx`` are the mean squares of gradients and of steps."""
+    param[...] = param - _adadelta_step(grad, msg, msdx, rate, eps)
+
+
+@kernel
+def scaled_adadelta(
+    param: Array, grad: Array, msg: Array, msdx: Array, rate: float, eps: float, lr: float
+) -> None:
+    """``adadelta_update``, with a factor on the step that ``msdx`` does not see."""
+    param[...] = param - lr * _adadelta_step(grad, msg, msdx, rate, eps)
+
+
+def _adadelta_step(grad: Array, msg: Array, msdx: Array, rate: float, eps: float) -> Array:
     grad = widen(grad)
     _average(msg, grad * grad, rate)
     dx = _root((msdx + eps) / (msg + eps)) * grad
     _average(msdx, dx * dx, rate)
-    param[...] = param - dx
+    return dx
 
 
 @kernel

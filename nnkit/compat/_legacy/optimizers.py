@@ -1,13 +1,14 @@
 """The optimizer's removed methods, and Chainer's way with rules, settings and parameters."""
 
+import functools
 import math
 from typing import Any
 
 from nnkit._base.devices import HOST
 from nnkit.compat._members import add, method_of
-from nnkit.compat._registry import patches
+from nnkit.compat._registry import patches, removes
 from nnkit.core import Parameter
-from nnkit.optimizers import adam
+from nnkit.optimizers import adam, adaptive
 from nnkit.optimizers import hooks as optimizer_hooks
 from nnkit.optimizers._fused import FusedMethod
 from nnkit.optimizers._hyperparameter import Hyperparameter
@@ -93,6 +94,35 @@ def _check_new_name(self: Any, name: str) -> None:
 
 
 add(adam.AdamRule, _settings=Settings)  # ``hyperparam.lr`` is such a number, and not ``alpha``
+add(adam.Adam, lr=adam.Adam.alpha_t)  # the bias-corrected step, which cannot be set
+add(adam.AdamRule, lr=adam.AdamRule.alpha_t)
+
+# ``weight_decay`` is a method here, or else a setting that a program's subclass sees to itself.
+for _optimizer in [*FusedMethod.__subclasses__(), adam.AdamW]:
+    if _optimizer.__module__.startswith("nnkit."):
+        removes(_optimizer, "weight_decay")
+
+
+@patches(FusedMethod, "_add_weight_decay")
+def _unless_subclassed(original: Any) -> Any:
+    def _add_weight_decay(self: FusedMethod, params: Any) -> None:
+        if type(self).__module__.startswith("nnkit."):
+            original(self, params)
+
+    return _add_weight_decay
+
+
+@patches(adaptive.AdaDelta, "__init__")
+def _without_a_rate(original: Any) -> Any:
+    """Programs ask whether an optimizer has an ``lr``."""
+
+    @functools.wraps(original)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if "lr" not in kwargs:
+            del self.hyperparam.lr
+
+    return __init__
 
 
 class DelegatingRule(UpdateRule):

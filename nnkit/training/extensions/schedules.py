@@ -9,9 +9,16 @@ from typing import Any
 
 from nnkit._base.numbers import real
 from nnkit.core.serializer import AbstractSerializer
+from nnkit.optimizers._hyperparameter import HyperparameterProxy
 from nnkit.training._state import has, serialize_float
 from nnkit.training.extension import Extension
 from nnkit.training.trainer import Trainer
+
+
+def _setting_behind(optimizer: Any, attr: str) -> str:
+    """Adam's ``lr`` is its ``alpha``, and schedules of either name must know of each other."""
+    proxy = getattr(type(getattr(optimizer, "actual_optimizer", optimizer)), attr, None)
+    return proxy._name if isinstance(proxy, HyperparameterProxy) else attr
 
 
 class Schedule(Extension):
@@ -37,7 +44,8 @@ class Schedule(Extension):
 
     def initialize(self, trainer: Trainer) -> None:
         optimizer = self._optimizer or trainer.updater.get_optimizer("main")
-        peers = getattr(trainer, "_schedules", {}).setdefault((id(optimizer), self._attr), [])
+        name = _setting_behind(optimizer, self._attr)
+        peers = getattr(trainer, "_schedules", {}).setdefault((id(optimizer), name), [])
         if self not in peers:
             peers.append(self)
         self._start_on(optimizer, peers[: peers.index(self)])
@@ -124,7 +132,7 @@ class ExponentialShift(Schedule):
     """Sets ``attr`` to ``init * rate ** t``, where ``t`` counts the calls of this extension.
 
     Args:
-        attr: The optimizer's attribute, such as ``"lr"``, or ``"alpha"`` for Adam.
+        attr: The optimizer's attribute, such as ``"lr"``.
         rate: The factor of each call.
         init: The first value. The default is the optimizer's when the run begins.
         target: A value to stop at.
