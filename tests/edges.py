@@ -91,7 +91,7 @@ def check_stray_labels_are_named(row, strays, move=np.asarray):
 
 def can_show_nan(row):
     """Positions cannot be NaN, and the accuracies count one as wrong."""
-    is_exempt = row.name in ("argmax", "argmin", "accuracy", "binary_accuracy")
+    is_exempt = row.name in ("argmax", "argmin", "argsort", "accuracy", "binary_accuracy")
     return not is_exempt and arrays_of(row)[0].dtype.kind == "f"
 
 
@@ -164,7 +164,7 @@ def _needs_an_element(row):
     """Over no elements at all, these have no value."""
     if row.name in ("softmax", "log_softmax"):
         return row.kwargs.get("axis", 1) % arrays_of(row)[0].ndim == 0
-    is_reduction = row.name in ("min", "argmax", "logsumexp", "mean", "average")
+    is_reduction = row.name in ("min", "argmax", "logsumexp", "mean", "average", "var")
     return is_reduction and row.kwargs.get("axis") is None and len(row.args) == 1
 
 

@@ -17,6 +17,7 @@ from docs import make_api
 from nnkit.__main__ import _parser
 from nnkit._base.configuration import LocalConfig
 from nnkit.compat import _chainermn, _names
+from nnkit.core.spellings import Absent
 
 RECORD = Path(__file__).with_suffix(".txt")
 COMMAND = "python -m tests.public_api"
@@ -78,7 +79,7 @@ def members(cls):
     return {
         name: describe_member(name, values[name])
         for name in sorted(values)
-        if name[0] != "_" or name in SPECIAL_METHODS
+        if (name[0] != "_" or name in SPECIAL_METHODS) and not isinstance(values[name], Absent)
     }
 
 

@@ -1,7 +1,4 @@
-"""The array expressions that are recorded as ops, such as the mask ``(ids.array != 0)[:, None]``.
-
-Variables cannot be compared, so masks are made from their arrays.
-"""
+"""The array expressions that are recorded as ops, such as ``(ids.array != 0)[:, None]``."""
 
 from typing import Any
 
@@ -13,17 +10,7 @@ from nnkit.core import FunctionNode
 from nnkit.functions.arithmetic import Absolute, Add, Div, Mul, Sub
 from nnkit.functions.array import Cast, Where
 from nnkit.functions.indexing import GetItem
-
-
-class Predicate(FunctionNode):
-    """Applies a ufunc that gives booleans, such as ``less``."""
-
-    def __init__(self, ufunc: str) -> None:
-        self.ufunc = ufunc
-
-    def forward(self, inputs: tuple) -> tuple:
-        return (getattr(array_module(inputs[0]), self.ufunc)(*inputs),)
-
+from nnkit.functions.logic import Predicate
 
 _UFUNCS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "gt": "greater"}
 _UFUNCS |= {"ge": "greater_equal", "sub": "subtract", "mul": "multiply", "truediv": "divide"}

@@ -37,7 +37,7 @@ from nnkit.functions.expanding import Pad, Repeat
 from nnkit.functions.extrema import Extremum
 from nnkit.functions.indexing import GetItem
 from nnkit.functions.linear_algebra import MatMul
-from nnkit.functions.resize import ResizeImages
+from nnkit.functions.resize import BinAverage, ResizeImages
 from nnkit.functions.rotary import Rotary
 from nnkit.functions.softmax import LogSoftmax, Softmax
 
@@ -262,7 +262,7 @@ def _sum_pool(plan: Lowering, f: Any, op: Op) -> bool:
     return True
 
 
-@_rule(ResizeImages)
+@_rule(ResizeImages, BinAverage)
 def _resize(plan: Lowering, f: Any, op: Op) -> None:
     x = plan.in_order(plan[op.inputs[0]], channels_last(4))
     y = plan.result(op.outputs[0], channels_last(4), has_even_pixels)

@@ -8,6 +8,7 @@ from nnkit._base.arrays import Shape
 from nnkit._base.numbers import flag, integers, is_sequence, must_be
 
 Sizes: TypeAlias = int | Sequence[int]  # one value for all spatial axes, or one for each
+Padding: TypeAlias = Sizes | str  # or "same", or "valid", which is 0
 
 # Keeps every product of two window arguments inside the kernels' 64-bit offsets.
 _LARGEST_ARGUMENT = 2**31 - 1
@@ -26,6 +27,24 @@ def per_axis(op: str, name: str, value: Any, rank: int, minimum: int) -> Shape:
     if min(values) < minimum or max(values) > _LARGEST_ARGUMENT:
         raise ValueError(must_be(op, name, f"from {minimum} to 2**31 - 1", value))
     return values
+
+
+def padding(op: str, pad: Any, rank: int) -> Shape | str:
+    """Returns the argument ``pad`` as "same", or as an integer for each axis."""
+    if not isinstance(pad, str):
+        return per_axis(op, "pad", pad, rank, 0)
+    if pad not in ("same", "valid"):
+        raise ValueError(must_be(op, "pad", "'same', 'valid', an integer or one per axis", pad))
+    return pad if pad == "same" else (0,) * rank
+
+
+def is_same(pad: Any) -> bool:
+    return isinstance(pad, str) and pad == "same"  # an array would compare each element
+
+
+def _same_pad(size: int, k: int, s: int, d: int) -> int:
+    """Returns the padding before an axis, for ``ceil(size / s)`` positions. An odd one is after."""
+    return max((size - 1) // s * s + d * (k - 1) + 1 - size, 0) // 2
 
 
 def output_length(size: int, k: int, s: int, p: int, cover_all: bool = False, d: int = 1) -> int:
@@ -63,14 +82,18 @@ class Window(NamedTuple):
         in_size: Shape,
         ksize: Sizes,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         dilate: Sizes = 1,
         cover_all: bool = False,
     ) -> "Window":
         """Returns the window over an input of ``in_size``. Errors begin with ``op``."""
         k, s, p, d = _arguments(op, len(in_size), ksize, stride, pad, dilate)
         cover_all = flag(op, "cover_all", cover_all)
-        out_size = tuple(map(output_length, in_size, k, s, p, (cover_all,) * len(k), d))
+        if isinstance(p, str):
+            p = tuple(map(_same_pad, in_size, k, s, d))
+            out_size = tuple(-(-size // step) for size, step in zip(in_size, s))
+        else:
+            out_size = tuple(map(output_length, in_size, k, s, p, (cover_all,) * len(k), d))
         if min(in_size) <= 0:
             raise ValueError(
                 f"{op}: the input has size {in_size}, but needs an element on each axis."
@@ -90,7 +113,7 @@ class Window(NamedTuple):
         out_size: Shape,
         ksize: Sizes,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         dilate: Sizes = 1,
         in_size: Sizes | None = None,
         cover_all: bool = False,
@@ -100,6 +123,15 @@ class Window(NamedTuple):
         ``in_size`` is the user's ``outsize``; without it ``cover_all`` picks the size.
         """
         k, s, p, d = _arguments(op, len(out_size), ksize, stride, pad, dilate)
+        if isinstance(p, str):
+            most = tuple(n * step for n, step in zip(out_size, s))
+            size = most if in_size is None else per_axis(op, "outsize", in_size, len(k), 1)
+            if (window := cls.over(op, size, k, s, p, d)).out_size != out_size:
+                raise ValueError(
+                    f"{op}: with pad='same' and stride {s}, outsize {size} cannot come from an "
+                    f"input of size {out_size}. Give {most}, or less by under a stride, or none."
+                )
+            return window
 
         def shortest_input(cover_all: bool) -> Shape:
             return tuple(map(input_length, out_size, k, s, p, (cover_all,) * len(k), d))
@@ -126,7 +158,7 @@ class Window(NamedTuple):
 
     @classmethod
     def for_pooling(
-        cls, op: str, in_size: Shape, ksize: Sizes, stride: Sizes, pad: Sizes, cover_all: bool
+        cls, op: str, in_size: Shape, ksize: Sizes, stride: Sizes, pad: Padding, cover_all: bool
     ) -> "Window":
         """Like ``over``, but every position must see at least one input element."""
         window = cls.over(op, in_size, ksize, stride, pad, 1, cover_all)
@@ -145,17 +177,22 @@ class Window(NamedTuple):
         return len(self.ksize)
 
     @property
+    def is_padded(self) -> bool:
+        """Whether any position reaches outside the input."""
+        return any(p or s * (n - 1) + d * (k - 1) >= size for size, k, s, p, d, n in zip(*self))
+
+    @property
     def taps(self) -> int:
         """The number of elements in the window."""
         return math.prod(self.ksize)
 
 
 def _arguments(
-    op: str, rank: int, ksize: Sizes, stride: Sizes, pad: Sizes, dilate: Sizes
-) -> tuple[Shape, Shape, Shape, Shape]:
+    op: str, rank: int, ksize: Sizes, stride: Sizes, pad: Padding, dilate: Sizes
+) -> tuple[Shape, Shape, Any, Shape]:
     return (
         per_axis(op, "ksize", ksize, rank, 1),
         per_axis(op, "stride", stride, rank, 1),
-        per_axis(op, "pad", pad, rank, 0),
+        padding(op, pad, rank),
         per_axis(op, "dilate", dilate, rank, 1),
     )

@@ -23,6 +23,7 @@ from nnkit._base.devices import (
 )
 from nnkit._base.faults import before_handing_out, raise_found, unread
 from nnkit._base.threads import Lock
+from nnkit.core.array_methods import ArrayMethods
 from nnkit.core.deferral import Deferred
 from nnkit.core.exposure import expose
 from nnkit.core.graph import VariableNode, functions_behind, nothing
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
 
 # NumPy functions whose results have no gradient to lose.
 _HARMLESS = {np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.argmax, np.argmin}
+_HARMLESS |= {np.allclose, np.array_equal}
+# NumPy functions that keep the graph, by calling the method of their name.
+_METHODS = {np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std, np.any, np.all, np.cumsum}
+_METHODS |= {np.cumprod, np.clip, np.reshape, np.ravel, np.squeeze, np.swapaxes}
 # Where NumPy's functions that compute are written, as opposed to those that only convert.
 _COMPUTING = ("fromnumeric", "function_base", "nanfunctions", "einsumfunc", "linalg")
 
@@ -40,11 +45,12 @@ _scaled: dict[int, Any] = {}  # the loss scale of each living gradient array tha
 _joining = Lock()  # two threads must not give one variable two nodes
 
 
-class Variable:
+class Variable(ArrayMethods):
     """An array with a gradient, and a record of the functions that led to it.
 
-    ``np.asarray``, ``float``, ``int`` and DLPack give its values without the graph. NumPy's
-    computing functions, such as ``np.exp``, refuse it, because they would drop the gradient.
+    It has the operators and the usual methods of a NumPy array, and comparisons give masks.
+    ``np.asarray``, ``float``, ``int`` and DLPack give its values without the graph. ``np.sum`` and
+    the like call its methods. Others, such as ``np.exp``, would drop the gradient, and refuse it.
 
     Args:
         data: A NumPy or CuPy array, or None to give one later. It is not copied, unless its byte
@@ -66,6 +72,7 @@ class Variable:
     _is_handmade = False  # made by the constructor, and not by an op
     _loss_scale: float | None = None  # the factor that ``grad`` still carries
     _unrounded: Array = None  # on a float16 gradient of several passes: their sum in float32
+    _truth: bool | str | None = None  # on some results of ``==``: their bool, or why there is none
     _anchor: Array = None  # set once it has moved or lost its array: see ``Move``
 
     def __init__(
@@ -293,6 +300,15 @@ class Variable:
         raise_found()
         return self._initialized_array().item()
 
+    def tolist(self) -> Any:
+        """Returns the elements as nested lists of Python numbers."""
+        raise_found()
+        return self._initialized_array().tolist()
+
+    def detach(self) -> Variable:
+        """Returns a Variable on the same array, which has no graph and takes no gradient."""
+        return wrap(expose(self._initialized_array()), None, False)
+
     def cleargrad(self) -> None:
         """Forgets the gradient."""
         self._grad = None
@@ -387,9 +403,23 @@ class Variable:
     def __int__(self) -> int:
         return int(self._only_element("int"))
 
-    def _only_element(self, op: str) -> Any:
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"Only a Variable of one integer is an index, got {self.label}.")
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        if isinstance(self._truth, str):
+            raise TypeError(self._truth)
+        hint = " Write x.any() or x.all(), or test `x is not None`."
+        return self._truth or bool(self._only_element("bool", hint))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only_element("format"), spec) if spec else str(self)
+
+    def _only_element(self, op: str, hint: str = "") -> Any:
         if self.size != 1:
-            raise TypeError(f"{op}: needs a Variable of one element, got shape {self.shape}.")
+            raise TypeError(f"{op}: needs a Variable of one element, got shape {self.shape}.{hint}")
         return self.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -409,13 +439,19 @@ class Variable:
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func is np.transpose:
             return self.transpose(*args[1:], *([kwargs["axes"]] if "axes" in kwargs else []))
-        if func not in _HARMLESS:
+        if func in _METHODS and args and args[0] is self:
+            kwargs = {key.removeprefix("a_"): x for key, x in kwargs.items()}  # clip's a_min
+            return getattr(self, func.__name__)(*args[1:], **kwargs)
+        given = [*args, *kwargs.values()]
+        if func not in _HARMLESS and any(map(_may_hold_gradient, given)):
             _refuse_numpy(func.__name__)
         return func(*map(as_array, args), **{key: as_array(x) for key, x in kwargs.items()})
 
-    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> NoReturn:
+    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
         # Ufuncs end here. An __array_ufunc__ would also take ``ndarray += v`` from our __radd__.
-        _refuse_numpy(context[0].__name__ if context else "function")
+        if not context or any(map(_may_hold_gradient, context[1])):
+            _refuse_numpy(context[0].__name__ if context else "function")
+        return array[()] if scalar else array
 
     def __dlpack__(self, **options: Any) -> Any:
         raise_found()
@@ -451,33 +487,7 @@ class Variable:
             return f"{prefix}[], shape={array.shape})"
         return f"{prefix}{np.array2string(array, separator=separator, prefix=prefix)})"
 
-    def _refuse_comparison(self, *other: object) -> NoReturn:
-        raise TypeError("A Variable has no truth value and cannot be compared. Use its .array.")
-
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse_comparison
-    __hash__ = object.__hash__
-
-    if TYPE_CHECKING:  # nnkit.functions binds these
-
-        def __neg__(self) -> Variable: ...
-        def __abs__(self) -> Variable: ...
-        def __add__(self, other: Any) -> Variable: ...
-        def __radd__(self, other: Any) -> Variable: ...
-        def __sub__(self, other: Any) -> Variable: ...
-        def __rsub__(self, other: Any) -> Variable: ...
-        def __mul__(self, other: Any) -> Variable: ...
-        def __rmul__(self, other: Any) -> Variable: ...
-        def __truediv__(self, other: Any) -> Variable: ...
-        def __rtruediv__(self, other: Any) -> Variable: ...
-        def __pow__(self, other: Any) -> Variable: ...
-        def __rpow__(self, other: Any) -> Variable: ...
-        def __matmul__(self, other: Any) -> Variable: ...
-        def __rmatmul__(self, other: Any) -> Variable: ...
-        def __getitem__(self, index: Any) -> Variable: ...
-        def reshape(self, *shape: Any) -> Variable: ...
-        def transpose(self, *axes: Any) -> Variable: ...
-        @property
-        def T(self) -> Variable: ...
+    __hash__ = object.__hash__  # by identity, whatever ``==`` gives
 
 
 def _computing_caller() -> str | None:
@@ -488,6 +498,11 @@ def _computing_caller() -> str | None:
         name, module, frame = frame.f_code.co_name, frame.f_globals["__name__"], frame.f_back
     is_harmless = any(name == function.__name__ for function in _HARMLESS)
     return name if not is_harmless and any(part in module for part in _COMPUTING) else None
+
+
+def _may_hold_gradient(obj: Any) -> bool:
+    """Masks and integers have none, so NumPy may compute with them."""
+    return obj.dtype.kind == "f" if isinstance(obj, Variable) else holds_variable(obj)
 
 
 def _refuse_numpy(name: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 from nnkit.functions import _operators
 from nnkit.functions.activation import *
+from nnkit.functions.adaptive_pooling import *
 from nnkit.functions.arithmetic import *
 from nnkit.functions.array import *
 from nnkit.functions.attention import *
@@ -19,7 +20,9 @@ from nnkit.functions.indexing import *
 from nnkit.functions.inverses import *
 from nnkit.functions.joining import *
 from nnkit.functions.linear_algebra import *
+from nnkit.functions.logic import *
 from nnkit.functions.loss import *
+from nnkit.functions.magnitudes import *
 from nnkit.functions.n_step import *
 from nnkit.functions.noise import *
 from nnkit.functions.normalization import *
@@ -34,6 +37,7 @@ from nnkit.functions.rotary import *
 from nnkit.functions.sample_normalization import *
 from nnkit.functions.sampling import *
 from nnkit.functions.softmax import *
+from nnkit.functions.sorting import *
 from nnkit.functions.sparse import *
 from nnkit.functions.trigonometric import *
 

@@ -50,6 +50,12 @@ def _measured(
     return x, norm, norm - is_zero + floor, factors
 
 
+def euclidean_norm(x: Variable, axes: tuple[int, ...]) -> Variable:
+    """Returns the norm over ``axes``, which keep size 1. Its gradient at zero is zero."""
+    _, _, norm, factors = _measured(x, axes, 0.0)
+    return norm if factors is None else norm / factors
+
+
 def composed_normalize(x: Variable, axes: tuple[int, ...], eps: float) -> Variable:
     scaled, _, divisor, _ = _measured(widened(x), axes, eps)
     return with_dtype(scaled / divisor, x.dtype)

@@ -1,15 +1,16 @@
 """Binds the operators onto ``Variable``, which cannot import the functions that import it."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
+from nnkit.core import array_methods
 from nnkit.core.variable import Variable
-from nnkit.functions import arithmetic
+from nnkit.functions import arithmetic, logic
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Operand
-from nnkit.functions.array import reshape, transpose
 from nnkit.functions.indexing import get_item
 from nnkit.functions.linear_algebra import matmul
-from nnkit.functions.reduction import mean
 
 
 def _matmul(x: Variable, other: Operand) -> Variable:
@@ -20,14 +21,12 @@ def _reflected_matmul(x: Variable, other: Operand) -> Variable:
     return matmul(arithmetic.converted("matmul", floating("matmul", "x", x), other), x)
 
 
-def _reshape(x: Variable, *shape: Any) -> Variable:
-    """``F.reshape``, with the sizes as one tuple or as separate arguments."""
-    return reshape(x, shape[0] if len(shape) == 1 else shape)
+def _comparison(ufunc: str) -> Callable[[Variable, Any], Variable]:
+    return lambda x, other: logic.compare(ufunc, x, other)
 
 
-def _transpose(x: Variable, *axes: Any) -> Variable:
-    """``F.transpose``, with the axes as one tuple or as separate arguments."""
-    return transpose(x, axes[0] if len(axes) == 1 else axes or None)
+def _logical(op: str, ufunc: str) -> Callable[[Variable, Any], Variable]:
+    return lambda x, other: logic.combine(op, ufunc, x, other)
 
 
 _METHODS = {
@@ -48,11 +47,19 @@ _METHODS = {
     "__neg__": arithmetic.negative,
     "__abs__": arithmetic.absolute,
     "__getitem__": get_item,
-    "mean": mean,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "T": property(transpose),
+    "__contains__": logic.contains,
+    "__eq__": logic.equal,
+    "__ne__": logic.not_equal,
+    "__lt__": _comparison("less"),
+    "__le__": _comparison("less_equal"),
+    "__gt__": _comparison("greater"),
+    "__ge__": _comparison("greater_equal"),
+    **dict.fromkeys(["__and__", "__rand__"], _logical("logical_and", "bitwise_and")),
+    **dict.fromkeys(["__or__", "__ror__"], _logical("logical_or", "bitwise_or")),
+    **dict.fromkeys(["__xor__", "__rxor__"], _logical("logical_xor", "not_equal")),
+    "__invert__": logic.invert,
 }
 
 for _name, _method in _METHODS.items():
     setattr(Variable, _name, _method)
+array_methods.F = sys.modules["nnkit.functions"]

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
-from nnkit._base.numbers import integer, real
+from nnkit._base.numbers import choice, integer, real
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.reference.activation import SATURATED
 from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient, forced
@@ -34,6 +34,7 @@ __all__ = [
     "hard_sigmoid",
     "hard_swish",
     "leaky_relu",
+    "log_sigmoid",
     "maxout",
     "prelu",
     "relu",
@@ -310,6 +311,15 @@ def softplus(x: Operand, beta: float = 1.0) -> Variable:
     return Softplus(beta).of("softplus", x)
 
 
+def log_sigmoid(x: Operand) -> Variable:
+    """Returns ``log(sigmoid(x))``, elementwise, with all its digits however large ``|x|`` is.
+
+    >>> F.log_sigmoid(np.array([-1000.0, 0.0])).array.round(4).tolist()
+    [-1000.0, -0.6931]
+    """
+    return Softplus(-1.0).of("log_sigmoid", x)
+
+
 class SiLU(Activation):
     name = "silu"
 
@@ -366,13 +376,46 @@ class GELUSlope(Pointwise):
         return gy * exp(squared * -0.5) * (2 - squared) / math.sqrt(2 * math.pi)
 
 
-def gelu(x: Operand) -> Variable:
-    """Returns ``x * (1 + erf(x / sqrt(2))) / 2``, elementwise: the exact form, not tanh's.
+# As (1 + tanh(u)) / 2 is sigmoid(2 * u), the gate is the sigmoid of a cubic. That form does not
+# cancel for negative x.
+_LINEAR = 2 * math.sqrt(2 / math.pi)
+_CUBIC = _LINEAR * 0.044715
+_FLAT = 30.0  # beyond this the gate is exactly 0 or 1; stopping there avoids 0 * inf
+
+
+def _cubic(x: Any) -> Any:
+    return x * (x * x * _CUBIC + _LINEAR)
+
+
+def _tanh_gelu_slope(x: Any, gate: Any) -> Any:
+    return gate * (1 + (1 - gate) * x * (x * x * (3 * _CUBIC) + _LINEAR))
+
+
+class TanhGELU(Fused):
+    linear, cubic = _LINEAR, _CUBIC
+    formula = staticmethod(lambda xp, x: xp.maximum(x, -_FLAT) * formulas.sigmoid(xp, _cubic(x)))
+
+    @staticmethod
+    def grad_formula(xp: Any, x: Any, gy: Any) -> Any:
+        x = xp.clip(x, -_FLAT, _FLAT)
+        return gy * _tanh_gelu_slope(x, formulas.sigmoid(xp, _cubic(x)))
+
+    def gradient(self, x: Variable, gy: Variable) -> Variable:
+        x = clip(x, -_FLAT, _FLAT)
+        return gy * _tanh_gelu_slope(x, sigmoid(_cubic(x)))
+
+
+def gelu(x: Operand, approximate: str = "none") -> Variable:
+    """Returns ``x * (1 + erf(x / sqrt(2))) / 2``, elementwise.
+
+    With ``approximate="tanh"``, as in GPT-2, ``tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))`` takes
+    the place of the ``erf``.
 
     >>> F.gelu(np.array([-1.0, 1.0])).array.round(4).tolist()
     [-0.1587, 0.8413]
     """
-    return GELU().of("gelu", x)
+    choice("gelu", "approximate", approximate, ("none", "tanh"))
+    return (TanhGELU() if approximate == "tanh" else GELU()).of("gelu", x)
 
 
 def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:

@@ -1,7 +1,8 @@
 """Elementwise arithmetic, with broadcasting.
 
 The result has the Variable's dtype: a number or an array beside it is converted to that dtype,
-and two Variables must share theirs.
+and two Variables must share theirs. But a mask or integers beside floats become those floats, and
+beside a Python float, or in a division, ``config.dtype``.
 """
 
 import functools
@@ -41,13 +42,13 @@ from nnkit.functions._pointwise import (
     widened,
 )
 from nnkit.functions._shapes import common_shape
-from nnkit.functions.array import identity, unbroadcast, with_dtype, with_shape
+from nnkit.functions.array import as_floats, cast, identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
 
 __all__ = ["absolute", "add", "bias", "linear_interpolate", "scale"]
 
 Number: TypeAlias = int | float
-_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 _SMALL = 4096  # for fewer elements, a bare operator is done before a kernel has started
@@ -269,28 +270,40 @@ class Absolute(Fused):
         return gy * x.xp.sign(x.array)
 
 
-def _number(op: str, x: Variable, value: Any) -> Number:
+def _number(x: Variable, value: Any) -> Number:
     """Returns ``value`` as the kind of Python number that keeps the dtype of ``x``."""
-    if x.dtype.kind == "f":
-        return float(value)
-    if x.dtype.kind == "b" or isinstance(value, float | np.floating):
-        raise TypeError(
-            f"{op}: a Variable of {x.dtype} cannot hold a result with {value!r}. "
-            f"Convert it with F.cast(x, np.float32)."
-        )
-    return int(value)
+    return float(value) if x.dtype.kind == "f" else int(value)
+
+
+def _outranks(dtype: np.dtype, other: np.dtype) -> bool:
+    """Floats outrank integers, and both outrank bools."""
+    return other.kind in {"f": "biu", "i": "b", "u": "b"}.get(dtype.kind, "")
+
+
+def promoted(op: str, x: Operand, other: Any) -> Variable:
+    """Returns ``x`` as a Variable, in the dtype of the operand beside it if that outranks it."""
+    if isinstance(x, Variable) and x._form is not None and x._form.dtype.kind == "f":
+        return x
+    x = variable(op, "x", x)
+    if isinstance(other, NUMBERS):
+        dtype = np.dtype(config.dtype if isinstance(other, float | np.floating) else np.int64)
+    else:
+        dtype = variable(op, "other", other).dtype
+    return cast(x, dtype) if _outranks(dtype, x.dtype) else x
 
 
 def converted(op: str, x: Variable, other: Operand) -> Variable:
     """Returns the operand beside ``x`` as a Variable of the same dtype."""
     dtype = x._form.dtype
     if isinstance(other, Variable):
-        if variable(op, "other", other)._form.dtype != dtype:
+        if variable(op, "other", other)._form.dtype == dtype:
+            return other
+        if not _outranks(dtype, other.dtype):
             raise dtype_error(op, "other", other.dtype, "x", x.dtype)
-        return other
-    if isinstance(other, _NUMBERS):
+        return cast(other, dtype)
+    if isinstance(other, NUMBERS):
         with x.device.create_context():
-            return as_variable(x.xp.full((), _number(op, x, other), dtype))
+            return as_variable(x.xp.full((), _number(x, other), dtype))
     array = variable(op, "other", other).array
     if array.dtype == dtype:
         return as_variable(array)
@@ -310,68 +323,71 @@ def _pair(op: str, x: Variable, other: Operand) -> tuple[Variable, Variable]:
 def float_pair(op: str, first: Operand, second: Operand) -> tuple[Variable, Variable]:
     """Returns two operands that broadcast as Variables of one float dtype. One may be a number."""
     is_second_alone_variable = isinstance(second, Variable) and not isinstance(first, Variable)
-    if is_second_alone_variable or isinstance(first, _NUMBERS):
+    if is_second_alone_variable or isinstance(first, NUMBERS):
         return _pair(op, floating(op, "x", second), first)[::-1]
     return _pair(op, floating(op, "x", first), second)
 
 
 def plus(x: Variable, other: Operand) -> Variable:
-    x = variable("add", "x", x)
-    if isinstance(other, _NUMBERS):
-        (y,) = AddConstant(_number("add", x, other)).apply((x,))
+    x = promoted("add", x, other)
+    if isinstance(other, NUMBERS):
+        (y,) = AddConstant(_number(x, other)).apply((x,))
     else:
         (y,) = Add().apply(_pair("add", x, other))
     return note_sum(y, (1, x), (1, other)) if ledgers else y
 
 
 def minus(x: Variable, other: Operand) -> Variable:
-    (y,) = Sub().apply(_pair("subtract", variable("subtract", "x", x), other))
+    (y,) = Sub().apply(_pair("subtract", promoted("subtract", x, other), other))
     return note_sum(y, (1, x), (-1, other)) if ledgers else y
 
 
 def subtracted_from(x: Variable, other: Operand) -> Variable:
-    (y,) = Sub().apply(_pair("subtract", variable("subtract", "x", x), other)[::-1])
+    (y,) = Sub().apply(_pair("subtract", promoted("subtract", x, other), other)[::-1])
     return note_sum(y, (1, other), (-1, x)) if ledgers else y
 
 
 def times(x: Variable, other: Operand) -> Variable:
-    x = variable("multiply", "x", x)
-    if isinstance(other, _NUMBERS):
-        factor = _number("multiply", x, other)
+    x = promoted("multiply", x, other)
+    if isinstance(other, NUMBERS):
+        factor = _number(x, other)
         (y,) = MulConstant(factor).apply((x,))
         return note_sum(y, (factor, x)) if ledgers else y
     return Mul().on(_pair("multiply", x, other))
 
 
 def divided_by(x: Variable, other: Operand) -> Variable:
-    x = floating("divide", "x", x)
-    if isinstance(other, _NUMBERS):
+    x = as_floats("divide", promoted("divide", x, other))
+    if isinstance(other, NUMBERS):
         (y,) = DivByConstant(float(other)).apply((x,))
         return note_sum(y, (1 / float(other), x)) if ledgers and other else y
     return Div().apply(_pair("divide", x, other))[0]
 
 
 def divided_into(x: Variable, other: Operand) -> Variable:
-    return Div().apply(_pair("divide", floating("divide", "x", x), other)[::-1])[0]
+    x = as_floats("divide", promoted("divide", x, other))
+    return Div().apply(_pair("divide", x, other)[::-1])[0]
 
 
 def floor_divided_by(x: Variable, other: Operand) -> Variable:
-    return FloorDiv().apply(_pair("floor_divide", variable("floor_divide", "x", x), other))[0]
+    return FloorDiv().apply(_pair("floor_divide", promoted("floor_divide", x, other), other))[0]
 
 
 def floor_divided_into(x: Variable, other: Operand) -> Variable:
-    return FloorDiv().apply(_pair("floor_divide", variable("floor_divide", "x", x), other)[::-1])[0]
+    x = promoted("floor_divide", x, other)
+    return FloorDiv().apply(_pair("floor_divide", x, other)[::-1])[0]
 
 
 def raised_to(x: Variable, other: Operand) -> Variable:
-    x = floating("power", "x", x)
-    if isinstance(other, _NUMBERS):
+    x = floating("power", "x", promoted("power", x, other))
+    if isinstance(other, NUMBERS):
         return PowConstant(float(other)).apply((x,))[0]
     return Pow().on(_pair("power", x, other))
 
 
 def exponent_of(x: Variable, other: Operand) -> Variable:
-    return Pow().apply(_pair("power", floating("power", "x", x), other)[::-1])[0]
+    x = floating("power", "x", promoted("power", x, other))
+    return Pow().apply(_pair("power", x, other)[::-1])[0]
 
 
 def negative(x: Variable) -> Variable:

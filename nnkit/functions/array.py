@@ -12,14 +12,14 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base.arrays import Shape, array_module
-from nnkit._base.checks import check_same_device
+from nnkit._base.configuration import config
 from nnkit._base.devices import get_device
 from nnkit._base.numbers import integers, number_dtype
 from nnkit.core.deferral import Deferred
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import floating, like, variable
+from nnkit.functions._arguments import floating, variable
 from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import (
     Arrays,
@@ -41,7 +41,6 @@ __all__ = [
     "reshape",
     "sum_to",
     "transpose",
-    "where",
 ]
 
 
@@ -112,7 +111,10 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Variable:
     x = variable("transpose", "x", x)
     order = axes_of("transpose", axes, x.shape)
     if len(order) != x.ndim:
-        raise ValueError(f"transpose: axes {axes} must name every axis of x, of shape {x.shape}.")
+        raise ValueError(
+            f"transpose: axes {axes} must name every axis of x, of shape {x.shape}. To exchange "
+            f"two, use swapaxes."
+        )
     return Transpose(order[::-1] if axes is None else order).apply((x,))[0]
 
 
@@ -212,24 +214,6 @@ class Where(PerElement):
         return [unbroadcast(Where().apply(sides[i])[0], self.inputs[i].shape) for i in indexes]
 
 
-def where(condition: Operand, x: Operand, y: Operand) -> Variable:
-    """Returns ``x`` where the bools in ``condition`` are true, and else ``y``. All broadcast.
-
-    >>> F.where(np.array([True, False]), np.ones(2), np.zeros(1)).array.tolist()
-    [1.0, 0.0]
-    """
-    condition = variable("where", "condition", condition)
-    x = variable("where", "x", x)
-    y = like("where", "y", y, "x", x)
-    if condition.dtype.kind != "b":
-        raise TypeError(
-            f"where: condition must hold bools, got {condition.dtype}. Write condition != 0."
-        )
-    check_same_device("where", (condition.array, x.array))
-    common_shape("where", condition.shape, x.shape, y.shape)
-    return Where().apply((condition, x, y))[0]
-
-
 class Identity(FunctionNode):
     _takes_deferred = True
 
@@ -273,6 +257,18 @@ def cast(x: Operand, typ: Any) -> Variable:
     if dtype.kind == x.dtype.kind == "f":
         return with_dtype(x, dtype)
     return Cast(dtype).apply((x.array,))[0]
+
+
+def cast_copy(x: Operand, dtype: Any) -> Variable:
+    """``cast``, but the result never shares the array of ``x``."""
+    x, dtype = variable("astype", "x", x), number_dtype("astype", "dtype", dtype)
+    return Cast(dtype).apply((x,))[0] if dtype == x.dtype else cast(x, dtype)
+
+
+def as_floats(op: str, x: Operand) -> Variable:
+    """Returns the argument ``x`` as floats: a mask or integers in ``config.dtype``."""
+    x = variable(op, "x", x)
+    return floating(op, "x", cast(x, config.dtype) if x._form.dtype.kind in "biu" else x)
 
 
 def with_dtype(x: Variable, dtype: np.dtype) -> Variable:

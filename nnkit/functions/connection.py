@@ -7,9 +7,10 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, integral, like
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions.array import reshape, where, with_dtype
+from nnkit.functions.array import reshape, with_dtype
 from nnkit.functions.indexing import Scattered, checked_ids, ignored_label
 from nnkit.functions.linear_algebra import matmul, split_batch
+from nnkit.functions.logic import where
 
 __all__ = ["bilinear", "embed_id"]
 

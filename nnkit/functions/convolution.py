@@ -11,7 +11,7 @@ from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import integer
 from nnkit._kernels.fusion import Layer
-from nnkit._kernels.window import Sizes, Window
+from nnkit._kernels.window import Padding, Sizes, Window
 from nnkit.core.deferral import Deferred, defer_layer
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import matching
@@ -123,7 +123,7 @@ def convolution_geometry(
     rank: int | None,
     shapes: tuple[Shape, ...],
     stride: Sizes,
-    pad: Sizes,
+    pad: Padding,
     cover_all: bool,
     dilate: Sizes,
     groups: int,
@@ -138,7 +138,7 @@ def _deconvolution_geometry(
     rank: int | None,
     shapes: tuple[Shape, ...],
     stride: Sizes,
-    pad: Sizes,
+    pad: Padding,
     outsize: Any,
     dilate: Sizes,
     groups: int,
@@ -152,7 +152,7 @@ def backward_window(
     size: Shape,
     ksize: Sizes,
     stride: Sizes,
-    pad: Sizes,
+    pad: Padding,
     dilate: Sizes,
     outsize: Any,
     cover_all: bool = False,
@@ -186,7 +186,7 @@ def convolution_nd(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = False,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -202,7 +202,8 @@ def convolution_nd(
         b: (K,), or None.
         stride: The step between positions. Like ``pad`` and ``dilate``, it is one integer or
             one for each spatial axis.
-        pad: How many zeros to add on each side.
+        pad: How many zeros to add on each side. "same" adds what makes ``out`` equal
+            ``ceil(size / stride)``, with an odd one at the end, as TensorFlow does.
         cover_all: Whether to round the output size up, so that every input element is reached.
         dilate: The step between the window's elements.
         groups: Into how many independent convolutions the channels are split.
@@ -221,7 +222,7 @@ def convolution_1d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = False,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -235,7 +236,7 @@ def convolution_2d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = False,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -249,7 +250,7 @@ def convolution_3d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = False,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -263,7 +264,7 @@ def dilated_convolution_2d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     dilate: Sizes = 1,
     cover_all: bool = False,
 ) -> Variable:
@@ -272,7 +273,7 @@ def dilated_convolution_2d(
 
 
 def depthwise_convolution_2d(
-    x: Operand, W: Operand, b: Operand | None = None, stride: Sizes = 1, pad: Sizes = 0
+    x: Operand, W: Operand, b: Operand | None = None, stride: Sizes = 1, pad: Padding = 0
 ) -> Variable:
     """Slides ``M`` filters over each channel alone: ``convolution_2d`` with a group per channel.
 
@@ -309,7 +310,7 @@ def deconvolution_nd(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -324,7 +325,8 @@ def deconvolution_nd(
         W: (C, K / groups, *ksize).
         b: (K,), or None.
         outsize: The output's spatial size, since a stride maps several sizes to one. By default
-            it is ``stride * (size - 1) + dilate * (ksize - 1) + 1 - 2 * pad``.
+            it is ``stride * (size - 1) + dilate * (ksize - 1) + 1 - 2 * pad``, or
+            ``stride * size`` with ``pad="same"``.
 
     Returns:
         (N, K, *outsize).
@@ -340,7 +342,7 @@ def deconvolution_1d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -354,7 +356,7 @@ def deconvolution_2d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     dilate: Sizes = 1,
     groups: int = 1,
@@ -368,7 +370,7 @@ def deconvolution_3d(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     dilate: Sizes = 1,
     groups: int = 1,

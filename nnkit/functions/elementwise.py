@@ -3,16 +3,19 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module
 from nnkit._base.numbers import real
 from nnkit._kernels import formula as formulas
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import floating
+from nnkit.functions._arguments import floating, variable
 from nnkit.functions._op import Arrays, Operand, Variables
 from nnkit.functions._pointwise import Broadcasting, Fused, masked
 from nnkit.functions.arithmetic import float_pair
+from nnkit.functions.array import as_floats, cast
 from nnkit.functions.exponential import exp
 
 __all__ = ["ceil", "clip", "erf", "erfc", "fix", "floor", "fmod", "sign", "square"]
@@ -49,7 +52,8 @@ class Clip(Fused):
 def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
     """Limits each element of ``x`` to the range from ``x_min`` to ``x_max``. None is no limit.
 
-    The gradient passes wherever ``x`` is in the range, its ends included.
+    The gradient passes wherever ``x`` is in the range, its ends included. Integers stay integers
+    unless a limit is a float.
 
     >>> F.clip(np.array([-2.0, 0.5, 2.0]), -1, 1).array.tolist()
     [-1.0, 0.5, 1.0]
@@ -61,7 +65,16 @@ def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
             f"clip: x_min must be at most x_max, got {x_min} and {x_max}. Give the lower limit "
             f"first."
         )
-    return Clip(low, high).of("clip", x)
+    x = variable("clip", "x", x)
+    has_float_limit = isinstance(x_min, float | np.floating) or isinstance(
+        x_max, float | np.floating
+    )
+    if x.dtype.kind in "biu" and not has_float_limit:
+        x = cast(x, np.int64) if x.dtype.kind == "b" else x
+        ends = np.iinfo(x.dtype)
+        limits = ends.min if x_min is None else x_min, ends.max if x_max is None else x_max
+        return Clip(*[min(max(int(n), ends.min), ends.max) for n in limits]).apply((x,))[0]
+    return Clip(low, high).of("clip", as_floats("clip", x))
 
 
 class Rounding(FunctionNode):

@@ -15,7 +15,7 @@ from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, PerEl
 from nnkit.functions._pointwise import evaluated, masked, widened
 from nnkit.functions._shapes import axes_of
 from nnkit.functions.arithmetic import float_pair
-from nnkit.functions.array import unbroadcast, with_dtype
+from nnkit.functions.array import unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import exp
 from nnkit.functions.reduction import Reduction, sum
 from nnkit.functions.softmax import softmax
@@ -127,7 +127,7 @@ def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     >>> F.max(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
     [4.0, 3.0]
     """
-    x, keepdims = floating("max", "x", x), flag("max", "keepdims", keepdims)
+    x, keepdims = variable("max", "x", x), flag("max", "keepdims", keepdims)
     return Extremum("max", _filled_axes("max", x, axis), keepdims).apply((x,))[0]
 
 
@@ -136,7 +136,7 @@ def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
 
     Tied elements share the gradient equally.
     """
-    x, keepdims = floating("min", "x", x), flag("min", "keepdims", keepdims)
+    x, keepdims = variable("min", "x", x), flag("min", "keepdims", keepdims)
     return Extremum("min", _filled_axes("min", x, axis), keepdims).apply((x,))[0]
 
 
@@ -153,24 +153,29 @@ class ArgExtremum(FunctionNode):
         return (getattr(x, self.method)(axis=self.axis).astype(dtype),)
 
 
-def _arg_extremum(op: str, x: Operand, axis: int | None) -> Variable:
+def _arg_extremum(op: str, x: Operand, axis: int | None, keepdims: bool) -> Variable:
     x = variable(op, "x", x)
     axes = _filled_axes(op, x, None if axis is None else integer(op, "axis", axis))
-    return ArgExtremum(op, None if axis is None else axes[0]).apply((x,))[0]
+    (y,) = ArgExtremum(op, None if axis is None else axes[0]).apply((x,))
+    if not flag(op, "keepdims", keepdims):
+        return y
+    return with_shape(y, [1 if each in axes else size for each, size in enumerate(x.shape)])
 
 
-def argmax(x: Operand, axis: int | None = None) -> Variable:
+def argmax(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Variable:
     """Returns the int32 index of the first maximum along ``axis``, by default of ``x`` flattened.
+
+    ``keepdims`` leaves the axis with size 1.
 
     >>> F.argmax(np.array([[1.0, 4.0], [3.0, 2.0]]), axis=1).array.tolist()
     [1, 0]
     """
-    return _arg_extremum("argmax", x, axis)
+    return _arg_extremum("argmax", x, axis, keepdims)
 
 
-def argmin(x: Operand, axis: int | None = None) -> Variable:
+def argmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Variable:
     """Like ``argmax``, for the first minimum."""
-    return _arg_extremum("argmin", x, axis)
+    return _arg_extremum("argmin", x, axis, keepdims)
 
 
 class LogSumExp(Reduction):

@@ -23,10 +23,11 @@ from nnkit.functions._means import note_mean
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import Broadcasting, masked, widened
 from nnkit.functions.activation import relu, sigmoid
-from nnkit.functions.array import where, with_dtype
+from nnkit.functions.array import with_dtype
 from nnkit.functions.elementwise import clip, square
 from nnkit.functions.exponential import log
 from nnkit.functions.indexing import ignored_label
+from nnkit.functions.logic import where
 from nnkit.functions.reduction import sum
 from nnkit.functions.softmax import log_softmax, softmax
 

@@ -10,7 +10,7 @@ from nnkit._base.checks import check_device, kind_error
 from nnkit._base.devices import device_of, on_device_of
 from nnkit._base.numbers import choice, flag, integer
 from nnkit._kernels.reference.pooling import tap_dtype
-from nnkit._kernels.window import Sizes, Window
+from nnkit._kernels.window import Padding, Sizes, Window
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, variable
@@ -110,7 +110,7 @@ def _window(
     shape: Shape,
     ksize: Sizes,
     stride: Sizes | None,
-    pad: Sizes,
+    pad: Padding,
     cover_all: bool,
 ) -> Window:
     spatial_rank(op, shape, rank)
@@ -125,7 +125,7 @@ def _unpooling_window(
     shape: Shape,
     ksize: Sizes,
     stride: Sizes | None,
-    pad: Sizes,
+    pad: Padding,
     outsize: OutSize,
     cover_all: bool,
 ) -> Window:
@@ -160,7 +160,7 @@ def _average_pool(
     choice(op, "pad_value", pad_value, (0, None), "None leaves the padding out.")
     window = _window(op, rank, x.shape, *sizes)
     (y,) = SumPooling(window, 1 / window.taps).apply((x,))
-    if pad_value is None and any(window.pad):
+    if pad_value is None and window.is_padded:
         with on_device_of(x.array):
             ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
             return y * (window.taps / _kernels.sum_pool(ones, window, 1.0))
@@ -176,7 +176,7 @@ def max_pooling_nd(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = True,
     return_indices: bool = False,
 ) -> Any:
@@ -189,7 +189,8 @@ def max_pooling_nd(
         ksize: The window's size. Like ``stride`` and ``pad``, it is one integer or one for each
             spatial axis.
         stride: The step between positions, by default ``ksize``.
-        pad: How far the window may reach outside ``x`` on each side.
+        pad: How far the window may reach outside ``x`` on each side, or "same" for an ``out`` of
+            ``ceil(size / stride)``.
         cover_all: Whether to round the output size up, so that every input element is reached.
         return_indices: Whether to return also an array of each maximum's flat index in its window.
 
@@ -207,7 +208,7 @@ def max_pooling_1d(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = True,
     return_indices: bool = False,
 ) -> Any:
@@ -219,7 +220,7 @@ def max_pooling_2d(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = True,
     return_indices: bool = False,
 ) -> Any:
@@ -231,7 +232,7 @@ def max_pooling_3d(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     cover_all: bool = True,
     return_indices: bool = False,
 ) -> Any:
@@ -240,7 +241,11 @@ def max_pooling_3d(
 
 
 def average_pooling_nd(
-    x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Padding = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """Takes the mean in each position of a window, over any number of spatial axes.
 
@@ -254,21 +259,33 @@ def average_pooling_nd(
 
 
 def average_pooling_1d(
-    x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Padding = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, L)."""
     return _average_pool("average_pooling_1d", 1, x, pad_value, ksize, stride, pad, False)
 
 
 def average_pooling_2d(
-    x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Padding = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, H, W)."""
     return _average_pool("average_pooling_2d", 2, x, pad_value, ksize, stride, pad, False)
 
 
 def average_pooling_3d(
-    x: Operand, ksize: Sizes, stride: Sizes | None = None, pad: Sizes = 0, pad_value: int | None = 0
+    x: Operand,
+    ksize: Sizes,
+    stride: Sizes | None = None,
+    pad: Padding = 0,
+    pad_value: int | None = 0,
 ) -> Variable:
     """``average_pooling_nd`` for ``x`` of shape (N, C, D, H, W)."""
     return _average_pool("average_pooling_3d", 3, x, pad_value, ksize, stride, pad, False)
@@ -316,7 +333,7 @@ def unpooling_nd(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:
@@ -343,7 +360,7 @@ def unpooling_1d(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:
@@ -355,7 +372,7 @@ def unpooling_2d(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:
@@ -367,7 +384,7 @@ def unpooling_3d(
     x: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:
@@ -380,7 +397,7 @@ def upsampling_2d(
     indexes: Operand,
     ksize: Sizes,
     stride: Sizes | None = None,
-    pad: Sizes = 0,
+    pad: Padding = 0,
     outsize: OutSize = None,
     cover_all: bool = True,
 ) -> Variable:

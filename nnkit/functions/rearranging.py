@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array
+from nnkit._base.arrays import Array, array_module
 from nnkit._base.configuration import config
 from nnkit._base.devices import HOST
 from nnkit._base.numbers import flag, integer, integers
@@ -15,7 +15,7 @@ from nnkit.functions._arguments import integral, variable
 from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._shapes import axes_of, new_axis, one_axis
-from nnkit.functions.array import Reshape, Transpose
+from nnkit.functions.array import Identity, Reshape, Transpose, with_shape
 from nnkit.functions.indexing import GetItem, along, checked_ids
 
 __all__ = [
@@ -28,10 +28,13 @@ __all__ = [
     "flipud",
     "moveaxis",
     "permutate",
+    "roll",
     "rollaxis",
     "space2depth",
     "squeeze",
     "swapaxes",
+    "tril",
+    "triu",
 ]
 
 
@@ -150,6 +153,40 @@ def flipud(a: Operand) -> Variable:
     return _flipped("flipud", a, 0)
 
 
+class Roll(FunctionNode):
+    def __init__(self, shift: int, axis: int) -> None:
+        self.shift, self.axis = shift, axis
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        cut = -self.shift % max(x.shape[self.axis], 1)
+        head, tail = x[along(self.axis, slice(cut))], x[along(self.axis, slice(cut, None))]
+        return (_kernels.concatenate(tail, self.axis, head),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Roll(-self.shift, self.axis).apply(grads)
+
+
+def roll(x: Operand, shift: int | Sequence[int], axis: Axes = None) -> Variable:
+    """Moves the elements ``shift`` places along ``axis``. Those that leave one end enter the other.
+
+    Both may be sequences. By default ``x`` is rolled as if flattened, and keeps its shape.
+
+    >>> F.roll(np.array([1.0, 2.0, 3.0]), 1).array.tolist()
+    [3.0, 1.0, 2.0]
+    """
+    x, shifts = variable("roll", "x", x), integers("roll", "shift", shift)
+    if axis is None:
+        return with_shape(roll(with_shape(x, x.size), shifts, 0), x.shape)
+    axes = [one_axis("roll", each, x.shape) for each in integers("roll", "axis", axis)]
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ValueError(f"roll: give one shift, or one for each axis; got {shift} and {axis}.")
+    (y,) = Identity().apply((x,))
+    for each_shift, each_axis in np.broadcast(shifts, axes):
+        (y,) = Roll(int(each_shift), int(each_axis)).apply((y,))
+    return y
+
+
 class Permute(FunctionNode):
     """Puts the slices along ``axis`` in the order ``order``, which names each of them once."""
 
@@ -215,6 +252,48 @@ def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var
         x = moveaxis(x, axes, (-2, -1))
     rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
     return Diagonal(rows, offset).apply((x,))[0]
+
+
+class Triangle(FunctionNode):
+    """Keeps a diagonal of the last two axes and what is on one side of it. The rest becomes 0."""
+
+    formula = staticmethod(lambda xp, x, is_kept: xp.where(is_kept, x, False))
+
+    def __init__(self, k: int, upper: bool) -> None:
+        self.k, self.upper = k, upper
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        rows, columns = map(array_module(x).arange, x.shape[-2:])
+        diagonals = columns - rows[:, None]
+        is_kept = diagonals >= self.k if self.upper else diagonals <= self.k
+        return (_kernels.evaluate(x, self.formula, is_kept),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return Triangle(self.k, self.upper).apply(grads)
+
+
+def _triangle(op: str, x: Operand, k: int, upper: bool) -> Variable:
+    x = variable(op, "x", x)
+    if x.ndim < 2:
+        raise ValueError(f"{op}: x must be a matrix or a stack of them, got shape {x.shape}.")
+    return Triangle(integer(op, "k", k), upper).apply((x,))[0]
+
+
+def tril(x: Operand, k: int = 0) -> Variable:
+    """Returns the matrices ``x``, (..., M, N), with zeros above diagonal ``k``.
+
+    The main diagonal is 0, and those above it are positive.
+
+    >>> F.tril(np.ones((2, 2), bool)).array.tolist()
+    [[True, False], [True, True]]
+    """
+    return _triangle("tril", x, k, False)
+
+
+def triu(x: Operand, k: int = 0) -> Variable:
+    """Like ``tril``, with zeros below diagonal ``k``."""
+    return _triangle("triu", x, k, True)
 
 
 class BlockShuffle(FunctionNode):

@@ -6,19 +6,20 @@ import math
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, Shape
+from nnkit._base.arrays import FLOAT64, Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
-from nnkit.functions._arguments import floating, like
-from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
+from nnkit.functions._arguments import floating, like, variable
+from nnkit.functions._op import AlongAxis, Arrays, Axes, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import evaluated, weighted, widened
 from nnkit.functions._shapes import axes_of, one_axis
-from nnkit.functions.array import BroadcastTo, transpose, with_dtype, with_shape
+from nnkit.functions.array import BroadcastTo, as_floats, cast, transpose, with_dtype, with_shape
+from nnkit.functions.indexing import along
 from nnkit.functions.joining import concat
 
-__all__ = ["average", "batch_l2_norm_squared", "cumsum", "mean", "prod", "sum"]
+__all__ = ["average", "batch_l2_norm_squared", "cumprod", "cumsum", "mean", "prod", "sum"]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,13 +70,23 @@ class Mean(Reduction):
         return (self.spread(grads[0] / max(self.count(self.inputs[0].shape), 1)),)
 
 
+def summable(op: str, x: Operand) -> Variable:
+    """Returns floats as they are, and a mask or integers as int64, which holds their totals."""
+    x = variable(op, "x", x)
+    if x._form.dtype.kind not in "biu":
+        return floating(op, "x", x)
+    return x if x.dtype.itemsize == 8 else cast(x, np.int64)
+
+
 def sum(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Sums ``x`` over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
+
+    A mask or integers give int64.
 
     >>> F.sum(np.ones((2, 3)), axis=1).array.tolist()
     [3.0, 3.0]
     """
-    x = floating("sum", "x", x)
+    x = summable("sum", x)
     return Sum(axes_of("sum", axis, x.shape), flag("sum", "keepdims", keepdims)).apply((x,))[0]
 
 
@@ -85,12 +96,13 @@ def mean(
     """Averages ``x`` over ``axis``, by default all axes. ``keepdims`` leaves them with size 1.
 
     With ``weights`` the result is ``sum(x * weights) / sum(weights)``. They have the shape of the
-    averaged axes. An element of weight 0 is left out, even a NaN.
+    averaged axes. An element of weight 0 is left out, even a NaN. A mask or integers give
+    ``config.dtype``.
 
     >>> F.mean(np.array([1.0, 5.0]), weights=np.array([3.0, 1.0])).array.tolist()
     2.0
     """
-    x = floating("mean", "x", x)
+    x = as_floats("mean", x)
     axes, keepdims = axes_of("mean", axis, x.shape), flag("mean", "keepdims", keepdims)
     if weights is None:
         return Mean(axes, keepdims).apply((x,))[0]
@@ -111,6 +123,11 @@ def mean(
 average = mean
 
 
+def _are_normal(x: Array) -> bool:
+    size, limits = abs(x), np.finfo(x.dtype)
+    return bool(((size >= limits.tiny) & (size <= limits.max)).all())
+
+
 class Prod(Reduction):
     """Never sees float16."""
 
@@ -126,8 +143,7 @@ class Prod(Reduction):
         if not x.size:
             return (self.spread(gy),)
         # A factor can be divided out only of a product that has kept all its digits.
-        size, limits = abs(y.array), np.finfo(y.dtype)
-        if not config.enable_backprop and ((size >= limits.tiny) & (size <= limits.max)).all():
+        if not config.enable_backprop and _are_normal(y.array):
             return (evaluated(x, self.quotient, self.unsqueezed(y), self.unsqueezed(gy)),)
         order = self.axes + tuple(axis for axis in range(x.ndim) if axis not in self.axes)
         moved = transpose(x, order)
@@ -152,7 +168,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     >>> F.prod(np.array([[2.0, 3.0, 4.0]]), axis=1).array.tolist()
     [24.0]
     """
-    x = floating("prod", "x", x)
+    x = summable("prod", x)
     axes, keepdims = axes_of("prod", axis, x.shape), flag("prod", "keepdims", keepdims)
     return with_dtype(Prod(axes, keepdims).apply((widened(x),))[0], x.dtype)
 
@@ -176,10 +192,52 @@ def cumsum(x: Operand, axis: int | None = None) -> Variable:
     >>> F.cumsum(np.array([1.0, 2.0, 3.0])).array.tolist()
     [1.0, 3.0, 6.0]
     """
-    x = floating("cumsum", "x", x)
+    x = summable("cumsum", x)
     if axis is None:
         x, axis = with_shape(x, x.size), 0
     return Cumsum(one_axis("cumsum", axis, x.shape), False).apply((x,))[0]
+
+
+class Cumprod(AlongAxis):
+    """Never sees float16."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        self.retain_inputs((0,))
+        self.retain_outputs((0,))
+        return (x.cumprod(self.axis, FLOAT64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
+        if not config.enable_backprop and _are_normal(y.array):  # as in Prod
+            return (Cumsum(self.axis, True).apply((gy * y,))[0] / x,)
+
+        def part(v: Variable, start: int | None, stop: int | None) -> Variable:
+            return v[along(self.axis, slice(start, stop))]
+
+        # gx[i] is y[i - 1] * g[i], where g[i] = gy[i] + x[i + 1] * g[i + 1]. Each round doubles how
+        # far g has looked ahead; factors[i] is the product of x over the next span elements.
+        g, factors, span = gy, part(x, 1, None), 1
+        while span < x.shape[self.axis]:
+            ahead = part(g, None, -span) + factors * part(g, span, None)
+            g = concat([ahead, part(g, -span, None)], self.axis)
+            factors, span = part(factors, None, -span) * part(factors, span, None), 2 * span
+        return (concat([part(g, None, 1), part(y, None, -1) * part(g, 1, None)], self.axis),)
+
+
+def cumprod(x: Operand, axis: int | None = None) -> Variable:
+    """Returns the running products of ``x`` along ``axis``. By default ``x`` is flattened first.
+
+    Its gradient is right at zeros too.
+
+    >>> F.cumprod(np.array([2.0, 3.0, 4.0])).array.tolist()
+    [2.0, 6.0, 24.0]
+    """
+    x = summable("cumprod", x)
+    if axis is None:
+        x, axis = with_shape(x, x.size), 0
+    (y,) = Cumprod(one_axis("cumprod", axis, x.shape)).apply((widened(x),))
+    return with_dtype(y, x.dtype)
 
 
 def batch_l2_norm_squared(x: Operand) -> Variable:

@@ -17,6 +17,18 @@ from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 __all__ = ["resize_images"]
 
 
+def bins(size: int, out: int) -> Arrays:
+    """Cuts an axis into ``out`` runs, which may overlap. Returns their starts and their lengths."""
+    starts = np.arange(out) * size // out
+    return starts, -(np.arange(1, out + 1) * -size // out) - starts
+
+
+def _cubic(distance: np.ndarray, a: float = -0.75) -> np.ndarray:
+    """The weight of a pixel up to 2 away, in cubic convolution (Keys 1981)."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
+
+
 def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Arrays:
     """Returns the rows, columns and values of the sparse matrix that resizes one axis."""
     rows = np.arange(out)
@@ -25,11 +37,20 @@ def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Array
     if align_corners:
         position = rows * (size - 1) / max(out - 1, 1)
     else:
-        position = np.clip((rows + 0.5) * size / out - 0.5, 0, size - 1)
-    fraction, before = np.modf(position)
-    values = np.concatenate([1 - fraction, fraction])
-    columns = np.concatenate([before, before + 1]).astype(np.intp)
-    return np.tile(rows, 2)[values > 0], columns[values > 0], values[values > 0]
+        position = (rows + 0.5) * size / out - 0.5
+    # Each mode gives (taps, out) columns and values.
+    if mode == "area":
+        starts, lengths = bins(size, out)
+        taps = np.arange(lengths.max())[:, None]
+        columns, values = starts + taps, (taps < lengths) / lengths
+    elif mode == "bicubic":
+        columns = np.floor(position) + np.arange(-1, 3)[:, None]
+        values = _cubic(abs(columns - position))
+    else:
+        fraction, before = np.modf(np.clip(position, 0, size - 1))
+        columns, values = np.stack([before, before + 1]), np.stack([1 - fraction, fraction])
+    columns, counts = np.clip(columns, 0, size - 1).astype(np.intp), values != 0
+    return np.broadcast_to(rows, counts.shape)[counts], columns[counts], values[counts]
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,14 +91,22 @@ class ResizeImages(FunctionNode):
         return ResizeImages(*settings, not self.adjoint).apply(grads)
 
 
+class BinAverage(ResizeImages):
+    """Resizes by the mean of each of the ``bins``."""
+
+    def __init__(self, in_size: Shape, out_size: Shape) -> None:
+        super().__init__(in_size, out_size, "area", False)
+
+
 def resize_images(
     x: Operand, output_shape: Sequence[int], *, mode: str = "bilinear", align_corners: bool = True
 ) -> Variable:
     """Resizes images: (N, C, H, W) -> (N, C, *output_shape). Shrinking does not blur them first.
 
     Args:
-        mode: "bilinear", or "nearest", where output ``o`` copies pixel ``o * size // out``.
-        align_corners: For "bilinear", whether the centers of the corner pixels coincide.
+        mode: "bilinear"; "bicubic", which is PyTorch's and may overshoot the pixels' range; or
+            "nearest", where output ``o`` copies pixel ``o * size // out``.
+        align_corners: Unless "nearest", whether the centers of the corner pixels coincide.
             Otherwise their outer edges do, which is PyTorch's default.
 
     >>> F.resize_images(np.array([[[[0.0, 3.0]]]]), (1, 4)).array.tolist()
@@ -85,5 +114,5 @@ def resize_images(
     """
     op = "resize_images"
     x, size = check_images(op, x), per_axis(op, "output_shape", output_shape, 2, 1)
-    choice(op, "mode", mode, ("bilinear", "nearest"))
+    choice(op, "mode", mode, ("bilinear", "bicubic", "nearest"))
     return ResizeImages(x.shape[2:], size, mode, bool(align_corners)).apply((x,))[0]

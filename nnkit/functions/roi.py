@@ -19,8 +19,9 @@ from nnkit.core.variable import Variable
 from nnkit.functions._arguments import integral, variable
 from nnkit.functions._images import TO_NCHW, TO_NHWC, check_images
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
-from nnkit.functions.array import reshape, transpose, where
+from nnkit.functions.array import reshape, transpose
 from nnkit.functions.indexing import GetItem
+from nnkit.functions.logic import where
 
 __all__ = ["roi_average_align_2d", "roi_pooling_2d"]
 

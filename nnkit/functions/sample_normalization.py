@@ -16,7 +16,8 @@ from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Varia
 from nnkit.functions._pointwise import masked, widened
 from nnkit.functions._shapes import axes_of, one_axis
 from nnkit.functions._standardizing import AxisNormalization, GroupNormalization
-from nnkit.functions.array import inverse_order, transpose, where, with_dtype, with_shape
+from nnkit.functions.array import inverse_order, transpose, with_dtype, with_shape
+from nnkit.functions.logic import where
 from nnkit.functions.normalization import checked_eps, per_channel_inputs
 
 __all__ = [

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit._base.arrays import array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit._base.devices import device_of, on_device_of
-from nnkit._kernels.window import Sizes, per_axis
+from nnkit._kernels.window import Padding, Sizes, per_axis
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import dtype_error, floating, matching
 from nnkit.functions._images import TO_NCHW, TO_NHWC, check_images
@@ -93,7 +93,7 @@ def deformable_convolution_2d_sampler(
     W: Operand,
     b: Operand | None = None,
     stride: Sizes = 1,
-    pad: Sizes = 0,
+    pad: Padding = 0,
 ) -> Variable:
     """``convolution_2d`` in which each element of each window is moved by an offset of its own.
 

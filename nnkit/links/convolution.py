@@ -5,7 +5,7 @@ from typing import Any
 
 from nnkit._base.arrays import Shape
 from nnkit._base.numbers import integer
-from nnkit._kernels.window import Sizes, per_axis
+from nnkit._kernels.window import Padding, Sizes, padding, per_axis
 from nnkit.core import Variable
 from nnkit.functions._arguments import variable
 from nnkit.functions._images import spatial_rank
@@ -34,7 +34,7 @@ class SlidingLayer(WeightedLink):
         ndim: int,
         in_channels: int | None,
         out_channels: Any,
-        window: tuple[Sizes | None, Sizes, Sizes, Sizes],
+        window: tuple[Sizes | None, Sizes, Padding, Sizes],
         groups: int,
         *weights: Any,
     ) -> None:
@@ -48,7 +48,7 @@ class SlidingLayer(WeightedLink):
         self.out_channels = self._grouped("out_channels", out_channels)
         self.ksize = per_axis(op, "ksize", ksize, ndim, 1)
         self.stride = per_axis(op, "stride", stride, ndim, 1)
-        self.pad = per_axis(op, "pad", pad, ndim, 0)
+        self.pad = padding(op, pad, ndim)
         self.dilate = per_axis(op, "dilate", dilate, ndim, 1)
         super().__init__(self.out_channels, *weights)
         if in_channels is not None:
@@ -113,7 +113,7 @@ class ConvolutionND(SlidingLayer):
         out_channels: Sizes,
         ksize: Sizes | None = None,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
@@ -150,7 +150,7 @@ class DeconvolutionND(SlidingLayer):
         out_channels: Sizes,
         ksize: Sizes | None = None,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         nobias: bool = False,
         outsize: OutSize = None,
         initialW: Any = None,

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnkit._base.arrays import Shape
 from nnkit._base.numbers import integer, integers
-from nnkit._kernels.window import Sizes, per_axis
+from nnkit._kernels.window import Padding, Sizes, padding, per_axis
 from nnkit.core import Chain, ChainList, Parameter, Variable
 from nnkit.functions._arguments import variable
 from nnkit.functions._images import spatial_rank
@@ -37,7 +37,7 @@ class DilatedConvolution2D(Convolution2D):
         out_channels: Sizes,
         ksize: Sizes | None = None,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         dilate: Sizes = 1,
         nobias: bool = False,
         initialW: Any = None,
@@ -67,7 +67,7 @@ class DepthwiseConvolution2D(WeightedLink):
         channel_multiplier: int,
         ksize: Sizes,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         nobias: bool = False,
         initialW: Any = None,
         initial_bias: Any = None,
@@ -77,7 +77,7 @@ class DepthwiseConvolution2D(WeightedLink):
         self.channel_multiplier = integer(op, "channel_multiplier", channel_multiplier, minimum=1)
         self.ksize = per_axis(op, "ksize", ksize, 2, 1)
         self.stride = per_axis(op, "stride", stride, 2, 1)
-        self.pad = per_axis(op, "pad", pad, 2, 0)
+        self.pad = padding(op, pad, 2)
         if in_channels is not None:
             for param, shape in self._shapes(integer(op, "in_channels", in_channels, minimum=1)):
                 param.initialize(shape)
@@ -130,7 +130,7 @@ class DeformableConvolution2D(Chain):
         out_channels: int,
         ksize: Sizes,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         offset_nobias: bool = False,
         offset_initialW: Any = None,
         offset_initial_bias: Any = None,
@@ -173,7 +173,7 @@ class MLPConvolution2D(ChainList):
         out_channels: Sequence[int] | Sizes,
         ksize: Sizes | None = None,
         stride: Sizes = 1,
-        pad: Sizes = 0,
+        pad: Padding = 0,
         activation: Callable[[Variable], Variable] = relu,
         *,
         conv_init: Any = None,

@@ -1,9 +1,5 @@
 """VGG-16 (Simonyan and Zisserman, 2014)."""
 
-import math
-
-import numpy as np
-
 import nnkit.functions as F
 from nnkit.core import Chain, ChainList, Variable
 from nnkit.models import _names
@@ -25,20 +21,6 @@ class Stage(ChainList):
         return F.max_pooling_2d(x, 2, cover_all=False)  # rounds the size down
 
 
-def average_to(x: Variable, height: int, width: int) -> Variable:
-    """Adaptive average pooling: (N, C, H, W) -> (N, C, height, width)."""
-    for new in width, height:
-        old = x.shape[3]
-        if old != new:
-            shares = np.zeros((new, old), x.dtype)
-            for i in range(new):
-                start, stop = i * old // new, math.ceil((i + 1) * old / new)
-                shares[i, start:stop] = 1 / (stop - start)
-            x = F.linear(x, x.device.send(shares), n_batch_axes=3)
-        x = F.swapaxes(x, 2, 3)
-    return x
-
-
 class DenseNeck(Chain):
     """torchvision's: any map is averaged to 7×7 for two dense layers."""
 
@@ -48,7 +30,7 @@ class DenseNeck(Chain):
             self.fc1, self.fc2 = linear(512 * 7 * 7, 4096), linear(4096, 4096)
 
     def forward(self, x: Variable) -> Variable:
-        h = F.dropout(F.relu(self.fc1(average_to(x, 7, 7))))
+        h = F.dropout(F.relu(self.fc1(F.adaptive_average_pooling_2d(x, 7))))
         return F.relu(self.fc2(h))
 
 
@@ -61,8 +43,9 @@ class SlidingNeck(Chain):
             self.fc1, self.fc2 = unpadded_conv(512, 4096, 7), unpadded_conv(4096, 4096, 1)
 
     def forward(self, x: Variable) -> Variable:
-        h = average_to(x, max(x.shape[2], 7), max(x.shape[3], 7))
-        h = F.dropout(F.relu(self.fc1(h)))
+        if min(x.shape[2:]) < 7:
+            x = F.adaptive_average_pooling_2d(x, [max(size, 7) for size in x.shape[2:]])
+        h = F.dropout(F.relu(self.fc1(x)))
         return F.mean(F.relu(self.fc2(h)), axis=(2, 3))
 
 

@@ -160,9 +160,8 @@ def _resize(g: Builder, op: ResizeImages, x: Value) -> Tensor:
             y = g.take(y, np.arange(out) * size // out, axis)
         return y
     mode, unused = "align_corners" if op.align_corners else "half_pixel", np.empty(0, np.float32)
-    return g.Resize(
-        x, unused, unused, g.y.shape, mode="linear", coordinate_transformation_mode=mode
-    )
+    kind = op.mode.removeprefix("bi")
+    return g.Resize(x, unused, unused, g.y.shape, mode=kind, coordinate_transformation_mode=mode)
 
 
 def _rotary(g: Builder, op: Rotary, x: Value, *positions: Value) -> Tensor:

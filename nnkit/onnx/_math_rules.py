@@ -25,6 +25,7 @@ from nnkit.functions.activation import (
     SiLU,
     Softplus,
     Tanh,
+    TanhGELU,
 )
 from nnkit.functions.arithmetic import (
     Absolute,
@@ -103,6 +104,10 @@ def _rounding(g: Builder, op: Rounding, x: Value) -> Tensor:
     return g.node(op.ufunc.title(), x)
 
 
+def _tanh_gelu(g: Builder, op: TanhGELU, x: Value) -> Tensor:
+    return g.Mul(x, g.Sigmoid(g.Mul(x, g.Add(g.Mul(g.Mul(x, x), op.cubic), op.linear))))
+
+
 def _huber(g: Builder, op: Huber, x: Value) -> Tensor:
     slope = g.Clip(x, -op.delta, op.delta)
     return g.Mul(slope, g.Sub(x, g.Div(slope, 2)))
@@ -175,6 +180,7 @@ RULES: Rules = {
     Softplus: lambda g, op, x: g.Div(g.Softplus(g.Mul(x, op.beta)), op.beta),
     SiLU: lambda g, op, x: g.Mul(x, g.Sigmoid(x)),
     GELU: lambda g, op, x: g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1)), 0.5),
+    TanhGELU: _tanh_gelu,
     Softmax: lambda g, op, x: g.Softmax(x, axis=op.axis),
     LogSoftmax: lambda g, op, x: g.LogSoftmax(x, axis=op.axis),
     MaximumOrMinimum: lambda g, op, a, b: g.node(op.ufunc[:3].title(), a, b),

@@ -8,11 +8,11 @@ from nnkit._graph import Op, Predicate, Trace, Value
 from nnkit.functions.arithmetic import Absolute, FloorDiv
 from nnkit.functions.array import Cast
 from nnkit.functions.extrema import ArgExtremum
-from nnkit.onnx import _array_rules, _layer_rules, _math_rules
+from nnkit.onnx import _array_rules, _index_rules, _layer_rules, _math_rules
 from nnkit.onnx._nodes import Builder, ExportError, Graph, Inexpressible, Node, Port, Tensor, wide
 
 # By exact class, since a subclass may compute something else.
-RULES = _math_rules.RULES | _array_rules.RULES | _layer_rules.RULES
+RULES = _math_rules.RULES | _array_rules.RULES | _layer_rules.RULES | _index_rules.RULES
 
 # What the model did, and the fix.
 _READS = {

@@ -1,6 +1,12 @@
 from tests.cases.table import away_from, case, distinct, link, nonzero, normal, positive
 
 CASES = [
+    case("gelu", normal(2, 5), approximate="tanh").but(
+        oracle="torch", torch=lambda torch, x, **kw: torch.nn.functional.gelu(x, **kw)
+    ),
+    case("log_sigmoid", normal(2, 5)).but(
+        oracle="torch", torch=lambda torch, x: torch.nn.functional.logsigmoid(x)
+    ),
     case("relu", nonzero(2, 3, 4, 2)),
     case("relu", nonzero()),
     case("softmax", normal(2, 3, 4)),

@@ -168,6 +168,7 @@ class Row:
         return {f"grad_{name}": g.array for name, g in zip(targets, grads) if g is not None}
 
     def _differentiate_in_torch(self, torch, ys, targets):
+        ys = [y for y in ys if y.is_floating_point()]
         gys = [torch.from_numpy(self.output_gradient(i, y.shape)) for i, y in enumerate(ys)]
         grads = torch.autograd.grad(ys, list(targets.values()), gys)
         return {f"grad_{name}": grad for name, grad in zip(targets, grads)}

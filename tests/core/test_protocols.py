@@ -73,8 +73,10 @@ def test_an_array_on_the_left_keeps_the_gradient(left, name, prefix):
     "call",
     [
         np.exp,
-        np.sum,
-        np.mean,
+        np.median,
+        lambda v: np.sum([v, v]),
+        lambda v: np.where(v > 0, v, 0),
+        lambda v: np.maximum(v > 0, v),
         np.add.reduce,
         np.linalg.norm,
         lambda v: np.maximum(np.ones(2), v),

@@ -1,5 +1,4 @@
 import copy
-import operator
 import pickle
 
 import numpy as np
@@ -145,12 +144,6 @@ def test_an_array_can_start_a_running_sum():
     total = np.zeros(())
     total += Variable(np.array(2.0))
     assert total.creator is not None and total.item() == 2
-
-
-@pytest.mark.parametrize("compare", [operator.eq, operator.lt, lambda a, b: bool(a)])
-def test_comparisons_point_to_the_array(compare):
-    with pytest.raises(TypeError, match=r"\.array"):
-        compare(Variable(VALUES), 0)
 
 
 @pytest.mark.parametrize(

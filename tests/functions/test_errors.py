@@ -133,9 +133,7 @@ TYPE_ERRORS = [
     (lambda: v(2) * v(2, dtype=np.float64), "multiply ~ float64 ~ float32 ~ F.cast"),
     (lambda: v(2) + np.ones(2, complex), "add ~ complex128"),
     (lambda: v(2) - "one", "subtract ~ str"),
-    (lambda: v(2, dtype=np.int32) * 2.5, "multiply ~ int32 ~ F.cast"),
-    (lambda: v(2, dtype=np.int32) * f(2), "multiply ~ int32 ~ float32"),
-    (lambda: v(2, dtype=np.int32) / 2, "divide ~ int32"),
+    (lambda: v(2, dtype=np.int32) * v(2, dtype=np.int64), "multiply ~ int64 ~ int32"),
 ]
 
 

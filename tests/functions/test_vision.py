@@ -78,7 +78,7 @@ def test_errors(name, args, error, words):
 
 def test_an_unknown_resize_mode_is_refused():
     with pytest.raises(ValueError, match="bicubic"):
-        F.resize_images(X, (2, 2), mode="bicubic")
+        F.resize_images(X, (2, 2), mode="lanczos")
 
 
 def sampled(x):

@@ -60,10 +60,11 @@ def _argsort(keys, kind):
     import cupy
 
     def on_host(array):
-        return np.ctypeslib.as_array((ctypes.c_int64 * array.size).from_address(array.data.ptr))
+        memory = (ctypes.c_char * array.nbytes).from_address(array.data.ptr)
+        return np.frombuffer(memory, array.dtype).reshape(array.shape)
 
-    assert keys.dtype == np.int64 and keys.ndim == 1 and keys.flags.c_contiguous
-    order = cupy.empty_like(keys)
+    keys = cupy.ascontiguousarray(keys)
+    order = cupy.empty(keys.shape, np.int64)
     on_host(order)[...] = np.argsort(on_host(keys), kind=kind)
     return order
 

@@ -1,21 +1,28 @@
 """Reductions over axes."""
 
+from typing import Any
+
 from nnkit._base.arrays import FLOAT64, Array, array_module
 from nnkit._kernels.registry import kernel
+
+
+def _accumulator(x: Array) -> Any:
+    return x.dtype if x.dtype.kind in "iu" else FLOAT64  # which would round large integers
 
 
 @kernel
 def scaled_sum(x: Array, axes: tuple[int, ...], scale: float) -> Array:
     """Returns the sum over distinct ``axes``, which keep size 1, times ``scale``."""
     # NumPy sums pairwise only along the fastest axis; in float32 the others would drift.
-    total = x.sum(axis=axes, dtype=FLOAT64, keepdims=True) * scale
-    return array_module(x).asarray(total, x.dtype)
+    total = x.sum(axis=axes, dtype=_accumulator(x), keepdims=True)
+    return array_module(x).asarray(total if scale == 1 else total * scale, x.dtype)
 
 
 @kernel
 def product(x: Array, axes: tuple[int, ...]) -> Array:
     """Returns the product over distinct ``axes``, which keep size 1."""
-    return array_module(x).asarray(x.prod(axis=axes, dtype=FLOAT64, keepdims=True), x.dtype)
+    total = x.prod(axis=axes, dtype=_accumulator(x), keepdims=True)
+    return array_module(x).asarray(total, x.dtype)
 
 
 @kernel
@@ -28,4 +35,4 @@ def extremum(x: Array, axes: tuple[int, ...], method: str) -> Array:
 def cumsum(x: Array, axis: int, reverse: bool) -> Array:
     """Returns the running sums along ``axis`` >= 0, from its start or from its end."""
     order = (slice(None),) * axis + (slice(None, None, -1 if reverse else 1),)
-    return x[order].cumsum(axis, FLOAT64)[order].astype(x.dtype)
+    return x[order].cumsum(axis, _accumulator(x))[order].astype(x.dtype)

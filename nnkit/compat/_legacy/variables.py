@@ -4,7 +4,6 @@ import enum
 from collections.abc import Iterable
 from typing import Any
 
-from nnkit import functions
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
 from nnkit.compat._members import add
@@ -77,7 +76,6 @@ add(
     volatile=property(lambda self: self._volatile, _set_volatile),
     creator=property(_creator),
     raw_array=property(lambda self: self.array),
-    mean=functions.mean,
 )
 
 

@@ -1,0 +1,34 @@
+"""The order of the elements along the last axis. NaN counts as the largest."""
+
+import numpy as np
+
+from nnkit._base.arrays import Array, array_module, is_gpu_array
+
+_LEAST_TO_PARTITION = 256  # elements of a row
+
+
+def _order(x: Array, descending: bool) -> Array:
+    argsort = array_module(x).argsort
+    if not descending:
+        return argsort(x, kind="stable")
+    # Reversed before and after, which keeps equal elements in their order.
+    return x.shape[-1] - 1 - argsort(x[..., ::-1], kind="stable")[..., ::-1]
+
+
+def _candidates(x: np.ndarray, count: int, descending: bool) -> np.ndarray | None:
+    """Returns the places of the first ``count``, rising, or None if a tie leaves them open."""
+    rank = x.shape[-1] - count if descending else count - 1
+    last = np.partition(x, rank)[..., rank, None]
+    is_chosen = ~(x < last) if descending else x <= last
+    if (is_chosen.sum(-1) != count).any():
+        return None
+    return (np.flatnonzero(is_chosen) % x.shape[-1]).reshape(*x.shape[:-1], count)
+
+
+def first_in_order(x: Array, count: int | None, descending: bool) -> Array:
+    """Returns the places of the first ``count`` elements, or of all, in a stable sort."""
+    is_long = not is_gpu_array(x) and x.shape[-1] >= _LEAST_TO_PARTITION
+    are_few = is_long and count and count <= x.shape[-1] // 4
+    if count and are_few and (places := _candidates(x, count, descending)) is not None:
+        return np.take_along_axis(places, _order(np.take_along_axis(x, places, -1), descending), -1)
+    return _order(x, descending)[..., :count]
