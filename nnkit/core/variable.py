@@ -449,7 +449,8 @@ class Variable(ArrayMethods):
 
     def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
         # Ufuncs end here. An __array_ufunc__ would also take ``ndarray += v`` from our __radd__.
-        if not context or any(map(_may_hold_gradient, context[1])):
+        may_lose = not context or any(map(_may_hold_gradient, context[1]))
+        if may_lose and array.dtype.kind != "b":
             _refuse_numpy(context[0].__name__ if context else "function")
         return array[()] if scalar else array
 

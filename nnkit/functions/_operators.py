@@ -14,10 +14,12 @@ from nnkit.functions.linear_algebra import matmul
 
 
 def _matmul(x: Variable, other: Operand) -> Variable:
+    x = arithmetic.promoted("matmul", x, other)
     return matmul(x, arithmetic.converted("matmul", floating("matmul", "x", x), other))
 
 
 def _reflected_matmul(x: Variable, other: Operand) -> Variable:
+    x = arithmetic.promoted("matmul", x, other)
     return matmul(arithmetic.converted("matmul", floating("matmul", "x", x), other), x)
 
 

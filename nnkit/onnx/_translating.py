@@ -7,12 +7,16 @@ import numpy as np
 from nnkit._graph import Op, Predicate, Trace, Value
 from nnkit.functions.arithmetic import Absolute, FloorDiv
 from nnkit.functions.array import Cast
-from nnkit.functions.extrema import ArgExtremum
+from nnkit.functions.elementwise import Clip
+from nnkit.functions.extrema import ArgExtremum, Extremum
+from nnkit.functions.sorting import ArgSort
 from nnkit.onnx import _array_rules, _index_rules, _layer_rules, _math_rules
 from nnkit.onnx._nodes import Builder, ExportError, Graph, Inexpressible, Node, Port, Tensor, wide
 
 # By exact class, since a subclass may compute something else.
 RULES = _math_rules.RULES | _array_rules.RULES | _layer_rules.RULES | _index_rules.RULES
+
+_SIGNED = Absolute, FloorDiv, ArgExtremum, Predicate, Extremum, Clip, ArgSort
 
 # What the model did, and the fix.
 _READS = {
@@ -82,7 +86,7 @@ def _add(graph: Graph, op: Op) -> None:
         _check_dtype(op.origin, value.dtype)
     if kind is not Cast and any(x.dtype == np.float64 for x in op.inputs):
         raise Inexpressible("ONNX Runtime lacks many ops in float64. Use float32.")
-    if kind in (Absolute, FloorDiv, ArgExtremum, Predicate) and op.inputs[0].dtype == np.uint64:
+    if kind in _SIGNED and op.inputs[0].dtype == np.uint64:
         raise Inexpressible("ONNX Runtime lacks this op in uint64. Use int64.")  # a sign matters
     g = Builder(graph, op)
     made = RULES[kind](g, op.function, *op.inputs)

@@ -337,3 +337,9 @@ def test_numpy_sums_a_list_of_losses_with_their_graph(chainer):
     x = chainer.Variable(np.array(2, "f"))
     np.sum([x * x, 3 * x]).backward()
     assert x.grad == 7
+
+
+def test_numpy_reduces_one_variable_by_its_methods(chainer):
+    x = chainer.Variable(np.array([1, 2], "f"))
+    (np.sum(x) + np.mean(x)).backward()
+    assert x.grad.tolist() == [1.5, 1.5]

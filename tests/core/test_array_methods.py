@@ -31,6 +31,7 @@ EXPRESSIONS = [
     *("FLOATS < x", "x == INTEGERS", "x.argmax(1) == np.array([0, 1])", "np.float32(1) > x"),
     *("(x > 0) & (x < 2)", "(x > 0) | True", "(FLOATS < 1) ^ (x > 0)", "~(x > 0)"),
     *("np.nonzero(x > 0)[1]", "np.logical_not(x > 0)", "4 in x", "np.allclose(x, x)"),
+    *("np.isnan(x)", "x @ FLOATS.T", "FLOATS.T @ x"),
     *("x * FLOATS", "x + 0.5", "1 - x", "x / 2", "1 / (x + 0.5)", "x // 1.5", "2.0 ** x[0]"),
 ]
 

@@ -12,7 +12,9 @@ import nnkit
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64
 from nnkit._kernels.window import Window
-from tests.gpu.arrays import to_gpu
+from tests.cases.checks import assert_same_results
+from tests.cases.table import case, normal
+from tests.gpu.arrays import to_cpu, to_gpu
 from tests.gpu.test_kernels import CASES, check, hand_written, on_gpu, small_calls
 from tests.kernels.arrays import Arrays
 from tests.kernels.shapes import Layer
@@ -148,3 +150,11 @@ def test_a_window_that_reaches_past_32_bits_does_not_wrap(cupy):
 def test_long_sums_do_not_drift(cupy, rows):
     x = cupy.full((rows, 32), 1.1, FLOAT32)
     np.testing.assert_allclose(_kernels.scaled_sum(x, (0,), 1 / rows).get(), 1.1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+@pytest.mark.parametrize(("ksize", "stride"), [(2, 1), (3, 2)])
+def test_same_padding_that_is_all_at_the_end(ksize, stride, groups):
+    arrays = normal(2, 8, 4, 6), normal(8, 8 // groups, ksize, ksize)
+    row = case("convolution_2d", *arrays, stride=stride, pad="same", groups=groups)
+    assert_same_results(to_cpu(row.run(nnkit, prepare=to_gpu)), row.run(nnkit))

@@ -110,7 +110,7 @@ def _prelude():
 def _compile_for_host(source, path):
     text = PRECOMPILED.sub("", source)
     # Shared memory that the launch sizes gets the most that a block can have.
-    text = re.sub(r"extern (__shared__ (\w+) \w+)\[\]", r"\1[49152 / sizeof(\2)]", text)
+    text = re.sub(r"extern (__shared__ ([\w ]+) \w+)\[\]", r"\1[49152 / sizeof(\2)]", text)
     text = text.replace('#include "cupy/float16.cuh"', _header("float16.cuh"), 1)
     # CuPy's masked assignment may bind a reference to v[-1], but then never reads it.
     text = text.replace("&in1 = v[mask_scanned - 1]", "&in1 = v[mask ? mask_scanned - 1 : 0]")

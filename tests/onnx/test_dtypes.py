@@ -12,6 +12,10 @@ from tests.onnx.test_cases import UNEXPORTABLE, model_of
 
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NOT_FLOATS = [np.dtype(bool), *INTEGERS]
+# These compute in floats, whatever they are given.
+ROUNDED = ("mean(", "var(", "std(", "norm(", "x ** 1.5(")
+# ONNX Runtime's totals of integers are exact only up to 2 ** 53, and those of squares overflow.
+TOTALS = ("sum(", "prod(", "cumprod(", "var(", "std(")
 
 
 def drawn(shape, dtype, rng):
@@ -52,7 +56,9 @@ def test_row(row, tmp_path):
         assert check(model, row.arrays(np.float16), path, 1e-2)
         for dtype in NOT_FLOATS:
             data = [drawn(x.shape, dtype, rng) if x.dtype.kind == "f" else x for x in example]
-            check(model, data, path)
+            if row.id.startswith(TOTALS) and dtype.kind != "b":
+                data = [np.asarray(np.fmod(x, 20)) for x in data]
+            check(model, data, path, 2e-5 if row.id.startswith(ROUNDED) else 0)
             if dtype.kind != "b" and any(x.dtype.kind == "i" for x in example):
                 labels = [x.astype(dtype) if x.dtype.kind == "i" else x for x in example]
                 check(model, labels, path, 2e-5)
