@@ -171,7 +171,7 @@ ARITHMETIC = [
     *alike("fmod", "x, positive"),
     *alike("clip", "x, -1.0, 1.0"),
     *alike("where", "mask, x, y"),
-    Call("x * (y > 0)", "x * (y > 0)"),
+    Call("x * (x > 0)", "x * (x > 0)"),
     Call("F.bias(x, beta)", "x + beta[:, None, None]"),
     Call("F.scale(x, gamma)", "x * gamma[:, None, None]"),
     Call("F.linear_interpolate(unit, x, y)", "torch.lerp(y, x, unit)"),

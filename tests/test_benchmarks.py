@@ -222,7 +222,8 @@ def test_the_sweep_runs_the_chosen_layers(tmp_path):
 def test_every_differentiable_function_has_a_call():
     without = {name for name in nnkit.functions.__all__ if not functions.calls_named(name)}
     rounding = {"ceil", "fix", "floor", "sign"}
-    assert without == {"accuracy", "argmax", "argmin", "binary_accuracy", "one_hot", *rounding}
+    places = {"argmax", "argmin", "argsort"}
+    assert without == {"accuracy", "binary_accuracy", "one_hot", *places, *rounding}
 
 
 @needs_torch
