@@ -322,6 +322,9 @@ LOSSES = [
     Call("F.gaussian_kl_divergence(x, y)"),
     Call("F.contrastive(a, b, is_same)"),
     Call("F.hinge(a, labels)"),
+    Call("F.dice_loss(x, pixel_labels)"),
+    Call("F.softmax_cross_entropy(a, labels, label_smoothing=0.1)",
+         "F.cross_entropy(a, labels, label_smoothing=0.1)"),
     Call("F.triplet(a, b, c)"),
     Call("F.connectionist_temporal_classification(F.separate(steps), text, 0)",
          "F.ctc_loss(steps.log_softmax(2), text, [len(steps)] * len(text), "

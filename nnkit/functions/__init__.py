@@ -11,6 +11,7 @@ from nnkit.functions.connection import *
 from nnkit.functions.contraction import *
 from nnkit.functions.convolution import *
 from nnkit.functions.ctc import *
+from nnkit.functions.dice import *
 from nnkit.functions.elementwise import *
 from nnkit.functions.expanding import *
 from nnkit.functions.exponential import *

@@ -12,7 +12,7 @@ from nnkit._base.checks import check_device
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.faults import Complaint
-from nnkit._base.numbers import choice, flag
+from nnkit._base.numbers import choice, flag, real
 from nnkit._kernels import formula as formulas
 from nnkit.core.deferral import forced
 from nnkit.core.function_node import FunctionNode
@@ -22,6 +22,7 @@ from nnkit.functions._loss import check_shape, reduced
 from nnkit.functions._means import note_mean
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._pointwise import Broadcasting, masked, widened
+from nnkit.functions._smoothing import SmoothedCrossEntropy
 from nnkit.functions.activation import relu, sigmoid
 from nnkit.functions.array import with_dtype
 from nnkit.functions.elementwise import clip, square
@@ -39,6 +40,7 @@ _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 class _LatestLoss(threading.local):
     ignore_label = -1
+    was_soft = False  # whether its labels were probabilities
 
 
 # What this thread's last softmax cross-entropy ignored. A loss function hides that from its caller.
@@ -74,7 +76,7 @@ class SoftmaxCrossEntropy(FunctionNode):
                 weights.fill(1 / (self.divisor or t.size))
                 self.n_counted = t.size
                 return labels, weights
-        labels, counted = _checked_labels("softmax_cross_entropy", t, classes, self.ignore_label)
+        labels, counted = checked_labels("softmax_cross_entropy", t, classes, self.ignore_label)
         weights = counted.astype(dtype)
         if class_weight is not None:
             weights *= class_weight[labels * counted]
@@ -116,7 +118,7 @@ class SoftmaxCrossEntropy(FunctionNode):
         return (wrap(gx), None, None)[: len(self.inputs)]
 
 
-def _checked_labels(
+def checked_labels(
     op: str,
     t: Array,
     classes: int,
@@ -129,12 +131,24 @@ def _checked_labels(
     return _kernels.scan_ids(t, 0, classes, ignore_label, complaint)
 
 
-def _label_to_ignore(op: str, ignore_label: int | None) -> int:
+def checked_shares(op: str, t: Array, dtype: np.dtype, ignore: int) -> tuple[Array, Array]:
+    """Returns targets from 0 to 1 as ``dtype``, with 0 for the ignored ones, and which count."""
+    xp = array_module(t)
+    counted = xp.asarray(t != ignore if t.dtype.kind == "i" else t.astype(dtype) != float(ignore))
+    shares = xp.where(counted, t.astype(dtype), dtype.type(0))
+    strays = xp.count_nonzero(~((shares >= 0) & (shares <= 1 + 1e-3)))  # blends may round up
+    cause = " values that are not from 0 to 1, nor ignored. Divide a mask of bytes by 255."
+    complaint = Complaint(ValueError, f"{op}: t holds ", cause)
+    _kernels.scan_ids(xp.asarray(strays).reshape(1), 0, 1, None, complaint)
+    return shares, counted
+
+
+def label_to_ignore(op: str, ignore_label: int | None) -> int:
     label = ignored_label(op, ignore_label)
     return _NO_LABEL if label is None else label
 
 
-def _check_labels_fit(op: str, scores: Variable, t: Variable, expected: tuple[int, ...]) -> None:
+def check_labels_fit(op: str, scores: Variable, t: Variable, expected: tuple[int, ...]) -> None:
     shape, labels = scores._array.shape, t._array
     if len(shape) < 2 or shape[1] == 0:
         raise ValueError(
@@ -168,6 +182,8 @@ def softmax_cross_entropy(
     reduce: str = "mean",
     enable_double_backprop: bool = False,
     soft_target_loss: str = "cross-entropy",
+    *,
+    label_smoothing: float = 0.0,
 ) -> Variable:
     """Returns ``-log(softmax(x)[t])``: how unlikely the scores make the right class.
 
@@ -182,6 +198,7 @@ def softmax_cross_entropy(
         reduce: "mean" for one number, or "no" for a loss per label.
         enable_double_backprop: Has no effect: second derivatives always work.
         soft_target_loss: For probabilities, "cross-entropy" or "kl-divergence".
+        label_smoothing: The share of each label that is spread evenly over all classes.
 
     >>> F.softmax_cross_entropy(np.array([[0.0, -100.0]]), np.array([1])).array.tolist()
     100.0
@@ -191,19 +208,55 @@ def softmax_cross_entropy(
     shape = x._array.shape
     choice(op, "reduce", reduce, ("mean", "no"))
     normalize, _ = flag(op, "normalize", normalize), flag(op, "cache_score", cache_score)
-    if t._array.shape == shape and t.dtype.kind == "f" and len(shape) > 1:
+    if label_smoothing != 0:
+        label_smoothing = real(op, "label_smoothing", label_smoothing, minimum=0, maximum=1)
+    if _is_soft(x, t):
         if class_weight is not None:
             raise ValueError(f"{op}: class_weight needs integer labels. Multiply t by it instead.")
-        return reduced(_soft_target_losses(op, x, t, soft_target_loss), reduce, x.dtype)
-    _check_labels_fit(op, x, t, shape[:1] + shape[2:])
-    ignore = _label_to_ignore(op, ignore_label)
+        latest_loss.was_soft = True
+        losses = _soft_target_losses(op, x, t, soft_target_loss, label_smoothing)
+        return reduced(losses, reduce, x.dtype)
+    check_labels_fit(op, x, t, shape[:1] + shape[2:])
+    ignore = label_to_ignore(op, ignore_label)
     inputs = (x, t) if class_weight is None else (x, t, _class_weights(op, class_weight, shape))
     divisor = None if normalize else max(shape[0], 1)
-    node, latest_loss.ignore_label = SoftmaxCrossEntropy(ignore, reduce, divisor), ignore
-    (loss,) = node.apply(inputs)
+    latest_loss.ignore_label = ignore
+    if label_smoothing:
+        losses, counted = _smoothed_losses(op, label_smoothing, ignore, *inputs)
+        return _mean_over(losses, counted, normalize, reduce, x.dtype)
+    (loss,) = (node := SoftmaxCrossEntropy(ignore, reduce, divisor)).apply(inputs)
     if reduce == "no":
         return loss
     return note_mean(loss, node.n_counted if normalize else shape[0], shape)
+
+
+def _is_soft(scores: Variable, t: Variable) -> bool:
+    shape = scores._array.shape
+    return t._array.shape == shape and t.dtype.kind == "f" and len(shape) > 1
+
+
+def _smoothed_losses(
+    op: str, smoothing: float, ignore: int, x: Variable, t: Variable, *class_weight: Array
+) -> tuple[Variable, Array]:
+    check_device(op, "t", t.array, "x", x.device)
+    with on_device_of(t.array):
+        labels, counted = checked_labels(op, t.array, x.shape[1], ignore)
+        weights = [each.astype(wide_dtype(x.dtype)) for each in class_weight]
+        inputs = widened(x), x.xp.where(counted, labels, -1), *weights
+    return SmoothedCrossEntropy(smoothing).apply(inputs)[0], counted
+
+
+def _mean_over(
+    losses: Variable, counted: Array, normalize: bool, reduce: str, dtype: np.dtype
+) -> Variable:
+    """Divides the sum of wide losses by the number that count, or else by the batch's size."""
+    if reduce == "no":
+        return with_dtype(losses, dtype)
+    with on_device_of(counted):
+        xp = array_module(counted)
+        count = xp.count_nonzero(counted) if normalize else math.prod(losses.shape[:1])
+        loss = sum(losses) / xp.maximum(count, 1).astype(losses.dtype)
+    return note_mean(with_dtype(loss, dtype), count, losses.shape)
 
 
 def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Array:
@@ -216,7 +269,7 @@ def _class_weights(op: str, class_weight: Array, x_shape: tuple[int, ...]) -> Ar
     return weights.array
 
 
-def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variable:
+def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str, smoothing: float) -> Variable:
     choice(op, "soft_target_loss", kind, ("cross-entropy", "kl-divergence"))
     if x.shape[1] == 1:
         raise ValueError(
@@ -226,6 +279,8 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str) -> Variabl
     # Labels get no gradient, so that a student does not train the teacher that gave them.
     t = widened(like(op, "t", t.array, "x", x))
     with on_device_of(x.array):
+        if smoothing:
+            t = t * (1 - smoothing) + sum(t, axis=1, keepdims=True) * (smoothing / x.shape[1])
         # A row of zeros is an ignored label, whatever its scores are.
         log_p = log_softmax(masked(widened(x), (t.array != 0).any(axis=1, keepdims=True)))
         log_p = masked(log_p, (t.array != 0) | (log_p.array != -np.inf))  # so that 0 log 0 is 0
@@ -240,7 +295,7 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
     if t.dtype.kind not in "biu":
         raise TypeError(
             f"{op}: t must hold integers or bools, got {t.dtype}. Convert it with "
-            f"t.astype(np.int32). For targets between 0 and 1, the loss is F.bernoulli_nll."
+            f"t.astype(np.int32), or compare soft targets with a threshold."
         )
     check_shape(op, "t", t, name, scores)
     check_device(op, "t", t.array, name, scores.device)
@@ -248,7 +303,7 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
         xp, labels = t.xp, t.array
         is_yes, counted = xp.asarray(labels == 1), xp.asarray(labels != -1)
         if labels.dtype != bool and (xp is not np or (counted & ~is_yes & (labels != 0)).any()):
-            _checked_labels(op, labels, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
+            checked_labels(op, labels, 2, -1, "Use 1 for yes, 0 for no and -1 to ignore.")
     return is_yes, counted
 
 
@@ -273,14 +328,36 @@ class BinaryCrossEntropy(Broadcasting):
         return masked(gy * sigmoid(masked(x, counted.array) * signs) * signs, counted.array)
 
 
+class SoftBinaryCrossEntropy(Broadcasting):
+    """(x, t, counted) -> a loss per target. A side whose share is 0 adds 0, even at infinity."""
+
+    @staticmethod
+    def formula(xp: Any, x: Array, t: Array, counted: Array) -> Array:
+        wrong_share = xp.where(x < 0, t, 1 - t)
+        linear = xp.where(wrong_share == 0, 0, wrong_share * abs(x))
+        return xp.where(counted, formulas.softplus(xp, -abs(x)) + linear, 0)
+
+    @staticmethod
+    def x_grad(xp: Any, x: Array, t: Array, counted: Array, gy: Array) -> Array:
+        tail = formulas.sigmoid(xp, -abs(x))
+        return xp.where(counted, gy * xp.where(x < 0, tail - t, (1 - t) - tail), 0)
+
+    grad_formulas = (x_grad,)
+
+    def gradient(self, index: int, inputs: Variables, gy: Variable) -> Variable:
+        x, t, counted = inputs
+        return masked(gy * (sigmoid(masked(x, counted.array)) - t), counted.array)
+
+
 def sigmoid_cross_entropy(
     x: Operand, t: Operand, normalize: bool = True, reduce: str = "mean"
 ) -> Variable:
-    """Returns ``-log(sigmoid(x))`` where ``t`` is 1, and ``-log(1 - sigmoid(x))`` where it is 0.
+    """Returns ``-t * log(sigmoid(x)) - (1 - t) * log(1 - sigmoid(x))``.
 
     Args:
         x: Scores, (N, ...): each answers a question of its own.
-        t: Integers or bools of the same shape. A label of -1 gives no loss and no gradient.
+        t: Of the same shape: 0 or 1, as integers or bools, or floats from 0 to 1. A label of -1
+            gives no loss and no gradient. Labels get no gradient.
         normalize: Whether the mean divides by the number of labels that count, or else by N.
         reduce: "mean" for one number, or "no" for a loss per label.
 
@@ -290,16 +367,19 @@ def sigmoid_cross_entropy(
     op = "sigmoid_cross_entropy"
     choice(op, "reduce", reduce, ("mean", "no"))
     x, normalize = floating(op, "x", x), flag(op, "normalize", normalize)
-    is_yes, counted = _binary_labels(op, "x", x, t)
-    xp, dtype = x.xp, wide_dtype(x.dtype)
+    t = variable(op, "t", t)
+    node: Broadcasting
     with on_device_of(x.array):
-        inputs = widened(x), as_variable(is_yes), as_variable(counted)
-        losses = BinaryCrossEntropy().on(inputs)
-        if reduce == "no":
-            return with_dtype(losses, x.dtype)
-        count = xp.count_nonzero(counted) if normalize else math.prod(x.shape[:1])
-        loss = sum(losses) / xp.maximum(count, 1).astype(dtype)
-    return note_mean(with_dtype(loss, x.dtype), count, x.shape)
+        if t.dtype.kind == "f":
+            check_shape(op, "t", t, "x", x)
+            check_device(op, "t", t.array, "x", x.device)
+            targets, counted = checked_shares(op, t.array, wide_dtype(x.dtype), -1)
+            node = SoftBinaryCrossEntropy()
+        else:
+            targets, counted = _binary_labels(op, "x", x, t)
+            node = BinaryCrossEntropy()
+        losses = node.on((widened(x), as_variable(targets), as_variable(counted)))
+    return _mean_over(losses, counted, normalize, reduce, x.dtype)
 
 
 def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Variable:
@@ -320,11 +400,11 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
     x, t = floating(op, "x", x), variable(op, "t", t)
     if x.ndim > 2:
         raise ValueError(f"{op}: x must have shape (batch, classes), got {x.shape}. Reshape it.")
-    _check_labels_fit(op, x, t, x.shape[:1])
+    check_labels_fit(op, x, t, x.shape[:1])
     check_device(op, "t", t.array, "x", x.device)
     with on_device_of(x.array):
         advice = "Widen the last layer, or renumber the labels."
-        labels, _ = _checked_labels(op, t.array, x.shape[1], _NO_LABEL, advice)
+        labels, _ = checked_labels(op, t.array, x.shape[1], _NO_LABEL, advice)
         signs = 1 - 2 * (labels[:, None] == x.xp.arange(x.shape[1]))
     losses = relu(widened(x) * signs + 1)
     if norm == "L2":
@@ -365,14 +445,19 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = -1) -> Variable:
 
     Labels equal to ``ignore_label`` are left out, and with none left the result is 0. With None,
     the label -1 counts as wrong. Scores with a NaN always do. The result has no gradient.
+    Probabilities of the shape of ``y``, as from mixup, stand for their likeliest class.
 
     >>> F.accuracy(np.array([[0.1, 0.9], [0.8, 0.2], [0.5, 0.5]]), np.array([1, 1, -1])).item()
     0.5
     """
+    y, t = floating("accuracy", "y", y), variable("accuracy", "t", t)
+    if _is_soft(y, t) and y.shape[1] > 1:
+        with on_device_of(t.array):  # a row of zeros is an ignored label
+            t, ignore_label = t.xp.where(t.array.any(axis=1), t.array.argmax(axis=1), -1), -1
     y, t = _accuracy_inputs(y, t)
-    ignore = _label_to_ignore("accuracy", ignore_label)
+    ignore = label_to_ignore("accuracy", ignore_label)
     with on_device_of(t.array):
-        _checked_labels(
+        checked_labels(
             "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
         )
     return Accuracy(ignore).of(y.array, t.array)
@@ -381,7 +466,7 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = -1) -> Variable:
 def accuracy_of_valid_labels(y: Operand, t: Operand, ignore_label: int | None) -> Variable:
     """``accuracy``, for labels whose range has been checked already."""
     y, t = _accuracy_inputs(y, t)
-    return Accuracy(_label_to_ignore("accuracy", ignore_label)).of(y.array, t.array)
+    return Accuracy(label_to_ignore("accuracy", ignore_label)).of(y.array, t.array)
 
 
 def _accuracy_inputs(y: Operand, t: Operand) -> Variables:
@@ -389,7 +474,7 @@ def _accuracy_inputs(y: Operand, t: Operand) -> Variables:
     expected = y.shape[:1] + y.shape[2:]
     while len(expected) > max(t.ndim, 1) and expected[-1] == 1:  # as left by global pooling
         expected = expected[:-1]
-    _check_labels_fit("accuracy", y, t, expected)
+    check_labels_fit("accuracy", y, t, expected)
     return y, t
 
 

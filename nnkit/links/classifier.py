@@ -68,7 +68,7 @@ class Classifier(Chain):
             ) from None
         self.y = self.loss = self.accuracy = None  # frees the last graph before the next is made
         self.y = self.predictor(*inputs, **kwargs)
-        latest_loss.ignore_label = -1
+        latest_loss.ignore_label, latest_loss.was_soft = -1, False
         self.loss = loss = self.lossfun(self.y, t)
         report({"loss": loss}, self)
         if self.compute_accuracy:
@@ -77,6 +77,6 @@ class Classifier(Chain):
         return loss
 
     def _accuracy(self, y: Any, t: Any) -> Variable:
-        if self.accfun is not accuracy:
+        if self.accfun is not accuracy or latest_loss.was_soft:
             return self.accfun(y, t)
         return accuracy_of_valid_labels(y, t, latest_loss.ignore_label)  # the loss checked them

@@ -3,6 +3,8 @@
 A transform returns a new array of the same dtype. Given ``(image, label, ...)``, it changes the
 image, and one that moves pixels moves the masks with it. A mask is an array of shape (H, W) or
 (C, H, W) with the image's height and width. The random ones draw from ``get_rng()``.
+
+``mixup`` takes a whole batch instead.
 """
 
 from nnkit._base.seeding import get_rng
@@ -18,6 +20,7 @@ from nnkit.transforms.geometry import (
     Resize,
     Rotate,
 )
+from nnkit.transforms.mixing import mixup
 
 __all__ = [
     "CenterCrop",
@@ -32,4 +35,5 @@ __all__ = [
     "Resize",
     "Rotate",
     "get_rng",
+    "mixup",
 ]

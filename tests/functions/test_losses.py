@@ -30,8 +30,9 @@ def value_and_gradient(function, x, *args, **kwargs):
         (0.0, np.uint8(0), np.log(2), 0.5),
     ],
 )
-def test_sigmoid_cross_entropy_at_the_extremes(x, t, loss, gradient):
-    results = value_and_gradient(F.sigmoid_cross_entropy, x, np.array(t))
+@pytest.mark.parametrize("kind", [int, float])
+def test_sigmoid_cross_entropy_at_the_extremes(x, t, loss, gradient, kind):
+    results = value_and_gradient(F.sigmoid_cross_entropy, x, np.array(t, kind))
     np.testing.assert_allclose(results, (loss, gradient), rtol=1e-12)
 
 
@@ -44,6 +45,10 @@ def test_sigmoid_cross_entropy_at_the_extremes(x, t, loss, gradient):
         lambda x: F.softmax_cross_entropy(x, np.array([0, 1]), class_weight=np.array([2.0, 0])),
         lambda x: F.softmax_cross_entropy(x, np.array([[0.25, 0.75], [0, 0]])),
         lambda x: F.sigmoid_cross_entropy(x, np.array([[0, 1], [-1, -1]])),
+        lambda x: F.sigmoid_cross_entropy(x, np.array([[0.25, 1], [-1, -1]])),
+        lambda x: F.softmax_cross_entropy(x, np.array([0, -1]), label_smoothing=0.1),
+        lambda x: F.dice_loss(x[..., None], np.array([[0], [-1]])),
+        lambda x: F.dice_loss(x[:, None], np.array([[0, 1], [-1, -1]])),
         lambda x: F.mean(x, 0, np.array([2.0, 0])) ** 2,
         lambda x: F.dropout(x, mask=np.array([[2.0, 2], [0, 0]])) ** 2,
         lambda x: ctc(x[:, None], np.array([[1]]), 0, np.array([1])),
@@ -170,7 +175,13 @@ def test_ctc_of_a_long_sequence_in_float32():
         (lambda: F.huber_loss(X[0], X[0], 1), ValueError, r"x\[:, None\]"),
         (lambda: F.huber_loss(X, X, 0), ValueError, "delta must be above 0"),
         (lambda: F.huber_loss(X, X, 1, "mean"), ValueError, "reduce must be .*'mean'"),
-        (lambda: F.sigmoid_cross_entropy(X, X), TypeError, "F.bernoulli_nll"),
+        (lambda: F.sigmoid_cross_entropy(X, 0 * X + 255), ValueError, "6 values that are not"),
+        (lambda: F.sigmoid_cross_entropy(X, X * np.nan), ValueError, "not from 0 to 1"),
+        (lambda: F.softmax_cross_entropy(X, X, label_smoothing=10), ValueError, "smoothing must"),
+        (lambda: F.dice_loss(X, X), ValueError, "add the axis of classes"),
+        (lambda: F.dice_loss(X[None], np.full((1, 3), 2)), ValueError, "label 2"),
+        (lambda: F.dice_loss(X[:, None], np.full((2, 3), 255)), ValueError, "by 255"),
+        (lambda: F.dice_loss(X[None], X[:1], multilabel=True), ValueError, "mask for each"),
         (lambda: F.sigmoid_cross_entropy(X, np.full((2, 3), 255)), ValueError, "label 255"),
         (lambda: F.binary_accuracy(X, np.ones(2, int)), ValueError, r"t has shape \(2,\)"),
         (lambda: F.hinge(X, np.array([0, -1])), ValueError, "label -1"),

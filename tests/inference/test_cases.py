@@ -15,6 +15,7 @@ UNPLANNED = (
     *("Classifier(", "GRU(2, 3, ", "LSTM(2, ", "StatefulGRU("),
     # Those that read labels, boxes or positions outside any op
     *("accuracy(", "binary_accuracy(", "contrastive(", "hinge(", "sigmoid_cross_entropy("),
+    *("dice_loss(", "smoothed_cross_entropy("),
     *("connectionist_temporal_classification(", "roi_", "spatial_transformer_sampler("),
     *("deformable_convolution_2d_sampler(", "DeformableConvolution2D(", "upsampling_2d("),
     "softmax_cross_entropy(normal(2, 3, 2), constant:probabilities",
