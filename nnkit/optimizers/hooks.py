@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import real
 from nnkit._kernels.formula import Formula, clip, multiply
 from nnkit._kernels.reference.pointwise import mix_bits
+from nnkit.core.reporter import get_current_reporter
 from nnkit.optimizers._mixed_precision import squared_norms
 from nnkit.optimizers._settings import POSITIVE, Range
 
 if TYPE_CHECKING:
-    from nnkit.core import Parameter
+    from nnkit.core import Link, Parameter
     from nnkit.optimizers._optimizer import Optimizer
     from nnkit.optimizers._rule import UpdateRule
 
@@ -203,14 +205,21 @@ class GradientClipping(_Hook):
 
         grad *= min(1, threshold / norm)
 
-    It goes on an optimizer, not on a rule.
+    It goes on an optimizer, not on a rule. The norm before clipping is reported as the model's
+    ``grad_norm``, so a trainer logs ``main/grad_norm``.
     """
 
     name = "GradientClipping"
     _settings = ("threshold",)
+    _norm: Array = None
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
+
+    @property
+    def norm(self) -> Array:
+        """The latest norm before clipping, as a 0-d array on the model's device; or None."""
+        return self._norm
 
     def _range(self, name: str) -> Range:
         return POSITIVE
@@ -228,15 +237,26 @@ class GradientClipping(_Hook):
         home, sums = params[0].device, squared_norms(params)
         with home.create_context():
             norm = home.xp.sqrt(sum([home.send(total) / scale**2 for total, scale in sums]))
+            self._norm = home.xp.asarray(norm)
             factor = home.xp.asarray(1 / home.xp.maximum(norm / self.threshold, 1))
-        factors: dict[tuple, Array] = {}
-        clipped = []
-        with _kernels.batching():
-            for p in params:
-                with on_device_of(p.array):
-                    if (key := (p.device, wide_dtype(p.dtype))) not in factors:
-                        factors[key] = p.device.send_array(factor).astype(key[1])
-                    clipped.append(_kernels.evaluate(widen(p.grad), multiply, factors[key]))
-        for p, grad in zip(params, clipped):
-            with on_device_of(grad):
-                _replace_grad(p, grad)
+        self._report(opt.target)
+        scale_gradients(params, factor)
+
+    def _report(self, model: Link) -> None:
+        with suppress(IndexError, KeyError):  # there is no reporter, or it does not know the model
+            get_current_reporter().report({"grad_norm": self._norm}, model)
+
+
+def scale_gradients(params: Sequence[Parameter], factor: Array) -> None:
+    """Multiplies the gradients by a 0-d array, on any device. They keep their loss scale."""
+    factors: dict[tuple, Array] = {}
+    scaled = []
+    with _kernels.batching():
+        for p in params:
+            with on_device_of(p.array):
+                if (key := (p.device, wide_dtype(p.dtype))) not in factors:
+                    factors[key] = p.device.send_array(factor).astype(key[1])
+                scaled.append(_kernels.evaluate(widen(p.grad), multiply, factors[key]))
+    for p, grad in zip(params, scaled):
+        with on_device_of(grad):
+            _replace_grad(p, grad)

@@ -1,6 +1,8 @@
 """A training loop that logs, evaluates, plots, saves and resumes."""
 
 from nnkit.training import extension, extensions, trainer, trigger, triggers, updater, updaters
+from nnkit.training._accumulation import accumulate_gradients
+from nnkit.training._weight_average import WeightAverage
 from nnkit.training.extension import (
     PRIORITY_EDITOR,
     PRIORITY_READER,
@@ -21,6 +23,8 @@ __all__ = [
     "StandardUpdater",
     "Trainer",
     "Updater",
+    "WeightAverage",
+    "accumulate_gradients",
     "extension",
     "extensions",
     "get_trigger",

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from nnkit._base.numbers import integer
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.datasets.convert import concat_examples
+from nnkit.training._accumulation import accumulate
 from nnkit.training._parts import as_arguments, by_name, convert, device_or_none, finalize_all
 from nnkit.training.trainer import Trainer
 
@@ -50,10 +52,14 @@ class StandardUpdater(Updater):
         loss_scale: A fixed loss scale for all the optimizers.
         auto_new_epoch: Whether to call the main optimizer's ``new_epoch`` after each epoch.
         input_device: Where the batches are sent, if not to ``device``.
+        micro_batch_size: The most examples in one pass. A batch is cut into parts of this size,
+            whose gradients add up as in ``accumulate_gradients``. It is still one iteration.
 
     Attributes:
         iteration: The number of updates so far.
     """
+
+    micro_batch_size: int | None = None
 
     def __init__(
         self,
@@ -66,7 +72,11 @@ class StandardUpdater(Updater):
         auto_new_epoch: bool = True,
         *,
         input_device: Any = None,
+        micro_batch_size: int | None = None,
     ) -> None:
+        if micro_batch_size is not None:
+            op = type(self).__name__
+            self.micro_batch_size = integer(op, "micro_batch_size", micro_batch_size, minimum=1)
         self._iterators, self._optimizers = by_name(iterator), by_name(optimizer)
         self.converter, self.loss_func = converter, loss_func
         self.loss_scale, self.auto_new_epoch = loss_scale, auto_new_epoch
@@ -126,11 +136,19 @@ class StandardUpdater(Updater):
     def update_core(self) -> None:
         """Takes one step with the main iterator and the main optimizer."""
         iterator, optimizer = self.get_iterator("main"), self.get_optimizer("main")
-        args, kwargs = as_arguments(convert(self.converter, next(iterator), self.input_device))
         loss_func = optimizer.target if self.loss_func is None else self.loss_func
-        optimizer.update(loss_func, *args, **kwargs)
+        if self.micro_batch_size is None:
+            args, kwargs = as_arguments(self._converted(next(iterator)))
+            optimizer.update(loss_func, *args, **kwargs)
+        else:
+            parts = _cut(next(iterator), self.micro_batch_size)
+            accumulate(optimizer, loss_func, map(self._converted, parts), list(map(len, parts)))
+            optimizer.update()
         if self.auto_new_epoch and getattr(iterator, "is_new_epoch", False):
             optimizer.new_epoch()
+
+    def _converted(self, batch: Any) -> Any:
+        return convert(self.converter, batch, self.input_device)
 
     def finalize(self) -> None:
         """Stops the iterators' workers."""
@@ -145,6 +163,15 @@ class StandardUpdater(Updater):
             for path, link in optimizer.target.namedlinks():
                 link._serialize_memory(serializer[f"memory:{name}{path.rstrip('/')}"])
         self.iteration = serializer("iteration", self.iteration)
+
+
+def _cut(batch: Any, size: int) -> list[Any]:
+    if not isinstance(batch, list) or not batch:
+        raise TypeError(
+            f"micro_batch_size needs each batch as a list of one or more examples, got "
+            f"{type(batch).__name__}. For others, call accumulate_gradients in update_core."
+        )
+    return [batch[start : start + size] for start in range(0, len(batch), size)]
 
 
 def _look_up(kind: str, things: dict[str, Any], name: str) -> Any:

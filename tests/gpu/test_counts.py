@@ -1,5 +1,7 @@
 """What a step asks of the device, which decides its speed there: launches, products and waits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -98,6 +100,8 @@ def attend(x, t):
         ),
         lambda x, t: F.contrastive(x[:, 0], x[:, 1], t[:, 0]),
         lambda x, t: F.sigmoid_cross_entropy(x[..., 0], t),
+        lambda x, t: F.sigmoid_cross_entropy(x, x.array),
+        lambda x, t: F.dice_loss(x.transpose(0, 2, 1), t),
         lambda x, t: F.normalize(F.group_normalization(x, 1, x[0, :, 0], x[1, :, 0])),
         lambda x, t: F.rms_normalization(F.layer_normalization(x, x[0, 0], x[0, 1]), x[0, 2]),
     ],
@@ -125,3 +129,31 @@ def test_a_formula_is_one_launch(cupy):
         with nnkit.no_backprop_mode(), counting() as spent:
             function(x)
         assert spent["launched"] == 1, function
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_recipe_neither_waits_nor_launches_for_each_parameter(cupy, dtype):
+    def counted(count):
+        link = nnkit.Link().to_gpu()
+        for i in range(count):
+            link.add_param(f"p{i}", (2, 3), dtype, 0.5)
+        model = L.Classifier(link.p0.__mul__, partial(F.softmax_cross_entropy, label_smoothing=0.1))
+        optimizer = nnkit.optimizers.AdamW(lr=0.1, weight_decay=0.1).setup(link)
+        optimizer.add_hook(hooks.GradientClipping(1))
+        average, reporter = nnkit.training.WeightAverage(link), nnkit.Reporter()
+        reporter.add_observers("", [("main", link), ("model", model)])
+        x, t = cupy.ones((2, 3), dtype), cupy.ones(2, "i")
+
+        def lossfun(x, t):
+            return model(x, t) + model(*nnkit.transforms.mixup(x, t, 3))
+
+        for _ in range(2):
+            with reporter, counting() as spent:
+                nnkit.training.accumulate_gradients(optimizer, lossfun, [(x, t), (x, t)])
+                optimizer.update()
+                average.update()
+        assert "main/grad_norm" in reporter.observation
+        return calls(spent)
+
+    few, many = counted(2), counted(40)
+    assert few == many and not few["waits"]

@@ -10,6 +10,7 @@ from nnkit import training
 from nnkit.training import extensions, triggers
 from tests import hostcuda
 from tests.training.scenes import examples
+from tests.training.test_recipe import recipe
 
 
 def build(out, device):
@@ -48,3 +49,15 @@ def test_extensions_read_the_device_only_when_an_interval_ends(tmp_path, on_host
         trainer.extend(lambda trainer: reads.append(hostcuda.stats["d2h"]), priority=priority)
     trainer.run()
     assert list(np.flatnonzero(np.diff(reads)[::2]) + 1) == [5, 7, 10]
+
+
+def test_accumulation_groups_and_the_average_agree_with_the_cpus(tmp_path):
+    results = []
+    for device in -1, 0:
+        trainer = recipe(tmp_path / str(device), 0, stop=2, device=device)
+        trainer.run()
+        average = trainer.get_extension("WeightAverage").model.to_cpu()
+        (entry,) = trainer.get_extension("LogReport").log
+        reported = [entry[key] for key in ("main/loss", "main/grad_norm", "validation/main/loss")]
+        results.append([*reported, *average.predictor[0].W.array.flat])
+    np.testing.assert_allclose(*results, rtol=1e-4, atol=1e-5)

@@ -93,6 +93,7 @@ def _check_new_name(self: Any, name: str) -> None:
     """Programs keep numbers of their own on optimizers, hyperparameters and hooks."""
 
 
+add(optimizer_hooks.GradientClipping, _report=lambda self, model: None)  # logs keep their keys
 add(adam.AdamRule, _settings=Settings)  # ``hyperparam.lr`` is such a number, and not ``alpha``
 add(adam.Adam, lr=adam.Adam.alpha_t)  # the bias-corrected step, which cannot be set
 add(adam.AdamRule, lr=adam.AdamRule.alpha_t)

@@ -18,6 +18,7 @@ from nnkit.training.extensions.schedules import (
     WarmupShift,
 )
 from nnkit.training.extensions.snapshots import snapshot, snapshot_object
+from nnkit.training.extensions.tensorboard_report import TensorBoardReport
 
 __all__ = [
     "CosineShift",
@@ -35,6 +36,7 @@ __all__ = [
     "PrintReport",
     "ProgressBar",
     "StepShift",
+    "TensorBoardReport",
     "WarmupShift",
     "dump_graph",
     "observe_lr",
