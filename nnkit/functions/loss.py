@@ -134,7 +134,11 @@ def checked_labels(
 def checked_shares(op: str, t: Array, dtype: np.dtype, ignore: int) -> tuple[Array, Array]:
     """Returns targets from 0 to 1 as ``dtype``, with 0 for the ignored ones, and which count."""
     xp = array_module(t)
-    counted = xp.asarray(t != ignore if t.dtype.kind == "i" else t.astype(dtype) != float(ignore))
+    if t.dtype.kind in "iu":
+        advice = "A mask holds 0, 1 or the label to ignore. Divide one of bytes by 255."
+        labels, counted = checked_labels(op, t, 2, ignore, advice)
+        return (labels * counted).astype(dtype), counted
+    counted = xp.asarray(t.astype(dtype) != float(ignore))
     shares = xp.where(counted, t.astype(dtype), dtype.type(0))
     strays = xp.count_nonzero(~((shares >= 0) & (shares <= 1 + 1e-3)))  # blends may round up
     cause = " values that are not from 0 to 1, nor ignored. Divide a mask of bytes by 255."

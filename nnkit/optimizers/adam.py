@@ -5,7 +5,7 @@ from typing import Any
 
 from nnkit import _kernels
 from nnkit.optimizers._fused import FusedMethod, FusedRule, zero_state
-from nnkit.optimizers._hyperparameter import Hyperparameter, HyperparameterProxy
+from nnkit.optimizers._hyperparameter import Hyperparameter
 from nnkit.optimizers._settings import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Settings
 
 
@@ -42,6 +42,13 @@ def _rate(op: str, alpha: float, lr: float | None) -> float:
             f"setup(model)."
         )
     return lr
+
+
+_LR = property(
+    lambda owner: owner.hyperparam.alpha,
+    lambda owner, value: setattr(owner.hyperparam, "alpha", value),
+    doc="The learning rate: another name for ``alpha``.",
+)
 
 
 class _AdamSettings(Settings):
@@ -86,7 +93,7 @@ class AdamRule(FusedRule):
         """The step size of the latest update."""
         return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = HyperparameterProxy("alpha")
+    lr = _LR
 
     def update_core(self, param: Any) -> None:
         hp, state, grad = self.hyperparam, self.state, param._grad._array
@@ -161,7 +168,7 @@ class Adam(FusedMethod, rule=AdamRule):
         """The step size of the latest update."""
         return _corrected_alpha(self.hyperparam, self.t)
 
-    lr = HyperparameterProxy("alpha")
+    lr = _LR
 
 
 class AdamWRule(AdamRule):

@@ -54,7 +54,7 @@ def accumulate_gradients(
 def _size_of(part: Any) -> int:
     args, kwargs = as_arguments(part)
     for value in *args, *kwargs.values():
-        if isinstance(value, Sized) and getattr(value, "ndim", 1):
+        if isinstance(value, Sized) and getattr(value, "ndim", 1) > 0:
             return len(value)
     raise TypeError(
         f"accumulate_gradients: a batch must be an array, or a tuple or dict with one, whose "

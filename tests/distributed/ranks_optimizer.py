@@ -47,7 +47,10 @@ def optimizer_for(model, comm=None):
 
 def train(optimizer, batches, plain):
     for x in batches:
-        if plain:
+        if plain == "in parts":
+            nnkit.training.accumulate_gradients(optimizer, optimizer.target, [x[:1], x[1:]])
+            optimizer.update()
+        elif plain:
             optimizer.target.cleargrads()
             optimizer.target(x).backward()
             optimizer.update()
@@ -61,7 +64,7 @@ def shard(comm, batches=BATCHES):
 
 
 def check_against_one_process(comm):
-    for lazy, plain in itertools.product([False, True], repeat=2):
+    for lazy, plain in itertools.product([False, True], [False, True, "in parts"]):
         expected = train(optimizer_for(Net(0, lazy)), BATCHES, plain)
         optimizer = optimizer_for(Net(comm.rank, lazy), comm)
         actual = train(optimizer, shard(comm), plain)

@@ -9,7 +9,7 @@ from typing import Any
 
 from nnkit._base.numbers import real
 from nnkit.core.serializer import AbstractSerializer
-from nnkit.optimizers._hyperparameter import HyperparameterProxy
+from nnkit.optimizers._hyperparameter import Hyperparameter
 from nnkit.training._state import has, serialize_float
 from nnkit.training.extension import Extension
 from nnkit.training.trainer import Trainer
@@ -17,8 +17,9 @@ from nnkit.training.trainer import Trainer
 
 def _setting_behind(optimizer: Any, attr: str) -> str:
     """Adam's ``lr`` is its ``alpha``, and schedules of either name must know of each other."""
-    proxy = getattr(type(getattr(optimizer, "actual_optimizer", optimizer)), attr, None)
-    return proxy._name if isinstance(proxy, HyperparameterProxy) else attr
+    settings: Any = getattr(optimizer, "hyperparam", None)
+    is_rate = attr == "lr" and isinstance(settings, Hyperparameter) and hasattr(settings, "lr")
+    return (is_rate and settings._rate_name()) or attr
 
 
 class Schedule(Extension):
