@@ -30,7 +30,8 @@ class LocalConfig(threading.local):
             A larger convolution runs in chunks, of at least one output position each.
         use_tf32: Which float32 products on a GPU may round their factors to 11 bits, and so run on
             tensor cores: "never", "convolution" or "always".
-        debug: Whether the first NaN, forward or backward, raises an error that names its op.
+        debug: Whether the first NaN or infinity, forward or backward, raises an error that names
+            its op. An infinity that the op was given, such as a mask's, may pass.
         type_check: Whether ``check_type_forward`` runs.
         keep_graph_on_report: Whether a reported Variable keeps its graph.
         in_recomputing: True while ``F.forget`` repeats a call, which should then change no state.
@@ -152,7 +153,7 @@ def is_debug() -> bool:
 
 
 def set_debug(debug: bool) -> None:
-    """Sets ``config.debug`` in this thread. Every op then looks for NaN, which slows it down."""
+    """Sets ``config.debug`` in this thread. Every op then checks its results, which is slow."""
     config.debug = bool(debug)
 
 

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from nnkit._base.arrays import Array, Shape, is_gpu_array
-from nnkit._base.numbers import integer
+from nnkit._base.numbers import choice, integer
 from nnkit._kernels.cpu.threads import MAX_THREADS, simulating
 from nnkit.core import FunctionNode, Link
 from nnkit.core.observers import Observer, Proceed, observers, observing
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 class Profile:
-    """What ``nnkit.profile`` measured, once its block has ended. ``print`` shows it as a table.
+    """What ``nnkit.profile`` measured, once its block has ended. ``print`` shows the slowest ops.
 
     Attributes:
         rows: Named tuples ``(layer, op, phase, calls, seconds, flops)``, the slowest first, which
@@ -53,25 +53,53 @@ class Profile:
         """The time that is in no row: your own code, and nnkit's checks and bookkeeping."""
         return self.seconds - sum(row.seconds for row in self.rows)
 
-    def __str__(self) -> str:
+    def table(self, by: str = "op", top: int | None = 20) -> str:
+        """Returns the slowest rows as text. ``print`` shows this with its defaults.
+
+        Args:
+            by: ``"op"`` adds up each op's calls in all layers; ``"layer"`` keeps them apart.
+            top: How many rows to show, or None for all. The others are added up in one.
+        """
+        choice("Profile.table", "by", by, ("op", "layer"))
+        top = None if top is None else integer("Profile.table", "top", top, minimum=1)
         if not self.seconds:
             return "The profile is still running. Print it after its `with` block."
 
         def time(seconds: float) -> tuple[str, str]:
             return f"{seconds * 1000:,.3f}", f"{seconds / self.seconds:.1%}"
 
+        rows = self.rows if by == "layer" else _by_op(self.rows)
+        shown, rest = rows[:top], rows[top:] if top else []
+        if rest:
+            shown.append(_total(f"{len(rest):,} more rows", "", rest)._replace(flops=0))
         lines = [("Layer", "Op", "Phase", "Calls", "ms", "Share", "GFLOP/s")]
-        for row in self.rows:
+        for row in shown:
             rate = f"{row.gflops:,.1f}" if row.flops else ""
             lines.append((row.layer, row.op, row.phase, f"{row.calls:,}", *time(row.seconds), rate))
         lines.append(("", "Outside ops", "", "", *time(self.seconds_outside_ops), ""))
         lines.append(("", "Total", "", "", *time(self.seconds), ""))
         widths = [max(map(len, column)) for column in zip(*lines)]
-        pattern = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>>>", widths))
+        cells = [f"{{{i}:{side}{width}}}" for i, (side, width) in enumerate(zip("<<<>>>>", widths))]
+        pattern = "  ".join(cells if by == "layer" else cells[1:])
         title = f"Predicted for {self.threads} threads\n" if self.threads else ""
         return title + "\n".join(pattern.format(*line).rstrip() for line in lines)
 
+    def __str__(self) -> str:
+        return self.table()
+
     __repr__ = __str__
+
+
+def _total(op: str, phase: str, rows: Sequence[Row]) -> Row:
+    return Row("", op, phase, *map(sum, list(zip(*rows))[3:]))
+
+
+def _by_op(rows: Iterable[Row]) -> list[Row]:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row.op, row.phase), []).append(row)
+    totals = (_total(op, phase, group) for (op, phase), group in groups.items())
+    return sorted(totals, key=lambda row: -row.seconds)
 
 
 @contextmanager

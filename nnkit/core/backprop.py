@@ -17,7 +17,7 @@ from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import HOST, on_device_of
 from nnkit._base.numbers import real
 from nnkit._base.threads import Lock
-from nnkit.core.debug import check_no_nan
+from nnkit.core.debug import check_finite
 from nnkit.core.deferral import forced
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode, functions_behind
@@ -150,7 +150,7 @@ def _checked_backward(function: FunctionNode, targets: tuple, gys: tuple) -> Seq
         grad_inputs = _backward_on_device(function, targets, gys)
     values = [gx.values if isinstance(gx, SparseGradient) else gx for gx in grad_inputs]
     results = [as_array(gx) if i in targets else None for i, gx in enumerate(values)]
-    check_no_nan(f"{function.label}.backward", results, map(as_array, gys), function._applied_at)
+    check_finite(f"{function.label}.backward", results, map(as_array, gys), function)
     return grad_inputs
 
 

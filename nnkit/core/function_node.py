@@ -14,7 +14,7 @@ from nnkit._base.arrays import Array, is_gpu_array
 from nnkit._base.checks import check_same_device, plain_array
 from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import HOST, Device, current_gpu_of
-from nnkit.core.debug import calling_line, check_no_nan
+from nnkit.core.debug import calling_line, check_finite
 from nnkit.core.deferral import Deferred, forced, may_defer
 from nnkit.core.exposure import LEAST_TO_SEAL, expose, seal
 from nnkit.core.graph import VariableNode
@@ -157,8 +157,8 @@ class FunctionNode(Hookable):
             for observer in observers():
                 observer.applied(outputs)
         if config.debug:
-            self._applied_at = line = calling_line()
-            check_no_nan(f"{self.label}.forward", [y._array for y in outputs], arrays, line)
+            self._applied_at = calling_line()
+            check_finite(f"{self.label}.forward", [y._array for y in outputs], arrays, self)
 
         if config.enable_backprop:
             self._targets = tuple(targets)

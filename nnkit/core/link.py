@@ -26,10 +26,11 @@ from nnkit._base.devices import (
 )
 from nnkit._base.numbers import flag
 from nnkit.core import initializers
+from nnkit.core.debug import name_layer
 from nnkit.core.holding import Checked, check_registered, holds_any, sharing_copy
 from nnkit.core.hooks import Hookable, LinkHook
 from nnkit.core.methods import run_observed, wrap_methods
-from nnkit.core.modes import Mode
+from nnkit.core.modes import Mode, is_idle
 from nnkit.core.observers import watching
 from nnkit.core.parameter import Parameter, count_values
 from nnkit.core.serializer import AbstractSerializer, Deserializer, Serializer, converted_to
@@ -88,12 +89,16 @@ class Link(Shareable, Hookable):
                 self.add_param(name, shape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if watching or self._local_observers:
-            name = "__call__" if type(self).__call__ is Link.__call__ else ""
-            return run_observed(self, name, self.forward, args, kwargs)
-        if len(args) == 1 and not kwargs:  # Python makes this call without unpacking
-            return self.forward(args[0])
-        return self.forward(*args, **kwargs)
+        try:
+            if watching or (self._local_observers and not is_idle(self._local_observers)):
+                name = "__call__" if type(self).__call__ is Link.__call__ else ""
+                return run_observed(self, name, self.forward, args, kwargs)
+            if len(args) == 1 and not kwargs:  # Python makes this call without unpacking
+                return self.forward(args[0])
+            return self.forward(*args, **kwargs)
+        except Exception as error:
+            name_layer(error, self)
+            raise
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})

@@ -6,6 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from nnkit.core.debug import name_layer
+from nnkit.core.modes import is_idle
 from nnkit.core.observers import observed, watching
 
 
@@ -56,14 +58,20 @@ def _wrapped(method: Any, name: str, written: Any, base: type) -> Callable[..., 
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         link = args[0] if args else kwargs.get("self")
-        if (watching or getattr(link, "_local_observers", None)) and isinstance(link, base):
-            rest = {key: x for key, x in kwargs.items() if args or key != "self"}
-            is_inner = name == "__call__" and type(link).__call__ is not call  # by super()
-            bound = types.MethodType(method, link)
-            return run_observed(link, "" if is_inner else name, bound, args[1:], rest)
-        if len(args) == 2 and not kwargs:  # Python makes this call without unpacking
-            return method(link, args[1])
-        return method(*args, **kwargs)
+        local = getattr(link, "_local_observers", None)
+        try:
+            if (watching or (local and not is_idle(local))) and isinstance(link, base):
+                rest = {key: x for key, x in kwargs.items() if args or key != "self"}
+                is_inner = name == "__call__" and type(link).__call__ is not call  # by super()
+                bound = types.MethodType(method, link)
+                return run_observed(link, "" if is_inner else name, bound, args[1:], rest)
+            if len(args) == 2 and not kwargs:  # Python makes this call without unpacking
+                return method(link, args[1])
+            return method(*args, **kwargs)
+        except Exception as error:
+            if isinstance(link, base):
+                name_layer(error, link)
+            raise
 
     return call
 

@@ -22,9 +22,9 @@ class Mode(Observer):
     is_evaluating: bool
 
     def link(self, proceed: Proceed, *call: Any) -> Any:
-        before = _thread.train_outside
-        if (before is not None and not config.train) if self.is_evaluating else before is None:
+        if is_idle((self,)):
             return proceed(*call)
+        before = _thread.train_outside
         if self.is_evaluating:
             train, _thread.train_outside = False, config.train if before is None else before
         else:  # a part that is back in training, under a link that is not
@@ -34,3 +34,12 @@ class Mode(Observer):
                 return proceed(*call)
         finally:
             _thread.train_outside = before
+
+
+def is_idle(observers: tuple[Observer, ...]) -> bool:
+    """Tells whether a link's only observer is a mode that is in force already."""
+    if len(observers) > 1 or type(mode := observers[0]) is not Mode:
+        return False
+    if mode.is_evaluating:
+        return _thread.train_outside is not None and not config.train
+    return _thread.train_outside is None

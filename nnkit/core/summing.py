@@ -17,7 +17,7 @@ from nnkit._base.checks import check_same_device
 from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import current_gpu_of, on_device_of
 from nnkit._kernels.formula import add as plus
-from nnkit.core.debug import check_no_nan
+from nnkit.core.debug import check_finite
 from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode
@@ -30,7 +30,7 @@ def add(a: Variable, b: Variable) -> Variable:
     if config.debug:
         with using_config("debug", False):
             total = add(a, b)
-        check_no_nan("Adding two gradients", [total._array], [a._array, b._array], None)
+        check_finite("Adding two gradients", [total._array], [a._array, b._array])
         return total
     if watching:
         return run_step("Sum of gradients", "backward", [a._array], partial(_add, a, b))

@@ -148,15 +148,17 @@ def test_a_failed_condition_gives_expected_and_actual(kind, conditions, expect, 
         (np.nan, lambda x: F.log(F.exp(x)), "Exp.forward was given a NaN"),
         (0, lambda x: F.sqrt(F.exp(x) - 1) * 0, "Sqrt.backward made a NaN"),
         (0, lambda x: F.forget(lambda a: F.sqrt(a) * 0, x), "Sqrt.backward made a NaN"),
-        (1000, lambda x: 1 / Exp()(x), "Exp.backward made a NaN"),
-        (0, lambda x: F.sqrt(x) - F.sqrt(x), "Adding two gradients made a NaN"),
+        (np.inf, F.sin, "Sin.forward made a NaN in result 0, from an infinity in array 0"),
+        (1000, lambda x: 1 / Exp()(x), "Exp.forward made an infinity"),
+        (0, lambda x: F.sqrt(x) - F.sqrt(x), "Sqrt.backward made an infinity"),
+        (0, lambda x: x * 1e308 + x * 1e308, "Adding two gradients made an infinity"),
     ],
 )
-def test_debug_names_the_first_nan(value, function, message):
+def test_debug_names_the_first_nan_or_infinity(value, function, message):
     x = Variable(np.array(value, float))
     with np.errstate(all="ignore"):
         function(x).backward()
-        assert np.isnan(x.grad) or np.isnan(function(x).array)
+        assert not np.isfinite([x.grad, function(x).array]).all()
         x.cleargrad()
         with (
             nnkit.using_config("debug", True),
@@ -164,6 +166,24 @@ def test_debug_names_the_first_nan(value, function, message):
         ):
             function(x).backward()
     assert "Adding" in message or re.search(r"applied at .*test_function.py:\d+", str(caught.value))
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda x: F.where(x > 1, x, -np.inf),
+        lambda x: x + np.array([[-np.inf, 0]]),
+        lambda x: F.pad(x, [(0, 0), (0, 1)], "constant", constant_values=-np.inf),
+        lambda x: F.concat([x, x - np.inf]),
+    ],
+)
+def test_debug_lets_the_infinities_of_a_mask_pass(masked):
+    x = Variable(np.array([[1.0, 2.0]]))
+    with nnkit.using_config("debug", True):
+        scores = masked(x)
+        assert np.isinf(scores.array).any()
+        F.softmax(scores)[0, 1].backward()
+    assert np.isfinite(x.grad).all()
 
 
 def test_set_debug_and_get_dtype():

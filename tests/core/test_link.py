@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import nnkit
+import nnkit.links as L
 from nnkit import Chain, ChainList, Link, Parameter, Sequential, Variable
 from nnkit.initializers import Normal
 
@@ -241,3 +242,31 @@ def test_printing():
         "  ),",
         ")",
     ]
+
+
+class Outer(nnkit.Chain):
+    def __init__(self, inner):
+        super().__init__(inner=inner)
+
+    def __call__(self, x):
+        return self.encode(x)
+
+    def encode(self, x):
+        return self.inner(x)
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_an_error_names_its_layer_once(mode):
+    blocks = nnkit.Sequential(L.Linear(3, 4), nnkit.Sequential(L.Linear(4, 4), L.Linear(5, 2)))
+    with pytest.raises(ValueError, match="4 features") as caught:
+        getattr(Outer(blocks), mode)()(np.ones((1, 3), np.float32))
+    for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
+        assert str(error).splitlines()[1:] == ["In the layer /inner/1/1 (Linear)."]
+
+
+def test_an_error_of_the_users_own_is_left_alone():
+    def refuse(x):
+        raise ValueError("mine")
+
+    with pytest.raises(ValueError, match=r"^mine$"):
+        Outer(nnkit.Sequential(refuse))(1)

@@ -204,11 +204,25 @@ def test_the_table(monkeypatch):
     layer = L.Linear(100, 100)
     with nnkit.profile() as p:
         layer(ones(100, 100))
-    assert str(p).splitlines() == [
+    assert p.table(by="layer").splitlines() == [
         "Layer  Op           Phase    Calls     ms   Share  GFLOP/s",
         "/      MatMul       forward      1  1.000   33.3%      2.0",
         "       Outside ops                  2.000   66.7%",
         "       Total                        3.000  100.0%",
+    ]
+
+
+def test_print_adds_up_each_op_and_shows_the_slowest(monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(profile, "perf_counter", lambda: next(ticks) / 1000)
+    model = nnkit.Sequential(*(L.Linear(100, 100) for _ in range(30)), F.relu, F.tanh)
+    with nnkit.profile() as p:
+        model(ones(100, 100))
+    assert len(str(p).splitlines()) == 6 and len(p.table("layer", top=None).splitlines()) == 35
+    assert p.table(top=1).splitlines()[:3] == [
+        "Op           Phase    Calls      ms   Share  GFLOP/s",
+        "MatMul       forward     30  30.000   46.2%      2.0",
+        "2 more rows               2   2.000    3.1%",
     ]
 
 
