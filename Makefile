@@ -9,7 +9,7 @@ NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 	! -name '*.so' ! -name '*.py' ! -name '*.pyc' ! -name '*.pyi')
 
 .PHONY: demo test test-slow check-memory test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
-.PHONY: sanitize check-compilers check-arm check-hard-use check-accuracy fuzz
+.PHONY: sanitize check-compilers check-arm check-hard-use check-accuracy check-pretrained fuzz
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -37,6 +37,10 @@ check-hard-use: build
 # The workloads' convolutions against PyTorch in float64.
 check-accuracy: build $(VENV)/has-bench
 	$(BIN)/python -m checks.accuracy $(ARGS)
+
+# Published models against transformers and timm. It downloads them.
+check-pretrained: build $(VENV)/has-bench $(VENV)/has-pretrained
+	$(BIN)/python -m checks.pretrained $(ARGS)
 
 # Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
 gpu-check:
@@ -70,7 +74,7 @@ bench: build $(VENV)/has-bench
 
 # Every benchmark, into result/, then the tables and docs/performance.svg. Accuracy comes last, so
 # that the report is made even if it fails.
-bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino
+bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino $(VENV)/has-pretrained
 	mkdir -p result
 	$(BIN)/python -m benchmarks.race --json result/race.json --tuned untrimmed compiled
 	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json
@@ -78,6 +82,7 @@ bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino
 	$(BIN)/python -m benchmarks.sweep --avx2 --json result/sweep-avx2.json
 	$(BIN)/python -m benchmarks.functions --json result/functions.json
 	$(BIN)/python -m benchmarks.inference --json result/inference.json
+	$(BIN)/python -m benchmarks.pretrained --json result/pretrained.json
 	$(BIN)/python -m benchmarks.scaling --json result/scaling.json
 	$(BIN)/python -m benchmarks.account --json result/account.json
 	$(BIN)/python -m benchmarks.trainer --json result/trainer.json

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+import nnkit.functions as F
 from nnkit import _kernels
 
 # Twelve chains hide the latency of two units. It returns the operations that it did.
@@ -71,3 +72,9 @@ def _copying_rate(size: int) -> float:
 def bytes_per_second(size: float) -> float:
     """The rate at which a copy reads and writes so many bytes in all, from the caches if it can."""
     return _copying_rate(1 << max(20, int(math.log2(size + 1))))
+
+
+def bytes_read_per_second() -> float:
+    """The rate at which all threads read main memory, each summing its part of 512 MB."""
+    array = np.ones(1 << 27, np.float32)
+    return array.nbytes / _least_seconds(lambda: F.sum(array))

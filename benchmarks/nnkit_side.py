@@ -221,3 +221,22 @@ def peak_gpu_bytes(gpu: int) -> int:
 def describe(gpu: int | None) -> dict:
     isa = get_isa() if gpu is None else f"CuPy {nnkit.cuda.cupy.__version__}"
     return {"version": nnkit.__version__, "isa": isa, "threads": get_num_threads()}
+
+
+def tuning_step(name: str, ids: np.ndarray, mask: np.ndarray) -> Callable:
+    model = nnkit.models.from_pretrained(name, num_classes=2).train()
+    optimizer = nnkit.optimizers.AdamW(lr=2e-5, weight_decay=0.01).setup(model)
+
+    def step(labels: np.ndarray) -> float:
+        model.cleargrads()
+        loss = F.softmax_cross_entropy(model(ids, mask), labels)
+        loss.backward()
+        optimizer.update()
+        return float(loss.array)
+
+    return step
+
+
+def decoding_step(name: str, ids: np.ndarray, count: int) -> Callable:
+    model = nnkit.models.from_pretrained(name)
+    return lambda: model.generate(ids, count, stop_ids=[])

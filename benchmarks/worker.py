@@ -8,10 +8,11 @@ Each line of standard input is a request in JSON, and gets one line of JSON in a
     {"layer": FIELDS}                            forward and backward of a layers.Convolution
     {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS,
                                                  between other ops if "inside_net" is true
+    {"tune": [BATCH, LENGTH]}, {"decode": BATCH} a step or a token of a published model
     {"seconds": S}                               repeat the current job for so long
     {"predict": N}                               predict the current job's time on N threads
 
-The first four replace the current job, warm it up ("warm_up" steps, if given) and answer with a
+A new job replaces the current one, is warmed up ("warm_up" steps, if given) and answers with a
 description of the runner. "seconds" answers with the steps' times, and with the memory in two
 parts: the process's peak after its imports (0 for a GPU's memory), and the peak above that.
 """
@@ -28,6 +29,7 @@ from types import ModuleType
 import numpy as np
 from numpy.random import default_rng  # NumPy would import it later, as part of a job
 
+from benchmarks import pretrained_workloads as published
 from benchmarks.calls import CALLS
 from benchmarks.inference_workloads import INFERENCE, onnx_file, padded_text, weights_file
 from benchmarks.layers import Convolution
@@ -44,6 +46,8 @@ SIDES = {
     "nnkit-plain": ("nnkit_side", {"compiled": False}),
     "onnxruntime": ("onnxruntime_side", {}),
     "openvino": ("openvino_side", {}),
+    "transformers": ("transformers_side", {"dtype": "float32"}),
+    "transformers-bfloat16": ("transformers_side", {"dtype": "bfloat16"}),
 }
 TimedStep = Callable[[], float]  # takes a step and returns its seconds
 
@@ -107,6 +111,19 @@ def build(job: dict, side: ModuleType, options: dict) -> tuple[TimedStep, int]:
         return timed(side.call_step(call, *arrays, job.get("inside_net", False))), 1
     if "infer" in job:
         return timed_prediction(job, side, options), job["batch"]
+    if "tune" in job:
+        train = side.tuning_step(
+            published.ENCODER, *published.padded_texts(*job["tune"]), **options
+        )
+        batch = job["tune"][0]
+        return timed_training(train, lambda: np.random.randint(2, size=batch), side, None), batch
+    if "decode" in job:
+        ids, count = (
+            published.token_ids(job["decode"], published.PROMPT_TOKENS),
+            published.NEW_TOKENS,
+        )
+        decode = timed(side.decoding_step(published.DECODER, ids, count, **options))
+        return lambda: decode() / count, len(ids)
     workload, gpu = (WORKLOADS | MODERN)[job["train"]], job.get("gpu")
     batch = job.get("batch", workload.input_shape[0] if gpu is None else workload.gpu_batch)
     shape = (batch, *workload.input_shape[1:])

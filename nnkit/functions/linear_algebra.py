@@ -168,15 +168,18 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
 def _deferred_linear(inputs: Variables, shape: tuple[int, ...]) -> Variable | None:
     """Without a graph, the product and the reshapes around it can wait for an epilogue as one.
 
-    With a compiled model's weights, which are packed, they are one call at any size.
+    A small one is a single call, as is any with a compiled model's weights, which are packed.
     """
     if len(shape) < 2 or not may_defer():
         return None
     if math.prod(shape) < LEAST_TO_DEFER:
         x, W, *b = [each._array for each in inputs]
-        if type(x) is not np.ndarray or not (x.size and _kernels.is_frozen(W)):
+        if type(x) is not np.ndarray or type(W) is not np.ndarray or not x.size:
             return None
-        return wrap(Layer(shape, None, 1, config.winograd).run(None, x, W, *b), None, False)
+        if _kernels.is_frozen(W):
+            return wrap(Layer(shape, None, 1, config.winograd).run(None, x, W, *b), None, False)
+        rows = _kernels.matmul(x.reshape(-1, W.shape[1]), W.T, b[0] if b else None)
+        return wrap(rows.reshape(shape), None, any([x.requires_grad for x in inputs]))
     y = defer_layer(Layer(shape, None, 1, config.winograd), [x._array for x in inputs])
     return None if y is None else wrap(y, None, any([x.requires_grad for x in inputs]))
 

@@ -1,6 +1,8 @@
 """Rotary positions."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array, array_module, wide_dtype
 from nnkit._base.checks import check_device
 from nnkit._base.devices import Device, device_of
-from nnkit._base.numbers import flag, integer, real
+from nnkit._base.numbers import flag, integer, is_sequence, must_be, real
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, integral
@@ -16,11 +18,23 @@ from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 
 __all__ = ["rotary_embedding"]
 
+Base = float | tuple[float, ...]
 
-def frequencies(width: int, base: float, interleaved: bool) -> np.ndarray:
+
+def checked_base(op: str, name: str, base: Any, width: int) -> Base:
+    if not is_sequence(base):
+        return real(op, name, base, above=0, finite=True)
+    if len(base) != width // 2:
+        allowed = f"a number, or the angles per step of all {width // 2} pairs"
+        raise ValueError(must_be(op, name, allowed, base))
+    return tuple(real(op, name, rate, finite=True) for rate in base)
+
+
+def frequencies(width: int, base: Base, interleaved: bool) -> np.ndarray:
     """Returns each element's angle per step. It is negative for the first of a pair, which gives
     the sines their signs."""
-    signed = np.outer([-1, 1], base ** -(np.arange(0, width, 2) / width))
+    rates = base if isinstance(base, tuple) else base ** -(np.arange(0, width, 2) / width)
+    signed = np.outer([-1, 1], rates)
     return (signed.T if interleaved else signed).ravel()
 
 
@@ -32,7 +46,7 @@ def _turns(positions: Array, rates: Array, dtype: np.dtype) -> Array:
 
 @functools.lru_cache(maxsize=4)  # the layers of a net all ask for the same steps
 def _consecutive_turns(
-    steps: range, width: int, base: float, interleaved: bool, dtype: np.dtype, device: Device
+    steps: range, width: int, base: Base, interleaved: bool, dtype: np.dtype, device: Device
 ) -> Array:
     positions = np.arange(steps.start, steps.stop)
     return device.send(_turns(positions, frequencies(width, base, interleaved), dtype))
@@ -44,7 +58,7 @@ class Rotary(FunctionNode):
     The gradient of a rotation is the inverse rotation.
     """
 
-    def __init__(self, offset: int, base: float, interleaved: bool, inverse: bool) -> None:
+    def __init__(self, offset: int, base: Base, interleaved: bool, inverse: bool) -> None:
         self.offset, self.base, self.interleaved, self.inverse = offset, base, interleaved, inverse
 
     def consecutive_turns(self, x: Array) -> Array:
@@ -74,7 +88,7 @@ def rotary_embedding(
     offset: int = 0,
     *,
     positions: Operand | None = None,
-    base: float = 10000.0,
+    base: float | Sequence[float] = 10000.0,
     interleaved: bool = False,
 ) -> Variable:
     """Turns pair ``i`` of each step's features by the angle ``position * base ** (-2 * i / D)``.
@@ -87,7 +101,8 @@ def rotary_embedding(
         offset: Added to every position. With a cache, it is the number of steps that came before.
         positions: Integers that broadcast to (..., T), such as (B, 1, T) for padded sequences with
             heads. The default is 0 to T - 1.
-        base: The slowest pair takes about ``2 * pi * base`` steps to come round.
+        base: The slowest pair takes about ``2 * pi * base`` steps to come round. For positions
+            that are scaled to longer texts, give the D / 2 angles per step in its place.
         interleaved: Whether pair ``i`` is the features ``2 * i`` and ``2 * i + 1``. Otherwise it
             is ``i`` and ``i + D / 2``. Pretrained weights work only with their own pairing.
 
@@ -100,13 +115,13 @@ def rotary_embedding(
     op = "rotary_embedding"
     x = floating(op, "x", x)
     offset = integer(op, "offset", offset, hint="Give an array as positions=.")
-    base = real(op, "base", base, above=0, finite=True)
-    node = Rotary(offset, base, flag(op, "interleaved", interleaved), inverse=False)
     if x.ndim < 2 or x.shape[-1] % 2:
         raise ValueError(
             f"{op}: x must have shape (..., steps, features) with an even number of features, got "
             f"{x.shape}. For a single step, add its axis with x[..., None, :]."
         )
+    base = checked_base(op, "base", base, x.shape[-1])
+    node = Rotary(offset, base, flag(op, "interleaved", interleaved), inverse=False)
     if positions is None:
         return node.apply((x,))[0]
     positions = integral(op, "positions", positions)

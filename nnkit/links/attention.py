@@ -1,13 +1,14 @@
 """The attention layer of a transformer, and its memory of earlier steps."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
-from nnkit._base.numbers import fraction, integer, real
+from nnkit._base.numbers import fraction, integer
 from nnkit.core import Chain, Variable
 from nnkit.functions._appending import Append, Room
 from nnkit.functions._arguments import alike, like, variable
@@ -16,7 +17,7 @@ from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import masked
 from nnkit.functions.array import reshape, transpose
 from nnkit.functions.attention import scaled_dot_product_attention
-from nnkit.functions.rotary import rotary_embedding
+from nnkit.functions.rotary import Base, Rotary, checked_base
 from nnkit.links.linear import Linear
 
 __all__ = ["KeyValueCache", "MultiHeadAttention"]
@@ -101,7 +102,7 @@ class MultiHeadAttention(Chain):
 
     Args:
         n_units: The number of features of the queries and of the result.
-        n_heads: The number of heads, which share ``n_units`` equally.
+        n_heads: The number of heads.
         key_size: The number of features of the keys. The default is ``n_units``.
         value_size: The number of features of the values. The default is ``key_size``.
         dropout_ratio: The share of the attention weights to drop in training.
@@ -110,6 +111,7 @@ class MultiHeadAttention(Chain):
         initial_bias: The same for the biases.
         n_key_heads: The number of heads of the keys and values, each of which serves
             ``n_heads / n_key_heads`` consecutive heads. The default is ``n_heads``.
+        head_size: The number of features of a head. The default is ``n_units / n_heads``.
         rotary_base: If given, such as 10000, queries and keys get rotary positions with that
             base, as from ``F.rotary_embedding``. The queries are the last steps of the keys.
 
@@ -124,7 +126,7 @@ class MultiHeadAttention(Chain):
     (8, 5, 16)
     """
 
-    rotary_base: float | None = None
+    rotary_base: Base | None = None
 
     def __init__(
         self,
@@ -138,31 +140,33 @@ class MultiHeadAttention(Chain):
         initial_bias: Any = None,
         *,
         n_key_heads: int | None = None,
-        rotary_base: float | None = None,
+        head_size: int | None = None,
+        rotary_base: float | Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         op = type(self).__name__
         self.n_units = n_units = integer(op, "n_units", n_units, minimum=1)
         self.n_heads = n_heads = integer(op, "n_heads", n_heads, minimum=1)
-        if n_units % n_heads:
+        if head_size is None and n_units % n_heads:
             raise ValueError(f"{op}: n_units, {n_units}, must be a multiple of n_heads, {n_heads}.")
         shared = n_heads if n_key_heads is None else integer(op, "n_key_heads", n_key_heads, 1)
         if n_heads % shared:
             raise ValueError(
                 f"{op}: n_heads, {n_heads}, must be a multiple of n_key_heads, {shared}."
             )
-        self.n_key_heads, width = shared, n_units // n_heads * shared
+        size = n_units // n_heads if head_size is None else integer(op, "head_size", head_size, 1)
+        self.n_key_heads, joined, width = shared, size * n_heads, size * shared
         if rotary_base is not None:
-            self.rotary_base = real(op, "rotary_base", rotary_base, above=0, finite=True)
-            if n_units // n_heads % 2:
+            self.rotary_base = checked_base(op, "rotary_base", rotary_base, size)
+            if size % 2:
                 raise ValueError(
-                    f"{op}: rotary positions turn pairs of features, but a head has "
-                    f"{n_units // n_heads}. Make n_units / n_heads even."
+                    f"{op}: rotary positions turn pairs of features, but a head has {size}. "
+                    f"Make n_units / n_heads even."
                 )
         self.dropout_ratio = fraction(op, "dropout_ratio", dropout_ratio)
         key_size = n_units if key_size is None else integer(op, "key_size", key_size, 1)
         value_size = key_size if value_size is None else integer(op, "value_size", value_size, 1)
-        sizes = (n_units, n_units), (key_size, width), (value_size, width), (n_units, n_units)
+        sizes = (n_units, joined), (key_size, width), (value_size, width), (joined, n_units)
         with self.init_scope():
             self.query, self.key, self.value, self.output = (
                 Linear(*pair, nobias, initialW, initial_bias) for pair in sizes
@@ -212,8 +216,8 @@ class MultiHeadAttention(Chain):
         if self.rotary_base is not None:
             earlier, base = 0 if cache is None else cache.steps, self.rotary_base
             first_query = earlier + heads[1].shape[2] - heads[0].shape[2]
-            heads[0] = rotary_embedding(heads[0], first_query, base=base)
-            heads[1] = rotary_embedding(heads[1], earlier, base=base)
+            heads[0] = Rotary(first_query, base, False, False).apply((heads[0],))[0]
+            heads[1] = Rotary(earlier, base, False, False).apply((heads[1],))[0]
         grown = copy.copy(cache)  # a call that fails must leave the cache as it was
         if grown is not None:
             heads[1:] = grown.append(heads[1], heads[2])
@@ -237,7 +241,7 @@ class MultiHeadAttention(Chain):
 
     def _heads(self, x: Variable) -> Variable:
         """(N, steps, heads * size) -> (N, heads, steps, size)."""
-        size = self.n_units // self.n_heads
+        size = self.query.out_size // self.n_heads
         shape = (*x.shape[:2], x.shape[2] // size, size)
         return transpose(reshape(x, shape), (0, 2, 1, 3))
 

@@ -8,6 +8,7 @@ from nnkit.core import Variable
 from nnkit.functions._arguments import variable
 from nnkit.functions._op import Operand
 from nnkit.functions.linear_algebra import linear, split_batch
+from nnkit.functions.noise import dropout
 from nnkit.links._inferring import inferring
 from nnkit.links._weighted import WeightedLink
 
@@ -39,6 +40,12 @@ class Linear(WeightedLink):
     """
 
     last_axis = False  # also for a layer that was pickled without it
+    _is_new = False  # whether it is an untrained part of a pretrained model
+    # An adapter, from ``models.add_lora``.
+    lora_A: Any = None
+    lora_B: Any
+    lora_scale: float
+    lora_dropout: float
 
     def __init__(
         self,
@@ -66,6 +73,10 @@ class Linear(WeightedLink):
         """(*batch, ...) -> (*batch, out_size), where ``batch`` has ``n_batch_axes`` sizes."""
         if self.last_axis:
             n_batch_axes = -1
+        if self.lora_A is not None:
+            h = dropout(x, self.lora_dropout) if self.lora_dropout else x
+            h = linear(h, self.lora_A, None, n_batch_axes) * self.lora_scale
+            return linear(x, self.W, self.b, n_batch_axes) + linear(h, self.lora_B, None, -1)
         if self.W._array is not None:
             return linear(x, self.W, self.b, n_batch_axes)
         _, features = split_batch("Linear", variable("Linear", "x", x).shape, n_batch_axes)

@@ -1,6 +1,7 @@
-"""Image classifiers that load published weights.
+"""Models that load published weights, and adapters for fine-tuning them.
 
-Each function takes the same two arguments and returns an ``ImageClassifier``.
+``from_pretrained`` picks the architecture from a checkpoint's ``config.json``. The functions that
+are named after an architecture take the same two arguments and return an ``ImageClassifier``.
 
 ``weights`` is None for random weights, or one of these:
 
@@ -16,8 +17,28 @@ classes already. The default is the number in the weights, or else 1,000.
 """
 
 from nnkit.models._base import ImageClassifier
+from nnkit.models._language_model import LanguageModel
+from nnkit.models._text import TextModel
+from nnkit.models._text_encoder import TextEncoder
+from nnkit.models.lora import add_lora, load_lora, merge_lora, save_lora
 from nnkit.models.mobilenet import mobilenet_v2
+from nnkit.models.pretrained import from_pretrained
 from nnkit.models.resnet import resnet18, resnet34, resnet50
 from nnkit.models.vgg import vgg16
 
-__all__ = ["ImageClassifier", "mobilenet_v2", "resnet18", "resnet34", "resnet50", "vgg16"]
+__all__ = [
+    "ImageClassifier",
+    "LanguageModel",
+    "TextEncoder",
+    "TextModel",
+    "add_lora",
+    "from_pretrained",
+    "load_lora",
+    "merge_lora",
+    "mobilenet_v2",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "save_lora",
+    "vgg16",
+]

@@ -15,7 +15,7 @@ from nnkit.core.observers import observers
 from nnkit.core.serializer import AbstractSerializer
 from nnkit.functions._op import Operand
 from nnkit.links import Linear
-from nnkit.models._layers import linear
+from nnkit.models._layers import put_new_head
 from nnkit.models._preprocessing import imagenet_preprocessing, serialize_preprocessing
 
 __all__ = ["ImageClassifier"]
@@ -36,13 +36,15 @@ class ImageClassifier(Chain):
     Attributes:
         stages: A ``ChainList``.
         neck: As given.
-        head: An ``L.Linear``.
+        head: An ``L.Linear``, or None if the weights had none. The model then returns ``features``.
+        classes: The names of the classes, if ``from_pretrained`` found them, or None.
         preprocess: The transform that the weights expect, for an RGB image (3, H, W) from 0 to 1:
             a ``Compose`` of ``Resize``, ``CenterCrop`` and ``Normalize``. It is saved and loaded
             with the weights.
     """
 
-    head: Linear
+    head: Linear | None = None
+    classes: list[str] | None = None
 
     def __init__(
         self, stages: Sequence[Link], neck: Link, width: int, dropout: float = 0.0
@@ -56,14 +58,14 @@ class ImageClassifier(Chain):
         self._width = width
         self._frozen_stages = 0
 
+    @property
+    def num_classes(self) -> int | None:
+        """The number of classes that ``head`` tells apart, or None."""
+        return None if self.head is None else self.head.out_size
+
     def replace_head(self, num_classes: int) -> None:
         """Puts in a new, untrained head, on the model's device."""
-        num_classes = integer(type(self).__name__, "num_classes", num_classes, minimum=1)
-        # Small weights: a head that starts out sure of wrong answers would spoil the backbone.
-        head = linear(self._width, num_classes, scale=0.1).to_device(self.device)
-        if hasattr(self, "head"):
-            del self.head
-        self.add_link("head", head)
+        put_new_head(self, self._width, num_classes)
 
     def freeze_backbone(self, except_last: int = 0) -> None:
         """Freezes all but the head and the last ``except_last`` stages, which it unfreezes.
@@ -101,7 +103,10 @@ class ImageClassifier(Chain):
         return y
 
     def features(self, x: Operand) -> Variable:
-        """Returns the last stage's map: (N, 3, H, W) -> about (N, channels, H / 32, W / 32)."""
+        """Returns the last stage's map: (N, 3, H, W) -> about (N, channels, H / 32, W / 32).
+
+        A transformer's is (N, 1 + patches, channels).
+        """
         h: Any = x
         for index, stage in enumerate(self.stages):
             h = self._run(index, stage, h)
@@ -113,6 +118,8 @@ class ImageClassifier(Chain):
 
     def forward(self, x: Operand) -> Variable:
         """Returns scores before softmax: (N, 3, H, W) -> (N, classes)."""
+        if self.head is None:
+            return self.features(x)
         h = self.embed(x)
         return self.head(F.dropout(h, self.dropout) if self.dropout else h)
 
@@ -125,6 +132,8 @@ class ImageClassifier(Chain):
         """
         from nnkit._graph.following import up_to_date
 
+        if self.head is None:
+            raise TypeError(f"{type(self).__name__}.predict: there is no head. Use embed.")
         images = list(images)
         if not images or any(np.ndim(image) != 3 for image in images):
             raise ValueError(

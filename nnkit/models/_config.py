@@ -1,14 +1,14 @@
 """Reads the config.json that timm publishes beside a checkpoint."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from nnkit._base.numbers import fraction
 from nnkit.models._base import ImageClassifier
+from nnkit.models._finding import CONFIG, Folder
 from nnkit.models._layers import GlobalPool
-from nnkit.models._preprocessing import preprocessing
+from nnkit.models._preprocessing import preprocessing, published_preprocessing
 from nnkit.serializers._mismatch import MismatchError
 from nnkit.transforms import Compose
 
@@ -37,7 +37,13 @@ _MOBILENET: dict[str, list[Any]] = {
     "pad_type": [""],
 }
 _VGG: dict[str, list[Any]] = {"act_layer": ["relu"], "mlp_ratio": [1]}
-_FIXED = {"mobilenet_v2": _MOBILENET, "vgg16": _VGG}
+FIXED = {"resnet": _RESNET, "mobilenet_v2": _MOBILENET, "vgg16": _VGG}
+# The same for transformers' ResNet.
+PLAIN_RESNET = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
 
 
 @dataclass
@@ -48,36 +54,49 @@ class Config:
     pooling: str
     dropout: float | None
 
-    def apply_to(self, model: ImageClassifier) -> None:
+    def apply_to(self, model: ImageClassifier) -> ImageClassifier:
         model.preprocess = self.preprocess
-        if isinstance(model.neck, GlobalPool):
-            model.neck.kind = self.pooling
+        for link in model.neck.links():
+            if isinstance(link, GlobalPool):
+                link.kind = self.pooling
         if self.dropout is not None:
             model.dropout = self.dropout
+        return model
 
 
-def read_config(path: Path, name: str) -> Config:
+def read_config(folder: Folder, name: str) -> Config | None:
     """Returns the settings for the model ``name``, or raises an error if it cannot have them."""
+    if (config := folder.json(CONFIG)) is None:
+        return None
+    path, architecture = folder.file(CONFIG), config.get("architecture")
     try:
-        config = json.loads(path.read_text("utf-8-sig"))
-        architecture = config.get("architecture")
+        if not architecture and (kind := config.get("model_type")):
+            if kind == "resnet" and all(config.get(k, v) == v for k, v in PLAIN_RESNET.items()):
+                return Config(published_preprocessing(folder), "avg", None)
+            architecture = f"{kind} for from_pretrained"
         # Variants such as resnetblur50 have the very same arrays, and compute something else.
         if not architecture or name.replace("_", "") in architecture.split(".")[0].split("_"):
-            return _interpreted(config, name)
+            poolings = ["avg"] if name == "vgg16" else GlobalPool.KINDS
+            return timm_config(config, FIXED.get(name, FIXED["resnet"]), poolings, name=name)
     except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot use {path}: {error}") from error
     raise MismatchError(f"{path} says that these weights are a {architecture}, not a {name}.")
 
 
-def _interpreted(config: dict[str, Any], name: str) -> Config:
+def timm_config(
+    config: dict[str, Any],
+    fixed: dict[str, list[Any]] | None = None,
+    poolings: Sequence[str] = GlobalPool.KINDS,
+    shown: Sequence[str] = (),
+    name: str | None = None,
+) -> Config:
+    """``fixed`` gives the values that timm's arguments may have. The weights show the ``shown``."""
+    name = name or config["architecture"]
     given = {"global_pool": config.get("global_pool")} | (config.get("model_args") or {})
     arguments = {key: value for key, value in given.items() if value is not None}
-    poolings = ("avg",) if name == "vgg16" else GlobalPool.KINDS
-    allowed: dict[str, list[Any]] = _FIXED.get(name, _RESNET) | {
-        "output_stride": [32],
-        "global_pool": list(poolings),
-    }
-    unchecked = _SHOWN_BY_THE_WEIGHTS | _ONLY_FOR_TRAINING | {"drop_rate"}
+    allowed: dict[str, list[Any]] = {"output_stride": [32], "global_pool": list(poolings)}
+    allowed |= fixed or {}
+    unchecked = {*_SHOWN_BY_THE_WEIGHTS, *shown, *_ONLY_FOR_TRAINING, "drop_rate"}
     others = [
         f"{key}={value!r}"
         for key, value in arguments.items()

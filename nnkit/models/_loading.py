@@ -2,7 +2,7 @@
 
 import functools
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from nnkit import serializers
@@ -39,8 +39,8 @@ def build(
         model.replace_head(num_classes or 1000)
         return model
 
-    path, config_path = find(weights)
-    config = read_config(config_path, name) if config_path else None
+    path, folder = find(weights)
+    config = read_config(folder, name) if folder else None
     shapes = _shapes_in(path)
     with without_drawing():
         model = make(shapes)
@@ -49,7 +49,7 @@ def build(
         for kind in GlobalPool.KINDS:
             if f"neck/{kind}_pooling" in shapes and isinstance(model.neck, GlobalPool):
                 model.neck.kind = kind
-        names = _naming(model, schemes(model), shapes)
+        names = best_naming(model, schemes(model), shapes)
         saved_classes = (shapes.get(names("head/W") or "") or (0,))[0]
         if saved_classes:
             model.replace_head(saved_classes)
@@ -76,13 +76,13 @@ def _is_counter(name: str) -> bool:
     return name.endswith(".num_batches_tracked")
 
 
-def _naming(
-    model: ImageClassifier, schemes: list[Scheme], shapes: Shapes
+def best_naming(
+    model: ImageClassifier, schemes: list[Scheme], found: Container[str]
 ) -> Callable[[str], str | None]:
     """Returns the naming, our own or one of ``schemes``, that finds the most in the file."""
     namings: list[Callable[[str], str | None]] = [functools.partial(translate, s) for s in schemes]
     keys = [path[1:] for path, _ in model.namedparams()]
-    return max([*namings, str], key=lambda names: sum(names(key) in shapes for key in keys))
+    return max([*namings, str], key=lambda names: sum(names(key) in found for key in keys))
 
 
 def _is_npz(path: Path) -> bool:

@@ -1,9 +1,10 @@
-"""What torchvision and timm call our layers.
+"""What torchvision, timm and transformers call our layers.
 
 Each function returns, for each naming scheme, a dict from a link's path to its name there. It
 covers the links under that one too, if they have the same names in both.
 """
 
+from nnkit.core.serializer import NOTE_KEY
 from nnkit.models._base import ImageClassifier
 
 Scheme = dict[str, str]
@@ -18,6 +19,12 @@ _ARRAYS = {
 }
 
 
+def dotted(key: str) -> str | None:
+    """``blocks/0/norm1/gamma`` becomes ``blocks.0.norm1.weight``, and a counter becomes None."""
+    *path, array = key.split("/")
+    return None if array in ("N", NOTE_KEY) else ".".join([*path, _ARRAYS.get(array, array)])
+
+
 def translate(scheme: Scheme, key: str) -> str | None:
     """``stages/1/0/bn1/gamma`` becomes ``layer1.0.bn1.weight``, and a counter becomes None."""
     *path, array = key.split("/")
@@ -29,7 +36,22 @@ def translate(scheme: Scheme, key: str) -> str | None:
 
 def resnet(model: ImageClassifier) -> list[Scheme]:
     layers = {f"stages/{i}": f"layer{i}" for i in range(1, len(model.stages))}
-    return [{"stages/0/conv1": "conv1", "stages/0/bn1": "bn1", **layers, "head": "fc"}]
+    torchvision = {"stages/0/conv1": "conv1", "stages/0/bn1": "bn1", **layers, "head": "fc"}
+    return [torchvision, _transformers_resnet(model, "resnet."), _transformers_resnet(model, "")]
+
+
+def _transformers_resnet(model: ImageClassifier, prefix: str) -> Scheme:
+    units = {("stages/0/conv1", "stages/0/bn1"): "embedder.embedder"}
+    for i, stage in enumerate(list(model.stages)[1:]):
+        for j in range(len(stage)):
+            ours, theirs = f"stages/{i + 1}/{j}", f"encoder.stages.{i}.layers.{j}"
+            units[f"{ours}/downsample/0", f"{ours}/downsample/1"] = f"{theirs}.shortcut"
+            for k in range(3):
+                units[f"{ours}/conv{k + 1}", f"{ours}/bn{k + 1}"] = f"{theirs}.layer.{k}"
+    scheme = {"head": "classifier.1"}
+    for (conv, norm), unit in units.items():
+        scheme |= {conv: f"{prefix}{unit}.convolution", norm: f"{prefix}{unit}.normalization"}
+    return scheme
 
 
 def vgg(model: ImageClassifier) -> list[Scheme]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnkit._base.numbers import choice, real
 from nnkit.core.serializer import NOTE_KEY, AbstractSerializer, Deserializer
+from nnkit.models._finding import Folder
 from nnkit.transforms import CenterCrop, Compose, Normalize, Resize
 
 _TIMM: dict[str, Any] = {  # what timm assumes where a config is silent
@@ -54,6 +55,38 @@ def preprocessing(given: dict[str, Any], channels: int | None = None) -> Compose
         for value in (settings["mean"], settings["std"])
     )
     return Compose([resize, CenterCrop((height, width)), Normalize(mean, std)])
+
+
+_RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
+
+
+def published_preprocessing(folder: Folder) -> Compose:
+    """Follows transformers' preprocessor_config.json, if there is one."""
+    name = "preprocessor_config.json"
+    if (given := folder.json(name)) is None:
+        return imagenet_preprocessing()
+    kind = str(given.get("image_processor_type") or given.get("feature_extractor_type"))
+    is_convnext, is_bit = kind.startswith("ConvNext"), kind.startswith("Bit")
+    given = {key: value for key, value in given.items() if value is not None}
+    resampling = choice(name, "resample", given.get("resample", 2 + is_bit), _RESAMPLING)
+    size = _size(given.get("size", 384 if is_convnext else 224), not (is_convnext or is_bit))
+    crop = _size(given.get("crop_size", 224), True) if given.get("do_center_crop") else None
+    if is_convnext and isinstance(size, int):  # it crops only below 384 pixels
+        crop = size, size
+        size = int(size / given.get("crop_pct", 0.875)) if size < 384 else crop
+    steps: list[Any] = [Resize(size, _RESAMPLING[resampling])] * given.get("do_resize", True)
+    steps += [] if crop is None else [CenterCrop(crop)]
+    mean, std = given.get("image_mean", 0.5), given.get("image_std", 0.5)
+    mean, std = (mean, std) if given.get("do_normalize", True) else (0, 1)
+    gain = 255 * (given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 1)
+    return Compose([*steps, Normalize(np.divide(mean, gain), np.divide(std, gain))])
+
+
+def _size(size: Any, is_square: bool) -> Any:
+    """Returns ``(height, width)``, or the length of the shorter side."""
+    if isinstance(size, dict):
+        return size.get("shortest_edge") or (size["height"], size["width"])
+    return tuple(size) if isinstance(size, list) else (size, size) if is_square else size
 
 
 _STEPS: dict[str, tuple[type, tuple[str, ...]]] = {

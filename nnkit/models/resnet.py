@@ -1,22 +1,28 @@
 """ResNets (He et al., 2015), with a bottleneck's stride in its 3×3 convolution."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import nnkit.functions as F
 from nnkit.core import Chain, Sequential, Variable
 from nnkit.models import _names
 from nnkit.models._base import ImageClassifier
+from nnkit.models._checkpoint import Checkpoint
+from nnkit.models._config import FIXED, PLAIN_RESNET, timm_config
 from nnkit.models._layers import GlobalPool, conv, image_channels, norm
-from nnkit.models._loading import Weights, build
+from nnkit.models._loading import Weights, best_naming, build
+from nnkit.models._preprocessing import published_preprocessing
 
 __all__ = ["resnet18", "resnet34", "resnet50"]
 
+_WIDTHS = 64, 128, 256, 512
+
 
 class Stem(Chain):
-    def __init__(self) -> None:
+    def __init__(self, channels: int | None, width: int) -> None:
         super().__init__()
         with self.init_scope():
-            self.conv1, self.bn1 = conv(image_channels(), 64, 7, stride=2), norm(64)
+            self.conv1, self.bn1 = conv(channels, width, 7, stride=2), norm(width)
 
     def forward(self, x: Variable) -> Variable:
         h = F.relu(self.bn1(self.conv1(x)))
@@ -62,14 +68,21 @@ class Bottleneck(Chain):
 
 
 class ResNet(ImageClassifier):
-    def __init__(self, block: type[BasicBlock | Bottleneck], depths: Sequence[int]) -> None:
-        widths = (64, 128, 256, 512) if block is BasicBlock else (256, 512, 1024, 2048)
-        stages, inputs = [], 64
-        for depth, width, stride in zip(depths, widths, (1, 2, 2, 2)):
-            first = block(inputs, width, stride)
+    def __init__(
+        self,
+        block: type[BasicBlock | Bottleneck],
+        depths: Sequence[int],
+        widths: Sequence[int] = (),
+        stem: Stem | None = None,
+    ) -> None:
+        widths = widths or [width * (1 if block is BasicBlock else 4) for width in _WIDTHS]
+        stem = stem or Stem(image_channels(), _WIDTHS[0])
+        stages, inputs = [], stem.conv1.out_channels
+        for i, (depth, width) in enumerate(zip(depths, widths, strict=True)):
+            first = block(inputs, width, stride=2 if i else 1)
             stages.append(Sequential(first, *(block(width, width, 1) for _ in range(depth - 1))))
             inputs = width
-        super().__init__([Stem(), *stages], GlobalPool(), inputs)
+        super().__init__([stem, *stages], GlobalPool(), inputs)
 
 
 def resnet18(weights: Weights = None, num_classes: int | None = None) -> ImageClassifier:
@@ -91,3 +104,41 @@ def resnet50(weights: Weights = None, num_classes: int | None = None) -> ImageCl
     return build(
         "resnet50", lambda _: ResNet(Bottleneck, (3, 4, 6, 3)), _names.resnet, weights, num_classes
     )
+
+
+@dataclass
+class Config:
+    """The names and defaults are those of transformers' config.json."""
+
+    num_channels: int = 3
+    embedding_size: int = 64
+    hidden_sizes: tuple[int, ...] = (256, 512, 1024, 2048)
+    depths: tuple[int, ...] = (3, 4, 6, 3)
+    layer_type: str = field(default="bottleneck", metadata={"choices": ["basic", "bottleneck"]})
+
+
+def load(checkpoint: Checkpoint) -> ImageClassifier:
+    c = checkpoint.settings(Config, **PLAIN_RESNET)
+    block = BasicBlock if c.layer_type == "basic" else Bottleneck
+    model = ResNet(block, c.depths, c.hidden_sizes, Stem(c.num_channels, c.embedding_size))
+    _fill(model, checkpoint, head="classifier.1")
+    model.preprocess = published_preprocessing(checkpoint.folder)
+    return model
+
+
+TIMM_NAMES = "(tv_)?resnet(18|26|34|50|101|152)"
+
+
+def load_timm(checkpoint: Checkpoint) -> ImageClassifier:
+    config = timm_config(checkpoint.config, FIXED["resnet"])
+    block = Bottleneck if checkpoint.has("layer1.0.conv3") else BasicBlock
+    depths = [checkpoint.count(f"layer{i}") for i in range(1, 5)]
+    model = ResNet(block, depths, stem=Stem(checkpoint.shape("conv1.weight")[1], _WIDTHS[0]))
+    _fill(model, checkpoint, head="fc")
+    return config.apply_to(model)
+
+
+def _fill(model: ResNet, checkpoint: Checkpoint, head: str) -> None:
+    if classes := checkpoint.outputs(head):
+        model.replace_head(classes)
+    checkpoint.fill(model, best_naming(model, _names.resnet(model), checkpoint.tensors))

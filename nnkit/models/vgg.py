@@ -4,8 +4,10 @@ import nnkit.functions as F
 from nnkit.core import Chain, ChainList, Variable
 from nnkit.models import _names
 from nnkit.models._base import ImageClassifier
+from nnkit.models._checkpoint import Checkpoint
+from nnkit.models._config import FIXED, timm_config
 from nnkit.models._layers import conv, image_channels, linear, unpadded_conv
-from nnkit.models._loading import Shapes, Weights, build
+from nnkit.models._loading import Shapes, Weights, best_naming, build
 
 __all__ = ["vgg16"]
 
@@ -63,3 +65,17 @@ def vgg16(weights: Weights = None, num_classes: int | None = None) -> ImageClass
     From 256 pixels up, torchvision's and timm's differ. This follows the one whose weights it has.
     """
     return build("vgg16", VGG16, _names.vgg, weights, num_classes)
+
+
+TIMM_NAMES = "vgg16"
+
+
+def load_timm(checkpoint: Checkpoint) -> ImageClassifier:
+    config = timm_config(checkpoint.config, FIXED["vgg16"], poolings=["avg"])
+    model = VGG16({name: tensor.shape for name, tensor in checkpoint.tensors.items()})
+    first = model.stages[0][0]
+    first.W.initialize(checkpoint.shape("features.0.weight"))
+    if classes := checkpoint.outputs("head.fc"):
+        model.replace_head(classes)
+    checkpoint.fill(model, best_naming(model, _names.vgg(model), checkpoint.tensors))
+    return config.apply_to(model)

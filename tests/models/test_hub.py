@@ -28,6 +28,7 @@ for weights in sys.argv[2:]:
 def hub(checkpoint):
     files = {
         "full/model.safetensors": checkpoint.read_bytes(),
+        "mirrored/model.safetensors": checkpoint.read_bytes(),
         "bare/model.safetensors": checkpoint.read_bytes(),
         "full/config.json": json.dumps({"pretrained_cfg": {"crop_pct": 0.95}}).encode(),
     }
@@ -38,7 +39,7 @@ def hub(checkpoint):
             parts = self.path.split("/")
             data = files.get(f"{parts[2]}/{parts[-1]}", b"")
             self.send_response(200 if data else 404)
-            if not data:
+            if not data and parts[2] != "mirrored":
                 code = "RepoNotFound" if parts[2] == "absent" else "EntryNotFound"
                 self.send_header("X-Error-Code", code)
             self.send_header("X-Repo-Commit", COMMIT)
@@ -73,6 +74,10 @@ def fetch(folder, port, *ids):
     return output_of("-c", PROGRAM, folder, *ids, **settings).splitlines()
 
 
+def test_a_mirrors_bare_404_means_that_there_is_no_such_file(hub, tmp_path):
+    assert fetch(tmp_path, hub.server_port, "a/mirrored") == ["256"]
+
+
 def test_ids_are_fetched_and_cached_and_paths_are_not(hub, tmp_path):
     (tmp_path / "saved").mkdir()
     typos = "typo", "typo/a.safetensors", "typo/a.pth", "./a/typo", "a/b/typo", "saved/typo"
@@ -89,7 +94,7 @@ def test_ids_are_fetched_and_cached_and_paths_are_not(hub, tmp_path):
     full, bare, unknown = fetch(tmp_path, port, "a/full", "a/bare", "a/other")
     assert (full, bare) == ("235", "256")
     assert "https://huggingface.co/a/other/resolve/main/model.safetensors" in unknown
-    assert "Put both in a folder" in unknown
+    assert "Put them in a folder" in unknown
 
     next((tmp_path / "cache").rglob("models--a--full/snapshots/*/config.json")).unlink()
     assert "The config.json of a/full is not in the cache" in fetch(tmp_path, port, "a/full")[0]
