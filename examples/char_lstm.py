@@ -6,7 +6,6 @@ to the next, while the gradient stops at the window's start: truncated backpropa
 
 import math
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import common
 import numpy as np
@@ -34,22 +33,6 @@ class CharLSTM(nnkit.Chain):
     def forward(self, ids: np.ndarray) -> nnkit.Variable:
         """Reads a character of each stream, (N,), and scores the next, (N, alphabet_size)."""
         return self.scores(self.lstm(self.embed(self.device.send(ids))))
-
-
-def read_text(path: Path) -> str:
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it in that encoding.") from None
-    if len(text) < MIN_LENGTH:
-        raise ValueError(f"{path} has {len(text)} characters. Give at least {MIN_LENGTH}.")
-    return text
-
-
-def python_reference() -> str:
-    """The text behind help(). Its topics overlap, and a repeat would leak into the held-out end."""
-    paragraphs = "\n\n".join(topics.values()).split("\n\n")
-    return "\n\n".join(dict.fromkeys(paragraphs))
 
 
 def as_streams(ids: np.ndarray) -> np.ndarray:
@@ -110,7 +93,7 @@ def main(argv: list[str] | None = None) -> None:
     )
     args = common.set_up(parser, argv)
     with common.usage_errors(parser):
-        text = read_text(args.text) if args.text else python_reference()
+        text = common.read_text(args.text, MIN_LENGTH) if args.text else common.python_reference()
 
     alphabet, ids = np.unique(np.array(list(text)), return_inverse=True)
     training, held_out = map(as_streams, np.split(ids, [len(ids) * 9 // 10]))

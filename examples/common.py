@@ -1,10 +1,11 @@
-"""What the examples share: the options --device, --seed and --out, and the sample of data."""
+"""What the examples share: the options --device, --seed and --out, and their data."""
 
 import argparse
 import contextlib
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 
@@ -60,3 +61,19 @@ def set_up(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.
     np.random.seed(args.seed)  # weights, dropout, augmentation and the order of the examples
     random.seed(args.seed)
     return args
+
+
+def read_text(path: Path, min_length: int) -> str:
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it in that encoding.") from None
+    if len(text) < min_length:
+        raise ValueError(f"{path} has {len(text)} characters. Give at least {min_length}.")
+    return text
+
+
+def python_reference() -> str:
+    """The text behind help(). Its topics overlap, and a repeat would leak into the held-out end."""
+    paragraphs = "\n\n".join(topics.values()).split("\n\n")
+    return "\n\n".join(dict.fromkeys(paragraphs))

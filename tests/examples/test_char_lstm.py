@@ -38,7 +38,7 @@ def test_evaluation_leaves_the_state_of_training_alone():
 
 
 def test_the_default_text_repeats_no_paragraph():
-    paragraphs = char_lstm.python_reference().split("\n\n")
+    paragraphs = char_lstm.common.python_reference().split("\n\n")
     assert len(set(paragraphs)) == len(paragraphs) > 1000
 
 
