@@ -1,15 +1,19 @@
 """Who is using a proxy: nnkit or the model, at which line, and to what end."""
 
 import ast
+import dis
 import functools
 import linecache
 import os
+import re
 import sys
+import traceback
 from collections.abc import Iterator
-from types import FrameType
-from typing import TypeGuard
+from types import CodeType, FrameType
+from typing import Any, TypeGuard
 
 import nnkit.functions
+from nnkit._base.devices import is_array
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__), "<frozen"
 # These modules only pass a use on, so it counts as their caller's.
@@ -27,14 +31,26 @@ def is_library(frame: FrameType) -> bool:
     return is_in(frame, "nnkit.") and not is_in(frame, "nnkit.compat.")
 
 
+def is_trusted(frame: FrameType) -> bool:
+    """Tells whether this is one of nnkit's functions or layers, rather than a whole model."""
+    return is_library(frame) and not is_in(frame, "nnkit.models.")
+
+
+def function_of(frame: FrameType) -> str:
+    """Names a frame's function, which for a comprehension is the one around it."""
+    return frame.f_code.co_qualname.partition(".<locals>")[0]
+
+
+def _is_standard(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_named_so = package in sys.stdlib_module_names
+    return is_named_so and frame.f_code.co_filename.startswith(_STANDARD_LIBRARY)
+
+
 def _callers() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        is_standard = package in sys.stdlib_module_names and frame.f_code.co_filename.startswith(
-            _STANDARD_LIBRARY
-        )
-        if not (is_standard or is_in(frame, *_MESSENGERS)):
+        if not (_is_standard(frame) or is_in(frame, *_MESSENGERS)):
             yield frame
         frame = frame.f_back
 
@@ -52,6 +68,14 @@ def model_line() -> str:
     return "an unknown line"
 
 
+def failed_line(error: Exception) -> str:
+    """Returns the file and line that the user's code had reached when an error was raised."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not (_is_standard(frame) or is_in(frame, "nnkit.", *_MESSENGERS)):
+            return f"{frame.f_code.co_filename}:{line}"
+    return model_line()
+
+
 def public_function() -> str | None:
     """Names the function that the model called, since an op may be a private part of it."""
     name = None
@@ -61,6 +85,33 @@ def public_function() -> str | None:
     return name
 
 
+def is_calling(frame: FrameType, name: str) -> bool:
+    """Tells whether a frame's current call names a function, or else compiled code called it."""
+    steps = _instructions(frame.f_code)
+    span = next(step.positions for step in reversed(steps) if step.offset <= frame.f_lasti)
+    lines = range(span.lineno or 0, (span.end_lineno or 0) + 1)
+    return any(step.argval == name and step.positions.lineno in lines for step in steps)
+
+
+@functools.lru_cache(maxsize=64)
+def _instructions(code: CodeType) -> list[Any]:
+    return list(dis.get_instructions(code))
+
+
+def indexed_arrays(frame: FrameType) -> list[tuple[dict, str]]:
+    """Returns the arrays that a frame's line may be indexing, each as a namespace and a name."""
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
+    found = []
+    for path in re.findall(r"([\w.]+)\[", line):
+        *owners, name = path.split(".")
+        namespace = frame.f_globals | frame.f_locals if owners else frame.f_globals
+        for owner in owners:
+            namespace = getattr(namespace.get(owner), "__dict__", {})
+        if type(namespace) is dict and is_array(namespace.get(name)):
+            found.append((namespace, name))
+    return found
+
+
 def only_checks_or_reports(frame: FrameType) -> bool:
     """Tells whether a frame's current statement can do no more than raise, print or report."""
     source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
@@ -68,7 +119,7 @@ def only_checks_or_reports(frame: FrameType) -> bool:
     return frame.f_code.co_name != "<lambda>" and frame.f_lineno in _harmless_lines(source)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=32)
 def _harmless_lines(source: str) -> set[int]:
     harmless: set[int] = set()
     others: set[int] = set()

@@ -9,19 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._base.arrays import Array, array_module
 from nnkit._base.devices import HOST, is_array
-from nnkit._graph import callers
+from nnkit._graph import callers, shapes, sizes
 from nnkit._graph.objects import ATOMS
-from nnkit._graph.proxies import ArrayProxy, Proxy, Watch, actual, is_proxy, opaque
+from nnkit._graph.proxies import (
+    ArrayProxy,
+    Proxy,
+    actual,
+    formula_of,
+    is_proxy,
+    opaque,
+    read_of,
+)
 from nnkit._graph.shadows import shadowed
 from nnkit._graph.trace import Op, Read, Trace, Value, same, unshared
 from nnkit._graph.trees import leaves, mapped
+from nnkit._graph.watch import Watch
 from nnkit.core import FunctionNode
 from nnkit.core.function import FunctionAdapter
 from nnkit.core.observers import Observer, Proceed, observing
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions.indexing import GetItem
+from nnkit.functions.joining import Separate
 from nnkit.functions.normalization import BatchNormalization
 
 
@@ -33,12 +43,13 @@ class Session:
         composed: For some kinds of op, a function of the op and its input Variables that applies
             the ops to record in its place.
         parameters: Their Values by the id of the array, so that there is one copy of each.
-        builtins: Those to shadow, each with its module's namespace. Each run adds what it missed.
+        shadows: The builtins and arrays to shadow, each with its namespace. Each run adds what it
+            missed.
     """
 
     composed: Mapping[type, Callable[..., Sequence[Variable]]] = field(default_factory=dict)
     parameters: dict[int, Value] = field(default_factory=dict)
-    builtins: dict[tuple[int, str], tuple[dict, str]] = field(default_factory=dict)
+    shadows: dict[tuple[int, str], tuple[dict, str]] = field(default_factory=dict)
 
 
 class Recorder(Observer):
@@ -48,25 +59,17 @@ class Recorder(Observer):
 
     Args:
         session: What earlier runs have learnt.
-        batch: The batch size, or 0 if no size is free.
-        others: Traces at other batch sizes. Sizes that differ there are free, and only then are
-            reads of them noticed.
         layer: Names the layer that is running.
         names: The names of parameters, by the id of the array.
     """
 
     def __init__(
-        self,
-        session: Session,
-        batch: int,
-        others: Sequence[Trace],
-        layer: Callable[[], str],
-        names: Mapping[int, str],
+        self, session: Session, layer: Callable[[], str], names: Mapping[int, str]
     ) -> None:
-        self.session, self.others, self.layer, self.names = session, others, layer, names
-        self.trace = Trace(batch)
-        batches = [batch, *(other.batch for other in others)]
-        self.watch = Watch(self.place, batches, self.trace.reads)
+        self.session, self.layer, self.names = session, layer, names
+        self.trace = Trace()
+        self.watch = Watch(self.place, self.trace)
+        self.axes: dict[str, sizes.Size] = {}
         self.known: dict[int, tuple[Array, Value]] = {}
         self.holders: list[weakref.ref] = []  # the Variables and ops that were given proxies
         self.is_inside_op = False
@@ -75,18 +78,19 @@ class Recorder(Observer):
         return f"{self.layer()} at {callers.model_line()}"
 
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, has_free_axes: bool = False) -> Iterator[None]:
         """Returns the context in which to add the inputs, call the model and add its outputs."""
+        wanted = list(self.session.shadows.values())
         try:
-            with observing(self), shadowed(list(self.session.builtins.values())):
+            with observing(self), shadowed(wanted, self._table, has_free_axes):
                 yield
         finally:
             self._finish()
 
     def _finish(self) -> None:
         self.watch.is_on = False
-        for namespace, name in self.watch.wanted_builtins:
-            self.session.builtins[id(namespace), name] = namespace, name
+        for namespace, name in self.watch.wanted:
+            self.session.shadows[id(namespace), name] = namespace, name
         for holder in (reference() for reference in self.holders):  # which the model may keep
             if isinstance(holder, Variable):
                 holder._array = actual(holder._array)
@@ -94,11 +98,22 @@ class Recorder(Observer):
                 _drop_proxies(holder)
         self.known.clear()
 
-    def add_input(self, name: str, array: Array) -> Variable:
+    def _table(self, array: Array) -> ArrayProxy:
+        self.watch.sized[value := self._value_of(array)] = ()
+        return ArrayProxy(array, self.watch, value=value)
+
+    def add_input(self, name: str, array: Array, free: Mapping[int, str]) -> Variable:
+        """Returns the Variable to give the model. ``free`` has the names of its free axes."""
         self.trace.inputs[name] = value = Value("input", array.shape, array.dtype, name=name)
-        shapes = [array.shape, *(other.inputs[name].shape for other in self.others)]
+        shape = list(array.shape)
+        for axis, label in sorted(free.items()):
+            self.trace.sizes[label] = self.watch.known[repr(label)] = shape[axis]
+            shape[axis] = self.axes.setdefault(
+                label, sizes.extent(value, axis, repr(label), [label])
+            )
+        value.shape = tuple(shape)
         x = as_variable(array)
-        x._array = ArrayProxy(array, self.watch, value=value, shapes=shapes)
+        x._array = ArrayProxy(array, self.watch, value=value)
         self.holders.append(weakref.ref(x))
         return x
 
@@ -154,24 +169,44 @@ class Recorder(Observer):
 
     def _add(self, op: Op, proxies: list[Any], results: tuple) -> tuple:
         """Adds an op to the trace, and returns its results as the model gets them."""
-        index, given = len(self.trace.ops), []
         self.trace.ops.append(op)
-        gave_size, self.watch.gave_size = self.watch.gave_size, False
         read = next((proxy._read for proxy in proxies if proxy._read), None)
         if proxies and values_decide_shapes(op):
             read = read or Read("values", self.place())
-        for position, y in enumerate(results):
-            # A view has an identity of its own, even if the op returned its input.
-            y = array_module(y).asarray(y).view()
-            op.outputs.append(value := Value("result", y.shape, y.dtype))
-            shapes = [y.shape, *(_shape_in(t, index, position, y.shape) for t in self.others)]
-            if proxies or gave_size or len(set(shapes)) > 1:
-                y = ArrayProxy(y, self.watch, value=value, shapes=shapes, read=read)
+        # A view has an identity of its own, even if the op returned its input.
+        arrays = [array_module(y).asarray(y).view() for y in results]
+        op.outputs += [Value("result", y.shape, y.dtype) for y in arrays]
+        if self.axes and not read:
+            self._follow_axes(op, proxies)
+        given, scratch = [], self.watch.scratch
+        for y, value in zip(arrays, op.outputs):
+            if proxies:
+                if scratch is not None and y in scratch:
+                    scratch.add(y, value, [])
+                y = ArrayProxy(y, self.watch, value=value, read=read)
             else:
                 value.data = np.array(HOST.send(y), order="C")
                 self.known[id(y)] = y, value
             given.append(y)
         return tuple(given)
+
+    def _follow_axes(self, op: Op, proxies: list[Any]) -> None:
+        """Gives the outputs their shapes as formulas."""
+        watch, axes = self.watch, op.axes
+        if proxies and all(x._size is not None or x._value in watch.sized for x in proxies):
+            earlier = [axis for x in proxies for axis in watch.sized.get(x._value, ())]
+            watch.sized |= dict.fromkeys(op.outputs, tuple(sorted({*axes, *earlier})))
+        if not axes:
+            return
+        label = f"op{len(self.trace.ops)}"
+        formulas = shapes.result_shapes(op, [y.shape for y in op.outputs], watch.known, label)
+        for y, shape in zip(op.outputs, formulas):
+            y.shape = shape
+        if pinned := shapes.pinned_axes(op):
+            self.trace.reads.append(Read("pinned", op.origin, pinned))
+        f = op.function
+        if isinstance(f, Separate) and (along := sizes.axes_in([op.inputs[0].shape[f.axis]])):
+            self.trace.reads.append(Read("size", op.origin, along))  # it is a loop
 
     def _hide_state(self, op: Any, settings: dict, parts: dict[str, list] | None) -> None:
         """Makes opaque what ``forward`` left on an op, such as a pooling's indices.
@@ -193,13 +228,17 @@ class Recorder(Observer):
     def _setting(self, x: Any) -> Any:
         if type(x) in ATOMS:
             return x
-        return self._value_of(x) if is_array(actual(x)) or (is_proxy(x) and x._read) else actual(x)
+        is_value = is_array(actual(x)) or (is_proxy(x) and x._read)
+        return self._value_of(x) if is_value else formula_of(x)
 
     def _value_of(self, x: Array) -> Value:
         array = actual(x)
-        if is_proxy(x) and not x._versions:
+        if is_proxy(x):
             array = array if is_array(array) else np.asarray(array)
-            return x._value or Value("constant", array.shape, array.dtype, read=x._read)
+            if self.watch.scratch is not None and x._value in self.watch.scratch.spoiled:
+                read = self.watch.scratch.spoiled[x._value][0]
+                return Value("constant", x._value.shape, array.dtype, read=read)
+            return x._value or Value("constant", array.shape, array.dtype, read=read_of(x))
         data, name = HOST.send(array), self.names.get(id(array))
         value = self.known[id(array)][1] if id(array) in self.known else None
         value = value or self.session.parameters.get(id(array))
@@ -225,10 +264,3 @@ def values_decide_shapes(op: Op) -> bool:
         masks = [index for index in op.operands[1:] if index.dtype.kind == "b"]
         return any(isinstance(x, Value) and x.data is None for x in (*bounds, *masks))
     return not type(op.function).__module__.startswith("nnkit.")
-
-
-def _shape_in(trace: Trace, index: int, position: int, default: Shape) -> Shape:
-    """Returns an output's shape in another run. If that ran other ops, its reader will see."""
-    outputs = trace.ops[index].outputs if index < len(trace.ops) else []
-    is_alike = position < len(outputs) and outputs[position].ndim == len(default)
-    return outputs[position].shape if is_alike else default

@@ -4,11 +4,11 @@ import copy
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nnkit._base.arrays import Shape
+from nnkit._graph.sizes import Size, axes_in
 from nnkit._graph.trees import leaves
 from nnkit.core import FunctionNode
 from nnkit.core.function import FunctionAdapter
@@ -17,8 +17,20 @@ from nnkit.core.function import FunctionAdapter
 class Read(NamedTuple):
     """A use of an input outside any op, so one that a replay of the ops would miss."""
 
-    kind: Literal["values", "size", "write"]
+    kind: Literal["values", "size", "pinned", "write"]
     place: str  # the layer, and the model's file and line
+    axes: tuple[str, ...] = ()  # the free ones whose sizes it used
+
+
+class Doubt(NamedTuple):
+    """A free number that one of nnkit's functions tested, or took as a plain number.
+
+    Most often that is a check of its arguments. A run in which the number differs tells.
+    """
+
+    size: Size
+    place: str
+    is_test: bool
 
 
 @dataclass(eq=False)
@@ -26,13 +38,14 @@ class Value:
     """An array that ops take or give.
 
     Attributes:
+        shape: It holds a ``Size`` for each axis that depends on a free one.
         data: A copy of its elements on the host, unless they depend on the inputs.
         name: The name of an input or a parameter.
         read: Set on a constant that only seems one: the model computed it by this read.
     """
 
     role: Literal["input", "parameter", "constant", "result"]
-    shape: Shape
+    shape: tuple[Any, ...]
     dtype: np.dtype
     data: np.ndarray | None = None
     name: str | None = None
@@ -43,7 +56,7 @@ class Value:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     def __len__(self) -> int:
@@ -75,6 +88,11 @@ class Op:
         """The inputs, and the Values among the settings."""
         return self.inputs + self._settings
 
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The free axes that its operands' shapes and its settings depend on."""
+        return axes_in(leaves([vars(self.function), [x.shape for x in self.operands]]))
+
     @cached_property
     def _settings(self) -> list[Value]:
         return [value for value in leaves(vars(self.function)) if isinstance(value, Value)]
@@ -85,16 +103,18 @@ class Trace:
     """The ops of one run, in order.
 
     Attributes:
-        batch: The run's batch size, or 0 if no size is free.
+        sizes: What each free axis was in this run, by its name.
         reads: Those whose results cannot be followed, such as the test of an ``if``. Any of them
             may have decided which ops ran.
+        doubts: By the text of each one's number.
     """
 
-    batch: int
+    sizes: dict[str, int] = field(default_factory=dict)
     inputs: dict[str, Value] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
+    doubts: dict[str, Doubt] = field(default_factory=dict)
 
     def needed_ops(self) -> list[Op]:
         """Returns the ops that the outputs depend on."""

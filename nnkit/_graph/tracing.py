@@ -74,9 +74,9 @@ class _Recorder(Recorder):
     """Records for one shape, with constants that stay on their device and are not compared."""
 
     def __init__(self, state: State, constants: Constants, monitor: Monitor) -> None:
-        super().__init__(Session(), 0, (), str, {})
+        super().__init__(Session(), str, {})
         self.state, self.constants, self.monitor = state, constants, monitor
-        self.watch.keeps_checks = True
+        self.watch.keeps_checks, self.watch.scratch = True, None
         self.foreign: str | None = None
 
     def place(self) -> str:
@@ -88,7 +88,7 @@ class _Recorder(Recorder):
     def add_array(self, array: Array) -> ArrayProxy:
         value = Value("input", array.shape, array.dtype)
         self.trace.inputs[str(len(self.trace.inputs))] = value
-        return ArrayProxy(array, self.watch, value=value, shapes=[array.shape])
+        return ArrayProxy(array, self.watch, value=value)
 
     def link(self, proceed: Proceed, link: Link, *call: Any) -> Any:
         owned = self.state.snapshot.owned
@@ -140,7 +140,7 @@ class _Recorder(Recorder):
             y = escape(y) if is_proxy(y) else y  # a user's op has made it of more than its inputs
             y = array_module(y).asarray(y).view()
             op.outputs.append(value := Value("result", y.shape, y.dtype))
-            given.append(ArrayProxy(y, self.watch, value=value, shapes=[y.shape]))
+            given.append(ArrayProxy(y, self.watch, value=value))
         return tuple(given)
 
     def _value_of(self, x: Array) -> Value:

@@ -163,7 +163,8 @@ def _average_pool(
     if pad_value is None and window.is_padded:
         with on_device_of(x.array):
             ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
-            return y * (window.taps / _kernels.sum_pool(ones, window, 1.0))
+            (counts,) = SumPooling(window, 1.0).apply((ones,))  # an op, so that a trace sees it
+            return y * (window.taps / counts.array)
     return y
 
 

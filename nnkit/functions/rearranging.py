@@ -60,6 +60,10 @@ def expand_dims(x: Operand, axis: int) -> Variable:
     return Reshape((*shape[:axis], 1, *shape[axis:])).apply((x,))[0]
 
 
+def _unit_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([axis for axis, size in enumerate(shape) if size == 1])
+
+
 def squeeze(x: Operand, axis: Axes = None) -> Variable:
     """Drops the given axes, which must have size 1, or by default all axes of size 1.
 
@@ -68,9 +72,9 @@ def squeeze(x: Operand, axis: Axes = None) -> Variable:
     """
     x = variable("squeeze", "x", x)
     shape = x.shape
-    axes = axes_of("squeeze", axis, shape)
+    axes = _unit_axes(shape) if axis is None else axes_of("squeeze", axis, shape)
     sizes = tuple([size for a, size in enumerate(shape) if size != 1 or a not in axes])
-    if axis is not None and len(sizes) + len(axes) != len(shape):
+    if len(sizes) + len(axes) != len(shape):
         raise ValueError(f"squeeze: axis {axis} must have size 1, but x has shape {shape}.")
     return Reshape(sizes).apply((x,))[0]
 
@@ -182,8 +186,8 @@ def roll(x: Operand, shift: int | Sequence[int], axis: Axes = None) -> Variable:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: give one shift, or one for each axis; got {shift} and {axis}.")
     (y,) = Identity().apply((x,))
-    for each_shift, each_axis in np.broadcast(shifts, axes):
-        (y,) = Roll(int(each_shift), int(each_axis)).apply((y,))
+    for i in range(len(axes) if len(shifts) == 1 else len(shifts)):
+        (y,) = Roll(shifts[i % len(shifts)], axes[i % len(axes)]).apply((y,))
     return y
 
 

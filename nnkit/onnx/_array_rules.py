@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._graph import Value, mapped
+from nnkit._graph import Value, is_free, mapped, shapes, sizes
 from nnkit.core.transfer import Copy
 from nnkit.functions.array import BroadcastTo, Cast, Identity, Reshape, SumTo, Transpose, Where
 from nnkit.functions.connection import EmbedID
@@ -36,7 +36,7 @@ def _spatial_concat(g: Builder, op: SpatialConcat, x: Value, v: Value) -> Tensor
 def _depth2space(g: Builder, op: Depth2Space, x: Value) -> Tensor:
     if x.dtype.kind == "f":  # all that ONNX Runtime's operator takes
         return g.DepthToSpace(x, blocksize=op.r)
-    blocks = g.reshape(x, (len(x), op.r, op.r, g.y.shape[1], *x.shape[2:]))
+    blocks = g.reshape(x, (x.shape[0], op.r, op.r, g.y.shape[1], *x.shape[2:]))
     return g.reshape(g.Transpose(blocks, perm=(0, 3, 4, 1, 5, 2)), g.y.shape)
 
 
@@ -47,19 +47,33 @@ def _space2depth(g: Builder, op: Space2Depth, x: Value) -> Tensor:
     return g.reshape(g.Transpose(blocks, perm=(0, 3, 5, 1, 2, 4)), g.y.shape)
 
 
+def _sources(g: Builder, size: Any, before: Any, after: Any, mode: Any) -> Any:
+    """Returns the element that each place of a padded axis copies."""
+    if not any(map(is_free, (size, before, after))):
+        return np.pad(np.arange(size), (before, after), mode)
+    places = g.Sub(g.count(before + size + after), g.scalar(before))
+    if mode == "edge":
+        return g.Min(g.Max(places, g.scalar(0)), g.scalar(size - 1))
+    if mode == "wrap":
+        return g.Mod(places, g.scalar(size))
+    period = sizes.maximum(2 * size - 2, 1) if mode == "reflect" else 2 * size
+    places = g.Mod(places, g.scalar(period))
+    return g.Min(places, g.Sub(g.scalar(period - (mode == "symmetric")), places))
+
+
 def _pad(g: Builder, op: Pad, x: Value) -> Any:
     y: Any = x
     for axis, (before, after) in enumerate(op.widths):
         if op.mode == "constant":
             for widths, fill in zip([(before, 0), (0, after)], op.values[axis]):
-                y = g.Pad(y, widths, fill, [axis]) if any(widths) else y
-        elif before or after:
-            y = g.take(y, np.pad(np.arange(x.shape[axis]), (before, after), op.mode), axis)
+                y = g.Pad(y, widths, fill, [axis]) if widths != (0, 0) else y
+        elif (before, after) != (0, 0):
+            y = g.take(y, _sources(g, x.shape[axis], before, after, op.mode), axis)
     return y
 
 
 def _pad_sequence(g: Builder, op: PadSequence, *xs: Value) -> Tensor:
-    return _stack(g, [g.Pad(x, (0, op.length - len(x)), op.padding, [0]) for x in xs], 0)
+    return _stack(g, [g.Pad(x, (0, op.length - x.shape[0]), op.padding, [0]) for x in xs], 0)
 
 
 def _repeat(g: Builder, op: Repeat, x: Value) -> Tensor:
@@ -97,8 +111,8 @@ def _constant_index(index: Any) -> Any:
 
 
 def _scatter_add(g: Builder, op: ScatterAdd, a: Value, b: Value) -> Tensor:
-    index = mapped(_constant_index, op.slices)
-    elements = np.arange(a.size).reshape(a.shape)[index].ravel().tolist()
+    places = _indexed(g, g.reshape(g.count(a.size), a.shape), a.shape, op.slices)
+    elements = g.Reshape(places, [-1])
     total = g.ScatterElements(g.Reshape(a, [-1]), elements, g.Reshape(b, [-1]), reduction="add")
     return g.reshape(total, a.shape)
 
@@ -120,16 +134,27 @@ def _slice(g: Builder, x: Any, part: slice, axis: int, size: int) -> Tensor:
     part = mapped(_constant_index, part)
     step = 1 if part.step is None else operator.index(part.step)
     start, stop = (0, _FAR) if step > 0 else (-1, -_FAR)
-    start = start if part.start is None else operator.index(part.start)
-    stop = stop if part.stop is None else operator.index(part.stop)
-    if step < 0 and start < -size:  # empty in NumPy, while ONNX would start at element 0
-        start = stop = 0
+    start = start if part.start is None else _integer(part.start)
+    stop = stop if part.stop is None else _integer(part.stop)
+    if step < 0 and part.start is not None:
+        is_inside = 1 - sizes.less(start, -size)  # or empty in NumPy, while ONNX starts at 0
+        start, stop = start * is_inside, stop * is_inside
     return g.Slice(x, [start], [stop], [axis], [step])
 
 
+def _integer(x: Any) -> Any:
+    return x if is_free(x) else operator.index(x)
+
+
 def _get_item(g: Builder, op: GetItem, x: Value) -> Any:
-    parts = _without_masks(op.slices)
-    spanned = x.ndim - sum(part is not None and part is not ... for part in parts)
+    y = _indexed(g, x, x.shape, op.slices)
+    return g.reshape(y, g.y.shape) if any(part is None for part in op.slices) else y
+
+
+def _indexed(g: Builder, x: Any, shape: tuple, indices: tuple) -> Any:
+    """Returns ``x[indices]``, without the axes that None adds."""
+    parts = _without_masks(indices)
+    spanned = len(shape) - sum(part is not None and part is not ... for part in parts)
     y: Any = x
     axis, picks, places = 0, {}, []
     for place, part in enumerate(parts):
@@ -137,22 +162,22 @@ def _get_item(g: Builder, op: GetItem, x: Value) -> Any:
             axis += 0 if part is None else spanned
             continue
         if not isinstance(part, slice):
-            picks[axis] = part if hasattr(part, "ndim") else np.int64(operator.index(part))
+            picks[axis] = part if hasattr(part, "ndim") else g.scalar(_integer(part))
             places.append(place)
         elif part != slice(None):
-            y = _slice(g, y, part, axis, x.shape[axis])
+            y = _slice(g, y, part, axis, shape[axis])
         axis += 1
-    if len(picks) > 1 and any(index.ndim for index in picks.values()):
-        y = _pick_together(g, y, x.ndim, picks, places[-1] - places[0] < len(places))
+    if len(picks) > 1 and any(getattr(index, "ndim", 0) for index in picks.values()):
+        y = _pick_together(g, y, len(shape), picks, places[-1] - places[0] < len(places))
     else:
         for axis, index in reversed(picks.items()):
             y = g.Gather(y, g.cast(index, np.int64), axis=axis)
-    return g.reshape(y, g.y.shape) if any(part is None for part in parts) else y
+    return y
 
 
 def _pick_together(g: Builder, x: Any, ndim: int, picks: dict[int, Any], adjacent: bool) -> Tensor:
     """NumPy's advanced indexing: the new axes come first, unless the indices are adjacent."""
-    shape = np.broadcast_shapes(*(index.shape for index in picks.values()))
+    shape = shapes.broadcast(*(getattr(index, "shape", ()) for index in picks.values()))
     others = [axis for axis in range(ndim) if axis not in picks]
     points = _stack(g, [g.Expand(g.cast(i, np.int64), shape) for i in picks.values()], -1)
     y = g.GatherND(g.Transpose(x, perm=[*picks, *others]), points)
@@ -180,7 +205,7 @@ RULES: Rules = {
     Pad: _pad,
     PadSequence: _pad_sequence,
     Repeat: _repeat,
-    Permute: lambda g, op, x: g.take(x, op.order.data, op.axis),
+    Permute: lambda g, op, x: g.take(x, g.cast(op.order, np.int64), op.axis),
     EmbedID: _embed_id,
     OneHot: _one_hot,
     SelectItem: _select_item,

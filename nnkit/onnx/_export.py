@@ -10,21 +10,28 @@ from nnkit._base.configuration import using_config
 from nnkit._base.devices import HOST, device_of, is_array
 from nnkit._base.files import PathLike, replacing
 from nnkit._base.optional import require
-from nnkit._graph import Recorder, Session, Trace, mapped
+from nnkit._graph import Recorder, Session, Trace, callers, mapped
 from nnkit.core.variable import as_array
 from nnkit.functions._appending import Append
 from nnkit.functions._attending import Attention
 from nnkit.functions._recurrence import Recurrence
 from nnkit.functions.loss import SoftmaxCrossEntropy
-from nnkit.onnx._clamping import reach
+from nnkit.onnx._axes import (
+    DynamicAxes,
+    Labels,
+    example_sizes,
+    free_axes,
+    how_to_fix,
+    labelled,
+)
+from nnkit.onnx._checking import Checker, ModelFailed
 from nnkit.onnx._links import Links
-from nnkit.onnx._merging import FIX_SHAPES, Merger, check_same_ops, check_single_sample
 from nnkit.onnx._nodes import ExportError
+from nnkit.onnx._sequences import free_lengths
 from nnkit.onnx._translating import translated
+from nnkit.onnx._writing import Writer
 
 Names = str | Sequence[str] | None
-
-MOST_ELEMENTS = 2**25  # in the inputs of one run
 
 
 def export(
@@ -34,12 +41,13 @@ def export(
     input_names: Names = None,
     output_names: Names = None,
     *,
+    dynamic_axes: DynamicAxes | None = None,
     unbatched: str | Sequence[str] = (),
     fixed_shapes: bool = False,
 ) -> None:
     """Writes what a model computes in evaluation mode as an ONNX file, for any batch size.
 
-    The model is run a few times, at other batch sizes, and is left as it was. This needs
+    The model is run a few times, at other sizes of its free axes, and is left as it was. This needs
     the ``onnx`` package.
 
     Args:
@@ -52,33 +60,36 @@ def export(
         input_names: A name for each input, in order. The default is a dict's keys, or else
             ``input``, or ``input_0``, ``input_1`` and so on.
         output_names: Likewise, with ``output``.
+        dynamic_axes: More axes to leave free, by the name of the input: a dict such as
+            ``{1: "length"}``, or a list of axes. Axes of one name are equal. An entry for an
+            output only names its axes.
         unbatched: The names of the inputs whose axis 0 is not the batch.
-        fixed_shapes: Whether the file takes only the example's shapes.
+        fixed_shapes: Whether the file takes only the example's shapes, but for ``dynamic_axes``.
 
     Raises:
         ExportError: If an op has no ONNX form, if the model uses its input's values outside any
-            op, or if it loops or branches on the batch size. The message gives the file, the
-            line and the fix, and no file is written.
+            op, or if it loops or branches on the size of a free axis. The message gives the
+            file, the line and the fix, and no file is written.
     """
     onnx = require("onnx", "Exporting to ONNX")
     if not callable(model):
         raise TypeError(f"export: model must be a link or a function, got {type(model).__name__}.")
     runner = _Runner(model, example_input, input_names, output_names)
-    batched = _batched(runner.examples, unbatched, fixed_shapes)
+    given = {} if dynamic_axes is None else dynamic_axes
+    runner.labels = free_axes(runner.examples, given, unbatched, fixed_shapes)
+    # At size 1, the model might broadcast where it fails at every other.
+    sizes = {axis: max(n, 2) for axis, n in example_sizes(runner.examples, runner.labels).items()}
     random_state = np.random.get_state(legacy=False)
     try:
-        traces = runner.traces(batched)
-        graphs = [translated(trace) for trace in reversed(traces)][::-1]  # the last noticed most
-        single = runner.if_it_runs(1, batched) if batched else None
+        with np.errstate(all="ignore"):
+            trace = runner.first_trace(sizes)
+            labels = runner.labels | _output_labels(trace, given)
+            graph = translated(trace)
+            Checker(runner.trace, trace, graph).check()
     finally:
         np.random.set_state(random_state)
-    check_same_ops(traces)
-    with np.errstate(all="ignore"):
-        proto = Merger(onnx, graphs, batched[0] if batched else None).model()
-        if single:
-            check_single_sample(translated(single), *graphs[:2])
-    contents = proto.SerializeToString()
-    del proto, traces, graphs, single, runner  # each holds a copy of the weights
+    contents = Writer(onnx, graph, labels).model().SerializeToString()
+    del trace, graph, runner  # each holds a copy of the weights
     try:
         onnx.checker.check_model(contents, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -87,17 +98,24 @@ def export(
         draft.write_bytes(contents)
 
 
-class _ModelFailed(ExportError):
-    """The model itself raised an error."""
+def _output_labels(trace: Trace, given: DynamicAxes) -> Labels:
+    if unknown := [name for name in given if name not in trace.inputs | trace.outputs]:
+        raise ExportError(
+            f"dynamic_axes names {unknown[0]!r}, but the inputs are {list(trace.inputs)} and the "
+            f"outputs {list(trace.outputs)}."
+        )
+    return {name: labelled(name, y.ndim, given.get(name, ())) for name, y in trace.outputs.items()}
 
 
 class _Runner:
-    """Calls the model on the example, at any batch size, and returns the trace of each call."""
+    """Calls the model on the example, at any sizes, and returns the trace of each call."""
 
     def __init__(self, model: Any, example: Any, input_names: Names, output_names: Names) -> None:
         self.model, self.output_names = model, output_names
         self.arguments = example if isinstance(example, tuple | list | dict) else (example,)
         self.examples = _named(self.arguments, input_names, "input")
+        self.labels: Labels = {}
+        self.roots: dict = {}
         self.session = Session(
             composed={
                 Append: Append._composed,
@@ -107,53 +125,43 @@ class _Runner:
             }
         )
 
-    def traces(self, batched: list[str]) -> list[Trace]:
-        """Two runs show which sizes are free, and a third notices what the model does with them.
-
-        Batch size 1 is left out, because ops skip work there, such as a broadcast. With no free
-        size there are still two runs, which differ if the model draws random numbers.
-        """
-        if not batched:
-            return [self._settled(0, batched), self._settled(0, batched)]
-        small = [self._settled(batch, batched) for batch in (2, 3)]
-        large, sample = 5 + reach(*small), sum(self.examples[name][0].size for name in batched)
-        if large > 5 and large * sample > MOST_ELEMENTS:
-            raise ExportError(
-                f"Cannot export a model that slices the batch as far as {large - 5:,} samples: "
-                f"a run of that size is too large to check. {FIX_SHAPES}"
-            )
-        last = self.if_it_runs(large, batched, small) if large > 5 else None
-        return [*small, last or self._settled(5, batched, small)]
-
-    def if_it_runs(self, batch: int, batched: list[str], others: Sequence[Trace] = ()) -> Any:
+    def first_trace(self, sizes: dict[str, int]) -> Trace:
         try:
-            return self._settled(batch, batched, others)
-        except _ModelFailed:
-            return None
+            return self.trace(sizes)
+        except ModelFailed as error:
+            fix = f"\n{how_to_fix(list(sizes))}" if sizes else ""
+            raise ExportError(f"{error}{fix}") from error.__cause__
 
-    def _settled(self, batch: int, batched: list[str], others: Sequence[Trace] = ()) -> Trace:
+    def trace(self, sizes: dict[str, int]) -> Trace:
         """Traces again while that can do without a read, such as the one in ``float(len(x))``."""
         while True:
-            shadowed = len(self.session.builtins)
-            trace = self._trace(batch, batched, others)
-            if len(self.session.builtins) == shadowed:
+            shadows = len(self.session.shadows)
+            try:
+                trace = self._trace(sizes)
+            except ModelFailed:
+                if len(self.session.shadows) == shadows:
+                    raise
+            if len(self.session.shadows) == shadows:
                 return trace
 
-    def _trace(self, batch: int, batched: list[str], others: Sequence[Trace] = ()) -> Trace:
+    def _trace(self, sizes: dict[str, int]) -> Trace:
         arrays = {}
         for name, example in self.examples.items():
-            x = HOST.send(example)
-            x = x[np.arange(batch) % len(x)] if name in batched else x.copy()
+            x = HOST.send(example).copy()
+            for axis, label in self.labels[name].items():
+                x = x.take(np.arange(sizes[label]), axis, mode="wrap")
             arrays[name] = device_of(example).send(x)
-        links = Links(self.model)
-        recorder = Recorder(self.session, batch, others, links.innermost, links.weight_names)
+        links = Links(self.model, self.roots)
+        recorder = Recorder(self.session, links.innermost, links.weight_names)
         with (
             links.active(),
             using_config("debug", False),
-            np.errstate(all="ignore"),
-            recorder.active(),
+            recorder.active(bool(sizes)),
+            free_lengths(),
         ):
-            inputs = iter([recorder.add_input(name, x) for name, x in arrays.items()])
+            inputs = iter(
+                [recorder.add_input(name, x, self.labels[name]) for name, x in arrays.items()]
+            )
             given = mapped(lambda x: next(inputs) if is_array(as_array(x)) else x, self.arguments)
             try:
                 result = self.model(**given) if isinstance(given, dict) else self.model(*given)
@@ -161,9 +169,9 @@ class _Runner:
                 raise
             except Exception as error:
                 shapes = ", ".join(f"{name} {x.shape}" for name, x in arrays.items())
-                raise _ModelFailed(
-                    f"The model failed on Variables of shapes {shapes}, with "
-                    f"{type(error).__name__}: {error}" + (f"\n{FIX_SHAPES}" if batched else "")
+                raise ModelFailed(
+                    f"The model failed at {callers.failed_line(error)}, on Variables of shapes "
+                    f"{shapes}, with {type(error).__name__}: {error}"
                 ) from error
             for name, array in _named(result, self.output_names, "output").items():
                 if name in arrays:
@@ -205,16 +213,3 @@ def _named(tree: Any, given: Names, role: str) -> dict[str, Array]:
             f"got {names}."
         )
     return dict(zip(names, arrays.values()))
-
-
-def _batched(examples: dict[str, Array], unbatched: str | Sequence[str], fixed: bool) -> list[str]:
-    """Returns the names of the inputs whose axis 0 is the batch."""
-    excluded = {unbatched} if isinstance(unbatched, str) else set(unbatched)
-    if not excluded <= set(examples):
-        raise ExportError(f"unbatched must be among {list(examples)}, got {unbatched!r}.")
-    if fixed:
-        return []
-    sizes = {name: len(x) for name, x in examples.items() if x.ndim and name not in excluded}
-    if len(set(sizes.values())) > 1 or 0 in sizes.values():
-        raise ExportError(f"The inputs need one batch size above 0, got {sizes}. {FIX_SHAPES}")
-    return list(sizes)

@@ -39,14 +39,14 @@ def _take_along_axis(g: Builder, op: TakeAlongAxis, x: Value, indices: Value) ->
 
 def _roll(g: Builder, op: Roll, x: Value) -> Tensor:
     size = _size(g, x, op.axis)
-    places = g.Mod(g.Sub(g.Range(_int(0), size, _int(1)), _int(op.shift)), size)
+    places = g.Mod(g.Sub(g.Range(_int(0), size, _int(1)), g.scalar(op.shift)), size)
     return g.Gather(x, places, axis=op.axis)
 
 
 def _triangle(g: Builder, op: Triangle, x: Value) -> Tensor:
     if x.dtype.kind == "f":
-        return g.Trilu(x, _int(op.k), upper=int(op.upper))
-    return g.cast(g.Trilu(g.cast(x, np.int64), _int(op.k), upper=int(op.upper)), g.dtype)
+        return g.Trilu(x, g.scalar(op.k), upper=int(op.upper))
+    return g.cast(g.Trilu(g.cast(x, np.int64), g.scalar(op.k), upper=int(op.upper)), g.dtype)
 
 
 def _cumprod(g: Builder, op: Cumprod, x: Value) -> Tensor:
@@ -63,9 +63,9 @@ def _bins(g: Builder, x: Any, axis: int, count: int) -> tuple[Tensor, Tensor]:
 
     Also returns which taps are no such repeats.
     """
-    size, edges = _size(g, x, axis), _int(np.arange(count + 1)[:, None])
-    starts = g.Div(g.Mul(edges[:-1], size), _int(count))
-    lasts = g.Div(g.Sub(g.Mul(edges[1:], size), _int(1)), _int(count))
+    size, bins, edges = _size(g, x, axis), g.scalar(count), g.Unsqueeze(g.count(count), [1])
+    starts = g.Div(g.Mul(edges, size), bins)
+    lasts = g.Div(g.Sub(g.Mul(g.Add(edges, _int(1)), size), _int(1)), bins)
     longest = g.Add(g.ReduceMax(g.Sub(lasts, starts), keepdims=0), _int(1))
     places = g.Add(starts, g.Range(_int(0), longest, _int(1)))
     return g.Gather(x, g.Min(places, lasts), axis=axis), g.LessOrEqual(places, lasts)

@@ -1,4 +1,4 @@
-"""Rules for convolution, pooling, normalization, attention, resizing and the LSTM cell."""
+"""Rules for normalization, attention, resizing and the LSTM cell."""
 
 import math
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 
 from nnkit._graph import Value
 from nnkit._kernels.reference.rotary import partners
-from nnkit._kernels.window import Window
 from nnkit.functions._attending import ClearingSoftmax, MaskedSoftmax
 from nnkit.functions._clearing import ClearingMatMul, GradientClearingMatMul
 from nnkit.functions._l2_normalizing import IsZero, L2Normalization
@@ -16,78 +15,13 @@ from nnkit.functions._standardizing import (
     GroupNormalization,
     SampleNormalization,
 )
-from nnkit.functions.columns import Col2Im, Im2Col
-from nnkit.functions.convolution import Convolution, Deconvolution
 from nnkit.functions.normalization import BatchNormalization, FixedBatchNormalization
-from nnkit.functions.pooling import MaxPooling, SumPooling, Unpooling
 from nnkit.functions.recurrent import LSTM
 from nnkit.functions.resize import ResizeImages
 from nnkit.functions.rotary import Rotary, frequencies
 from nnkit.functions.sample_normalization import NeighborSum
 from nnkit.onnx._math_rules import Rules
-from nnkit.onnx._nodes import Builder, Inexpressible, Tensor
-
-
-def _overhangs(window: Window) -> list[int]:
-    """How far the last position reaches past the end of each axis. It can be negative."""
-    return [s * (out - 1) + d * (k - 1) + 1 - p - size for size, k, s, p, d, out in zip(*window)]
-
-
-def _sliding(window: Window) -> dict[str, Any]:
-    """``cover_all`` becomes more padding at the end, as runtimes disagree about ``ceil_mode``."""
-    pads = [*window.pad, *map(max, window.pad, _overhangs(window))]
-    return {"kernel_shape": window.ksize, "strides": window.stride, "pads": pads}
-
-
-def _convolution(g: Builder, op: Convolution, *inputs: Value) -> Tensor:
-    return g.Conv(*inputs, **_sliding(op.window), dilations=op.window.dilate, group=op.groups)
-
-
-def _transposed(g: Builder, window: Window, groups: int, *inputs: Any) -> Tensor:
-    ends = _overhangs(window)
-    return g.ConvTranspose(
-        *inputs,
-        kernel_shape=window.ksize,
-        strides=window.stride,
-        dilations=window.dilate,
-        group=groups,
-        pads=[*window.pad, *(max(end, 0) for end in ends)],
-        output_padding=[max(-end, 0) for end in ends],
-    )
-
-
-def _deconvolution(g: Builder, op: Deconvolution, *inputs: Value) -> Tensor:
-    return _transposed(g, op.window, op.groups, *inputs)
-
-
-def _pool(g: Builder, kind: str, window: Window, x: Value, **attributes: Any) -> Tensor:
-    if window.rank > 3:
-        raise Inexpressible("ONNX Runtime pools over three axes at most.")
-    return g.node(kind, x, **_sliding(window), **attributes)
-
-
-def _sum_pooling(g: Builder, op: SumPooling, x: Value) -> Tensor:
-    y = _pool(g, "AveragePool", op.window, x, count_include_pad=1)
-    factor = op.scale * op.window.taps
-    return y if math.isclose(factor, 1) else g.Mul(y, factor)
-
-
-def _unpooling(g: Builder, op: Unpooling, x: Value) -> Tensor:
-    W = np.full((x.shape[1], 1, *op.window.ksize), op.scale, g.dtype)
-    return _transposed(g, op.window, x.shape[1], x, W)
-
-
-def _im2col(g: Builder, op: Im2Col, x: Value) -> Tensor:
-    y = g.Pad(x, _sliding(op.window)["pads"], 0, [2, 3])
-    for axis, (_, k, s, _, d, out) in zip((2, 4), zip(*op.window)):
-        y = g.take(y, np.arange(k)[:, None] * d + np.arange(out) * s, axis)
-    return g.Transpose(y, perm=(0, 1, 2, 4, 3, 5))
-
-
-def _col2im(g: Builder, op: Col2Im, x: Value) -> Tensor:
-    window, channels = op.window, x.shape[1]
-    W = np.tile(np.eye(window.taps, dtype=g.dtype), (channels, 1)).reshape(-1, 1, *window.ksize)
-    return _transposed(g, window, channels, g.reshape(x, (len(x), len(W), *window.out_size)), W)
+from nnkit.onnx._nodes import Builder, Tensor
 
 
 def _in_range(g: Builder, x: Any, axes: list[int], eps: float) -> Tensor:
@@ -110,7 +44,7 @@ def _standardized(g: Builder, x: Any, axes: list[int], eps: float, center: bool 
 def _sample_normalization(g: Builder, op: SampleNormalization, x: Value, *affine: Value) -> Tensor:
     gamma, *beta = (g.reshape(v, v.shape + (1,) * (x.ndim - 1 - op.axis)) for v in affine)
     if isinstance(op, GroupNormalization):
-        grouped = g.reshape(x, (len(x), op.groups, math.prod(x.shape[1:]) // op.groups))
+        grouped = g.reshape(x, (x.shape[0], op.groups, math.prod(x.shape[1:]) // op.groups))
         unit = g.reshape(_standardized(g, grouped, [2], op.eps), x.shape)
     else:
         unit = _standardized(g, x, [op.axis], op.eps, center=bool(beta))
@@ -137,8 +71,8 @@ def _masked_softmax(g: Builder, op: MaskedSoftmax, x: Value) -> Tensor:
     if op.allowed is not None:
         scores = g.Where(g.tensor(op.allowed), scores, -math.inf)
     if op.causal:
-        keys = np.arange(x.shape[-1], dtype=np.int64)
-        queries = np.arange(len(keys) - x.shape[-2], len(keys), dtype=np.int64)
+        keys = g.count(x.shape[-1])
+        queries = g.Add(g.count(x.shape[-2]), g.scalar(x.shape[-1] - x.shape[-2]))
         scores = g.Where(g.LessOrEqual(keys, g.Unsqueeze(queries, [1])), scores, -math.inf)
     return g.Where(g.Equal(scores, -math.inf), 0, g.Softmax(scores, axis=-1))
 
@@ -157,7 +91,7 @@ def _resize(g: Builder, op: ResizeImages, x: Value) -> Tensor:
     if op.mode == "nearest":  # in integers, since Resize's floats can round to another pixel
         y: Any = x
         for axis, (size, out) in enumerate(zip(op.in_size, op.out_size), 2):
-            y = g.take(y, np.arange(out) * size // out, axis)
+            y = g.take(y, g.Div(g.Mul(g.count(out), g.scalar(size)), g.scalar(out)), axis)
         return y
     mode, unused = "align_corners" if op.align_corners else "half_pixel", np.empty(0, np.float32)
     kind = op.mode.removeprefix("bi")
@@ -167,8 +101,9 @@ def _resize(g: Builder, op: ResizeImages, x: Value) -> Tensor:
 def _rotary(g: Builder, op: Rotary, x: Value, *positions: Value) -> Tensor:
     steps, width = x.shape[-2:]
     rates = frequencies(width, op.base, op.interleaved) * (-1 if op.inverse else 1)
-    given = g.cast(positions[0], np.float64) if positions else np.arange(steps, dtype=np.float64)
-    angles = g.Mul(g.Unsqueeze(g.Add(given, np.array(op.offset, np.float64)), [-1]), rates)
+    given = g.cast(positions[0], np.int64) if positions else g.count(steps)
+    places = g.cast(g.Add(given, g.scalar(op.offset)), np.float64)
+    angles = g.Mul(g.Unsqueeze(places, [-1]), rates)
     # Whole turns go in float64, since late positions would lose their digits.
     angles = g.cast(g.Mod(angles, np.array(2 * math.pi), fmod=1), g.dtype)
     partner = g.take(x, partners(width, op.interleaved), -1)
@@ -176,20 +111,13 @@ def _rotary(g: Builder, op: Rotary, x: Value, *positions: Value) -> Tensor:
 
 
 def _lstm(g: Builder, op: LSTM, c_prev: Value, x: Value) -> list[Tensor]:
-    gates = g.reshape(x, (len(x), x.shape[1] // 4, 4, *x.shape[2:]))
+    gates = g.reshape(x, (x.shape[0], x.shape[1] // 4, 4, *x.shape[2:]))
     a, i, f, o = (g.take(gates, k, 2) for k in range(4))
     c = g.Add(g.Mul(g.Sigmoid(f), c_prev), g.Mul(g.Sigmoid(i), g.Tanh(a)))
     return [c, g.Mul(g.Sigmoid(o), g.Tanh(c))]
 
 
 RULES: Rules = {
-    Convolution: _convolution,
-    Deconvolution: _deconvolution,
-    MaxPooling: lambda g, op, x: _pool(g, "MaxPool", op.window, x),
-    SumPooling: _sum_pooling,
-    Unpooling: _unpooling,
-    Im2Col: _im2col,
-    Col2Im: _col2im,
     FixedBatchNormalization: _fixed_batch_normalization,
     BatchNormalization: _batch_normalization,
     AxisNormalization: _sample_normalization,

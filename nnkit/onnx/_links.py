@@ -1,5 +1,7 @@
 """Names the layers and weights that a run of a model uses."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nnkit.core import Link, Parameter
@@ -9,10 +11,25 @@ from nnkit.onnx._nodes import ExportError
 
 
 class Links(DryRun):
-    def __init__(self, model: Any) -> None:
+    """A dry run. ``roots`` has the links that earlier ones found in a function, by their ids."""
+
+    def __init__(self, model: Any, roots: dict[int, tuple[Link, str]]) -> None:
         super().__init__(model)
+        self.roots = roots
         self.weight_names: dict[int, str] = {}  # by the id of the array
         self.shapeless: dict[int, str] = {}  # the paths of lazy parameters, by id
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with super().active():
+            # Their attributes are saved now, before a trace puts proxies in place of any.
+            for root, prefix in list(self.roots.values()):
+                self._meet_all(root, prefix)
+            yield
+
+    def _meet_all(self, root: Link, prefix: str) -> None:
+        self.roots[id(root)] = root, prefix
+        super()._meet_all(root, prefix)
 
     def innermost(self) -> str:
         """Names the layer that is running."""

@@ -1,5 +1,8 @@
 """Runs exported files in ONNX Runtime."""
 
+import inspect
+import re
+
 import numpy as np
 import onnxruntime
 
@@ -33,3 +36,9 @@ def assert_agrees(session, model, arrays, tolerance=2e-5):
             np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(got, expected)
+
+
+def line_of(model):
+    lines, first = inspect.getsourcelines(model)
+    line = first + next((i for i, text in enumerate(lines) if "# here" in text), 0)
+    return re.escape(f"{inspect.getfile(model)}:{line}") + r"\b"

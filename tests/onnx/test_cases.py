@@ -39,7 +39,6 @@ UNEXPORTABLE = (
     "x[i](normal(4, 3), constant:booleans",
     "x[:, i](normal(2, 6), constant:booleans",
     # An input of another dtype, which needs F.cast once it is a Variable
-    "a * b(normal(2, 3), constant:booleans",
     "bernoulli_nll(constant:labels",
 )
 # These run at other batch sizes in nnkit, but export with fixed shapes only.
@@ -55,6 +54,14 @@ FIXED_ONLY = (
     "separate(normal(2,))",
     "squeeze(normal(1, 3, 1))",
     "transpose_sequence(",
+)
+# And these at other sizes of their last axis.
+FIXED_LAST_AXIS = (
+    "convolution_2d(normal(1, 3, 4, 3), normal(3, 1, 3, 3)",  # that of the filters too
+    "convolution_nd(normal(1, 2, 4, 3), normal(2, 2, 2, 3)",
+    "gaussian(normal(2, 3), normal(2, 3))",
+    "separate(normal(2,))",
+    "squeeze(normal(1, 3, 1))",
 )
 
 
@@ -121,6 +128,44 @@ def test_row(row, tmp_path):
         assert_agrees(session, model, fresh(row, batched, 7))
 
 
+def grown(arrays, axes, size):
+    return [
+        x.take(np.arange(size), axis, mode="wrap") if (axis := axes.get(i)) is not None else x
+        for i, x in enumerate(arrays)
+    ]
+
+
+def runs(model, arrays):
+    try:
+        evaluated(model, arrays)
+    except (ValueError, IndexError, TypeError):
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if not row.id.startswith(UNEXPORTABLE)], ids=lambda row: row.id
+)
+def test_row_with_its_last_axis_free(row, tmp_path):
+    """The file agrees wherever nnkit runs, or the export is refused and the row is listed."""
+    path, model, example = tmp_path / "model.onnx", model_of(row), row.arrays(np.float32)
+    last = example[0].shape[-1:]
+    axes = {i: x.ndim - 1 for i, x in enumerate(example) if any(last) and x.shape[-1:] == last}
+    others = [grown(fresh(row), axes, size) for size in (1, 5, 12)] if axes else []
+    others = [arrays for arrays in others if runs(model, arrays)]
+    names = [f"x{i}" for i in range(len(example))]
+    options = {"dynamic_axes": {names[i]: {axis: "n"} for i, axis in axes.items()}}
+    try:
+        export(model, example, path, names, fixed_shapes=True, **options)
+    except ExportError:
+        if len(others) > 1 and not row.id.startswith(FIXED_LAST_AXIS):
+            raise
+    else:
+        session = session_of(path)
+        for arrays in others:
+            assert_agrees(session, model, arrays, 1e-4)
+
+
 def test_the_lists_name_only_rows_that_exist():
-    for start in UNEXPORTABLE + FIXED_ONLY:
+    for start in UNEXPORTABLE + FIXED_ONLY + FIXED_LAST_AXIS:
         assert any(row.id.startswith(start) for row in ROWS), start

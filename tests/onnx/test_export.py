@@ -9,7 +9,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
-from nnkit.onnx import ExportError, _merging, export
+from nnkit.onnx import ExportError, _writing, export
 from tests import pages
 from tests.onnx.runtime import assert_agrees, session_of
 
@@ -111,7 +111,8 @@ REFUSED = {
     "random": (lambda x: F.gaussian(x, x), r"F.gaussian\) in layer /0.*at random"),
     "squeeze": (F.squeeze, "give it an axis"),
     "loop": (lambda x: F.stack([F.relu(row) for row in F.separate(x)]), "fixed_shapes=True"),
-    "not linear": (lambda x: x * len(x) ** 2, "MulConstant in layer /0.*batch size"),
+    "drawn to a size": (lambda x: x + np.random.rand(len(x), 1).astype("f"), "the batch size"),
+    "attribute": (lambda x: F.leaky_relu(x, 1 / len(x)), "LeakyReLU.*fixed number.*batch size"),
     "own op": (lambda x: Twice().apply((x,))[0], r"Twice in layer /0 \(Layer\).*no ONNX rule"),
     "float64": (lambda x: F.exp(F.cast(x, np.float64)), "Exp.*Use float32"),
 }
@@ -209,7 +210,7 @@ def test_a_lazy_model_is_refused_and_stays_lazy(as_function, path):
 
 
 def test_too_many_weights_are_refused(path, monkeypatch):
-    monkeypatch.setattr(_merging, "MOST_BYTES", 35)
+    monkeypatch.setattr(_writing, "MOST_BYTES", 35)
     with pytest.raises(ExportError, match=r"36 bytes.*2 GB"):
         export(L.Linear(2, 3), normal(1, 2), path)
     assert not path.exists()

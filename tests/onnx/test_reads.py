@@ -4,11 +4,9 @@ Every example is one row of ones, so no other branch, mask or chunk ever shows i
 """
 
 import copy
-import inspect
 import logging
 import math
 import pickle
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,7 +16,7 @@ import nnkit
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit.onnx import ExportError, export
-from tests.onnx.runtime import assert_agrees, session_of
+from tests.onnx.runtime import assert_agrees, line_of, session_of
 
 EXAMPLE = np.ones((1, 6), np.float32)
 TABLE = np.arange(2400, dtype=np.float32).reshape(400, 6) / 2400
@@ -42,6 +40,16 @@ def filled(x):
     z = x.xp.zeros((len(x), 6), dtype=x.dtype)
     z[:, 0] = 1
     z[..., 1:3] += 2
+    return x + z
+
+
+def tail(x):
+    z = np.empty(x.shape, np.float32)
+    z[...] = 0
+    z[8:] = 1
+    z[z > 0] = 3
+    z[::2, 1] = np.arange(0, len(x), 2)
+    z *= 2
     return x + z
 
 
@@ -134,6 +142,23 @@ FOLLOWED = {
     "checks": checked,
     "metrics": measured,
     "accuracy": lambda x: (F.accuracy(x, F.argmax(x, axis=1)), F.relu(x))[1],
+    "promoted mask": lambda x: x * (F.argmax(x, axis=1).array < 2.5)[:, None],
+    "copy": lambda x: x + copy.deepcopy(x)[0],
+    "power": lambda x: x * len(x) ** 2 * 2 ** (len(x) % 3) * len(x) ** -0.5,
+    "rounded": lambda x: x * int(len(x) / 8) + round(len(x) / 4) - math.ceil(-len(x) / 3),
+    "rounded array": lambda x: x * np.full(6, len(x) / 8).astype(int),
+    "quotient": lambda x: x * (1 + len(x) // 100) + (5 - len(x)) // 4 + 9 // len(x),
+    "min and max": lambda x: x / min(len(x), 100) / max(len(x) - 1, 1) + max(x.shape),
+    "root": lambda x: x / math.sqrt(len(x)) + np.log(len(x)),
+    "NumPy's numbers": lambda x: x * (np.int64(7) < len(x)) - np.float32(2) * len(x),
+    "truth as a number": lambda x: x * (len(x) > 7),
+    "mask of a count": lambda x: x * (np.arange(len(x)) < 100)[:, None],
+    "tail": tail,
+    "table": lambda x: x + TABLE[: len(x)],
+    "clamped": lambda x: x / len(x[:100]) / len(x[:2]) * len(x[::100]) * len(x[: 10**9]),
+    "clamped table": lambda x: x / len(nnkit.Variable(TABLE[:100])[: len(x)]),
+    "windows": lambda x: x * len(F.max_pooling_1d(x.T[None], 1, 100, cover_all=False).T),
+    "oblong diagonal": F.diagonal,
     "unused op": lambda x: (F.inv(np.eye(2, dtype=np.float32)), F.relu(x))[1],
 }
 
@@ -207,9 +232,10 @@ def check_with_effect(x):
     return x
 
 
-def tail(x):
+def alias(x):
     z = np.zeros(x.shape, np.float32)
-    z[1000:] = 1  # here
+    view = z[:, :2]
+    view += 1  # here
     return x + z
 
 
@@ -225,7 +251,6 @@ VALUES = {
     "branch": lambda x: F.relu(x) if x.array.max() > 1e6 else x,
     "mask": lambda x: F.where(np.isin(x.array, [12345]), x, -x),
     "converted mask": lambda x: x * (x.data < x.data.mean() + 1e6),
-    "promoted mask": lambda x: x * (F.argmax(x, axis=1).array < 99.5)[:, None],
     "mean": lambda x: x - x.array.mean(axis=1, keepdims=True),
     "number": lambda x: x * float(x.array.max()),
     "scalar": lambda x: x / max(x.array.max(), 1e6),
@@ -240,7 +265,6 @@ VALUES = {
     "as_array": lambda x: x * np.sign(nnkit.as_array(x)),
     "np.argmax": lambda x: x[:, np.argmax(x)],
     "rewrapped": lambda x: x if nnkit.Variable(x.array).array.any() else -x,
-    "copy": lambda x: x + copy.deepcopy(x)[0],
     "pickle": lambda x: x + pickle.loads(pickle.dumps(x.array[0])),
     "dlpack": lambda x: x + np.from_dlpack(x)[0],
     "list": lambda x: x if 12345 in x.array[0].tolist() else -x,
@@ -280,29 +304,19 @@ SIZES = {
     "truth": lambda x: -x if len(x) - 1000 else x,
     "square": lambda x: -x if len(x) ** 2 > 10**6 else x,
     "int": lambda x: -x if int(x.shape[0]) > 1000 else x,
-    "rounded": lambda x: x * int(len(x) / 1000),
-    "rounded array": lambda x: x * np.full(6, len(x) / 1000).astype(int),
-    "quotient": lambda x: x * (1 + len(x) // 1000),
-    "min": lambda x: x / min(len(x), 1000),
-    "max": lambda x: x / max(len(x) - 1, 1),
-    "root": lambda x: x / math.sqrt(len(x)),
     "key": lambda x: {1000: -x}.get(len(x), x),
     "list": lambda x: x * len(([0] * len(x))[:1000]),
     "mapped": lambda x: -x if sum(map(len, [x])) > 1000 else x,
     "method": lambda x: -x if x.__len__() > 1000 else x,
-    "mask": lambda x: x * (np.arange(len(x)) < 1000)[:, None],
+    "sorted": lambda x: x * np.sort(np.arange(len(x)))[:, None],
+    "any": lambda x: -x if (np.arange(len(x)) > 1000).any() else x,
+    "listed": lambda x: x / min(len(F.separate(x)), 2),
+    "rows": lambda x: x / min(len(list(x)), 2),
     "of zeros": lambda x: -x if len(nnkit.Variable(np.zeros(x.shape))) > 1000 else x,
     "of weights": lambda x: -x if len(F.broadcast(W[0], x)[0]) > 1000 else x,
     "after eight": lambda x: -x if len(x[8:]) else x,
-    "tail": tail,
     "caught": caught_size,
 }
-
-
-def line_of(model):
-    lines, first = inspect.getsourcelines(model)
-    line = first + next((i for i, text in enumerate(lines) if "# here" in text), 0)
-    return re.escape(f"{__file__}:{line}") + r"\b"
 
 
 @pytest.mark.parametrize("fixed_shapes", [False, True])
@@ -322,23 +336,9 @@ def test_a_read_of_the_batch_size_is_refused_at_its_line_unless_that_is_fixed(na
     assert_agrees(session_of(path), SIZES[name], [x + 1])
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        lambda x: x / len(x[:300]),
-        lambda x: x * len(x[::300]),
-        lambda x: x / len(x[:2]),
-        lambda x: x / len(nnkit.Variable(TABLE)[: len(x)]),
-        lambda x: x * len(F.max_pooling_1d(x.T[None], 1, 300, cover_all=False).T),
-        lambda x: x[: 10**9] / len(x[: 10**9]),
-        lambda x: x / min(len(F.separate(x)), 2),
-        lambda x: x / min(len(list(x)), 2),
-        F.diagonal,
-    ],
-)
-def test_a_length_that_only_seems_regular_is_refused(model, path):
-    with pytest.raises(ExportError, match="fixed_shapes=True"):
-        export(model, EXAMPLE, path)
+def test_a_write_through_a_view_is_refused(path):
+    with pytest.raises(ExportError, match=line_of(alias)):
+        export(alias, EXAMPLE, path)
 
 
 NAN, INF = np.nan, np.inf
