@@ -38,12 +38,12 @@ class Predicate(FunctionNode):
 
 def _constant(beside: Variable, number: Any, dtype: Any) -> Variable:
     with beside.device.create_context(), np.errstate(over="ignore"):
-        return as_variable(beside.xp.full((), np.dtype(dtype).type(number), dtype))
+        return as_variable(beside.xp.full((), number, dtype))
 
 
 def _holds(dtype: np.dtype, number: float) -> bool:
     """Tells whether a number is compared in this dtype. A float's may round it, as in NumPy."""
-    if dtype.kind == "f":
+    if dtype.kind == "f" or (dtype == np.int64 and isinstance(number, int)):  # none is wider
         return True
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return low <= number <= high and number == int(number)

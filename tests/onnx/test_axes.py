@@ -265,6 +265,7 @@ IDIOMS = {
     "rolled": lambda x: F.tril(F.roll(x, (1, x.shape[3] // 2), (2, 3)), x.shape[2] - 3),
     "spread": lambda x: (x.std((1, 2), ddof=1), F.norm(x, axis=3), x.var(3, ddof=1)),
     "masks": lambda x: F.where((x > 0).any(2, keepdims=True), x, x.shape[3]),
+    "compared": lambda x: ((x > 0).cumsum(3) < x.shape[3] - 2, x > 1 / x.shape[2]),
     "gram": lambda x: (lambda h: h @ F.swapaxes(h, 1, 2))(x.reshape(len(x), 2, -1)),
 }
 
