@@ -8,6 +8,7 @@ import pytest
 import nnkit.links as L
 from nnkit import models
 from nnkit.models._sampling import Sampler
+from tests import pages
 from tests.models.families import TRANSFORMERS, inputs_for, publish, recorded
 from tests.models.words import with_tokenizer
 
@@ -156,3 +157,17 @@ def test_bad_input_is_explained(tmp_path, call, message):
 def test_text_needs_a_tokenizer(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no tokenizer\.json"):
         models.from_pretrained(publish(tmp_path, "BertModel")).encode("w5")
+
+
+def test_the_page_runs(tmp_path, monkeypatch):
+    names = {
+        "sentence-transformers/all-MiniLM-L6-v2": "BertModel",
+        "HuggingFaceTB/SmolLM2-135M-Instruct": "LlamaForCausalLM",
+    }
+    monkeypatch.chdir(tmp_path)
+    for name, case in names.items():
+        (folder := tmp_path / name).mkdir(parents=True)
+        with_tokenizer(publish(folder, case))
+    page = pages.run(pages.blocks_of("docs/pretrained.md"))
+    tuned, fresh = (page[name].eval()(IDS).array for name in ("writer", "fresh"))
+    np.testing.assert_allclose(fresh, tuned, atol=1e-4)
