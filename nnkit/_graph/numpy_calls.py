@@ -16,6 +16,7 @@ from nnkit._base.devices import HOST, device_of, is_array
 from nnkit._graph.numpy_ops import Arithmetic, Assign, Count, Number
 from nnkit._graph.sizes import UFUNCS
 from nnkit._graph.trees import leaves
+from nnkit.core import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions.array import Cast
 from nnkit.functions.logic import Predicate
@@ -89,6 +90,7 @@ class _Calls:
         return Number(x).apply((self.array(0, dtype),))[0]
 
     def ufunc(self, name: str, *operands: Any, dtype: Any = None) -> Variable:
+        op: FunctionNode
         if name in _LOGIC and self.dtype.kind == "b":
             op, dtype = Predicate(_LOGIC[name]), bool
         elif name in _TESTS:
@@ -126,7 +128,7 @@ class _Calls:
         return self.ufunc(test, self.count(rows if columns is None else columns), diagonal)
 
     def triangle(self, test: str, x: Any, k: Any) -> Variable:
-        return self.where(self.diagonals(test, *x.shape[-2:], k), x, 0)
+        return self.where(self.diagonals(test, x.shape[-2], x.shape[-1], k), x, 0)
 
     def where(self, condition: Any, x: Any, y: Any) -> Variable:
         return F.where(self.array(condition, bool), self.array(x), self.array(y))
@@ -174,6 +176,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "where": _Calls.where,
     "clip": lambda c, x, low, high: c.ufunc("minimum", c.ufunc("maximum", x, low), high),
     "outer": lambda c, a, b: c.ufunc("multiply", c.array(a).reshape(-1, 1), F.flatten(c.array(b))),
+    "matmul": lambda c, a, b: F.matmul(c.array(a), c.array(b)),
     "sum": _Calls.total,
     "cumsum": _Calls.cumsum,
     "setitem": _Calls.setitem,

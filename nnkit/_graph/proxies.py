@@ -118,6 +118,12 @@ class Proxy:
     def __float__(self) -> float:
         return float(escape(self, "float"))
 
+    def __divmod__(self: Any, other: Any) -> tuple:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> tuple:
+        return other // self, other % self
+
     def __hash__(self) -> int:
         if self._size is not None and callers.function_of(callers.caller()) == "memoized":
             raise TypeError  # and so it does without its cache, whose results have no formulas
@@ -204,8 +210,6 @@ for _name in _BINARY:
     setattr(ArrayProxy, f"__i{_name}__", _operator(f"i{_name}", getattr(operator, f"i{_name}")))
 for _name, _function in ("round", round), ("floor", math.floor), ("ceil", math.ceil):
     setattr(Proxy, f"__{_name}__", _operator(_name, _function))
-for _name, _reflected in ("__divmod__", False), ("__rdivmod__", True):
-    setattr(Proxy, _name, _operator("divmod", divmod, _reflected))
 
 
 def is_proxy(x: Any) -> bool:

@@ -120,7 +120,7 @@ def _get_item(f: GetItem, x: tuple) -> tuple:
             before = before if picks else len(shape)
             picks[place] = getattr(part, "shape", ())
             if isinstance(part, Value) and part.dtype.kind == "b":
-                picks[place] = (int(np.count_nonzero(part.data)),)
+                picks[place] = (int(np.asarray(part.data).sum()),)
         axis += width(part)
     if picks and max(picks) - min(picks) >= len(picks):  # apart, so the new axes come first
         before = 0

@@ -79,7 +79,7 @@ class Size:
     @cached_property
     def bounds(self) -> Bounds:
         parts = [
-            reduce(_times, (atom.bounds for atom in atoms), (factor, factor))
+            reduce(_times, [(factor, factor), *(atom.bounds for atom in atoms)])
             for atoms, factor in self.terms.items()
         ]
         return sum(low for low, _ in parts), sum(high for _, high in parts)

@@ -15,6 +15,7 @@ from nnkit._graph.trace import Doubt, Read, Trace, Value
 _GENERAL = "with_shape", "broadcast_to", "sum_to", "_as_stack", "Window.is_padded", "_variance"
 _CHOOSING = ("einsum",)  # the cheapest of equal ways, which must be the same in every run
 _BRANCHING = ("_unit_axes",)  # whose results follow from such a test, as a model's may
+_LARGE = 4096  # A test against this or more only chooses a kernel, and is not worth so large a run.
 
 
 @dataclass(eq=False)
@@ -65,5 +66,6 @@ class Watch:
         is_one_by_chance = numbers[0] == 1 == formulas[1] and sizes.bounds(formulas[0])[1] > 1
         if is_one_by_chance and test in ("eq", "ne", "gt", "le"):
             return getattr(operator, test)(2, 1)
-        self.doubt(truth, frame, is_test=True)
+        if sizes.is_free(formulas[1]) or formulas[1] < _LARGE:
+            self.doubt(truth, frame, is_test=True)
         return bool(getattr(operator, test)(*numbers))

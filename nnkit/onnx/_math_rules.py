@@ -68,7 +68,7 @@ def _reduce(g: Builder, kind: str, op: Any, x: Value) -> Any:
     return g.node(kind, x, op.axes, keepdims=int(op.keepdims)) if op.axes else x
 
 
-def floor_div(g: Builder, op: FloorDiv, a: Value, b: Value) -> Tensor:
+def floor_div(g: Builder, op: Any, a: Value, b: Value) -> Tensor:
     if a.dtype.kind != "f":
         # ONNX Runtime traps on 0, and on -1 under the lowest integer. NumPy gives a * b for both.
         is_trap = g.Or(g.Equal(b, 0), g.Equal(b, -1))

@@ -41,7 +41,7 @@ class OneSequence(Recurrence):
         return Recurrence(self.cell, steps[::-1] if self.reverse else steps).forward(inputs)
 
 
-def _one_by_one(layers: Layers, states: Sequence[Any], xs: Sequence[Variable]) -> tuple:
+def _one_by_one(layers: Layers, states: Sequence[Any], xs: list[Variable]) -> tuple:
     if not any(is_free(formula_of(x._array.shape[0])) for x in xs):
         return _PACKED(layers, states, xs)
     dtype, wide = xs[0].dtype, wide_dtype(xs[0].dtype)

@@ -43,7 +43,7 @@ _READS = {
         "another input. Code that only logs can run under `if nnkit.config.train`.",
     ),
     "size": (
-        "needs {size} as a plain number, as a loop or a branch does",
+        "needs {size} as a plain number, as a loop, a branch or some of NumPy's functions do",
         "Treat the whole axis at once, or choose between results with F.where. If F.squeeze is the "
         "cause, give it an axis, and if slicing an array is, wrap that in a Variable. {keep}",
     ),
@@ -61,7 +61,7 @@ def translated(trace: Trace) -> Graph:
         _check_dtype(f"input {name!r}", value.dtype)
         graph.tensors[value] = tensor = Tensor()
         graph.inputs.append(Port(name, tensor, value.shape, value.dtype))
-    for read in (read for read in trace.reads if read.kind == "pinned"):
+    if trace.reads and (read := trace.reads[0]).kind == "pinned":
         raise ExportError(
             f"Cannot export {read.place}: it needs a fixed number of elements, which depends on "
             f"{size_of(read.axes)}, as a dense layer after a flatten does. Pool over the axis "

@@ -62,7 +62,7 @@ class Writer:
         return helper.make_node(node.kind, inputs, outputs, outputs[0], **attributes)
 
     def _constant(self, tensor: Tensor) -> str:
-        data = np.asarray(tensor.data, order="C")
+        data: Any = np.asarray(tensor.data, order="C")
         # Weights that merely hold equal values stay apart, under their own names.
         key = id(data) if tensor.name else (data.dtype, data.shape, hashlib.sha256(data).digest())
         if key not in self.constants:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from types import FunctionType
 
 import numpy as np
 import onnx
@@ -266,6 +267,8 @@ IDIOMS = {
     "spread": lambda x: (x.std((1, 2), ddof=1), F.norm(x, axis=3), x.var(3, ddof=1)),
     "masks": lambda x: F.where((x > 0).any(2, keepdims=True), x, x.shape[3]),
     "compared": lambda x: ((x > 0).cumsum(3) < x.shape[3] - 2, x > 1 / x.shape[2]),
+    "remainder": lambda x: x[..., divmod(x.shape[3], 3)[1] :] * divmod(9, x.shape[2])[0],
+    "angles": lambda x: x + np.arange(x.shape[2], dtype="f")[:, None] @ FILTERS[0, 0, :1, :1],
     "gram": lambda x: (lambda h: h @ F.swapaxes(h, 1, 2))(x.reshape(len(x), 2, -1)),
 }
 
@@ -323,6 +326,18 @@ def test_a_refusal_names_the_axis_the_line_and_the_fix(name, path):
     assert not path.exists()
     export(model, x, path, fixed_shapes=True)
     assert_agrees(session_of(path), model, [x])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: -x if x.shape[1] % 2 else x, lambda x: x + np.float32(x.shape[1] // 1000)],
+    ids=["a test", "a plain number"],
+)
+def test_a_size_that_one_of_nnkits_own_functions_loses_is_noticed(function, path):
+    """Neither shows at 8 or at 4, the first other size that is tried."""
+    ours = FunctionType(function.__code__, {"__name__": "nnkit.functions.new", "np": np})
+    with pytest.raises(ExportError, match="size of 'length' in a way that the file cannot follow"):
+        export(ours, normal(2, 8), path, dynamic_axes={"input": LENGTH})
 
 
 def shapes_in(path):
