@@ -35,6 +35,9 @@ cdef enum:
     LEAST_PART_DEPTH = 512
     PARTS_BYTES = 1 << 20
     MOST_SHARED_BYTES = 16 << 20
+    MOST_DOT_ROWS = 8  # up to here, packing b would take longer than the product
+    LEAST_DOT_DEPTH = 64
+    DOT_COLUMNS = 12  # of b, which stay in cache for all rows
 
 
 cdef struct Job:
@@ -167,6 +170,46 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         multiply_block(job, unit, scratch)
 
 
+cdef void dots_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """A few rows by some columns of b, which are read once, where they lie."""
+    cdef const Job *job = <Job *>pointer
+    cdef const Matrices *b = &job.of.b
+    cdef ptrdiff_t unit, column, zero = 0
+    cdef Product p = new_product()
+    cdef Lookahead ahead
+    clear(&ahead)
+    p.rows, p.depth, p.a, p.ahead = job.of.a.rows, 1, job.of.a.data, &ahead
+    p.a_steps = p.b_steps = &zero
+    p.a_rows = progression(scratch + job.a_rows, p.rows, job.of.a.row_stride)
+    p.c_rows = progression(scratch + job.c_rows, p.rows, b.columns * b.itemsize)
+    for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
+        column = unit * DOT_COLUMNS
+        p.columns = min(<ptrdiff_t>DOT_COLUMNS, b.columns - column)
+        p.b, p.c = b.data + column * b.column_stride, job.of.c + column * b.itemsize
+        p.bias = job.of.bias + column * b.itemsize if job.of.bias != NULL else NULL
+        job.simd.dots(&p, b.rows, b.column_stride)
+
+
+cdef bint suits_dots(const Job *job) noexcept:
+    """Tells a linear layer on a few samples, as in decoding. Columns must be whole vectors."""
+    cdef const Matrices *a = &job.of.a
+    if job.of.count > 1 or not a.column_stride == job.of.b.row_stride == a.itemsize:
+        return False
+    is_long = a.columns >= LEAST_DOT_DEPTH and a.columns % job.simd.lanes == 0
+    return is_long and a.rows <= MOST_DOT_ROWS
+
+
+cdef int multiply_by_dots(Job *job, Schedule schedule, operands) except -1:
+    cdef const Matrices *b = &job.of.b
+    cdef ptrdiff_t used = 0
+    cdef double cycles = <double>b.rows * b.columns * (job.of.a.rows + 4) / job.simd.lanes
+    job.units = ceil_div(b.columns, DOT_COLUMNS)
+    job.tasks = min(job.units, tasks_of(schedule, cycles, 4))
+    job.a_rows = reserve(&used, MOST_DOT_ROWS * sizeof(ptrdiff_t))
+    job.c_rows = reserve(&used, MOST_DOT_ROWS * sizeof(ptrdiff_t))
+    return submit(schedule, dots_task, job, sizeof(Job), job.tasks, used, operands)
+
+
 cdef ptrdiff_t open_stacks(Operands *found, a, b, tuple batch) except -1:
     """Describes operands with several batch axes, and returns the number of products."""
     cdef ptrdiff_t axis, i
@@ -213,7 +256,9 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
     if of.count == 0 or of.a.rows == 0 or of.b.columns == 0:
         return c
     cdef bint has_lines = size in (of.a.row_stride, of.a.column_stride)
-    if has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
+    if suits_dots(&job):
+        multiply_by_dots(&job, schedule, (a, b, bias, c))
+    elif has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
         amx.multiply(of, schedule, (a, b, bias, c))
     else:
         multiply(&job, c, schedule, (a, b, bias, c))
