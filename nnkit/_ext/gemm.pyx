@@ -3,6 +3,7 @@
 NumPy's BLAS has threads of its own, which would keep spinning against ours.
 """
 
+from cython cimport floating
 from libc.math cimport sqrt
 
 from nnkit._ext cimport amx
@@ -35,9 +36,10 @@ cdef enum:
     LEAST_PART_DEPTH = 512
     PARTS_BYTES = 1 << 20
     MOST_SHARED_BYTES = 16 << 20
-    MOST_DOT_ROWS = 8  # up to here, packing b would take longer than the product
+    MOST_DOT_ROWS = 12  # up to here, packing b would take longer than the product
     LEAST_DOT_DEPTH = 64
-    DOT_COLUMNS = 12  # of b, which stay in cache for all rows
+    MOST_DOT_COLUMNS = 2048  # of one task
+    DOT_STREAMS = 6
 
 
 cdef struct Job:
@@ -171,23 +173,39 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
 
 
 cdef void dots_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    """A few rows by some columns of b, which are read once, where they lie."""
+    """The transposed product, for some columns of b, which are read once, where they lie."""
     cdef const Job *job = <Job *>pointer
     cdef const Matrices *b = &job.of.b
-    cdef ptrdiff_t unit, column, zero = 0
+    cdef ptrdiff_t i, size = b.itemsize, zero = 0, first = cut(b.columns, job.tasks, index)
+    cdef ptrdiff_t count = cut(b.columns, job.tasks, index + 1) - first
+    cdef ptrdiff_t *a_rows = <ptrdiff_t *>(scratch + job.a_rows)
+    cdef ptrdiff_t *c_rows = <ptrdiff_t *>(scratch + job.c_rows)
     cdef Product p = new_product()
-    cdef Lookahead ahead
-    clear(&ahead)
-    p.rows, p.depth, p.a, p.ahead = job.of.a.rows, 1, job.of.a.data, &ahead
+    p.rows, p.columns, p.depth, p.a_rows, p.c_rows = count, job.of.a.rows, 1, a_rows, c_rows
+    p.a, p.b, p.c = b.data + first * b.column_stride, job.of.a.data, scratch + job.packed
     p.a_steps = p.b_steps = &zero
-    p.a_rows = progression(scratch + job.a_rows, p.rows, job.of.a.row_stride)
-    p.c_rows = progression(scratch + job.c_rows, p.rows, b.columns * b.itemsize)
-    for unit in range(cut(job.units, job.tasks, index), cut(job.units, job.tasks, index + 1)):
-        column = unit * DOT_COLUMNS
-        p.columns = min(<ptrdiff_t>DOT_COLUMNS, b.columns - column)
-        p.b, p.c = b.data + column * b.column_stride, job.of.c + column * b.itemsize
-        p.bias = job.of.bias + column * b.itemsize if job.of.bias != NULL else NULL
-        job.simd.dots(&p, b.rows, b.column_stride)
+    # A tile takes columns that lie far apart, so that each is one long stream to prefetch.
+    cdef ptrdiff_t column, length = count // DOT_STREAMS
+    for i in range(count):
+        column = i % DOT_STREAMS * length + i // DOT_STREAMS if i < length * DOT_STREAMS else i
+        a_rows[i], c_rows[i] = column * b.column_stride, column * p.columns * size
+    job.simd.dots(&p, b.rows, job.of.a.row_stride)
+    if size == 4:
+        turn_back(job, <const float *>p.c, first, count)
+    else:
+        turn_back(job, <const double *>p.c, first, count)
+
+
+cdef void turn_back(
+    const Job *job, const floating *sums, ptrdiff_t first, ptrdiff_t count
+) noexcept nogil:
+    cdef const floating *bias = <const floating *>job.of.bias
+    cdef floating *row
+    cdef ptrdiff_t i, j, rows = job.of.a.rows
+    for i in range(rows):
+        row = <floating *>job.of.c + i * job.of.b.columns + first
+        for j in range(count):
+            row[j] = sums[j * rows + i] if bias == NULL else sums[j * rows + i] + bias[first + j]
 
 
 cdef bint suits_dots(const Job *job) noexcept:
@@ -203,10 +221,12 @@ cdef int multiply_by_dots(Job *job, Schedule schedule, operands) except -1:
     cdef const Matrices *b = &job.of.b
     cdef ptrdiff_t used = 0
     cdef double cycles = <double>b.rows * b.columns * (job.of.a.rows + 4) / job.simd.lanes
-    job.units = ceil_div(b.columns, DOT_COLUMNS)
-    job.tasks = min(job.units, tasks_of(schedule, cycles, 4))
-    job.a_rows = reserve(&used, MOST_DOT_ROWS * sizeof(ptrdiff_t))
-    job.c_rows = reserve(&used, MOST_DOT_ROWS * sizeof(ptrdiff_t))
+    job.tasks = max(tasks_of(schedule, cycles, 1), ceil_div(b.columns, MOST_DOT_COLUMNS))
+    job.tasks = min(job.tasks, b.columns)
+    cdef ptrdiff_t most = ceil_div(b.columns, job.tasks)
+    job.a_rows = reserve(&used, most * sizeof(ptrdiff_t))
+    job.c_rows = reserve(&used, most * sizeof(ptrdiff_t))
+    job.packed = reserve(&used, most * job.of.a.rows * b.itemsize)
     return submit(schedule, dots_task, job, sizeof(Job), job.tasks, used, operands)
 
 
