@@ -52,6 +52,8 @@ def axes_of(op: str, axis: Axes, shape: Shape) -> tuple[int, ...]:
 
 def one_axis(op: str, axis: int, shape: Shape, name: str = "axis") -> int:
     """Returns an axis of ``shape``, counted from the front."""
+    if type(axis) is int and -len(shape) <= axis < len(shape):
+        return axis % len(shape)
     return axes_of(op, integer(op, name, axis), shape)[0]
 
 

@@ -1,6 +1,5 @@
 """The attention layer of a transformer, and its memory of earlier steps."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from nnkit.functions._arguments import alike, like, variable
 from nnkit.functions._clearing import are_moderate
 from nnkit.functions._op import Operand
 from nnkit.functions._pointwise import masked
-from nnkit.functions.array import reshape, transpose
+from nnkit.functions.array import Reshape, Transpose
 from nnkit.functions.attention import scaled_dot_product_attention
 from nnkit.functions.rotary import Base, Rotary, checked_base
 from nnkit.links.linear import Linear
@@ -65,9 +64,9 @@ class KeyValueCache:
                 f"{key.shape} and {value.shape}."
             )
         olds = self._before("key", self.key, key), self._before("value", self.value, value)
-        ops = list(map(Append, self._rooms))
-        key, value = (f.apply(pair)[0] for f, pair in zip(ops, zip(olds, (key, value))))
-        self.key, self.value, self._rooms = key, value, tuple(f.room for f in ops)
+        keys, values = Append(self._rooms[0]), Append(self._rooms[1])
+        key, value = keys.apply((olds[0], key))[0], values.apply((olds[1], value))[0]
+        self.key, self.value, self._rooms = key, value, (keys.room, values.room)
         return key, value
 
     def select(self, samples: Any) -> None:
@@ -206,7 +205,10 @@ class MultiHeadAttention(Chain):
         value = key if value is None else value
         if mask is not None and variable(type(self).__name__, "mask", mask).ndim == 3:
             mask = mask[:, None]
-        inputs = list(map(self._checked_input, ("query", "key", "value"), (query, key, value)))
+        if query is key is value and self.query.in_size == self.key.in_size == self.value.in_size:
+            inputs = [self._checked_input("query", query)] * 3
+        else:
+            inputs = list(map(self._checked_input, ("query", "key", "value"), (query, key, value)))
         hides = mask is not None or causal
         may_leak = hides and config.enable_backprop and not are_moderate(*inputs)
         heads = [
@@ -218,15 +220,16 @@ class MultiHeadAttention(Chain):
             first_query = earlier + heads[1].shape[2] - heads[0].shape[2]
             heads[0] = Rotary(first_query, base, False, False).apply((heads[0],))[0]
             heads[1] = Rotary(earlier, base, False, False).apply((heads[1],))[0]
-        grown = copy.copy(cache)  # a call that fails must leave the cache as it was
-        if grown is not None:
+        if cache is not None:
+            grown = KeyValueCache()  # a call that fails must leave the cache as it was
+            vars(grown).update(vars(cache))
             heads[1:] = grown.append(heads[1], heads[2])
         y = scaled_dot_product_attention(
             heads[0], heads[1], heads[2], mask, causal, dropout_ratio=self.dropout_ratio
         )
         if cache is not None:
             vars(cache).update(vars(grown))
-        return _projected(self.output, transpose(y, (0, 2, 1, 3)), may_leak)
+        return _projected(self.output, _swapped(y), may_leak)
 
     def _checked_input(self, name: str, x: Operand) -> Variable:
         op = type(self).__name__
@@ -241,9 +244,13 @@ class MultiHeadAttention(Chain):
 
     def _heads(self, x: Variable) -> Variable:
         """(N, steps, heads * size) -> (N, heads, steps, size)."""
-        size = self.query.out_size // self.n_heads
-        shape = (*x.shape[:2], x.shape[2] // size, size)
-        return transpose(reshape(x, shape), (0, 2, 1, 3))
+        (batch, steps, width), size = x.shape, self.query.out_size // self.n_heads
+        return _swapped(Reshape((batch, steps, width // size, size)).apply((x,))[0])
+
+
+def _swapped(x: Variable) -> Variable:
+    """Exchanges the axes of the heads and the steps."""
+    return Transpose((0, 2, 1, 3)).apply((x,))[0]
 
 
 def _projected(link: Linear, x: Variable, may_leak: bool) -> Variable:

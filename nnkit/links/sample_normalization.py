@@ -45,6 +45,8 @@ class _SampleNormalization(Link):
                 f"{op}: x must have a batch axis and features, got shape {shape}. For one sample, "
                 f"pass x[None]."
             )
+        if self.gamma._array is not None and getattr(self, self._names[-1])._array is not None:
+            return self._normalize(x)
         size = shape[one_axis(op, self._axis, shape)]
         with inferring([(getattr(self, name), (size,)) for name in self._names]):
             return self._normalize(x)

@@ -1,6 +1,7 @@
 """What is done with an encoder's hidden states: classes, masked words and sentence embeddings."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from nnkit.models._transformer import dropout
 
 __all__ = ["TextEncoder"]
 
+Needed = Literal["all", "real", "first"]  # the tokens whose states the caller reads
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
 
 
@@ -54,6 +56,11 @@ class TextEncoder(TextModel):
             attention_mask: (N, T), with 0 for padding.
             token_type_ids: (N, T), with 1 in the second text of a pair.
         """
+        return self._states(ids, attention_mask, token_type_ids, "all")
+
+    def _states(
+        self, ids: Operand, attention_mask: Operand | None, types: Operand | None, needed: Needed
+    ) -> Variable:
         raise NotImplementedError
 
     def forward(
@@ -67,7 +74,8 @@ class TextEncoder(TextModel):
         That is (N, classes) for texts, (N, T, classes) for tokens, and (N, T, vocabulary) for
         masked words. The arguments are those of ``features``.
         """
-        h = self.features(ids, attention_mask, token_type_ids)
+        is_per_text = self.head is not None and not self.per_token
+        h = self._states(ids, attention_mask, token_type_ids, "first" if is_per_text else "all")
         if self.head is None:
             return h if self.lm_head is None else self.lm_head(h, self.tokens.W)
         if self.pooler is not None and not self.per_token:
@@ -94,11 +102,11 @@ class TextEncoder(TextModel):
         """Returns a vector for each text, (N, width), as ``pooling`` and ``normalize`` say."""
         hint = "Load the model once online, so that the cache can tell, or set it and normalize."
         choice(type(self).__name__, "pooling", self.pooling, _POOLINGS.values(), hint)
-        h = self.features(ids, attention_mask, token_type_ids)
-        mask = self._checked_mask(attention_mask, *h.shape[:2])
-        if self.pooling == "cls":
+        is_first = self.pooling == "cls"
+        h = self._states(ids, attention_mask, token_type_ids, "first" if is_first else "real")
+        if is_first:
             y = h[:, 0]
-        elif mask is None:
+        elif (mask := self._checked_mask(attention_mask, *h.shape[:2])) is None:
             y = F.mean(h, axis=1) if self.pooling == "mean" else F.max(h, axis=1)
         elif self.pooling == "max":
             y = F.max(F.where(mask[:, :, None], h, -np.inf), axis=1)

@@ -1,17 +1,21 @@
 """BERT (Devlin et al., 2019) and RoBERTa (Liu et al., 2019): blocks that normalize last."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 import nnkit.functions as F
 import nnkit.links as L
+from nnkit._base.configuration import config
 from nnkit.core import Chain, ChainList, Parameter, Variable
 from nnkit.functions._op import Operand
 from nnkit.models._checkpoint import Checkpoint, unsupported
 from nnkit.models._layers import ACTIVATIONS, dense
-from nnkit.models._text_encoder import TextEncoder
+from nnkit.models._text_encoder import Needed, TextEncoder
 from nnkit.models._transformer import MLP, attention, dropout, embedding
+
+_DENSE = 0.9  # with more real tokens than this share, picking them out does not pay
 
 
 @dataclass
@@ -46,9 +50,18 @@ class Block(Chain):
             self.mlp = MLP(width, c.intermediate_size, c.hidden_act)
             self.norm1, self.norm2 = c.norm(), c.norm()
 
-    def forward(self, x: Variable, mask: Variable | None) -> Variable:
-        x = self.norm1(x + dropout(self.attention(x, mask=mask), self.dropout))
-        return self.norm2(x + dropout(self.mlp(x), self.dropout))
+    def forward(
+        self, x: Variable, mask: Variable | None, first_only: bool = False, real: Any = None
+    ) -> Variable:
+        """(N, T, width) -> the same, or with ``first_only`` (N, 1, width).
+
+        If ``real`` indexes the tokens that are no padding, only they pass through the MLP.
+        """
+        query = x[:, :1] if first_only else x
+        x = self.norm1(query + dropout(self.attention(query, x, mask=mask), self.dropout))
+        if real is None or first_only:
+            return self.norm2(x + dropout(self.mlp(x), self.dropout))
+        return self.norm2(F.scatter_add(x, real, dropout(self.mlp(x[real]), self.dropout)))
 
 
 class MaskedWordHead(Chain):
@@ -89,21 +102,23 @@ class Bert(TextEncoder):
     def _positions(self, ids: Variable) -> Variable:
         return self.positions.W[: ids.shape[1]]
 
-    def features(
-        self,
-        ids: Operand,
-        attention_mask: Operand | None = None,
-        token_type_ids: Operand | None = None,
+    def _states(
+        self, ids: Operand, attention_mask: Operand | None, types: Operand | None, needed: Needed
     ) -> Variable:
         ids = self._checked_ids(ids)
         self._check_length(ids.shape[1], self._most_steps())
         mask = self._checked_mask(attention_mask, *ids.shape)
-        types = self.types.W[0] if token_type_ids is None else self.types(token_type_ids)
+        types = self.types.W[0] if types is None else self.types(types)
         h = self.tokens(ids) + (self._positions(ids) + types)
         h = dropout(self.norm(h), self.dropout)
         sees = None if mask is None else mask[:, None, None]
+        real = None
+        # Reading the mask would stall a GPU, and keep a trace from holding for other masks.
+        if needed != "all" and mask is not None and config.train and mask.xp is np:
+            is_read = mask.array | (np.arange(ids.shape[1]) == 0)
+            real = None if is_read.mean() > _DENSE else np.nonzero(is_read)
         for block in self.blocks:
-            h = block(h, sees)
+            h = block(h, sees, needed == "first" and block is self.blocks[-1], real)
         return h
 
 

@@ -254,3 +254,28 @@ def test_a_named_resnet_reads_transformers_names(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config | {"hidden_act": "silu"}))
     with pytest.raises(ValueError, match="not a resnet18"):
         models.resnet18(tmp_path)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_training_skips_what_no_result_needs_and_gets_the_same_gradients(tmp_path, pooled):
+    no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    model = models.from_pretrained(publish(tmp_path, BERT, **no_dropout), num_classes=3).train()
+    ids, mask = inputs_for(BERT)
+
+    def plain():
+        h, weights = model.features(ids, mask), mask[:, :, None].astype(np.float32)
+        if pooled:
+            return (h * weights).sum(axis=1) / weights.sum(axis=1)
+        return model.head(F.tanh(model.pooler(h[:, 0])))
+
+    runs = []
+    for call in plain, lambda: (model.embed if pooled else model)(ids, mask):
+        with nnkit.profile() as profile:
+            y = call()
+        grads = nnkit.grad([(y**3).sum()], list(model.blocks.params()))
+        runs.append((sum(row.flops for row in profile.rows), [y, *grads]))
+    assert runs[1][0] < 0.95 * runs[0][0]
+    for expected, actual in zip(runs[0][1], runs[1][1]):
+        np.testing.assert_allclose(
+            actual.array, expected.array, atol=1e-5 * max(1, abs(expected).max().item())
+        )

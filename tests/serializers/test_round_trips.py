@@ -13,7 +13,9 @@ from nnkit import serializers
 from tests.serializers.parts import Values, contents, each_format, lazy_model, lazy_run, train
 
 PUBLIC = [getattr(nnkit.optimizers, name) for name in nnkit.optimizers.__all__]
-OPTIMIZERS = [kind for kind in PUBLIC if issubclass(kind, nnkit.Optimizer)]
+OPTIMIZERS = [
+    kind for kind in PUBLIC if isinstance(kind, type) and issubclass(kind, nnkit.Optimizer)
+]
 
 
 def carry(source, target, save=serializers.save_npz, load=serializers.load_npz, **options):

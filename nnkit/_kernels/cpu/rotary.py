@@ -12,6 +12,9 @@ def rotary(x: np.ndarray, turns: np.ndarray, interleaved: bool, inverse: bool) -
     if x.strides[-1] != x.itemsize or not x.flags.aligned:
         x = contiguous(x)
     turns = contiguous(turns)[(None,) * (x.ndim - turns.ndim)]
+    if x.flags.c_contiguous and x.shape[-2] == 1:  # a decoder's step
+        rotate(x, turns, y := empty(x.shape, x.dtype, C_ORDER), interleaved, inverse)
+        return y
     # Heads are transposed views. The result lies in their order, so merging them copies nothing.
     # Axes of size 1 go first, which leaves the kernel long runs.
     shape, strides = x.shape, x.strides
