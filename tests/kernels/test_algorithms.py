@@ -1,4 +1,4 @@
-"""Each algorithm of the CPU's convolution, also on shapes for which the rule would pick another."""
+"""Each algorithm of the CPU's products, also on shapes for which the rule would pick another."""
 
 from random import Random
 
@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu import convolution
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, tiled
+from nnkit._kernels.cpu.matmul import matmul
+from nnkit._kernels.cpu.threads import set_num_threads
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, Call
@@ -177,3 +179,21 @@ def test_phases_leave_the_padding_out_of_infinite_terms(monkeypatch):
     corner[:, :, 0, 0] = np.inf
     assert np.isfinite(convolution.conv_forward(x, corner, None, window, 1)[:, :, 0]).all()
     assert np.isfinite(convolution.conv_grad_weight(x, corner[:1], window, 1)[:, :, 0]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("rows", "depth", "outputs"),
+    [(1, 64, 1), (1, 576, 4099), (2, 128, 7), (5, 96, 50), (12, 64, 601)],
+)
+def test_a_linear_layer_on_a_few_samples(rows, depth, outputs, dtype):
+    x, W = (np.random.randn(count, depth + 3).astype(dtype) for count in (rows, outputs))
+    x[:, depth:] = W[:, depth:] = np.nan  # beside the operands, where nothing may read
+    x, W, b = x[:, :depth], W[:, :depth], np.random.randn(outputs).astype(dtype)
+    results = []
+    for threads in 1, 3:
+        set_num_threads(threads)
+        results.append(matmul(x, W.T, b))
+    np.testing.assert_array_equal(*results)
+    exact = x.astype(np.float64) @ W.T + b
+    np.testing.assert_allclose(results[0], exact, rtol=0, atol=depth * np.finfo(dtype).eps)
