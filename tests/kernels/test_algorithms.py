@@ -195,5 +195,5 @@ def test_a_linear_layer_on_a_few_samples(rows, depth, outputs, dtype):
         set_num_threads(threads)
         results.append(matmul(x, W.T, b))
     np.testing.assert_array_equal(*results)
-    exact = x.astype(np.float64) @ W.T + b
+    exact = x.astype(np.longdouble) @ W.T + b
     np.testing.assert_allclose(results[0], exact, rtol=0, atol=depth * np.finfo(dtype).eps)
