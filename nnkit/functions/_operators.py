@@ -9,6 +9,7 @@ from nnkit.core.variable import Variable
 from nnkit.functions import arithmetic, logic
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import Operand
+from nnkit.functions.array import identity
 from nnkit.functions.indexing import get_item
 from nnkit.functions.linear_algebra import matmul
 
@@ -47,6 +48,8 @@ _METHODS = {
     "__matmul__": _matmul,
     "__rmatmul__": _reflected_matmul,
     "__neg__": arithmetic.negative,
+    "__pos__": identity,
+    "__round__": lambda x, digits=None: round(x.item(), digits),
     "__abs__": arithmetic.absolute,
     "__getitem__": get_item,
     "__contains__": logic.contains,

@@ -6,13 +6,13 @@ beside a Python float, or in a division, ``config.dtype``.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT16, Array
+from nnkit._base.arrays import FLOAT16, FLOAT32, Array
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
@@ -347,7 +347,19 @@ def subtracted_from(x: Variable, other: Operand) -> Variable:
     return note_sum(y, (1, other), (-1, x)) if ledgers else y
 
 
+def _via_float32(operator: Callable[..., Variable], x: Operand, other: Any) -> Variable | None:
+    """float16 cannot hold a count, such as a mask's sum. Returns None for other operands."""
+    if not (isinstance(x, Variable) and isinstance(other, Variable)):
+        return None
+    first, second = getattr(x._form, "dtype", FLOAT32), getattr(other._form, "dtype", FLOAT32)
+    if first is second or FLOAT16 not in (first, second) or not {first.kind, second.kind} & {*"iu"}:
+        return None
+    return cast(operator(cast(x, FLOAT32), cast(other, FLOAT32)), FLOAT16)
+
+
 def times(x: Variable, other: Operand) -> Variable:
+    if (y := _via_float32(times, x, other)) is not None:
+        return y
     x = promoted("multiply", x, other)
     if isinstance(other, NUMBERS):
         factor = _number(x, other)
@@ -357,6 +369,8 @@ def times(x: Variable, other: Operand) -> Variable:
 
 
 def divided_by(x: Variable, other: Operand) -> Variable:
+    if (y := _via_float32(divided_by, x, other)) is not None:
+        return y
     x = as_floats("divide", promoted("divide", x, other))
     if isinstance(other, NUMBERS):
         (y,) = DivByConstant(float(other)).apply((x,))
@@ -365,6 +379,8 @@ def divided_by(x: Variable, other: Operand) -> Variable:
 
 
 def divided_into(x: Variable, other: Operand) -> Variable:
+    if (y := _via_float32(divided_into, x, other)) is not None:
+        return y
     x = as_floats("divide", promoted("divide", x, other))
     return Div().apply(_pair("divide", x, other)[::-1])[0]
 

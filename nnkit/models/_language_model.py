@@ -12,6 +12,7 @@ from nnkit._base.devices import HOST, is_array
 from nnkit._base.numbers import integer, integers
 from nnkit.core import ChainList, Link, Variable
 from nnkit.core.function_node import no_backprop_mode
+from nnkit.core.variable import as_variable
 from nnkit.functions._op import Operand
 from nnkit.links import EmbedID, KeyValueCache, Linear
 from nnkit.models._checkpoint import Checkpoint, unsupported
@@ -81,9 +82,9 @@ class LanguageModel(TextModel):
             return self._scores(h) if self._predicts_tokens else h
         if attention_mask is None:
             attention_mask = self._checked_ids(ids) != self._padding
-        is_token = F.cast(attention_mask, h.dtype)[:, -h.shape[1] :]
-        counts = F.cumsum(is_token, axis=1)
-        is_last = is_token * (counts == counts[:, -1:])
+        is_token = (as_variable(attention_mask) != 0)[:, -h.shape[1] :]
+        counts = F.cumsum(F.cast(is_token, np.float32), axis=1)
+        is_last = is_token & (counts == counts[:, -1:])
         return self.head(F.sum(h * is_last[:, :, None], axis=1))
 
     _padding = -1  # the id that marks padding where there is no mask
@@ -132,7 +133,8 @@ class LanguageModel(TextModel):
             NumPy array of them and the new ones, in which ``pad_id`` fills rows that ended early.
         """
         sampler = Sampler(temperature, top_k, top_p, repetition_penalty)
-        count = integer("generate", "max_new_tokens", max_new_tokens, minimum=0)
+        hint = "A mask goes by its name, attention_mask=."
+        count = integer("generate", "max_new_tokens", max_new_tokens, minimum=0, hint=hint)
         stops = self.stop_ids if stop_ids is None else integers("generate", "stop_ids", stop_ids)
         is_text = not (is_array(prompt) or isinstance(prompt, Variable))
         ids, mask = self.tokenize(prompt) if is_text else (prompt, attention_mask)

@@ -9,7 +9,9 @@ import numpy as np
 from nnkit._base.arrays import Array
 from nnkit._base.numbers import integer, must_be
 from nnkit._base.optional import require
+from nnkit._base.threads import Lock
 from nnkit.core import Chain, Variable
+from nnkit.core.observers import observers
 from nnkit.functions._arguments import integral, variable
 from nnkit.functions._op import Operand
 from nnkit.links import Linear
@@ -19,6 +21,7 @@ from nnkit.models._layers import put_new_head
 __all__ = ["TextModel"]
 
 Texts = str | Sequence[str] | Sequence[tuple[str, str]]
+_tokenizing = Lock()  # the limit on the length is a setting of the tokenizer, which threads share
 
 
 class TextModel(Chain):
@@ -58,14 +61,15 @@ class TextModel(Chain):
                 f"{type(self).__name__}: the checkpoint has no tokenizer.json, or none in the "
                 f"cache. Assign a tokenizers.Tokenizer to model.tokenizer, or pass ids."
             )
-        if isinstance(self._tokenizer, str):
+        if isinstance(text := self._tokenizer, str):
             tokenizers = require("tokenizers", "Turning text into ids")
             try:
-                self._tokenizer = tokenizers.Tokenizer.from_str(self._tokenizer)
+                tokenizer = tokenizers.Tokenizer.from_str(text)
             except Exception as error:  # it has one class for all faults
                 raise ValueError(f"Cannot read the checkpoint's tokenizer.json: {error}") from error
-            self._tokenizer.no_padding()
-            self._tokenizer.no_truncation()
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            self._tokenizer = tokenizer
         return self._tokenizer
 
     @tokenizer.setter
@@ -92,13 +96,9 @@ class TextModel(Chain):
         if (wrong := next((t for t in texts if not _is_text(t)), "")) != "" or not texts:
             allowed = "a string, or a list of strings or of pairs"
             raise TypeError(must_be(op, "texts", allowed, wrong if texts else texts))
-        tokenizer, limit = self.tokenizer, self.max_length if max_length is None else max_length
-        if limit is not None:
-            tokenizer.enable_truncation(integer(op, "max_length", limit, minimum=1))
-        try:
-            encodings = tokenizer.encode_batch(texts)
-        finally:
-            tokenizer.no_truncation()
+        limit = self.max_length if max_length is None else integer(op, "max_length", max_length, 1)
+        with _tokenizing.held:
+            encodings = _encoded(self.tokenizer, texts, limit)
         shape = len(encodings), max(map(len, encodings))
         ids, types = np.full(shape, self.pad_id, np.int32), np.zeros(shape, np.int32)
         mask = np.zeros(shape, bool)
@@ -132,6 +132,11 @@ class TextModel(Chain):
                 f"{type(self).__name__}: attention_mask must have shape {batch, steps}, with 1 "
                 f"for each token so far and 0 for padding, got {mask.shape}."
             )
+        if mask.dtype.kind == "f" and not observers() and mask.array.min() < 0:  # not in a trace
+            raise ValueError(
+                f"{type(self).__name__}: attention_mask has negative values, as a mask that is "
+                f"added to scores does. Give 1 for each token and 0 for padding: mask == 0."
+            )
         return mask if mask.dtype == bool else mask != 0
 
     def _check_length(self, steps: int, most: int) -> None:
@@ -140,6 +145,17 @@ class TextModel(Chain):
                 f"{type(self).__name__}: got {steps} tokens, but has positions for only {most}. "
                 f"Shorten the text, as with tokenize(texts, max_length={most})."
             )
+
+
+def _encoded(tokenizer: Any, texts: Texts, limit: int | None) -> list:
+    if limit is None:
+        return tokenizer.encode_batch(texts)
+    before = tokenizer.truncation
+    tokenizer.enable_truncation(limit)
+    try:
+        return tokenizer.encode_batch(texts)
+    finally:
+        tokenizer.enable_truncation(**before) if before else tokenizer.no_truncation()
 
 
 def _is_text(text: Any) -> bool:

@@ -163,7 +163,11 @@ _NAMES = {
 
 def load(checkpoint: Checkpoint) -> Bert:
     c = checkpoint.settings(
-        Config, position_embedding_type="absolute", is_decoder=False, add_cross_attention=False
+        Config,
+        position_embedding_type="absolute",
+        is_decoder=False,
+        is_causal=False,
+        add_cross_attention=False,
     )
     model = (Bert if checkpoint.config["model_type"] == "bert" else Roberta)(c)
     task = checkpoint.task

@@ -79,6 +79,7 @@ def load(checkpoint: Checkpoint) -> GPT2:
         scale_attn_weights=True,
         scale_attn_by_inverse_layer_idx=False,
         add_cross_attention=False,
+        is_causal=True,
     )
     checkpoint.drop(r"\.attn\.(masked_)?bias$")  # the causal mask
     checkpoint.transpose(r"\.c_\w+\.weight$")  # GPT-2 keeps them as (inputs, outputs)

@@ -94,7 +94,9 @@ _NAMES = {
 
 
 def load(checkpoint: Checkpoint) -> Llama:
-    config = checkpoint.settings(Config, rope_interleaved=False, partial_rotary_factor=1)
+    config = checkpoint.settings(
+        Config, rope_interleaved=False, partial_rotary_factor=1, is_causal=True
+    )
     given = checkpoint.config
     checkpoint.drop(r"rotary_emb\.inv_freq$")
     checkpoint.rename(_NAMES)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from nnkit._base.devices import HOST
 from nnkit._base.numbers import fraction, integer, must_be, real
 from nnkit.core import Link, Parameter
 from nnkit.core.function_node import no_backprop_mode
@@ -12,11 +13,13 @@ from nnkit.links import Linear
 from nnkit.serializers import load_safetensors, save_safetensors
 from nnkit.serializers._mismatch import MismatchError, listed
 from nnkit.serializers._saving import File, values_of
+from nnkit.serializers._stored import checksum
 from nnkit.serializers.safetensors import open_safetensors
 
 __all__ = ["add_lora", "load_lora", "merge_lora", "save_lora"]
 
-_ATTRIBUTES = "lora_A", "lora_B", "lora_scale"
+_ATTRIBUTES = "lora_A", "lora_B", "lora_scale", "lora_dropout"
+_NEW = -1  # in place of a checksum: the weights that the adapters started from had no such values
 
 
 def add_lora(
@@ -54,6 +57,7 @@ def add_lora(
             raise ValueError(f"{op}: {path} has an adapter already. Call merge_lora first.")
         if not layer.W.is_initialized:
             raise ValueError(f"{op}: {path} has no weights yet. Load them, or call the model once.")
+    _note_base(model)
     for layer in dict.fromkeys(chosen.values()):
         _attach(layer, rank, scale, dropout)
     _freeze_all_but(model, _new_params(model))
@@ -61,6 +65,22 @@ def add_lora(
 
 def _new_params(model: Link) -> list[Parameter]:
     return [p for x in model.links() if isinstance(x, Linear) and x._is_new for p in x.params()]
+
+
+def _checksum(param: Parameter) -> int:
+    return checksum(HOST.send(param.array))
+
+
+def _note_base(model: Link) -> None:
+    """Lets ``_has_changed`` tell later which weights the adapters' file must hold too."""
+    new = set(_new_params(model))
+    for param in model.params(include_uninit=False):
+        if param not in new and param.name not in _ATTRIBUTES and "_base" not in vars(param):
+            vars(param)["_base"] = _checksum(param)
+
+
+def _has_changed(param: Parameter) -> bool:
+    return "_base" not in vars(param) or vars(param)["_base"] != _checksum(param)
 
 
 def _linear_layers(op: str, model: Link) -> dict[str, Linear]:
@@ -90,12 +110,12 @@ def _attach(layer: Linear, rank: int, scale: float, dropout: float = 0.0) -> Non
     layer.add_param("lora_A", (rank, inputs), dtype, LeCunUniform(3**-0.5))
     layer.add_param("lora_B", (outputs, rank), dtype, 0.0)
     layer.add_persistent("lora_scale", scale)
-    layer.lora_dropout = dropout
+    layer.add_persistent("lora_dropout", dropout)
     layer.to_device(layer.W.device)
 
 
 def _detach(layer: Linear) -> None:
-    for name in *_ATTRIBUTES, "lora_dropout":
+    for name in _ATTRIBUTES:
         delattr(layer, name)
 
 
@@ -113,14 +133,13 @@ def _adapted(op: str, model: Link) -> list[Linear]:
 
 
 def save_lora(path: File, model: Link) -> None:
-    """Saves, as safetensors, all that training has changed, and none of the frozen weights.
+    """Saves, as safetensors, all that has changed since the model first got adapters.
 
-    That is the adapters, any other trainable parameters, such as a new head, and batch norm's
-    statistics.
+    That is the adapters, a new head, batch norm's statistics, and any other weights that were
+    trained or merged.
     """
     _adapted("save_lora", model)
-    kept = {p for p in model.params() if p.requires_grad or p.name in _ATTRIBUTES}
-    kept.update(_new_params(model))
+    kept = set(filter(_has_changed, set(model.params(include_uninit=False))))
     left_out = [key[1:] for key, param in model.namedparams() if param not in kept]
     save_safetensors(path, model, dict.fromkeys(left_out))
 
@@ -140,24 +159,36 @@ def load_lora(path: File, model: Link) -> None:
     if not ranks:
         raise ValueError(f"load_lora: {path} holds no adapters from save_lora.")
     have = {name for name, layer in layers.items() if layer.lora_A is not None}
+    own = {key[1:]: param for key, param in model.namedparams(include_uninit=False)}
+    unsaved = {key: p for key, p in own.items() if key not in shapes and "_base" in vars(p)}
     if faults := [
+        *listed("Changed here, but not in the file", [k for k in unsaved if _has_changed(own[k])]),
         *listed("No such linear layers", sorted(ranks.keys() - layers.keys())),
         *listed("Adapters that the file lacks", sorted(have - ranks.keys())),
         *listed("No weights yet", [k for k, x in layers.items() if not x.W.is_initialized]),
     ]:
-        raise MismatchError("\n".join([f"load_lora: {path} does not fit the model.", *faults]))
+        raise _mismatch(path, faults)
+    _note_base(model)
     new = {layers[name]: rank for name, rank in ranks.items() if name not in have}
     for layer, rank in new.items():
         _attach(layer, rank, 1.0)
     try:
         keys = values_of(model)
-        unsaved = [k for k in keys if k not in shapes and k.rpartition("/")[2] not in _ATTRIBUTES]
-        load_safetensors(path, model, dict.fromkeys(unsaved))
-    except BaseException:
+        skipped = [k for k in keys if k not in shapes and k.rpartition("/")[2] not in _ATTRIBUTES]
+        load_safetensors(path, model, dict.fromkeys(skipped))
+    except BaseException as error:
         for layer in new:
             _detach(layer)
+        if isinstance(error, MismatchError):
+            raise _mismatch(path, str(error).splitlines()[1:-1]) from None
         raise
-    _freeze_all_but(model, [param for key, param in model.namedparams() if key[1:] in shapes])
+    _freeze_all_but(model, [own[key] for key in own.keys() & shapes] + _new_params(model))
+
+
+def _mismatch(path: File, faults: list[str]) -> MismatchError:
+    advice = "Make the model anew as it was for training, with the same num_classes."
+    title = f"load_lora: {path} does not fit the model."
+    return MismatchError("\n".join([title, *faults, advice]))
 
 
 def merge_lora(model: Link) -> None:
@@ -174,3 +205,4 @@ def merge_lora(model: Link) -> None:
         with layer.init_scope():
             layer.W = Parameter(merged.array)
         layer.W._freeze(was_frozen)
+        vars(layer.W)["_base"] = _NEW

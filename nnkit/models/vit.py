@@ -4,12 +4,13 @@ import math
 import re
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import nnkit.functions as F
 import nnkit.links as L
 from nnkit.core import Chain, Link, Parameter, Sequential, Variable
 from nnkit.models._base import ImageClassifier
-from nnkit.models._checkpoint import Checkpoint
+from nnkit.models._checkpoint import Checkpoint, unsupported
 from nnkit.models._config import timm_config
 from nnkit.models._layers import InitialWeights, dense
 from nnkit.models._preprocessing import published_preprocessing
@@ -104,6 +105,11 @@ def _build(checkpoint: Checkpoint, c: Config, with_mean: bool = False) -> ImageC
     return model
 
 
+def _check_square(size: Any) -> None:
+    if isinstance(size, list) and len(set(size)) > 1:
+        raise unsupported(f"positions for oblong images, {size}")
+
+
 _NAMES = {
     r"^(vit|dinov2)\.": "",
     r"^embeddings\.patch_embeddings\.projection": "patches.conv",
@@ -125,6 +131,7 @@ _NAMES = {
 def load(checkpoint: Checkpoint) -> ImageClassifier:
     is_dino = checkpoint.config["model_type"] == "dinov2"
     config = checkpoint.settings(DinoConfig if is_dino else Config)
+    _check_square(checkpoint.config.get("image_size"))
     checkpoint.drop(r"embeddings\.mask_token$|pooler\.dense\.")
     checkpoint.rename(_NAMES)
     checkpoint.split("weights_in", ["gate", "up"])
@@ -153,6 +160,7 @@ _TIMM_LAYERS = {
 
 def load_timm(checkpoint: Checkpoint) -> ImageClassifier:
     config = timm_config(checkpoint.config, poolings=["token"], shown=["img_size"])
+    _check_square((checkpoint.config.get("model_args") or {}).get("img_size"))
     (size,) = re.findall(TIMM_NAMES, checkpoint.config["architecture"])
     checkpoint.rename(_TIMM_LAYERS)
     checkpoint.split("qkv", ["query", "key", "value"])

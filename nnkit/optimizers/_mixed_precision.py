@@ -25,6 +25,11 @@ class LossScale:
         self.value, self.interval = value, interval
         self.growth = 2.0  # fast, until the first overflow shows where the limit is
 
+    @property
+    def may_shrink(self) -> bool:
+        """If so, an overflow is how the scale finds its limit, and no fault."""
+        return self.interval is not None and self.value > 1
+
     def serialize(self, serializer: AbstractSerializer) -> None:
         """A fixed scale is a setting, and is not saved. Chainer's files have no scale."""
         is_absent = isinstance(serializer, Deserializer) and "value" not in serializer

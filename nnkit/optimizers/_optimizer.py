@@ -14,6 +14,7 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit._base import faults, numbers
+from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import on_device_of
 from nnkit.core import Link, Parameter, Variable
 from nnkit.core.backprop import has_graph, left_out_while_frozen
@@ -87,7 +88,8 @@ class Optimizer(Hookable):
         if self._scaling is None:
             loss.backward()
         else:
-            with np.errstate(over="ignore", invalid="ignore"):  # the update then skips the step
+            checking = using_config("debug", config.debug and not self._scaling.may_shrink)
+            with checking, np.errstate(over="ignore", invalid="ignore"):  # the step is skipped then
                 loss.backward(loss_scale=self._scaling.value)
 
     def _warn_of_frozen_pass(self, loss: Variable) -> None:

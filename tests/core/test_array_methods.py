@@ -175,3 +175,10 @@ def test_a_compiled_model_does_not_keep_a_value_that_python_read(model):
     for values in [1.0, 2.0], [-3.0, 2.0], [5.0, 2.0]:
         x = Variable(np.array(values))
         assert np.asarray(predict(x)).tolist() == model(x).tolist()
+
+
+def test_a_count_beyond_float16_keeps_its_value():
+    x, count = Variable(np.array(32768, np.float16)), Variable(np.ones((2, 256, 256), bool)).sum()
+    results = x / count, count / x, (1 / x) * count, count * (1 / x)
+    assert [(y.item(), y.dtype) for y in results] == [(n, np.float16) for n in (0.25, 4, 4, 4)]
+    assert round(+results[0], 1) == 0.2

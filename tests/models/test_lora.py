@@ -60,6 +60,37 @@ def test_train_save_load_and_merge(tmp_path, case):
     np.testing.assert_allclose(model(*x).array, y, atol=1e-4)
 
 
+@pytest.mark.parametrize("merges", [False, True])
+def test_all_that_changed_is_saved_whether_it_is_frozen_by_then_or_not(tmp_path, merges):
+    models.add_lora(model := net(), layers="0", dropout=0.3)
+    model[1].enable_update()
+    if merges:
+        train(model, (X,), LABELS)
+        models.merge_lora(model)
+        models.add_lora(model, layers="2", dropout=0.3)
+    y = train(model, (X,), LABELS)
+    model.disable_update()
+    models.save_lora(tmp_path / "a", nnkit.training.WeightAverage(model).model)
+    models.load_lora(tmp_path / "a", other := net())
+    np.testing.assert_array_equal(other.eval()(X).array, y)
+    assert other[2 * merges].lora_dropout == 0.3
+
+
+def test_other_adapters_do_not_load_over_weights_that_these_changed(tmp_path):
+    models.add_lora(model := net())
+    models.save_lora(tmp_path / "a", model)
+    model[1].gamma.array += 1
+    with pytest.raises(ValueError, match="not in the file:\n  1/gamma"):
+        models.load_lora(tmp_path / "a", model)
+
+
+def test_a_new_head_learns_on_loaded_adapters(tmp_path):
+    models.add_lora(model := models.from_pretrained(publish(tmp_path, "BertModel")))
+    models.save_lora(tmp_path / "a", model)
+    models.load_lora(tmp_path / "a", other := models.from_pretrained(tmp_path, num_classes=2))
+    assert other.head.W.requires_grad and not other.tokens.W.requires_grad
+
+
 def test_layers_are_chosen_by_the_ends_of_their_paths(tmp_path):
     model = models.from_pretrained(publish(tmp_path, "LlamaForCausalLM"))
     models.add_lora(model, layers=["query", "1/mlp/up", model.lm_head])

@@ -90,6 +90,13 @@ def test_padding_changes_nothing(tmp_path, case):
         np.testing.assert_allclose(y if y.ndim == 1 else y[shift : shift + 5], alone, atol=1e-5)
 
 
+def test_a_float16_classifier_finds_the_last_of_many_tokens(tmp_path):
+    with nnkit.using_config("dtype", np.float16):
+        model = models.from_pretrained(publish(tmp_path, "LlamaForSequenceClassification"))
+    ids = np.random.randint(2, 50, (1, 2100))
+    np.testing.assert_array_equal(model(ids).array, model.head(model.features(ids)[:, -1]).array)
+
+
 def shard(folder, tensors, count=3):
     (folder / "model.safetensors").unlink()
     places = {name: f"model-{i % count}.safetensors" for i, name in enumerate(tensors)}
@@ -187,6 +194,8 @@ def test_the_named_architectures_load_by_their_config_too(tmp_path, name):
         (LLAMA, {"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_type='yarn'"),
         (LLAMA, {"rope_scaling": {"rope_type": "linear"}}, "lacks 'factor'"),
         (LLAMA, {"quantization_config": {"bits": 4}}, "quantized"),
+        (LLAMA, {"is_causal": False}, "is_causal=False"),
+        (VIT, {"image_size": [16, 64]}, "oblong images"),
         (VIT, {"num_hidden_layers": 3}, "num_hidden_layers=3, but its weights 2"),
         (RESNET, {"downsample_in_bottleneck": True}, "downsample_in_bottleneck=True"),
         ("convnext_atto", {"architecture": "convnext_zepto_rms"}, "convnext_zepto_rms"),

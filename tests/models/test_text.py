@@ -1,6 +1,7 @@
 """Tokenizing, sentence embeddings and generation."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -97,6 +98,13 @@ def test_tokenize_pads_cuts_and_marks_pairs(folder):
     assert (model(ids, mask, types).array != model(ids, mask).array).any()
 
 
+def test_threads_keep_their_own_limits(folder):
+    model, limits = models.from_pretrained(folder), [3, 7, 11, 15] * 100
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda limit: model.tokenize(["w5 " * 200] * 4, limit), limits)
+    assert [ids.shape[1] for ids, _ in results] == limits
+
+
 def add_modules(folder, pooling, *others):
     kinds = "Transformer", "Pooling", *others
     modules = [{"type": f"sentence_transformers.models.{kind}", "path": kind} for kind in kinds]
@@ -140,6 +148,7 @@ def test_embeddings_that_cannot_be_made_are_refused(folder, pooling, others, mes
         (lambda model: model(IDS[0]), r"ids\[None\]"),
         (lambda model: model(IDS, MASK[:, 1:]), r"attention_mask must have shape \(2, 9\)"),
         (lambda model: model(np.zeros((1, 21), int)), "positions for only 20"),
+        (lambda model: model(IDS, (1.0 - MASK) * -1e4), "has negative values"),
         (lambda model: model(IDS + 50), "In the layer /tokens"),
         (lambda model: model.generate(IDS, 13), "lower max_new_tokens"),
         (lambda model: model.generate(["w5", ""]), "a prompt is empty"),

@@ -388,3 +388,14 @@ def test_a_loss_scale_never_changes_the_step(make_gradient):
 def test_backward_refuses_a_scale_that_cannot_be_divided_out(scale):
     with pytest.raises(ValueError, match="loss_scale must be finite and above 0"):
         loss_of(weight(), 1).backward(loss_scale=scale)
+
+
+def test_debug_mode_lets_a_dynamic_scale_find_its_limit():
+    with nnkit.using_config("dtype", np.float16):
+        model = nnkit.links.Linear(4, 2)
+    optimizer = nnkit.optimizers.SGD(1e-6).setup(model)
+    optimizer.loss_scaling()
+    with nnkit.using_config("debug", True):
+        for _ in range(20):
+            optimizer.update(lambda: F.sum(model(np.full((3, 4), 10, np.float16))))
+    assert 1 < optimizer.loss_scale < 65504 / 29
