@@ -30,8 +30,6 @@ _INSTEAD = {
         "call chainer.functions.convolution_2d"
     ),
     "chainer.functions.math.basic_math": "use Variable's operators, as in a * b",
-    "chainer.functions.gumbel_softmax": "add Gumbel noise, divide by tau and call softmax",
-    "chainer.functions.rrelu": "use chainer.functions.leaky_relu",
     "chainer.functions.roi_max_pooling_2d": "use chainer.functions.roi_pooling_2d",
     "chainer.links.BatchRenormalization": "use chainer.links.BatchNormalization",
     "chainer.links.BlackOut": "use chainer.links.NegativeSampling",

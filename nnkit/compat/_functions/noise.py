@@ -1,0 +1,107 @@
+"""More functions that add randomness. They draw from ``numpy.random`` on every device."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit import functions as F
+from nnkit._base.configuration import config
+from nnkit._base.numbers import fraction, real
+from nnkit.compat._functions._common import need, public
+from nnkit.compat._legacy.arguments import with_old_arguments
+from nnkit.core import Variable, as_array
+from nnkit.functions._arguments import floating, like, variable
+from nnkit.functions._op import Operand
+from nnkit.functions.array import with_dtype
+
+
+@public
+def gumbel_softmax(log_pi: Operand, tau: Any = 0.1, axis: int = 1) -> Variable:
+    """Draws a soft one-hot sample along ``axis``, at the temperature ``tau``."""
+    log_pi = floating("gumbel_softmax", "log_pi", log_pi)
+    if log_pi.ndim == 0:
+        return Variable(log_pi.device.send(np.ones((), log_pi.dtype)))
+    noise = log_pi.device.send(np.random.gumbel(size=log_pi.shape).astype(log_pi.dtype))
+    return F.softmax((log_pi + noise) / tau, axis)
+
+
+@public
+def rrelu(
+    x: Operand,
+    l: float = 1 / 8,  # noqa: E741
+    u: float = 1 / 3,
+    *,
+    r: Any = None,
+    return_r: bool = False,
+) -> Any:
+    """Leaky ReLU with a slope from ``l`` to ``u`` for each element, or their mean in evaluation.
+
+    ``r``, of the shape of ``x``, replaces the random slopes. ``return_r`` returns them too.
+    """
+    low = fraction("rrelu", "l", l)
+    high = real("rrelu", "u", u, above=low, below=1)
+    x = floating("rrelu", "x", x)
+    if not config.train:
+        r = x.device.send(np.full(x.shape, (low + high) / 2, x.dtype))
+    elif r is None:
+        r = x.device.send(np.random.uniform(low, high, x.shape).astype(x.dtype))
+    slopes = like("rrelu", "r", r, "x", x)
+    need("rrelu", slopes.shape == x.shape, "a slope for each element", x=x, r=slopes)
+    y = F.where(x >= 0, x, x * slopes)
+    return (y, r) if return_r else y
+
+
+def zoneout(h: Operand, x: Operand, ratio: float = 0.5) -> Any:
+    """Keeps each element of ``h`` with probability ``ratio``, and takes the others from ``x``.
+
+    The two have one shape. In evaluation it returns ``x``.
+    """
+    if not config.train:
+        return x
+    x = variable("zoneout", "x", x)
+    return F.where(x.device.send(np.asarray(np.random.random_sample(x.shape) >= ratio)), x, h)
+
+
+public(with_old_arguments("zoneout", "h x ratio train", zoneout))
+
+
+@public
+def simplified_dropconnect(
+    x: Operand,
+    W: Operand,
+    b: Operand | None = None,
+    ratio: float = 0.5,
+    train: bool = True,
+    mask: Any = None,
+    use_batchwise_mask: bool = True,
+) -> Variable:
+    """``linear`` that drops each weight with probability ``ratio``, and scales up the rest.
+
+    Args:
+        x: (N, ...), with I elements in each sample.
+        W: (O, I).
+        b: (O,).
+        ratio: From 0 up to, but not including, 1.
+        train: If false, ``ratio`` is 0.
+        mask: (N, O, I) or (O, I), true where a weight is kept. Random by default.
+        use_batchwise_mask: Whether a random mask differs for each sample.
+    """
+    op = "simplified_dropconnect"
+    x, W, ratio = floating(op, "x", x), floating(op, "W", W), ratio if train else 0
+    is_met = x.ndim >= 2 and W.ndim == 2 and math.prod(x.shape[1:]) == W.shape[1]
+    need(op, is_met, "x (N, I) and W (O, I)", x=x, W=W)
+    shape = (len(x), *W.shape) if use_batchwise_mask else W.shape
+    if mask is None:
+        mask = x.device.send(np.random.random_sample(shape) >= ratio)
+    mask = variable(op, "mask", as_array(mask))
+    need(op, mask.shape == shape, f"a mask of shape {shape}", mask=mask)
+    dtype = np.result_type(x.dtype, W.dtype, np.float32)
+    weights = with_dtype(W, dtype) * with_dtype(mask, dtype) / (1 - ratio)
+    rows = with_dtype(x, dtype).reshape(len(x), W.shape[1])
+    y = F.matmul(weights, rows[..., None])[..., 0] if use_batchwise_mask else rows @ weights.T
+    if b is not None:
+        b = floating(op, "b", b)
+        need(op, b.shape == W.shape[:1], "W (O, I) and b (O,)", W=W, b=b)
+        y = y + with_dtype(b, dtype)
+    return with_dtype(y, x.dtype)
