@@ -33,6 +33,7 @@ def _check_smooth(samples: list[Array], eps: float, atol: float, rtol: float) ->
     if (finite != finite[0]).any():
         raise NondifferentiableError(f"An output is finite at only some points within {eps}.")
     y = y[:, finite[0]]
+    y = y - y[2]  # or a constant's rounding would count as a misfit
     # What a parabola leaves over is the part along the discrete cubic and quartic.
     misfit = np.asarray([[-1, 2, 0, -2, 1] / np.sqrt(10), [1, -4, 6, -4, 1] / np.sqrt(70)]) @ y
     residual = np.sqrt((misfit**2).sum(axis=0))

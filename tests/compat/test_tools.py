@@ -232,7 +232,6 @@ def test_errors(chainer, tmp_path, monkeypatch):
         (KeyError, "main", lambda: parallel(iterator, optimizer, devices={"a": -1})),
         (AssertionError, "Not equal", lambda: chainer.testing.assert_allclose(np.ones(1), 1.001)),
         (NotImplementedError, "Multiprocess", lambda: chainer.iterators.DaliIterator(None)),
-        (NotImplementedError, "check_b", lambda: type("T", (chainer.testing.LinkTestCase,), {})),
     ]:
         with pytest.raises(error, match=text):
             call()

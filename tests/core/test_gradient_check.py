@@ -125,3 +125,10 @@ def test_a_step_that_rounding_swallows_is_refused():
     x = np.float16([100])
     with pytest.raises(ValueError, match="lost on the float16"):
         numerical_grad(lambda: (x,), [x], [np.ones(1)])
+
+
+@pytest.mark.parametrize("constant", [0.1, 0.7, 3.0, 1e6 / 3])
+def test_a_constant_is_differentiable(constant):
+    x = np.ones(1)
+    (slope,) = numerical_grad(lambda: (0 * x + constant,), [x], [x], 1e-3, True)
+    assert slope == 0

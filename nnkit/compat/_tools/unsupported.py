@@ -4,7 +4,6 @@ from typing import Any, NoReturn
 
 from nnkit.compat._registry import provides
 
-_CHECK_BACKWARD = "write a unittest.TestCase that calls gradient_check.check_backward"
 _TUPLE_DATASET = "load the arrays yourself, and put them in a datasets.TupleDataset"
 _UNZIP = "unpack the archive, and use datasets.ImageDataset or LabeledImageDataset"
 _INSTEAD = {
@@ -15,9 +14,6 @@ _INSTEAD = {
     "datasets.get_kuzushiji_mnist": _TUPLE_DATASET,
     "datasets.get_svhn": _TUPLE_DATASET,
     "iterators.DaliIterator": "use iterators.MultiprocessIterator with nnkit.transforms",
-    "testing.FunctionTestCase": _CHECK_BACKWARD,
-    "testing.LinkTestCase": _CHECK_BACKWARD,
-    "testing.inject_backend_tests": "use testing.parameterize and testing.attr.gpu",
     "training.extensions.VariableStatisticsPlot": "use ParameterStatistics with PlotReport",
 }
 
