@@ -17,10 +17,10 @@ def assert_same(got, expected):
     if isinstance(expected, list):
         for pair in zip(got, expected, strict=True):
             assert_same(*pair)
-    elif isinstance(expected, str):
+    elif isinstance(expected, str | None):
         assert got == expected
     else:
-        assert got == pytest.approx(expected, rel=1e-4, abs=1e-6)
+        assert got == pytest.approx(expected, rel=1e-4, abs=1e-6, nan_ok=True)
 
 
 def plain_trainer(chainer, steps, out):
