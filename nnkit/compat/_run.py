@@ -10,7 +10,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from nnkit.compat._install import call_in_workers, install
-from nnkit.compat._removed import restore_removed_names
+from nnkit.compat._removed import restore_removed
 
 # What the interpreter itself calls for ``-m`` and for folders. runpy's public functions put the
 # old ``__main__`` back at the end, while the program's threads and exit handlers still need it.
@@ -19,7 +19,7 @@ _run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
 
 def prepare() -> None:
     install()
-    restore_removed_names()
+    restore_removed()
     call_in_workers(prepare)
 
 
