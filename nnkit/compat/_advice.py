@@ -21,10 +21,6 @@ _INSTEAD = {
     "chainermn.extensions.ObservationAggregator": "report the result of comm.allreduce_obj",
     "chainer.function_hooks": "write a chainer.FunctionHook, or time functions with nnkit.profile",
     "chainer.link_hooks": "write a chainer.LinkHook",
-    "chainer.memory_layouts": "leave it out, as nnkit picks the memory order itself",
-    "chainer.backends.intel64": "use NumPy arrays, which nnkit's CPU kernels take",
-    "chainer.backend.Intel64Device": "use chainer.get_device('@numpy')",
-    "chainer.backend.ChainerxDevice": "use chainer.get_device('@numpy') or '@cupy:0'",
     "chainer.dataset.tabular": "use chainer.datasets.TupleDataset or DictDataset",
     "chainer.functions.connection.convolution_2d.Convolution2DFunction": (
         "call chainer.functions.convolution_2d"
@@ -36,11 +32,6 @@ _INSTEAD = {
     "chainer.links.StatefulPeepholeLSTM": "use chainer.links.LSTM",
     "chainer.links.TheanoFunction": "write it as a FunctionNode",
     "chainer.distributions": "write the log-density with chainer.functions",
-    "chainer.cuda.Event": "use cupy.cuda.Event",
-    "chainer.cuda.Stream": "use cupy.cuda.Stream",
-    "chainer.cuda.fuse": "use cupy.fuse",
-    "chainer.cuda.raw": "use cupy.RawKernel",
-    "chainer.DebugMode": "use chainer.using_config('debug', True)",
     "chainer.optimizers.MSVAG": "use chainer.optimizers.Adam",
     "chainer.optimizers.SMORMS3": "use chainer.optimizers.RMSprop",
 }

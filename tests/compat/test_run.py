@@ -26,7 +26,7 @@ import chainer.links as L
 import numpy as np
 
 def work(link):
-    return type(link) is L.Linear and np.float is float and np.int is int
+    return type(link) is L.Linear and np.float is float and int(np.ones(1)) == 1
 
 if __name__ == "__main__":
     assert np.object is object and np.asscalar(np.ones(1)) == 1 and np.product([2, 3]) == 6

@@ -42,11 +42,6 @@ def weight_decay(self: Any, decay: float) -> None:
 
 
 @method_of(GradientMethod)
-def use_cleargrads(self: GradientMethod, use: bool = True) -> None:
-    """Changes nothing: ``update`` gives the same result after clearing as after zeroing."""
-
-
-@method_of(GradientMethod)
 def reallocate_cleared_grads(self: GradientMethod) -> None:
     for param in self.target.params():
         if param._grad is None:
@@ -59,7 +54,7 @@ def _moving_idle_parameters(original: Any) -> Any:
 
     def _step(self: GradientMethod, params: Any) -> None:
         for param in params:
-            if param._grad is None:
+            if param._grad is None or param._grad._is_unset:
                 param.zerograd()
         original(self, params)
 
@@ -173,8 +168,3 @@ def _dropping_hooks(original: Any) -> Any:
         return self
 
     return setup
-
-
-@patches(Optimizer, "new_epoch")
-def _taking_auto(original: Any) -> Any:
-    return lambda self, auto=False: original(self)

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from nnkit._base.arrays import Array
-from nnkit._base.configuration import config
 from nnkit.compat._members import add
 from nnkit.compat._registry import patches, provides, removes
-from nnkit.core import FunctionAdapter, FunctionNode, Parameter, Variable, no_backprop_mode
-from nnkit.core.graph import VariableNode
+from nnkit.core import Parameter, Variable
 
 
 @provides("Flag", "flag.Flag")
@@ -60,11 +58,7 @@ def aggregate_flags(flags: Iterable[Any]) -> Flag:
 
 def _set_volatile(self: Any, value: Any) -> None:
     self._volatile = Flag(value)
-
-
-def _creator(self: Variable) -> Any:
-    node = self.creator_node
-    return node.function if isinstance(node, FunctionAdapter) else node
+    self._is_unusual |= self._volatile is ON
 
 
 # To Chainer's programs a Variable is an object, so that np.sum([loss1, loss2]) keeps the graph.
@@ -74,8 +68,7 @@ add(
     Variable,
     _volatile=Flag.OFF,
     volatile=property(lambda self: self._volatile, _set_volatile),
-    creator=property(_creator),
-    raw_array=property(lambda self: self.array),
+    _is_unusual=False,  # volatile, or integers that need a gradient: ``apply`` then looks closer
 )
 
 
@@ -91,48 +84,9 @@ def _taking_volatile(original: Any) -> Any:
         requires_grad: bool = True,
     ) -> None:
         original(self, data, name=name, grad=grad, requires_grad=requires_grad)
+        if requires_grad and not self.requires_grad:
+            self.requires_grad = self._is_unusual = True
         if volatile is not Flag.OFF:
             self.volatile = volatile
 
     return __init__
-
-
-@patches(FunctionNode, "apply")
-def _passing_volatile_on(original: Any) -> Any:
-    def apply(self: FunctionNode, inputs: Any) -> Any:
-        if type(inputs) is not tuple:
-            inputs = self._as_tuple(inputs)
-        for x in inputs:
-            if getattr(x, "_volatile", None) is ON:
-                break
-        else:
-            return original(self, inputs)
-        if config.enable_backprop:
-            with no_backprop_mode():
-                outputs = original(self, inputs)
-        else:
-            outputs = original(self, inputs)
-        for y in outputs:
-            y._volatile = ON
-        return outputs
-
-    return apply
-
-
-@patches(Parameter, "initialize")
-def _with_a_gradient(original: Any) -> Any:
-    """Programs write into a new parameter's ``grad``. Chainer's holds NaN; zeros do no harm."""
-
-    def initialize(self: Parameter, shape: Any) -> None:
-        original(self, shape)
-        self.zerograd()
-
-    return initialize
-
-
-def _variable_at(node: VariableNode) -> Variable:
-    variable = node.get_variable_or_none()
-    return Variable() if variable is None else variable
-
-
-add(VariableNode, get_variable=_variable_at, data=property(lambda node: _variable_at(node).array))

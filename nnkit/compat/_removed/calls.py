@@ -112,7 +112,9 @@ def _renaming(**new_names: str | None) -> Retry:
 
 
 def _from_bytes(function: Any, string: Any, dtype: Any = float, count: int = -1) -> Any:
-    return np.frombuffer(string.encode() if isinstance(string, str) else string, dtype, count).copy()
+    return np.frombuffer(
+        string.encode() if isinstance(string, str) else string, dtype, count
+    ).copy()
 
 
 def _whole_numbers(function: Any, *args: Any) -> Any:

@@ -87,7 +87,9 @@ _MADE_PRIVATE = "arraypad arraysetops function_base histograms index_tricks nanf
 _MADE_PRIVATE += " polynomial twodim_base type_check ufunclike utils"
 _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "distutils": dict,
-    "distutils.spawn": lambda: {"find_executable": lambda name, path=None: shutil.which(name, 1, path)},
+    "distutils.spawn": lambda: {
+        "find_executable": lambda name, path=None: shutil.which(name, 1, path)
+    },
     "distutils.util": lambda: {"strtobool": strtobool},
     "distutils.version": lambda: {"LooseVersion": Version, "StrictVersion": Version},
     "imp": lambda: {"load_source": load_source, "reload": importlib.reload},

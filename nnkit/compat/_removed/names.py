@@ -76,7 +76,9 @@ _NUMPY = {
     "alltrue": np.all,
     "asfarray": _asfarray,
     "asscalar": lambda a: a.item(),
-    "cast": {kind: lambda x, kind=kind: np.array(x).astype(kind) for kind in np.sctypeDict.values()},
+    "cast": {
+        kind: lambda x, kind=kind: np.array(x).astype(kind) for kind in np.sctypeDict.values()
+    },
     "cumproduct": np.cumprod,
     "fastCopyAndTranspose": lambda a: np.transpose(a).copy(),
     "find_common_type": _find_common_type,
