@@ -326,10 +326,10 @@ issubclass(B.ChainerxDevice, B.Device), B.Intel64Device is chainer.backends.inte
 B.Intel64Device()
 B.ChainerxDevice.from_array(ones(2)), B.Intel64Device.from_array(ones(2)), B.GpuDevice.from_array(ones(2))
 B.from_chx(ones(2)), B.from_chx([None, ones(1)])
-isinstance(ones(2), (intel64.mdarray, chainerx.ndarray, cuda.ndarray)), intel64.is_ideep_available()
+isinstance(ones(2), (intel64.mdarray, chainerx.ndarray)), intel64.is_ideep_available()
 intel64.should_use_ideep(">=auto"), intel64.inputs_all_ready((ones(2, 2),))
 intel64.check_ideep_available()
-[isinstance(1, k) for k in (cuda.Stream, cuda.Event, cuda.Device)]
+[isinstance(1, k) for k in (cuda.Stream, cuda.Event)]
 chainer.get_device("@intel64")
 chainer.get_device("native:0")
 chainer.get_device("@other")

@@ -34,7 +34,7 @@ SAME = {
     "initializers.normal.HeNormal": "initializers.HeNormal",
     "backends.cuda.to_cpu": "cuda.to_cpu",
     "dataset.convert.concat_examples": "dataset.concat_examples",
-    "optimizer.WeightDecay": "optimizer_hooks.WeightDecay",
+    "optimizer_hooks.weight_decay.WeightDecay": "optimizer_hooks.WeightDecay",
     "optimizers.rmsprop.RMSprop": "optimizers.RMSprop",
     "training.updater.StandardUpdater": "training.StandardUpdater",
     "training.updaters.standard_updater.StandardUpdater": "training.StandardUpdater",
@@ -110,7 +110,7 @@ def test_provided_names_imply_modules_and_survive_imports(chainer, monkeypatch):
     ("program", "error", "words"),
     [
         ("chainer.links.Linaer", AttributeError, "nearest name is chainer.links.Linear"),
-        ("chainer.cuda.Stream", AttributeError, "use cupy.cuda.Stream"),
+        ("chainerx.ones", AttributeError, "use NumPy or CuPy arrays"),
         ("chainer.links.connection.linear.LSTM", AttributeError, "linear.LSTM"),
         ("chainer.functions.array.pad.Pad", AttributeError, "call chainer.functions.pad"),
         ("chainer.functions.arithmetic", AttributeError, "arithmetic"),
