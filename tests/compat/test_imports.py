@@ -110,7 +110,7 @@ def test_provided_names_imply_modules_and_survive_imports(chainer, monkeypatch):
     ("program", "error", "words"),
     [
         ("chainer.links.Linaer", AttributeError, "nearest name is chainer.links.Linear"),
-        ("chainerx.ones", AttributeError, "use NumPy or CuPy arrays"),
+        ("chainer.links.TheanoFunction", AttributeError, "write it as a FunctionNode"),
         ("chainer.links.connection.linear.LSTM", AttributeError, "linear.LSTM"),
         ("chainer.functions.array.pad.Pad", AttributeError, "call chainer.functions.pad"),
         ("chainer.functions.arithmetic", AttributeError, "arithmetic"),
