@@ -22,11 +22,6 @@ _INSTEAD = {
     "chainer.function_hooks": "write a chainer.FunctionHook, or time functions with nnkit.profile",
     "chainer.link_hooks": "write a chainer.LinkHook",
     "chainer.dataset.tabular": "use chainer.datasets.TupleDataset or DictDataset",
-    "chainer.functions.connection.convolution_2d.Convolution2DFunction": (
-        "call chainer.functions.convolution_2d"
-    ),
-    "chainer.functions.math.basic_math": "use Variable's operators, as in a * b",
-    "chainer.functions.roi_max_pooling_2d": "use chainer.functions.roi_pooling_2d",
     "chainer.links.BatchRenormalization": "use chainer.links.BatchNormalization",
     "chainer.links.BlackOut": "use chainer.links.NegativeSampling",
     "chainer.links.StatefulPeepholeLSTM": "use chainer.links.LSTM",

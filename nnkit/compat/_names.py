@@ -72,7 +72,7 @@ _HIDDEN_MODULES = {"dataset.tabular.from_data", "utils.experimental", "utils.non
 
 
 def load_providers() -> None:
-    for package in "_legacy", "_functions", "_layers", "_tools", "_core":
+    for package in "_legacy", "_functions", "_layers", "_tools", "_core", "_calls":
         importlib.import_module(f"nnkit.compat.{package}")
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import pickle
 import pkgutil
 import sys
@@ -55,7 +56,7 @@ def test_deep_paths_give_nnkits_own_objects(chainer, program, path):
     module, _, name = path.rpartition(".")
     scope = {}
     exec(program.format(module=module, name=name), scope)
-    assert scope["found"] is pkgutil.resolve_name(f"nnkit:{SAME[path]}")
+    assert inspect.unwrap(scope["found"]) is pkgutil.resolve_name(f"nnkit:{SAME[path]}")
 
 
 def test_star_imports(chainer):

@@ -120,8 +120,6 @@ def test_two_meanings_are_refused(F, L):
     for call, old, new in (
         (lambda: L.Linear(3, 2, 1), "wscale=1", "nobias=1"),
         (lambda: L.Convolution2D(1, 1, 3, 1, 0, 1), "wscale=1", "nobias=1"),
-        (lambda: F.softmax_cross_entropy(X, X, False), "use_cudnn=False", "normalize=False"),
-        (lambda: F.convolution_2d(X, X, None, 1, 0, True), "use_cudnn=True", "cover_all=True"),
     ):
         with pytest.raises(TypeError, match=f"{old} in Chainer 1, but {new} in Chainer 7"):
             call()

@@ -1,9 +1,12 @@
-"""``chainer.functions`` where it is more than ``nnkit.functions``."""
+"""The functions that Chainer has and nnkit leaves out."""
 
 from nnkit.compat._functions import (  # noqa: F401
+    arrays,
     cells,
+    evaluation,
     losses,
     noise,
     normalization,
+    regions,
     special,
 )

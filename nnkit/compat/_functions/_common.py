@@ -32,3 +32,10 @@ def need(op: str, is_met: bool, shapes: str, **inputs: Variable) -> None:
     if not is_met:
         found = ", ".join(f"{name} {x.shape}" for name, x in inputs.items())
         raise InvalidInput(f"{op}: needs {shapes}, got {found}.")
+
+
+def noting(y: Variable, **values: Any) -> Variable:
+    """Leaves values on the creator of ``y``, where a program may look for them."""
+    if y.creator_node is not None:
+        vars(y.creator_node).update(values)
+    return y

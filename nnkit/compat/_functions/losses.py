@@ -1,13 +1,16 @@
 """More losses and penalties."""
 
+import dataclasses
+
 import numpy as np
 
 from nnkit import functions as F
-from nnkit._base.numbers import choice
+from nnkit._base.numbers import choice, integer, real
 from nnkit.compat._functions._common import need, public
+from nnkit.compat._registry import provides
 from nnkit.core import Variable
-from nnkit.functions._arguments import alike, floating, integral
-from nnkit.functions._op import Operand
+from nnkit.functions._arguments import alike, floating, integral, variable
+from nnkit.functions._op import Operand, Variables
 from nnkit.functions._pointwise import widened
 from nnkit.functions.array import with_dtype
 
@@ -66,3 +69,75 @@ def decov(h: Operand, reduce: str = "half_squared_sum") -> Variable:
     reduce, h = choice("decov", "reduce", reduce, _PENALTIES), floating("decov", "h", h)
     need("decov", h.ndim == 2, "h (N, A)", h=h)
     return _penalty(_covariance(h, h) * h.device.send(1 - np.eye(h.shape[1])), reduce, h.dtype)
+
+
+@provides("functions.loss.discriminative_loss.DiscriminativeMarginBasedClusteringLoss")
+@dataclasses.dataclass
+class DiscriminativeMarginBasedClusteringLoss:
+    """`discriminative_margin_based_clustering_loss` with its settings as attributes."""
+
+    delta_v: float = 0.5
+    delta_d: float = 1.5
+    max_embedding_dim: int = 10
+    norm: int = 1
+    alpha: float = 1.0
+    beta: float = 1.0
+    gamma: float = 0.001
+
+    def __call__(self, embeddings: Operand, labels: Operand) -> Variables:
+        return discriminative_margin_based_clustering_loss(embeddings, labels, **vars(self))
+
+
+@public
+def discriminative_margin_based_clustering_loss(
+    embeddings: Operand,
+    labels: Operand,
+    delta_v: float,
+    delta_d: float,
+    max_embedding_dim: int,
+    norm: int = 1,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    gamma: float = 0.001,
+) -> Variables:
+    """Returns the three losses of instance segmentation by De Brabandere et al. (2017).
+
+    Args:
+        embeddings: (N, K, H, W).
+        labels: (N, H, W), with the instances numbered from 1 to K.
+        delta_v: Pixels further than this from their instance's center are pulled in.
+        delta_d: Centers closer than twice this are pushed apart.
+        max_embedding_dim: K.
+        norm: 1 or 2, for the distances.
+        alpha: The weight of the pull.
+        beta: That of the push.
+        gamma: That of the centers' distance from the origin.
+    """
+    op = "discriminative_margin_based_clustering_loss"
+    x, labels = floating(op, "embeddings", embeddings), variable(op, "labels", labels)
+    for name, value in {"delta_v": delta_v, "delta_d": delta_d}.items():
+        real(op, name, value, above=0)
+    k, norm = (
+        integer(op, "max_embedding_dim", max_embedding_dim, 2),
+        choice(op, "norm", norm, (1, 2)),
+    )
+    is_met = x.ndim == 4 and x.shape[1] == k and labels.shape == (len(x), *x.shape[2:])
+    need(op, is_met, f"embeddings (N, {k}, H, W) and labels (N, H, W)", embeddings=x, labels=labels)
+
+    def length(v: Variable) -> Variable:
+        if norm == 1:
+            return F.sum(abs(v), -1)
+        squares = F.sum(F.square(v), -1)
+        is_zero = squares.array == 0  # where the root has no slope
+        return F.sqrt(squares + is_zero) * ~is_zero
+
+    pixels = widened(x).reshape(len(x), k, -1).transpose(0, 2, 1)
+    members = labels.array.reshape(len(x), 1, -1) == x.device.send(np.arange(1, k + 1)[:, None])
+    counts = members.sum(2, keepdims=True)
+    centers = F.matmul((members / counts.clip(1, None)).astype(pixels.dtype), pixels)
+    shares = members / counts.sum(0).clip(1, None)  # of an instance's pixels in the whole batch
+    pull = F.square(F.relu(length(pixels[:, None] - centers[:, :, None]) - delta_v)) * shares
+    first, second = map(x.device.send, np.triu_indices(k, 1))
+    push = F.square(F.relu(2 * delta_d - length(centers[:, first] - centers[:, second])))
+    terms = alpha * F.sum(pull) / k, beta * F.mean(push), gamma * F.mean(length(centers))
+    return tuple(with_dtype(term, x.dtype) for term in terms)

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from nnkit import functions as F
+from nnkit._base.arrays import array_module
 from nnkit._base.configuration import config
+from nnkit._base.devices import device_of
 from nnkit._base.numbers import fraction, real
-from nnkit.compat._functions._common import need, public
+from nnkit.compat._functions._common import need, noting, public
 from nnkit.compat._legacy.arguments import with_old_arguments
-from nnkit.core import Variable, as_array
+from nnkit.compat._registry import provides
+from nnkit.core import FunctionNode, Variable, as_array
 from nnkit.functions._arguments import floating, like, variable
-from nnkit.functions._op import Operand
+from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions.arithmetic import converted
 from nnkit.functions.array import with_dtype
 
 
@@ -46,10 +50,30 @@ def rrelu(
         r = x.device.send(np.full(x.shape, (low + high) / 2, x.dtype))
     elif r is None:
         r = x.device.send(np.random.uniform(low, high, x.shape).astype(x.dtype))
-    slopes = like("rrelu", "r", r, "x", x)
+    slopes = converted("rrelu", x, r)
     need("rrelu", slopes.shape == x.shape, "a slope for each element", x=x, r=slopes)
-    y = F.where(x >= 0, x, x * slopes)
+    y = noting(x * F.where(x.array >= 0, x.xp.ones_like(x.array), slopes), r=r)
     return (y, r) if return_r else y
+
+
+class Zoneout(FunctionNode):
+    """(h, x) -> ``x`` where ``flag_x``, and ``h`` where its opposite ``flag_h``."""
+
+    def __init__(self, zoneout_ratio: float) -> None:
+        self.zoneout_ratio = fraction("zoneout", "ratio", zoneout_ratio)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        h, x = inputs
+        self.flag_x = device_of(x).send(np.asarray(np.random.rand(*x.shape) >= self.zoneout_ratio))
+        self.flag_h = ~self.flag_x
+        return (array_module(x).where(self.flag_x, x, h),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        flags = self.flag_h, self.flag_x
+        return [with_dtype(grads[0] * flags[i], self.inputs[i].dtype) for i in indexes]
+
+
+provides("functions.noise.zoneout.Zoneout")(Zoneout)
 
 
 def zoneout(h: Operand, x: Operand, ratio: float = 0.5) -> Any:
@@ -59,8 +83,9 @@ def zoneout(h: Operand, x: Operand, ratio: float = 0.5) -> Any:
     """
     if not config.train:
         return x
-    x = variable("zoneout", "x", x)
-    return F.where(x.device.send(np.asarray(np.random.random_sample(x.shape) >= ratio)), x, h)
+    h, x = variable("zoneout", "h", h), variable("zoneout", "x", x)
+    need("zoneout", h.shape == x.shape, "one shape", h=h, x=x)
+    return Zoneout(ratio).apply((h, x))[0]
 
 
 public(with_old_arguments("zoneout", "h x ratio train", zoneout))
@@ -101,7 +126,7 @@ def simplified_dropconnect(
     rows = with_dtype(x, dtype).reshape(len(x), W.shape[1])
     y = F.matmul(weights, rows[..., None])[..., 0] if use_batchwise_mask else rows @ weights.T
     if b is not None:
-        b = floating(op, "b", b)
+        b = like(op, "b", b, "x", x)
         need(op, b.shape == W.shape[:1], "W (O, I) and b (O,)", W=W, b=b)
         y = y + with_dtype(b, dtype)
-    return with_dtype(y, x.dtype)
+    return noting(with_dtype(y, x.dtype), mask=mask.array)

@@ -93,10 +93,14 @@ class Signatures:
             )
         if len(readings) == 2 and not self._mean_the_same(*readings):
             old, new = (_listed([f"{k}={v!r}" for k, v in named.items()]) for named in readings)
-            raise TypeError(
+            message = (
                 f"{self.label}: this call means {old} in Chainer 1, but {new} in Chainer 7. "
                 f"Pass the one that you mean by keyword."
             )
+            if "wscale" in readings[0] or "use_cudnn" not in readings[0]:
+                raise TypeError(message)
+            warnings.warn(f"{message} Chainer 7's holds.", stacklevel=1)  # so that it shows once
+            return readings[1] | keywords
         return readings[0] | keywords
 
     def _mean_the_same(self, old: Arguments, new: Arguments) -> bool:
