@@ -86,6 +86,7 @@ F.classification_summary(x(9, 3, 2), i(4, 9, 2) - 1, 3, 2.0)
 F.precision(x(9, 3), i(3, 9)) + F.recall(x(9, 3), i(3, 9)) + F.f1_score(x(9, 3), i(3, 9))
 F.r2_score(x(4, 2), x(4, 2)), F.r2_score(x(4, 2), np.ones((4, 2)), None, 'raw_values')
 L.GroupNormalization(1, 2)(x(1, 2, 2))
+(lambda f: f.apply([x(1, 1, 4)]) + f.backward((0,), [x(1, 1, 2)]))(MaxPoolingND(1, 2))
 F.floor(i(9, 3)), F.sign(i(3, 4) - 1), F.repeat(x(), 2, 0)
 F.softmax_cross_entropy(x(2, 3), i(3, 2)).creator.y
 F.softmax_cross_entropy(x(2, 3), i(3, 2), cache_score=False).creator.y is None
@@ -144,6 +145,7 @@ def results(chainer, call, order=0):
 
     scope = {"chainer": chainer, "F": chainer.functions, "L": chainer.links, "np": np}
     scope["x"], scope["p"] = (maker(low, 0.9, inputs, chainer.Variable) for low in (-0.9, 0.2))
+    scope["MaxPoolingND"] = chainer.functions.pooling.max_pooling_nd.MaxPoolingND
     scope["c"] = maker(0.2, 0.9, arrays, np.asarray)
     scope["i"] = lambda k, *shape: random.randint(k, size=shape).astype(np.int32)
     np.random.seed(0)

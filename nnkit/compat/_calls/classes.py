@@ -56,7 +56,8 @@ LogSumExp logsumexp axis; MatMul matmul transa transb; Max max axis keepdims; Ma
 Mean mean axis keepdims; MeanAbsoluteError mean_absolute_error; Min min axis keepdims
 Minimum minimum; Moveaxis moveaxis source destination; MultiAdd add; Ndtr @ndtr; Ndtri @ndtri
 NegativeSamplingFunction negative_sampling sampler sample_size reduce
-NormalizeL2 normalize eps axis; PReLUFunction prelu; PadSequence *pad_sequence length padding
+NormalizeL2 normalize eps axis; PReLUFunction prelu
+PadSequence *pad_sequence length padding
 Permutate permutate indices axis inv; PolyGamma @polygamma; Prod prod axis keepdims
 R2_score r2_score sample_weight multioutput
 ROIAverageAlign2D roi_average_align_2d outsize spatial_scale sampling_ratio
@@ -104,7 +105,7 @@ def _define_row(name: str, marked: str, *arguments: str) -> None:
             if new
         ]
     )
-    _define(name, function, list(keywords), **({"label": target} if marked[0] == "@" else {}))
+    _define(name, function, list(keywords), label=target if marked[0] == "@" else name)
 
 
 for _row in _TABLE.replace("\n", ";").strip(";").split(";"):
@@ -112,6 +113,7 @@ for _row in _TABLE.replace("\n", ";").strip(";").split(";"):
 
 # Those whose settings come before or between the inputs of the function.
 _REORDERED: dict[str, Call] = {
+    "EinSum": lambda *xs, in_subs, out_sub: current("einsum")(f"{in_subs}->{out_sub}", *xs),
     "FFT": lambda *x, method: current(method)(x),
     "Forget": lambda *xs, func: current("forget")(func, *xs),
     "GroupNormalization": lambda x, *others, groups, eps=1e-5: current("group_normalization")(

@@ -60,9 +60,9 @@ def _refusing(
     return call
 
 
-for _names, *_row in _REFUSED:
-    for _name in _names.split():
-        revise(_name, functools.partial(_refusing, _name, *_row))
+for _row in _REFUSED:
+    for _name in _row[0].split():
+        revise(_name, functools.partial(_refusing, _name, *_row[1:]))
 
 
 @around("bilinear")
@@ -86,7 +86,7 @@ def _weights_on_one_axis(
 @around("clip")
 def _open_interval(clip: Call, x: Any, x_min: Any, x_max: Any) -> Variable:
     if x_min is x_max or (np.isscalar(x_min) and np.isscalar(x_max) and x_min == x_max):
-        raise ValueError(f"clip: needs x_min below x_max, got {x_min} for both.")
+        raise ValueError(f"clip: needs x_min below x_max, got {x_min!r} for both.")
     return clip(x, x_min, x_max)
 
 

@@ -89,7 +89,7 @@ def shift(x: Operand, ksize: Sizes = 3, dilate: Sizes = 1) -> Variable:
     taps, middle = list(np.ndindex(kh, kw))[::-1], kh * kw // 2
     taps[middle], taps[-1] = taps[-1], taps[middle]
     padded = F.pad(x, [(0, 0), (0, 0), (kh // 2 * dy,) * 2, (kw // 2 * dx,) * 2], "constant")
-    groups = F.split_axis(padded, np.arange(1, len(taps)) * (x.shape[1] // len(taps)), 1)
+    groups = F.split_axis(padded, [i * (x.shape[1] // len(taps)) for i in range(1, len(taps))], 1)
     height, width = x.shape[2:]
     return F.concat(
         [

@@ -62,7 +62,16 @@ class Configured(Function):
                 f"{self.label} changes a built-in FunctionNode, whose insides differ in nnkit. "
                 f"Derive it from FunctionNode, and write both forward and backward."
             )
+        self._applied_to = tuple(inputs)
         return _as_tuple(self._run(*inputs))
+
+    def backward(self, inputs: Any, grad_outputs: Any) -> Any:
+        """Takes the input arrays as a ``Function``, or after ``apply`` their indexes as a node."""
+        if not isinstance(inputs[0], int):
+            return super().backward(inputs, grad_outputs)
+        arrays = (tuple(map(as_array, each)) for each in (self._applied_to, grad_outputs))
+        gradients = self.backward_cpu(*arrays)
+        return tuple(None if gradients[i] is None else Variable(gradients[i]) for i in inputs)
 
     def forward_cpu(self, inputs: Arrays) -> Arrays:
         return tuple(map(as_array, _as_tuple(self._run(*inputs))))
