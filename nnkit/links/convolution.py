@@ -36,7 +36,7 @@ class SlidingLayer(WeightedLink):
         out_channels: Any,
         window: tuple[Sizes | None, Sizes, Padding, Sizes],
         groups: int,
-        *weights: Any,
+        weights: tuple[bool, Any, Any],
     ) -> None:
         """``weights`` are the arguments of ``WeightedLink``, after the size."""
         op, (ksize, stride, pad, dilate) = type(self).__name__, window
@@ -50,9 +50,10 @@ class SlidingLayer(WeightedLink):
         self.stride = per_axis(op, "stride", stride, ndim, 1)
         self.pad = padding(op, pad, ndim)
         self.dilate = per_axis(op, "dilate", dilate, ndim, 1)
-        super().__init__(self.out_channels, *weights)
+        shape = None
         if in_channels is not None:
-            self.W.initialize(self._weight_shape(self._grouped("in_channels", in_channels)))
+            shape = self._weight_shape(self._grouped("in_channels", in_channels))
+        super().__init__(self.out_channels, *weights, shape)
 
     def _grouped(self, name: str, channels: Any) -> int:
         op = type(self).__name__
@@ -122,7 +123,7 @@ class ConvolutionND(SlidingLayer):
         groups: int = 1,
     ) -> None:
         window, weights = (ksize, stride, pad, dilate), (nobias, initialW, initial_bias)
-        super().__init__(ndim, in_channels, out_channels, window, groups, *weights)
+        super().__init__(ndim, in_channels, out_channels, window, groups, weights)
         self.cover_all = cover_all
 
     def _weight_shape(self, in_channels: int) -> Shape:
@@ -159,7 +160,7 @@ class DeconvolutionND(SlidingLayer):
         groups: int = 1,
     ) -> None:
         window, weights = (ksize, stride, pad, dilate), (nobias, initialW, initial_bias)
-        super().__init__(ndim, in_channels, out_channels, window, groups, *weights)
+        super().__init__(ndim, in_channels, out_channels, window, groups, weights)
         self.outsize = outsize
 
     def _weight_shape(self, in_channels: int) -> Shape:

@@ -60,11 +60,12 @@ class Linear(WeightedLink):
         if out_size is None:
             in_size, out_size = None, in_size
         out_size = integer("Linear", "out_size", out_size, minimum=0)
-        super().__init__(out_size, nobias, initialW, initial_bias)
+        shape = None
+        if in_size is not None:
+            shape = out_size, integer("Linear", "in_size", in_size, minimum=0)
+        super().__init__(out_size, nobias, initialW, initial_bias, shape)
         self.in_size, self.out_size = in_size, out_size
         self.last_axis = flag("Linear", "last_axis", last_axis)
-        if in_size is not None:
-            self.W.initialize((out_size, integer("Linear", "in_size", in_size, minimum=0)))
 
     def _can_infer(self, name: str, shape: Shape) -> bool:
         return name != "W" or (len(shape) == 2 and shape[0] == self.out_size)

@@ -1,5 +1,6 @@
 """What the case table cannot say about the layers."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -126,3 +127,11 @@ def test_a_retained_gradient_of_a_sum_can_be_written_to():
     F.sum(h).backward(retain_grad=True)
     h.grad[0] = 0
     assert h.grad.sum() == 48
+
+
+@pytest.mark.parametrize("make", [L.Linear, functools.partial(L.Convolution2D, ksize=1)])
+def test_weights_are_drawn_before_the_bias(make):
+    draw = nnkit.initializers.Normal(1, rng=np.random.RandomState(0))
+    layer = make(1, 1, initialW=draw, initial_bias=draw)
+    expected = np.random.RandomState(0).normal(size=2)
+    np.testing.assert_allclose([layer.W.item(), layer.b.item()], expected, rtol=1e-6)
