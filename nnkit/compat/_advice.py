@@ -19,16 +19,8 @@ _INSTEAD = {
         "use chainer.training.triggers.EarlyStoppingTrigger, as rank 0 decides for all"
     ),
     "chainermn.extensions.ObservationAggregator": "report the result of comm.allreduce_obj",
-    "chainer.function_hooks": "write a chainer.FunctionHook, or time functions with nnkit.profile",
-    "chainer.link_hooks": "write a chainer.LinkHook",
     "chainer.dataset.tabular": "use chainer.datasets.TupleDataset or DictDataset",
-    "chainer.links.BatchRenormalization": "use chainer.links.BatchNormalization",
-    "chainer.links.BlackOut": "use chainer.links.NegativeSampling",
-    "chainer.links.StatefulPeepholeLSTM": "use chainer.links.LSTM",
     "chainer.links.TheanoFunction": "write it as a FunctionNode",
-    "chainer.distributions": "write the log-density with chainer.functions",
-    "chainer.optimizers.MSVAG": "use chainer.optimizers.Adam",
-    "chainer.optimizers.SMORMS3": "use chainer.optimizers.RMSprop",
 }
 
 

@@ -85,3 +85,24 @@ def test_mul(chainer):
 
     x = chainer.Variable(normal(3))
     np.testing.assert_array_equal(mul(x, x).array, x.array * x.array)
+
+
+def test_cross_entropy_is_the_mean_surprise(chainer):
+    p, q = np.float32([0.5, 0.5, 0]), np.float32([0.25, 0.5, 0.25])
+    y = chainer.cross_entropy(*map(chainer.distributions.Categorical, (p, q)))
+    np.testing.assert_allclose(y.array, -(p * np.log(q)).sum(), rtol=1e-6)
+
+
+def test_certain_outcomes_have_a_log_probability_of_zero(chainer):
+    D, p = chainer.distributions, np.float32([0, 1])
+    with np.errstate(divide="ignore"):
+        assert D.Bernoulli(p).log_prob(p).array.tolist() == [0, 0]
+        assert D.OneHotCategorical(p).log_prob(p).array == 0
+
+
+@pytest.mark.parametrize("name", ["BatchNormalization", "GroupNormalization"])
+def test_normalizations_have_float32_parameters_under_mixed16(chainer, name):
+    with chainer.using_config("dtype", chainer.mixed16):
+        link = getattr(chainer.links, name)(2)
+        y = link(normal(3, 2, 4).astype("e"))
+    assert (link.gamma.dtype, link.beta.dtype, y.dtype) == ("f", "f", "e")

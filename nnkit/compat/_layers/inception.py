@@ -4,14 +4,18 @@ from typing import Any
 
 from nnkit import functions as F
 from nnkit import links as L
-from nnkit._base.configuration import config, using_config
-from nnkit._base.numbers import choice
+from nnkit._base.configuration import config, get_dtype, using_config
+from nnkit._base.numbers import must_be
 from nnkit.compat._registry import provides
 from nnkit.core import Chain, Variable
 from nnkit.functions._op import Operand
 
 
-@provides("links.Inception")
+class Unsupported(NotImplementedError, ValueError):
+    """A choice that does not exist."""
+
+
+@provides("links.Inception", "functions.Inception")
 class Inception(Chain):
     """GoogLeNet's module: (N, C, H, W) -> (N, out1 + out3 + out5 + proj_pool, H, W)."""
 
@@ -47,7 +51,7 @@ class Inception(Chain):
         return F.relu(F.concat(branches))
 
 
-@provides("links.InceptionBN")
+@provides("links.InceptionBN", "functions.InceptionBN")
 class InceptionBN(Chain):
     """The module with batch normalization, and two 3 x 3 convolutions for the 5 x 5 one."""
 
@@ -66,7 +70,8 @@ class InceptionBN(Chain):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        choice("InceptionBN", "pooltype", pooltype, ("max", "avg"))
+        if pooltype not in ("max", "avg"):
+            raise Unsupported(must_be("InceptionBN", "pooltype", "'max' or 'avg'", pooltype))
         if out1 > 0 and (stride != 1 or proj_pool is None):
             raise ValueError("InceptionBN: out1 > 0 needs stride=1 and a proj_pool.")
         self.out1, self.proj_pool, self.stride, self.pooltype = out1, proj_pool, stride, pooltype
@@ -75,7 +80,7 @@ class InceptionBN(Chain):
             setattr(self, name, L.Convolution2D(*sizes, nobias=True, initialW=conv_init))
             setattr(self, name + "n", L.BatchNormalization(sizes[1]))
 
-        with self.init_scope(), using_config("dtype", dtype or config.dtype):
+        with self.init_scope(), using_config("dtype", get_dtype(dtype)):
             add("proj3", in_channels, proj3, 1)
             add("conv3", proj3, out3, 3, stride, 1)
             add("proj33", in_channels, proj33, 1)

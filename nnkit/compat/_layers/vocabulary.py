@@ -11,6 +11,7 @@ from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
 from nnkit._base.devices import using_device
 from nnkit._base.numbers import choice
+from nnkit.compat._functions.losses import black_out
 from nnkit.compat._registry import provides
 from nnkit.core import Link, Parameter, Variable, initializers
 from nnkit.core.cuda import get_array_module, to_cpu, to_gpu
@@ -102,7 +103,7 @@ def negative_sampling(
     return (loss, samples) if return_samples else loss
 
 
-@provides("links.NegativeSampling")
+@provides("links.NegativeSampling", "functions.NegativeSampling")
 class NegativeSampling(Link):
     """``negative_sampling`` with W (len(counts), in_size), drawing by ``counts ** power``."""
 
@@ -130,7 +131,28 @@ class NegativeSampling(Link):
         )
 
 
-@provides("links.BinaryHierarchicalSoftmax")
+@provides("links.BlackOut")
+class BlackOut(Link):
+    """``black_out`` with W (len(counts), in_size), drawing by ``counts``.
+
+    As in Chainer, ``W`` is NaN until the program fills it.
+    """
+
+    W: Parameter
+
+    def __init__(self, in_size: int, counts: Any, sample_size: int) -> None:
+        super().__init__()
+        self.sample_size, self.sampler = sample_size, WalkerAlias(counts)
+        self.add_param("W", (len(counts), in_size), config.dtype)
+
+    def forward(self, x: Operand, t: Operand) -> Variable:
+        samples = getattr(self, "sample_data", None)  # a program may fix them
+        if samples is None:
+            samples = self.device.send(self.sampler.sample((len(x), self.sample_size)))
+        return black_out(x, t, self.W, samples)
+
+
+@provides("links.BinaryHierarchicalSoftmax", "functions.BinaryHierarchicalSoftmax")
 class BinaryHierarchicalSoftmax(Link):
     """The loss of the turns that lead to a word in ``tree``, which is made of nested pairs."""
 

@@ -7,22 +7,13 @@ from typing import Any
 from nnkit import functions, links
 from nnkit._base.arrays import Array
 from nnkit._kernels.window import per_axis
-from nnkit.compat import _layers  # noqa: F401 (some of the links are registered there)
-from nnkit.compat._registry import ADDED, provides
+from nnkit.compat._registry import provides
 from nnkit.core import Function, Variable, as_array, force_backprop_mode, grad
 from nnkit.core.function import Arrays
 
 _LINKS = "BatchNormalization Bilinear Convolution2D DilatedConvolution2D EmbedID Linear PReLU"
 for _name in _LINKS.split():
     provides(f"functions.{_name}")(getattr(links, _name))
-for _name in (
-    "BinaryHierarchicalSoftmax",
-    "Inception",
-    "InceptionBN",
-    "NegativeSampling",
-    "Parameter",
-):
-    provides(f"functions.{_name}")(ADDED[f"links.{_name}"])
 
 _STEPS = [step + where for step in ("forward", "backward") for where in ("", "_cpu", "_gpu")]
 

@@ -11,6 +11,8 @@ from nnkit._kernels.window import per_axis
 from nnkit.compat._legacy.arguments import with_old_arguments
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches
+from nnkit.core import initializers
+from nnkit.links._weighted import WeightedLink
 from nnkit.links.convolution import SlidingLayer
 from nnkit.links.n_step import NStep, WithOneState, WithTwoStates
 
@@ -51,6 +53,8 @@ def _keeping_ksize_as_given(original: Any) -> Any:
         original(self, *args, **kwargs)
         given = dict(zip(("in_channels", "out_channels", "ksize"), args)) | kwargs
         self.ksize = given["out_channels"] if given.get("ksize") is None else given["ksize"]
+        if getattr(self, "outsize", ()) is None:
+            self.outsize = None, None
         _let_subclass_initialize(self, self.in_channels)
 
     return __init__
@@ -68,6 +72,21 @@ def _taking_any_ksize(original: Any) -> Any:
 for _class in (links.Convolution2D, links.Deconvolution2D):
     patches(_class, "__init__")(_keeping_ksize_as_given)
     patches(_class, "_weight_shape")(_taking_any_ksize)
+
+
+@patches(WeightedLink, "__init__")
+def _with_a_bias_of_its_own_dtype(original: Any) -> Any:
+    """The dtype of ``initialW`` does not reach the bias, which must suit the input."""
+
+    def __init__(self: Any, outputs: Any, nobias: Any, W: Any, b: Any, shape: Any = None) -> None:
+        if getattr(W, "dtype", None) is not None and callable(W):
+            b = initializers.as_initializer(0 if b is None else b)
+            if isinstance(b, initializers.Initializer) and b.dtype is None:
+                b = copy.copy(b)
+                b.dtype = initializers.dtype_of(None)
+        original(self, outputs, nobias, W, b, shape)
+
+    return __init__
 
 
 @method_of(links.Linear, SlidingLayer)
@@ -135,6 +154,6 @@ def rnn(self: NStep, *args: Any) -> Any:
     return getattr(functions, prefix + "rnn")(*args, activation=self._cell)
 
 
-add(NStep, use_cudnn=True, use_bi_direction=property(lambda self: self.direction == 2))
+add(NStep, use_cudnn=True)
 add(WithOneState, n_cells=1)
 add(WithTwoStates, n_cells=2)

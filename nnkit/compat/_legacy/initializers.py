@@ -1,0 +1,34 @@
+"""The insides of Chainer's initializers that programs reach for."""
+
+from typing import Any
+
+import numpy as np
+
+from nnkit._base.arrays import Array
+from nnkit.compat._members import add
+from nnkit.compat._registry import provides
+from nnkit.core import initializers
+
+add(initializers.Constant, fill_value=None)
+add(initializers.Zero, fill_value=0.0)
+add(initializers.One, fill_value=1.0)
+add(initializers.NaN, fill_value=np.nan)
+
+
+@provides("initializers._check_is_initializer_like")
+def _check_is_initializer_like(initializer: Any) -> None:
+    initializers.as_initializer(initializer)
+
+
+@provides("initializers.generate_array")
+def generate_array(
+    initializer: Any, shape: Any, xp: Any, dtype: Any = None, device: Any = None
+) -> Array:
+    """nnkit's, except that ``dtype`` must agree with the initializer's."""
+    own = getattr(initializer, "dtype", None)
+    if own is not None and dtype is not None and np.dtype(own) != np.dtype(dtype):
+        raise ValueError(
+            f"generate_array: dtype is {np.dtype(dtype)}, but the initializer is made for "
+            f"{np.dtype(own)}. Leave out one of them."
+        )
+    return initializers.generate_array(initializer, shape, xp, dtype, device)
