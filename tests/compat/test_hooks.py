@@ -56,6 +56,15 @@ def test_the_function_timer_sees_both_passes_of_an_old_function(chainer, clock):
     assert hook.summary()["Twice"]["occurrence"] == 2
 
 
+def test_a_hook_sees_the_built_in_function_that_it_is_added_to(chainer, clock):
+    hook, x = chainer.function_hooks.TimerHook(), chainer.Variable(np.ones(1))
+    function = chainer.functions.math.exponential.Exp()
+    function.add_hook(hook)
+    function.apply((x,))[0].backward()
+    assert [name for name, _ in hook.call_history] == ["Exp", "Exp"]
+    np.testing.assert_allclose(x.grad, np.e)
+
+
 def test_the_print_hook_describes_inputs_and_gradients(chainer):
     file = io.StringIO()
     with chainer.function_hooks.PrintHook(file=file):

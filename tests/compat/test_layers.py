@@ -1,5 +1,7 @@
 """The links, functions and distributions that exist only under the name chainer."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,12 @@ def test_normalizations_have_float32_parameters_under_mixed16(chainer, name):
         link = getattr(chainer.links, name)(2)
         y = link(normal(3, 2, 4).astype("e"))
     assert (link.gamma.dtype, link.beta.dtype, y.dtype) == ("f", "f", "e")
+
+
+def test_a_visitor_sees_the_state_of_a_recurrent_link(chainer):
+    link, visitor = chainer.links.StatefulMGU(3, 2), mock.Mock()
+    y = link(normal(4, 3))
+    link.device_resident_accept(visitor)
+    seen = [call.args[0] for call in visitor.visit_variable.call_args_list]
+    assert list(map(id, seen)) == list(map(id, [*link.params(), y]))
+    assert link.to_device("@numpy").h is y

@@ -7,11 +7,13 @@ import numpy as np
 
 from nnkit._base.arrays import Array, array_module
 from nnkit._base.configuration import config
+from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
 from nnkit.compat._functions import normalization as functions
 from nnkit.compat._registry import provides
 from nnkit.core import Link, Variable
 from nnkit.core.serializer import AbstractSerializer, Deserializer
+from nnkit.functions._arguments import floating
 from nnkit.functions._op import Operand
 from nnkit.links import BatchNormalization
 
@@ -89,9 +91,10 @@ class DecorrelatedBatchNormalization(Link):
         """(N, size, ...) -> the same shape. ``finetune`` is as in ``BatchNormalization``."""
         mean, projection = self.avg_mean, self.avg_projection
         if not config.train:
-            return functions.fixed_decorrelated_batch_normalization(
-                x, mean.copy(), projection.copy(), groups=self.groups
-            )
+            x = floating(type(self).__name__, "x", x)
+            with on_device_of(mean):  # copies, which a later call in training cannot change
+                fixed = mean.astype(x.dtype), projection.astype(x.dtype)
+            return functions.fixed_decorrelated_batch_normalization(x, *fixed, groups=self.groups)
         decay = 1 - 1 / (self.N + 1) if finetune else self.decay
         if config.in_recomputing:  # this batch has been counted
             mean = projection = None
@@ -124,7 +127,8 @@ class DecorrelatedBatchNormalization(Link):
         for name in "avg_mean", "avg_projection":
             own = getattr(self, name)
             shared = serializer(name, own[0].copy())
-            setattr(self, name, array_module(own).stack([shared] * self.groups))
+            with on_device_of(own):
+                setattr(self, name, array_module(own).stack([shared] * self.groups))
         self.N = serializer("N", self.N)
 
     def _is_old(self, saved: Deserializer) -> bool:

@@ -49,6 +49,8 @@ class MSVAGRule(FusedRule):
         "weight_decay_rate": NOT_NEGATIVE,
     }
 
+    beta_power = property(lambda self: self.hyperparam.beta ** (self.t + 1))  # for the next step
+
     def update_core(self, param: Any) -> None:
         hp, xp, grad = self.hyperparam, param.xp, widen(param.grad)
         m, v, power = self.state["m"], self.state["v"], hp.beta**self.t

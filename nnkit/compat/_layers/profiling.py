@@ -204,10 +204,11 @@ class CUDAProfileHook(FunctionHook):
     def backward_preprocess(self, function: Any, in_data: tuple, out_grad: tuple) -> None:
         cuda.cupy.cuda.nvtx.RangePush(f"{function.label}.backward")
 
-    def _end(self, *args: Any) -> None:
+    def forward_postprocess(self, function: Any, in_data: tuple) -> None:
         cuda.cupy.cuda.nvtx.RangePop()
 
-    forward_postprocess = backward_postprocess = _end
+    def backward_postprocess(self, function: Any, in_data: tuple, out_grad: tuple) -> None:
+        cuda.cupy.cuda.nvtx.RangePop()
 
 
 @provides("function_hooks.PrintHook")

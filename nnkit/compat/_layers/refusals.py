@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from nnkit import links as L
-from nnkit.compat._layers import inception
+from nnkit.compat._layers import cells, inception
 from nnkit.compat._registry import patches
 from nnkit.core import initializers
 from nnkit.links import affine
@@ -26,6 +26,7 @@ _REFUSALS: list[tuple[Any, str, type[Exception]]] = [
     (L.Bilinear, "__init__", BadArgument),
     (L.MLPConvolution2D, "__init__", BadArgument),
     (affine, "_operands", BadArgument),
+    (cells.StatefulZoneoutLSTM, "__init__", BadArgument),
     (inception.InceptionBN, "__init__", BadArgument),
     (initializers.Initializer, "__call__", BadArgument),
 ]

@@ -139,6 +139,7 @@ class BlackOut(Link):
     """
 
     W: Parameter
+    sample_data: Array = None  # (N, sample_size) ids to use in place of drawn ones
 
     def __init__(self, in_size: int, counts: Any, sample_size: int) -> None:
         super().__init__()
@@ -146,7 +147,7 @@ class BlackOut(Link):
         self.add_param("W", (len(counts), in_size), config.dtype)
 
     def forward(self, x: Operand, t: Operand) -> Variable:
-        samples = getattr(self, "sample_data", None)  # a program may fix them
+        samples = self.sample_data
         if samples is None:
             samples = self.device.send(self.sampler.sample((len(x), self.sample_size)))
         return black_out(x, t, self.W, samples)

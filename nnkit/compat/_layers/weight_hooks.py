@@ -124,6 +124,7 @@ class SpectralNormalization(_WeightHook):
     """
 
     name = "SpectralNormalization"
+    v: Array = None  # the latest estimate of the other singular vector
 
     def __init__(
         self,
@@ -168,12 +169,12 @@ class SpectralNormalization(_WeightHook):
     def normalize_weight(self, link: Any) -> Variable:
         W, kept = getattr(link, self.weight_name), getattr(link, self.vector_name)
         matrix = self.reshape_W(W)
-        if not config.in_recomputing:  # which must repeat the first pass
-            self._vectors = update_approximate_vectors(
+        if self.v is None or not config.in_recomputing:  # which must repeat the first pass
+            self._u, self.v = update_approximate_vectors(
                 matrix, kept, self.n_power_iteration, self.eps
             )
             if config.train:
-                kept[...] = self._vectors[0]
-        sigma = calculate_max_singular_value(matrix, *self._vectors)
+                kept[...] = self._u
+        sigma = calculate_max_singular_value(matrix, self._u, self.v)
         normalized = W / (sigma if self.factor is None else sigma / self.factor)
         return link.gamma * normalized if self.use_gamma else normalized

@@ -45,7 +45,8 @@ class Configured(Function):
         return self._function(*inputs, **settings)
 
     def __call__(self, *inputs: Any) -> Any:
-        return super().__call__(*inputs) if self._is_customized else self._run(*inputs)
+        is_a_node = self._is_customized or self._local_hooks  # hooks see only what is in the graph
+        return super().__call__(*inputs) if is_a_node else self._run(*inputs)
 
     def apply(self, inputs: Sequence[Any]) -> tuple[Variable, ...]:
         if self._is_customized:
@@ -54,7 +55,7 @@ class Configured(Function):
                 f"Derive it from FunctionNode, and write both forward and backward."
             )
         self._applied_to = tuple(inputs)
-        return _as_tuple(self._run(*inputs))
+        return _as_tuple(Configured.__call__(self, *inputs))
 
     def backward(self, inputs: Any, grad_outputs: Any) -> Any:
         """Takes the input arrays as a ``Function``, or after ``apply`` their indexes as a node."""

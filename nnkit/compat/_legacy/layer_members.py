@@ -94,6 +94,14 @@ def zero_grads(self: Link) -> None:
     self.zerograds()
 
 
+@method_of(recurrent.Stateful)
+def device_resident_accept(self: Any, visitor: Any) -> None:
+    super(recurrent.Stateful, self).device_resident_accept(visitor)
+    for name in self._states:
+        if (state := getattr(self, name)) is not None:
+            visitor.visit_variable(state)
+
+
 @provides("links.connection.deformable_convolution_2d.DeformableConvolution2DSampler")
 class DeformableConvolution2DSampler(DeformableSampler):
     """The second half of ``DeformableConvolution2D``, whose filters start at 0."""

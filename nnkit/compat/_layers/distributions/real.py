@@ -24,7 +24,7 @@ class _Shifted(Family):
 
     loc: Any
     scale: Any
-    _names = ("loc", "scale")
+    _names: tuple[str, ...] = ("loc", "scale")
     _support = "real"
     _noise: str  # a method of ``xp.random``
 
