@@ -14,7 +14,7 @@ import numpy as np
 
 RECORDED = Path(__file__).with_name("function_results.json")
 
-_BOXES = "np.float32([[1, 1, 7, 7], [2, 6, 12, 8], [-9, 1, 3, 3]]), np.int32([0, 1, 1])"
+_BOXES = "np.array([[1, 1, 7, 7], [2, 6, 12, 8], [-9, 1, 3, 3]], 'f'), np.array([0, 1, 1], 'i')"
 _IMAGES = "x(2, 1, 7, 5, t='f')"
 
 # Chainer differentiates these twice.
@@ -35,6 +35,7 @@ F.gumbel_softmax(x(2, 3), 0.5)
 F.rrelu(x(5))
 F.rrelu(x(5), r=c(5))
 F.zoneout(x(5), x(5))
+F.zoneout(x(2), x(2), 1)
 F.simplified_dropconnect(x(2, 3), x(2, 3), x(2))
 F.simplified_dropconnect(x(2, 3), x(2, 3), None, 0.3, True, None, False)
 F.black_out(x(2, 2), i(4, 2), x(4, 2), i(4, 2, 3))
@@ -89,7 +90,7 @@ L.GroupNormalization(1, 2)(x(1, 2, 2))
 (lambda f: f.apply([x(1, 1, 4)]) + f.backward((0,), [x(1, 1, 2)]))(MaxPoolingND(1, 2))
 F.floor(i(9, 3)), F.sign(i(3, 4) - 1), F.repeat(x(), 2, 0)
 F.softmax_cross_entropy(x(2, 3), i(3, 2)).creator.y
-F.softmax_cross_entropy(x(2, 3), i(3, 2), cache_score=False).creator.y is None
+np.array(F.softmax_cross_entropy(x(2, 3), i(3, 2), cache_score=False).creator.y is None)
 F.gaussian(x(2), x(2)).creator.eps, F.rrelu(x(2)).creator.r
 F.zoneout(x(4), x(4)).creator.flag_h, F.simplified_dropconnect(x(1, 2), x(2, 2)).creator.mask
 """.strip().splitlines()
@@ -122,6 +123,7 @@ F.dropout(x(2), 1.0)
 F.forget(lambda: 1)
 F.forget(lambda: int('one'))
 F.cholesky(x(2, 3))
+F.local_convolution_2d(x(1, 1, 2, 2), x(1, 2, 2, 1, 1, 1), x(2, 2))
 F.slstm(x(1, 2), x(1, 2), x(1, 8), x(1, 4))
 F.as_strided(x(6), (3, 3), (3, 1))
 F.shift(x(1, 9, 2, 2), 2)
@@ -132,22 +134,22 @@ L.BatchNormalization(3)(x(2, 4, t='f'))
 """.strip().splitlines()
 
 
-def results(chainer, call, order=0):
+def results(chainer, call, order=0, xp=np):
     """Returns the outputs, the arrays from ``c`` afterwards, and the gradients up to ``order``."""
     random, inputs, arrays = np.random.RandomState(zlib.crc32(call.encode())), [], []
 
     def maker(low, high, made, wrap):
         def make(*shape, t="d"):
-            made.append(wrap(np.asarray(random.uniform(low, high, shape), t)))
+            made.append(wrap(xp.asarray(random.uniform(low, high, shape), t)))
             return made[-1]
 
         return make
 
-    scope = {"chainer": chainer, "F": chainer.functions, "L": chainer.links, "np": np}
+    scope = {"chainer": chainer, "F": chainer.functions, "L": chainer.links, "np": xp}
     scope["x"], scope["p"] = (maker(low, 0.9, inputs, chainer.Variable) for low in (-0.9, 0.2))
     scope["MaxPoolingND"] = chainer.functions.pooling.max_pooling_nd.MaxPoolingND
-    scope["c"] = maker(0.2, 0.9, arrays, np.asarray)
-    scope["i"] = lambda k, *shape: random.randint(k, size=shape).astype(np.int32)
+    scope["c"] = maker(0.2, 0.9, arrays, xp.asarray)
+    scope["i"] = lambda k, *shape: xp.asarray(random.randint(k, size=shape), np.int32)
     np.random.seed(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -155,13 +157,13 @@ def results(chainer, call, order=0):
     ys = list(ys) if isinstance(ys, tuple) else [ys]
     found = ys + arrays
     for _ in range(order):
-        seeds = [chainer.Variable(np.asarray(random.uniform(-1, 1, y.shape), y.dtype)) for y in ys]
+        seeds = [chainer.Variable(xp.asarray(random.uniform(-1, 1, y.shape), y.dtype)) for y in ys]
         gxs = chainer.grad(ys, inputs, seeds, enable_double_backprop=True)
         gxs = [x * 0 if gx is None else gx for x, gx in zip(inputs, gxs)]
         found += gxs
         ys = [gx + x * 0 for x, gx in zip(inputs, gxs)]  # so that each has a graph
         inputs = inputs + seeds
-    return [np.asarray(getattr(each, "array", each)) for each in found]
+    return [np.asarray(chainer.cuda.to_cpu(getattr(each, "array", each))) for each in found]
 
 
 ORDERS = {**dict.fromkeys(TWICE, 2), **dict.fromkeys(ONCE, 1), **dict.fromkeys(VALUES, 0)}

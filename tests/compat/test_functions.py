@@ -17,13 +17,17 @@ RECORDED = json.loads(cases.RECORDED.read_text())
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 
 
-@pytest.mark.parametrize("call", cases.ORDERS)
-def test_results_and_gradients(chainer, call):
-    found = cases.results(chainer, call, cases.ORDERS[call])
+def assert_as_recorded(chainer, call, xp):
+    found = cases.results(chainer, call, cases.ORDERS[call], xp)
     tolerance = 4e-3 if "'e'" in call else 1e-5 if "'f'" in call or "L." in call else 1e-7
     for array, (dtype, shape, values) in zip(found, RECORDED[call], strict=True):
         assert (array.dtype, array.shape) == (dtype, tuple(shape))
         np.testing.assert_allclose(array.ravel(), values, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("call", cases.ORDERS)
+def test_results_and_gradients(chainer, call):
+    assert_as_recorded(chainer, call, np)
 
 
 @pytest.mark.parametrize("call", cases.REFUSED)
@@ -76,8 +80,9 @@ def test_two_meanings_of_a_switch_warn(chainer):
 
 
 def test_dropouts_mask(chainer):
-    y = chainer.functions.dropout(chainer.Variable(X), 0.75)
-    np.testing.assert_array_equal(y.array, X * y.creator.mask)
+    for x in X, np.linspace(-1, 1, 200, dtype=np.float16):
+        y = chainer.functions.dropout(chainer.Variable(x), 0.3)
+        np.testing.assert_array_equal(y.array, x * y.creator.mask)
     op = chainer.functions.noise.dropout.Dropout(0.5)
     (first,), (second,) = op.apply((X,)), op.apply((X * 2,))
     assert set(op.mask.ravel()) == {0, 2}
@@ -90,6 +95,12 @@ def test_what_changes_nothing_gives_the_variable_itself(chainer):
     assert F.cast(x, "f") is not x
     with chainer.no_backprop_mode():
         assert F.cast(x, "f") is x
+
+
+def test_batch_matmul_is_deprecated_at_the_callers_line(chainer):
+    with pytest.warns(DeprecationWarning, match="matmul") as caught:
+        chainer.functions.batch_matmul(X, X, transa=True)
+    assert caught[0].filename == __file__
 
 
 def test_labels(chainer):

@@ -6,12 +6,14 @@ import numpy as np
 
 from nnkit import _kernels
 from nnkit import functions as F
-from nnkit._base.arrays import Array
+from nnkit._base.arrays import FLOAT16, Array, array_module
 from nnkit._base.devices import HOST, on_device_of
 from nnkit.compat._calls._revising import Call, around
 from nnkit.compat._functions._common import noting
 from nnkit.compat._members import Computed, add
+from nnkit.compat._registry import patches
 from nnkit.core import Variable
+from nnkit.functions._op import Arrays
 from nnkit.functions.loss import SoftmaxCrossEntropy
 from nnkit.functions.noise import Dropout
 
@@ -28,6 +30,19 @@ def _probabilities(op: Any) -> Array | None:
 
 add(Dropout, mask=Computed(_mask), dropout_ratio=Computed(lambda op: op.ratio))
 add(SoftmaxCrossEntropy, y=Computed(_probabilities), cache_score=True)
+
+
+@patches(Dropout, "forward")
+def _by_its_mask(forward: Call) -> Call:
+    """The kernel's scale is a float32, so its float16 result would not be exactly ``x * mask``."""
+
+    def masked(op: Dropout, inputs: Arrays) -> Arrays:
+        (x,) = inputs
+        if x.dtype != FLOAT16:
+            return forward(op, inputs)
+        return (x * forward(op, (array_module(x).ones_like(x),))[0],)
+
+    return masked
 
 
 @around("softmax_cross_entropy")

@@ -1,6 +1,7 @@
 """Forms of arguments that Chainer takes and nnkit does not, and the other way round."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -81,6 +82,13 @@ def _weights_on_one_axis(
     if weights is not None and isinstance(axis, tuple):
         raise ValueError(must_be("average", "axis", "one integer or None, beside weights", axis))
     return average(x, axis, weights, keepdims)
+
+
+@around("batch_matmul")
+def _deprecated(batch_matmul: Call, *args: Any, **kwargs: Any) -> Variable:
+    message = "batch_matmul is deprecated: call matmul."
+    warnings.warn(message, DeprecationWarning, stacklevel=4)  # past the wrappers
+    return batch_matmul(*args, **kwargs)
 
 
 @around("clip")

@@ -60,7 +60,7 @@ class Zoneout(FunctionNode):
     """(h, x) -> ``x`` where ``flag_x``, and ``h`` where its opposite ``flag_h``."""
 
     def __init__(self, zoneout_ratio: float) -> None:
-        self.zoneout_ratio = fraction("zoneout", "ratio", zoneout_ratio)
+        self.zoneout_ratio = real("zoneout", "ratio", zoneout_ratio, minimum=0, maximum=1)
 
     def forward(self, inputs: Arrays) -> Arrays:
         h, x = inputs

@@ -88,7 +88,7 @@ def fixed_batch_renormalization(
 ) -> Variable:
     """An old name of ``fixed_batch_normalization``."""
     message = "fixed_batch_renormalization is deprecated: call fixed_batch_normalization."
-    warnings.warn(message, DeprecationWarning, stacklevel=2)
+    warnings.warn(message, DeprecationWarning, stacklevel=3)  # past the wrapper
     return ADDED["functions.fixed_batch_normalization"](x, gamma, beta, mean, var, eps)
 
 

@@ -112,6 +112,8 @@ def local_convolution_2d(
             f"local_convolution_2d: W must be (K, out_h, out_w, C, kh, kw), but {W.shape} does "
             f"not suit x of shape {x.shape} with stride {stride}."
         )
+    if bias and bias[0].shape != W.shape[:3]:
+        raise ValueError(f"local_convolution_2d: b must be {W.shape[:3]}, got {bias[0].shape}.")
     y = F.einsum("nchw,khwc->nkhw", columns, F.reshape(W, (*W.shape[:3], -1)))
     return y + bias[0] if bias else y
 
