@@ -10,6 +10,7 @@ NATIVE_SOURCES := setup.py $(shell find nnkit/_ext -type f \
 
 .PHONY: demo test test-slow check-memory test-gpu gpu-check lint docs bench bench-all wheel check-install build clean
 .PHONY: sanitize check-compilers check-arm check-hard-use check-accuracy check-pretrained fuzz
+.PHONY: check-chainer-libraries
 
 demo: build $(VENV)/has-examples
 	$(BIN)/python examples/train_cnn.py $(ARGS)
@@ -41,6 +42,10 @@ check-accuracy: build $(VENV)/has-bench
 # Published models against transformers and timm. It downloads them.
 check-pretrained: build $(VENV)/has-bench $(VENV)/has-pretrained
 	$(BIN)/python -m checks.pretrained $(ARGS)
+
+# Models of three Chainer libraries against Chainer's losses. It downloads the libraries.
+check-chainer-libraries: build $(VENV)/has-test
+	$(BIN)/python -m checks.chainer_libraries $(ARGS)
 
 # Needs a real GPU. Unlike the others, it uses $(PYTHON) as it is and installs nothing.
 gpu-check:
