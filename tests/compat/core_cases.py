@@ -31,6 +31,19 @@ x = V(ramp(6).reshape(1, 2, 3, 1)).as_layout(layouts.CUDNN_CHANNEL_LAST_X); x.la
 x = V(ones(1, 2, 3, 4), layout=layouts.CUDNN_CHANNEL_LAST_W); layouts.get_raw_shape(x)
 layouts.get_semantic_shape(ones(1, 2, 3, 4), assumed_layout=layouts.CUDNN_CHANNEL_LAST_X)
 p = P(0, (1, 2, 3, 4), layout=layouts.CUDNN_CHANNEL_LAST_W); p.shape, p.raw_array.shape, p.layout
+x = V(a := ones(2, 2).T); x.array is a, x.data is a, x.size, x.T.shape, x[0].shape
+x = V(ones(2)); x.grad = g = ones(2); x.grad is g, x.grad_var.array is g
+x = V(ones(2)); x.grad_var = g = V(ones(2)); x.grad_var is g
+x = V(ones(2)); x.grad_var = V(ones(3))
+x = V(ones(2)); x.node; x.array = np.ones(3); x.node.shape, x.node.dtype
+x = V(ones(2)); x.addgrad(V(ones(2))); x.grad
+x = V(ones(2), grad=(g := ones(2))); x.addgrad(V(ones(2), grad=ones(2))); x.grad
+x = V(ones(2)); x.copydata(V(np.zeros(2))); x
+x = V(); x.to_cpu(); x.to_device("@numpy"); x.cleargrad(); x.unchain(); x.unchain_backward(); x.name
+x = copy.deepcopy(V(ones(2), name="a", requires_grad=False)); x.name, x.requires_grad
+x = pickle.loads(pickle.dumps(V())); x.array
+x = V(ones(2)); x.to_device("@other")
+str(V(np.arange(2000.0))), repr(V(np.array([True]))), repr(V(whole(2), name="a"))
 V(1)
 V([1.0])
 V(ones(2), unknown=1)
@@ -136,6 +149,33 @@ x = V(ones(2)); y = x * 2; y.grad = ones(2); chainer.backward([y]); x.grad, y.gr
 x = V(ones(2)); y = x * 2; chainer.backward([y], [V(ramp(2))]); x.grad
 x = V(ones(2)); y = x * 2; y.grad = ones(2); chainer.backward([y], [V(ramp(2))]); x.grad
 x = V(ones(2)); y = Keeping().apply((x,))[0]; chainer.backward([y]); x.grad
+x = V(ramp(2)); a, b = F.split_axis(x, 2, 0); a.unchain(); F.sum(a + b * 2).backward(); x.grad, a.grad
+x = V(ramp(2)); a, b = F.split_axis(x, 2, 0); a.unchain(); chainer.grad([a + b * 2], [x])
+x = V(ones(2)); y = x * 2; z = y * 3; z.unchain_backward(); z.creator, y.creator, z.rank
+x = V(ones(2)); y = x * x * x; y.grad = ones(2); y.backward(enable_double_backprop=True); g = x.grad_var; x.grad_var = None; back(g); x.grad
+x = V(ones()); (x * x).backward(); x.grad_var.creator, x.grad_var.requires_grad
+x = V(ones()); y = x * 2; y.backward(); y.backward(); x.grad
+x = V(ones(2)); y = x * 2; y.grad = g = ones(2); y.backward(retain_grad=True); y.grad is g
+x = V(ones()); chainer.grad([x * 2], [x], loss_scale=4), chainer.grad([x * 2], [x], [V(ones())], loss_scale=4)
+x = V(ones(2)); y = Keeping().apply((x, x))[0]; chainer.grad([y], [x], enable_double_backprop=True)[0].creator is None
+f = Node(); f.apply((V(ones(2)), V(ones(2)))); f.backward_accumulate((0,), (V(ones(2)),), (V(ones(2)),))
+f = Node(backward=lambda i, g: (g[0], None)); f.apply((V(ones(2)), V(ones(2)))); f.backward_accumulate((0, 1), (V(ones(2)),), (None, V(ramp(2))))
+chainer.FunctionNode().backward((0, 1), (None,)), chainer.Function().backward((ones(1),), (ones(1),))
+f = Old(forward=lambda xs: f.retain_inputs(()) or f.retain_outputs((0,)) or xs, backward=(m := mock.Mock(return_value=(None,)))); back(f(V(ones(2)))); m.call_args[0]
+f = Old(); y = f(V(ones(2)) * 2); f.rank, y.rank, len(f.outputs), f.label, y.creator_node.label
+y = Old(forward=lambda xs: (xs[0], xs[0]))(ones(2)); type(y).__name__, y[0].requires_grad
+Old(forward=lambda xs: xs[0])(ones(2))
+Old(forward=lambda xs: [xs[0]])(ones(2))
+Node(forward=lambda xs: ()).apply((ones(2),))
+Node(forward=lambda xs: (ones(2),)).apply(())
+x = V(ones(2)); back(Node(backward=lambda i, g: [g[0]]).apply((x,))[0]); x.grad
+x = V(ones(2)); back(Old(backward=lambda x, g: [g[0]])(x)); x.grad
+under("debug", True, Node().apply, (whole(2),))
+under("debug", True, back, Old(backward=lambda x, g: (g[0] * np.nan,))(V(ones(2))))
+within(chainer.no_backprop_mode(), lambda: in_thread(lambda: (V(ones()) * 2).creator is None))
+within(chainer.no_backprop_mode(), lambda: within(chainer.force_backprop_mode(), lambda: (V(ones()) * 2).rank))
+m = chainer.no_backprop_mode(); [within(m, lambda: chainer.config.enable_backprop) for _ in "ab"]
+m = chainer.using_config("train", False); [within(m, lambda: chainer.config.train) for _ in "ab"]
 chainer.backward(V(ones(2)))
 chainer.backward([ones(2)])
 chainer.backward([V(ones(2)) * 2], [])
@@ -198,6 +238,28 @@ str(Link(x=2)), str(Chain(a=Link(), b=ChainList(Link(), Chain()))), str(ChainLis
 list(Link().printable_specs), str(Printed()), str(Chain(a=Printed()))
 Link.from_params()
 Link()(1)
+type("Mixed", (Link, type("Mixin", (), {"__call__": lambda self, x: x + 1})), {})()(1)
+a = Link(); a.forward = abs; a(-1)
+a = Link(x=((np.int64(2), 1), "d"), u=(None, "d")); a.u.initialize((1,)); a.x.shape, a.u.array, a.u.grad
+a = Link(); a.add_param("x", initializer=(i := I.Zero())); a.x.initializer is i
+a = Link(); a.add_param("x", (2,), initializer=3); a.x.array
+a = Link(x=2); a.add_persistent("x", 1)
+a = Link(x=2); a.register_persistent("x"); a._params, a._persistent
+a = Link(); a.add_persistent("x", 1); within(a.init_scope(), lambda: setattr(a, "x", P())); a._params, a._persistent
+within(Link.__new__(Link).init_scope(), list)
+a = Link(x=2, y=None); b = copy.deepcopy(a); b.x, b.x.grad, b.y, b.x.name
+a = Link(x=None); b = a.copy(); b.x.initialize((2,)); a.x.array
+a = Link(x=2); a.x.update_rule = Rule(); a.disable_update(); a.update_enabled, a.x.update_rule.enabled
+a, b = Link(x=None), Link(x=2); b.x.array[:] = 1; a.copyparams(b); a.x, a.x.grad
+a, b = Link(), Link(); a.add_persistent("z", ones(2)); b.add_persistent("z", ramp(2)); a.copyparams(b, False); a.z
+a, b = Link(), Link(); a.add_persistent("z", 1); b.add_persistent("z", [2]); a.copyparams(b); a.z, a.z is b.z
+a = Link(x=2, y=None); [len(list(a.params(x))) for x in (True, False)], list(a.namedlinks(True))
+a = ChainList(); within(a.init_scope(), lambda: setattr(a, "x", Link()))
+a = ChainList(); within(a.init_scope(), lambda: setattr(a, "x", P())); list(dict(a.namedparams()))
+a = ChainList(x := Link()); a.remove(x); x.name, len(a), x in a
+a = ChainList(x := Link(), Link()); a.reverse(); x.name, a.clear(), len(a)
+a = Chain(a=Link()); del a.a; list(a.children()), a._children
+a = Link(); a.forward = abs; h = chainer.LinkHook(); h.forward_postprocess = m = mock.Mock(); within(h, lambda: a(-1)); x = m.call_args[0][0]; x.link is a, x.forward_name, x.args, x.kwargs, x.out, type(x).__name__ in repr(x)
 a = Link(x=2); a.zerograds(); a.x.grad
 a = Link(x=None); a.zerograds(); a.x.initialize((2,)); a.x.grad
 a = Chain(a=Link(x=None)); a.cleargrads(); a.a.x.initialize((2,)); a.a.x.grad
@@ -272,6 +334,9 @@ a = L.Convolution2D(None, 1, 1, nobias=True); under("dtype", "d", a, np.ones((1,
 a = L.Linear(None, 3); under("dtype", "d", reloaded, L.Linear(2, 3), a).W.dtype
 a = L.LayerNormalization(); under("dtype", "d", a, np.ones((1, 2))).dtype, a.gamma.dtype
 a = L.BatchNormalization(axis=0); under("dtype", "d", a, ones(2, 2)).dtype, a.gamma.dtype
+a = L.Linear(None, 3); a.copyparams(L.Linear(2, 3)); a.W, np.random.rand()
+a = L.Linear(2, 3).copy("init"); a.W, np.random.rand()
+a = reloaded(L.LSTM(1, 1), L.LSTM(None, 1)); a.upward.W, np.random.rand()
 a = reloaded(Counting(), Counting()); a.calls, a.n
 a = reloaded(Chain(a=Counting()), Chain(a=Counting())); a.a.calls
 """
@@ -280,6 +345,13 @@ OPTIMIZERS = """
 o = sgd(); r = o.target.x.update_rule; r._state = {}; r.init_state(o.target.x); r.state, r._state
 o = sgd(); o.update(); r = o.target.x.update_rule; r.state["v"] = v = ramp(2); o.update(); v
 o = sgd(); o.target.x.array = w = np.frombuffer(bytearray(8), "f"); o.update(); w
+o = chainer.optimizers.AMSGrad().setup(Link(x=2)); r = o.target.x.update_rule; r._state = {}; r.init_state(o.target.x); sorted(r.state)
+o = sgd(); o.add_hook(lambda o: o.target.cleargrads(), "a"); o.update(); o.target.x
+o = sgd(); o.target.x._loss_scale = 4; o.update(); o.target.x
+o = sgd(); o.update(); p = pickle.loads(pickle.dumps(o)); p.update(); p.target.x, p.t
+o = sgd(); o.add_hook(chainer.optimizer.WeightDecay(1)); pickle.loads(pickle.dumps(o)).t
+o = chainer.Optimizer().setup(Link(x=2)); o.add_hook(h := mock.MagicMock(timing="pre"), "a"); o.call_hooks(); h.call_args[0][0]
+o = sgd(); o.target, o.t = None, 3; o.setup(Link()) is o, o.t, o.epoch
 o = sgd(); o.new_epoch(); o.epoch, o.use_auto_new_epoch
 sgd().new_epoch(auto=True)
 o = sgd(); o.use_auto_new_epoch = True; o.new_epoch(auto=True); o.epoch

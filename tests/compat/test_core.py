@@ -1,6 +1,8 @@
 """Chainer's core under the compatibility layer, against outcomes recorded from Chainer."""
 
 import json
+import multiprocessing
+import os
 
 import numpy as np
 import pytest
@@ -43,3 +45,34 @@ def test_chainers_environment_variables_set_the_defaults(monkeypatch, request):
     monkeypatch.setenv("CHAINER_TYPE_CHECK", "0")
     chainer = request.getfixturevalue("chainer")
     assert chainer.links.Linear(1, 1).W.dtype == np.float64 and not chainer.config.type_check
+
+
+def test_a_mode_decorates_a_function(chainer):
+    is_recording = chainer.no_backprop_mode()(lambda: chainer.config.enable_backprop)
+    assert not is_recording() and not is_recording() and chainer.config.enable_backprop
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("name", ["Adam", "AMSGrad", "MomentumSGD", "RMSprop"])
+def test_a_forked_workers_update_lands_in_shared_arrays(chainer, name):
+    def shared(array):
+        return np.frombuffer(multiprocessing.RawArray("f", array.ravel()), "f").reshape(array.shape)
+
+    def step(optimizer):
+        optimizer.update(lambda: chainer.functions.sum(optimizer.target.w**2))
+
+    alone, together = (getattr(chainer.optimizers, name)() for _ in range(2))
+    for optimizer in alone, together:
+        optimizer.setup(chainer.Link()).target.add_param("w", 3, initializer=1)
+    w, rule = together.target.w, together.target.w.update_rule
+    rule._state = {}
+    rule.init_state(w)
+    w.array = shared(w.array)
+    rule.state.update({key: shared(array) for key, array in rule.state.items()})
+    worker = multiprocessing.get_context("fork").Process(target=step, args=[together])
+    worker.start()
+    worker.join()
+    step(alone)
+    np.testing.assert_equal(w.array, alone.target.w.array)
+    np.testing.assert_equal(rule.state, alone.target.w.update_rule.state)

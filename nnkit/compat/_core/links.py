@@ -1,4 +1,4 @@
-"""How links print, and the arguments and errors of a ``Sequential``'s list methods."""
+"""How links are called and printed, and the arguments and errors of a ``Sequential``."""
 
 import inspect
 import textwrap
@@ -6,7 +6,7 @@ from typing import Any
 
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches
-from nnkit.core import ChainList, Link, Sequential
+from nnkit.core import ChainList, Link, Sequential, link
 
 add(Link, printable_specs=property(lambda self: iter(())))
 
@@ -16,6 +16,22 @@ def _from_params(cls: type, *args: Any, **kwargs: Any) -> Link:
 
 
 add(Link, from_params=classmethod(_from_params))
+
+
+@patches(link, "wrap_methods")
+def _letting_a_later_base_answer_calls(original: Any) -> Any:
+    """In ``class Net(Chain, Mixin)``, the mixin's ``__call__`` comes before ``forward``."""
+
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return super(Link, self).__call__(*args, **kwargs)  # type: ignore[misc]
+
+    def wrap_methods(cls: Any, base: type) -> None:
+        later = cls.__mro__[cls.__mro__.index(Link) + 1 :]
+        if cls.__call__ is Link.__call__ and any("__call__" in vars(each) for each in later):
+            cls.__call__ = __call__
+        original(cls, base)
+
+    return wrap_methods
 
 
 def _described(part: Any) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from nnkit._base.configuration import config
 from nnkit._base.devices import is_array, is_numeric_array
 from nnkit.compat._registry import patches
-from nnkit.core import Link
+from nnkit.core import Link, Parameter, Variable
 from nnkit.core.serializer import Deserializer
 from nnkit.links import BatchNormalization
 from nnkit.optimizers._optimizer import Optimizer
@@ -24,9 +24,12 @@ def _leaving_the_dtype_open(original: Any) -> Any:
     ) -> None:
         if shape is None and is_array(initializer):
             shape = initializer.shape
-        is_open = shape is None and dtype is config.dtype
-        is_open &= not isinstance(self, BatchNormalization)  # which has a dtype of its own
-        original(self, name, shape, None if is_open else dtype, initializer)
+        is_default = dtype is config.dtype or (dtype is np.float32 and initializer is not None)
+        if shape is not None or not is_default or isinstance(self, BatchNormalization):
+            return original(self, name, shape, dtype, initializer)
+        original(self, name, None, None, initializer)
+        if callable(initializer):
+            getattr(self, name).initializer = initializer  # and not a copy
 
     return add_param
 
@@ -45,6 +48,16 @@ def _drawing_first(original: Any) -> Any:
         original(self, deserializer, name, array)
 
     return _load_param
+
+
+@patches(Parameter, "copydata")
+def _drawing_before_a_copy(original: Any) -> Any:
+    def copydata(self: Parameter, var: Variable) -> None:
+        if self.array is None and var.array is not None:
+            self.initialize(var.shape)
+        original(self, var)
+
+    return copydata
 
 
 def _serializes_by_our_code(obj: Any) -> bool:

@@ -8,16 +8,29 @@ from nnkit.compat._deprecation import deprecated, warn_of
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches, provides
 from nnkit.optimizers import hooks
-from nnkit.optimizers._fused import FusedRule
+from nnkit.optimizers._fused import FusedRule, zero_state
 from nnkit.optimizers._mixed_precision import gradients_are_finite
 from nnkit.optimizers._optimizer import GradientMethod, Optimizer
 from nnkit.optimizers._rule import UpdateRule
+from nnkit.optimizers.adam import AdamRule
 
 add(
     UpdateRule,
     _state=property(lambda rule: rule.state, lambda rule, state: setattr(rule, "state", state)),
     is_elementwise=False,
 )
+
+
+@patches(AdamRule, "init_state")
+def _with_all_of_the_state(original: Any) -> Any:
+    """A library may move the state to shared memory before the first update."""
+
+    def init_state(self: AdamRule, param: Any) -> None:
+        original(self, param)
+        if self.hyperparam.amsgrad:
+            self.state["vhat"] = zero_state(param)
+
+    return init_state
 
 
 @patches(UpdateRule, "update")

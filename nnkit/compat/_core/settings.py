@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
+from contextlib import ContextDecorator
 from typing import Any, TextIO
 
 import numpy as np
@@ -71,10 +72,39 @@ def get_dtype(dtype: Any = None, map_mixed16: Any = None) -> np.dtype:
     return np.dtype(map_mixed16 if dtype is mixed16 and map_mixed16 is not None else dtype)
 
 
+@provides("using_config", "configuration.using_config")
+class Setting(ContextDecorator):
+    """``using_config`` as a context that can be entered again and again."""
+
+    def __init__(self, name: str, value: Any, config: Any = config) -> None:
+        self._arguments, self._open = (name, value, config), list[Any]()
+
+    def __enter__(self) -> None:
+        block = using_config(*self._arguments)
+        block.__enter__()
+        self._open.append(block)
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.pop().__exit__(None, None, None)
+
+    def _recreate_cm(self) -> "Setting":  # a decorated function may run in several threads
+        return Setting(*self._arguments)
+
+
+@provides("no_backprop_mode", "function.no_backprop_mode")
+def no_backprop_mode() -> Setting:
+    return Setting("enable_backprop", False)
+
+
+@provides("force_backprop_mode", "function.force_backprop_mode")
+def force_backprop_mode() -> Setting:
+    return Setting("enable_backprop", True)
+
+
 @provides("DebugMode")
 @deprecated("using_config('debug', ...)")
 def DebugMode(debug: bool) -> Any:
-    return using_config("debug", debug)
+    return Setting("debug", debug)
 
 
 provides("get_compute_mode")(lambda: config.compute_mode)  # type: ignore[attr-defined]

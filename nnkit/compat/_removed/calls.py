@@ -83,7 +83,7 @@ def _ragged(function: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _saving(function: Any, file: Any, *args: Any, fix_imports: bool = True, **kwargs: Any) -> Any:
-    if not isinstance(file, str) and hasattr(file, "write") and function.__name__ != "save":
+    if hasattr(file, "write") and function.__name__ != "save":
         return NotImplemented  # the first try has written a part of the archive
     return function(file, *map(_as_array, args), **{k: _as_array(x) for k, x in kwargs.items()})
 
