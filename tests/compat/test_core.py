@@ -64,7 +64,8 @@ def test_a_forked_workers_update_lands_in_shared_arrays(chainer, name):
 
     alone, together = (getattr(chainer.optimizers, name)() for _ in range(2))
     for optimizer in alone, together:
-        optimizer.setup(chainer.Link()).target.add_param("w", 3, initializer=1)
+        (link := chainer.Link()).add_param("w", 3, initializer=1)
+        optimizer.setup(link)
     w, rule = together.target.w, together.target.w.update_rule
     rule._state = {}
     rule.init_state(w)

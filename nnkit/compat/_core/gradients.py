@@ -26,7 +26,8 @@ def _with_a_gradient(original: Any) -> Any:
         original(self, shape)
         if self._first_gradient != "none" and self._grad is None:
             _new_zeros(self)
-            self._grad._is_unset = self._first_gradient == "unset"
+            gradient: Any = self._grad
+            gradient._is_unset = self._first_gradient == "unset"
 
     return initialize
 

@@ -69,7 +69,7 @@ def _creator(self: Any) -> Any:
 def set_creator(self: Any, creator: Any) -> None:
     """Makes a ``Function`` or a ``FunctionNode`` the creator. None makes this a leaf."""
     node = self.node if isinstance(self, Variable) else self
-    op = creator.node if isinstance(creator, Function) else creator
+    op: Any = creator.node if isinstance(creator, Function) else creator
     node.unchain()
     if op is not None:
         node.creator_node, node.rank = op, op.rank + 1

@@ -23,7 +23,7 @@ def _letting_a_later_base_answer_calls(original: Any) -> Any:
     """In ``class Net(Chain, Mixin)``, the mixin's ``__call__`` comes before ``forward``."""
 
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return super(Link, self).__call__(*args, **kwargs)  # type: ignore[misc]
+        return super(Link, self).__call__(*args, **kwargs)
 
     def wrap_methods(cls: Any, base: type) -> None:
         later = cls.__mro__[cls.__mro__.index(Link) + 1 :]

@@ -62,7 +62,7 @@ def _drawing_before_a_copy(original: Any) -> Any:
 
 def _serializes_by_our_code(obj: Any) -> bool:
     if isinstance(obj, Link):
-        parts = list(obj.links())
+        parts: list[Any] = list(obj.links())
     elif isinstance(obj, Optimizer) and obj.target is not None:
         parts = [obj, *filter(None, (param.update_rule for param in obj.target.params()))]
     else:

@@ -59,7 +59,7 @@ def _checking_the_hook(original: Any) -> Any:
         is_optimizer = isinstance(self, Optimizer)
         if callable(hook) and is_optimizer and self.target is None:
             raise RuntimeError(f"{type(self).__name__}: call setup(model) before add_hook.")
-        if callable(hook) and not (name or getattr(hook, "name", 0) or hasattr(hook, "__name__")):
+        if callable(hook) and not (name or getattr(hook, "name", "") or hasattr(hook, "__name__")):
             raise ValueError(f"add_hook: this {type(hook).__name__} has no name. Pass one.")
         if timing == "auto" and getattr(hook, "timing", "pre") not in ("pre", "post"):
             timing = "pre"

@@ -107,7 +107,7 @@ def DebugMode(debug: bool) -> Any:
     return Setting("debug", debug)
 
 
-provides("get_compute_mode")(lambda: config.compute_mode)  # type: ignore[attr-defined]
+provides("get_compute_mode")(lambda: config.compute_mode)
 
 
 def _dtype_named(name: str) -> Any:

@@ -32,7 +32,7 @@ def _set_on_builtin(kind: type, name: str, value: Any) -> None:
         flags.value |= ban
 
 
-def _for_any_one_element(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _for_any_one_element(convert: Any) -> Callable[[Any], Any]:
     def method(self: np.ndarray) -> Any:
         return convert(self.__array__().reshape(()) if self.ndim and self.size == 1 else self)
 
@@ -53,12 +53,12 @@ def _itemset(self: np.ndarray, *args: Any) -> None:
         self.flat[where or 0] = value
 
 
-# Each with a call that fails once NumPy has dropped the case.
-_CONVERSIONS: list[tuple[str, Callable[[Any], Any], Callable[[], Any]]] = [
-    ("__float__", _for_any_one_element, lambda: float(np.ones(1))),
-    ("__int__", _for_any_one_element, lambda: int(np.ones(1))),
-    ("__complex__", _for_any_one_element, lambda: complex(np.ones(1))),
-    ("__bool__", _false_if_empty, lambda: bool(np.ones(0))),
+# Each with the length of a vector on which it fails, once NumPy has dropped the case.
+_CONVERSIONS: list[tuple[Callable[[Any], Any], int, Callable[[Any], Any]]] = [
+    (float, 1, _for_any_one_element),
+    (int, 1, _for_any_one_element),
+    (complex, 1, _for_any_one_element),
+    (bool, 0, _false_if_empty),
 ]
 _METHODS: dict[str, Callable[..., Any]] = {
     "itemset": _itemset,
@@ -68,18 +68,19 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _fails(call: Callable[[], Any]) -> bool:
+def _fails(convert: Callable[[Any], Any], length: int) -> bool:
     with warnings.catch_warnings(action="ignore"):
         try:
-            call()
+            convert(np.ones(length))
         except (TypeError, ValueError):
             return True
     return False
 
 
 def restore() -> None:
-    for name, extend, trial in _CONVERSIONS:
-        if _fails(trial):
+    for convert, length, extend in _CONVERSIONS:
+        if _fails(convert, length):
+            name = f"__{convert.__name__}__"
             _set_on_builtin(np.ndarray, name, extend(getattr(np.ndarray, name)))
     for kind, example in (np.ndarray, np.ones(1)), (np.generic, np.float32(1)):
         for name, method in _METHODS.items():
