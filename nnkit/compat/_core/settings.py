@@ -1,6 +1,7 @@
 """Sets of settings of a program's own, ``mixed16``, and Chainer's environment variables."""
 
 import abc
+import functools
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ from nnkit._base.configuration import config, using_config
 from nnkit.compat._deprecation import deprecated
 from nnkit.compat._members import method_of
 from nnkit.compat._registry import patches, provides
+from nnkit.core import function_node
 
 
 def _show(settings: Any, names: Iterable[str], file: TextIO | None) -> None:
@@ -92,11 +94,13 @@ class Setting(ContextDecorator):
 
 
 @provides("no_backprop_mode", "function.no_backprop_mode")
+@functools.wraps(function_node.no_backprop_mode, assigned=["__doc__"])
 def no_backprop_mode() -> Setting:
     return Setting("enable_backprop", False)
 
 
 @provides("force_backprop_mode", "function.force_backprop_mode")
+@functools.wraps(function_node.force_backprop_mode, assigned=["__doc__"])
 def force_backprop_mode() -> Setting:
     return Setting("enable_backprop", True)
 

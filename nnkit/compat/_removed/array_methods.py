@@ -60,7 +60,7 @@ _CONVERSIONS: list[tuple[Callable[[Any], Any], int, Callable[[Any], Any]]] = [
     (complex, 1, _for_any_one_element),
     (bool, 0, _false_if_empty),
 ]
-_METHODS: dict[str, Callable[..., Any]] = {
+_METHODS: dict[str, Any] = {
     "itemset": _itemset,
     "newbyteorder": lambda self, order="S": self.view(self.dtype.newbyteorder(order)),
     "ptp": lambda self, *args, **kwargs: np.ptp(np.asarray(self), *args, **kwargs),
