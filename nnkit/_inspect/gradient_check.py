@@ -17,16 +17,16 @@ class NondifferentiableError(Exception):
     """The function has a kink, a jump or a pole within ``eps`` of the point of a check."""
 
 
-def _as_tuple(value: Any) -> tuple:
+def as_tuple(value: Any) -> tuple:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
-def _precise(value: Any) -> Array:
+def precise(value: Any) -> Array:
     """Returns a float64 copy on the host. ``f`` may return a view of the input that is moved."""
     return np.array(HOST.send(as_array(value)), FLOAT64)
 
 
-def _check_smooth(samples: list[Array], eps: float, atol: float, rtol: float) -> None:
+def check_smooth(samples: list[Array], eps: float, atol: float, rtol: float) -> None:
     """Raises an error unless a parabola fits five samples, ``eps / 2`` apart, of an output."""
     y = np.stack([sample.ravel() for sample in samples])
     finite = np.isfinite(y)
@@ -78,7 +78,7 @@ def numerical_grad(
             original = x[index].copy()
             try:
                 x[index] = original + step
-                return float(x[index]), [_precise(y) for y in _as_tuple(f())]
+                return float(x[index]), [precise(y) for y in as_tuple(f())]
             finally:
                 x[index] = original
 
@@ -94,8 +94,8 @@ def numerical_grad(
         if detect_nondifferentiable:
             center = evaluate(x, index, 0)[1] if center_outputs is None else center_outputs
             before, after = evaluate(x, index, -eps / 2)[1], evaluate(x, index, eps / 2)[1]
-            for samples in zip(below, before, map(_precise, center), after, above):
-                _check_smooth(list(samples), eps, diff_atol, diff_rtol)
+            for samples in zip(below, before, map(precise, center), after, above):
+                check_smooth(list(samples), eps, diff_atol, diff_rtol)
         changes = zip(below, above, weights)
         total = sum(float(((b - a) * gy).sum()) for a, b, gy in changes if gy is not None)
         return total / (right - left)
@@ -121,11 +121,11 @@ def _output_grads(op: str, ys: tuple, y_grad: Any) -> tuple:
         if len(ys) != 1 or ys[0].size != 1:
             raise ValueError(f"{op}: y_grad may be None only if func returns a single value.")
         return (ys[0].device.send(np.ones(ys[0].shape, ys[0].dtype)),)
-    if len(_as_tuple(y_grad)) != len(ys):
+    if len(as_tuple(y_grad)) != len(ys):
         raise ValueError(
-            f"{op}: func has {len(ys)} outputs, but y_grad has {len(_as_tuple(y_grad))}."
+            f"{op}: func has {len(ys)} outputs, but y_grad has {len(as_tuple(y_grad))}."
         )
-    return _as_tuple(y_grad)
+    return as_tuple(y_grad)
 
 
 def _gradients(ys: tuple, gys: tuple, xs: Sequence[Variable], record: bool) -> list[Any]:
@@ -168,7 +168,7 @@ def check_backward(
     >>> x = np.array([1.0, 2.0])
     >>> nnkit.gradient_check.check_backward(lambda x: x * x, x, np.ones(2))
     """
-    op, arrays, params = "check_backward", _as_tuple(x_data), _as_tuple(params)
+    op, arrays, params = "check_backward", as_tuple(x_data), as_tuple(params)
     is_checked = _is_checked(op, arrays, no_grads)
     xs: list[Any] = [
         x if x is None else Variable(x, requires_grad=c) for x, c in zip(arrays, is_checked)
@@ -182,7 +182,7 @@ def check_backward(
     def call() -> tuple:
         np.random.set_state(random_state)
         with force_backprop_mode():  # func may differentiate
-            return _as_tuple(func(*xs))
+            return as_tuple(func(*xs))
 
     ys = call()
     gys = _output_grads(op, ys, y_grad)
@@ -213,7 +213,7 @@ def check_backward(
                     x.array = array.astype(dtype)
         for (name, x), gx in zip(checked.items(), gradients):
             direction = _random_direction(rng, x.shape)
-            predicted = 0.0 if gx is None else float((_precise(gx) * direction).sum())
+            predicted = 0.0 if gx is None else float((precise(gx) * direction).sum())
             measured = numerical_slope(x, direction)
             if not abs(predicted - measured) <= atol + rtol * abs(measured):
                 raise AssertionError(
@@ -255,20 +255,20 @@ def check_double_backward(
         x_grad_grad: The gradient of the gradient of each input that is checked.
         params_grad_grad: The same for each of ``params``.
     """
-    op, arrays, params = "check_double_backward", _as_tuple(x_data), _as_tuple(params)
+    op, arrays, params = "check_double_backward", as_tuple(x_data), as_tuple(params)
     is_checked = _is_checked(op, arrays, no_grads)
-    ggxs = _as_tuple(x_grad_grad)
+    ggxs = as_tuple(x_grad_grad)
     if len(ggxs) == len(arrays):
         ggxs = tuple(ggx for ggx, checked in zip(ggxs, is_checked) if checked)
-    if len(ggxs) != sum(is_checked) or len(_as_tuple(params_grad_grad)) != len(params):
+    if len(ggxs) != sum(is_checked) or len(as_tuple(params_grad_grad)) != len(params):
         raise ValueError(
             f"{op}: needs an x_grad_grad for each of the {sum(is_checked)} checked inputs and a "
             f"params_grad_grad for each of the {len(params)} parameters."
         )
-    given_gys = () if y_grad is None else _as_tuple(y_grad)
+    given_gys = () if y_grad is None else as_tuple(y_grad)
 
     def backward_pass(*inputs: Variable) -> tuple:
-        xs, ys = inputs[: len(arrays)], _as_tuple(func(*inputs[: len(arrays)]))
+        xs, ys = inputs[: len(arrays)], as_tuple(func(*inputs[: len(arrays)]))
         gys = _output_grads(op, ys, inputs[len(arrays) :] or None)
         wanted = [x for x, checked in zip(xs, is_checked) if checked]
         return tuple(_gradients(ys, gys, [*wanted, *params], record=True))
@@ -276,7 +276,7 @@ def check_double_backward(
     check_backward(
         backward_pass,
         (*arrays, *given_gys),
-        (*ggxs, *_as_tuple(params_grad_grad)),
+        (*ggxs, *as_tuple(params_grad_grad)),
         params,
         eps,
         atol,

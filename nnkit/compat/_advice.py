@@ -19,7 +19,6 @@ _INSTEAD = {
         "use chainer.training.triggers.EarlyStoppingTrigger, as rank 0 decides for all"
     ),
     "chainermn.extensions.ObservationAggregator": "report the result of comm.allreduce_obj",
-    "chainer.dataset.tabular": "use chainer.datasets.TupleDataset or DictDataset",
     "chainer.links.TheanoFunction": "write it as a FunctionNode",
 }
 

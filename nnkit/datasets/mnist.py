@@ -14,7 +14,7 @@ from nnkit.datasets._unpack import reading
 from nnkit.datasets.containers import TupleDataset
 
 _CLASSES = 10
-_FILES = [
+IDX_FILES = [
     "train-images-idx3-ubyte.gz",
     "train-labels-idx1-ubyte.gz",
     "t10k-images-idx3-ubyte.gz",
@@ -33,12 +33,14 @@ _FASHION_CHECKS = [
     (5_148, "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5"),
 ]
 _MNIST = Source(
-    "mnist", "https://storage.googleapis.com/cvdf-datasets/mnist/", dict(zip(_FILES, _MNIST_CHECKS))
+    "mnist",
+    "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    dict(zip(IDX_FILES, _MNIST_CHECKS)),
 )
 _FASHION = Source(
     "fashion-mnist",
     "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
-    dict(zip(_FILES, _FASHION_CHECKS)),
+    dict(zip(IDX_FILES, _FASHION_CHECKS)),
 )
 
 
@@ -64,7 +66,7 @@ def get_mnist(
         root: A folder that holds the four IDX files, gzipped or not, with any number and size of
             images. Nothing is downloaded then.
     """
-    return _load(_MNIST, root, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
+    return load_images(_MNIST, root, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
 
 
 def get_fashion_mnist(
@@ -78,7 +80,7 @@ def get_fashion_mnist(
     root: PathLike | None = None,
 ) -> tuple[Any, Any]:
     """Returns Fashion-MNIST's pictures of clothing. Sizes and arguments are ``get_mnist``'s."""
-    return _load(_FASHION, root, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
+    return load_images(_FASHION, root, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
 
 
 def get_fashion_mnist_labels() -> list[str]:
@@ -97,7 +99,7 @@ def get_fashion_mnist_labels() -> list[str]:
     ]
 
 
-def _load(
+def load_images(
     source: Source,
     root: PathLike | None,
     withlabel: bool,

@@ -24,7 +24,7 @@ def once_per_iteration(method: Method) -> Method:
     @functools.wraps(method)
     def wrapper(self: Any, trainer: Any) -> Any:
         moment, latest = getattr(trainer, "_moment", None), getattr(self, memory, (None, None))
-        if moment is None or latest[0] is not moment:
+        if type(moment) is not object or latest[0] is not moment:  # a mock trainer has none
             setattr(self, memory, latest := (moment, method(self, trainer)))
         return latest[1]
 

@@ -145,7 +145,10 @@ class StandardUpdater(Updater):
             accumulate(optimizer, loss_func, map(self._converted, parts), list(map(len, parts)))
             optimizer.update()
         if self.auto_new_epoch and getattr(iterator, "is_new_epoch", False):
-            optimizer.new_epoch()
+            self._begin_epoch(optimizer)
+
+    def _begin_epoch(self, optimizer: Any) -> None:
+        optimizer.new_epoch()
 
     def _converted(self, batch: Any) -> Any:
         return convert(self.converter, batch, self.input_device)

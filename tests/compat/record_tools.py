@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-MODULES = ["suite_cases"]
+MODULES = ["suite_cases", "protocol_cases"]
 RESULTS = Path(__file__).with_name("tools_recorded.json")
 
 

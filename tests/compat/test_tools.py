@@ -189,7 +189,7 @@ def test_type_check_in_an_old_function(chainer):
     chainer.gradient_check.check_backward(Square(), x, x)
     (slope,) = chainer.gradient_check.numerical_grad(lambda: (x**2,), (x,), (np.ones((2, 3)),))
     chainer.gradient_check.assert_allclose(slope, 2 * x)
-    with pytest.raises(check.InvalidType, match=r"width == prod\(.*\nActual: 3 != 2"):
+    with pytest.raises(check.InvalidType, match=r"prod\(.* == width\nActual: 2 != 3"):
         Square()(x.T)
 
 

@@ -10,5 +10,6 @@ CASES = [case for name in MODULES for case in importlib.import_module(f"tests.co
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_results_are_chainers(chainer, case, tmp_path):
+def test_results_are_chainers(chainer, case, tmp_path, monkeypatch):
+    monkeypatch.setenv("CHAINER_TEST_GPU_LIMIT", "0")
     assert_same(result_of(case, chainer, tmp_path), json.loads(RESULTS.read_text())[case.__name__])

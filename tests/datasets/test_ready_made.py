@@ -53,7 +53,7 @@ def write(folder, files):
     return folder
 
 
-IDX = dict(zip(mnist._FILES, map(idx, [PIXELS, LABELS, PIXELS[:1], LABELS[:1]])))
+IDX = dict(zip(mnist.IDX_FILES, map(idx, [PIXELS, LABELS, PIXELS[:1], LABELS[:1]])))
 GZIPPED = {name: gzip.compress(data, mtime=0) for name, data in IDX.items()}
 BATCHES = {name: bytes([i]) + PHOTOS[i].tobytes() for i, name in enumerate(cifar._CIFAR10.batches)}
 NESTED = {f"cifar-10-batches-bin/{name}": data for name, data in BATCHES.items()}

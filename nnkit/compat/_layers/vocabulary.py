@@ -9,7 +9,7 @@ import numpy as np
 from nnkit import functions as F
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
-from nnkit._base.devices import using_device
+from nnkit._base.devices import device_of, get_device, using_device
 from nnkit._base.numbers import choice
 from nnkit.compat._functions.losses import black_out
 from nnkit.compat._registry import provides
@@ -51,6 +51,21 @@ class WalkerAlias:
     def to_cpu(self) -> Self:
         self.use_gpu = False
         return self
+
+    def to_device(self, device: Any) -> Self:
+        device = get_device(device)
+        return self.to_cpu() if device.xp is np else self.to_gpu(device.device)
+
+    @property
+    def device(self) -> Any:
+        return device_of(to_gpu(self.values, self._gpu) if self.use_gpu else self.values)
+
+    @property
+    def xp(self) -> Any:
+        return self.device.xp
+
+    def sample_xp(self, xp: Any, shape: Any) -> Array:
+        return self.sample(shape)
 
     def sample(self, shape: Any) -> Array:
         """Returns int32 draws, made with ``numpy.random``."""

@@ -14,11 +14,15 @@ from nnkit.utils import get_conv_outsize
 provides("utils.conv_nd.get_conv_outsize")(get_conv_outsize)
 
 
+class _WindowError(ValueError, AssertionError):
+    """Chainer asserts here."""
+
+
 @provides("utils.conv_nd.as_tuple")
 def as_tuple(x: Any, n: int) -> tuple:
     values = tuple(x) if np.ndim(x) else (x,) * n
     if len(values) != n:
-        raise ValueError(f"Expected one value or {n}, got {x!r}.")
+        raise _WindowError(f"Expected one value or {n}, got {x!r}.")
     return values
 
 
@@ -30,7 +34,7 @@ def _im2col(img: Array, window: tuple, pval: Any, cover_all: bool, outs: Any = N
         for n, size, k, s, p, d in zip(outs or [None] * len(dims), dims, ksize, stride, pad, dilate)
     )
     if min(outs) < 1:
-        raise ValueError(f"im2col: a window of {ksize} does not fit {dims} padded by {pad}.")
+        raise _WindowError(f"im2col: a window of {ksize} does not fit {dims} padded by {pad}.")
     with on_device_of(img):
         return unfold(img, Window(dims, ksize, stride, pad, dilate, outs), pval)
 

@@ -1,9 +1,11 @@
 """Converters' helpers, and data sets of text and of pickles."""
 
+import functools
 import io
 import itertools
 import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnkit import datasets
 from nnkit.compat._registry import provides
 from nnkit.datasets.cache import get_dataset_directory
 from nnkit.datasets.containers import DatasetMixin
@@ -22,6 +25,19 @@ provides("dataset.convert.concat_examples_func")(concat_examples)
 @provides("dataset.convert._concat_arrays", "dataset.convert._concat_arrays_with_padding")
 def _concat_arrays(arrays: Sequence[Any], padding: Any = None) -> Any:
     return stacked_field(arrays, None, padding)
+
+
+def _warning_of_n_fold(split: Callable[..., Any]) -> None:
+    @provides(f"datasets.{split.__name__}")
+    @functools.wraps(split)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if "n_fold" in kwargs:
+            warnings.warn("n_fold is now n_folds.", DeprecationWarning, stacklevel=2)
+        return split(*args, **kwargs)
+
+
+_warning_of_n_fold(datasets.get_cross_validation_datasets)
+_warning_of_n_fold(datasets.get_cross_validation_datasets_random)
 
 
 @provides("dataset.ConcatWithAsyncTransfer")
@@ -88,6 +104,8 @@ class TextDataset(DatasetMixin, _Closing):
         return len(self._starts)
 
     def get_example(self, idx: int) -> Any:
+        if idx < 0:
+            raise IndexError(f"TextDataset: an index must not be negative, got {idx}.")
         lines = []
         for file, start in zip(self._files, self._starts[idx]):
             with _open(*file) as stream:

@@ -1,8 +1,8 @@
-"""More extensions, the snapshot writers, and the arguments that v1's extensions took."""
+"""More extensions, and the arguments that v1's extensions took."""
 
 import functools
+import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,7 @@ from nnkit._base.devices import HOST
 from nnkit.compat._registry import patches, provides
 from nnkit.core import Variable
 from nnkit.core.reporter import DictSummary, report
-from nnkit.serializers import save_hdf5, save_npz
-from nnkit.serializers._saving import Gathered
 from nnkit.training import Extension, Trainer, extensions, get_trigger
-from nnkit.training.extensions.snapshots import save_by
 
 _SIGMAS = (0.13, 2.28, 15.87, 50, 84.13, 97.72, 99.87)  # of a normal distribution, in percent
 
@@ -90,52 +87,14 @@ class unchain_variables(Extension):
                 value.unchain_backward()
 
 
-_WRITERS = "training.extensions.snapshot_writers"
-
-
-@provides(f"{_WRITERS}.Writer")
-class Writer:
-    """The base of callables ``(filename, outdir, target)`` that write a dict of arrays."""
-
-    def __call__(self, filename: str, outdir: str, target: Any) -> None:
-        raise NotImplementedError(f"{type(self).__name__} does not define __call__.")
-
-    def finalize(self) -> None:
-        """Is called when the run ends."""
-
-    def save(self, filename: str, outdir: str, target: Any, savefun: Any, **kwds: Any) -> None:
-        path = Path(outdir, filename)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if savefun in (save_npz, save_hdf5) and type(target) is dict:
-            target = Gathered(target)
-        save_by(functools.partial(savefun, **kwds), path, target)
-
-
-@provides(*(f"{_WRITERS}.{kind}Writer" for kind in ("Simple", "Thread", "Process")))
-class SimpleWriter(Writer):
-    """Calls ``savefun(path, target, **kwds)``, and returns once the file is whole."""
-
-    def __init__(self, savefun: Any = save_npz, **kwds: Any) -> None:
-        self._savefun, self._kwds = savefun, kwds
-
-    def __call__(self, filename: str, outdir: str, target: Any) -> None:
-        self.save(filename, outdir, target, self._savefun, **self._kwds)
-
-
-@provides(f"{_WRITERS}.ThreadQueueWriter", f"{_WRITERS}.ProcessQueueWriter")
-class _TaskWriter(Writer):
-    """Hands each snapshot to ``task``, which is another writer."""
-
-    def __init__(self, savefun: Any = save_npz, task: Any = None) -> None:
-        self._task = SimpleWriter(savefun) if task is None else task
-
-    def __call__(self, filename: str, outdir: str, target: Any) -> None:
-        self._task(filename, outdir, target)
-
-
-def _with_trigger(make: Callable[..., Extension]) -> Callable[..., Extension]:
+def _with_old_arguments(make: Callable[..., Extension]) -> Callable[..., Extension]:
     @functools.wraps(make)
     def wrapper(*args: Any, trigger: Any = None, **kwargs: Any) -> Extension:
+        if "num_retain" in kwargs:
+            warnings.warn("num_retain is now n_retains.", DeprecationWarning, stacklevel=2)
+            kwargs.setdefault("n_retains", kwargs.pop("num_retain"))
+        if kwargs.get("n_retains", 1) <= 0:  # all of these keep every file
+            kwargs["n_retains"] = -1
         extension = make(*args, **kwargs)
         if trigger is not None:
             extension.trigger = trigger
@@ -144,8 +103,8 @@ def _with_trigger(make: Callable[..., Extension]) -> Callable[..., Extension]:
     return wrapper
 
 
-provides("training.extensions.snapshot")(_with_trigger(extensions.snapshot))
-provides("training.extensions.snapshot_object")(_with_trigger(extensions.snapshot_object))
+provides("training.extensions.snapshot")(_with_old_arguments(extensions.snapshot))
+provides("training.extensions.snapshot_object")(_with_old_arguments(extensions.snapshot_object))
 
 
 @provides("training.make_extension")

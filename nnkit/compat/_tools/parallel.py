@@ -83,7 +83,7 @@ class ParallelUpdater(StandardUpdater):
             model.copyparams(main)
         self._copies_are_current = True
         if self.auto_new_epoch and getattr(self.get_iterator("main"), "is_new_epoch", False):
-            optimizer.new_epoch()
+            self._begin_epoch(optimizer)
 
     def serialize(self, serializer: Any) -> None:
         super().serialize(serializer)

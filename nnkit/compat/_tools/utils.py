@@ -3,16 +3,19 @@
 import collections.abc
 import math
 import platform
+import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import numpy as np
 
 import nnkit
 from nnkit import utils
-from nnkit._base.devices import count_gpus, is_array, on_device_of
+from nnkit._base.arrays import array_module
+from nnkit._base.devices import HOST, count_gpus, is_array, on_device_of
 from nnkit.compat._registry import provides
 
 provides("utils.collections_abc")(collections.abc)
@@ -93,3 +96,66 @@ def print_runtime_info(out: TextIO | None = None) -> None:
     print(f"Chainer: its API, run by nnkit {nnkit.__version__}", file=out)
     print(f"NumPy: {np.__version__}", file=out)
     print(f"GPUs: {usable_gpus()}", file=out)
+
+
+@provides("utils.nondeterministic", "utils.nondeterministic.nondeterministic")
+def nondeterministic(f_name: str) -> None:
+    if getattr(nnkit.config, "warn_nondeterministic", False):
+        warnings.warn(f"{f_name} may give other results in another run.", stacklevel=2)
+
+
+def _deprecated(name: str, instead: str, function: Callable[[Any], Any]) -> None:
+    @provides(f"utils.array.{name}")
+    def wrapper(x: Any) -> Any:
+        warnings.warn(f"{name} is deprecated: use {instead}.", DeprecationWarning, stacklevel=2)
+        return function(x)
+
+
+_deprecated("as_vec", "ravel", lambda x: x.ravel())
+_deprecated("as_mat", "reshape", lambda x: x.reshape(len(x), -1))
+_deprecated("empty_like", "xp.empty_like", lambda x: array_module(x).empty_like(x))
+
+
+@provides("utils.get_order")
+def get_order(row: Any, col: Any) -> str:
+    """Tells whether a sparse matrix's entries are sorted by row ("C") or by column ("F")."""
+    if row.shape != col.shape:
+        raise ValueError(f"get_order: row has shape {row.shape}, but col has {col.shape}.")
+    for order, index in ("C", HOST.send(row)), ("F", HOST.send(col)):
+        if ((index < 0) | (index == np.maximum.accumulate(index, axis=-1))).all():
+            return order
+    return "other"
+
+
+@provides("utils.imgproc.oversample")
+def oversample(images: Any, crop_dims: tuple[int, int]) -> np.ndarray:
+    """Returns ten crops of each CHW image: the corners, the centre, and their mirror images."""
+    (height, width), crops = crop_dims, []
+    for image in images:
+        y, x = image.shape[1] - height, image.shape[2] - width
+        corners = (0, 0), (0, x), (y, 0), (y, x), (y // 2, x // 2)
+        five = [image[:, top : top + height, left : left + width] for top, left in corners]
+        crops += five + [crop[:, :, ::-1] for crop in five]
+    return np.stack(crops)
+
+
+@provides("computational_graph.DotNode")
+class DotNode:
+    """A variable's or function's node, with its attributes in Graphviz's language."""
+
+    def __init__(self, node: Any, attribute: dict | None = None, show_name: bool = True) -> None:
+        is_function = isinstance(node, nnkit.FunctionNode)
+        name = f"{node.name}: " if show_name and not is_function and node.name is not None else ""
+        self.node, self.id_ = node, id(node)
+        self.attribute = {"label": name + node.label, "shape": "box" if is_function else "oval"}
+        self.attribute |= attribute or {}
+
+    @property
+    def label(self) -> str:
+        pairs = ",".join(f'{key}="{value}"' for key, value in self.attribute.items())
+        return f"{self.id_} [{pairs}];"
+
+
+@provides("training.extensions.computational_graph.is_graphviz_available")
+def is_graphviz_available() -> bool:
+    return shutil.which("dot") is not None

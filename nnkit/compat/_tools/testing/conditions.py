@@ -71,9 +71,12 @@ def _marking(*marks: str, skip: str | None = None) -> Decorator:
     return for_each_case(decorate)
 
 
+_gpus = functools.cache(usable_gpus)  # a suite asks for each of thousands of tests
+
+
 def _too_few_gpus(needed: int) -> str | None:
     limit = int(os.environ.get("CHAINER_TEST_GPU_LIMIT", -1))
-    return f"needs {needed} GPU(s)" if 0 <= limit < needed or usable_gpus() < needed else None
+    return f"needs {needed} GPU(s)" if 0 <= limit < needed or _gpus() < needed else None
 
 
 def _attribute(name: str, make: Callable[[], Decorator]) -> Any:

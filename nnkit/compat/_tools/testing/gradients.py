@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit._base.arrays import Array
 from nnkit._base.devices import HOST, device_of, on_device_of
-from nnkit._inspect.gradient_check import _as_tuple, _check_smooth, _precise
+from nnkit._inspect.gradient_check import as_tuple, check_smooth, precise
 from nnkit.compat._registry import provides
 from nnkit.core import FunctionNode, Variable, force_backprop_mode
 from nnkit.functions import cast
@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.01  # of a direction's squared length is spread evenly, so that
 
 
 def _float64(value: Any) -> np.ndarray:
-    return _precise(np.asarray(value) if np.isscalar(value) else value)
+    return precise(np.asarray(value) if np.isscalar(value) else value)
 
 
 @provides("gradient_check.numerical_grad")
@@ -43,7 +43,7 @@ def numerical_grad(
     weights = [None if gy is None else _float64(gy) for gy in grad_outputs]
 
     def outputs(ys: Any) -> list[Array]:
-        if len(ys := _as_tuple(ys)) != len(weights):
+        if len(ys := as_tuple(ys)) != len(weights):
             raise AssertionError(f"numerical_grad: {len(ys)} outputs, {len(weights)} gradients.")
         return [np.zeros(()) if y is None else _float64(y) for y in ys]
 
@@ -63,7 +63,7 @@ def numerical_grad(
             ]
         a, b, c, d = (moved(x, index, share * eps) for share in (-1, -0.5, 0.5, 1))
         for samples in zip(a, b, center, c, d):
-            _check_smooth(list(samples), eps, diff_atol, diff_rtol)
+            check_smooth(list(samples), eps, diff_atol, diff_rtol)
         return [(8 * (c - b) - (d - a)) / (6 * eps) for a, b, c, d in zip(a, b, c, d)]
 
     if detect_nondifferentiable:
@@ -114,7 +114,7 @@ def _output_grads(ys: tuple, y_grad: Any) -> tuple:
         if len(ys) != 1 or ys[0].size != 1:
             raise ValueError("y_grad may be None only if func returns a single value.")
         return (ys[0].device.send(np.ones(ys[0].shape, ys[0].dtype)),)
-    gys = _as_tuple(y_grad)
+    gys = as_tuple(y_grad)
     if len(gys) != len(ys):
         raise ValueError(f"func has {len(ys)} outputs, but y_grad has {len(gys)}.")
     for y, gy in zip(ys, gys):
@@ -156,7 +156,7 @@ def check_backward(
     detect_nondifferentiable: bool = False,
 ) -> None:
     """Compares ``backward`` with differences. An input in ``no_grads`` must get no gradient."""
-    arrays, params = _as_tuple(x_data), _as_tuple(params)
+    arrays, params = as_tuple(x_data), as_tuple(params)
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise ValueError(f"check_backward: dtype must be floating-point, got {dtype}.")
     if no_grads is not None and len(no_grads) != len(arrays):
@@ -168,7 +168,7 @@ def check_backward(
 
     def call(xs: Sequence[Any]) -> tuple:
         with force_backprop_mode():  # func may differentiate
-            return _as_tuple(func(*xs))
+            return as_tuple(func(*xs))
 
     ys = call(xs := variables(arrays))
     gys, leaves = _output_grads(ys, y_grad), [*xs, *params]
@@ -232,8 +232,8 @@ def check_double_backward(
 
     ``no_grads`` has an item for each input, and may go on with one for each of ``y_grad``.
     """
-    arrays, params, ggxs = _as_tuple(x_data), _as_tuple(params), _as_tuple(x_grad_grad)
-    n, given = len(arrays), () if y_grad is None else _as_tuple(y_grad)
+    arrays, params, ggxs = as_tuple(x_data), as_tuple(params), as_tuple(x_grad_grad)
+    n, given = len(arrays), () if y_grad is None else as_tuple(y_grad)
     if no_grads is not None and len(no_grads) == n:
         no_grads = [*no_grads, *[False] * len(given)]
     floats = [i for i, x in enumerate(arrays) if _is_float(x)]
@@ -243,7 +243,7 @@ def check_double_backward(
         raise ValueError(f"x_grad_grad has {len(ggxs)} items for {len(floats)} float inputs.")
 
     def backward_pass(*inputs: Any) -> tuple:
-        ys, gys = _as_tuple(func(*inputs[:n])), inputs[n:]
+        ys, gys = as_tuple(func(*inputs[:n])), inputs[n:]
         if len(gys) == len(ys):  # dtype= may have widened them, and not the outputs
             gys = tuple(_cast_like(gy, y) for gy, y in zip(gys, ys))
         gys = _output_grads(ys, gys or None)
@@ -257,7 +257,7 @@ def check_double_backward(
     check_backward(
         backward_pass,
         (*arrays, *given),
-        (*ggxs, *_as_tuple(params_grad_grad)),
+        (*ggxs, *as_tuple(params_grad_grad)),
         params,
         eps,
         atol,
