@@ -1126,6 +1126,14 @@ def tables(chainer, _):
             table.get_examples([1], (0,)),
         ]
 
+    def passed_on(indices):
+        parts = [tabular.from_data(("a", np.arange(size))) for size in (10, 5)]
+        for part in parts:
+            part.get_examples = mock.Mock(wraps=part.get_examples)
+        (column,) = parts[0].concat(parts[1]).get_examples(indices, None)
+        calls = [repr(call[0]) for part in parts for call in part.get_examples.call_args_list]
+        return [column, type(column).__name__, calls]
+
     t, d, n = Table(), Table(dict), Table(None)
     c = t.with_converter(lambda *columns: 1)
     return probes(
@@ -1158,6 +1166,15 @@ def tables(chainer, _):
         seen(t.concat(t), slice(0, 0), None)
         seen(t.concat(t), [], (0,))
         t.concat(n)
+        passed_on(None)
+        passed_on([3, 1])
+        passed_on([3, 12, 3])
+        passed_on([])
+        passed_on(slice(13, 6, -2))
+        passed_on(slice(9, None, -2))
+        passed_on(slice(2, 14, 3))
+        t.join(Table(dict, 'de')).get_examples(None, ())
+        t.slice[[1, False, True]].fetch()
         seen(t.join(Table(dict, 'de')))
         seen(n.join(Table(None, 'd')))
         seen(n.join(Table(dict, 'de')))

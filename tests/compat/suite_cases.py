@@ -281,6 +281,37 @@ def gradient_checks(chainer, _):
     return [points, [attempt(action) for action in actions]]
 
 
+def kinks(chainer, _):
+    functions = {
+        "zero": lambda x: 0 * x,
+        "line": lambda x: 2 * x,
+        "square": lambda x: x * x + 2,
+        "cube": lambda x: -3 * x**3 + 2 * x**2 + 1,
+        "abs": abs,
+        "step": lambda x: (x > 0).astype(x.dtype),
+        "clip": lambda x: x.clip(-1, 1),
+        "floor": np.floor,
+        "exp": np.exp,
+        "nan": lambda x: x * np.nan,
+        "inf": lambda x: x + np.inf,
+        "edge": lambda x: np.where(x < -1, np.nan, x),
+    }
+
+    def is_smooth(f, x, eps):
+        options = {"eps": eps, "detect_nondifferentiable": True}
+        slope = chainer.gradient_check.numerical_grad
+        return attempt(lambda: bool(slope(lambda: (f(x),), (x,), (x + 1,), **options))) is True
+
+    return {
+        f"{name} {dtype} {eps}": [
+            is_smooth(f, np.array([x], dtype), eps) for x in (-10, -1, 0, 0.3, 1)
+        ]
+        for name, f in functions.items()
+        for dtype in "fd"
+        for eps in (1e-2, 1e-3)
+    }
+
+
 def small_tools(chainer, _):
     testing, states = chainer.testing, []
     updater = testing.get_trainer_with_mock_updater(iter_per_epoch=2).updater
@@ -320,5 +351,6 @@ CASES = [
     distribution_cases,
     generated_names,
     gradient_checks,
+    kinks,
     small_tools,
 ]

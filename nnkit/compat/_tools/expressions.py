@@ -46,8 +46,8 @@ class Expr(core.Expr):
         self.priority = priority
 
     # These two serve nnkit's own expressions, when one of these is their operand.
-    _text = property(repr)  # type: ignore[assignment]
-    _is_compound = property(lambda self: self.priority < _ATOM)  # type: ignore[assignment]
+    _text = property(repr)
+    _is_compound = property(lambda self: self.priority < _ATOM)
 
     def eval(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define eval.")

@@ -51,7 +51,7 @@ class _Saving(_Passing, Serializer):
 
 
 class _Loading(_Passing, Deserializer):
-    _is_undoing = property(lambda self: self._inner._is_undoing)  # type: ignore[assignment]
+    _is_undoing = property(lambda self: self._inner._is_undoing)
 
     def __contains__(self, key: str) -> bool:
         return self._prefix + key in self._inner

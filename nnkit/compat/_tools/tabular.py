@@ -129,7 +129,8 @@ class _View(DelegateDataset):
     ) -> None:
         super().__init__(dataset)
         self._converter = converter
-        self._modes = () if mode is _UNKNOWN else (mode,)  # a marker would not survive pickling
+        # Empty or one item, since a marker would not survive pickling.
+        self._modes: tuple = () if mode is _UNKNOWN else (mode,)
 
     @property
     def mode(self) -> Any:
@@ -214,8 +215,10 @@ class _Concatenated(_View):
             if places := [i for i, row in enumerate(rows) if start <= row < stop]:
                 own: Any = [rows[i] - start for i in places]
                 if isinstance(indices, slice):
-                    own = _as_slice(range(own[0], own[-1] + rows.step, rows.step))
+                    own = _as_slice(range(own[0], min(rows.stop, stop) - start, rows.step))
                 values = part.get_examples(None if indices is None else own, key_indices)
+                if len(places) == len(rows):
+                    return values
                 for column, found in zip(columns, values):
                     for i, value in zip(places, found):
                         column[i] = value

@@ -9,7 +9,7 @@ from nnkit.compat._registry import provides
 class DaliIterator:
     _unsupported = "use iterators.MultiprocessIterator with nnkit.transforms"
 
-    def __init__(self, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(
             f"nnkit lacks chainer.iterators.DaliIterator: {self._unsupported}. See docs/chainer.md."
         )

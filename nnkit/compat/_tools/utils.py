@@ -47,7 +47,7 @@ def sum_to(x: Any, shape: tuple[int, ...]) -> Any:
 @provides("utils.experimental")
 def experimental(api_name: str) -> None:
     if not getattr(sys.modules.get("chainer"), "disable_experimental_feature_warning", False):
-        warnings.warn(f"{api_name} is experimental, and may change.", FutureWarning, stacklevel=2)
+        warnings.warn(f"{api_name} is experimental. It may change.", FutureWarning, stacklevel=2)
 
 
 @provides("utils.argument.check_unexpected_kwargs")

@@ -116,7 +116,7 @@ class distribution_unittest(unittest.TestCase):
         else:
             theirs = self.scipy_dist.rvs(size=size + self.shape, **self.scipy_params)
         for moment in np.mean, np.std:
-            assert_allclose(*(moment(x, 0, np.float64) for x in (ours, theirs)), 3e-2, 3e-2)
+            assert_allclose(moment(ours, 0, np.float64), moment(theirs, 0, np.float64), 3e-2, 3e-2)
 
 
 def _sent(array: Any, is_gpu: bool) -> Any:

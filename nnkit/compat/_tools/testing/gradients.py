@@ -63,7 +63,9 @@ def numerical_grad(
             ]
         a, b, c, d = (moved(x, index, share * eps) for share in (-1, -0.5, 0.5, 1))
         for samples in zip(a, b, center, c, d):
-            check_smooth(list(samples), eps, diff_atol, diff_rtol)
+            size = abs(samples[2]).max(initial=0, where=np.isfinite(samples[2]))
+            rounding = float(np.finfo(x.dtype).eps * size)  # is no kink
+            check_smooth(list(samples), eps, diff_atol + rounding, diff_rtol)
         return [(8 * (c - b) - (d - a)) / (6 * eps) for a, b, c, d in zip(a, b, c, d)]
 
     if detect_nondifferentiable:
