@@ -168,7 +168,7 @@ class FunctionAdapter(FunctionNode):
         if all(gy is None for gy in grad_outputs):
             return (None,) * count
         self.function._node = ref(self)
-        arrays = self.function.backward(self._input_data(), tuple(map(as_array, grad_outputs)))
+        arrays = self._gradient_arrays(tuple(map(as_array, grad_outputs)))
         if not isinstance(arrays, tuple | list):
             raise TypeError(
                 f"{self.label}: backward must return a tuple of arrays, got "
@@ -191,6 +191,9 @@ class FunctionAdapter(FunctionNode):
             outputs = ArrayGradients(self.label, len(gradients)).apply(sources)
             gradients = dict(zip(gradients, outputs))
         return [gradients.get(i) for i in range(count)]
+
+    def _gradient_arrays(self, grad_outputs: Arrays) -> Any:
+        return self.function.backward(self._input_data(), grad_outputs)
 
 
 class ArrayGradients(FunctionNode):

@@ -106,6 +106,7 @@ def _variables(dataset: Any) -> list[tuple[Any, str, Any]]:
 def _settings() -> tuple[dict[str, Any], list[tuple[str, str, Any]]]:
     names = {*vars(type(config)), *vars(config)}
     values = {name: getattr(config, name) for name in names if not name.startswith("_")}
+    values.pop("show", None)  # a method, under compat
     pillows = [
         (module, name, getattr(sys.modules[module], name))
         for module, name in _PILLOW_SETTINGS

@@ -135,7 +135,8 @@ back(Node(backward=lambda i, g: (V(ones(3)),)).apply((V(ones(2)),))[0])
 back(Node(backward=lambda i, g: (V(np.ones(2)),)).apply((V(ones(2)),))[0])
 back(Node(backward=lambda i, g: g * 3).apply((V(ones(2)),))[0])
 back(Old(backward=lambda x, g: (ones(3),))(V(ones(2))))
-back(Old(backward=lambda x, g: (np.ones(2),))(V(ones(2))))
+back(Old(backward=lambda x, g: (whole(2),))(V(ones(2))))
+x = V(ones(2)); back(Old(backward=lambda x, g: (g[0] * np.sqrt(4),))(x)); x.grad
 back(Old(backward=lambda x, g: ([1, 1],))(V(ones(2))))
 x = V(ones(2)); back(Node(backward_accumulate=lambda i, g, held: (g[0] * 5,)).apply((x,))[0]); x.grad
 x = V(ones(1)); (x * 2).backward(); x.grad

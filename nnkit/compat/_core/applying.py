@@ -11,7 +11,14 @@ from nnkit.compat._core.graph import retained_at
 from nnkit.compat._legacy.variables import ON
 from nnkit.compat._members import add, method_of
 from nnkit.compat._registry import patches, provides
-from nnkit.core import Function, FunctionNode, Variable, function_node, no_backprop_mode
+from nnkit.core import (
+    Function,
+    FunctionAdapter,
+    FunctionNode,
+    Variable,
+    function_node,
+    no_backprop_mode,
+)
 from nnkit.core.variable import wrap
 
 _NO_ARRAY = np.empty(0, bool)  # stands for an output of None until ``apply`` has returned
@@ -134,6 +141,22 @@ def _with_none_outputs(original: Any) -> Any:
         return tuple(None if y is None else next(present) for _, y in retained)
 
     return get_retained_outputs
+
+
+@patches(FunctionAdapter, "_gradient_arrays")
+def _narrowed(original: Any) -> Any:
+    """``gy * np.sqrt(2)`` kept the dtype of ``gy`` in NumPy 1, and is float64 in NumPy 2."""
+
+    def narrow(gx: Any, x: Any) -> Any:
+        is_widened = getattr(gx, "dtype", "?") == np.float64 and x.dtype in ("f", "e")
+        return gx.astype(x.dtype) if is_widened else gx
+
+    def _gradient_arrays(self: FunctionAdapter, grad_outputs: Any) -> Any:
+        gxs = original(self, grad_outputs)
+        is_valid = isinstance(gxs, tuple | list) and len(gxs) == len(self.inputs)
+        return list(map(narrow, gxs, self.inputs)) if is_valid else gxs
+
+    return _gradient_arrays
 
 
 @method_of(FunctionNode)

@@ -64,6 +64,9 @@ class _Mixed16:
     def __repr__(self) -> str:
         return "dtype('mixed16')"
 
+    def __reduce__(self) -> str:
+        return "mixed16"
+
 
 mixed16 = provides("mixed16")(_Mixed16())
 
