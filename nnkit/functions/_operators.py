@@ -24,6 +24,10 @@ def _reflected_matmul(x: Variable, other: Operand) -> Variable:
     return matmul(arithmetic.converted("matmul", floating("matmul", "x", x), other), x)
 
 
+def _rounded(x: Variable, digits: int | None = None) -> float:
+    return round(x.item(), digits)
+
+
 def _comparison(ufunc: str) -> Callable[[Variable, Any], Variable]:
     return lambda x, other: logic.compare(ufunc, x, other)
 
@@ -49,7 +53,7 @@ _METHODS = {
     "__rmatmul__": _reflected_matmul,
     "__neg__": arithmetic.negative,
     "__pos__": identity,
-    "__round__": lambda x, digits=None: round(x.item(), digits),
+    "__round__": _rounded,
     "__abs__": arithmetic.absolute,
     "__getitem__": get_item,
     "__contains__": logic.contains,
