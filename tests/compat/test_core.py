@@ -77,3 +77,22 @@ def test_a_forked_workers_update_lands_in_shared_arrays(chainer, name):
     step(alone)
     np.testing.assert_equal(w.array, alone.target.w.array)
     np.testing.assert_equal(rule.state, alone.target.w.update_rule.state)
+
+
+def test_a_name_outlives_its_variable(chainer):
+    h = chainer.functions.exp(chainer.Variable(np.ones(2), name="x"))
+    h.name = "h"
+    y = h * 2
+    del h
+    picture = chainer.computational_graph.build_computational_graph([y]).dump()
+    assert "x: (2,)" in picture and "h: (2,)" in picture
+    y.creator.inputs[0].name = "renamed"
+    assert y.creator.inputs[0].get_variable().name == "renamed" and y.name is None
+
+
+def test_concat_examples_is_a_converter(chainer):
+    dataset = chainer.dataset
+    Mine = type("Mine", (dataset.Converter,), {})
+    for each in dataset.concat_examples, dataset.converter()(len), Mine():
+        assert isinstance(each, dataset.Converter)
+    assert not isinstance(len, dataset.Converter) and not isinstance(dataset.concat_examples, Mine)

@@ -13,7 +13,9 @@ from nnkit.core.exposure import expose
 from nnkit.core.graph import VariableNode, nothing
 from nnkit.core.variable import wrap
 
-retained_at: WeakKeyDictionary[VariableNode, Array] = WeakKeyDictionary()  # a node has no room
+# What outlives a variable. A node has no room for it.
+retained_at: WeakKeyDictionary[VariableNode, Array] = WeakKeyDictionary()
+_name_at: WeakKeyDictionary[VariableNode, str | None] = WeakKeyDictionary()
 
 add(FunctionNode, inputs=None, outputs=None, _first_outputs=())
 
@@ -45,10 +47,23 @@ def _remembering_the_place(original: Any) -> Any:
 def _even_without_an_array(original: Any) -> Any:
     def _new_node(self: Variable) -> VariableNode:
         if self._form is None:
-            return VariableNode(SimpleNamespace(shape=None, dtype=None), ref(self))
-        return original(self)
+            node = VariableNode(SimpleNamespace(shape=None, dtype=None), ref(self))
+        else:
+            node = original(self)
+        if (name := self.name) is not None:
+            _name_at[node] = name
+        return node
 
     return _new_node
+
+
+def _rename(self: Variable, name: str | None) -> None:
+    vars(self)["name"] = name
+    if (node := getattr(self, "_node", None)) is not None:
+        _name_at[node] = name
+
+
+add(Variable, name=property(lambda self: vars(self).get("name"), _rename))
 
 
 def _node_of(function: Any) -> FunctionAdapter:
@@ -96,7 +111,9 @@ def get_variable(self: Any) -> Variable:
         return variable
     creator, is_constant = self.creator_node, self.get_variable_or_none is nothing
     needs_gradient = not is_constant if creator is None else bool(creator._targets)
-    return wrap(expose(forced(retained_at.get(self))), self, needs_gradient)
+    variable = wrap(expose(forced(retained_at.get(self))), self, needs_gradient)
+    variable.name = _name_at.get(self)
+    return variable
 
 
 def _of_the_variable(name: str) -> property:

@@ -1,5 +1,6 @@
 """Converters' helpers, and data sets of text and of pickles."""
 
+import abc
 import functools
 import io
 import itertools
@@ -15,11 +16,24 @@ import numpy as np
 
 from nnkit import datasets
 from nnkit.compat._registry import provides
+from nnkit.datasets import convert
 from nnkit.datasets.cache import get_dataset_directory
 from nnkit.datasets.containers import DatasetMixin
 from nnkit.datasets.convert import concat_examples, stacked_field
 
 provides("dataset.convert.concat_examples_func")(concat_examples)
+
+
+class _ConverterType(abc.ABCMeta):
+    def __instancecheck__(cls, obj: Any) -> bool:
+        if cls is not Converter:
+            return super().__instancecheck__(obj)
+        return obj is concat_examples or isinstance(obj, convert.Converter)
+
+
+@provides("dataset.Converter", "dataset.convert.Converter")
+class Converter(convert.Converter, metaclass=_ConverterType):
+    """Counts ``concat_examples`` as one, which thus stays the updaters' very default."""
 
 
 @provides("dataset.convert._concat_arrays", "dataset.convert._concat_arrays_with_padding")

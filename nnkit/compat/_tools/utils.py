@@ -7,7 +7,6 @@ import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
 from typing import Any, TextIO
 
 import numpy as np
@@ -16,6 +15,7 @@ import nnkit
 from nnkit import utils
 from nnkit._base.arrays import array_module
 from nnkit._base.devices import HOST, count_gpus, is_array, on_device_of
+from nnkit.compat._deprecation import deprecated
 from nnkit.compat._registry import provides
 
 provides("utils.collections_abc")(collections.abc)
@@ -104,16 +104,22 @@ def nondeterministic(f_name: str) -> None:
         warnings.warn(f"{f_name} may give other results in another run.", stacklevel=2)
 
 
-def _deprecated(name: str, instead: str, function: Callable[[Any], Any]) -> None:
-    @provides(f"utils.array.{name}")
-    def wrapper(x: Any) -> Any:
-        warnings.warn(f"{name} is deprecated: use {instead}.", DeprecationWarning, stacklevel=2)
-        return function(x)
+@provides("utils.array.as_vec")
+@deprecated("ravel")
+def as_vec(x: Any) -> Any:
+    return x.ravel()
 
 
-_deprecated("as_vec", "ravel", lambda x: x.ravel())
-_deprecated("as_mat", "reshape", lambda x: x.reshape(len(x), -1))
-_deprecated("empty_like", "xp.empty_like", lambda x: array_module(x).empty_like(x))
+@provides("utils.array.as_mat")
+@deprecated("reshape")
+def as_mat(x: Any) -> Any:
+    return x.reshape(len(x), -1)
+
+
+@provides("utils.array.empty_like")
+@deprecated("xp.empty_like")
+def empty_like(x: Any) -> Any:
+    return array_module(x).empty_like(x)
 
 
 @provides("utils.get_order")
