@@ -117,3 +117,49 @@ def test_a_visitor_sees_the_state_of_a_recurrent_link(chainer):
     seen = [call.args[0] for call in visitor.visit_variable.call_args_list]
     assert list(map(id, seen)) == list(map(id, [*link.params(), y]))
     assert link.to_device("@numpy").h is y
+
+
+@pytest.mark.parametrize(("name", "n_states"), [("NStepBiLSTM", 2), ("NStepGRU", 1)])
+def test_an_n_step_subclass_has_its_rnn_called(chainer, name, n_states):
+    class Doubled(getattr(chainer.links, name)):
+        def rnn(self, *args):
+            *states, ys = super().rnn(*args)
+            return *states, [2 * y for y in ys]
+
+    plain, doubled = getattr(chainer.links, name)(2, 3, 4, 0), Doubled(2, 3, 4, 0)
+    doubled.copyparams(plain)
+    random = np.random.default_rng(0).random
+    xs = [random((length, 3), np.float32) for length in (2, 1, 3)]
+    given = [random((len(plain), 3, 4), np.float32), None][:n_states]
+    (*states, ys), (*expected, halves) = doubled(*given, xs), plain(*given, xs)
+    for actual, wanted in zip([*states, *ys], [*expected, *(2 * y for y in halves)], strict=True):
+        np.testing.assert_allclose(actual.array, wanted.array, atol=1e-6)
+
+
+def test_an_embedding_id_that_is_too_large_is_an_index_error(chainer):
+    model = chainer.Sequential(chainer.links.EmbedID(3, 2))
+    with pytest.raises(IndexError, match=r"(?s)holds 5.*In the layer /0") as caught:
+        model(np.array([5], np.int32))
+    assert isinstance(caught.value, ValueError)
+
+
+def test_a_row_fills_a_bias(chainer):
+    link = chainer.links.Linear(3, 2, initial_bias=np.array([[1, 2]]))
+    assert link.b.array.tolist() == [1, 2]
+    with pytest.raises(ValueError, match="does not fit"):
+        chainer.links.Linear(3, 2, initial_bias=np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("cell", ["rnn", "gru", "lstm"])
+def test_a_stack_may_derive_from_a_base_class(chainer, cell):
+    base = getattr(getattr(chainer.links.rnn, f"n_step_{cell}"), f"NStep{cell.upper()}Base")
+    function = staticmethod(getattr(chainer.functions, f"n_step_bi{cell}"))
+    members = {"use_bi_direction": True, "rnn": function} | (
+        {"n_weights": 2} if cell == "rnn" else {}
+    )
+    mine = type("Mine", (base,), members)(2, 3, 4, 0)
+    plain = getattr(chainer.links, "NStepBi" + cell.upper().replace("RNN", "RNNTanh"))(2, 3, 4, 0)
+    mine.copyparams(plain)
+    args = *[None] * plain.n_cells, [np.ones((length, 3), np.float32) for length in (1, 2)]
+    for actual, wanted in zip(mine(*args)[-1], plain(*args)[-1], strict=True):
+        np.testing.assert_allclose(actual.array, wanted.array, atol=1e-6)

@@ -14,6 +14,7 @@ from nnkit.compat._functions._common import InvalidInput
 from nnkit.compat._modules import MODULES
 from nnkit.compat._registry import patches
 from nnkit.core import Variable, link
+from nnkit.links import connection
 
 # What these modules raise is about shapes and dtypes. Checks of settings, such as a ratio or
 # ``reduce``, are made elsewhere, and so is the program's own code that a function calls.
@@ -123,4 +124,5 @@ def retype_all() -> None:
         patches(Variable, name)(functools.partial(_retyping_operator, name))
     for name in "mean", "reshape", "transpose":
         patches(Variable, name)(_retyping_method)
+    patches(connection, "embed_id")(functools.partial(_retyping, "embed_id"))  # for L.EmbedID
     patches(link, "name_layer")(_after_naming)  # which a link calls only when it fails

@@ -1,14 +1,16 @@
 """Members of Chainer's built-in links that nnkit's do without, and the names of their bases."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from nnkit import functions as F
 from nnkit import links
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit.compat._members import Computed, add, method_of
-from nnkit.compat._registry import provides
+from nnkit.compat._registry import patches, provides
 from nnkit.core import Link, as_array
 from nnkit.functions._op import Operand
 from nnkit.links import n_step, recurrent
@@ -131,6 +133,50 @@ def permutate_list(lst: Sequence[Any], indices: Sequence[int], inv: bool) -> lis
     return [lst[i] for i in (np.argsort(indices) if inv else indices)]
 
 
+@method_of(n_step.NStep)
+def rnn(self: n_step.NStep, *args: Any) -> Any:
+    """Calls the ``n_step`` function that the link stands for."""
+    prefix = "n_step_bi" if self.direction == 2 else "n_step_"
+    if self._cell in ("lstm", "gru"):
+        return getattr(F, prefix + self._cell)(*args)
+    return getattr(F, prefix + "rnn")(*args, activation=self._cell)
+
+
+@patches(n_step.NStep, "_run")
+def _calling_subclass_rnn(original: Any) -> Any:
+    """A subclass's ``rnn`` takes time steps, with the longest sequence first."""
+
+    def _run(self: Any, states: Any, xs: Any) -> Any:
+        if getattr(self.rnn, "__func__", None) is rnn:
+            return original(self, states, xs)
+        order: Any = argsort_list_descent(xs)
+        states = [self.init_hx(xs) if s is None else F.permutate(s, order, 1) for s in states]
+        steps = F.transpose_sequence(permutate_list(xs, order, inv=False))
+        *states, steps = self.rnn(self.n_layers, self.dropout, *states, self.ws, self.bs, steps)
+        states = [F.permutate(s, order, 1, inv=True) for s in states]
+        return *states, permutate_list(F.transpose_sequence(steps), order, inv=True)
+
+    return _run
+
+
+@patches(n_step.NStep, "__init__")
+def _shaped_as_a_subclass_says(original: Any) -> Any:
+    """A stack derived from a base class sets ``use_bi_direction``, and perhaps ``n_weights``."""
+
+    @functools.wraps(original)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if getattr(self, "use_bi_direction", False):
+            vars(self)["direction"] = 2
+        if not hasattr(self, "_cell"):
+            vars(self)["_cell"] = {2: "tanh", 6: "gru", 8: "lstm"}[getattr(self, "n_weights", 8)]
+        original(self, *args, **kwargs)
+
+    return __init__
+
+
+add(n_step.NStep, use_cudnn=True, forward=n_step.WithOneState.forward)
+add(n_step.WithOneState, n_cells=1)
+add(n_step.WithTwoStates, n_cells=2)
 for _name in n_step.__all__:
     _stack = getattr(links, _name)
     add(_stack, n_weights=2 * CELLS[_stack._cell].gates, use_bi_direction=_stack.direction == 2)

@@ -5,7 +5,7 @@ import functools
 import math
 from typing import Any
 
-from nnkit import functions, links
+from nnkit import links
 from nnkit._base.numbers import integers
 from nnkit._kernels.window import per_axis
 from nnkit.compat._legacy.arguments import with_old_arguments
@@ -143,17 +143,3 @@ def _initialize_scale_and_shift(self: Any, size: int) -> None:
 
 add(links.BatchNormalization, _initialize_params=_initialize_statistics)
 add(links.LayerNormalization, _initialize_params=_initialize_scale_and_shift)
-
-
-@method_of(NStep)
-def rnn(self: NStep, *args: Any) -> Any:
-    """Calls the ``n_step`` function that the link stands for."""
-    prefix = "n_step_bi" if self.direction == 2 else "n_step_"
-    if self._cell in ("lstm", "gru"):
-        return getattr(functions, prefix + self._cell)(*args)
-    return getattr(functions, prefix + "rnn")(*args, activation=self._cell)
-
-
-add(NStep, use_cudnn=True)
-add(WithOneState, n_cells=1)
-add(WithTwoStates, n_cells=2)
