@@ -96,3 +96,10 @@ def test_concat_examples_is_a_converter(chainer):
     for each in dataset.concat_examples, dataset.converter()(len), Mine():
         assert isinstance(each, dataset.Converter)
     assert not isinstance(len, dataset.Converter) and not isinstance(dataset.concat_examples, Mine)
+
+
+def test_a_walk_finds_what_built_in_functions_kept(chainer):
+    F, x = chainer.functions, np.array([[[[-1.0, 2], [3, 0]]]])
+    pooling = F.max_pooling_2d(F.relu(chainer.Variable(x)), 2).creator
+    assert pooling.indexes.tolist() == [[[[2]]]]
+    np.testing.assert_equal(pooling.inputs[0].data, np.maximum(x, 0))

@@ -16,6 +16,7 @@ from nnkit.core import Variable
 from nnkit.functions._op import Arrays
 from nnkit.functions.loss import SoftmaxCrossEntropy
 from nnkit.functions.noise import Dropout
+from nnkit.functions.pooling import MaxPooling
 
 
 def _mask(op: Dropout) -> Array:
@@ -29,6 +30,7 @@ def _probabilities(op: Any) -> Array | None:
 
 
 add(Dropout, mask=Computed(_mask), dropout_ratio=Computed(lambda op: op.ratio))
+add(MaxPooling, indexes=Computed(lambda op: op.taps.astype(np.int64)))
 add(SoftmaxCrossEntropy, y=Computed(_probabilities), cache_score=True)
 
 

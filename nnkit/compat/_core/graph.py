@@ -111,7 +111,11 @@ def get_variable(self: Any) -> Variable:
         return variable
     creator, is_constant = self.creator_node, self.get_variable_or_none is nothing
     needs_gradient = not is_constant if creator is None else bool(creator._targets)
-    variable = wrap(expose(forced(retained_at.get(self))), self, needs_gradient)
+    array = retained_at.get(self)
+    if array is None and creator is not None:  # a built-in op notes nothing, to stay quick
+        kept = (y for i, y in creator._retained_outputs if creator.outputs[i]() is self)
+        array = next(kept, None)
+    variable = wrap(expose(forced(array)), self, needs_gradient)
     variable.name = _name_at.get(self)
     return variable
 
