@@ -8,20 +8,18 @@ import numpy as np
 
 from nnkit._base.arrays import Array
 from nnkit._base.numbers import integer, must_be
-from nnkit._base.optional import require
-from nnkit._base.threads import Lock
 from nnkit.core import Chain, Variable
 from nnkit.core.observers import observers
 from nnkit.functions._arguments import integral, variable
 from nnkit.functions._op import Operand
 from nnkit.links import Linear
+from nnkit.models import _tokenizing
 from nnkit.models._finding import Folder
 from nnkit.models._layers import put_new_head
 
 __all__ = ["TextModel"]
 
 Texts = str | Sequence[str] | Sequence[tuple[str, str]]
-_tokenizing = Lock()  # the limit on the length is a setting of the tokenizer, which threads share
 
 
 class TextModel(Chain):
@@ -55,26 +53,19 @@ class TextModel(Chain):
 
     @property
     def tokenizer(self) -> Any:
-        """The checkpoint's ``tokenizers.Tokenizer``. Another one may be assigned."""
+        """The checkpoint's, from the package ``tokenizers``. Another one may be assigned."""
         if self._tokenizer is None:
             raise FileNotFoundError(
                 f"{type(self).__name__}: the checkpoint has no tokenizer.json, or none in the "
                 f"cache. Assign a tokenizers.Tokenizer to model.tokenizer, or pass ids."
             )
         if isinstance(text := self._tokenizer, str):
-            tokenizers = require("tokenizers", "Turning text into ids")
-            try:
-                tokenizer = tokenizers.Tokenizer.from_str(text)
-            except Exception as error:  # it has one class for all faults
-                raise ValueError(f"Cannot read the checkpoint's tokenizer.json: {error}") from error
-            tokenizer.no_padding()
-            tokenizer.no_truncation()
-            self._tokenizer = tokenizer
+            self._tokenizer = _tokenizing.from_json(text)
         return self._tokenizer
 
     @tokenizer.setter
     def tokenizer(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer = _tokenizing.ready(tokenizer)
 
     def _find_tokenizer(self, folder: Folder) -> None:
         with suppress(ConnectionError):  # ids need none
@@ -97,8 +88,7 @@ class TextModel(Chain):
             allowed = "a string, or a list of strings or of pairs"
             raise TypeError(must_be(op, "texts", allowed, wrong if texts else texts))
         limit = self.max_length if max_length is None else integer(op, "max_length", max_length, 1)
-        with _tokenizing.held:
-            encodings = _encoded(self.tokenizer, texts, limit)
+        encodings = _tokenizing.encode(self.tokenizer, texts, limit)
         shape = len(encodings), max(map(len, encodings))
         ids, types = np.full(shape, self.pad_id, np.int32), np.zeros(shape, np.int32)
         mask = np.zeros(shape, bool)
@@ -145,17 +135,6 @@ class TextModel(Chain):
                 f"{type(self).__name__}: got {steps} tokens, but has positions for only {most}. "
                 f"Shorten the text, as with tokenize(texts, max_length={most})."
             )
-
-
-def _encoded(tokenizer: Any, texts: Texts, limit: int | None) -> list:
-    if limit is None:
-        return tokenizer.encode_batch(texts)
-    before = tokenizer.truncation
-    tokenizer.enable_truncation(limit)
-    try:
-        return tokenizer.encode_batch(texts)
-    finally:
-        tokenizer.enable_truncation(**before) if before else tokenizer.no_truncation()
 
 
 def _is_text(text: Any) -> bool:
