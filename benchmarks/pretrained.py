@@ -11,8 +11,9 @@ from benchmarks import limits
 from benchmarks import runners as r
 
 JOBS = {
-    "MiniLM, a step on 16×128": {"tune": [16, 128]},
-    "MiniLM, a step on 32×32": {"tune": [32, 32]},
+    "MiniLM, 16 texts of 64 to 128 tokens": {"tune": [16, 64, 128]},
+    "MiniLM, 16 texts of 128": {"tune": [16, 128, 128]},
+    "MiniLM, 32 texts of 16 to 32": {"tune": [32, 16, 32]},
     "SmolLM2, a token": {"decode": 1},
     "SmolLM2, a token of 4 texts": {"decode": 4},
 }

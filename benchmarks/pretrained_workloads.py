@@ -11,7 +11,7 @@ def token_ids(batch: int, length: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1000, 30000, (batch, length))
 
 
-def padded_texts(batch: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ids and their mask. The texts fill from half of ``length`` to all of it."""
-    mask = np.arange(length) < np.linspace(length, length // 2, batch)[:, None]
-    return token_ids(batch, length) * mask, mask.astype(np.int64)
+def padded_texts(batch: int, shortest: int, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ids and their mask."""
+    mask = np.arange(longest) < np.linspace(longest, shortest, batch)[:, None]
+    return token_ids(batch, longest) * mask, mask.astype(np.int64)

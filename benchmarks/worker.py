@@ -8,7 +8,8 @@ Each line of standard input is a request in JSON, and gets one line of JSON in a
     {"layer": FIELDS}                            forward and backward of a layers.Convolution
     {"call": TEXT, "channels_last": BOOL}        forward and backward of one of calls.CALLS,
                                                  between other ops if "inside_net" is true
-    {"tune": [BATCH, LENGTH]}, {"decode": BATCH} a step or a token of a published model
+    {"tune": [BATCH, SHORTEST, LONGEST]}         a step of fine-tuning a published model
+    {"decode": BATCH}                            a token of one
     {"seconds": S}                               repeat the current job for so long
     {"predict": N}                               predict the current job's time on N threads
 

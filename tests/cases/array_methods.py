@@ -47,7 +47,7 @@ def norm(x, **kwargs):
 CASES = [
     in_both("x * (x > 0)", lambda F, x: (x * (x > 0), (x <= 0) * x), nonzero(2, 3)),
     in_both(
-        "x * mask", lambda F, x, m: x * ((x < 0) & m | ~m ^ (x >= 0)), nonzero(4, 3), booleans(3)
+        "x * mask", lambda F, x, m: x * ((x < 0) & m | ~(m ^ (x >= 0))), nonzero(4, 3), booleans(3)
     ),
     in_both("x * any", lambda F, x: x * (x > 0).any(0) - x * (x < 0).all(0), nonzero(2, 8)),
     in_both(

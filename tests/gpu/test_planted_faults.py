@@ -61,6 +61,7 @@ FAULTS = {
     "nesterov_update": ("nesterov_update", "(1 + momentum)", "(1 + lr)"),
     "adagrad_update": ("adagrad_update", "sqrt(h)", "h"),
     "adadelta_update": ("adadelta_update", "dx * dx", "dx * grad"),
+    "scaled_adadelta": ("scaled_adadelta", "lr * dx", "dx"),
     "rmsprop_update": ("rmsprop_update", "ms + inner_eps", "ms + lr"),
     "rmsprop_graves_update": ("rmsprop_graves_update", "momentum * delta", "momentum * mean"),
     "adabound_update": ("adabound_update", "sqrt(v)", "v"),
