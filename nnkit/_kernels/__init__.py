@@ -35,7 +35,7 @@ from nnkit._kernels.reference.pooling import (
     sum_unpool,
 )
 from nnkit._kernels.reference.recurrent import recur, recur_grad
-from nnkit._kernels.reference.reduction import cumsum, extremum, product, scaled_sum
+from nnkit._kernels.reference.reduction import cumprod, cumsum, extremum, product, scaled_sum
 from nnkit._kernels.reference.resize import resize
 from nnkit._kernels.reference.rotary import rotary
 from nnkit._kernels.reference.sample_normalization import (
@@ -46,7 +46,15 @@ from nnkit._kernels.reference.sample_normalization import (
     l2_norm,
     l2_norm_grad,
 )
-from nnkit._kernels.reference.scatter import diagonal, scatter_add, take
+from nnkit._kernels.reference.scatter import (
+    add_along,
+    bin_max,
+    bins,
+    diagonal,
+    scatter_add,
+    take,
+    take_along,
+)
 from nnkit._kernels.reference.softmax import logsumexp, softmax, softmax_grad
 from nnkit._kernels.reference.update import (
     adabound_update,

@@ -7,7 +7,22 @@ from nnkit._base.arrays import Array, array_module, is_gpu_array
 _LEAST_TO_PARTITION = 256  # elements of a row
 
 
+def _order_by_keys(x: np.ndarray, descending: bool) -> np.ndarray:
+    """Sorts float32s, as integers with their places in the low half: NumPy does that fastest."""
+    bits = np.where(np.isnan(x), np.float32(np.nan), x + np.float32(0)).view(
+        np.int32
+    )  # one NaN, one 0
+    bits ^= (bits >> 31) & 0x7FFFFFFF
+    keys = np.left_shift(~bits if descending else bits, 32, dtype=np.int64, order="C")
+    keys |= np.arange(x.shape[-1])
+    keys.sort()
+    keys &= 0xFFFFFFFF
+    return keys
+
+
 def _order(x: Array, descending: bool) -> Array:
+    if not is_gpu_array(x) and x.dtype == np.float32 and x.shape[-1] < 2**32:
+        return _order_by_keys(x, descending)
     argsort = array_module(x).argsort
     if not descending:
         return argsort(x, kind="stable")

@@ -4,21 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from nnkit import _kernels
 from nnkit._base.arrays import Shape
-from nnkit._kernels.window import Window, per_axis
-from nnkit.core.function_node import FunctionNode
+from nnkit._kernels.window import per_axis
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating
 from nnkit.functions._images import spatial_rank
-from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Operand
 from nnkit.functions.array import reshape
-from nnkit.functions.indexing import Scattered, along
-from nnkit.functions.pooling import PoolScatter
 from nnkit.functions.reduction import mean
-from nnkit.functions.resize import BinAverage, bins
+from nnkit.functions.resize import BinAverage
+from nnkit.functions.sorting import Picking
 
 __all__ = [
     "adaptive_average_pooling_1d",
@@ -62,31 +58,15 @@ def _average(op: str, rank: int, x: Operand, output_shape: OutputShape) -> Varia
     return mean(x, range(2, x.ndim), keepdims=True) if max(size) == 1 else _averaged(x, size)
 
 
-class AdaptiveMaxPooling(FunctionNode):
+class AdaptiveMaxPooling(Picking):
     """The maxima of ``count`` bins along one axis. The first of equal ones gets the gradient."""
 
     def __init__(self, axis: int, count: int) -> None:
         self.axis, self.count = axis, count
 
-    def places(self, size: int) -> np.ndarray:
-        """Returns the elements of each bin in turn. A shorter bin repeats its last."""
-        starts, lengths = bins(size, self.count)
-        taps = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        return (starts[:, None] + taps).ravel()
-
     def forward(self, inputs: Arrays) -> Arrays:
-        (x,), self.index = inputs, None
-        if x.shape[self.axis] % self.count:  # laid out side by side, the bins are a window's
-            self.index = along(self.axis, self.places(x.shape[self.axis]))
-            x = _kernels.take(x, self.index)
-        ksize = [n // self.count if axis == self.axis else 1 for axis, n in enumerate(x.shape)][2:]
-        self.window = Window.over(self.label, x.shape[2:], ksize, ksize)
-        y, self.taps = _kernels.max_pool(x, self.window)
+        y, self.places = _kernels.bin_max(inputs[0], self.axis, self.count)
         return (y,)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (gx,) = PoolScatter(self.window, self.taps).apply(grads)
-        return (gx if self.index is None else Scattered(self.index, gx),)
 
 
 def _max(op: str, rank: int, x: Operand, output_shape: OutputShape) -> Variable:

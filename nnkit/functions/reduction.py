@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT64, Array, Shape
+from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
 from nnkit.core.function_node import FunctionNode
@@ -123,9 +124,16 @@ def mean(
 average = mean
 
 
+def _size(xp: Any, x: Any) -> Any:
+    return abs(x)
+
+
 def _are_normal(x: Array) -> bool:
-    size, limits = abs(x), np.finfo(x.dtype)
-    return bool(((size >= limits.tiny) & (size <= limits.max)).all())
+    if not x.size:
+        return True
+    size, limits, axes = _kernels.evaluate(x, _size), np.finfo(x.dtype), tuple(range(x.ndim))
+    low, high = (_kernels.extremum(size, axes, method) for method in ("min", "max"))
+    return bool((low >= limits.tiny) & (high <= limits.max))
 
 
 class Prod(Reduction):
@@ -205,7 +213,7 @@ class Cumprod(AlongAxis):
         (x,) = inputs
         self.retain_inputs((0,))
         self.retain_outputs((0,))
-        return (x.cumprod(self.axis, FLOAT64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype),)
+        return (_kernels.cumprod(x, self.axis),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads

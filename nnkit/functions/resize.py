@@ -17,12 +17,6 @@ from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 __all__ = ["resize_images"]
 
 
-def bins(size: int, out: int) -> Arrays:
-    """Cuts an axis into ``out`` runs, which may overlap. Returns their starts and their lengths."""
-    starts = np.arange(out) * size // out
-    return starts, -(np.arange(1, out + 1) * -size // out) - starts
-
-
 def _cubic(distance: np.ndarray, a: float = -0.75) -> np.ndarray:
     """The weight of a pixel up to 2 away, in cubic convolution (Keys 1981)."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
@@ -40,7 +34,7 @@ def _resize_matrix(size: int, out: int, mode: str, align_corners: bool) -> Array
         position = (rows + 0.5) * size / out - 0.5
     # Each mode gives (taps, out) columns and values.
     if mode == "area":
-        starts, lengths = bins(size, out)
+        starts, lengths = _kernels.bins(size, out)
         taps = np.arange(lengths.max())[:, None]
         columns, values = starts + taps, (taps < lengths) / lengths
     elif mode == "bicubic":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import array_module
+from nnkit._base.arrays import Array, array_module
 from nnkit._base.checks import check_device
 from nnkit._base.faults import Complaint
 from nnkit._base.numbers import flag, integer
@@ -11,10 +11,17 @@ from nnkit._kernels.sorting import first_in_order
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import integral, variable
-from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import (
+    AlongAxis,
+    Arrays,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    gradient_by,
+)
 from nnkit.functions._shapes import one_axis
-from nnkit.functions.array import with_shape
-from nnkit.functions.indexing import Scattered
+from nnkit.functions.array import sum_to, with_shape
 
 __all__ = ["argsort", "sort", "take_along_axis", "topk"]
 
@@ -25,21 +32,41 @@ def _with_axis(op: str, x: Operand, axis: int | None) -> tuple[Variable, int]:
     return (with_shape(x, x.size), 0) if axis is None else (x, one_axis(op, axis, x.shape))
 
 
-class TakeAlongAxis(AlongAxis):
-    def forward(self, inputs: Arrays) -> Arrays:
-        x, indices = inputs
-        size, arange = x.shape[self.axis], array_module(x).arange
-        end = f" is out of bounds for axis {self.axis} with size {size}"
-        complaint = Complaint(IndexError, "take_along_axis: index ", end)
-        places, _ = _kernels.scan_ids(indices, -size, size, None, complaint)
-        self.elements = tuple(
-            places if axis == self.axis else arange(n).reshape(n, *[1] * (x.ndim - axis - 1))
-            for axis, n in enumerate(x.shape)
-        )
-        return (_kernels.take(x, self.elements),)
+class Picking(AlongAxis):
+    """An op whose result is its input's elements at ``places`` along the axis."""
+
+    places: Array
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return (Scattered(self.elements, grads[0]),)
+        shape = self.inputs[0].shape
+        gx = gradient_by(AddAlongAxis(self.axis, self.places, shape[self.axis]), grads[0])
+        return (gx if gx.shape == shape else sum_to(gx, shape),)
+
+
+class TakeAlongAxis(Picking):
+    def forward(self, inputs: Arrays) -> Arrays:
+        (x, indices), axis = inputs, self.axis
+        size, broadcast_to = x.shape[axis], array_module(x).broadcast_to
+        end = f" is out of bounds for axis {axis} with size {size}"
+        complaint = Complaint(IndexError, "take_along_axis: index ", end)
+        places, _ = _kernels.scan_ids(indices, -size, size, None, complaint)
+        shape = [m if n == 1 else n for m, n in zip(x.shape, places.shape)]
+        x = broadcast_to(x, (*shape[:axis], size, *shape[axis + 1 :]))
+        self.places = broadcast_to(places, (*shape[:axis], places.shape[axis], *shape[axis + 1 :]))
+        return (_kernels.take_along(x, self.places, axis),)
+
+
+class AddAlongAxis(FunctionNode):
+    """The adjoint of ``TakeAlongAxis``."""
+
+    def __init__(self, axis: int, places: Array, length: int) -> None:
+        self.axis, self.places, self.length = axis, places, length
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return (_kernels.add_along(inputs[0], self.places, self.axis, self.length),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        return TakeAlongAxis(self.axis).apply((grads[0], self.places))
 
 
 def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Variable:

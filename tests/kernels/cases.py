@@ -291,6 +291,35 @@ def cumsum(make, shape):
     return Call((make.extreme(*shape), axis, reverse), shape[axis] or 1)
 
 
+@cases(shapes.activations, [(3, 5, 30, 20), (2, 9, 5000), (40_000,)])
+def cumprod(make, shape):
+    axis = int(make.rng.integers(len(shape)))
+    return Call((make.lay_out(1 + make.numbers(shape) / (4 + shape[axis])), axis))
+
+
+def _places_along(make, shape):
+    axis, count = int(make.rng.integers(len(shape))), make.rng.choice([0, 1, 9, 40])
+    picked = (*shape[:axis], count, *shape[axis + 1 :])
+    return make.lay_out(make.rng.integers(-shape[axis], shape[axis], picked), np.int64), axis
+
+
+@cases(shapes.filled_activations, [(3, 5, 30, 20), (2, 9, 2500)])
+def take_along(make, shape):
+    return Call((make.extreme(*shape), *_places_along(make, shape)), terms=0)
+
+
+@cases(shapes.filled_activations, [(3, 5, 30, 20), (2, 9, 2500)])
+def add_along(make, shape):
+    places, axis = _places_along(make, shape)
+    return Call((make.extreme(*places.shape), places, axis, shape[axis]), 1 + places.shape[axis])
+
+
+@cases(shapes.filled_activations, [(3, 5, 30, 20), (2, 9, 2500)])
+def bin_max(make, shape):
+    axis, count = int(make.rng.integers(len(shape))), int(make.rng.choice([1, 2, 3, 7]))
+    return Call((make.lay_out(np.round(make.extreme(*shape))), axis, count), terms=0)  # with ties
+
+
 @reductions
 def product(make, shape):
     # Near 1 or -1, so that a long product stays in range.

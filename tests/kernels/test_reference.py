@@ -153,6 +153,30 @@ def cumsum(x, axis, reverse):
     return y
 
 
+def cumprod(x, axis):
+    y = np.zeros(x.shape)
+    for i, line in enumerate(itertools.accumulate(np.moveaxis(x, axis, 0), np.multiply)):
+        np.moveaxis(y, axis, 0)[i] = line
+    return y
+
+
+def take_along(x, places, axis):
+    return np.take_along_axis(x, places, axis)
+
+
+def add_along(values, places, axis, length):
+    shape = (*values.shape[:axis], length, *values.shape[axis + 1 :])
+    offsets = np.take_along_axis(np.arange(math.prod(shape)).reshape(shape), places, axis)
+    return np.bincount(offsets.ravel(), values.ravel(), math.prod(shape)).reshape(shape) * 1.0
+
+
+def bin_max(x, axis, count):
+    size = x.shape[axis]
+    runs = [range(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
+    places = np.stack([x.take(run, axis).argmax(axis) + run.start for run in runs], axis)
+    return np.take_along_axis(x, places, axis), places
+
+
 def product(x, axes):
     for axis in axes:
         ones = np.ones((*x.shape[:axis], 1, *x.shape[axis + 1 :]))

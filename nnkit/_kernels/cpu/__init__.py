@@ -10,6 +10,7 @@ except ImportError as error:
 
 from nnkit._kernels.cpu import (
     alignment,
+    along,
     attention,
     columns,
     convolution,

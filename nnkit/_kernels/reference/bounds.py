@@ -24,6 +24,8 @@ def scan_ids(
     # The largest uint64 must not wrap around to a negative number.
     limited = xp.minimum(ids, np.uint64(2**63 - 1)) if ids.dtype == np.uint64 else ids
     copy, counted = xp.array(limited, np.int64), None
+    if low and ignore is None and copy.size and low <= copy.min() and copy.max() < high:
+        return copy, None
     # Unsigned, a negative one is huge.
     is_stray = (copy < low) | (copy >= high) if low else copy.view(np.uint64) >= high
     if ignore is not None:

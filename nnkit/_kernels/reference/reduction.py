@@ -32,6 +32,12 @@ def extremum(x: Array, axes: tuple[int, ...], method: str) -> Array:
 
 
 @kernel
+def cumprod(x: Array, axis: int) -> Array:
+    """Returns the running products along ``axis`` >= 0. Those of floats are made in float64."""
+    return x.cumprod(axis, "f8" if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+
+
+@kernel
 def cumsum(x: Array, axis: int, reverse: bool) -> Array:
     """Returns the running sums along ``axis`` >= 0, from its start or from its end."""
     order = (slice(None),) * axis + (slice(None, None, -1 if reverse else 1),)

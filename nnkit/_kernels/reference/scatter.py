@@ -41,6 +41,50 @@ def scatter_add(total: Array, index: tuple[Any, ...], values: Array) -> None:
         total[...] = sums
 
 
+def _index_along(places: Array, axis: int) -> tuple[Array, ...]:
+    arange, last = array_module(places).arange, places.ndim - 1
+    return tuple(
+        places if a == axis else arange(n).reshape(n, *[1] * (last - a))
+        for a, n in enumerate(places.shape)
+    )
+
+
+@kernel
+def take_along(x: Array, places: Array, axis: int) -> Array:
+    """Picks along ``axis`` >= 0, by int64 places in range that have the other sizes of ``x``."""
+    return take(x, _index_along(places, axis))
+
+
+@kernel
+def add_along(values: Array, places: Array, axis: int, length: int) -> Array:
+    """The adjoint of ``take_along``, from an axis of ``length``. Terms are added in order."""
+    shape = (*values.shape[:axis], length, *values.shape[axis + 1 :])
+    total = array_module(values).zeros(shape, values.dtype)
+    scatter_add(total, _index_along(places, axis), values)
+    return total
+
+
+def bins(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cuts an axis into ``count`` runs, which may overlap. Returns their starts and lengths."""
+    starts = np.arange(count) * size // count
+    return starts, -(np.arange(1, count + 1) * -size // count) - starts
+
+
+@kernel
+def bin_max(x: Array, axis: int, count: int) -> tuple[Array, Array]:
+    """Returns the largest in each of the ``bins`` of an axis, and its int64 place.
+
+    The axis is not empty. The first NaN wins, or else the first of equal elements.
+    """
+    xp, (starts, lengths) = array_module(x), bins(x.shape[axis], count)
+    taps = np.minimum(
+        np.arange(lengths.max()), lengths[:, None] - 1
+    )  # a short bin repeats its last
+    binned = x.take(xp.asarray(starts[:, None] + taps), axis)
+    places = binned.argmax(axis + 1) + xp.asarray(starts).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return take_along(x, places, axis), places
+
+
 def picks_rows(index: tuple[Any, ...]) -> bool:
     """Tells whether ``index`` is just an array of integers."""
     return len(index) == 1 and hasattr(index[0], "dtype") and index[0].dtype.kind in "iu"
