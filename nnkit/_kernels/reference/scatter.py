@@ -81,7 +81,9 @@ def bin_max(x: Array, axis: int, count: int) -> tuple[Array, Array]:
         np.arange(lengths.max()), lengths[:, None] - 1
     )  # a short bin repeats its last
     binned = x.take(xp.asarray(starts[:, None] + taps), axis)
-    places = binned.argmax(axis + 1) + xp.asarray(starts).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    # CuPy's argmax takes any of several NaNs.
+    wins = (binned == binned.max(axis + 1, keepdims=True)) | (binned != binned)
+    places = wins.argmax(axis + 1) + xp.asarray(starts).reshape(-1, *[1] * (x.ndim - 1 - axis))
     return take_along(x, places, axis), places
 
 
