@@ -31,7 +31,7 @@ template <class T> INLINE ptrdiff_t peak_along(const T *x, ptrdiff_t count) {
     Vec<T> peak = load(x + last);
     for (ptrdiff_t j = 0; j < last; j += lanes<T>) {
         const Vec<T> value = load(x + j);
-        peak = (value <= peak) | (peak != peak) ? peak : value;
+        peak = ((value <= peak) | (peak != peak)) ? peak : value;
     }
     T largest = peak[0];
     bool has_nan = false;
