@@ -176,7 +176,9 @@ cdef void mark_task(void *pointer, ptrdiff_t _index, char *scratch) noexcept nog
 cdef object uneven_tiles(const Tiling *grid, ptrdiff_t groups, Peaks peaks, Schedule schedule):
     """Takes whole tiles, for when the target cannot be surveyed: later, or after an epilogue."""
     mask, is_marked = empty_mask(grid), bytearray(1)
-    cdef Marking job = Marking(grid[0], image(mask, True), peaks, groups, is_marked)
+    cdef Marking job
+    job.grid, job.mask, job.peaks = grid[0], image(mask, True), peaks
+    job.groups, job.is_marked = groups, is_marked
     submit(schedule, mark_task, &job, sizeof(job), 1, 0, (mask, is_marked))
     return mask if schedule is not None or is_marked[0] else None
 

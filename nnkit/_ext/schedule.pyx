@@ -82,7 +82,9 @@ cdef class Schedule:
     def add_range_check(self, values, double low, double high):
         """Adds a test that ``low <= values < high``, for dense floats, bytes or signed integers."""
         cdef bint are_floats = values.dtype.kind == "f"
-        cdef Range job = Range(dense(values, False), are_floats, low, high, self.stray)
+        cdef Range job
+        job.values, job.are_floats = dense(values, False), are_floats
+        job.low, job.high, job.stray = low, high, self.stray
         require(job.values.itemsize in (1, 4, 8), "values of 1, 4 or 8 bytes")
         submit(self, range_task, &job, sizeof(job), 1, 0, values)
 
