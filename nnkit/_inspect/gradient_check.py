@@ -116,7 +116,7 @@ def _is_checked(op: str, xs: tuple, no_grads: Sequence[bool] | None) -> list[boo
     return [x is not None and x.dtype.kind == "f" and not skip for x, skip in zip(xs, no_grads)]
 
 
-def _output_grads(op: str, ys: tuple, y_grad: Any) -> tuple:
+def output_grads(op: str, ys: tuple, y_grad: Any) -> tuple:
     if y_grad is None:
         if len(ys) != 1 or ys[0].size != 1:
             raise ValueError(f"{op}: y_grad may be None only if func returns a single value.")
@@ -185,7 +185,7 @@ def check_backward(
             return as_tuple(func(*xs))
 
     ys = call()
-    gys = _output_grads(op, ys, y_grad)
+    gys = output_grads(op, ys, y_grad)
     gradients = _gradients(ys, gys, list(checked.values()), record=False)
     used = [i for i, gy in enumerate(gys) if gy is not None and ys[i] is not None]
 
@@ -269,7 +269,7 @@ def check_double_backward(
 
     def backward_pass(*inputs: Variable) -> tuple:
         xs, ys = inputs[: len(arrays)], as_tuple(func(*inputs[: len(arrays)]))
-        gys = _output_grads(op, ys, inputs[len(arrays) :] or None)
+        gys = output_grads(op, ys, inputs[len(arrays) :] or None)
         wanted = [x for x, checked in zip(xs, is_checked) if checked]
         return tuple(_gradients(ys, gys, [*wanted, *params], record=True))
 

@@ -9,9 +9,8 @@ _LEAST_TO_PARTITION = 256  # elements of a row
 
 def _order_by_keys(x: np.ndarray, descending: bool) -> np.ndarray:
     """Sorts float32s, as integers with their places in the low half: NumPy does that fastest."""
-    bits = np.where(np.isnan(x), np.float32(np.nan), x + np.float32(0)).view(
-        np.int32
-    )  # one NaN, one 0
+    x = np.where(np.isnan(x), np.float32(np.nan), x + np.float32(0))  # one NaN, and one zero
+    bits = x.view(np.int32)
     bits ^= (bits >> 31) & 0x7FFFFFFF
     keys = np.left_shift(~bits if descending else bits, 32, dtype=np.int64, order="C")
     keys |= np.arange(x.shape[-1])

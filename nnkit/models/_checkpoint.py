@@ -30,7 +30,7 @@ class Checkpoint:
 
     Attributes:
         config: What config.json holds.
-        tensors: Those that no layer has taken yet, by name.
+        tensors: The file's, by their names so far.
     """
 
     def __init__(self, folder: Folder, config: dict[str, Any], tensors: dict[str, Stored]) -> None:
@@ -44,17 +44,14 @@ class Checkpoint:
 
     def settings(self, kind: type[Settings], **fixed: Any) -> Settings:
         """Fills a dataclass from the config, which may have only the ``fixed`` values besides."""
-        self.insist_on(**fixed)
+        for name, value in fixed.items():
+            if self.config.get(name) not in (None, value):
+                raise unsupported(f"{name}={self.config[name]!r}")
         given = {}
         for field in dataclasses.fields(kind):  # type: ignore[arg-type]
             if (value := self.config.get(field.name)) is not None:
                 given[field.name] = _checked(field, value)
         return kind(**given)
-
-    def insist_on(self, **fixed: Any) -> None:
-        for name, value in fixed.items():
-            if self.config.get(name) not in (None, value):
-                raise unsupported(f"{name}={self.config[name]!r}")
 
     def check_sizes(self, **found: Any) -> None:
         """Where the weights give a size, the config must not say another."""

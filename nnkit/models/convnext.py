@@ -99,7 +99,7 @@ def _build(checkpoint: Checkpoint, c: Config, eps: float = 1e-6) -> ImageClassif
     checkpoint.rename(names | {r"^stem": "stages.0", r"^head\.fc": "head"})
     model = ImageClassifier(stages, neck, width)
     if classes := checkpoint.outputs("head"):
-        model.add_link("head", linear(width, classes))
+        model.replace_head(classes)
     checkpoint.fill(model)
     return model
 

@@ -160,9 +160,11 @@ def load_lora(path: File, model: Link) -> None:
         raise ValueError(f"load_lora: {path} holds no adapters from save_lora.")
     have = {name for name, layer in layers.items() if layer.lora_A is not None}
     own = {key[1:]: param for key, param in model.namedparams(include_uninit=False)}
-    unsaved = {key: p for key, p in own.items() if key not in shapes and "_base" in vars(p)}
+    changed = [
+        k for k, p in own.items() if k not in shapes and "_base" in vars(p) and _has_changed(p)
+    ]
     if faults := [
-        *listed("Changed here, but not in the file", [k for k in unsaved if _has_changed(own[k])]),
+        *listed("Changed here, but not in the file", changed),
         *listed("No such linear layers", sorted(ranks.keys() - layers.keys())),
         *listed("Adapters that the file lacks", sorted(have - ranks.keys())),
         *listed("No weights yet", [k for k, x in layers.items() if not x.W.is_initialized]),

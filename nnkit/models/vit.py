@@ -12,7 +12,7 @@ from nnkit.core import Chain, Link, Parameter, Sequential, Variable
 from nnkit.models._base import ImageClassifier
 from nnkit.models._checkpoint import Checkpoint, unsupported
 from nnkit.models._config import timm_config
-from nnkit.models._layers import InitialWeights, dense
+from nnkit.models._layers import InitialWeights
 from nnkit.models._preprocessing import published_preprocessing
 from nnkit.models._transformer import MLP, Block, GatedMLP, attention, dropout
 
@@ -100,7 +100,7 @@ def _build(checkpoint: Checkpoint, c: Config, with_mean: bool = False) -> ImageC
         }
     )
     if classes := checkpoint.outputs("head"):
-        model.add_link("head", dense(width * (1 + with_mean), classes))
+        model.replace_head(classes)
     checkpoint.fill(model)
     return model
 

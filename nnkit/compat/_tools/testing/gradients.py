@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit._base.arrays import Array
 from nnkit._base.devices import HOST, device_of, on_device_of
-from nnkit._inspect.gradient_check import as_tuple, check_smooth, precise
+from nnkit._inspect.gradient_check import as_tuple, check_smooth, output_grads, precise
 from nnkit.compat._registry import provides
 from nnkit.core import FunctionNode, Variable, force_backprop_mode
 from nnkit.functions import cast
@@ -109,16 +109,10 @@ def _backward(ys: tuple, gys: Sequence[Any], leaves: Sequence[Any], record: bool
             x.grad_var = gradient
 
 
-def _output_grads(ys: tuple, y_grad: Any) -> tuple:
+def _output_grads(op: str, ys: tuple, y_grad: Any) -> tuple:
     if not all(isinstance(y, Variable | None) for y in ys):
         raise TypeError(f"func must return Variables, got {[type(y).__name__ for y in ys]}.")
-    if y_grad is None:
-        if len(ys) != 1 or ys[0].size != 1:
-            raise ValueError("y_grad may be None only if func returns a single value.")
-        return (ys[0].device.send(np.ones(ys[0].shape, ys[0].dtype)),)
-    gys = as_tuple(y_grad)
-    if len(gys) != len(ys):
-        raise ValueError(f"func has {len(ys)} outputs, but y_grad has {len(gys)}.")
+    gys = output_grads(op, ys, y_grad)
     for y, gy in zip(ys, gys):
         if y is not None and gy is not None and (y.shape, y.dtype) != (gy.shape, gy.dtype):
             raise ValueError(
@@ -173,7 +167,7 @@ def check_backward(
             return as_tuple(func(*xs))
 
     ys = call(xs := variables(arrays))
-    gys, leaves = _output_grads(ys, y_grad), [*xs, *params]
+    gys, leaves = _output_grads("check_backward", ys, y_grad), [*xs, *params]
     gradients = _backward(ys, variables(gys), leaves, record=False)
     for i, (gx, skip) in enumerate(zip(gradients, skipped)):
         if skip and gx is not None:
@@ -248,7 +242,7 @@ def check_double_backward(
         ys, gys = as_tuple(func(*inputs[:n])), inputs[n:]
         if len(gys) == len(ys):  # dtype= may have widened them, and not the outputs
             gys = tuple(_cast_like(gy, y) for gy, y in zip(gys, ys))
-        gys = _output_grads(ys, gys or None)
+        gys = _output_grads("check_double_backward", ys, gys or None)
         leaves = [*(inputs[i] for i in wanted), *params]
         gradients = _backward(ys, gys if given else [Variable(gys[0])], leaves, record=True)
         for x in inputs:
