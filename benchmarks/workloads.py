@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 CLASSES = 10
-LEARNING_RATES = {"adam": 0.001, "sgd": 0.01}
+# At the usual rates random labels kill most ReLUs within seconds, and nnkit would skip their zeros.
+LEARNING_RATES = {"adam": 1e-7, "sgd": 1e-6}
 MOMENTUM = 0.9
 
 
