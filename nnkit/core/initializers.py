@@ -35,6 +35,8 @@ __all__ = [
     "get_fans",
 ]
 
+_DRAWS_AT_ONCE = 1 << 13
+
 
 class Initializer:
     """Fills the array that it is called with. A subclass overrides ``__call__``.
@@ -54,10 +56,18 @@ class Initializer:
                 f"{type(self).__name__}: made for {np.dtype(self.dtype)}, but the array is "
                 f"{array.dtype}. Leave out dtype to fill any array."
             )
-        copyto(array, self._values(array.shape))
+        values = self._values(array.shape)
+        if not callable(values):
+            copyto(array, values)
+            return
+        is_on_host = type(array) is np.ndarray and array.ndim
+        # Draws are float64, so all at once they would take twice the memory of the weights.
+        pieces = min(array.size // _DRAWS_AT_ONCE, len(array)) if is_on_host else 1
+        for piece in np.array_split(array, pieces) if pieces > 1 else [array]:
+            copyto(piece, values(piece.shape))
 
     def _values(self, shape: Shape) -> Any:
-        """Returns values that broadcast to ``shape``."""
+        """Returns values that broadcast to ``shape``, or a function that draws any shape."""
         raise NotImplementedError(f"{type(self).__name__} does not define __call__.")
 
 
@@ -135,11 +145,11 @@ class _Random(Initializer):
         self.scale = scale
         self.rng = rng
 
-    def _normal(self, std: float, shape: Shape) -> Array:
-        return (self.rng or np.random).normal(0.0, std, shape)
+    def _normal(self, std: float) -> Callable[[Shape], Array]:
+        return functools.partial((self.rng or np.random).normal, 0.0, std)
 
-    def _uniform(self, bound: float, shape: Shape) -> Array:
-        return (self.rng or np.random).uniform(-bound, bound, shape)
+    def _uniform(self, bound: float) -> Callable[[Shape], Array]:
+        return functools.partial((self.rng or np.random).uniform, -bound, bound)
 
     def _spread(self, gain: float, fan: int) -> float:
         return self.scale * math.sqrt(gain / max(fan, 1))  # a fan is 0 only for an empty array
@@ -152,21 +162,21 @@ class Normal(_Random):
         super().__init__(scale, dtype, rng=rng)
 
     def _values(self, shape: Shape) -> Any:
-        return self._normal(self.scale, shape)
+        return self._normal(self.scale)
 
 
 class LeCunNormal(_Random):
     """Normal with standard deviation ``scale * sqrt(1 / fan_in)``: the default for weights."""
 
     def _values(self, shape: Shape) -> Any:
-        return self._normal(self._spread(1, get_fans(shape)[0]), shape)
+        return self._normal(self._spread(1, get_fans(shape)[0]))
 
 
 class GlorotNormal(_Random):
     """Normal with standard deviation ``scale * sqrt(2 / (fan_in + fan_out))``."""
 
     def _values(self, shape: Shape) -> Any:
-        return self._normal(self._spread(2, sum(get_fans(shape))), shape)
+        return self._normal(self._spread(2, sum(get_fans(shape))))
 
 
 class HeNormal(_Random):
@@ -184,7 +194,7 @@ class HeNormal(_Random):
     def _values(self, shape: Shape) -> Any:
         fan_in, fan_out = get_fans(shape)
         fan = fan_in if self.fan_option == "fan_in" else fan_out
-        return self._normal(self._spread(2, fan), shape)
+        return self._normal(self._spread(2, fan))
 
 
 class Uniform(_Random):
@@ -194,28 +204,28 @@ class Uniform(_Random):
         super().__init__(scale, dtype, rng=rng)
 
     def _values(self, shape: Shape) -> Any:
-        return self._uniform(self.scale, shape)
+        return self._uniform(self.scale)
 
 
 class LeCunUniform(_Random):
     """Uniform within ``±scale * sqrt(3 / fan_in)``."""
 
     def _values(self, shape: Shape) -> Any:
-        return self._uniform(self._spread(3, get_fans(shape)[0]), shape)
+        return self._uniform(self._spread(3, get_fans(shape)[0]))
 
 
 class GlorotUniform(_Random):
     """Uniform within ``±scale * sqrt(6 / (fan_in + fan_out))``."""
 
     def _values(self, shape: Shape) -> Any:
-        return self._uniform(self._spread(6, sum(get_fans(shape))), shape)
+        return self._uniform(self._spread(6, sum(get_fans(shape))))
 
 
 class HeUniform(_Random):
     """Uniform within ``±scale * sqrt(6 / fan_in)``."""
 
     def _values(self, shape: Shape) -> Any:
-        return self._uniform(self._spread(6, get_fans(shape)[0]), shape)
+        return self._uniform(self._spread(6, get_fans(shape)[0]))
 
 
 class Orthogonal(_Random):
@@ -241,7 +251,7 @@ class Orthogonal(_Random):
             raise ValueError(
                 f"Orthogonal: mode {self.mode!r} cannot fill a matrix of {rows} by {columns}."
             )
-        matrix = self._normal(1.0, (rows, columns))
+        matrix = self._normal(1.0)((rows, columns))
         q, r = np.linalg.qr(matrix.T if is_wide else matrix)
         q *= np.copysign(self.scale, np.diag(r))  # QR's own choice of signs would bias the draw
         return (q.T if is_wide else q).reshape(shape)

@@ -90,3 +90,13 @@ def test_the_initializers_dtype_comes_first():
 def test_misuse_is_explained(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse()
+
+
+@pytest.mark.parametrize("shape", [(300, 7, 41), (3, 50_000), (70_001,)])
+@pytest.mark.parametrize("name", ["normal", "uniform"])
+def test_large_arrays_get_the_values_of_one_draw(name, shape):
+    array = np.empty(shape, np.float32)
+    getattr(I, name.title())(0.5, rng=np.random.RandomState(0))(array)
+    low = 0 if name == "normal" else -0.5
+    expected = getattr(np.random.RandomState(0), name)(low, 0.5, shape)
+    np.testing.assert_array_equal(array, expected.astype(np.float32))
