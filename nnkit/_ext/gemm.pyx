@@ -6,7 +6,7 @@ NumPy's BLAS has threads of its own, which would keep spinning against ours.
 from cython cimport floating
 from libc.math cimport sqrt
 
-from nnkit._ext cimport amx
+from nnkit._ext cimport amx, sparse
 from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
@@ -280,7 +280,7 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
         multiply_by_dots(&job, schedule, (a, b, bias, c))
     elif has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
         amx.multiply(of, schedule, (a, b, bias, c))
-    else:
+    elif of.count > 1 or schedule is not None or not sparse.multiply(of):
         multiply(&job, c, schedule, (a, b, bias, c))
     return c
 

@@ -15,6 +15,7 @@ from nnkit._ext import (
     gemm,
     planar,
     runtime,
+    sparse,
     winograd,
     winograd_weights,
 )
@@ -63,8 +64,10 @@ def _suits_amx(image: np.ndarray, others: int) -> bool:
     return amx.pays(image.size // channels, others, channels, image.itemsize)
 
 
-def _suits_gemm(image: np.ndarray, others: int) -> bool:
-    return image.size <= _FEW_PIXELS * image.shape[1] or _suits_amx(image, others)
+def _suits_gemm(image: np.ndarray, matrix: np.ndarray) -> bool:
+    if image.size <= _FEW_PIXELS * image.shape[1] or _suits_amx(image, matrix.shape[1]):
+        return True
+    return bool(memory_order(image) & CHANNELS_LAST) and sparse.pays(_pixels(image), matrix)
 
 
 def _pixels(image: np.ndarray) -> np.ndarray:
@@ -89,10 +92,11 @@ def _convolve(
         _fill(target, bias)
         return target
     bias = contiguous(bias)
-    if _is_product(window, groups) and W.flags.writeable and _suits_gemm(source, target.shape[1]):
-        W = contiguous(W).reshape(W.shape[:2])
-        gemm.matmul(_pixels(source), W if backward else W.T, bias, _pixels(target))
-        return target
+    if _is_product(window, groups) and W.flags.writeable:
+        matrix = contiguous(W).reshape(W.shape[:2])
+        if _suits_gemm(source, matrix := matrix if backward else matrix.T):
+            gemm.matmul(_pixels(source), matrix, bias, _pixels(target))
+            return target
     algorithm = algorithm_for(len(source), W, window, groups, backward, eager=True)
     # The planar path multiplies padding too, which only finite weights leave at zero.
     if algorithm is Algorithm.PLANAR and np.isfinite(W).all():
@@ -181,7 +185,7 @@ def packed_weights(
 
 
 def _by_tap(W: np.ndarray) -> np.ndarray:
-    return W.reshape(len(W), -1).T.copy()
+    return in_order(W.reshape(1, len(W), -1), CHANNELS_LAST)[0].T
 
 
 def _packed(W: np.ndarray, groups: int, _isa: str) -> Packed:
@@ -247,8 +251,7 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
         by_tap = empty((window.taps, groups), x.dtype, C_ORDER)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         depthwise.grad_weight(sweep(window, False), x, gy, by_tap)
-        gW.reshape(groups, window.taps)[...] = by_tap.T
-        return gW
+        return in_order(by_tap.T[None], C_ORDER).reshape(shape)
     if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         if (form := tiled(window)) and form.rank > window.rank:

@@ -1,0 +1,82 @@
+// A tile of one row. Each multiply-add loads its own vector, but none is spent on a zero.
+#pragma once
+
+#include "interface.h"
+#include "lookahead.h"
+
+namespace {
+
+constexpr int VECTORS = 8;  // enough independent sums for two units
+constexpr int DEPTH = VECTOR_BYTES > 32 ? 32 : 64;
+
+template <class T> INLINE uint64_t nonzero_lanes(Vec<T> v) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_cmpneq_ps_mask(v, Vec<T>{});
+    else return _mm512_cmpneq_pd_mask(v, Vec<T>{});
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+    if constexpr (sizeof(T) == 4) return _mm256_movemask_ps((__m256)(v != 0));
+    else return _mm256_movemask_pd((__m256d)(v != 0));
+#else
+    uint64_t bits = 0;
+    UNROLLED for (int i = 0; i < lanes<T>; i++) bits |= uint64_t(v[i] != 0) << i;
+    return bits;
+#endif
+}
+
+template <class T> void mark(const Marked *block, ptrdiff_t depth) {
+    const Marked a = *block;
+    for (ptrdiff_t r = 0; r < a.rows; r++) {
+        const T *row = as<T>(a.data + r * a.stride);
+        uint64_t bits = 0;
+        if (depth == DEPTH)
+            UNROLLED for (int k = 0; k < DEPTH; k += lanes<T>) bits |= nonzero_lanes<T>(load(row + k)) << k;
+        else
+            for_vectors<T>(depth, [&](ptrdiff_t k, auto some) INLINED { bits |= nonzero_lanes<T>(load(row + k, some)) << k; });
+        a.marks[r] = bits;
+    }
+}
+
+// Only a NaN or an infinity gives no zero when multiplied by zero.
+template <class T> int is_finite(const char *vectors, ptrdiff_t count) {
+    const T *values = as<T>(vectors);
+    Vec<T> zeros[VECTORS] = {};
+    for (; count >= VECTORS * lanes<T>; count -= VECTORS * lanes<T>)
+        UNROLLED for (int v = 0; v < VECTORS; v++, values += lanes<T>) zeros[v] = fma(load(values), Vec<T>{}, zeros[v]);
+    for (; count > 0; count -= lanes<T>, values += lanes<T>) zeros[0] = fma(load(values), Vec<T>{}, zeros[0]);
+    UNROLLED for (int v = 1; v < VECTORS; v++) zeros[0] += zeros[v];
+    return sum_of_lanes<T>(zeros[0]) == 0;
+}
+
+template <class T, int N, class Width> void multiply_rows(const SparseProduct p, Width last_width) {
+    for (ptrdiff_t r = 0; r < p.a.rows; r++) {
+        const T *a = as<T>(p.a.data + r * p.a.stride);
+        T *c = as<T>(p.c + r * p.c_stride);
+        if (r % 4 == 0) look_ahead(p.ahead, 4);
+        Vec<T> sums[N] = {};
+        for (uint64_t marks = p.a.marks[r]; marks; marks &= marks - 1) {
+            const size_t k = unsigned(__builtin_ctzll(marks));
+            const T *b = as<T>(p.b) + k * N * lanes<T>;
+            asm("" : "+r"(b));  // or each load would add an index, which Intel splits in two
+            const Vec<T> value = splat(a[k]);
+            UNROLLED for (int v = 0; v < N; v++) sums[v] = fma(value, load(b + v * lanes<T>), sums[v]);
+        }
+        if (const T *old = p.accumulate ? c : as<T>(p.bias))
+            UNROLLED for (int v = 0; v < N; v++)
+                sums[v] += v == N - 1 ? load(old + v * lanes<T>, last_width) : load(old + v * lanes<T>);
+        UNROLLED for (int v = 0; v < N - 1; v++) store(c + v * lanes<T>, sums[v]);
+        store(c + (N - 1) * lanes<T>, sums[N - 1], last_width);
+    }
+}
+
+template <class T> void multiply(const SparseProduct *p) {
+    if (p->columns == VECTORS * lanes<T>) return multiply_rows<T, VECTORS>(*p, Whole{});
+    with_count<VECTORS>((p->columns + lanes<T> - 1) / lanes<T>, [&](auto vectors) {
+        multiply_rows<T, vectors.value>(*p, Part{int(p->columns - (vectors.value - 1) * lanes<T>)});
+    });
+}
+
+template <class T> constexpr SparseTable table() {
+    return {DEPTH, VECTORS * lanes<T>, mark<T>, is_finite<T>, multiply<T>};
+}
+
+}  // namespace
