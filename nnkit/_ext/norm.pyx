@@ -5,7 +5,7 @@ The arrays are channels-last, or *planar*: one sample in C order, whose channels
 
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, round_up
 from nnkit._ext.axis_norm cimport channel_function
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
@@ -16,7 +16,9 @@ from nnkit._ext.runtime cimport run
 from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, dense, elements, require
 
 cdef enum:
-    TASK_BYTES = 128 << 10
+    LEAST_TASK_BYTES = 128 << 10
+    MOST_TASK_BYTES = 512 << 10  # long streams are quicker, if that leaves enough tasks
+    ENOUGH_TASKS = 32
     LEAST_SUM_ROWS = 64  # so that a task's sums are small beside its rows
     MOST_SUM_TASKS = 256
 
@@ -50,7 +52,9 @@ cdef Job describe(int operation, x) except *:
     job.itemsize, job.order = found.itemsize, found.order
     job.whole.rows, job.whole.channels = found.batch * found.pixels, found.channels
     job.whole.x, job.planar = found.data, not found.order & CHANNELS_LAST
-    job.tasks = ceil_div(found.size * found.itemsize, TASK_BYTES)
+    cdef ptrdiff_t size = found.size * found.itemsize
+    job.tasks = min(ceil_div(size, LEAST_TASK_BYTES), <ptrdiff_t>ENOUGH_TASKS)
+    job.tasks = max(job.tasks, round_up(size // MOST_TASK_BYTES, ENOUGH_TASKS))
     job.function = channel_function(operation, found.itemsize, job.planar)
     if job.planar:
         require(found.batch == 1, "channels-last arrays, or one sample")

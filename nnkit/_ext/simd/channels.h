@@ -5,41 +5,53 @@
 
 namespace {
 
+// One core gets far more from memory along several streams than along one, or by prefetch
+// instructions. So this takes a row from each of N parts of the block: body(offset, apart, Count<n>).
+template <int N, class Body> INLINE void for_rows(const Channels &p, Body body) {
+    ptrdiff_t length = p.rows / N;
+    if (length > 8 && length * p.stride % 4096 == 0) length--;  // or the streams share cache sets
+    for (ptrdiff_t r = 0; r < length; r++) body(r * p.stride, length * p.stride, Count<N>{});
+    for (ptrdiff_t r = N * length; r < p.rows; r++) body(r * p.stride, 0, Count<1>{});
+}
+
 // Adds two sums per channel to `first` and `second`. `terms(offset, channel, width, a, b)` adds one
 // row's terms to a and b. Short runs are summed in T and their totals in double.
-template <class T, class Terms> INLINE void reduce_rows(const Channels &p, Terms terms) {
-    constexpr ptrdiff_t RUN = 32;
-    auto flush = [](double *totals, Vec<T> sums, auto width) INLINED {
+template <class T, int N, class Terms> INLINE void reduce_rows(const Channels &p, Terms terms) {
+    constexpr ptrdiff_t RUN = 16, MOST = 2048 / sizeof(T);
+    auto flush = [](double *totals, Vec<T> &sums, auto width) INLINED {
         Beside<T, double> wide = __builtin_convertvector(sums, Beside<T, double>), old{};
         memcpy(&old, totals, count_of<T>(width) * sizeof(double));
-        wide += old;
+        wide += old, sums = Vec<T>{};
         memcpy(totals, &wide, count_of<T>(width) * sizeof(double));
     };
-    for (ptrdiff_t start = 0; start < p.rows; start += RUN) {
-        ptrdiff_t stop = lesser(start + RUN, p.rows), next = stop * p.stride;
-        for_vectors<T>(p.channels, [&](ptrdiff_t c, auto width) INLINED {
-            Vec<T> a[2] = {}, b[2] = {};
-            ptrdiff_t r = start, offset = start * p.stride + c * sizeof(T);
-            for (; r + 2 <= stop; r += 2, offset += 2 * p.stride) {
-                // The hardware's prefetcher does not follow columns, so fetch the next run in order.
-                UNROLLED for (int i = 0; i < 2 * VECTOR_BYTES; i += 64) {
-                    __builtin_prefetch(p.x + next + i, 0, 2);
-                    if (p.gy) __builtin_prefetch(p.gy + next + i, 0, 2);
-                }
-                next += 2 * VECTOR_BYTES;
-                terms(offset, c, width, a[0], b[0]);
-                terms(offset + p.stride, c, width, a[1], b[1]);
-            }
-            if (r < stop) terms(offset, c, width, a[0], b[0]);
-            flush(p.first + c, a[0] + a[1], width);
-            flush(p.second + c, b[0] + b[1], width);
+    Vec<T> sums[MOST / lanes<T>][2];
+    for (ptrdiff_t first = 0, left = RUN; first < p.channels; first += MOST) {
+        auto for_sums = [&](auto body) INLINED {
+            for_vectors<T>(lesser(MOST, p.channels - first), [&](size_t c, auto width) INLINED {
+                body(first + c, width, sums[c / lanes<T>]);
+            });
+        };
+        auto flush_all = [&]() __attribute__((noinline)) {
+            for_sums([&](ptrdiff_t c, auto width, Vec<T> *pair) INLINED {
+                flush(p.first + c, pair[0], width), flush(p.second + c, pair[1], width);
+            });
+        };
+        for_sums([](ptrdiff_t, auto, Vec<T> *pair) INLINED { pair[0] = pair[1] = Vec<T>{}; });
+        for_rows<N>(p, [&](ptrdiff_t offset, ptrdiff_t apart, auto count) INLINED {
+            for_sums([&](ptrdiff_t c, auto width, Vec<T> *pair) INLINED {
+                Vec<T> a{}, b{};
+                UNROLLED for (int i = 0; i < count.value; i++) terms(offset + i * apart + c * sizeof(T), c, width, a, b);
+                pair[0] += a, pair[1] += b;
+            });
+            if (--left == 0) flush_all(), left = RUN;
         });
+        flush_all();
     }
 }
 
 template <class T> void channel_sum(const Channels *block) {
     const Channels p = *block;
-    reduce_rows<T>(p, [&](ptrdiff_t at, ptrdiff_t, auto width, Vec<T> &sum, Vec<T> &) INLINED {
+    reduce_rows<T, 4>(p, [&](ptrdiff_t at, ptrdiff_t, auto width, Vec<T> &sum, Vec<T> &) INLINED {
         sum += load(as<T>(p.x + at), width);
     });
 }
@@ -55,7 +67,7 @@ template <class T> void channel_moments(const Channels *block) {
         for (ptrdiff_t r = 1; r < samples; r++) sum += load(as<T>(p.x + r * spacing * p.stride) + c, width) - first;
         store(guess + c, first + sum / T(samples), width);
     });
-    reduce_rows<T>(p, [&](ptrdiff_t at, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
+    reduce_rows<T, 4>(p, [&](ptrdiff_t at, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
         Vec<T> deviation = load(as<T>(p.x + at), width) - load(guess + c, width);
         sum += deviation;
         squares = fma(deviation, deviation, squares);
@@ -80,7 +92,7 @@ template <class T, class Body> INLINE void with_mask(const Channels &p, Body bod
 template <class T> void channel_grad_sums(const Channels *block) {
     const Channels p = *block;
     with_mask<T>(p, [&](auto masked) INLINED {
-        reduce_rows<T>(p, [&](ptrdiff_t at, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
+        reduce_rows<T, 2>(p, [&](ptrdiff_t at, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
             Vec<T> centered = load(as<T>(p.x + at), width) - load(as<T>(p.center) + c, width);
             Vec<T> gy = masked(load(as<T>(p.gy + at), width), centered, c, width);
             sum += gy;
@@ -91,13 +103,17 @@ template <class T> void channel_grad_sums(const Channels *block) {
 
 // Stores finish((x - center) * scale + shift, x - center, row's offset, channel, width).
 template <class T, class Finish> INLINE void map_rows(const Channels &p, Finish finish) {
-    for (ptrdiff_t r = 0; r < p.rows; r++)
+    for_rows<2>(p, [&](ptrdiff_t offset, ptrdiff_t apart, auto count) INLINED {
         for_vectors<T>(p.channels, [&](ptrdiff_t c, auto width) INLINED {
             auto read = [&](const char *row) INLINED { return load(as<T>(row) + c, width); };
-            const ptrdiff_t row = r * p.stride;
-            const Vec<T> centered = read(p.x + row) - read(p.center);
-            store(as<T>(p.out + row) + c, finish(fma(centered, read(p.scale), read(p.shift)), centered, row, c, width), width);
+            Vec<T> y[count.value];
+            UNROLLED for (int i = 0; i < count.value; i++) {
+                const Vec<T> centered = read(p.x + offset + i * apart) - read(p.center);
+                y[i] = finish(fma(centered, read(p.scale), read(p.shift)), centered, offset + i * apart, c, width);
+            }
+            UNROLLED for (int i = 0; i < count.value; i++) store(as<T>(p.out + offset + i * apart) + c, y[i], width);
         });
+    });
 }
 
 template <class T> void channel_affine(const Channels *block) {
