@@ -12,7 +12,9 @@ it leaves to the direct path, or None: see outliers.pyx.
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, progression, reserve, round_up
+from nnkit._ext.arithmetic cimport (
+    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
+)
 from nnkit._ext.epilogue cimport Epilogue, Finish, aim_at_residual, finish_of, finish_run
 from nnkit._ext.filters cimport (
     Packed, Section, aim_at_section, pack, packed_row_bytes, packed_section, section,
@@ -266,6 +268,13 @@ cdef Block share_out(Job *job, Schedule schedule, ptrdiff_t used):
     return room
 
 
+cdef ptrdiff_t large_block(const Layout *of, ptrdiff_t threads) noexcept:
+    """Each block transforms the filters again. If they are few, that is cheaper than handing the
+    source's planes from core to core."""
+    cdef ptrdiff_t blocks = min(2 * of.grid.tiles // of.W.targets, of.grid.tiles // BLOCK_TILES)
+    return min(ceil_div(of.grid.tiles, power_of_two(min(blocks, threads))), <ptrdiff_t>MOST_TILES)
+
+
 cdef object convolve_tiles(
     Layout layout, bias, dict kept, Epilogue epilogue, Schedule schedule, tuple operands
 ):
@@ -278,10 +287,11 @@ cdef object convolve_tiles(
     cdef bint is_dear = of.grid.layers * of.W.sources * of.W.targets >= MANY_FILTERS
     cdef bint few = of.grid.tiles <= MOST_TILES * (2 if is_dear and kept is None else 1)
     cdef ptrdiff_t block = BLOCK_TILES if of.grid.planes > 6 else LINE_TILES
+    if few:
+        block = even_block(of.grid.tiles, large_block(of, threads_of(schedule)))
     cdef ptrdiff_t chunk = PANEL_FILTERS // of.W.simd.panel // (of.grid.layers if few else 1)
     cdef ptrdiff_t used = prepare(
-        of, even_block(of.grid.tiles, MOST_TILES) if few else block,
-        clamp(chunk, 64 if few else 128, MOST_TILE_CHANNELS), of.W.simd.panel,
+        of, block, clamp(chunk, 64 if few else 128, MOST_TILE_CHANNELS), of.W.simd.panel,
     )
     operands += None if few else share_filters(&job, kept, used), share_out(&job, schedule, used)
     job.U = reserve(&used, filter_block_bytes(of) if few else 0)
