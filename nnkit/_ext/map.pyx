@@ -541,13 +541,15 @@ cdef class Program:
         else:
             run_jobs(&job, 1)
 
-    def evaluate_each(self, tuple calls not None, Schedule schedule=None):
-        """``evaluate_into`` for each pair (target, inputs), where the targets part one array."""
-        cdef Block jobs = allocate(max(len(calls), 1) * sizeof(Job))
-        cdef ptrdiff_t i
-        for i in range(len(calls)):
-            self.aim(<Job *>jobs.data + i, calls[i][0], <tuple?>calls[i][1])
-        run_jobs(<Job *>jobs.data, len(calls), schedule, (self, calls, jobs))
+
+def evaluate_each(tuple calls not None, Schedule schedule=None):
+    """``evaluate_into`` for each (program, target, inputs), where the targets part one array."""
+    cdef Block jobs = allocate(max(len(calls), 1) * sizeof(Job))
+    cdef ptrdiff_t i
+    for i, (program, target, inputs) in enumerate(calls):
+        require(program is not None and inputs is not None, "programs and their inputs")
+        (<Program?>program).aim(<Job *>jobs.data + i, target, <tuple?>inputs)
+    run_jobs(<Job *>jobs.data, len(calls), schedule, (calls, jobs))
 
 
 cdef const Code *code_of(program) except NULL:

@@ -1,7 +1,6 @@
 """Runs a chain of elementwise calls on the host in one pass, after a layer as its epilogue."""
 
 import functools
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config, using_config
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.cpu import clipped_norm
-from nnkit._kernels.cpu.map import empty_like, program_of
+from nnkit._kernels.cpu.map import empty_like, evaluate_parts, program_of
 from nnkit._kernels.epilogue import Epilogue, epilogue_of
 from nnkit._kernels.formula import Chain, fits_program
 from nnkit._kernels.reference.convolution import conv_forward, conv_fused
@@ -93,10 +92,6 @@ def _layer_in(chain: Chain) -> tuple[int, Any]:
     return 0, None
 
 
-def _suits_norm(x: np.ndarray, center: np.ndarray) -> bool:
-    return center.size == x.shape[1] and clipped_norm.takes(x)
-
-
 def one_pass(chain: Chain, operands: list) -> Any:
     """Returns a function that computes a chain, or None if it does not fit one pass.
 
@@ -107,12 +102,30 @@ def one_pass(chain: Chain, operands: list) -> Any:
     if layer is not None:
         epilogue = _epilogue_after(chain, head, operands, layer.shape, layer.channel_axis)
         return epilogue and functools.partial(_run_layer, layer, epilogue, first.arguments)
-    if first.formula is formulas.normalize and _TAIL.issuperset([c[0] for c in chain.calls[1:]]):
-        x = operands[first.arguments[0]]
-        suits = _suits_norm(x, operands[first.arguments[1]])
-        tail = suits and _epilogue_after(chain, 0, operands, x.shape, 1)
-        if tail and tail.formula is tail.scale is None:
-            return functools.partial(_run_norm, tail, first.arguments)
+    if first.formula is formulas.normalize and clipped_norm.takes(operands[first.arguments[0]]):
+        forms = tuple([x.shape if type(x) is np.ndarray else x for x in operands])
+        if (run := _norm_pass(chain, forms)) is not None:
+            return run
+    return _map_pass(chain)
+
+
+@functools.lru_cache(maxsize=1024)
+def _norm_pass(chain: Chain, forms: tuple) -> Any:
+    """``one_pass`` in a norm's registers, for operands that are these numbers or shapes."""
+    operands = [np.broadcast_to(0.0, x) if type(x) is tuple else x for x in forms]
+    places = chain.calls[0].arguments
+    shape, center = forms[places[0]], operands[places[1]]
+    if center.size != shape[1] or not _TAIL.issuperset([call[0] for call in chain.calls[1:]]):
+        return None
+    tail = _epilogue_after(chain, 0, operands, shape, 1)
+    if not tail or tail.formula is not None:
+        return None
+    residual = next((i for i, x in enumerate(operands) if x is tail.residual), None)
+    return functools.partial(_run_norm, places, residual, tail.low, tail.high)
+
+
+@functools.lru_cache(maxsize=1024)
+def _map_pass(chain: Chain) -> Any:
     return functools.partial(_run_map, chain) if fits_program(chain) else None
 
 
@@ -120,8 +133,9 @@ def one_call(formula: Any, operands: list) -> Any:
     """``one_pass`` for a formula or a layer by itself, which needs no chain."""
     if type(formula) is Layer:
         return functools.partial(_run_layer, formula, None, range(len(operands)))
-    if formula is formulas.normalize and _suits_norm(*operands[:2]):
-        return functools.partial(_run_norm, Epilogue(), range(4))
+    is_norm = formula is formulas.normalize and operands[1].size == operands[0].shape[1]
+    if is_norm and clipped_norm.takes(operands[0]):
+        return functools.partial(_run_norm, range(4), None, -np.inf, np.inf)
     return functools.partial(_run_map, formula)
 
 
@@ -129,10 +143,12 @@ def _run_layer(layer: Layer, epilogue: Any, places: Any, operands: list, _spare:
     return layer.run(epilogue, *[operands[i] for i in places])
 
 
-def _run_norm(tail: Epilogue, places: Any, operands: list, _spare: Any) -> np.ndarray:
-    x, *factors = [operands[i] for i in places]
-    center, scale, shift = [each.reshape(-1) for each in factors]
-    return clipped_norm.forward(x, center, scale, shift, tail.residual, tail.low, tail.high)
+def _run_norm(
+    places: Any, residual: int | None, low: float, high: float, operands: list, _spare: Any
+) -> np.ndarray:
+    x, center, scale, shift = map(operands.__getitem__, places)
+    added = None if residual is None else operands[residual]
+    return clipped_norm.forward(x, center, scale, shift, added, low, high)
 
 
 def _run_map(chain: Any, operands: list, spare: int | None) -> np.ndarray:
@@ -176,8 +192,7 @@ def run_joined(passes: list[tuple[Chain, list, Shape]], axis: int) -> np.ndarray
     programs, (_, operands, shape) = [_program_of(each[0], ()) for each in passes], passes[0]
     if None in programs or (like := _model_for(shape, operands)) is None:
         return None
-    stops = list(accumulate([each[2][axis] for each in passes]))
-    y = empty_like(like, (*shape[:axis], stops[-1], *shape[axis + 1 :]))
-    for program, (_, operands, _), part in zip(programs, passes, np.split(y, stops, axis)):
-        program.evaluate_into(part, tuple(operands))
+    parts = [(program, each[1], each[2][axis]) for program, each in zip(programs, passes)]
+    y = empty_like(like, (*shape[:axis], sum([part[2] for part in parts]), *shape[axis + 1 :]))
+    evaluate_parts(y, axis % y.ndim, parts)
     return y

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count
 from sys import getrefcount
 from typing import Any
@@ -221,7 +221,7 @@ def unclipped(gy: Any, x: ndarray, center: ndarray) -> tuple[Any, Any] | None:
     if own_center.tobytes() != center.tobytes():
         return None
     low, high = limits[0] or (0.0, math.inf)
-    return operands[1], fusion.clipped_norm.Gradient(scale.ravel(), shift.ravel(), low, high)
+    return operands[1], fusion.clipped_norm.Gradient(scale, shift, low, high)
 
 
 def forced(x: Any) -> Any:
@@ -258,15 +258,21 @@ def _is_large_part(x: ndarray) -> bool:
     return (block := _kernels.block_of(x)) is None or block.size <= _MOST_SOURCES * x.nbytes
 
 
-def _protected(y: Deferred, operands: Sequence[Any]) -> Iterator[Any]:
-    """Yields operands that cannot change before ``y`` is computed, or None where that is dear."""
+def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
+    """Returns operands that cannot change before ``y`` is computed, or None if that is dear."""
+    protected = []
     for x in operands:
         if type(x) is Deferred and (value := x.known()) is not None:
             x = value
-        if type(x) is not ndarray or (_is_large_part(x) and exposure.add_reader(x, y)):
-            yield x
-        else:
-            yield _kernels.copy(x) if 4 * x.size <= y.size else None
+        if type(x) is ndarray:
+            if x.size < exposure.LEAST_TO_SEAL:
+                x = x.copy("K")
+            elif not (_is_large_part(x) and exposure.add_reader(x, y)):
+                if 4 * x.size > y.size:
+                    return None
+                x = _kernels.copy(x)
+        protected.append(x)
+    return protected
 
 
 def _may_join(x: Deferred, y: Deferred) -> bool:
@@ -310,8 +316,8 @@ def defer(formula: Formula, *operands: Any) -> Deferred | None:
     """Returns a formula's value, or None if it has to be computed now."""
     if (y := _result_of(formula, operands)) is None:
         return None
-    protected = list(_protected(y, operands))
-    return None if any([x is None for x in protected]) else _link(y, protected)
+    protected = _protected(y, operands)
+    return None if protected is None else _link(y, protected)
 
 
 def defer_gradient(formula: Formula, *operands: Any) -> Deferred | None:
@@ -331,9 +337,9 @@ def defer_layer(layer: fusion.Layer, inputs: list) -> Deferred | None:
         return None
     if not (exposure.add_reader(inputs[1], y) or exposure.add_weight_reader(inputs, 1, y)):
         return None
-    x, *bias = _protected(y, [inputs[0], *inputs[2:]])
-    if any([each is None for each in (x, *bias)]):
+    if (protected := _protected(y, [inputs[0], *inputs[2:]])) is None:
         return None
+    x, *bias = protected
     y.layer = next(_layer_numbers)
     _link(y, [x, inputs[1], *bias])
     y.sources = {id(y)}

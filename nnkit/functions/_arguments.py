@@ -7,8 +7,11 @@ from numpy import ndarray
 
 from nnkit._base.checks import check_device, kind_error, plain_array
 from nnkit._base.devices import current_gpu_of
+from nnkit.core.deferral import Deferred
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Operand, Variables
+
+_HOST_FORMS = ndarray, Deferred
 
 
 def variable(op: str, name: str, value: Operand) -> Variable:
@@ -49,7 +52,8 @@ def like(op: str, name: str, value: Operand, other_name: str, other: Variable) -
 
 
 def _check_same_device(op: str, name: str, x: Variable, other_name: str, other: Variable) -> None:
-    if x.device is not other.device:
+    are_on_host = type(x._form) in _HOST_FORMS and type(other._form) in _HOST_FORMS
+    if not are_on_host and x.device is not other.device:
         check_device(op, name, x._array, other_name, other.device)
 
 

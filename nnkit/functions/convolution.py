@@ -50,6 +50,8 @@ class Convolution(ConvolutionPass):
     """(x, W[, b]) -> y."""
 
     def _defer(self, inputs: list) -> Deferred | None:
+        if len(inputs) == 2 and config.train:  # a norm follows, which needs all of the result
+            return None
         shape = (len(inputs[0]), len(inputs[1]), *self.window.out_size)
         return defer_layer(Layer(shape, self.window, self.groups, config.winograd), inputs)
 

@@ -1,14 +1,14 @@
 """Batch normalization's passes with a sum and a clip, such as ReLU, done in their registers.
 
 With ``z = (x - center) * scale + shift``, the gradient counts only where ``low < z < high``. That
-is found again from ``x``, so no mask is stored. The factors have shape (C,).
+is found again from ``x``, so no mask is stored. The factors have C elements.
 """
 
 import numpy as np
 
 from nnkit._ext import norm
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu.layout import CHANNELS_LAST, contiguous, in_order
+from nnkit._kernels.cpu.layout import CHANNELS_LAST, in_order
 
 _LEAST_CHANNELS = 8  # fewer leave most of a vector idle
 
@@ -31,7 +31,7 @@ def forward(
     y = empty(x.shape, x.dtype, CHANNELS_LAST)
     residual = None if residual is None else in_order(residual, CHANNELS_LAST)
     tail = None, None, residual, low, high
-    norm.affine(x, *map(contiguous, (center, scale, shift)), None, None, y, tail)
+    norm.affine(x, center.ravel(), scale.ravel(), shift.ravel(), None, None, y, tail)
     return y
 
 
@@ -41,7 +41,7 @@ class Gradient:
     def __init__(self, scale: np.ndarray, shift: np.ndarray, low: float, high: float) -> None:
         # The kernels test for z <= high, which an infinite z must pass if there is no limit.
         below = high if high == np.inf else np.nextafter(scale.dtype.type(high), -np.inf)
-        self.mask = contiguous(scale), contiguous(shift), None, low, float(below)
+        self.mask = scale.ravel(), shift.ravel(), None, low, float(below)
 
     def channel_grad_sums(self, x: np.ndarray, gy: np.ndarray, center: np.ndarray) -> tuple:
         sums = np.empty_like(center), np.empty_like(center)

@@ -48,6 +48,16 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
     return y
 
 
+def evaluate_parts(y: np.ndarray, axis: int, parts: list[tuple[Any, list, int]]) -> None:
+    """Fills ``y`` along an axis from each (program, operands, length), in one pass."""
+    start, calls = 0, []
+    for program, operands, length in parts:
+        place = y[(*[slice(None)] * axis, slice(start, start + length))]
+        calls.append((program, place, tuple(operands)))
+        start += length
+    native_map.evaluate_each(tuple(calls))
+
+
 @native()
 def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
     return program_of(formula).evaluate(x, others)
@@ -140,6 +150,6 @@ def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray
         if x.size < LEAST_TO_COPY:
             place[...] = x
         else:
-            calls.append((place, (x,)))
-    COPY.evaluate_each(tuple(calls))
+            calls.append((COPY, place, (x,)))
+    native_map.evaluate_each(tuple(calls))
     return y

@@ -11,6 +11,7 @@ from nnkit._ext import axis_norm as native_axis_norm
 from nnkit._ext import gather, gemm, group_norm, pooling, rotary, runtime
 from nnkit._ext import reduce as native_reduce
 from nnkit._ext import softmax as native_softmax
+from nnkit._ext.map import evaluate_each
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.algorithms import Algorithm
@@ -39,11 +40,11 @@ def new_arena(size: int) -> np.ndarray:
 
 def copy(pairs: list[tuple], schedule: Schedule) -> None:
     """Copies each source, an array or a number, to the target before it."""
-    COPY.evaluate_each(tuple((target, (source,)) for target, source in pairs), schedule)
+    evaluate_each(tuple((COPY, target, (source,)) for target, source in pairs), schedule)
 
 
 def evaluate(y: np.ndarray, formula: Formula, operands: tuple, schedule: Schedule) -> None:
-    program_of(formula).evaluate_each(((y, tuple(operands)),), schedule)
+    evaluate_each(((program_of(formula), y, tuple(operands)),), schedule)
 
 
 def convolve(
