@@ -2,7 +2,8 @@
 
 A kernel's limit is the time of its multiply-adds at the peak rate, or that of copying its operands
 once, whichever is longer. Winograd's algorithm counts its own multiply-adds, without the tiles'
-padding. Transforms, packing, transcendental functions, idle threads and Python have a limit of 0.
+padding, and a plain product only those in which its sparser operand is not zero. Transforms,
+packing, transcendental functions, idle threads and Python have a limit of 0.
 """
 
 import collections
@@ -13,12 +14,14 @@ import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from benchmarks import limits, nnkit_side, worker
 from benchmarks import runners as r
 from benchmarks.race import NETS
+from nnkit._kernels import background
 from nnkit._kernels.cpu.algorithms import tiled
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit._kernels.window import Window
@@ -47,15 +50,22 @@ def _winograd_share(window: Window) -> float:
     return share
 
 
+def _density(*operands: np.ndarray | None) -> float:
+    shares = [np.count_nonzero(x) / x.size for x in operands if x is not None and x.size]
+    return max(min(shares, default=1), 1e-9)  # or it would count as a pass
+
+
 def _flops(name: str, given: dict, by_winograd: bool) -> float:
     if name.startswith("conv_"):
         window, x, gy = given["window"], given.get("x"), given.get("gy")
         channels = x.shape[1] * gy.shape[1] // given["groups"] if "W" not in given else 0
         weights = given["W"].size if "W" in given else channels * window.taps
         flops = 2 * weights * len(gy if x is None else x) * math.prod(window.out_size)
+        if window.taps == 1:
+            return flops * _density(x, gy)
         return flops * (_winograd_share(window) if by_winograd else 1)
     if name == "matmul":
-        return 2 * given["a"].size * given["b"].shape[-1]
+        return 2 * given["a"].size * given["b"].shape[-1] * _density(given["a"], given["b"])
     if name.startswith("attention"):
         query, value = given["query"], given["value"]
         scores = math.prod(query.shape[:3]) * value.shape[2] / (1 + given["weighing"].causal)
@@ -98,11 +108,13 @@ class Ledger:
 
 
 def _booked(step: Callable[[], float]) -> collections.Counter:
-    sys.setprofile(ledger := Ledger())
-    try:
-        step()
-    finally:
-        sys.setprofile(None)
+    # In the background a product's time would belong to no call.
+    with mock.patch.object(background, "has_threads", lambda: False):
+        sys.setprofile(ledger := Ledger())
+        try:
+            step()
+        finally:
+            sys.setprofile(None)
     totals = collections.Counter()
     for name, seconds, flops, size in ledger.calls:
         limit = max(flops / limits.flops_per_second(), size / limits.bytes_per_second(size))

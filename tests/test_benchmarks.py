@@ -345,3 +345,7 @@ def test_the_account_counts_winograds_own_multiplications(size, ksize, stride, p
     flops = 2 * 2 * 4 * 8 * np.prod(window.out_size)
     assert account._flops("conv_forward", given, False) == flops * window.taps
     assert account._flops("conv_forward", given, True) == pytest.approx(flops * per_output)
+
+
+def test_the_account_counts_no_product_with_a_zero():
+    assert account._flops("matmul", {"a": np.eye(8), "b": np.ones((8, 3))}, False) == 2 * 8 * 3
