@@ -31,8 +31,8 @@ OPERATIONS = (
 
 
 def is_simple_power(exponent: float) -> bool:
-    """Tells whether a few products, a root and a reciprocal make this power."""
-    return 0 < abs(exponent) <= 4 and 2 * exponent % 1 == 0
+    """Tells whether a few products, roots and a reciprocal make this power."""
+    return 0 < abs(exponent) <= 4 and 4 * exponent % 1 == 0
 
 
 def _operator(name: str, swapped: bool = False) -> Any:
@@ -67,8 +67,9 @@ class Term:
 
     def __pow__(self, exponent: float) -> Term:
         assert is_simple_power(exponent)
-        whole, half = divmod(abs(exponent), 1)
-        factors = [self] * int(whole) + [Term("sqrt", self)] * bool(half)
+        whole, quarters = divmod(int(4 * abs(exponent)), 4)
+        root = Term("sqrt", self)
+        factors = [self] * whole + [root] * (quarters // 2) + [Term("sqrt", root)] * (quarters % 2)
         power = functools.reduce(operator.mul, factors)
         return power if exponent > 0 else 1 / power
 

@@ -1,14 +1,18 @@
 """One step of a long short-term memory."""
 
+from functools import cache, partial, wraps
 from typing import Any
 
-from nnkit._base.arrays import Shape, array_module, wide_dtype, widen
+from nnkit import _kernels
+from nnkit._base.arrays import Array, Shape, widen
 from nnkit._base.configuration import config
-from nnkit._kernels.reference.recurrent import logistic
+from nnkit._kernels import formula as formulas
+from nnkit._kernels.formula import Formula
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import alike
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand
+from nnkit.functions._pointwise import widened
 from nnkit.functions.activation import sigmoid, tanh
 from nnkit.functions.array import with_dtype, with_shape
 from nnkit.functions.joining import concat, stack
@@ -25,20 +29,56 @@ def _by_gate(shape: Shape) -> Shape:
     return shape[0], shape[1] // 4, 4, *shape[2:]
 
 
-def _step(c_prev: Any, x: Any, sigmoid: Any, tanh: Any) -> tuple[Any, ...]:
-    """Returns the gates a, i, f and o, the new c, and its tanh, as arrays or as Variables."""
+def _gates(x: Any) -> list[Any]:
+    """Returns the inputs of a, i, f and o, from an array or a Variable."""
     x = x.reshape(_by_gate(x.shape))
-    a, i, f, o = tanh(x[:, :, 0]), sigmoid(x[:, :, 1]), sigmoid(x[:, :, 2]), sigmoid(x[:, :, 3])
+    return [x[:, :, gate] for gate in range(4)]
+
+
+# These formulas compose ops when ``xp`` is None.
+
+
+def _activated(xp: Any, c_prev: Any, a: Any, i: Any, f: Any, o: Any) -> tuple[Any, ...]:
+    """Returns the gates a, i, f and o, the new c, and its tanh."""
+    squash = tanh if xp is None else partial(formulas.tanh, xp)
+    gate = sigmoid if xp is None else partial(formulas.sigmoid, xp)
+    a, i, f, o = squash(a), gate(i), gate(f), gate(o)
     c = f * c_prev + i * a
-    return a, i, f, o, c, tanh(c)
+    return a, i, f, o, c, squash(c)
 
 
-def _step_back(c_prev: Any, step: tuple[Any, ...], gc: Any, gh: Any) -> tuple[Any, list[Any]]:
-    """Returns the gradients of ``c_prev`` and of each gate's input, likewise."""
-    a, i, f, o, _, t = step
-    gc = gc + gh * o * (1 - t * t)
-    gi, gf = gc * a * i * (1 - i), gc * c_prev * f * (1 - f)
-    return gc * f, [gc * i * (1 - a * a), gi, gf, gh * t * o * (1 - o)]
+def _results(xp: Any, c_prev: Any, a: Any, i: Any, f: Any, o: Any) -> tuple[Any, ...]:
+    *_, o, c, t = _activated(xp, c_prev, a, i, f, o)
+    return c, o * t
+
+
+def _output_gradients(
+    xp: Any, gc: Any, gh: Any, c_prev: Any, a: Any, i: Any, f: Any, o: Any
+) -> tuple[Any, ...]:
+    """Returns all that reaches the new c, and the gradient of o's input."""
+    *_, o, _, t = _activated(xp, c_prev, a, i, f, o)
+    return gc + gh * o * (1 - t * t), gh * t * o * (1 - o)
+
+
+def _cell_gradients(
+    xp: Any, gc: Any, c_prev: Any, a: Any, i: Any, f: Any, o: Any
+) -> tuple[Any, ...]:
+    """Returns the gradients of ``c_prev`` and of the inputs of a, i and f."""
+    a, i, f, *_ = _activated(xp, c_prev, a, i, f, o)
+    return gc * f, gc * i * (1 - a * a), gc * a * i * (1 - i), gc * c_prev * f * (1 - f)
+
+
+@cache
+def _one_by_one(formula: Formula, count: int) -> tuple[Formula, ...]:
+    def result(k: int) -> Formula:
+        return wraps(formula)(lambda *operands: formula(*operands)[k])
+
+    return tuple(map(result, range(count)))
+
+
+def _in_one_pass(formula: Formula, count: int, first: Array, *others: Array) -> Arrays:
+    shapes = (first.shape,) * count
+    return _kernels.evaluate_several(first, _one_by_one(formula, count), shapes, *others)
 
 
 class LSTM(FunctionNode):
@@ -47,24 +87,30 @@ class LSTM(FunctionNode):
     def forward(self, inputs: Arrays) -> Arrays:
         c_prev, x = inputs
         self.retain_inputs((0, 1))
-        self.step = _step(widen(c_prev), widen(x), logistic, array_module(x).tanh)
-        *_, o, c, t = self.step
-        return c.astype(x.dtype, copy=False), (o * t).astype(x.dtype, copy=False)
+        return _in_one_pass(_results, 2, c_prev, *_gates(x))
 
     def backward(self, indexes: Indexes, grads: Any) -> Gradients:
         c_prev, x = self.get_retained_inputs()
-        wide = wide_dtype(x.dtype)
-        c_prev = with_dtype(c_prev, wide)
+        dtype = x.dtype
+        gc: Any
+        gh: Any
+        inputs: Any = widened(c_prev), widened(x)
         if config.enable_backprop:
-            gc, gh = (0 if g is None else with_dtype(g, wide) for g in grads)
-            step = _step(c_prev, with_dtype(x, wide), sigmoid, tanh)
-            gc_prev, g_gates = _step_back(c_prev, step, gc, gh)
-            gx = stack(g_gates, axis=2)
+            gc, gh = (0 if g is None else widened(g) for g in grads)
+            inputs = inputs[0], *_gates(inputs[1])
+            gc, go = _output_gradients(None, gc, gh, *inputs)
+            gc_prev, *others = _cell_gradients(None, gc, *inputs)
+            gx = stack([*others, go], axis=2)
         else:
-            gc, gh = (0 if g is None else widen(g.array) for g in grads)
-            gc_prev, g_gates = _step_back(c_prev.array, self.step, gc, gh)
-            gc_prev, gx = wrap(gc_prev), wrap(x.xp.stack(g_gates, axis=2))
-        return with_dtype(gc_prev, x.dtype), with_dtype(with_shape(gx, x.shape), x.dtype)
+            arrays = inputs[0]._array, *_gates(inputs[1]._array)
+            zeros = None if all(g is not None for g in grads) else x.xp.zeros_like(arrays[0])
+            gc, gh = (zeros if g is None else widen(g._array) for g in grads)
+            gc, go = _in_one_pass(_output_gradients, 2, gc, gh, *arrays)
+            gc_prev, *others = _in_one_pass(_cell_gradients, 4, gc, *arrays)
+            gc_prev, gx = wrap(gc_prev), wrap(x.xp.empty(x.shape, go.dtype))
+            for place, values in zip(_gates(gx._array), (*others, go)):
+                _kernels.assign(place, values)
+        return with_dtype(gc_prev, dtype), with_dtype(with_shape(gx, x.shape), dtype)
 
 
 def lstm(c_prev: Operand, x: Operand) -> tuple[Variable, Variable]:

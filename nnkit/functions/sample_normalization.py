@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nnkit import _kernels
 from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer, real
 from nnkit._kernels.rescaling import largest_square, rescaling
@@ -158,10 +159,10 @@ class NeighborSum(FunctionNode):
 
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        total = x.copy(order="K")
+        total = _kernels.copy(x)
         for shift in range(1, min(self.reach + 1, x.shape[1])):
-            total[:, shift:] += x[:, :-shift]
-            total[:, :-shift] += x[:, shift:]
+            _kernels.accumulate(total[:, shift:], x[:, :-shift])
+            _kernels.accumulate(total[:, :-shift], x[:, shift:])
         return (total,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
