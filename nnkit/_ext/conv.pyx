@@ -21,7 +21,7 @@ from nnkit._ext.lookahead cimport WEIGHTS, clear
 from nnkit._ext.primitives cimport (
     Lookahead, Patch, Product, Tail, multiply_panels, new_product,
 )
-from nnkit._ext.runtime cimport cache_bytes, run, thread_count
+from nnkit._ext.runtime cimport cache_bytes, thread_count
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport (
     Plan, Slice, Sweep, Walk, aim_at_region, cut_regions, is_masked_out, make_plan, next_patch,
@@ -407,7 +407,9 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
     unpack(W, part, b, scratch + job.packed)
 
 
-def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups, mask=None):
+def grad_weight(
+    Sweep sweep not None, source, target, gW, ptrdiff_t groups, mask=None, Schedule schedule=None
+):
     """Writes the weight gradient to ``gW``. The source is x and the target gy or, on a backward
     sweep, the other way round; vectors run along the target's channels. A ``mask`` limits the
     sum to some of the target's pixels."""
@@ -440,6 +442,6 @@ def grad_weight(Sweep sweep not None, source, target, gW, ptrdiff_t groups, mask
     job.gy_rows = reserve(&used, 2 * job.plan.pixels * sizeof(ptrdiff_t))
     job.starts = reserve(&used, job.plan.pixels * sizeof(ptrdiff_t))
     cdef char *total = job.W.data
-    _room = split_into_parts(&job.W, job.runs)
-    run(grad_weight_task, &job, blocks * job.runs, used)
-    add_parts(&job.W, job.runs, total)
+    operands = sweep, source, target, gW, mask, split_into_parts(&job.W, job.runs)
+    submit(schedule, grad_weight_task, &job, sizeof(job), blocks * job.runs, used, operands)
+    add_parts(&job.W, job.runs, total, schedule)

@@ -11,7 +11,6 @@ from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
 from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide, Tail
-from nnkit._ext.runtime cimport run
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport Axis, Plan, Span, Sweep, cut_regions, walk_bytes
 from nnkit._ext.tensor cimport elements, require
@@ -173,7 +172,7 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcep
         run_rows(job, part, slide.weights)
 
 
-def grad_weight(Sweep sweep not None, x, gy, gW):
+def grad_weight(Sweep sweep not None, x, gy, gW, Schedule schedule=None):
     """Writes the weight gradient to ``gW``."""
     cdef Job job
     require(not sweep.backward, "a forward sweep")
@@ -184,6 +183,7 @@ def grad_weight(Sweep sweep not None, x, gy, gW):
     cdef char *total = job.W.data
     cut_regions(plan, max(cached_pixels(plan), 32))
     job.sliding.parts = power_of_two(clamp(plan.regions // 2, min(plan.regions, 8), MOST_PARTS))
-    _room = split_into_parts(&job.W, job.sliding.parts)
-    run(grad_weight_task, &job, job.sliding.parts, walk_bytes(plan))
-    add_parts(&job.W, job.sliding.parts, total)
+    cdef ptrdiff_t parts = job.sliding.parts
+    operands = sweep, x, gy, gW, split_into_parts(&job.W, parts)
+    submit(schedule, grad_weight_task, &job, sizeof(job), parts, walk_bytes(plan), operands)
+    add_parts(&job.W, parts, total, schedule)

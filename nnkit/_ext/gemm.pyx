@@ -16,7 +16,7 @@ from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product, multiply_panels, new_product
 from nnkit._ext.runtime cimport cache_bytes, primitives, run
-from nnkit._ext.schedule cimport Schedule, submit, tasks_of
+from nnkit._ext.schedule cimport Schedule, has_values, submit, tasks_of, threads_of
 from nnkit._ext.tensor cimport C_ORDER, Matrices, describe, elements, matrices, require
 
 from nnkit._ext.tensor import empty
@@ -46,6 +46,7 @@ cdef struct Job:
     const Primitives *simd
     Operands of
     ptrdiff_t rows, depth, group  # of one block; the last is in panels
+    ptrdiff_t granule  # blocks start at multiples of so many rows
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
     bint packs_a, fetches_b, fetches_c
     char *shared  # all of b in panels, or NULL if each task packs what it needs
@@ -63,6 +64,12 @@ cdef inline ptrdiff_t panel_stride(const Job *job) noexcept nogil:
 
 cdef inline ptrdiff_t columns_in(const Job *job, ptrdiff_t panel, ptrdiff_t stop) noexcept nogil:
     return min(stop * job.simd.panel, job.of.b.columns) - panel * job.simd.panel
+
+
+cdef inline ptrdiff_t first_row(const Job *job, ptrdiff_t block) noexcept nogil:
+    """Blocks are nearly equal, so that threads finish together."""
+    cdef ptrdiff_t rows = job.of.a.rows
+    return min(cut(ceil_div(rows, job.granule), job.blocks, block) * job.granule, rows)
 
 
 cdef void pack(
@@ -110,7 +117,7 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     """One block of rows, by one part of the panels, of one pair of matrices or one partial sum."""
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
-    cdef ptrdiff_t part = unit % job.parts, row = unit // job.parts % job.blocks * job.rows
+    cdef ptrdiff_t part = unit % job.parts, row = first_row(job, unit // job.parts % job.blocks)
     cdef ptrdiff_t n = unit // job.parts // job.blocks, size = a.itemsize
     cdef ptrdiff_t stop = cut(job.panels, job.parts, part + 1), panel, end, column
     cdef ptrdiff_t start = cut(a.columns, job.sums, n % job.sums), k = start
@@ -120,7 +127,8 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     locate(&job.of, n // job.sums, &a_data, &b_data)
     cdef Product p = new_product()
     cdef Lookahead ahead
-    p.rows, p.b, p.ahead = min(job.rows, a.rows - row), scratch + job.packed, &ahead
+    p.rows = first_row(job, unit // job.parts % job.blocks + 1) - row
+    p.b, p.ahead = scratch + job.packed, &ahead
     cdef ptrdiff_t c_stride = b.columns * size, later_rows = p.rows - LEAD_ROWS
     p.a_rows, p.c_rows = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.c_rows)
     p.a_step = LINE if job.packs_a else a.column_stride
@@ -280,7 +288,7 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
         multiply_by_dots(&job, schedule, (a, b, bias, c))
     elif has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
         amx.multiply(of, schedule, (a, b, bias, c))
-    elif of.count > 1 or schedule is not None or not sparse.multiply(of):
+    elif of.count > 1 or not (has_values(schedule) and sparse.multiply(of)):
         multiply(&job, c, schedule, (a, b, bias, c))
     return c
 
@@ -316,12 +324,15 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
     cdef ptrdiff_t shared_bytes = job.panels * panel_row(job) * (b.rows + 1)
     cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
-    shares &= b.rows > 0 and schedule is None
+    shares &= b.rows > 0 and has_values(schedule)
     job.fetches_b = b.column_stride == size < b.row_stride and shared_bytes > MOST_SHARED_BYTES
     if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
         job.rows = even_block(a.rows, min(cache_bytes() // 3 // (job.depth * size), job.rows))
-        job.rows = round_up(job.rows, LEAD_ROWS)
+    job.granule = 16 if job.packs_a else LEAD_ROWS if shares else 1
+    job.rows = round_up(job.rows, job.granule)
     job.blocks = ceil_div(a.rows, job.rows)
+    if job.blocks > 2 * threads_of(schedule) and count == 1:
+        job.blocks = min(round_up(job.blocks, threads_of(schedule)), ceil_div(a.rows, job.granule))
     job.parts = ceil_div(job.panels, 8 if shares and not job.packs_a else 32)
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
@@ -341,6 +352,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     if shares:
         tasks = ceil_div(b.rows, SLAB_ROWS) if b.column_stride == size else job.panels
         run(sharing_task, job, tasks, used)
+        operands += (shared,)
     if job.sums == 1:
         return submit(schedule, task, job, sizeof(Job), job.tasks, used, operands)
     cdef Filters sums = filters(c, 1, a.rows, b.columns, 1, size, False, True)

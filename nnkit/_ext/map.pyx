@@ -102,7 +102,7 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             targets[i] = view
         if is_dense_along(job, operand, 0):
             values[i] = Rows(view.data, view.row_stride, -1)
-            if operand.distinct > rows * columns and (view.row_stride or job.across > 1):
+            if needs_fetching(job, operand, rows, columns):
                 ahead[streams] = values[i]
                 if job.across > 1:
                     ahead[streams].data += columns * size
@@ -134,6 +134,15 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             job.table.sum(&targets[i], values[i].data, rows, columns)
         elif not is_dense_along(job, &job.operands[i], 0):
             job.table.write(&targets[i], values[i].data, rows, columns)
+
+
+cdef inline bint needs_fetching(
+    const Job *job, const Operand *operand, ptrdiff_t rows, ptrdiff_t columns
+) noexcept nogil:
+    """One step over adjacent rows never rests, and the hardware's prefetcher serves it better."""
+    if job.step_count == 1 and (rows == 1 or operand.stride[1] == columns * job.itemsize):
+        return False
+    return operand.distinct > rows * columns and (operand.stride[1] != 0 or job.across > 1)
 
 
 cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:

@@ -18,3 +18,4 @@ cdef ptrdiff_t cache_bytes() noexcept
 cdef ptrdiff_t useful_tasks(double cycles, ptrdiff_t per_thread) noexcept
 cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1
 cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1
+cdef object start(Planned planned, ptrdiff_t scratch_bytes, owner)

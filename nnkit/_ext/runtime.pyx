@@ -1,5 +1,6 @@
 """The chosen instruction set, and running a driver's tasks on the pool without the GIL."""
 
+cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t
 from libc.time cimport time, time_t
@@ -23,13 +24,21 @@ cdef extern from "pool.h":
         int (*interrupted)() noexcept nogil
 
     int nnkit_parallel_for(const Loop *loop) nogil
+    bint nnkit_start_background(const Loop *loop) nogil
+    int nnkit_finish_background(const Loop *loop, bint cancels) nogil
 
 
 cdef extern from "simulation.h":
     ctypedef struct LoopTimes:
         int64_t loops, tasks, work_ns, span_ns, elapsed_ns
 
-    int nnkit_simulate(const Loop *loop, LoopTimes *times) nogil
+    ctypedef struct Imagined:
+        int threads
+        LoopTimes times
+
+    int nnkit_simulate(const Loop *loop, Imagined *pool) nogil
+    int nnkit_simulate_start(const Loop *loop, int64_t *durations, Imagined *pool) nogil
+    void nnkit_simulate_finish(Imagined *pool) nogil
 
 
 cdef extern from *:
@@ -69,12 +78,16 @@ cdef dict simulations = {}  # by the thread that runs each
 cdef class Simulation:
     """Inside its ``with`` block, this thread cuts its loops for ``threads`` and runs them alone."""
 
-    cdef readonly int threads
-    cdef readonly LoopTimes times
+    cdef Imagined pool
+    cdef Block durations  # of the background's tasks
 
     def __cinit__(self, int threads):
         require(1 <= threads <= NNKIT_MAX_THREADS, "a thread count within its limit")
-        self.threads = threads
+        self.pool.threads = threads
+
+    @property
+    def times(self):
+        return self.pool.times
 
     def __enter__(self):
         require(simulation() is None, "one simulation at a time")
@@ -131,7 +144,7 @@ cdef const Primitives *primitives(ptrdiff_t itemsize) except NULL:
 
 cdef ptrdiff_t thread_count() noexcept:
     cdef Simulation imagined = simulation()
-    return threads if imagined is None else imagined.threads
+    return threads if imagined is None else imagined.pool.threads
 
 
 cdef ptrdiff_t cache_bytes() noexcept:
@@ -161,6 +174,11 @@ cdef Block take_scratch(ptrdiff_t size):
     return block if block.size >= size else allocate(size)
 
 
+cdef void keep_scratch(Block block):
+    if block is not None and len(spare_scratch) < 2 and not EXACT_BLOCKS:  # one for the background
+        spare_scratch.append(block)
+
+
 cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:
     """``run`` for several loops in turn, which all have the same scratch."""
     cdef Loop loop
@@ -169,7 +187,7 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
     cdef int status = 0, most = thread_count() if count > 1 or (count and loops.count > 1) else 1
     cdef time_t polled = time(NULL) if count > 1 else 0
     cdef Simulation imagined = simulation()
-    cdef LoopTimes *times = NULL if imagined is None else &imagined.times
+    cdef Imagined *pool = NULL if imagined is None else &imagined.pool
     cdef ptrdiff_t i
     loop.interrupted, loop.scratch_bytes = signal_raised, round_up(scratch_bytes, 128)
     if EXACT_BLOCKS and most == 1:
@@ -186,11 +204,62 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
         for i in range(count):
             loop.task, loop.job, loop.count = loops[i].task, loops[i].job, loops[i].count
             loop.threads = most if loop.count > 1 else 1
-            status = nnkit_simulate(&loop, times) if times else nnkit_parallel_for(&loop)
+            status = nnkit_simulate(&loop, pool) if pool else nnkit_parallel_for(&loop)
             if status == 0 and i > 0 and time(NULL) != polled:  # the pool polls only in long loops
                 polled, status = time(NULL), -signal_raised()
             if status != 0:
                 break
-    if kept is not None and not spare_scratch:
-        spare_scratch.append(kept)
+    keep_scratch(kept)
     return status
+
+
+cdef int raised(int status) except -1:
+    return status  # which is -1 if a signal's handler has set an exception
+
+
+@cython.final
+@cython.no_gc
+cdef class Background:
+    """A loop that workers run when they would be idle."""
+
+    cdef Loop loop
+    cdef Block scratch
+    cdef Simulation imagined
+    cdef object owner  # of all that the loop points to
+
+    def finish(self):
+        """Runs the rest. Returns False if the workers do not have the loop: it is then to run."""
+        cdef int status = 1
+        if self.imagined is None:
+            with nogil:
+                status = nnkit_finish_background(&self.loop, False)
+        else:
+            nnkit_simulate_finish(&self.imagined.pool)
+        keep_scratch(self.scratch if self.loop.scratch_bytes == KEPT_BYTES else None)
+        self.scratch = self.imagined = self.owner = None
+        return raised(status) == 1
+
+    def __dealloc__(self):
+        nnkit_finish_background(&self.loop, True)
+
+
+cdef object start(Planned planned, ptrdiff_t scratch_bytes, owner):
+    """Returns the loop's ``Background``."""
+    cdef Background work = Background.__new__(Background)
+    cdef Loop *loop = &work.loop
+    cdef Simulation imagined = simulation()
+    loop.task, loop.job, loop.count = planned.task, planned.job, planned.count
+    loop.threads, loop.interrupted = thread_count(), signal_raised
+    if scratch_bytes <= KEPT_BYTES and not EXACT_BLOCKS:
+        work.scratch, loop.scratch_bytes = take_scratch(loop.threads * KEPT_BYTES), KEPT_BYTES
+    else:
+        loop.scratch_bytes = round_up(scratch_bytes, 128)
+        work.scratch = allocate(loop.threads * loop.scratch_bytes)
+    loop.scratch, work.owner, work.imagined = work.scratch.data, owner, imagined
+    if imagined is None:
+        nnkit_start_background(loop)
+    else:
+        nnkit_simulate_finish(&imagined.pool)  # any that was given up
+        imagined.durations = allocate(loop.count * sizeof(int64_t))
+        raised(nnkit_simulate_start(loop, <int64_t *>imagined.durations.data, &imagined.pool))
+    return work

@@ -5,7 +5,7 @@ cdef class Schedule:
     cdef Planned *loops
     cdef ptrdiff_t count, scratch_bytes
     cdef list kept
-    cdef bint is_serial
+    cdef bint is_serial, runs_once
     cdef char *stray  # where range checks leave their mark
 
 cdef int submit(
@@ -14,3 +14,8 @@ cdef int submit(
 ) except -1
 cdef ptrdiff_t threads_of(Schedule schedule) noexcept
 cdef ptrdiff_t tasks_of(Schedule schedule, double cycles, ptrdiff_t per_thread) noexcept
+
+
+cdef inline bint has_values(Schedule schedule) noexcept:
+    """Tells whether a driver may read its operands while it plans."""
+    return schedule is None or schedule.runs_once

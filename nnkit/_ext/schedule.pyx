@@ -10,7 +10,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.runtime cimport run, run_loops, thread_count, useful_tasks
+from nnkit._ext.runtime cimport run, run_loops, start, thread_count, useful_tasks
 from nnkit._ext.tensor cimport Dense, dense, require
 
 
@@ -54,12 +54,14 @@ cdef void range_task(void *pointer, ptrdiff_t _index, char *scratch) noexcept no
 cdef class Schedule:
     """A list of loops. It keeps their operands alive, and serves one thread at a time.
 
-    With a ``parent`` it is one of that schedule's lanes, whose loops one thread runs alone.
+    With a ``parent`` it is one of that schedule's lanes, whose loops one thread runs alone. One
+    that ``runs_once`` has its operands' values already, so a driver may begin on them.
     """
 
-    def __cinit__(self, Schedule parent=None):
+    def __cinit__(self, Schedule parent=None, bint runs_once=False):
         cdef Block mark = allocate(1) if parent is None else parent.kept[0]
         self.kept, self.stray, self.is_serial = [mark], mark.data, parent is not None
+        self.runs_once = runs_once
 
     def __dealloc__(self):
         free(self.loops)
@@ -93,6 +95,15 @@ cdef class Schedule:
         self.stray[0] = False
         run_loops(self.loops, self.count, self.scratch_bytes)
         return not self.stray[0]
+
+    def start(self):
+        """Leaves the first loop to idle threads, and returns what ``finish`` takes."""
+        return start(self.loops[0], self.scratch_bytes, self) if self.count else None
+
+    def finish(self, started):
+        """``run``, without what has run since ``start``."""
+        cdef ptrdiff_t done = started is not None and started.finish()
+        run_loops(self.loops + done, self.count - done, self.scratch_bytes)
 
 
 cdef int submit(

@@ -14,7 +14,8 @@ from nnkit._ext.planes cimport (
     peaks_at, plane_bytes, prepare, reserve_peaks, slots_in, start_block, table, use_planes,
 )
 from nnkit._ext.primitives cimport Lookahead, Product, Tile, Transform, multiply_panels, new_product
-from nnkit._ext.runtime cimport run, thread_count
+from nnkit._ext.runtime cimport thread_count
+from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.sweep cimport Slice
 from nnkit._ext.tensor cimport require
 from nnkit._ext.tiling cimport OWN_PIXELS, taps_of
@@ -131,8 +132,9 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         write_layer(job, s, part, layer, scratch)
 
 
-def grad_weight(window, x, gy, gW, ptrdiff_t groups):
-    """Writes the weight gradient to ``gW``, less the terms of the pixels that it returns."""
+def grad_weight(window, x, gy, gW, ptrdiff_t groups, Schedule schedule=None):
+    """Writes the weight gradient to ``gW``. Returns a function to call after that, which takes out
+    the terms of any outliers, and returns a mask of their pixels or None."""
     cdef Job job
     cdef Layout *of = &job.of
     job.of = describe(window, x, gW, gy, groups, True, None)
@@ -160,14 +162,21 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups):
 
     tasks = groups * of.panels * of.chunks * job.parts
     cdef char *total = of.W.data
-    _room = split_into_parts(&of.W, job.parts)
-    _x_peaks = reserve_peaks(of, &job.x_peaks, groups * of.grid.layers, of.chunks)
-    _gy_peaks = reserve_peaks(of, &job.gy_peaks, groups, of.panels)
-    run(task, &job, tasks, used)
-    cdef Block flags = allocate(of.grid.tiles)
-    mask = outlying_pixels(&of.grid, &of.W, job.x_peaks, job.gy_peaks, flags.data)
-    if mask is not None:
-        of.left_out = flags.data
-        run(task, &job, tasks, used)
-    add_parts(&of.W, job.parts, total)
-    return mask
+    operands = (
+        x, gy, gW, split_into_parts(&of.W, job.parts),
+        reserve_peaks(of, &job.x_peaks, groups * of.grid.layers, of.chunks),
+        reserve_peaks(of, &job.gy_peaks, groups, of.panels),
+    )
+    submit(schedule, task, &job, sizeof(job), tasks, used, operands)
+    add_parts(&of.W, job.parts, total, schedule)
+
+    def leave_out():
+        cdef Block flags = allocate(job.of.grid.tiles)
+        mask = outlying_pixels(&job.of.grid, &job.of.W, job.x_peaks, job.gy_peaks, flags.data)
+        if mask is not None:
+            job.of.left_out = flags.data
+            submit(None, task, &job, sizeof(job), tasks, used, operands)
+            add_parts(&job.of.W, job.parts, total)
+        return mask
+
+    return leave_out

@@ -74,7 +74,7 @@ def _propagate(
         if function._loans:
             function._settle_loans()
         if function._runs_user_code or function._local_observers:
-            _settle(grads)
+            _settle(grads, totals)
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif not (function._gpu or watching or function._local_observers or function._accumulates):
@@ -113,10 +113,12 @@ def _propagate(
         grads[node] = totals.pop(node).result()
 
 
-def _settle(grads: Gradients) -> None:
+def _settle(grads: Gradients, totals: dict[VariableNode, Total]) -> None:
     """Computes the deferred gradients, before a user's code can write to what they are made of."""
     for gradient in grads.values():
         forced(gradient._form)
+    for total in totals.values():
+        total.settle()
 
 
 def _total_at(node: VariableNode, totals: dict[VariableNode, Total], grads: Gradients) -> Total:

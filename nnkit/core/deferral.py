@@ -42,11 +42,15 @@ _layer_numbers = count(1)
 _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
+class Postponed(functools.partial):
+    """A call that gives a gradient. No formula can join it."""
+
+
 class Deferred:
     """An array on the host that has not been computed yet.
 
     Attributes:
-        formula: A formula of the operands, or a ``fusion.Layer``.
+        formula: A formula of the operands, a ``fusion.Layer``, or a ``Postponed`` call.
         operands: Arrays, numbers and other deferred results. They are dropped once it is computed.
         steps: How many ops lead here from arrays, at most.
         sources: The ids of the large arrays that those read.
@@ -102,6 +106,9 @@ class Deferred:
 
     def _computed(self) -> Any:
         """Returns the array, or a result to compute first, or None if another thread has it."""
+        if isinstance(self.formula, Postponed):
+            value, self.formula = self.formula(), None
+            return value
         steps: dict[Deferred, list] = {}
         if not _collect(self, steps):
             return None

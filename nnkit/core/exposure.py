@@ -31,6 +31,11 @@ def seal(y: Array, inputs: Sequence[Any]) -> None:
         block.readers = []
 
 
+def is_sealed(x: Any) -> bool:
+    """Tells whether an array is as the op that made it left it."""
+    return (block := block_of(x)) is not None and type(block.readers) is list
+
+
 def add_reader(x: Array, reader: Any) -> bool:
     """Has ``reader.settle()`` called before ``x`` is exposed. Tells whether that is possible."""
     block = block_of(x)

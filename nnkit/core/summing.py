@@ -18,11 +18,13 @@ from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import current_gpu_of, on_device_of
 from nnkit._kernels.formula import add as plus
 from nnkit.core.debug import check_finite
-from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient
+from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient, forced
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.graph import VariableNode
 from nnkit.core.observers import run_step, watching
 from nnkit.core.variable import Variable, wrap
+
+_LEAST_ROOM = 1 << 18  # elements
 
 
 def add(a: Variable, b: Variable) -> Variable:
@@ -67,17 +69,41 @@ def as_dtype(gradient: Variable, dtype: np.dtype) -> Variable:
 
 
 class SparseGradient:
-    """A gradient that is zero except for ``values``, which ``backward`` may return as it is.
+    """A gradient in a smaller form than an array, which ``backward`` may return as it is.
 
-    Spreading each of T such gradients over the whole input, as for ``x[t]`` in a loop over time,
-    would take a time of T squared. So they are collected, and spread together.
+    Most are zero except for ``values``. Spreading each of T of them over the whole input, as for
+    ``x[t]`` in a loop over time, would take a time of T squared. So they are spread together.
     """
 
     values: Variable
+    reads_retained = False  # whether it reads, that late, an array of the forward pass
+
+    @property
+    def size(self) -> int:
+        return self.values.size
 
     def spread(self, parts: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> Variable:
         """Returns the sum of ``parts``, which are of this class, as an ordinary gradient."""
         raise NotImplementedError
+
+
+class LowRankGradient(SparseGradient):
+    """``values.T @ other``, for few rows. A loop over time gives a weight one for each step, and
+    these are one long product, with no sums between."""
+
+    reads_retained = True
+
+    def __init__(self, first: Array, other: Array) -> None:
+        self.values, self.other = wrap(first), other
+
+    @property
+    def size(self) -> int:
+        return self.values._form.size + self.other.size
+
+    def spread(self, parts: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> Variable:
+        factors = [part.values._form for part in parts], [part.other for part in parts]
+        a, b = [_kernels.concatenate(x, 0, *more) if more else x for x, *more in factors]
+        return wrap(_kernels.matmul(a.T, b, None))
 
 
 class Total:
@@ -88,12 +114,15 @@ class Total:
         self.dtype = FLOAT32 if node.dtype == FLOAT16 else node.dtype
         self.dense: Variable | None = None
         self.sparse: list[SparseGradient] = []
-        self.room = math.prod(node.shape)  # the parts may take as much memory as their sum
+        # The parts may take as much memory as their sum.
+        self.room = self.capacity = max(math.prod(node.shape), _LEAST_ROOM)
+        self.reads_retained = False
 
     def add(self, gradient: Variable | SparseGradient) -> None:
         if isinstance(gradient, SparseGradient):
             self.sparse.append(gradient)
-            self.room -= gradient.values.size
+            self.room -= gradient.size
+            self.reads_retained |= gradient.reads_retained
             if self.room < 0:
                 self._spread()
         else:
@@ -101,10 +130,20 @@ class Total:
             self.dense = gradient if self.dense is None else add(self.dense, gradient)
 
     def _spread(self) -> None:
-        parts, self.sparse, self.room = self.sparse, [], math.prod(self.node.shape)
-        spread = partial(parts[0].spread, parts, self.node.shape, self.dtype)
-        with using_config("debug", False) if config.debug else nullcontext():
-            self.add(run_step("Sum of gradients", "backward", [parts[0].values._array], spread))
+        parts, self.sparse, self.room = self.sparse, [], self.capacity
+        for kind in dict.fromkeys(map(type, parts)):
+            alike = [part for part in parts if type(part) is kind]
+            spread = partial(alike[0].spread, alike, self.node.shape, self.dtype)
+            with using_config("debug", False) if config.debug else nullcontext():
+                self.add(run_step("Sum of gradients", "backward", [alike[0].values._array], spread))
+        self.reads_retained = False
+
+    def settle(self) -> None:
+        """Computes what would otherwise read an array of the forward pass later."""
+        if self.reads_retained:
+            self._spread()
+        if self.dense is not None:
+            forced(self.dense._form)
 
     def result(self) -> Variable:
         if self.sparse:

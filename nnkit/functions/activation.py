@@ -19,6 +19,7 @@ from nnkit.functions._arguments import floating
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, PerElement, Variables
 from nnkit.functions._pointwise import Broadcasting, Fused, Pointwise, masked
 from nnkit.functions._shapes import one_axis
+from nnkit.functions._unpooling import through_pooling
 from nnkit.functions.arithmetic import aligned
 from nnkit.functions.array import reshape
 from nnkit.functions.elementwise import clip, square
@@ -62,8 +63,10 @@ class ReLU(PerElement):
         ((_, y),), (gy,) = self._retained_outputs, grads
         if config.enable_backprop:
             return ReLUGrad(forced(y)).apply(grads)
-        if y.size >= LEAST_TO_DEFER and (gx := defer_gradient(formulas.relu_grad, y, gy._form)):
-            return (wrap(gx),)
+        if y.size >= LEAST_TO_DEFER:
+            gx: Any = through_pooling(y, gy._form)
+            if gx is not None or (gx := defer_gradient(formulas.relu_grad, y, gy._form)):
+                return (wrap(gx),)
         return (wrap(_kernels.relu_grad(forced(y), gy._array)),)
 
 

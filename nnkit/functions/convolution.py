@@ -10,10 +10,12 @@ from nnkit import _kernels
 from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import integer
+from nnkit._kernels import background
 from nnkit._kernels.fusion import Layer
 from nnkit._kernels.window import Padding, Sizes, Window
+from nnkit.core.background import in_background, may_run_beside
 from nnkit.core.deferral import Deferred, defer_layer
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import matching
 from nnkit.functions._channels import bias_gradient
 from nnkit.functions._images import layout_advice
@@ -45,6 +47,27 @@ class ConvolutionPass(Product):
         """Applies another pass of the same convolution."""
         return gradient_by(op(self.window, self.groups), first, second)
 
+    def both_gradients(
+        self,
+        indexes: Indexes,
+        op: type["ConvolutionPass"],
+        g: Variable,
+        W: Variable,
+        *images: Variable,
+    ) -> tuple[Any, Any]:
+        """Returns ``op`` of (g, W), and the weight gradient of (x, gy), or None for each.
+
+        No op waits for the second, so threads take it when they would be idle.
+        """
+        work = None
+        if 1 in indexes and may_run_beside():
+            x, gy = images
+            work = background.conv_grad_weight(x._array, gy._array, self.window, self.groups)
+        first = self.run(op, g, W) if 0 in indexes else None
+        if work is not None:
+            return first, wrap(in_background(work, g.dtype))
+        return first, self.run(ConvolutionGradWeight, *images) if 1 in indexes else None
+
 
 class Convolution(ConvolutionPass):
     """(x, W[, b]) -> y."""
@@ -61,8 +84,7 @@ class Convolution(ConvolutionPass):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, W), (gy,) = self.factors(), grads
-        gx = self.run(Deconvolution, gy, W) if 0 in indexes else None
-        gW = self.run(ConvolutionGradWeight, x, gy) if 1 in indexes else None
+        gx, gW = self.both_gradients(indexes, Deconvolution, gy, W, x, gy)
         return (gx, gW, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
 
 
@@ -75,8 +97,7 @@ class Deconvolution(ConvolutionPass):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (gy, W), (g,) = self.factors(), grads
-        ggy = self.run(Convolution, g, W) if 0 in indexes else None
-        gW = self.run(ConvolutionGradWeight, g, gy) if 1 in indexes else None
+        ggy, gW = self.both_gradients(indexes, Convolution, g, W, g, gy)
         return (ggy, gW, bias_gradient(g) if 2 in indexes else None)[: len(self.inputs)]
 
 

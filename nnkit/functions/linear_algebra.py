@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array
+from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, must_be
+from nnkit._kernels import background
 from nnkit._kernels.fusion import Layer
+from nnkit.core.background import in_background, may_run_beside
 from nnkit.core.deferral import LEAST_TO_DEFER, defer_layer, may_defer
+from nnkit.core.summing import LowRankGradient
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, matching
 from nnkit.functions._channels import bias_gradient
@@ -19,6 +22,8 @@ from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Va
 from nnkit.functions.array import broadcast_to, transpose, with_shape
 
 __all__ = ["batch_matmul", "linear", "matmul"]
+
+_LEAST_WEIGHTS = 1 << 14  # the gradient of fewer is not worth putting off
 
 
 class MatMul(Product):
@@ -36,7 +41,7 @@ class MatMul(Product):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         transa, transb, gy = self.transa, self.transb, grads[0]
-        product: Callable[[Any, Any, bool, bool], Variable]
+        product: Callable[[Any, Any, bool, bool], Any]
         if config.enable_backprop:
             product, (a, b), g = _recorded_product, self.factors(), gy
         else:  # small nets spend their time here, so the same formulas run on bare arrays
@@ -46,6 +51,8 @@ class MatMul(Product):
         if 0 in indexes:
             ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
         if 1 in indexes:
+            if g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS:
+                product = product if config.enable_backprop else _product_for_weights
             gb = product(g, a, True, transa) if transb else product(a, g, not transa, False)
         return (ga, gb, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
 
@@ -60,6 +67,17 @@ def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None
 
 def _plain_product(a: Array, b: Array, transa: bool, transb: bool) -> Variable:
     return wrap(_multiply(a, b, transa, transb, None))
+
+
+def _product_for_weights(a: Array, b: Array, transa: bool, transb: bool) -> Any:
+    """No other op of the backward pass waits for it, so it need not be computed now."""
+    a, b = a.T if transa else a, b.T if transb else b
+    is_shallow = 2 * (a.size + b.size) <= len(a) * b.shape[1]
+    if is_shallow and type(a) is np.ndarray and a.dtype != FLOAT16 and may_defer():
+        return LowRankGradient(a.T, b)
+    if may_run_beside() and (work := background.matmul(a, b)):
+        return wrap(in_background(work, a.dtype))
+    return wrap(_kernels.matmul(a, b, None))
 
 
 def _recorded_product(a: Variable, b: Variable, transa: bool, transb: bool) -> Variable:

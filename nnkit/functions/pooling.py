@@ -7,16 +7,20 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, wide_dtype
 from nnkit._base.checks import check_device, kind_error
+from nnkit._base.configuration import config
 from nnkit._base.devices import device_of, on_device_of
 from nnkit._base.numbers import choice, flag, integer
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Padding, Sizes, Window
+from nnkit.core.deferral import LEAST_TO_DEFER, may_defer
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._shapes import memoized
+from nnkit.functions._unpooling import postponed_scatter
+from nnkit.functions.activation import ReLU
 from nnkit.functions.array import reshape
 from nnkit.functions.convolution import OutSize, backward_window
 from nnkit.functions.joining import concat
@@ -40,6 +44,8 @@ __all__ = [
 
 
 class MaxPooling(FunctionNode):
+    after_relu: Any = None  # the input and the result, if a ReLU keeps the former anyway
+
     def __init__(self, window: Window) -> None:
         self.window = window
 
@@ -47,7 +53,16 @@ class MaxPooling(FunctionNode):
         y, self.taps = _kernels.max_pool(inputs[0], self.window)
         return (y,)
 
+    def _record(self, inputs: Any, arrays: Any, outputs: Any) -> None:
+        super()._record(inputs, arrays, outputs)
+        (node,), (x,), self.after_relu = self.inputs, arrays, None
+        if x.size >= LEAST_TO_DEFER and type(node.creator_node) is ReLU and node.recipe is None:
+            self.after_relu = (x, outputs[0]._form) if type(x) is np.ndarray else None
+
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        if self.after_relu and not config.enable_backprop and may_defer():
+            x, y = self.after_relu
+            return (wrap(postponed_scatter(x, y, grads[0]._array, self.taps, self.window)),)
         return PoolScatter(self.window, self.taps).apply(grads)
 
 

@@ -120,6 +120,8 @@ OPS = [
     *(lambda m, a, b: a + b, lambda m, a, b: a - b, lambda m, a, b: 1 - a, lambda m, a, b: -a),
     *(lambda m, a, b: F.relu(a), lambda m, a, b: F.leaky_relu(a), lambda m, a, b: F.elu(a)),
     *(lambda m, a, b: F.maximum(a, b), lambda m, a, b: a / (b**2 + 1), lambda m, a, b: abs(a)),
+    lambda m, a, b: F.max_pooling_2d(F.relu(a), 3, 1, 1),
+    lambda m, a, b: F.max_pooling_2d(F.relu(a) + b, 3, 1, 1),
     *(lambda m, a, b: F.identity(a), lambda m, a, b: a[:, ::-1], lambda m, a, b: F.clip(a, -1, 1)),
     lambda m, a, b: Doubling().apply((a,))[0],
 ]
@@ -237,12 +239,31 @@ def test_a_gradient_is_overwritten_only_if_nothing_else_holds_it(is_users, monke
         return run_map(chain, operands, spare)
 
     h = F.relu(result())
-    y = h if is_users else F.max_pooling_2d(h, 1)
+    y = h if is_users else F.average_pooling_2d(h, 1)
     y.grad = gy = _kernels.copy(image(1))
     monkeypatch.setattr(fusion, "_run_map", spy)
     y.backward()
     assert reused == [not is_users]
     assert_array_equal(gy, image(1))
+
+
+@pytest.mark.parametrize("window", [(2,), (3, 2, 1)])
+@pytest.mark.parametrize("written", [None, "input", "result"])
+def test_a_relus_mask_is_applied_before_the_scatter_of_max_pooling(window, written, monkeypatch):
+    def gradient(context):
+        x = nnkit.Variable(np.tile(image() - 1, (4, 1, 1, 1)))
+        with context:
+            arrays = {"input": (h := F.relu(x)), "result": (y := F.max_pooling_2d(h, *window))}
+            loss = F.sum(y * np.arange(y.size, dtype="f").reshape(y.shape))
+            if written:
+                overwrite(arrays[written].array)
+            loss.backward()
+        return x.grad
+
+    expected, masked, relu_grad = gradient(unfused()), [], _kernels.relu_grad
+    monkeypatch.setattr(_kernels, "relu_grad", lambda *a: masked.append(a[0]) or relu_grad(*a))
+    assert_array_equal(gradient(nullcontext()), expected)
+    assert [y.size < expected.size for y in masked] == ([] if written else [True])
 
 
 def overwrite(array):

@@ -66,8 +66,9 @@ def left_over(monkeypatch):
 
         return call
 
-    for module, name in (winograd, "convolve"), (winograd_weights, "grad_weight"):
-        monkeypatch.setattr(module, name, spy(getattr(module, name)))
+    grad_weight = winograd_weights.grad_weight
+    monkeypatch.setattr(winograd, "convolve", spy(winograd.convolve))
+    monkeypatch.setattr(winograd_weights, "grad_weight", lambda *args: spy(grad_weight(*args)))
     return shares
 
 

@@ -1,6 +1,7 @@
 /* Each thread starts on its own share of the tasks, so from one kernel to the next it meets the data
  * that its caches hold. Then it takes what others have left, so a worker that is asleep or
- * descheduled delays nobody. The caller works too. One loop has the workers at a time; any other runs on its caller. */
+ * descheduled delays nobody. The caller works too. One loop has the workers at a time; any other runs on its caller.
+ * A worker that would be idle, as while Python runs, takes a task of the background's loop. */
 #define _GNU_SOURCE
 #include "pool.h"
 
@@ -57,6 +58,13 @@ static struct {
     pthread_t handles[NNKIT_MAX_THREADS];
 } pool;
 
+static struct {
+    Share tasks;
+    _Atomic(const Loop *) loop; /* from its start to its finish, and else NULL */
+    uint64_t mode;
+    atomic_ptrdiff_t unfinished;
+} background;
+
 int64_t nnkit_nanoseconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -111,9 +119,21 @@ static int run_tasks(int thread, Caller *caller) {
     return status;
 }
 
+/* Tells whether there was a task to run, or to drop. */
+static int take_background_task(int thread, int drops) {
+    ptrdiff_t index = claim(&background.tasks, 1);
+    if (index < 0) return 0;
+    const Loop *loop = atomic_load(&background.loop);
+    if (float_mode() != background.mode) set_float_mode(background.mode);
+    if (!drops) loop->task(loop->job, index, loop->scratch + thread * loop->scratch_bytes);
+    atomic_fetch_sub(&background.unfinished, 1);
+    return 1;
+}
+
 static void *work(void *thread) {
     for (unsigned round = atomic_load(&pool.round); !atomic_load(&pool.stopping);) {
         run_tasks((int)(intptr_t)thread, NULL);
+        if (take_background_task((int)(intptr_t)thread, 0)) continue;
         int64_t start = nnkit_nanoseconds();
         while (atomic_load(&pool.round) == round && idle(start) < SPIN_NS) {}
         if (atomic_load(&pool.round) == round) {
@@ -138,6 +158,8 @@ static void wake_workers(void) {
 
 /* A forked child has none of the workers, and may have inherited any state. */
 static void forget_workers(void) {
+    atomic_store(&background.tasks.range, 0);
+    atomic_store(&background.loop, NULL);
     for (int i = 0; i < pool.threads; i++) pool.shares[i].range = 0;
     atomic_store(&pool.unfinished, 0);
     atomic_store(&pool.sleepers, 0);
@@ -180,7 +202,6 @@ static int run_alone(const Loop *loop, Caller *caller) {
 }
 
 static int run_together(const Loop *loop, Caller *caller) {
-    if (pool.threads != loop->threads) restart_workers(loop->threads);
     pool.loop = loop;
     pool.mode = caller->mode | FLUSH_DENORMALS;
     atomic_store(&pool.unfinished, loop->count);
@@ -195,11 +216,21 @@ static int run_together(const Loop *loop, Caller *caller) {
     return status;
 }
 
+/* Tells whether the caller now has the loop's threads, which it gives back by clearing `taken`.
+ * Their number stays while the background has a loop, whose scratch is for so many. */
+static int take_pool(const Loop *loop) {
+    if (loop->threads == 1 || loop->count > INT32_MAX || atomic_exchange(&pool.taken, 1)) return 0;
+    if (pool.threads != loop->threads && !atomic_load(&background.loop)) restart_workers(loop->threads);
+    if (pool.threads == loop->threads) return 1;
+    atomic_store(&pool.taken, 0);
+    return 0;
+}
+
 int nnkit_parallel_for(const Loop *loop) {
     Caller caller = {loop->count > 1 ? nnkit_nanoseconds() + POLL_NS : 0, float_mode()};
     int status;
     set_float_mode(caller.mode | FLUSH_DENORMALS);
-    if (loop->count > 1 && loop->count <= INT32_MAX && loop->threads > 1 && !atomic_exchange(&pool.taken, 1)) {
+    if (loop->count > 1 && take_pool(loop)) {
         status = run_together(loop, &caller);
         atomic_store(&pool.taken, 0);
     } else {
@@ -207,4 +238,28 @@ int nnkit_parallel_for(const Loop *loop) {
     }
     set_float_mode(caller.mode);
     return status;
+}
+
+int nnkit_start_background(const Loop *loop) {
+    if (!take_pool(loop)) return 0;
+    int is_free = !atomic_load(&background.loop);
+    if (is_free) {
+        background.mode = float_mode() | FLUSH_DENORMALS;
+        atomic_store(&background.loop, loop);
+        atomic_store(&background.unfinished, loop->count);
+        atomic_store(&background.tasks.range, loop->count * END_UNIT);
+        wake_workers();
+    }
+    atomic_store(&pool.taken, 0);
+    return is_free;
+}
+
+int nnkit_finish_background(const Loop *loop, int cancels) {
+    if (atomic_load(&background.loop) != loop) return 0;
+    Caller caller = {nnkit_nanoseconds() + POLL_NS, float_mode()};
+    while (take_background_task(0, cancels)) cancels = cancels || is_interrupted(loop, &caller);
+    set_float_mode(caller.mode);
+    for (int64_t start = nnkit_nanoseconds(); atomic_load(&background.unfinished) > 0;) idle(start);
+    atomic_store(&background.loop, NULL);
+    return cancels ? -1 : 1;
 }

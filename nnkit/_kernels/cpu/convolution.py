@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -235,36 +237,49 @@ def conv_grad_input(
 @native()
 @up_to_rank_3
 def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int) -> np.ndarray:
+    return plan_grad_weight(x, gy, window, groups, None)()
+
+
+def plan_grad_weight(
+    x: np.ndarray, gy: np.ndarray, window: Window, groups: int, schedule: Schedule | None
+) -> Callable[[], np.ndarray]:
+    """Returns a function that gives the weight gradient, once any schedule has run."""
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
-        return gW
+        return lambda: gW
     if _is_product(window, groups) and (min(shape[:2]) >= _WIDE or _suits_amx(x, len(gW))):
-        gemm.matmul(_pixels(gy).T, _pixels(x), None, gW)
-        return gW
+        gemm.matmul(_pixels(gy).T, _pixels(x), None, gW, schedule)
+        return lambda: gW
     algorithm = choose(window, len(x), shape, groups, config.winograd)
     if algorithm is Algorithm.PLANAR:
         planar.grad_weight(window, in_order(x, ANY_ORDER), in_order(gy, ANY_ORDER), gW, groups)
         if np.isfinite(gW).all():
-            return gW
+            return lambda: gW
     if algorithm is Algorithm.DEPTHWISE:
         by_tap = empty((window.taps, groups), x.dtype, C_ORDER)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
-        depthwise.grad_weight(sweep(window, False), x, gy, by_tap)
-        return in_order(by_tap.T[None], C_ORDER).reshape(shape)
+        depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule)
+        return lambda: in_order(by_tap.T[None], C_ORDER).reshape(shape)
     if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         if (form := tiled(window)) and form.rank > window.rank:
             window, x, gy = form, x[..., None], gy[..., None]
-        left = winograd_weights.grad_weight(window, x, gy, gW, groups)
-        if left is not None:
-            rest = empty(shape, x.dtype, C_ORDER)
-            conv.grad_weight(sweep(window, False), x, gy, rest, groups, left)
-            gW += rest
-        return gW
+        leave_out = winograd_weights.grad_weight(window, x, gy, gW, groups, schedule)
+        return lambda: _with_terms_of(leave_out(), gW, x, gy, window, groups)
     # The vectors run along the channels of either image, whichever fills them better.
     backward = lane_use(shape[1]) > 1.4 * lane_use(shape[0] // groups)
     source, target = (gy, x) if backward else (x, gy)
     target = in_order(target, CHANNELS_LAST)
-    conv.grad_weight(sweep(window, backward), _readable(source), target, gW, groups)
+    conv.grad_weight(sweep(window, backward), _readable(source), target, gW, groups, None, schedule)
+    return lambda: gW
+
+
+def _with_terms_of(
+    mask: Any, gW: np.ndarray, x: np.ndarray, gy: np.ndarray, window: Window, groups: int
+) -> np.ndarray:
+    if mask is not None:
+        rest = empty(gW.shape, x.dtype, C_ORDER)
+        conv.grad_weight(sweep(window, False), x, gy, rest, groups, mask)
+        gW += rest
     return gW
