@@ -11,7 +11,7 @@ from nnkit._ext.arithmetic cimport (
     ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
 )
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
-from nnkit._ext.lookahead cimport TARGET, WEIGHTS, aim, clear
+from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product, multiply_panels, new_product
@@ -48,7 +48,7 @@ cdef struct Job:
     ptrdiff_t rows, depth, group  # of one block; the last is in panels
     ptrdiff_t granule  # blocks start at multiples of so many rows
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
-    bint packs_a, fetches_b, fetches_c
+    bint packs_a, fetches_a, fetches_b, fetches_c
     char *shared  # all of b in panels, or NULL if each task packs what it needs
     ptrdiff_t packed, packed_a, a_rows, a_columns, b_rows, c_rows  # offsets into scratch
 
@@ -143,8 +143,13 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
             )
             p.a = scratch + job.packed_a
         panel = cut(job.panels, job.parts, part)
+        clear(&ahead)
+        if job.fetches_a and k + p.depth == k_stop and row + p.rows < a.rows:
+            aim(
+                &ahead.streams[SOURCE], a_data + (row + p.rows) * a.row_stride, p.rows,
+                job.depth * size, a.row_stride, p.rows * p.depth * (stop - panel),
+            )
         while panel < stop:
-            clear(&ahead)
             column, end = panel * job.simd.panel, min(panel + job.group, stop)
             if job.shared == NULL:
                 pack(job, b_data, panel, end, k, p.depth, scratch + job.packed, scratch)
@@ -337,6 +342,8 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))
+    # With few panels, the first one's wait for the next block of a would show.
+    job.fetches_a = a.column_stride == size < a.row_stride and job.parts == 1 and job.panels <= 16
     job.group = 1
     if job.depth <= SHALLOW or (b.column_stride == size and not shares):
         job.group = clamp(GROUP_BYTES // (job.depth * panel_row(job)), 1, job.panels)

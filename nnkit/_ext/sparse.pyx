@@ -166,14 +166,14 @@ cdef double relative_time(Matrices a, Matrices b) except -1:
         return 1
     if <double>a.rows * a.columns * b.columns < LEAST_WORK or 2 * b.columns < table.width:
         return 1
-    # In cycles for one row of a and one panel: a term takes 4.9, however narrow the panel is.
-    cdef double cycles = 4.9 * density(a) * a.columns + 37 * ceil_div(a.columns, table.depth)
+    # In cycles for one row of a and one panel: a term takes 5.5, however narrow the panel is.
+    cdef double cycles = 5.5 * density(a) * a.columns + 55 * ceil_div(a.columns, table.depth)
     cycles *= ceil_div(b.columns, table.width)
     cycles += 0.4 * a.columns if a.column_stride != a.itemsize else 0
     return cycles / (4.7 * a.columns * b.columns / table.width)
 
 
-cdef double WORTHWHILE = 0.85
+cdef double WORTHWHILE = 0.92
 
 
 def pays(a, b):

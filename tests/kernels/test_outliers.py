@@ -173,7 +173,8 @@ def test_around_a_lone_value_there_is_just_the_bias(left_over, function):
 def test_only_the_tiles_of_an_outlier_go_direct(left_over, value):
     x = nnkit.Variable(np.random.default_rng(0).random((4, 16, 32, 32), FLOAT32))
     x.array[1, 2, 13, 14] = value
-    y = L.Convolution2D(16, 16, 3, pad=1, initialW=0.1)(x)
+    layer = L.Convolution2D(16, 16, 3, pad=1, initialW=0.1)
+    y = layer(x)
     y.grad = x.array.copy()
     y.backward()
     assert len(left_over) == 3

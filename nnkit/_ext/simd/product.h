@@ -167,21 +167,26 @@ void pack_rows(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows, ptr
     }
 }
 
-// The rows are read along their length, a few ahead, and are not kept in the second cache.
+// Four rows are read side by side, which keeps more of their lines under way.
 template <class T>
 void pack_panels(const char *first, const ptrdiff_t *offsets, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width,
                  char *target, ptrdiff_t panel_stride) {
-    const ptrdiff_t lead = 1 + 2048 / (columns * sizeof(T) + 64);
-    for (ptrdiff_t r = 0; r < rows; r++, target += width * sizeof(T)) {
-        const char *source = first + offsets[r], *later = first + offsets[lesser(r + lead, rows - 1)];
-        char *panel = target;
+    auto take = [&](ptrdiff_t r, auto count) INLINED {
+        constexpr int N = count.value;
+        const T *source[N];
+        UNROLLED for (int i = 0; i < N; i++) source[i] = as<T>(first + offsets[r + i]);
+        T *panel = as<T>(target) + r * width;
         ptrdiff_t start = 0;
         for_vectors<T>(columns, [&](ptrdiff_t j, auto some) INLINED {
-            if (j - start == width) start = j, panel += panel_stride;
-            if (j * sizeof(T) % 64 == 0) __builtin_prefetch(later + j * sizeof(T), 0, 0);
-            store(as<T>(panel) + (j - start), load(as<T>(source) + j, some));
+            if (j - start == width) start = j, panel += panel_stride / sizeof(T);
+            Vec<T> values[N];
+            UNROLLED for (int i = 0; i < N; i++) values[i] = load(source[i] + j, some);
+            UNROLLED for (int i = 0; i < N; i++) store(panel + i * width + (j - start), values[i]);
         });
-    }
+    };
+    ptrdiff_t r = 0;
+    for (; r + 4 <= rows; r += 4) take(r, Count<4>{});
+    for (; r < rows; r++) take(r, Count<1>{});
 }
 
 }  // namespace
