@@ -192,7 +192,7 @@ class Link(Shareable, Hookable):
                 raise TypeError(
                     f"{type(self).__name__}.{name} is a parameter, and would no longer be trained "
                     f"as a plain {type(value).__name__}. To change its values, assign to "
-                    f".{name}.array, or assign a Parameter."
+                    f".{name}.array or write .{name}.array *= 2, or assign a Parameter."
                 )
         elif self._within_init_scope and _looks_trainable(value):
             self._refuse_variable(name)
@@ -205,7 +205,9 @@ class Link(Shareable, Hookable):
     def _may_stand_in(self, name: str, value: Any) -> bool:
         """A parameter's place may go to a computed Variable, or to a declared constant."""
         return isinstance(value, Parameter) or (
-            isinstance(value, Variable) and not _looks_trainable(value)
+            isinstance(value, Variable)
+            and not _looks_trainable(value)
+            and value._augments != id(self.__dict__.get(name))
         )
 
     def _refuse_variable(self, name: str) -> None:

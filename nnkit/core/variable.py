@@ -69,6 +69,7 @@ class Variable(ArrayMethods):
     __array_priority__ = 200  # makes ``ndarray * Variable`` call our __rmul__
 
     name: str | None = None
+    _augments = 0  # the id of the parameter from which an operator such as *= made it
     _is_handmade = False  # made by the constructor, and not by an op
     _loss_scale: float | None = None  # the factor that ``grad`` still carries
     _unrounded: Array = None  # on a float16 gradient of several passes: their sum in float32

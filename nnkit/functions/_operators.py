@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit.core import array_methods
+from nnkit.core.parameter import Parameter
 from nnkit.core.variable import Variable
 from nnkit.functions import arithmetic, logic
 from nnkit.functions._arguments import floating
@@ -36,7 +37,18 @@ def _logical(op: str, ufunc: str) -> Callable[[Variable, Any], Variable]:
     return lambda x, other: logic.combine(op, ufunc, x, other)
 
 
-_METHODS = {
+def _augmenting(method: Callable) -> Callable[[Parameter, Any], Variable]:
+    """``W *= 2`` makes a new Variable, which a link must not take for its parameter."""
+
+    def augment(param: Parameter, other: Any) -> Variable:
+        if isinstance(y := method(param, other), Variable):
+            y._augments = id(param)
+        return y
+
+    return augment
+
+
+_METHODS: dict[str, Any] = {
     "__add__": arithmetic.plus,
     "__radd__": arithmetic.plus,
     "__sub__": arithmetic.minus,
@@ -71,4 +83,6 @@ _METHODS = {
 
 for _name, _method in _METHODS.items():
     setattr(Variable, _name, _method)
+for _name in "add", "sub", "mul", "truediv", "floordiv", "pow", "matmul":
+    setattr(Parameter, f"__i{_name}__", _augmenting(_METHODS[f"__{_name}__"]))
 array_methods.F = sys.modules["nnkit.functions"]

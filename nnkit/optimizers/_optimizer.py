@@ -262,8 +262,6 @@ class GradientMethod(Optimizer):
 
     def _take_params(self) -> Collection[Parameter]:
         params, rules = self.target._distinct_params("update"), self._rules
-        if params is not rules.checked:
-            rules.check_none_displaced(self.target, params)
         for param in params:
             if param._rule_owner is not rules or param.update_rule is None:
                 rules.activate(param, self._new_rule)

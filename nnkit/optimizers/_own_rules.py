@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 from nnkit._base.devices import device_of, is_array
-from nnkit.core import Link, Parameter, Variable
-from nnkit.core.graph import functions_behind
-from nnkit.core.retention import Loan
+from nnkit.core import Parameter
 from nnkit.optimizers._mixed_precision import pass_master
 from nnkit.optimizers._rule import UpdateRule
 
@@ -24,7 +22,6 @@ class OwnRules:
 
     _living: ClassVar[WeakSet[OwnRules]] = WeakSet()
     _waiting: dict[Parameter, tuple[UpdateRule, bool]] = {}
-    checked: Collection[Parameter] | None = None  # the last that passed check_none_displaced
 
     def __new__(cls) -> Self:  # not __init__, which copies and pickles skip
         cls._living.add(rules := super().__new__(cls))
@@ -36,29 +33,6 @@ class OwnRules:
 
     def _owns(self, param: Parameter) -> bool:
         return param._rule_owner in (None, self)
-
-    def check_none_displaced(self, model: Link, params: Collection[Parameter]) -> None:
-        """Refuses a model with a function of a parameter in its place, as after ``W *= 2``."""
-        self.checked = None  # which would keep that parameter alive
-        for path, link in model.namedlinks():
-            for name in link._params:
-                value = getattr(link, name)
-                if type(value) is Variable and self._comes_from_a_lost(value, params):
-                    raise TypeError(
-                        f"update: {path.rstrip('/')}/{name} is computed from a parameter that the "
-                        f"model no longer holds, so it would not be trained. To change a "
-                        f"parameter's values, write to its array: link.{name}.array *= 2."
-                    )
-        self.checked = params
-
-    def _comes_from_a_lost(self, value: Variable, params: Collection[Parameter]) -> bool:
-        for function in functions_behind([value.node]):
-            for node in [function.inputs[i] for i in function._targets]:
-                if type(node.lender) is Loan and node.creator_node is None:
-                    leaf: Any = node.get_variable_or_none()
-                    if leaf is None or (leaf._rule_owner is self and leaf not in params):
-                        return True
-        return False
 
     def find(self, param: Parameter) -> UpdateRule | None:
         """Returns this optimizer's rule for ``param``, if it has one yet."""

@@ -225,21 +225,13 @@ def test_a_step_reaches_the_parameters_that_the_model_has_now(change, clone):
     assert set(model._distinct_params("test")) == set(model.params())
 
 
-@pytest.mark.parametrize("is_set_up", [False, True])
-def test_an_update_refuses_a_parameter_that_an_operator_has_displaced(is_set_up):
-    model, optimizer = nnkit.Sequential(L.Linear(2, 2)), nnkit.optimizers.SGD()
-    if is_set_up:
-        optimizer.setup(model).update()
-    model[0].W *= 2
-    if not is_set_up:
-        optimizer.setup(model)
-    with pytest.raises(TypeError, match=r"/0/W is computed from a parameter.*W\.array \*= 2"):
-        optimizer.update()
-
-
-def test_weights_may_be_computed_from_parameters_that_are_trained():
-    model = nnkit.Sequential(L.Linear(2, 2), L.Linear(2, 2))
-    optimizer, before = nnkit.optimizers.SGD().setup(model), model[0].W.array.copy()
-    model[1].W = model[0].W.T
-    optimizer.update(lambda: model(np.ones((1, 2), np.float32)).sum())
-    assert (model[0].W.array != before).all()
+@pytest.mark.parametrize("record", [False, True])
+def test_an_augmented_assignment_cannot_take_a_parameter_out_of_training(record):
+    link = L.Linear(2, 2)
+    W = h = link.W
+    with nnkit.using_config("enable_backprop", record):
+        with pytest.raises(TypeError, match=r"Linear.W is a parameter.*W\.array \*= 2"):
+            link.W *= 2
+        h -= 1  # only a name of the program's own
+    assert link.W is W
+    np.testing.assert_array_equal(h.array, W.array - 1)
