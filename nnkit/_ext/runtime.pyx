@@ -237,7 +237,8 @@ cdef class Background:
             nnkit_simulate_finish(&self.imagined.pool)
         keep_scratch(self.scratch if self.loop.scratch_bytes == KEPT_BYTES else None)
         self.scratch = self.imagined = self.owner = None
-        return raised(status) == 1
+        raised(status)
+        return status != 0
 
     def __dealloc__(self):
         nnkit_finish_background(&self.loop, True)

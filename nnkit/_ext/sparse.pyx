@@ -48,6 +48,7 @@ cdef enum:
     MOST_ROWS = 256  # of one task
     TASKS = 2  # for each thread
     LEAST_PART_DEPTH = 512
+    MOST_PART_BLOCKS = 128  # a longer run of additions would lose accuracy
     PARTS_BYTES = 1 << 20
     TURNED_ROWS = 32  # of a result that one task transposes
 
@@ -226,6 +227,7 @@ cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1
     sums.simd, sums.itemsize, sums.data, sums.size = job.simd, size, c, a.rows * b.columns
     job.sums = min(a.columns // LEAST_PART_DEPTH, PARTS_BYTES // (sums.size * size), 32)
     job.sums = power_of_two(job.sums if a.column_stride != size else 1)
+    job.sums = max(job.sums, ceil_div(a.columns, MOST_PART_BLOCKS * depth))
     _room = split_into_parts(&sums, job.sums)
     job.c, job.panels = sums.data, ceil_div(b.columns, job.table.width)
 

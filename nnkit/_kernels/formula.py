@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -68,8 +69,11 @@ class Term:
     def __pow__(self, exponent: float) -> Term:
         assert is_simple_power(exponent)
         whole, quarters = divmod(int(4 * abs(exponent)), 4)
-        root = Term("sqrt", self)
-        factors = [self] * whole + [root] * (quarters // 2) + [Term("sqrt", root)] * (quarters % 2)
+        x = self
+        if quarters and exponent != 0.5:  # unlike a root, it drops the signs of 0 and infinity
+            x = Term("where", x == -math.inf, math.inf, x + 0)
+        root = Term("sqrt", x)
+        factors = [x] * whole + [root] * (quarters // 2) + [Term("sqrt", root)] * (quarters % 2)
         power = functools.reduce(operator.mul, factors)
         return power if exponent > 0 else 1 / power
 

@@ -25,7 +25,7 @@ from nnkit.core.observers import observed, watching
 from nnkit.core.ownership import Gradients, Overwriting, pop_owned
 from nnkit.core.parameter import Parameter, latest_pass
 from nnkit.core.retention import Loan
-from nnkit.core.summing import SparseGradient, Total, add, add_to_held
+from nnkit.core.summing import LowRankGradient, SparseGradient, Total, add, add_to_held
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, as_array, as_variable, wrap
 
@@ -74,7 +74,7 @@ def _propagate(
         if function._loans:
             function._settle_loans()
         if function._runs_user_code or function._local_observers:
-            _settle(grads, totals)
+            _settle([*grads.values(), *grad_outputs], totals)
         if debug:
             grad_inputs = _checked_backward(function, targets, tuple(grad_outputs))
         elif not (function._gpu or watching or function._local_observers or function._accumulates):
@@ -113,10 +113,11 @@ def _propagate(
         grads[node] = totals.pop(node).result()
 
 
-def _settle(grads: Gradients, totals: dict[VariableNode, Total]) -> None:
+def _settle(gradients: list[Variable | None], totals: dict[VariableNode, Total]) -> None:
     """Computes the deferred gradients, before a user's code can write to what they are made of."""
-    for gradient in grads.values():
-        forced(gradient._form)
+    for gradient in gradients:
+        if gradient is not None:
+            forced(gradient._form)
     for total in totals.values():
         total.settle()
 
@@ -135,8 +136,18 @@ def _needs_no_switch(function: FunctionNode) -> bool:
     return is_plain and not function._accumulates and function._gpu._is_current()
 
 
+def _settled_gradients(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
+    """Leaves nothing to be computed after a hook has run, which may write to the op's inputs."""
+    returned = function._gradients(targets, gys)
+    if not (function._local_observers and isinstance(returned, _SEQUENCES)):
+        return returned
+    gradients = [gx.product([gx]) if type(gx) is LowRankGradient else gx for gx in returned]
+    _settle([gx for gx in gradients if isinstance(gx, Variable)], {})
+    return gradients
+
+
 def _backward_on_device(function: FunctionNode, targets: tuple, gys: tuple) -> Sequence:
-    gpu, backward = function._gpu or HOST, FunctionNode._gradients
+    gpu, backward = function._gpu or HOST, _settled_gradients
     with gpu.create_context():
         returned = observed("backward", backward, function._local_observers)(function, targets, gys)
     grad_inputs = _one_per_input(function, targets, returned)

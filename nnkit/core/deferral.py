@@ -103,12 +103,13 @@ class Deferred:
         if isinstance(self.formula, fusion.Layer) and (operands := self.operands):
             exposure.remove_weight_reader(operands[1], self)
         self._value, self.operands = value, ()
+        if isinstance(self.formula, Postponed):
+            self.formula = None  # which lets go of its arguments
 
     def _computed(self) -> Any:
         """Returns the array, or a result to compute first, or None if another thread has it."""
         if isinstance(self.formula, Postponed):
-            value, self.formula = self.formula(), None
-            return value
+            return self.formula()
         steps: dict[Deferred, list] = {}
         if not _collect(self, steps):
             return None

@@ -101,6 +101,10 @@ class LowRankGradient(SparseGradient):
         return self.values._form.size + self.other.size
 
     def spread(self, parts: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> Variable:
+        return self.product(parts)
+
+    @staticmethod
+    def product(parts: Sequence[LowRankGradient]) -> Variable:
         factors = [part.values._form for part in parts], [part.other for part in parts]
         a, b = [_kernels.concatenate(x, 0, *more) if more else x for x, *more in factors]
         return wrap(_kernels.matmul(a.T, b, None))

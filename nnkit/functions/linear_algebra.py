@@ -51,8 +51,9 @@ class MatMul(Product):
         if 0 in indexes:
             ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
         if 1 in indexes:
-            if g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS:
-                product = product if config.enable_backprop else _product_for_weights
+            is_large = g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS
+            if is_large and not config.enable_backprop:
+                product = _product_for_weights
             gb = product(g, a, True, transa) if transb else product(a, g, not transa, False)
         return (ga, gb, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
 

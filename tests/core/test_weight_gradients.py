@@ -14,6 +14,7 @@ import nnkit.links as L
 from nnkit import _kernels
 from nnkit._kernels import background
 from nnkit._kernels.cpu.threads import simulating
+from nnkit.core.deferral import Deferred, Postponed
 from nnkit.core.observers import Observer, observing
 
 
@@ -134,3 +135,34 @@ def test_a_loop_over_time_takes_few_products_for_its_weights(steps, monkeypatch)
     assert_allclose(gradient(nullcontext()), expected, atol=1e-5 * abs(expected).max())
     depths = [depth for rows, depth in shapes if rows == 160]
     assert sum(depths) == 8 * steps and len(depths) <= 3
+
+
+class Clearing(nnkit.FunctionHook):
+    def backward_postprocess(self, function, in_data, out_grad):
+        in_data[0].fill(0)
+
+
+@pytest.mark.parametrize("rows", [8, 2000], ids=["low rank", "background"])
+@pytest.mark.parametrize("writer", ["the weights' op", "a hook"])
+def test_so_may_the_code_that_runs_next(rows, writer):
+    W, h = nnkit.Parameter(numbers(300, 200)), nnkit.Variable(numbers(rows, 200)) * 1
+    if writer == "a hook":
+        (y := F.linear(h, W)).creator_node.add_hook(Clearing())
+    else:
+        y = F.linear(h, Calling(lambda array=h.array: array.fill(0)).apply((W,))[0])
+    F.sum(y).backward()
+    assert_allclose(W.grad, np.tile(numbers(rows, 200).sum(0), (300, 1)), atol=1e-3)
+
+
+def test_a_pass_that_was_interrupted_does_not_hold_up_the_next(monkeypatch):
+    def interrupt(self, value):
+        if isinstance(self.formula, Postponed):
+            raise KeyboardInterrupt
+        keep(self, value)
+
+    expected, keep = gradients(convnet()), Deferred._keep
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt) as kept:
+        patched.setattr(Deferred, "_keep", interrupt)
+        gradients(convnet())
+    assert_same(gradients(convnet()), expected)
+    del kept

@@ -244,3 +244,11 @@ def test_short_rows(width, dtype):
     for source, target in (planes, np.empty_like(x)), (x, np.empty_like(planes)):
         _kernels.assign(target, source)
         np.testing.assert_array_equal(target, x)
+
+
+@pytest.mark.parametrize("exponent", [0.25, 0.75, 1.5, 3.75, -0.25, -0.5, -0.75, -1.75])
+def test_fractional_powers_match_numpys(exponent):
+    x = np.array([0, -0.0, np.inf, -np.inf, np.nan, -2, 1e-9, 0.3, 7e8], np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.array([np.float64(each) ** np.float64(exponent) for each in x])
+    np.testing.assert_allclose(_kernels.evaluate(x, lambda xp, x: x**exponent), expected, 1e-6)

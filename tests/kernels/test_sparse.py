@@ -34,10 +34,10 @@ def assert_product(c, a, b, bias=0):
 
 @settings(max_examples=40)
 @given(
-    sizes=st.tuples(st.integers(100, 300), st.integers(100, 1200), st.integers(110, 300)),
+    sizes=st.tuples(st.integers(100, 300), st.integers(100, 1200), st.integers(200, 380)),
     orders=st.sampled_from(["CC", "CF", "FC", "FF"]),
     dtype=st.sampled_from([np.float32, np.float64]),
-    density=st.sampled_from([0, 0.02, 0.2]),
+    density=st.sampled_from([0, 0.02, 0.1]),
     where=st.sampled_from(["left", "left, with a bias", "right"]),
 )
 def test_products_match_at_any_thread_count(isa, sizes, orders, dtype, density, where):
@@ -84,3 +84,10 @@ def test_a_large_pointwise_convolution_after_a_relu(isa):
     assert sparse.pays(pixels, W.T)
     y = F.convolution_1d(pixels.T[None], W[..., None]).array
     assert_product(y[0].T, pixels, W.T)
+
+
+def test_a_long_sum_keeps_its_accuracy():
+    set_isa("base")
+    a, b = matrix((16, 200_000), 0.3), matrix((200_000, 32))
+    assert sparse.pays(a, b)
+    assert_product(_kernels.matmul(abs(a), abs(b), None), abs(a), abs(b))

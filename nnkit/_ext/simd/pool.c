@@ -159,6 +159,7 @@ static void wake_workers(void) {
 /* A forked child has none of the workers, and may have inherited any state. */
 static void forget_workers(void) {
     atomic_store(&background.tasks.range, 0);
+    atomic_store(&background.unfinished, 0);
     atomic_store(&background.loop, NULL);
     for (int i = 0; i < pool.threads; i++) pool.shares[i].range = 0;
     atomic_store(&pool.unfinished, 0);
@@ -217,10 +218,10 @@ static int run_together(const Loop *loop, Caller *caller) {
 }
 
 /* Tells whether the caller now has the loop's threads, which it gives back by clearing `taken`.
- * Their number stays while the background has a loop, whose scratch is for so many. */
+ * Their number stays while the background has tasks, whose scratch is for so many. */
 static int take_pool(const Loop *loop) {
     if (loop->threads == 1 || loop->count > INT32_MAX || atomic_exchange(&pool.taken, 1)) return 0;
-    if (pool.threads != loop->threads && !atomic_load(&background.loop)) restart_workers(loop->threads);
+    if (pool.threads != loop->threads && atomic_load(&background.unfinished) == 0) restart_workers(loop->threads);
     if (pool.threads == loop->threads) return 1;
     atomic_store(&pool.taken, 0);
     return 0;
@@ -257,9 +258,13 @@ int nnkit_start_background(const Loop *loop) {
 int nnkit_finish_background(const Loop *loop, int cancels) {
     if (atomic_load(&background.loop) != loop) return 0;
     Caller caller = {nnkit_nanoseconds() + POLL_NS, float_mode()};
-    while (take_background_task(0, cancels)) cancels = cancels || is_interrupted(loop, &caller);
+    /* A signal's handler may finish the loop meanwhile. */
+    while (atomic_load(&background.loop) == loop && take_background_task(0, cancels))
+        cancels = cancels || is_interrupted(loop, &caller);
     set_float_mode(caller.mode);
-    for (int64_t start = nnkit_nanoseconds(); atomic_load(&background.unfinished) > 0;) idle(start);
-    atomic_store(&background.loop, NULL);
+    if (atomic_load(&background.loop) == loop) {
+        for (int64_t start = nnkit_nanoseconds(); atomic_load(&background.unfinished) > 0;) idle(start);
+        atomic_store(&background.loop, NULL);
+    }
     return cancels ? -1 : 1;
 }

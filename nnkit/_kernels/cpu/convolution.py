@@ -96,7 +96,8 @@ def _convolve(
     bias = contiguous(bias)
     if _is_product(window, groups) and W.flags.writeable:
         matrix = contiguous(W).reshape(W.shape[:2])
-        if _suits_gemm(source, matrix := matrix if backward else matrix.T):
+        matrix = matrix if backward else matrix.T
+        if _suits_gemm(source, matrix):
             gemm.matmul(_pixels(source), matrix, bias, _pixels(target))
             return target
     algorithm = algorithm_for(len(source), W, window, groups, backward, eager=True)
