@@ -50,6 +50,7 @@ cdef enum:
     LEAST_PART_DEPTH = 512
     MOST_PART_BLOCKS = 128  # a longer run of additions would lose accuracy
     PARTS_BYTES = 1 << 20
+    CACHED_BYTES = 4 << 20
     TURNED_ROWS = 32  # of a result that one task transposes
 
 
@@ -61,6 +62,7 @@ cdef struct Job:
     char *c
     ptrdiff_t rows, blocks, panels, parts, sums  # parts of the panels; partial sums
     ptrdiff_t marks, turned, packed, b_rows  # offsets into scratch
+    bint fetches
     bint is_spoilt  # by a NaN or an infinity in b, which a zero would have to pass on
 
 
@@ -121,6 +123,8 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef Lookahead ahead
     cdef SparseProduct p
     p.b, p.c_stride, p.ahead = scratch + job.packed, job.b.columns * size, &ahead
+    if not job.fetches:
+        p.ahead = NULL
     progression(scratch + job.b_rows, depth, job.b.row_stride)
     for step in range(first, last + 1):
         a = block_of(job.a, row, job.rows, step * depth, depth)
@@ -240,6 +244,8 @@ cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1
     job.parts = ceil_div(job.panels * panel_row * job.rows, cache_bytes() // 2)
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
 
+    # Prefetching costs more than it saves, unless the operands stream from main memory.
+    job.fetches = job.sums > 1 or b.rows * b.columns * size > CACHED_BYTES
     job.packed = reserve(&used, depth * panel_row)
     job.marks = reserve(&used, job.rows * sizeof(uint64_t))
     job.b_rows = reserve(&used, depth * sizeof(ptrdiff_t))

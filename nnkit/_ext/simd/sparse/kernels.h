@@ -56,7 +56,7 @@ template <class T, int N, class Width> void multiply_rows(const SparseProduct p,
         for (uint64_t marks = p.a.marks[r]; marks; marks &= marks - 1) {
             const size_t k = unsigned(__builtin_ctzll(marks));
             const T *b = as<T>(p.b) + k * N * lanes<T>;
-            asm("" : "+r"(b));  // or each load would add an index, which Intel splits in two
+            asm("" : "+r"(b), "+r"(a));  // or GCC would work out each load's address from its parts
             const Vec<T> value = splat(a[k]);
             UNROLLED for (int v = 0; v < N; v++) sums[v] = fma(value, load(b + v * lanes<T>), sums[v]);
         }
