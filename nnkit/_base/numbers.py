@@ -48,6 +48,8 @@ def integers(op: str, name: str, value: Any, minimum: int | None = None) -> tupl
     """Returns one integer, or a sequence of them, as a tuple of Python integers."""
     if type(value) is int and minimum is None:
         return (value,)
+    if type(value) is tuple and minimum is None and set(map(type, value)) == {int}:
+        return value
     try:
         values = tuple(map(as_integer, value if is_sequence(value) else [value]))
     except TypeError:

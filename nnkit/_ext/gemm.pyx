@@ -13,7 +13,7 @@ from nnkit._ext.arithmetic cimport (
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate
+from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, halves_sum, locate
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product, multiply_panels, new_product
 from nnkit._ext.runtime cimport cache_bytes, primitives, run
 from nnkit._ext.schedule cimport Schedule, has_values, submit, tasks_of, threads_of
@@ -301,6 +301,8 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
 cdef ptrdiff_t partial_sums(const Operands *of) noexcept:
     """A long sum with a small result is cut up, so that tasks need not share their operands."""
     cdef ptrdiff_t size = of.a.rows * of.b.columns * of.a.itemsize
+    if of.count == 1 and halves_sum(&of.a, &of.b):
+        return 2
     if of.count > 1 or of.a.column_stride == of.a.itemsize:
         return 1
     return power_of_two(min(of.a.columns // LEAST_PART_DEPTH, PARTS_BYTES // size, 32))

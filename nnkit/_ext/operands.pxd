@@ -28,3 +28,10 @@ cdef inline void locate(
         a[0] += rest % of.outer[axis].extent * of.outer[axis].a_stride
         b[0] += rest % of.outer[axis].extent * of.outer[axis].b_stride
         rest //= of.outer[axis].extent
+
+
+cdef inline bint halves_sum(const Matrices *a, const Matrices *b) noexcept:
+    """Tells a layer's input gradient for a small batch. If its sum is cut in two, each half of the
+    threads reads the rows of the weights that it also updates, and has in its caches."""
+    cdef bint are_rows = a.column_stride == b.column_stride == a.itemsize
+    return are_rows and a.rows <= 128 and a.columns >= max(4 * a.rows, 256)

@@ -13,6 +13,7 @@ from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.operands cimport halves_sum
 from nnkit._ext.primitives cimport Lookahead, Primitives, Stream
 from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
 from nnkit._ext.tensor cimport Matrices, matrices
@@ -230,7 +231,7 @@ cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1
     cdef ptrdiff_t depth = job.table.depth, panel_row = job.table.width * size
     sums.simd, sums.itemsize, sums.data, sums.size = job.simd, size, c, a.rows * b.columns
     job.sums = min(a.columns // LEAST_PART_DEPTH, PARTS_BYTES // (sums.size * size), 32)
-    job.sums = power_of_two(job.sums if a.column_stride != size else 1)
+    job.sums = power_of_two(job.sums if a.column_stride != size else 1 + halves_sum(&a, &b))
     job.sums = max(job.sums, ceil_div(a.columns, MOST_PART_BLOCKS * depth))
     _room = split_into_parts(&sums, job.sums)
     job.c, job.panels = sums.data, ceil_div(b.columns, job.table.width)
@@ -245,7 +246,7 @@ cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
 
     # Prefetching costs more than it saves, unless the operands stream from main memory.
-    job.fetches = job.sums > 1 or b.rows * b.columns * size > CACHED_BYTES
+    job.fetches = job.sums > 2 or b.rows * b.columns * size > CACHED_BYTES
     job.packed = reserve(&used, depth * panel_row)
     job.marks = reserve(&used, job.rows * sizeof(uint64_t))
     job.b_rows = reserve(&used, depth * sizeof(ptrdiff_t))
