@@ -224,7 +224,7 @@ def test_loading_a_part(save, load, options):
 @each_format
 def test_a_variable_in_the_place_of_a_parameter_is_saved(save, load):
     layer = L.Linear(1, 1, initialW=3)
-    layer.W -= 1
+    layer.W = layer.W - 1
     assert carry(layer, L.Linear(1, 1), save, load).W.item() == 2
 
 
