@@ -1,4 +1,4 @@
-/* Works the pool hard, for ThreadSanitizer: several callers, resizing, sleep and interruption. */
+/* Works the pool hard, for ThreadSanitizer: several callers, resizing, sleep, interruption and the background. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -43,6 +43,19 @@ static int run(int input, int count, int threads, int pause_us, int (*interrupte
     return done;
 }
 
+/* Runs an ordinary loop, on any number of threads, while another is in the background. */
+static void run_beside(int input, int count, int threads, int later_threads, int cancels) {
+    Job job = {input, input % 4 == 0, calloc(count + 1, sizeof(int))};
+    Loop loop = {task, &job, count, threads, malloc(threads * 64), 64, never};
+    int is_started = nnkit_start_background(&loop);
+    CHECK(run(input, count, later_threads, 0, never) == count);
+    int status = nnkit_finish_background(&loop, cancels);
+    CHECK(status == (!is_started ? 0 : cancels ? -1 : 1));
+    for (int i = 0; i < count; i++) CHECK(job.outputs[i] == 0 ? status != 1 : job.outputs[i] == input && is_started);
+    free(job.outputs);
+    free(loop.scratch);
+}
+
 static void *call(void *first_seed) {
     unsigned seed = (unsigned)(uintptr_t)first_seed;
     int threads = 2;
@@ -51,6 +64,8 @@ static void *call(void *first_seed) {
         if (rand_r(&seed) % 20 == 0) usleep(rand_r(&seed) % 3000); /* workers sleep after 1 ms */
         int count = rand_r(&seed) % MOST_TASKS, pause_us = rand_r(&seed) % 10 == 0;
         CHECK(run(round, count, threads, pause_us, never) == count);
+        int later_threads = rand_r(&seed) % 30 ? threads : 1 + rand_r(&seed) % MOST_THREADS;
+        run_beside(round, count, threads, later_threads, rand_r(&seed) % 10 == 0);
     }
     return NULL;
 }
@@ -64,6 +79,6 @@ int main(void) {
     for (intptr_t i = 0; i < CALLERS; i++)
         CHECK(pthread_create(&callers[i], NULL, call, (void *)(i + 1)) == 0);
     for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
-    printf("The pool ran %d loops correctly.\n", (CALLERS + 1) * ROUNDS);
+    printf("The pool ran %d loops correctly.\n", 3 * (CALLERS + 1) * ROUNDS);
     return 0;
 }
