@@ -21,7 +21,7 @@ cdef inline void aim(
         rows, width = 1, rows * stride
     stream.row, stream.width, stream.stride = start, width, stride
     stream.column = stream.credit = 0
-    stream.lines = min(rows * ceil_div(width, 64), MOST_LINES)
+    stream.lines = clamp(rows * ceil_div(width, 64), 0, MOST_LINES)  # none if the stride is < 0
     stream.pace = ceil_div(stream.lines << PACE_BITS, max(work, 1))
 
 
