@@ -7,13 +7,11 @@ from cython cimport floating
 from libc.math cimport sqrt
 
 from nnkit._ext cimport amx, sparse
-from nnkit._ext.arithmetic cimport (
-    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
-)
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, progression, reserve, round_up
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, halves_sum, locate
+from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate, partial_sums
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product, multiply_panels, new_product
 from nnkit._ext.runtime cimport cache_bytes, primitives, run
 from nnkit._ext.schedule cimport Schedule, has_values, submit, tasks_of, threads_of
@@ -33,8 +31,6 @@ cdef enum:
     GROUP_BYTES = 64 << 10  # of the panels that are packed together, so that reads run along rows
     SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
     STRIP_ROWS = 12
-    LEAST_PART_DEPTH = 512
-    PARTS_BYTES = 1 << 20
     MOST_SHARED_BYTES = 16 << 20
     MOST_DOT_ROWS = 12  # up to here, packing b would take longer than the product
     LEAST_DOT_DEPTH = 64
@@ -298,21 +294,12 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
     return c
 
 
-cdef ptrdiff_t partial_sums(const Operands *of) noexcept:
-    """A long sum with a small result is cut up, so that tasks need not share their operands."""
-    cdef ptrdiff_t size = of.a.rows * of.b.columns * of.a.itemsize
-    if of.count == 1 and halves_sum(&of.a, &of.b):
-        return 2
-    if of.count > 1 or of.a.column_stride == of.a.itemsize:
-        return 1
-    return power_of_two(min(of.a.columns // LEAST_PART_DEPTH, PARTS_BYTES // size, 32))
-
-
 cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     cdef ptrdiff_t size = job.of.a.itemsize, used = 0
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
-    job.sums, job.panels = partial_sums(&job.of), ceil_div(b.columns, job.simd.panel)
+    job.sums = partial_sums(a, b) if job.of.count == 1 else 1
+    job.panels = ceil_div(b.columns, job.simd.panel)
     cdef ptrdiff_t count = job.of.count * job.sums, depth = ceil_div(a.columns, job.sums)
     # A transposed a costs a cache line for each step of each tile, and these may share few sets.
     job.packs_a = a.row_stride == size != a.column_stride and job.panels > 2 and depth > 8

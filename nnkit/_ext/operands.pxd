@@ -1,8 +1,11 @@
 # The operands of a stack of matrix products, c = a @ b + bias.
+from nnkit._ext.arithmetic cimport power_of_two
 from nnkit._ext.tensor cimport Matrices
 
 cdef enum:
     MOST_AXES = 64  # NumPy's limit
+    LEAST_PART_DEPTH = 512
+    PARTS_BYTES = 1 << 20
 
 
 cdef struct Axis:
@@ -30,8 +33,13 @@ cdef inline void locate(
         rest //= of.outer[axis].extent
 
 
-cdef inline bint halves_sum(const Matrices *a, const Matrices *b) noexcept:
-    """Tells a layer's input gradient for a small batch. If its sum is cut in two, each half of the
-    threads reads the rows of the weights that it also updates, and has in its caches."""
-    cdef bint are_rows = a.column_stride == b.column_stride == a.itemsize
-    return are_rows and a.rows <= 128 and a.columns >= max(4 * a.rows, 256)
+cdef inline ptrdiff_t partial_sums(const Matrices *a, const Matrices *b) noexcept:
+    """A long sum with a small result is cut up, so that tasks need not share their operands."""
+    cdef ptrdiff_t size = a.rows * b.columns * a.itemsize
+    if a.column_stride != a.itemsize:
+        return power_of_two(min(a.columns // LEAST_PART_DEPTH, PARTS_BYTES // size, 32))
+    # A layer's input gradient for a small batch: each half of the threads reads the rows of the
+    # weights that it also updates, and has in its caches.
+    if b.column_stride == a.itemsize and a.rows <= 128 and a.columns >= max(4 * a.rows, 256):
+        return 2
+    return 1

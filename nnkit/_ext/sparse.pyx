@@ -6,14 +6,12 @@ are not zero, and takes only those through a packed block of the other operand.
 
 from libc.stdint cimport uint64_t
 
-from nnkit._ext.arithmetic cimport (
-    ceil_div, clamp, cut, even_block, power_of_two, progression, reserve, round_up,
-)
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, progression, reserve, round_up
 from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.operands cimport halves_sum
+from nnkit._ext.operands cimport partial_sums
 from nnkit._ext.primitives cimport Lookahead, Primitives, Stream
 from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
 from nnkit._ext.tensor cimport Matrices, matrices
@@ -48,9 +46,7 @@ cdef enum:
     LEAST_ROWS = 16
     MOST_ROWS = 256  # of one task
     TASKS = 2  # for each thread
-    LEAST_PART_DEPTH = 512
     MOST_PART_BLOCKS = 128  # a longer run of additions would lose accuracy
-    PARTS_BYTES = 1 << 20
     CACHED_BYTES = 4 << 20
     TURNED_ROWS = 32  # of a result that one task transposes
 
@@ -230,9 +226,7 @@ cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1
     job.a, job.b, job.bias, job.is_spoilt = a, b, bias, False
     cdef ptrdiff_t depth = job.table.depth, panel_row = job.table.width * size
     sums.simd, sums.itemsize, sums.data, sums.size = job.simd, size, c, a.rows * b.columns
-    job.sums = min(a.columns // LEAST_PART_DEPTH, PARTS_BYTES // (sums.size * size), 32)
-    job.sums = power_of_two(job.sums if a.column_stride != size else 1 + halves_sum(&a, &b))
-    job.sums = max(job.sums, ceil_div(a.columns, MOST_PART_BLOCKS * depth))
+    job.sums = max(partial_sums(&a, &b), ceil_div(a.columns, MOST_PART_BLOCKS * depth))
     _room = split_into_parts(&sums, job.sums)
     job.c, job.panels = sums.data, ceil_div(b.columns, job.table.width)
 

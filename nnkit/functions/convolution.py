@@ -53,7 +53,8 @@ class ConvolutionPass(Product):
         op: type["ConvolutionPass"],
         g: Variable,
         W: Variable,
-        *images: Variable,
+        x: Variable,
+        gy: Variable,
     ) -> tuple[Any, Any]:
         """Returns ``op`` of (g, W), and the weight gradient of (x, gy), or None for each.
 
@@ -61,12 +62,11 @@ class ConvolutionPass(Product):
         """
         work = None
         if 1 in indexes and may_run_beside():
-            x, gy = images
             work = background.conv_grad_weight(x._array, gy._array, self.window, self.groups)
         first = self.run(op, g, W) if 0 in indexes else None
         if work is not None:
             return first, wrap(in_background(work, g.dtype))
-        return first, self.run(ConvolutionGradWeight, *images) if 1 in indexes else None
+        return first, self.run(ConvolutionGradWeight, x, gy) if 1 in indexes else None
 
 
 class Convolution(ConvolutionPass):

@@ -55,9 +55,10 @@ class MaxPooling(FunctionNode):
 
     def _record(self, inputs: Any, arrays: Any, outputs: Any) -> None:
         super()._record(inputs, arrays, outputs)
-        (node,), (x,), self.after_relu = self.inputs, arrays, None
-        if x.size >= LEAST_TO_DEFER and type(node.creator_node) is ReLU and node.recipe is None:
-            self.after_relu = (x, outputs[0]._form) if type(x) is np.ndarray else None
+        (node,), (x,) = self.inputs, arrays
+        is_large = type(x) is np.ndarray and x.size >= LEAST_TO_DEFER
+        follows_relu = is_large and type(node.creator_node) is ReLU and node.recipe is None
+        self.after_relu = (x, outputs[0]._form) if follows_relu else None
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         if self.after_relu and not config.enable_backprop and may_defer():

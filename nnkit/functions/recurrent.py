@@ -81,6 +81,25 @@ def _in_one_pass(formula: Formula, count: int, first: Array, *others: Array) -> 
     return _kernels.evaluate_several(first, _one_by_one(formula, count), shapes, *others)
 
 
+def _recorded_gradients(c_prev: Variable, x: Variable, grads: Any) -> tuple[Variable, Variable]:
+    inputs = c_prev, *_gates(x)
+    gc, gh = (0 if g is None else widened(g) for g in grads)
+    gc, go = _output_gradients(None, gc, gh, *inputs)
+    gc_prev, *others = _cell_gradients(None, gc, *inputs)
+    return gc_prev, stack([*others, go], axis=2)
+
+
+def _plain_gradients(c_prev: Variable, x: Variable, grads: Any) -> tuple[Variable, Variable]:
+    inputs = c_prev._array, *_gates(x._array)
+    gc, gh = (x.xp.zeros_like(inputs[0]) if g is None else widen(g._array) for g in grads)
+    gc, go = _in_one_pass(_output_gradients, 2, gc, gh, *inputs)
+    gc_prev, *others = _in_one_pass(_cell_gradients, 4, gc, *inputs)
+    gx = x.xp.empty(x.shape, go.dtype)
+    for place, values in zip(_gates(gx), (*others, go)):
+        _kernels.assign(place, values)
+    return wrap(gc_prev), wrap(gx)
+
+
 class LSTM(FunctionNode):
     """``(c_prev, x) -> (c, h)``, for inputs with the same batch size."""
 
@@ -91,26 +110,9 @@ class LSTM(FunctionNode):
 
     def backward(self, indexes: Indexes, grads: Any) -> Gradients:
         c_prev, x = self.get_retained_inputs()
-        dtype = x.dtype
-        gc: Any
-        gh: Any
-        inputs: Any = widened(c_prev), widened(x)
-        if config.enable_backprop:
-            gc, gh = (0 if g is None else widened(g) for g in grads)
-            inputs = inputs[0], *_gates(inputs[1])
-            gc, go = _output_gradients(None, gc, gh, *inputs)
-            gc_prev, *others = _cell_gradients(None, gc, *inputs)
-            gx = stack([*others, go], axis=2)
-        else:
-            arrays = inputs[0]._array, *_gates(inputs[1]._array)
-            zeros = None if all(g is not None for g in grads) else x.xp.zeros_like(arrays[0])
-            gc, gh = (zeros if g is None else widen(g._array) for g in grads)
-            gc, go = _in_one_pass(_output_gradients, 2, gc, gh, *arrays)
-            gc_prev, *others = _in_one_pass(_cell_gradients, 4, gc, *arrays)
-            gc_prev, gx = wrap(gc_prev), wrap(x.xp.empty(x.shape, go.dtype))
-            for place, values in zip(_gates(gx._array), (*others, go)):
-                _kernels.assign(place, values)
-        return with_dtype(gc_prev, dtype), with_dtype(with_shape(gx, x.shape), dtype)
+        gradients = _recorded_gradients if config.enable_backprop else _plain_gradients
+        gc_prev, gx = gradients(widened(c_prev), widened(x), grads)
+        return with_dtype(gc_prev, x.dtype), with_dtype(with_shape(gx, x.shape), x.dtype)
 
 
 def lstm(c_prev: Operand, x: Operand) -> tuple[Variable, Variable]:
