@@ -14,7 +14,7 @@ cdef extern from "map/interface.h":
 
     ctypedef struct Operation:
         const char *name
-        int arguments
+        int arguments, cycles
         bint needs_denormals
         void (*run)(const Rows *, const int *, const Rows *, ptrdiff_t, ptrdiff_t) noexcept nogil
 

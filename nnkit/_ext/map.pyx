@@ -9,6 +9,7 @@ A result that is summed over some axes goes to a buffer, and is added up from th
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uint64_t
+from libc.string cimport memset
 
 from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
 from nnkit._ext.family cimport table_for
@@ -49,6 +50,7 @@ cdef struct Operand:
     char *data
     ptrdiff_t itemsize, distinct  # how many elements it has, not counting broadcast ones
     bint aligned
+    int fetcher  # the step that prefetches its next block, or -1
     ptrdiff_t task_stride  # not 0 for a sum, of which each task has its own
     Number number  # what `data` points to, unless it is an array
     ptrdiff_t stride[MAX_AXES]
@@ -75,15 +77,16 @@ cdef struct Batch:
 
 cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scratch) noexcept nogil:
     cdef Rows values[MAX_SLOTS]
-    cdef Rows ahead[MAX_OPERANDS + AHEAD]
+    cdef Rows ahead[MAX_STEPS][AHEAD]
+    cdef int fetched[MAX_STEPS]
+    cdef Rows later
     cdef ptrdiff_t index[MAX_AXES]
     cdef Strided view
     cdef Strided targets[MAX_RESULTS]
     cdef const Operand *operand
     cdef ptrdiff_t size = job.itemsize
-    cdef const Step *step
     cdef ptrdiff_t column
-    cdef int i, axis, stream, streams = 0
+    cdef int i, axis, stream
     index[0], block = block % job.across * job.columns, block // job.across
     index[1], block = block % job.down * job.rows, block // job.down
     for axis in range(2, job.ndim):
@@ -93,6 +96,7 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
 
     for i in range(job.slot_count):
         values[i] = Rows(scratch + job.buffer[i], columns * size, -1)
+    memset(fetched, 0, job.step_count * sizeof(int))
     for i in range(job.operand_count - 1, -1, -1):
         operand = &job.operands[i]
         view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
@@ -102,15 +106,16 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             targets[i] = view
         if is_dense_along(job, operand, 0):
             values[i] = Rows(view.data, view.row_stride, -1)
-            if needs_fetching(job, operand, rows, columns):
-                ahead[streams] = values[i]
+            if operand.fetcher >= 0:
+                later = values[i]
                 if job.across > 1:
-                    ahead[streams].data += columns * size
+                    later.data += columns * size
                 elif job.down > 1 or job.ndim == 2:
-                    ahead[streams].data += rows * view.row_stride
+                    later.data += rows * view.row_stride
                 else:
-                    ahead[streams].data += operand.stride[2]
-                streams += 1
+                    later.data += operand.stride[2]
+                ahead[operand.fetcher][fetched[operand.fetcher]] = later
+                fetched[operand.fetcher] += 1
         elif i < job.result_count:
             targets[i].data += task * operand.task_stride
         elif view.column_stride and rows > SHORT_ROW and is_dense_along(job, operand, 1):
@@ -121,28 +126,17 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
             )
         else:
             values[i] = job.table.read(&view, values[i].data, rows, columns)
-    # Memory would rest during the steps that compute, so the last ones fetch the next block.
-    for i in range(AHEAD):
-        ahead[streams + i] = values[0]
     for i in range(job.step_count):
-        step, stream = &job.steps[i], AHEAD * (job.step_count - 1 - i)
-        job.table.operations[step.operation].run(
-            values, step.slots, &ahead[stream] if stream < streams else NULL, rows, columns
+        for stream in range(fetched[i] or AHEAD, AHEAD):  # a step takes none, or all three
+            ahead[i][stream] = ahead[i][0]
+        job.table.operations[job.steps[i].operation].run(
+            values, job.steps[i].slots, &ahead[i][0] if fetched[i] else NULL, rows, columns
         )
     for i in range(job.result_count):
         if job.operands[i].task_stride:
             job.table.sum(&targets[i], values[i].data, rows, columns)
         elif not is_dense_along(job, &job.operands[i], 0):
             job.table.write(&targets[i], values[i].data, rows, columns)
-
-
-cdef inline bint needs_fetching(
-    const Job *job, const Operand *operand, ptrdiff_t rows, ptrdiff_t columns
-) noexcept nogil:
-    """One step over adjacent rows never rests, and the hardware's prefetcher serves it better."""
-    if job.step_count == 1 and (rows == 1 or operand.stride[1] == columns * job.itemsize):
-        return False
-    return operand.distinct > rows * columns and (operand.stride[1] != 0 or job.across > 1)
 
 
 cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:
@@ -367,6 +361,32 @@ cdef void take_longer_rows_axis(Job *job) noexcept:
         take_axes(job, axes, job.ndim)
 
 
+cdef bint needs_fetching(const Job *job, const Operand *operand) noexcept:
+    """One step over adjacent rows never rests, and the hardware's prefetcher serves it better."""
+    if job.step_count == 1 and (job.rows == 1 or operand.stride[1] == job.columns * job.itemsize):
+        return False
+    is_stream = operand.distinct > job.rows * job.columns and (operand.stride[1] or job.across > 1)
+    return is_stream and is_dense_along(job, operand, 0)
+
+
+cdef void choose_fetchers(Job *job) noexcept:
+    """Memory must never rest, so each operand goes to the step with the most time to spare."""
+    cdef int counts[MAX_STEPS]
+    cdef int i, step
+    cdef double spare, most
+    cdef Operand *operand
+    memset(counts, 0, job.step_count * sizeof(int))
+    for i in range(job.operand_count):
+        operand = &job.operands[i]
+        operand.fetcher, most = -1, 0
+        for step in range(job.step_count if needs_fetching(job, operand) else 0):
+            spare = job.table.operations[job.steps[step].operation].cycles / (counts[step] + 1.0)
+            if counts[step] < AHEAD and spare >= most:
+                operand.fetcher, most = step, spare
+        if operand.fetcher >= 0:
+            counts[operand.fetcher] += 1
+
+
 cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most, size_bytes
     cdef ptrdiff_t block_bytes = BLOCK_BYTES
@@ -375,7 +395,9 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     cdef int i, axis
     for axis in range(job.ndim):
         size *= job.extent[axis]
-    job.blocks, job.scratch_bytes, job.cycles = 0, 0, size * (job.step_count + 2) / 6
+    job.blocks, job.scratch_bytes, job.cycles = 0, 0, size / 3
+    for i in range(job.step_count):
+        job.cycles += size * job.table.operations[job.steps[i].operation].cycles / 8
     if size == 0:
         return
     merge_axes(job, order)
@@ -398,6 +420,7 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
             size_bytes = REPEATED_BYTES if is_number else job.rows * row_bytes
             job.buffer[i] = reserve(&job.scratch_bytes, size_bytes)
     job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)
+    choose_fetchers(job)
     job.blocks = job.across * job.down
     for axis in range(2, job.ndim):
         job.blocks *= job.extent[axis]

@@ -17,6 +17,7 @@ typedef struct { char *data; ptrdiff_t row_stride, column_stride, itemsize; } St
 typedef struct {
     const char *name;
     int arguments;
+    int cycles;          /* for a vector, roughly */
     int needs_denormals; /* whether flushing them would spoil a normal result */
     void (*run)(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns);
 } Operation;

@@ -133,29 +133,31 @@ template <class T> void sum_block(const Strided *target, const char *buffer, ptr
     }
 }
 
-#define NAMED(name, arguments) {#name, arguments, false, over_rows<T, op_##name<T>, arguments>}
-#define UNFLUSHED(name, arguments) {#name, arguments, true, over_rows<T, op_##name<T>, arguments>}
-#define SHORT(name, arguments) {#name, arguments, false, over_rows<T, op_##name<T>, arguments, SEVERAL<T>>}
-#define WITH_GRADIENT(name, together)                                            \
-    {#name, 1, false, over_rows<T, as_operation<T, name<T>, 1>, 1, together>}, \
-    {#name "_grad", 2, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2, together>}
+#define NAMED(name, arguments, cycles) {#name, arguments, cycles, false, over_rows<T, op_##name<T>, arguments>}
+#define UNFLUSHED(name, arguments, cycles) {#name, arguments, cycles, true, over_rows<T, op_##name<T>, arguments>}
+#define SHORT(name, arguments) {#name, arguments, arguments, false, over_rows<T, op_##name<T>, arguments, SEVERAL<T>>}
+#define WITH_GRADIENT(name, cycles, grad_cycles, together)                               \
+    {#name, 1, cycles, false, over_rows<T, as_operation<T, name<T>, 1>, 1, together>}, \
+    {#name "_grad", 2, grad_cycles, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2, together>}
 
 template <class T> constexpr int SEVERAL = sizeof(T) == 4 ? (VECTOR_BYTES > 32 ? 2 : 4) : 1;
 template <class T> constexpr int PAIR = sizeof(T) == 4 && VECTOR_BYTES == 32 ? 2 : 1;
 
 template <class T> constexpr Operation OPERATIONS[] = {
-    SHORT(copy, 1), NAMED(negative, 1), NAMED(absolute, 1), NAMED(sign, 1), NAMED(rint, 1),
-    NAMED(exp, 1), NAMED(expm1, 1), NAMED(log1p, 1), NAMED(erf, 1),
+    SHORT(copy, 1), NAMED(negative, 1, 2), NAMED(absolute, 1, 2), NAMED(sign, 1, 3), NAMED(rint, 1, 3),
+    NAMED(exp, 1, 10), NAMED(expm1, 1, 20), NAMED(log1p, 1, 20), NAMED(erf, 1, 30),
     SHORT(add, 2), SHORT(subtract, 2), SHORT(multiply, 2), SHORT(normalize, 4),
-    NAMED(maximum, 2), NAMED(minimum, 2), NAMED(less, 2), NAMED(less_equal, 2), NAMED(equal, 2),
-    NAMED(where, 3), SHORT(clip, 3), SHORT(clip_grad, 4), NAMED(softplus, 1), NAMED(hard_swish, 1), NAMED(hard_swish_grad, 2),
-    SHORT(leaky_relu, 2), SHORT(leaky_relu_grad, 3), NAMED(elu, 2), NAMED(elu_grad, 3),
-    NAMED(sin, 1), NAMED(cos, 1), NAMED(tan, 1), NAMED(arcsin, 1), NAMED(arccos, 1), NAMED(arctan, 1),
-    NAMED(sinh, 1), NAMED(cosh, 1), NAMED(arctanh, 1),
-    UNFLUSHED(sqrt, 1), UNFLUSHED(log, 1), UNFLUSHED(log2, 1), UNFLUSHED(log10, 1), UNFLUSHED(erfc, 1),
-    UNFLUSHED(divide, 2), UNFLUSHED(fmod, 2), UNFLUSHED(power, 2), UNFLUSHED(arctan2, 2),
-    WITH_GRADIENT(relu, SEVERAL<T>), WITH_GRADIENT(tanh, PAIR<T>), WITH_GRADIENT(sigmoid, PAIR<T>),
-    WITH_GRADIENT(silu, PAIR<T>), WITH_GRADIENT(gelu, PAIR<T>),
+    NAMED(maximum, 2, 3), NAMED(minimum, 2, 3), NAMED(less, 2, 3), NAMED(less_equal, 2, 3), NAMED(equal, 2, 3),
+    NAMED(where, 3, 3), SHORT(clip, 3), SHORT(clip_grad, 4), NAMED(softplus, 1, 20),
+    NAMED(hard_swish, 1, 4), NAMED(hard_swish_grad, 2, 4),
+    SHORT(leaky_relu, 2), SHORT(leaky_relu_grad, 3), NAMED(elu, 2, 10), NAMED(elu_grad, 3, 10),
+    NAMED(sin, 1, 20), NAMED(cos, 1, 20), NAMED(tan, 1, 20), NAMED(arcsin, 1, 20), NAMED(arccos, 1, 20),
+    NAMED(arctan, 1, 20), NAMED(sinh, 1, 10), NAMED(cosh, 1, 10), NAMED(arctanh, 1, 30),
+    UNFLUSHED(sqrt, 1, 5), UNFLUSHED(log, 1, 10), UNFLUSHED(log2, 1, 10), UNFLUSHED(log10, 1, 10),
+    UNFLUSHED(erfc, 1, 30), UNFLUSHED(divide, 2, 4), UNFLUSHED(fmod, 2, 10), UNFLUSHED(power, 2, 80),
+    UNFLUSHED(arctan2, 2, 20),
+    WITH_GRADIENT(relu, 1, 2, SEVERAL<T>), WITH_GRADIENT(tanh, 12, 2, PAIR<T>), WITH_GRADIENT(sigmoid, 9, 2, PAIR<T>),
+    WITH_GRADIENT(silu, 9, 14, PAIR<T>), WITH_GRADIENT(gelu, 19, 22, PAIR<T>),
     {},
 };
 
