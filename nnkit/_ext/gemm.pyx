@@ -23,6 +23,7 @@ cdef enum:
     LINE = 64
     MOST_DEPTH = 512  # of one packed block of b
     PACKED_DEPTH = 256
+    LEAST_SLAB = 64
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
@@ -30,7 +31,7 @@ cdef enum:
     SLAB_ROWS = 16  # of b, which one task packs for all
     GROUP_BYTES = 64 << 10  # of the panels that are packed together, so that reads run along rows
     SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
-    STRIP_ROWS = 12
+    STRIP_ROWS = 12  # or twice as many, if they are whole and so lie together
     MOST_SHARED_BYTES = 16 << 20
     MOST_DOT_ROWS = 12  # up to here, packing b would take longer than the product
     LEAST_DOT_DEPTH = 64
@@ -44,7 +45,7 @@ cdef struct Job:
     ptrdiff_t rows, depth, group  # of one block; the last is in panels
     ptrdiff_t granule  # blocks start at multiples of so many rows
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
-    bint packs_a, fetches_a, fetches_b, fetches_c
+    bint packs_a, fetches_a, fetches_b, fetches_c, fetches_slabs
     char *shared  # all of b in panels, or NULL if each task packs what it needs
     ptrdiff_t packed, packed_a, a_rows, a_columns, b_rows, c_rows  # offsets into scratch
 
@@ -102,11 +103,25 @@ cdef void sharing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept n
 
 cdef void multiply_strips(const Job *job, Product p, ptrdiff_t columns) noexcept nogil:
     cdef bint is_shallow = p.depth <= SHALLOW and columns > 2 * job.simd.panel
-    cdef ptrdiff_t rows = p.rows
+    cdef ptrdiff_t rows = p.rows, strip = STRIP_ROWS * (2 if columns == job.of.b.columns else 1)
     while rows > 0:
-        p.rows = STRIP_ROWS if is_shallow and rows >= 2 * STRIP_ROWS else rows
+        p.rows = strip if is_shallow and rows >= 2 * strip else rows
         multiply_panels(job.simd, p, columns)
         p.a_rows, p.c_rows, rows = p.a_rows + p.rows, p.c_rows + p.rows, rows - p.rows
+
+
+cdef void aim_at_slabs(
+    const Job *job, Lookahead *ahead, const char *a, const char *b, ptrdiff_t k, ptrdiff_t stop,
+    ptrdiff_t rows, ptrdiff_t columns,
+) noexcept nogil:
+    """Aims at the next terms, from ``k`` on, of some rows of a transposed a and columns of b."""
+    cdef ptrdiff_t depth = min(job.depth, stop - k), size = job.of.a.itemsize
+    cdef ptrdiff_t work = rows * job.depth * ceil_div(columns, job.simd.panel)
+    cdef ptrdiff_t stride = job.of.a.column_stride
+    aim(&ahead.streams[SOURCE], a + k * stride, depth, rows * size, stride, work)
+    if job.shared == NULL and job.of.b.column_stride == size:
+        stride = job.of.b.row_stride
+        aim(&ahead.streams[WEIGHTS], b + k * stride, depth, columns * size, stride, work)
 
 
 cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept nogil:
@@ -125,7 +140,8 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
     cdef Lookahead ahead
     p.rows = first_row(job, unit // job.parts % job.blocks + 1) - row
     p.b, p.ahead = scratch + job.packed, &ahead
-    cdef ptrdiff_t c_stride = b.columns * size, later_rows = p.rows - LEAD_ROWS
+    cdef ptrdiff_t c_stride = b.columns * size
+    cdef ptrdiff_t lead = LEAD_ROWS if job.group == 1 else 2 * STRIP_ROWS
     p.a_rows, p.c_rows = <ptrdiff_t *>(scratch + job.a_rows), <ptrdiff_t *>(scratch + job.c_rows)
     p.a_step = LINE if job.packs_a else a.column_stride
     p.b_step, p.b_jump, p.c_jump = panel_row(job), panel_stride(job), panel_row(job)
@@ -145,6 +161,11 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
                 &ahead.streams[SOURCE], a_data + (row + p.rows) * a.row_stride, p.rows,
                 job.depth * size, a.row_stride, p.rows * p.depth * (stop - panel),
             )
+        if job.fetches_slabs:
+            aim_at_slabs(
+                job, &ahead, a_data + row * size, b_data + panel * p.b_step, k + p.depth, k_stop,
+                p.rows, columns_in(job, panel, stop),
+            )
         while panel < stop:
             column, end = panel * job.simd.panel, min(panel + job.group, stop)
             if job.shared == NULL:
@@ -158,10 +179,11 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
                 )
             p.c = job.of.c + ((n * a.rows + row) * b.columns + column) * size
             p.bias = job.of.bias + column * size if job.of.bias != NULL and not start else NULL
-            if job.fetches_c and k == start and later_rows > 0 and job.group == 1:
+            if job.fetches_c and k == start and job.group in (1, job.panels):
                 aim(
-                    &ahead.streams[TARGET], p.c + LEAD_ROWS * c_stride, later_rows, p.b_step,
-                    c_stride, later_rows * p.depth,
+                    &ahead.streams[TARGET], p.c + lead * c_stride, p.rows - lead,
+                    columns_in(job, panel, end) * size, c_stride,
+                    (p.rows - lead) * p.depth * (end - panel),
                 )
             multiply_strips(job, p, columns_in(job, panel, end))
             panel = end
@@ -303,7 +325,13 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     cdef ptrdiff_t count = job.of.count * job.sums, depth = ceil_div(a.columns, job.sums)
     # A transposed a costs a cache line for each step of each tile, and these may share few sets.
     job.packs_a = a.row_stride == size != a.column_stride and job.panels > 2 and depth > 8
-    job.depth = round_up(even_block(depth, PACKED_DEPTH if job.packs_a else MOST_DEPTH), 16)
+    # A thin weight gradient waits for both operands, unless the next slab comes during this one.
+    cdef ptrdiff_t thin = min(a.rows, b.columns)
+    job.fetches_slabs = a.row_stride == size != a.column_stride and thin < PACKED_DEPTH < depth
+    job.depth = PACKED_DEPTH if job.packs_a else MOST_DEPTH
+    if job.fetches_slabs:
+        job.depth = clamp(thin, LEAST_SLAB, SHALLOW)
+    job.depth = round_up(even_block(depth, job.depth), 16)
     cdef double cycles = <double>count * (a.rows + 8) * depth
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
     cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8), wanted = ceil_div(tasks, count)
@@ -320,6 +348,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
     shares &= b.rows > 0 and has_values(schedule)
     job.fetches_b = b.column_stride == size < b.row_stride and shared_bytes > MOST_SHARED_BYTES
+    job.fetches_b &= not job.fetches_slabs
     if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
         job.rows = even_block(a.rows, min(cache_bytes() // 3 // (job.depth * size), job.rows))
     job.granule = 16 if job.packs_a else LEAD_ROWS if shares else 1

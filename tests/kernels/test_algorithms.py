@@ -197,3 +197,12 @@ def test_a_linear_layer_on_a_few_samples(rows, depth, outputs, dtype):
     np.testing.assert_array_equal(*results)
     exact = x.astype(np.longdouble) @ W.T + b
     np.testing.assert_allclose(results[0], exact, rtol=0, atol=depth * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(3, 257, 70), (24, 5000, 144), (700, 900, 40), (130, 300, 600)]
+)
+def test_a_thin_weight_gradient_goes_by_slabs(rows, depth, columns, dtype):
+    make = Arrays(dtype, layouts=("C",))
+    check("matmul", Call((make.finite(depth, rows).T, make.finite(depth, columns), None), depth))
