@@ -42,6 +42,7 @@ cdef enum:
     BLOCK_TILES = 18
     LINE_TILES = 36  # in a block, if they have one axis
     SHARE_TILES = 18  # that one task transforms for all
+    FINISHED_BYTES = 96 << 10  # wait for their epilogue, which is quicker on longer rows
     MANY_FILTERS = 1 << 16
     PANEL_FILTERS = 4096  # in one block
     MOST_SHARED_BYTES = 16 << 20
@@ -134,17 +135,23 @@ cdef void multiply_planes(
         plane += 1 + some.repeats
 
 
-cdef void finish_tiles(const Job *job, const Transform *t, ptrdiff_t channel) noexcept nogil:
-    cdef ptrdiff_t n, row
+cdef void finish_tiles(
+    const Job *job, ptrdiff_t group, ptrdiff_t low, ptrdiff_t high, char *scratch
+) noexcept nogil:
+    """Runs the epilogue on some panels of the current block."""
+    cdef const Layout *of = &job.of
+    cdef Transform t = image_tiles(of, OWN_PIXELS, scratch)
+    cdef ptrdiff_t n, row, first = group * of.W.targets + low * of.width
+    cdef ptrdiff_t count = min(high * of.width, of.W.targets) - low * of.width
     cdef Tile tile
     for n in range(t.count):
         tile = t.tiles[n]
         if tile.right == 1 and tile.bottom:
-            finish_run(job.finish, tile.offset, t.row_stride, tile.bottom, channel, t.channels)
+            finish_run(job.finish, tile.offset, t.row_stride, tile.bottom, first, count)
         for row in range(tile.bottom if tile.right > 1 else 0):
             finish_run(
-                job.finish, tile.offset + row * t.row_stride, t.column_stride, tile.right, channel,
-                t.channels,
+                job.finish, tile.offset + row * t.row_stride, t.column_stride, tile.right, first,
+                count,
             )
 
 
@@ -194,8 +201,6 @@ cdef void convolve_panel(
     settle_blank_windows(
         &of.grid, &of.W, group, tiles.first, &t, <uint64_t *>(scratch + job.filled)
     )
-    if job.finish != NULL:
-        finish_tiles(job, &t, channel)
 
 
 cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -211,6 +216,8 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
     )
     cdef ptrdiff_t work = of.grid.layers * of.grid.planes * of.block * of.W.sources * (high - low)
     cdef ptrdiff_t piece, pieces = of.grid.layers * of.chunks
+    cdef ptrdiff_t pixels = of.block * of.grid.step[1] * of.grid.step[2], done
+    cdef ptrdiff_t together = ceil_div(FINISHED_BYTES, pixels * of.width * of.W.itemsize)
     cdef char *V = scratch + job.V
     cdef const Tiles *tiles
     cdef Lookahead ahead
@@ -230,6 +237,9 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
             aim_at_residual(&ahead, job.finish)
         for panel in range(low, high):
             convolve_panel(job, tiles, group, panel, V, &ahead, scratch)
+            done = (panel - low) % together
+            if job.finish != NULL and (done + 1 == together or panel + 1 == high):
+                finish_tiles(job, group, panel - done, panel + 1, scratch)
 
 
 cdef Block share_filters(Job *job, dict kept, ptrdiff_t used):

@@ -119,6 +119,16 @@ template <class T> INLINE char *in_first_plane(const Transform &t, ptrdiff_t n, 
     return t.planes + t.tiles[n].slot * t.tile_stride + slice * t.slice_stride + rest * sizeof(T);
 }
 
+// A tile's lines lie too far apart for the hardware's prefetcher, and the filters have pushed what
+// the driver fetched out of the second cache. So each tile fetches a later one's columns from FIRST on.
+template <class T, int ROWS, int FIRST, int COLUMNS>
+INLINE void fetch_tile(const Transform &t, ptrdiff_t n, ptrdiff_t channel) {
+    if (channel * sizeof(T) % 64 || n >= t.count) return;
+    const char *row = (const char *)pixel<T>(t, t.tiles[n].offset, 0, 0, channel);
+    for (int i = 0; i < ROWS; i++, row += t.row_stride)
+        UNROLLED for (int j = FIRST; j < COLUMNS; j++) __builtin_prefetch(row + j * t.column_stride, 0, 2);
+}
+
 alignas(64) constexpr char ZEROS[MOST_TILE_CHANNELS * sizeof(double)] = {};
 
 template <class T, class Along, int AXES, bool DIVIDE, bool NOTE> void to_planes(const Transform *transform) {
@@ -136,6 +146,7 @@ template <class T, class Along, int AXES, bool DIVIDE, bool NOTE> void to_planes
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
             char *planes = in_first_plane<T>(t, n, c);
+            if (!DIVIDE) fetch_tile<T, Along::in, COLUMNS == 6 ? 2 : 0, COLUMNS>(t, n + 1, c);
             along_axes<T, Along, AXES>(
                 [&](int i, int j) INLINED {
                     Vec<T> v = load(pixels[i][j] + c, width);
@@ -203,6 +214,7 @@ template <class T, class Along, int AXES, bool DIVIDE, bool NOTE> void from_plan
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
             const char *planes = in_first_plane<T>(t, n, c);
+            if (!DIVIDE) fetch_tile<T, ROWS, 0, COLUMNS>(t, n + 2, c);
             Vec<T> bias = t.bias ? load(as<T>(t.bias) + c, width) : Vec<T>{};
             // Planes are numbered by column first, so a square is read transposed.
             along_axes<T, Along, AXES>(
