@@ -47,26 +47,26 @@ class ConvolutionPass(Product):
         """Applies another pass of the same convolution."""
         return gradient_by(op(self.window, self.groups), first, second)
 
-    def both_gradients(
-        self,
-        indexes: Indexes,
-        op: type["ConvolutionPass"],
-        g: Variable,
-        W: Variable,
-        x: Variable,
-        gy: Variable,
-    ) -> tuple[Any, Any]:
-        """Returns ``op`` of (g, W), and the weight gradient of (x, gy), or None for each.
+    def layer_gradients(self, indexes: Indexes, g: Variable, transposed: bool) -> Gradients:
+        """``backward`` of a convolution or a deconvolution.
 
-        No op waits for the second, so threads take it when they would be idle.
+        The weights go first, so a recomputed input is gone before its gradient takes room, and the
+        next op finds that in cache. With threads to spare they go last, and fill idle time.
         """
-        work = None
-        if 1 in indexes and may_run_beside():
-            work = background.conv_grad_weight(x._array, gy._array, self.window, self.groups)
-        first = self.run(op, g, W) if 0 in indexes else None
+        (x, W), gx, gW, work = self.factors(), None, None, None
+        gb = bias_gradient(g) if 2 in indexes else None
+        if 1 in indexes:
+            images = (g, x) if transposed else (x, g)
+            if may_run_beside():
+                arrays = images[0]._array, images[1]._array
+                work = background.conv_grad_weight(*arrays, self.window, self.groups)
+            gW = self.run(ConvolutionGradWeight, *images) if work is None else None
+            del x, images
+        if 0 in indexes:
+            gx = self.run(Convolution if transposed else Deconvolution, g, W)
         if work is not None:
-            return first, wrap(in_background(work, g.dtype))
-        return first, self.run(ConvolutionGradWeight, x, gy) if 1 in indexes else None
+            gW = wrap(in_background(work, g.dtype))
+        return (gx, gW, gb)[: len(self.inputs)]
 
 
 class Convolution(ConvolutionPass):
@@ -83,9 +83,7 @@ class Convolution(ConvolutionPass):
         return (_kernels.conv_forward(inputs[0], inputs[1], b, self.window, self.groups),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (x, W), (gy,) = self.factors(), grads
-        gx, gW = self.both_gradients(indexes, Deconvolution, gy, W, x, gy)
-        return (gx, gW, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
+        return self.layer_gradients(indexes, grads[0], False)
 
 
 class Deconvolution(ConvolutionPass):
@@ -96,9 +94,7 @@ class Deconvolution(ConvolutionPass):
         return (_kernels.conv_grad_input(inputs[0], inputs[1], b, self.window, self.groups),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (gy, W), (g,) = self.factors(), grads
-        ggy, gW = self.both_gradients(indexes, Convolution, g, W, g, gy)
-        return (ggy, gW, bias_gradient(g) if 2 in indexes else None)[: len(self.inputs)]
+        return self.layer_gradients(indexes, grads[0], True)
 
 
 class ConvolutionGradWeight(ConvolutionPass):

@@ -46,16 +46,16 @@ class MatMul(Product):
             product, (a, b), g = _recorded_product, self.factors(), gy
         else:  # small nets spend their time here, so the same formulas run on bare arrays
             product, (a, b), g = _plain_product, self.factor_arrays(), gy._array
-        ga = gb = None
+        # ga comes last, so that the next op finds it in cache.
+        ga, gb, g_bias = None, None, bias_gradient(gy) if 2 in indexes else None
         # The gradient of a transposed operand is the transposed product: (PQ)' = Q'P'.
-        if 0 in indexes:
-            ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
         if 1 in indexes:
             is_large = g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS
-            if is_large and not config.enable_backprop:
-                product = _product_for_weights
-            gb = product(g, a, True, transa) if transb else product(a, g, not transa, False)
-        return (ga, gb, bias_gradient(gy) if 2 in indexes else None)[: len(self.inputs)]
+            of_b = _product_for_weights if is_large and not config.enable_backprop else product
+            gb = of_b(g, a, True, transa) if transb else of_b(a, g, not transa, False)
+        if 0 in indexes:
+            ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
+        return (ga, gb, g_bias)[: len(self.inputs)]
 
 
 def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None) -> Array:
