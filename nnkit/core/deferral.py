@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from itertools import count
 from sys import getrefcount
 from typing import Any
-from weakref import ref
+from weakref import getweakrefcount, ref
 
 import numpy as np
 from numpy import ndarray
@@ -59,11 +59,14 @@ class Deferred:
             computes it for itself, and the graph keeps that array in its place.
         is_redoable: Whether the graph has that array anyway. It then does not keep this one even
             after it has been read, and computes it again for the backward pass.
+        held: For a result that is dear to redo, a list that keeps its array until the first
+            backward pass is done with it. Only a second one computes it again.
         is_gradient: Whether it may be computed over an operand that nothing else holds.
     """
 
     base = None
     layer, is_redoable, is_gradient = 0, False, False
+    held: list | None = None
     _value: Any = None  # the array, or a weak reference to that of a redoable result
 
     def __init__(self, formula: Any, shape: Shape, dtype: np.dtype) -> None:
@@ -94,11 +97,18 @@ class Deferred:
         """Computes the array if need be, and keeps it from now on."""
         self._value, self.is_redoable, self.operands = self.array(), False, ()
 
+    def released(self) -> Any:
+        """Returns the held array, which the graph now lets go of, or else the result itself."""
+        held, self.held = self.held, None
+        return held[0] if held else self
+
     def _keep(self, value: ndarray) -> None:
         if (block := _kernels.block_of(value)) is not None:  # a gradient may reuse any array
             block.readers = self.readers
         if self.is_redoable:
             self._value = ref(value)
+            if self.held is not None:
+                self.held.append(value)
             return
         if isinstance(self.formula, fusion.Layer) and (operands := self.operands):
             exposure.remove_weight_reader(operands[1], self)
@@ -151,7 +161,7 @@ def _read_elsewhere(steps: dict[Deferred, list]) -> list[Deferred]:
     """Finds the dear results that something outside these steps may read too."""
     results, found = list(steps), []
     for i in range(len(results) - 1):
-        if not results[i].is_light:
+        if not (results[i].is_light or results[i].is_redoable):
             uses = [id(x) for operands in steps.values() for x in operands].count(id(results[i]))
             # Each use is in two lists of operands, and the dict holds it once.
             if _holders(results, i) > _HELD_ONCE + 1 + 2 * uses:
@@ -205,6 +215,7 @@ def _unshared(operands: list, shape: Shape) -> int | None:
     found = []
     for i in range(len(operands)):
         is_ours = _holders(operands, i) == _HELD_ONCE and getattr(operands[i], "shape", ()) == shape
+        is_ours = is_ours and not getweakrefcount(operands[i])  # as a redoable result has
         if is_ours and _kernels.owns_memory(operands[i]) and operands[i].flags.writeable:
             found.append(i)
     if len(found) > 1:
@@ -307,11 +318,34 @@ def _link(y: Deferred, operands: list) -> Deferred:
     y.is_light = y.is_light and len(y.sources) <= 1 and y.steps <= _MOST_LIGHT_STEPS
     if is_redoable and y.is_light and y.steps <= _MOST_REDONE_STEPS:
         make_redoable(y)
-    if not (y.is_light or y.is_gradient):
+    elif y.formula is formulas.relu and config.enable_backprop and _is_residual_sum(operands[0]):
+        make_redoable(operands[0])
+        make_redoable(y)
+        y.held = []
+    elif not (y.is_light or y.is_gradient):
         _waiting.append(ref(y))
-        if len(_waiting) > _MOST_WAITING and (oldest := _waiting.popleft()()) is not None:
+        oldest = _waiting.popleft()() if len(_waiting) > _MOST_WAITING else None
+        if oldest is not None and not oldest.is_redoable:
             oldest.array()
     return y
+
+
+def _is_norm(x: Any) -> bool:
+    return type(x) is Deferred and x.is_redoable and x.steps == 1
+
+
+def _is_residual_sum(total: Any) -> bool:
+    """Tells whether this adds a norm's result to another, or to an array that is not redone.
+
+    Its recipe keeps that array, so every other block of a ResNet can let go of its result.
+    """
+    if type(total) is not Deferred or total.formula is not formulas.add:
+        return False
+    others = [x for x in total.operands if not _is_norm(x)]
+    if len(others) != 1 or type(x := others[0]) is not ndarray:
+        return not others and bool(total.operands)
+    readers = [each() for each in exposure.readers_of(x)]
+    return not any([y is not None and y.is_redoable and y.known() is x for y in readers])
 
 
 def make_redoable(y: Deferred) -> None:

@@ -222,6 +222,35 @@ def test_the_graph_keeps_neither_a_norms_result_nor_its_activation(passes):
     assert passes == [["normalize", "relu"], ["layer"], ["normalize", "relu"]]
 
 
+@pytest.mark.parametrize("shortcut", ["identity", "norm"])
+@pytest.mark.parametrize("written", [None, 0, 1, 2])
+def test_backward_lets_go_of_every_other_residual_blocks_result(shortcut, written):
+    def two_passes(context):
+        model, x = Layers(), nnkit.Variable(image())
+        with context:
+            hs = [F.max_pooling_2d(x, 1)]
+            for _ in range(3):
+                other = hs[-1] if shortcut == "identity" else model.other_norm(hs[-1] * 2)
+                hs.append(F.relu(model.norm(model.pointwise(hs[-1])) + other))
+            loss = F.sum(model.pointwise(hs[-1]) * image(1))
+            arrays = [weakref.ref(h._array) for h in hs[1:]]
+            target = None if written is None else hs[written]
+            del hs, other
+            assert all(each() is not None for each in arrays)
+            loss.backward()
+            kept, first = [each() is not None for each in arrays], x.grad.copy()
+            if target is not None:
+                target.array[...] *= -1
+            loss.backward()
+        return kept, first, x.grad, model.pointwise.W.grad
+
+    (kept, *ours), (_, *theirs) = two_passes(nullcontext()), two_passes(unfused())
+    for actual, expected in zip(ours, theirs):
+        assert_array_equal(actual, expected)
+    if written is None:
+        assert kept == [False, shortcut == "identity", False]
+
+
 def test_gradients_are_summed_and_masked_in_one_pass(passes):
     model, h = Layers(), F.relu(result())
     loss = F.sum(model.conv(h)) + F.sum(model.pointwise(h))
