@@ -21,32 +21,27 @@ void over_rows(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_
         is_one_row &= t[a].row_stride == (columns * ptrdiff_t(sizeof(T)) & t[a].step);
     }
     if (is_one_row) columns *= rows, rows = 1;
-    for (ptrdiff_t r = 0; r < rows; r++) {
-        T *row[ARGUMENTS + 1];
-        UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] = as<T>(t[a].data + r * t[a].row_stride);
-        const char *later[AHEAD];
-        UNROLLED for (int k = 0; k < AHEAD; k++) later[k] = next[k].data + r * next[k].row_stride;
-        ptrdiff_t done = 0;
-        auto take = [&](auto count, auto width) INLINED {
-            constexpr int N = count.value;
-            if (ahead)
-                UNROLLED for (const char *each : later)
-                    UNROLLED for (int i = 0; i < N * VECTOR_BYTES; i += 64) __builtin_prefetch(each + done + i, 0, 2);
-            done += N * VECTOR_BYTES;
-            Vec<T> results[N];
-            UNROLLED for (int n = 0; n < N; n++) {
-                Vec<T> v[ARGUMENTS];
-                UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(row[a] + n * lanes<T>, width);
-                results[n] = operation(v);
-            }
-            UNROLLED for (int n = 0; n < N; n++) store(row[0] + n * lanes<T>, results[n], width);
-            UNROLLED for (int a = 0; a <= ARGUMENTS; a++) row[a] += N * lanes<T> & t[a].step;
-        };
-        ptrdiff_t left = columns;
+    auto take = [&](ptrdiff_t at, auto count, auto width) INLINED {
+        constexpr int N = count.value;
+        if (ahead)
+            UNROLLED for (int k = 0; k < AHEAD; k++)
+                UNROLLED for (int i = 0; i < N * VECTOR_BYTES; i += 64) __builtin_prefetch(next[k].data + at + i, 0, 2);
+        UNROLLED for (int n = 0; n < N; n++) {
+            Vec<T> v[ARGUMENTS];
+            UNROLLED for (int a = 1; a <= ARGUMENTS; a++) v[a - 1] = load(as<T>(t[a].data + (at & t[a].step)) + n * lanes<T>, width);
+            store(as<T>(t[0].data + at) + n * lanes<T>, operation(v), width);
+        }
+    };
+    const size_t whole = size_t(columns) / lanes<T> * VECTOR_BYTES, grouped = whole - whole % (TOGETHER * VECTOR_BYTES);
+    const int rest = size_t(columns) % lanes<T>;
+    for (; rows > 0; rows--) {
+        size_t at = 0;
         if constexpr (TOGETHER > 1)
-            for (; left >= TOGETHER * lanes<T>; left -= TOGETHER * lanes<T>) take(Count<TOGETHER>{}, Whole{});
-        for (; left >= lanes<T>; left -= lanes<T>) take(Count<1>{}, Whole{});
-        if (left) take(Count<1>{}, Part{int(left)});
+            for (; at < grouped; at += TOGETHER * VECTOR_BYTES) take(at, Count<TOGETHER>{}, Whole{});
+        for (; at < whole; at += VECTOR_BYTES) take(at, Count<1>{}, Whole{});
+        if (rest) take(at, Count<1>{}, Part{rest});
+        UNROLLED for (int a = 0; a <= ARGUMENTS; a++) t[a].data += t[a].row_stride;
+        UNROLLED for (int k = 0; k < AHEAD; k++) next[k].data += next[k].row_stride;
     }
 }
 
