@@ -82,4 +82,5 @@ from nnkit._kernels.cpu import background
 from nnkit._kernels.cpu.frozen import freeze, is_frozen, read_only_copy, restore
 from nnkit._kernels.cpu.layout import block_of, owns_memory
 from nnkit._kernels.cpu.map import empty_like, zeros_like
+from nnkit._kernels.cpu.sample_normalization import group_norm_factors
 from nnkit._kernels.cpu.threads import get_num_threads, set_num_threads

@@ -78,9 +78,10 @@ def gradient_by(op: FunctionNode, first: Variable, second: Variable | None = Non
     """
     if config.enable_backprop:
         return op.apply((first,) if second is None else (first, second))[0]
-    if first._form.size >= LEAST_TO_DEFER and isinstance(op, PerElement):
+    if isinstance(op, PerElement):
         forms = (first._form,) if second is None else (first._form, second._form)
-        if (y := defer_gradient(op.formula, *forms, *op.scalars)) is not None:
+        is_large = forms[0].size >= LEAST_TO_DEFER or forms[-1].size >= LEAST_TO_DEFER
+        if is_large and (y := defer_gradient(op.formula, *forms, *op.scalars)) is not None:
             return wrap(y)
     arrays = (first._array,) if second is None else (first._array, second._array)
     return wrap(op.forward(arrays)[0])

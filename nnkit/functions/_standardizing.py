@@ -11,7 +11,10 @@ import numpy as np
 from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape, array_module, widen
 from nnkit._base.configuration import config
+from nnkit._kernels.formula import normalize
 from nnkit._kernels.rescaling import rescaled_eps, rescaling, rescaling_on_host
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer
+from nnkit.core.exposure import is_sealed
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.ownership import Overwriting
 from nnkit.core.variable import Variable, wrap
@@ -154,6 +157,17 @@ class GroupNormalization(SampleNormalization):
 
     def fused(self, x: Array, gamma: Array, beta: Array | None) -> Arrays:
         return _kernels.group_norm(x, gamma, beta, self.groups, self.eps)
+
+    def _defer(self, inputs: list) -> Deferred | None:
+        x, gamma, beta = inputs
+        if x.size < LEAST_TO_DEFER or not is_sealed(x):
+            return None
+        found = _kernels.group_norm_factors(x, gamma, beta, self.groups, self.eps)
+        if found is None or rescaling_on_host(found[1], self.eps) is not None:
+            return None
+        self.retain_inputs((0, 1))
+        self.centered, self.statistics = True, found[:2]
+        return defer(normalize, x, *found[2:])
 
     def fused_gradients(self, x: Array, gy: Array, gamma: Array, overwrite_gy: bool) -> Arrays:
         center, var = self.statistics

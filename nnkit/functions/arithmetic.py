@@ -18,6 +18,7 @@ from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.formula import Formula, is_simple_power
+from nnkit.core.deferral import LEAST_TO_DEFER
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
@@ -117,12 +118,18 @@ class Mul(Product, Copying):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         factors, (gy,) = self.factors(), grads
-        is_large = gy._form.size >= LARGE and not config.enable_backprop
-        if is_large and any([self.inputs[i].shape != gy.shape for i in indexes]):
-            return fused_gradients(self, indexes, self.grad_formulas, *factors, gy)
+        gradients = {}
+        if gy._form.size >= LARGE and not config.enable_backprop:
+            summed = tuple([i for i in indexes if self.inputs[i].shape != gy.shape])
+            if summed:  # a whole gradient shares their pass, unless it can wait for a later one
+                summed = indexes if gy._form.size < LEAST_TO_DEFER else summed
+                found = fused_gradients(self, summed, self.grad_formulas, *factors, gy)
+                gradients = dict(zip(summed, found))
         # With the factor first, a gradient has the memory order of the forward pass.
         return [
-            unbroadcast(gradient_by(Mul(), factors[1 - i], gy), self.inputs[i].shape)
+            gradients[i]
+            if i in gradients
+            else unbroadcast(gradient_by(Mul(), factors[1 - i], gy), self.inputs[i].shape)
             for i in indexes
         ]
 

@@ -211,6 +211,33 @@ def test_training_gives_the_same_bits(activation, has_residual):
             assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("activation", [F.relu, F.silu])
+@pytest.mark.parametrize("samples", [1, 4])
+@pytest.mark.parametrize("size", [1, 1e30], ids=["usual", "squares out of range"])
+def test_group_norm_and_its_activation_share_a_pass(activation, samples, size, passes):
+    def step(context):
+        model, x = Layers(), nnkit.Variable(image().reshape(samples, C, -1, 20) * size)
+        with context:
+            y = activation(model.group_norm(F.max_pooling_2d(x, 1)))
+            F.sum(y * image(1).reshape(y.shape)).backward()
+        return y.array, x.grad, model.group_norm.gamma.grad, model.group_norm.beta.grad
+
+    for ours, theirs in zip(step(nullcontext()), step(unfused())):
+        assert_array_equal(ours, theirs)
+    assert any(each[:2] == ["normalize", activation.__name__] for each in passes) == (size == 1)
+
+
+def test_a_gates_whole_gradient_joins_the_next_pass(passes):
+    def step(context):
+        x, gates = result(), nnkit.Variable(image(1)[:, :, :1, :1].copy())
+        with context:
+            return nnkit.grad([F.tanh(x) * gates], [x, gates], [image(2)])
+
+    for ours, theirs in zip(step(nullcontext()), step(unfused())):
+        assert_array_equal(ours.array, theirs.array)
+    assert ["multiply", "tanh_grad"] in passes
+
+
 def test_the_graph_keeps_neither_a_norms_result_nor_its_activation(passes):
     model = Layers()
     h = F.relu(model.norm(result()))

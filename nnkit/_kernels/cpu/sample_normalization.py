@@ -5,7 +5,14 @@ import numpy as np
 from nnkit._ext import axis_norm as native_axis_norm
 from nnkit._ext import group_norm as native_group_norm
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu.layout import ANY_ORDER, contiguous, in_order, native
+from nnkit._kernels.cpu.layout import (
+    ANY_ORDER,
+    CHANNELS_LAST,
+    NATIVE_FLOATS,
+    contiguous,
+    in_order,
+    native,
+)
 from nnkit._kernels.reference.sample_normalization import Three
 
 
@@ -87,6 +94,22 @@ def group_norm(
     mean, variance = np.empty((len(x), groups), x.dtype), np.empty((len(x), groups), x.dtype)
     native_group_norm.forward(x, contiguous(gamma), contiguous(beta), eps, y, mean, variance)
     return y, mean, variance
+
+
+def group_norm_factors(
+    x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, groups: int, eps: float
+) -> tuple[np.ndarray, ...] | None:
+    """``group_norm`` without its last pass, or None unless ``x`` lies channels-last.
+
+    Returns the mean and the variance, and then the center, scale and shift, each (N, C, 1, ...).
+    """
+    if x.dtype not in NATIVE_FLOATS or memory_order(x) != CHANNELS_LAST:
+        return None
+    mean, variance = np.empty((2, len(x), groups), x.dtype)
+    factors = np.empty((len(x), 4, x.shape[1], *[1] * (x.ndim - 2)), x.dtype)
+    gamma, beta = contiguous(gamma), contiguous(beta)
+    native_group_norm.find_factors(x, gamma, beta, eps, mean, variance, factors, None)
+    return mean, variance, factors[:, 0], factors[:, 1], factors[:, 2]
 
 
 @native(wide_result=True)
