@@ -1,16 +1,19 @@
 """Convolution with one filter for each channel. Weights are (taps, channels) here.
 
 The usual windows have kernels that go along the image's rows. Any other is swept like pooling.
+Those kernels can normalize and clip the source as they go, a row at a time, in their scratch.
 """
 
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, power_of_two
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, power_of_two, round_up
 from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run, take_tail
 from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
-from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Slide, Tail
+from nnkit._ext.primitives cimport (
+    CHANNEL_AFFINE, SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Channels, Slide, Tail,
+)
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport Axis, Plan, Span, Sweep, cut_regions, walk_bytes
 from nnkit._ext.tensor cimport elements, require
@@ -19,8 +22,8 @@ from nnkit._ext.tensor cimport elements, require
 cdef extern from "depthwise/interface.h":
     ctypedef struct Row:
         ptrdiff_t channels, pixels, source_pixels, pad, source_stride, target_stride, rows
-        const ptrdiff_t *source_rows
-        const ptrdiff_t *weight_rows
+        ptrdiff_t *source_rows
+        ptrdiff_t *weight_rows
         ptrdiff_t weight_stride
         const char *source
         const char *bias
@@ -42,6 +45,8 @@ cdef enum:
     MOST_ROWS = 64  # of a window
     ROW_PIXELS = 256  # a longer row is cut into pieces, which are whole stretches of the kernel
 
+LONGEST_ROW = ROW_PIXELS
+
 
 cdef struct Job:
     Sliding sliding
@@ -49,6 +54,7 @@ cdef struct Job:
     RowFunction by_rows  # or NULL
     Row row  # what all rows have in common
     ptrdiff_t pieces, units  # of one row, and of the whole target
+    Channels norm  # for one row of the source, if it has any rows
 
 
 cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
@@ -75,6 +81,48 @@ cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
     job.units = plan.total_pixels // axis.target_size * job.pieces
 
 
+cdef ptrdiff_t use_norm(Job *job, tuple norm) except -1:
+    """``norm`` is None or (center, scale, shift, low, high). Returns the scratch that it needs."""
+    cdef const Plan *plan = &job.sliding.plan
+    cdef Channels *row = &job.norm
+    memset(row, 0, sizeof(Channels))
+    if norm is None:
+        return 0
+    require(job.by_rows != NULL and job.pieces == 1, "a usual window, on short rows")
+    require(plan.axes[0].ksize == plan.axes[1].tap_reach == 1, "a window of adjacent rows")
+    center, scale, shift, row.tail.low, row.tail.high = norm
+    require(center is not None and scale is not None and shift is not None, "a norm's factors")
+    row.rows, row.channels = plan.source.extent[3], plan.source.channels
+    row.stride, row.is_clipped = plan.source.stride[3], True
+    row.center = elements(center, row.channels, job.W.itemsize, False)
+    row.scale = elements(scale, row.channels, job.W.itemsize, False)
+    row.shift = elements(shift, row.channels, job.W.itemsize, False)
+    return plan.axes[1].ksize * normalized_bytes(job)
+
+
+cdef inline ptrdiff_t normalized_bytes(const Job *job) noexcept nogil:
+    return round_up(job.norm.rows * job.norm.stride, 128) + 64  # or rows would share cache sets
+
+
+cdef void normalize_rows(
+    const Job *job, Row *row, ptrdiff_t first, const char **held, char *scratch
+) noexcept nogil:
+    """Points a row at normalized copies of its sources, the first of which has that number.
+
+    They lie in a ring, and ``held`` says what is in each place.
+    """
+    cdef Channels block = job.norm
+    cdef ptrdiff_t i, place
+    for i in range(row.rows):
+        place = (first + i) % job.sliding.plan.axes[1].ksize
+        block.x = row.source + row.source_rows[i]
+        block.out = scratch + place * normalized_bytes(job)
+        if held[place] != block.x:
+            job.W.simd.channels[<int>CHANNEL_AFFINE](&block)
+        held[place], row.source_rows[i] = block.x, block.out - scratch
+    row.source = scratch
+
+
 cdef Span span_at(const Axis *axis, ptrdiff_t position) noexcept nogil:
     """The taps of one position of the target, and what the first of them reads."""
     cdef const Span *span = &axis.spans[axis.phase_starts[position % axis.target_step]]
@@ -85,17 +133,19 @@ cdef Span span_at(const Axis *axis, ptrdiff_t position) noexcept nogil:
     return found
 
 
-cdef void run_rows(const Job *job, ptrdiff_t part, char *weights) noexcept nogil:
+cdef void run_rows(const Job *job, ptrdiff_t part, char *weights, char *scratch) noexcept nogil:
     cdef const Plan *plan = &job.sliding.plan
     cdef const Axis *axes = plan.axes
     cdef ptrdiff_t source_rows[MOST_ROWS]
     cdef ptrdiff_t weight_rows[MOST_ROWS]
+    cdef const char *held[MOST_ROWS]
     cdef ptrdiff_t unit, index, first, offset, d, h, parts = job.sliding.parts
     cdef Span deep, high
     cdef Tail tail
     cdef Row row = job.row
     cdef const Finish *rest
     row.source_rows, row.weight_rows, row.weights = source_rows, weight_rows, weights
+    memset(held, 0, sizeof(held))
     for unit in range(cut(job.units, parts, part), cut(job.units, parts, part + 1)):
         index, first = unit // job.pieces, unit % job.pieces * ROW_PIXELS
         offset = (index * axes[2].target_size + first) * row.target_stride
@@ -120,6 +170,8 @@ cdef void run_rows(const Job *job, ptrdiff_t part, char *weights) noexcept nogil
         if row.rows:
             row.next_source += max(source_rows[0], source_rows[row.rows - 1])
         row.next_target = row.target + row.pixels * row.target_stride
+        if job.norm.rows:
+            normalize_rows(job, &row, high.source, held, scratch)
         rest = take_tail(job.sliding.finish, 0, &tail, &row.tail)
         if row.tail != NULL and tail.residual != NULL:
             tail.residual += offset
@@ -128,7 +180,7 @@ cdef void run_rows(const Job *job, ptrdiff_t part, char *weights) noexcept nogil
 
 
 cdef void convolve_task(void *job, ptrdiff_t part, char *scratch) noexcept nogil:
-    run_rows(<Job *>job, part, (<Job *>job).row.weights)
+    run_rows(<Job *>job, part, (<Job *>job).row.weights, scratch)
 
 
 cdef Filters use_weights(Sliding *job, W, bint writable) except *:
@@ -142,7 +194,8 @@ cdef Filters use_weights(Sliding *job, W, bint writable) except *:
 
 
 def convolve(
-    Sweep sweep not None, source, W, bias, target, Epilogue epilogue=None, Schedule schedule=None
+    Sweep sweep not None, source, W, bias, target, Epilogue epilogue=None, Schedule schedule=None,
+    tuple norm=None,
 ):
     """Writes the forward pass or, on a backward sweep, the input gradient to ``target``."""
     cdef Job job
@@ -152,13 +205,14 @@ def convolve(
     swept.slide.bias = elements(bias, swept.slide.channels, job.W.itemsize, False)
     swept.finish = finish_of(epilogue, &swept.plan.target)
     choose_rows(&job, sweep, False)
-    operands = sweep, source, W, bias, target, epilogue
+    cdef ptrdiff_t used = use_norm(&job, norm)
+    operands = sweep, source, W, bias, target, epilogue, norm
     if job.by_rows == NULL:
         run_sliding(swept, sweep, schedule, operands)
         return
     cdef double cycles = <double>swept.plan.total_pixels * job.W.size / job.W.simd.lanes
     swept.parts = min(job.units, tasks_of(schedule, cycles, 8))
-    submit(schedule, convolve_task, &job, sizeof(job), swept.parts, 0, operands)
+    submit(schedule, convolve_task, &job, sizeof(job), swept.parts, used, operands)
 
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
@@ -169,10 +223,10 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcep
     if job.by_rows == NULL:
         slide_part(&job.sliding, part, &slide, scratch)
     else:
-        run_rows(job, part, slide.weights)
+        run_rows(job, part, slide.weights, scratch)
 
 
-def grad_weight(Sweep sweep not None, x, gy, gW, Schedule schedule=None):
+def grad_weight(Sweep sweep not None, x, gy, gW, Schedule schedule=None, tuple norm=None):
     """Writes the weight gradient to ``gW``."""
     cdef Job job
     require(not sweep.backward, "a forward sweep")
@@ -184,6 +238,7 @@ def grad_weight(Sweep sweep not None, x, gy, gW, Schedule schedule=None):
     cut_regions(plan, max(cached_pixels(plan), 32))
     job.sliding.parts = power_of_two(clamp(plan.regions // 2, min(plan.regions, 8), MOST_PARTS))
     cdef ptrdiff_t parts = job.sliding.parts
-    operands = sweep, x, gy, gW, split_into_parts(&job.W, parts)
-    submit(schedule, grad_weight_task, &job, sizeof(job), parts, walk_bytes(plan), operands)
+    cdef ptrdiff_t used = max(use_norm(&job, norm), walk_bytes(plan))
+    operands = sweep, x, gy, gW, norm, split_into_parts(&job.W, parts)
+    submit(schedule, grad_weight_task, &job, sizeof(job), parts, used, operands)
     add_parts(&job.W, parts, total, schedule)

@@ -223,23 +223,33 @@ def _unshared(operands: list, shape: Shape) -> int | None:
     return found[0] if found else None
 
 
+def as_clipped_norm(y: Any) -> tuple[ndarray, fusion.clipped_norm.Factors] | None:
+    """If ``y`` is a clip of a batch norm of an array, as the kernels of that name take it, returns
+    that array and the factors."""
+    if type(y) is not Deferred or y.formula not in (formulas.relu, formulas.clip):
+        return None
+    z, *limits = y.operands or (None,)
+    if type(z) is not Deferred or z.formula is not formulas.normalize:
+        return None
+    x, *factors = z.operands or (None,)
+    if type(x) is not ndarray or not fusion.clipped_norm.takes(x) or factors[0].size != x.shape[1]:
+        return None
+    (center, scale, shift), (low, high) = map(ndarray.ravel, factors), limits or (0.0, math.inf)
+    return x, (center, scale, shift, low, high)
+
+
 def unclipped(gy: Any, x: ndarray, center: ndarray) -> tuple[Any, Any] | None:
     """If ``gy`` is a clip's gradient, and that clip's input was ``x`` normalized about ``center``,
     returns the gradient of the clip's result, and the kernels that take it from there."""
     if type(gy) is not Deferred or gy.formula not in (formulas.relu_grad, formulas.clip_grad):
         return None
-    if len(operands := gy.operands) < 2 or type(y := operands[0]) is not Deferred:
+    if len(operands := gy.operands) < 2 or (found := as_clipped_norm(operands[0])) is None:
         return None
-    z = y.operands[0] if y.formula in (formulas.relu, formulas.clip) and y.operands else None
-    if type(z) is not Deferred or z.formula is not formulas.normalize or not z.operands:
-        return None
-    source, own_center, scale, shift = z.operands
-    limits = tuple(y.operands[1:]), tuple(operands[2:])
-    if source is not x or limits[0] != limits[1] or not fusion.clipped_norm.takes(x):
+    source, (own_center, scale, shift, low, high) = found
+    if source is not x or (tuple(operands[2:]) or (0.0, math.inf)) != (low, high):
         return None
     if own_center.tobytes() != center.tobytes():
         return None
-    low, high = limits[0] or (0.0, math.inf)
     return operands[1], fusion.clipped_norm.Gradient(scale, shift, low, high)
 
 

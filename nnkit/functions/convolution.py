@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit import _kernels
-from nnkit._base.arrays import Shape
+from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import integer
 from nnkit._kernels import background
 from nnkit._kernels.fusion import Layer
 from nnkit._kernels.window import Padding, Sizes, Window
 from nnkit.core.background import in_background, may_run_beside
-from nnkit.core.deferral import Deferred, defer_layer
+from nnkit.core.deferral import Deferred, as_clipped_norm, defer_layer, forced
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import matching
 from nnkit.functions._channels import bias_gradient
@@ -47,32 +47,51 @@ class ConvolutionPass(Product):
         """Applies another pass of the same convolution."""
         return gradient_by(op(self.window, self.groups), first, second)
 
+    def norm_before(self, x: Any, W_shape: Shape) -> tuple[Array, Any] | None:
+        """If the kernels can compute a deferred input as they read it, returns its parts."""
+        if self.groups == 1 or type(x) is not Deferred or x.known() is not None:
+            return None
+        suits = _kernels.takes_norm(self.window, len(x), W_shape, self.groups)
+        return as_clipped_norm(x) if suits else None
+
+    def weight_gradient(self, x: Variable, gy: Variable) -> Any:
+        """Returns it, or the work that will give it."""
+        if config.enable_backprop:
+            return self.run(ConvolutionGradWeight, x, gy)
+        image, norm = self.norm_before(x._form, self.inputs[1].shape) or (x._array, None)
+        operands = image, gy._array, self.window, self.groups
+        if may_run_beside() and (work := background.conv_grad_weight(*operands, norm)):
+            return work
+        if norm is None:
+            return wrap(_kernels.conv_grad_weight(*operands))
+        return wrap(_kernels.conv_grad_weight_of_norm(*operands, norm))
+
     def layer_gradients(self, indexes: Indexes, g: Variable, transposed: bool) -> Gradients:
         """``backward`` of a convolution or a deconvolution.
 
         The weights go first, so a recomputed input is gone before its gradient takes room, and the
         next op finds that in cache. With threads to spare they go last, and fill idle time.
         """
-        (x, W), gx, gW, work = self.factors(), None, None, None
+        (x, W), gx, gW = self.factors(), None, None
         gb = bias_gradient(g) if 2 in indexes else None
         if 1 in indexes:
-            images = (g, x) if transposed else (x, g)
-            if may_run_beside():
-                arrays = images[0]._array, images[1]._array
-                work = background.conv_grad_weight(*arrays, self.window, self.groups)
-            gW = self.run(ConvolutionGradWeight, *images) if work is None else None
-            del x, images
+            gW = self.weight_gradient(g, x) if transposed else self.weight_gradient(x, g)
+            del x
         if 0 in indexes:
             gx = self.run(Convolution if transposed else Deconvolution, g, W)
-        if work is not None:
-            gW = wrap(in_background(work, g.dtype))
+        if type(gW) is background.Work:
+            gW = wrap(in_background(gW, g.dtype))
         return (gx, gW, gb)[: len(self.inputs)]
 
 
 class Convolution(ConvolutionPass):
     """(x, W[, b]) -> y."""
 
-    def _defer(self, inputs: list) -> Deferred | None:
+    def _defer(self, inputs: list) -> Any:
+        if self._takes_deferred:
+            found = self.norm_before(inputs[0], inputs[1].shape)
+            W, b = forced(inputs[1]), forced(inputs[2]) if len(inputs) == 3 else None
+            return found and _kernels.conv_of_norm(*found, W, b, self.window)
         if len(inputs) == 2 and config.train:  # a norm follows, which needs all of the result
             return None
         shape = (len(inputs[0]), len(inputs[1]), *self.window.out_size)
@@ -188,8 +207,11 @@ def convolve(
     op: str, rank: int | None, x: Operand, W: Operand, b: Operand, *sizes: Any
 ) -> Variable:
     inputs = matching(op, x, W, b)
-    geometry = convolution_geometry(op, rank, tuple([v._array.shape for v in inputs]), *sizes)
-    return Convolution(*geometry).apply(inputs)[0]
+    shapes = tuple([v._form.shape for v in inputs])
+    convolution = Convolution(*convolution_geometry(op, rank, shapes, *sizes))
+    if convolution.norm_before(inputs[0]._form, shapes[1]):
+        convolution._takes_deferred = True
+    return convolution.apply(inputs)[0]
 
 
 def deconvolve(

@@ -110,6 +110,7 @@ OPS = [
     lambda m, a, b: F.clipped_relu(m.other_norm(a), 1.0),
     lambda m, a, b: F.relu(m.norm(m.pointwise(a)) + b),
     lambda m, a, b: F.silu(m.norm(a)),
+    lambda m, a, b: m.depthwise(F.relu6(m.other_norm(a))),
     lambda m, a, b: F.gelu(m.linear(a, n_batch_axes=-1)) + b,
     lambda m, a, b: m.conv(a) + m.pointwise(b),
     lambda m, a, b: a * F.sigmoid(F.mean(a, (2, 3), keepdims=True)),
@@ -236,6 +237,41 @@ def test_a_gates_whole_gradient_joins_the_next_pass(passes):
     for ours, theirs in zip(step(nullcontext()), step(unfused())):
         assert_array_equal(ours.array, theirs.array)
     assert ["multiply", "tanh_grad"] in passes
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.relu6])
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("settings", "is_fused"),
+    [
+        ({"ksize": 3, "pad": 1}, True),
+        ({"ksize": 3, "stride": 2, "nobias": True}, True),
+        ({"ksize": (7, 5), "stride": (3, 1), "pad": (8, 2)}, True),
+        ({"ksize": (3, 7), "stride": (4, 2), "pad": "same"}, True),
+        ({"ksize": 3, "dilate": 2}, False),
+        ({"ksize": 4}, False),
+    ],
+)
+def test_a_depthwise_layer_normalizes_as_it_reads(
+    activation, threads, settings, is_fused, passes, monkeypatch
+):
+    def step(context):
+        model, x = Layers(), nnkit.Variable(image())
+        conv = L.Convolution2D(C, C, groups=C, **settings)
+        with context:
+            y = conv(activation(model.norm(F.max_pooling_2d(x, 1))))
+            F.sum(y**2).backward()
+        return y.array, x.grad, conv.W.grad, model.norm.gamma.grad
+
+    monkeypatch.setattr(_kernels.background, "LEAST_WORK", 0)
+    before = nnkit.get_num_threads()
+    nnkit.set_num_threads(threads)
+    try:
+        for ours, theirs in zip(step(nullcontext()), step(unfused())):
+            assert_array_equal(ours, theirs)
+    finally:
+        nnkit.set_num_threads(before)
+    assert all(each[0] != "normalize" for each in passes) == is_fused
 
 
 def test_the_graph_keeps_neither_a_norms_result_nor_its_activation(passes):

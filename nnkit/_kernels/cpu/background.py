@@ -9,6 +9,7 @@ from nnkit._base.arrays import Shape
 from nnkit._ext import gemm
 from nnkit._ext.runtime import get_threads
 from nnkit._ext.schedule import Schedule
+from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.convolution import plan_grad_weight
 from nnkit._kernels.cpu.frozen import is_frozen
 from nnkit._kernels.cpu.layout import NATIVE_FLOATS
@@ -40,12 +41,14 @@ def _suit(a: Any, b: Any, work: int) -> bool:
     return work >= LEAST_WORK and type(a) is type(b) is np.ndarray and a.dtype in NATIVE_FLOATS
 
 
-def conv_grad_weight(x: Any, gy: Any, window: Window, groups: int) -> Work | None:
+def conv_grad_weight(
+    x: Any, gy: Any, window: Window, groups: int, norm: Factors | None = None
+) -> Work | None:
     """Plans the kernel of that name, or returns None if it is better run at once."""
     inputs = x.shape[1] // groups
     if not _suit(x, gy, gy.size * inputs * window.taps) or window.rank > 3:
         return None
-    result = plan_grad_weight(x, gy, window, groups, schedule := Schedule(runs_once=True))
+    result = plan_grad_weight(x, gy, window, groups, schedule := Schedule(runs_once=True), norm)
     return Work(schedule, (gy.shape[1], inputs, *window.ksize), result)
 
 

@@ -4,11 +4,16 @@ With ``z = (x - center) * scale + shift``, the gradient counts only where ``low 
 is found again from ``x``, so no mask is stored. The factors have C elements.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from nnkit._ext import norm
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import CHANNELS_LAST, in_order
+
+# The center, the scale, the shift, low and high.
+Factors: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
 
 _LEAST_CHANNELS = 8  # fewer leave most of a vector idle
 
@@ -41,7 +46,7 @@ class Gradient:
     def __init__(self, scale: np.ndarray, shift: np.ndarray, low: float, high: float) -> None:
         # The kernels test for z <= high, which an infinite z must pass if there is no limit.
         below = high if high == np.inf else np.nextafter(scale.dtype.type(high), -np.inf)
-        self.mask = scale.ravel(), shift.ravel(), None, low, float(below)
+        self.mask = scale, shift, None, low, float(below)
 
     def channel_grad_sums(self, x: np.ndarray, gy: np.ndarray, center: np.ndarray) -> tuple:
         sums = np.empty_like(center), np.empty_like(center)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import widen
+from nnkit._base.arrays import Shape, widen
 from nnkit._base.configuration import config
 from nnkit._ext import (
     amx,
@@ -26,6 +26,7 @@ from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, tiled
+from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
 from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
@@ -227,6 +228,24 @@ def conv_forward(
     return _convolve(x, W, bias, window, groups, False)
 
 
+@functools.lru_cache(maxsize=1024)
+def takes_norm(window: Window, batch: int, W_shape: Shape, groups: int) -> bool:
+    """Tells whether a layer is depthwise along whole rows, so that it can normalize each."""
+    if window.rank != 2 or set(window.ksize) - {3, 5, 7} or max(window.dilate) > 1:
+        return False
+    is_by_rows = window.stride[1] <= 2 and window.out_size[1] <= depthwise.LONGEST_ROW
+    return is_by_rows and choose(window, batch, W_shape, groups, False) is Algorithm.DEPTHWISE
+
+
+def conv_of_norm(
+    x: np.ndarray, norm: Factors, W: np.ndarray, bias: np.ndarray | None, window: Window
+) -> np.ndarray:
+    """``conv_forward`` of ``clipped_norm.forward``, which is never written out."""
+    y, weights = new_image(x, len(W), window.out_size), prepared(W, _by_tap)
+    depthwise.convolve(sweep(window, False), x, weights, contiguous(bias), y, None, None, norm)
+    return y
+
+
 @native()
 @up_to_rank_3
 def conv_grad_input(
@@ -241,10 +260,25 @@ def conv_grad_weight(x: np.ndarray, gy: np.ndarray, window: Window, groups: int)
     return plan_grad_weight(x, gy, window, groups, None)()
 
 
+def conv_grad_weight_of_norm(
+    x: np.ndarray, gy: np.ndarray, window: Window, groups: int, norm: Factors
+) -> np.ndarray:
+    """The weight gradient of ``conv_of_norm``."""
+    return plan_grad_weight(x, gy, window, groups, None, norm)()
+
+
 def plan_grad_weight(
-    x: np.ndarray, gy: np.ndarray, window: Window, groups: int, schedule: Schedule | None
+    x: np.ndarray,
+    gy: np.ndarray,
+    window: Window,
+    groups: int,
+    schedule: Schedule | None,
+    norm: Factors | None = None,
 ) -> Callable[[], np.ndarray]:
-    """Returns a function that gives the weight gradient, once any schedule has run."""
+    """Returns a function that gives the weight gradient, once any schedule has run.
+
+    A layer that ``takes_norm`` may be given that of its input.
+    """
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
@@ -258,9 +292,9 @@ def plan_grad_weight(
         if np.isfinite(gW).all():
             return lambda: gW
     if algorithm is Algorithm.DEPTHWISE:
-        by_tap = empty((window.taps, groups), x.dtype, C_ORDER)
+        by_tap = gW.reshape(window.taps, groups)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
-        depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule)
+        depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule, norm)
         return lambda: in_order(by_tap.T[None], C_ORDER).reshape(shape)
     if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)

@@ -8,7 +8,7 @@ typedef struct {
     ptrdiff_t channels, pixels, source_pixels, pad;
     ptrdiff_t source_stride, target_stride; /* from pixel to pixel */
     ptrdiff_t rows;
-    const ptrdiff_t *source_rows, *weight_rows;
+    ptrdiff_t *source_rows, *weight_rows;
     ptrdiff_t weight_stride; /* from tap to tap, each a row of channels */
     const char *source, *bias;
     char *weights, *target;
