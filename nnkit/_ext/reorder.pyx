@@ -12,32 +12,42 @@ cdef enum:
 
 cdef struct Job:
     const Primitives *simd
-    Dense source, target
-    ptrdiff_t rows, columns, across, down, blocks, tasks
+    const char *source
+    char *target
+    ptrdiff_t itemsize, rows, columns, across, down, blocks, tasks
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t block, row, column, sample, size = job.source.itemsize
+    cdef ptrdiff_t block, row, column, sample, size = job.itemsize
     for block in range(cut(job.blocks, job.tasks, index), cut(job.blocks, job.tasks, index + 1)):
         row, column = block // job.across % job.down * BLOCK, block % job.across * BLOCK
         sample = block // job.across // job.down * job.rows * job.columns
         job.simd.transpose(
-            job.source.data + (sample + row * job.columns + column) * size, job.columns * size,
+            job.source + (sample + row * job.columns + column) * size, job.columns * size,
             min(BLOCK, job.rows - row), min(BLOCK, job.columns - column),
-            job.target.data + (sample + column * job.rows + row) * size, job.rows * size, False,
+            job.target + (sample + column * job.rows + row) * size, job.rows * size, False,
         )
+
+
+cdef int transpose(
+    const char *source, char *target, ptrdiff_t count, ptrdiff_t rows, ptrdiff_t columns,
+    ptrdiff_t itemsize,
+) except -1:
+    """Transposes each of so many dense matrices."""
+    cdef Job job
+    job.simd, job.source, job.target = primitives(itemsize), source, target
+    job.itemsize, job.rows, job.columns = itemsize, rows, columns
+    job.down, job.across = ceil_div(rows, BLOCK), ceil_div(columns, BLOCK)
+    job.blocks = count * job.down * job.across
+    job.tasks = min(job.blocks, ceil_div(count * rows * columns, TASK_ELEMENTS))
+    return run(task, &job, job.tasks, 0)
 
 
 def reorder(source, target):
     """Copies ``source`` to ``target``, which has the same shape and the other order."""
-    cdef Job job
     cdef Dense a = dense(source, False), b = dense(target, True)
     require(a.order != b.order and a.itemsize == b.itemsize, "one dtype in two orders")
     require(a.batch == b.batch and a.channels == b.channels and a.pixels == b.pixels, "one shape")
-    job.simd, job.source, job.target = primitives(a.itemsize), a, b
-    job.rows, job.columns = (a.channels, a.pixels) if a.order & C_ORDER else (a.pixels, a.channels)
-    job.down, job.across = ceil_div(job.rows, BLOCK), ceil_div(job.columns, BLOCK)
-    job.blocks = a.batch * job.down * job.across
-    job.tasks = min(job.blocks, ceil_div(a.size, TASK_ELEMENTS))
-    run(task, &job, job.tasks, 0)
+    rows, columns = (a.channels, a.pixels) if a.order & C_ORDER else (a.pixels, a.channels)
+    transpose(a.data, b.data, a.batch, rows, columns, a.itemsize)

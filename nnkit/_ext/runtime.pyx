@@ -164,25 +164,31 @@ cdef int run(Task task, void *job, ptrdiff_t count, ptrdiff_t scratch_bytes) exc
     return run_loops(&loop, 1, scratch_bytes)
 
 
-cdef Block take_scratch(ptrdiff_t size):
+cdef Block take_scratch(Loop *loop, int threads):
     """The same memory serves loop after loop, so each thread finds its part in its own cache."""
-    cdef Block block
-    try:
-        block = spare_scratch.pop()
-    except IndexError:
-        return allocate(size)
-    return block if block.size >= size else allocate(size)
+    cdef Block block = None
+    if loop.scratch_bytes <= KEPT_BYTES and not EXACT_BLOCKS:
+        loop.scratch_bytes = KEPT_BYTES
+        try:
+            block = spare_scratch.pop()
+        except IndexError:
+            pass
+    if block is None or block.size < threads * loop.scratch_bytes:
+        block = allocate(threads * loop.scratch_bytes)
+    loop.scratch = block.data
+    return block
 
 
-cdef void keep_scratch(Block block):
-    if block is not None and len(spare_scratch) < 2 and not EXACT_BLOCKS:  # one for the background
-        spare_scratch.append(block)
+cdef void keep_scratch(const Loop *loop, Block block):
+    if block is not None and loop.scratch_bytes == KEPT_BYTES and not EXACT_BLOCKS:
+        if len(spare_scratch) < 2:  # one is for the background
+            spare_scratch.append(block)
 
 
 cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_bytes) except -1:
     """``run`` for several loops in turn, which all have the same scratch."""
     cdef Loop loop
-    cdef Block scratch, kept = None
+    cdef Block scratch = None
     cdef char stack[STACK_BYTES + 64]
     cdef int status = 0, most = thread_count() if count > 1 or (count and loops.count > 1) else 1
     cdef time_t polled = time(NULL) if count > 1 else 0
@@ -194,12 +200,8 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
         loop.scratch_bytes = scratch_bytes
     if most * loop.scratch_bytes <= STACK_BYTES and not EXACT_BLOCKS:
         loop.scratch = <char *>round_up(<ptrdiff_t>stack, 64)
-    elif loop.scratch_bytes <= KEPT_BYTES and not EXACT_BLOCKS:
-        scratch = kept = take_scratch(most * KEPT_BYTES)
-        loop.scratch, loop.scratch_bytes = scratch.data, KEPT_BYTES
     else:
-        scratch = allocate(most * loop.scratch_bytes)
-        loop.scratch = scratch.data
+        scratch = take_scratch(&loop, most)
     with nogil:
         for i in range(count):
             loop.task, loop.job, loop.count = loops[i].task, loops[i].job, loops[i].count
@@ -209,7 +211,7 @@ cdef int run_loops(const Planned *loops, ptrdiff_t count, ptrdiff_t scratch_byte
                 polled, status = time(NULL), -signal_raised()
             if status != 0:
                 break
-    keep_scratch(kept)
+    keep_scratch(&loop, scratch)
     return status
 
 
@@ -235,7 +237,7 @@ cdef class Background:
                 status = nnkit_finish_background(&self.loop, False)
         else:
             nnkit_simulate_finish(&self.imagined.pool)
-        keep_scratch(self.scratch if self.loop.scratch_bytes == KEPT_BYTES else None)
+        keep_scratch(&self.loop, self.scratch)
         self.scratch = self.imagined = self.owner = None
         raised(status)
         return status != 0
@@ -251,12 +253,8 @@ cdef object start(Planned planned, ptrdiff_t scratch_bytes, owner):
     cdef Simulation imagined = simulation()
     loop.task, loop.job, loop.count = planned.task, planned.job, planned.count
     loop.threads, loop.interrupted = thread_count(), signal_raised
-    if scratch_bytes <= KEPT_BYTES and not EXACT_BLOCKS:
-        work.scratch, loop.scratch_bytes = take_scratch(loop.threads * KEPT_BYTES), KEPT_BYTES
-    else:
-        loop.scratch_bytes = round_up(scratch_bytes, 128)
-        work.scratch = allocate(loop.threads * loop.scratch_bytes)
-    loop.scratch, work.owner, work.imagined = work.scratch.data, owner, imagined
+    loop.scratch_bytes = round_up(scratch_bytes, 128)
+    work.scratch, work.owner, work.imagined = take_scratch(loop, loop.threads), owner, imagined
     if imagined is None:
         nnkit_start_background(loop)
     else:

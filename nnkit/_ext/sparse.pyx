@@ -13,6 +13,7 @@ from nnkit._ext.lookahead cimport SOURCE, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport partial_sums
 from nnkit._ext.primitives cimport Lookahead, Primitives, Stream
+from nnkit._ext.reorder cimport transpose
 from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
 from nnkit._ext.tensor cimport Matrices, matrices
 
@@ -48,7 +49,6 @@ cdef enum:
     TASKS = 2  # for each thread
     MOST_PART_BLOCKS = 128  # a longer run of additions would lose accuracy
     CACHED_BYTES = 4 << 20
-    TURNED_ROWS = 32  # of a result that one task transposes
 
 
 cdef struct Job:
@@ -197,25 +197,8 @@ cdef int multiply(const Operands *of) except -1:
     cdef Block turned = allocate(of.a.rows * of.b.columns * of.a.itemsize)
     if not skip_zeros(transposed(of.b), transposed(of.a), NULL, turned.data):
         return False
-    cdef Turning job = Turning(of, primitives(of.a.itemsize), turned.data)
-    run(turning_task, &job, ceil_div(of.b.columns, TURNED_ROWS), 0)
+    transpose(turned.data, of.c, 1, of.b.columns, of.a.rows, of.a.itemsize)
     return True
-
-
-cdef struct Turning:
-    const Operands *of
-    const Primitives *simd
-    const char *turned
-
-
-cdef void turning_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Turning *job = <Turning *>pointer
-    cdef const Operands *of = job.of
-    cdef ptrdiff_t size = of.a.itemsize, row = index * TURNED_ROWS, stride = of.a.rows * size
-    job.simd.transpose(
-        job.turned + row * stride, stride, min(<ptrdiff_t>TURNED_ROWS, of.b.columns - row),
-        of.a.rows, of.c + row * size, of.b.columns * size, False,
-    )
 
 
 cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1:

@@ -53,8 +53,11 @@ def evaluate_parts(y: np.ndarray, axis: int, parts: list[tuple[Any, list, int]])
     start, calls = 0, []
     for program, operands, length in parts:
         place = y[(*[slice(None)] * axis, slice(start, start + length))]
-        calls.append((program, place, tuple(operands)))
         start += length
+        if program is COPY and place.size < LEAST_TO_COPY:
+            place[...] = operands[0]
+        else:
+            calls.append((program, place, tuple(operands)))
     native_map.evaluate_each(tuple(calls))
 
 
@@ -143,13 +146,5 @@ def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray
         if len(dtypes) == 1 and all([each & C_ORDER for each in orders]):
             runs.join(stored, rows, y.transpose(order))
             return y
-    start, calls = 0, []
-    for x in parts:
-        place = y[(*[slice(None)] * axis, slice(start, start + x.shape[axis]))]
-        start += x.shape[axis]
-        if x.size < LEAST_TO_COPY:
-            place[...] = x
-        else:
-            calls.append((COPY, place, (x,)))
-    native_map.evaluate_each(tuple(calls))
+    evaluate_parts(y, axis, [(COPY, [x], x.shape[axis]) for x in parts])
     return y
