@@ -86,7 +86,7 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
     cdef const Operand *operand
     cdef ptrdiff_t size = job.itemsize
     cdef ptrdiff_t column
-    cdef int i, axis, stream
+    cdef int i, axis
     index[0], block = block % job.across * job.columns, block // job.across
     index[1], block = block % job.down * job.rows, block // job.down
     for axis in range(2, job.ndim):
@@ -127,8 +127,9 @@ cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scrat
         else:
             values[i] = job.table.read(&view, values[i].data, rows, columns)
     for i in range(job.step_count):
-        for stream in range(fetched[i] or AHEAD, AHEAD):  # a step takes none, or all three
-            ahead[i][stream] = ahead[i][0]
+        while 0 < fetched[i] < AHEAD:  # a step takes none, or all three
+            ahead[i][fetched[i]] = ahead[i][0]
+            fetched[i] += 1
         job.table.operations[job.steps[i].operation].run(
             values, job.steps[i].slots, &ahead[i][0] if fetched[i] else NULL, rows, columns
         )
@@ -379,7 +380,9 @@ cdef void choose_fetchers(Job *job) noexcept:
     for i in range(job.operand_count):
         operand = &job.operands[i]
         operand.fetcher, most = -1, 0
-        for step in range(job.step_count if needs_fetching(job, operand) else 0):
+        if not needs_fetching(job, operand):
+            continue
+        for step in range(job.step_count):
             spare = job.table.operations[job.steps[step].operation].cycles / (counts[step] + 1.0)
             if counts[step] < AHEAD and spare >= most:
                 operand.fetcher, most = step, spare

@@ -59,14 +59,13 @@ class Deferred:
             computes it for itself, and the graph keeps that array in its place.
         is_redoable: Whether the graph has that array anyway. It then does not keep this one even
             after it has been read, and computes it again for the backward pass.
-        held: For a result that is dear to redo, a list that keeps its array until the first
-            backward pass is done with it. Only a second one computes it again.
+        terms: For the ReLU of a sum, weak references to what was added: see ``let_go``.
         is_gradient: Whether it may be computed over an operand that nothing else holds.
     """
 
     base = None
     layer, is_redoable, is_gradient = 0, False, False
-    held: list | None = None
+    terms: Sequence[ref] = ()
     _value: Any = None  # the array, or a weak reference to that of a redoable result
 
     def __init__(self, formula: Any, shape: Shape, dtype: np.dtype) -> None:
@@ -97,18 +96,11 @@ class Deferred:
         """Computes the array if need be, and keeps it from now on."""
         self._value, self.is_redoable, self.operands = self.array(), False, ()
 
-    def released(self) -> Any:
-        """Returns the held array, which the graph now lets go of, or else the result itself."""
-        held, self.held = self.held, None
-        return held[0] if held else self
-
     def _keep(self, value: ndarray) -> None:
         if (block := _kernels.block_of(value)) is not None:  # a gradient may reuse any array
             block.readers = self.readers
         if self.is_redoable:
             self._value = ref(value)
-            if self.held is not None:
-                self.held.append(value)
             return
         if isinstance(self.formula, fusion.Layer) and (operands := self.operands):
             exposure.remove_weight_reader(operands[1], self)
@@ -215,7 +207,7 @@ def _unshared(operands: list, shape: Shape) -> int | None:
     found = []
     for i in range(len(operands)):
         is_ours = _holders(operands, i) == _HELD_ONCE and getattr(operands[i], "shape", ()) == shape
-        is_ours = is_ours and not getweakrefcount(operands[i])  # as a redoable result has
+        is_ours = is_ours and not getweakrefcount(operands[i])  # or a result may read it again
         if is_ours and _kernels.owns_memory(operands[i]) and operands[i].flags.writeable:
             found.append(i)
     if len(found) > 1:
@@ -328,11 +320,9 @@ def _link(y: Deferred, operands: list) -> Deferred:
     y.is_light = y.is_light and len(y.sources) <= 1 and y.steps <= _MOST_LIGHT_STEPS
     if is_redoable and y.is_light and y.steps <= _MOST_REDONE_STEPS:
         make_redoable(y)
-    elif y.formula is formulas.relu and config.enable_backprop and _is_residual_sum(operands[0]):
-        make_redoable(operands[0])
-        make_redoable(y)
-        y.held = []
-    elif not (y.is_light or y.is_gradient):
+    elif y.formula is formulas.relu and _is_sum(total := operands[0]):
+        y.terms = tuple(map(ref, total.operands))
+    if not (y.is_light or y.is_gradient):
         _waiting.append(ref(y))
         oldest = _waiting.popleft()() if len(_waiting) > _MOST_WAITING else None
         if oldest is not None and not oldest.is_redoable:
@@ -340,22 +330,32 @@ def _link(y: Deferred, operands: list) -> Deferred:
     return y
 
 
-def _is_norm(x: Any) -> bool:
-    return type(x) is Deferred and x.is_redoable and x.steps == 1
-
-
-def _is_residual_sum(total: Any) -> bool:
-    """Tells whether this adds a norm's result to another, or to an array that is not redone.
-
-    Its recipe keeps that array, so every other block of a ResNet can let go of its result.
-    """
-    if type(total) is not Deferred or total.formula is not formulas.add:
+def _is_sum(y: Any) -> bool:
+    """Tells whether this is a sum of two arrays of one shape."""
+    if type(y) is not Deferred or y.formula is not formulas.add:
         return False
-    others = [x for x in total.operands if not _is_norm(x)]
-    if len(others) != 1 or type(x := others[0]) is not ndarray:
-        return not others and bool(total.operands)
-    readers = [each() for each in exposure.readers_of(x)]
-    return not any([y is not None and y.is_redoable and y.known() is x for y in readers])
+    return [getattr(x, "shape", None) for x in y.operands] == [y.shape, y.shape]
+
+
+def _is_as_made(x: Any) -> bool:
+    if type(x) is Deferred:
+        return x.is_light and x.is_redoable
+    return x is not None and exposure.is_sealed(x)
+
+
+def let_go(y: Deferred, value: ndarray) -> None:
+    """Makes a residual block's result redoable, if its terms are alive anyway and unchanged.
+
+    A backward pass that has used ``value`` calls this, so only a second pass has to redo it. The
+    block before is then read by this one's recipe, and stays.
+    """
+    terms, y.terms = [each() for each in y.terms], ()
+    if any([each() is not None for each in y.readers]):
+        return
+    if all(map(_is_as_made, [value, *terms])) and (total := defer(formulas.add, *terms)):
+        make_redoable(total)
+        make_redoable(y)
+        y.operands, y._value = [total], ref(value)
 
 
 def make_redoable(y: Deferred) -> None:

@@ -36,10 +36,6 @@ def is_sealed(x: Any) -> bool:
     return (block := block_of(x)) is not None and type(block.readers) is list
 
 
-def readers_of(x: Array) -> Sequence[ref]:
-    return () if (block := block_of(x)) is None else block.readers or ()
-
-
 def add_reader(x: Array, reader: Any) -> bool:
     """Has ``reader.settle()`` called before ``x`` is exposed. Tells whether that is possible."""
     block = block_of(x)

@@ -65,7 +65,7 @@ class FunctionNode(Hookable):
     _layer: Any = None  # the link that applied it, under nnkit.profile
     _loans: tuple[tuple[int, Loan], ...] = ()  # by position among the retained inputs
     _tickets: tuple[object, ...] = ()  # of those loans, until the first backward
-    _defer: Any = None  # a method: (inputs) -> the only output as a Deferred, or None
+    _defer: Any = None  # a method: (inputs) -> the only output, perhaps deferred, or None
     _takes_deferred = False  # whether that method's inputs may be deferred too
     _hook_type = FunctionHook
     _checks_types = False
@@ -196,7 +196,7 @@ class FunctionNode(Hookable):
         references = []
         for y in outputs:
             y._node = node = VariableNode(y._form, ref(y), self, rank + 1)
-            if type(y._form) is Deferred and y._form.is_redoable:
+            if type(y._form) is Deferred and (y._form.is_redoable or y._form.terms):
                 node.recipe = y._form
             references.append(ref(node))
         self.inputs, self.outputs, self.rank = tuple(nodes), tuple(references), rank

@@ -12,7 +12,7 @@ from nnkit._base.configuration import config
 from nnkit._base.numbers import choice, integer, real
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.reference.activation import SATURATED
-from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer_gradient, forced
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer_gradient, forced, let_go
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
@@ -64,7 +64,9 @@ class ReLU(PerElement):
         if config.enable_backprop:
             return ReLUGrad(forced(y)).apply(grads)
         if y.size >= LEAST_TO_DEFER:
-            y = y.released() if type(y) is Deferred else y
+            if type(y) is Deferred and y.terms and (value := y.known()) is not None:
+                let_go(y, value)
+                y = value
             gx: Any = through_pooling(y, gy._form)
             if gx is not None or (gx := defer_gradient(formulas.relu_grad, y, gy._form)):
                 return (wrap(gx),)

@@ -121,10 +121,11 @@ class Mul(Product, Copying):
         gradients = {}
         if gy._form.size >= LARGE and not config.enable_backprop:
             summed = tuple([i for i in indexes if self.inputs[i].shape != gy.shape])
-            if summed:  # a whole gradient shares their pass, unless it can wait for a later one
-                summed = indexes if gy._form.size < LEAST_TO_DEFER else summed
-                found = fused_gradients(self, summed, self.grad_formulas, *factors, gy)
-                gradients = dict(zip(summed, found))
+            # A whole gradient shares the pass of a sum, unless it can wait for a later one.
+            now = summed if gy._form.size >= LEAST_TO_DEFER else indexes
+            if summed:
+                found = fused_gradients(self, now, self.grad_formulas, *factors, gy)
+                gradients = dict(zip(now, found))
         # With the factor first, a gradient has the memory order of the forward pass.
         return [
             gradients[i]

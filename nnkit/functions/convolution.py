@@ -88,10 +88,9 @@ class Convolution(ConvolutionPass):
     """(x, W[, b]) -> y."""
 
     def _defer(self, inputs: list) -> Any:
-        if self._takes_deferred:
-            found = self.norm_before(inputs[0], inputs[1].shape)
+        if self._takes_deferred and (found := as_clipped_norm(inputs[0])):
             W, b = forced(inputs[1]), forced(inputs[2]) if len(inputs) == 3 else None
-            return found and _kernels.conv_of_norm(*found, W, b, self.window)
+            return _kernels.conv_of_norm(*found, W, b, self.window)
         if len(inputs) == 2 and config.train:  # a norm follows, which needs all of the result
             return None
         shape = (len(inputs[0]), len(inputs[1]), *self.window.out_size)

@@ -57,7 +57,8 @@ class MaxPooling(FunctionNode):
         super()._record(inputs, arrays, outputs)
         (node,), (x,) = self.inputs, arrays
         is_large = type(x) is np.ndarray and x.size >= LEAST_TO_DEFER
-        follows_relu = is_large and type(node.creator_node) is ReLU and node.recipe is None
+        is_kept = node.recipe is None or not node.recipe.is_redoable
+        follows_relu = is_large and type(node.creator_node) is ReLU and is_kept
         self.after_relu = (x, outputs[0]._form) if follows_relu else None
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

@@ -314,6 +314,36 @@ def test_backward_lets_go_of_every_other_residual_blocks_result(shortcut, writte
         assert kept == [False, shortcut == "identity", False]
 
 
+def test_a_residual_block_keeps_no_shortcut_of_its_own():
+    model, h = Layers(), result()
+    shortcut = F.average_pooling_2d(h, 3, 1, 1)
+    array = weakref.ref(shortcut._array)
+    y = F.relu(model.norm(model.pointwise(h)) + shortcut)
+    loss, value = F.sum(model.pointwise(y)), weakref.ref(y._array)
+    del shortcut, y
+    assert array() is None
+    loss.backward()
+    assert value() is not None
+
+
+@pytest.mark.parametrize("written", [0, 1, 2], ids=["shortcut", "norm's input", "result"])
+def test_a_residual_block_is_not_redone_from_what_was_written_to(written):
+    def gradient(context):
+        model, x = Layers(), nnkit.Variable(image())
+        with context:
+            hs = [h := F.max_pooling_2d(x, 1), z := model.pointwise(h)]
+            hs.append(F.relu(model.norm(z) + h))
+            loss = F.sum(model.pointwise(hs[-1]) * image(1))
+            hs[written].array[...] *= -1
+            del hs, h, z
+            loss.backward()
+            loss.backward()
+        return x.grad, model.pointwise.W.grad
+
+    for ours, theirs in zip(gradient(nullcontext()), gradient(unfused())):
+        assert_array_equal(ours, theirs)
+
+
 def test_gradients_are_summed_and_masked_in_one_pass(passes):
     model, h = Layers(), F.relu(result())
     loss = F.sum(model.conv(h)) + F.sum(model.pointwise(h))

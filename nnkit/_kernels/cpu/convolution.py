@@ -287,12 +287,13 @@ def plan_grad_weight(
         gemm.matmul(_pixels(gy).T, _pixels(x), None, gW, schedule)
         return lambda: gW
     algorithm = choose(window, len(x), shape, groups, config.winograd)
+    assert norm is None or algorithm is Algorithm.DEPTHWISE
     if algorithm is Algorithm.PLANAR:
         planar.grad_weight(window, in_order(x, ANY_ORDER), in_order(gy, ANY_ORDER), gW, groups)
         if np.isfinite(gW).all():
             return lambda: gW
     if algorithm is Algorithm.DEPTHWISE:
-        by_tap = gW.reshape(window.taps, groups)
+        by_tap = gW.reshape(window.taps, groups)  # the same room, in the driver's order
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule, norm)
         return lambda: in_order(by_tap.T[None], C_ORDER).reshape(shape)
