@@ -45,8 +45,10 @@ cdef extern from *:
     """
     #include <unistd.h>
     #ifdef _SC_LEVEL2_CACHE_SIZE
+    #define first_level_cache() sysconf(_SC_LEVEL1_DCACHE_SIZE)
     #define second_level_cache() sysconf(_SC_LEVEL2_CACHE_SIZE)
     #else
+    #define first_level_cache() 0
     #define second_level_cache() 0
     #endif
     static int signal_raised(void) {
@@ -56,6 +58,7 @@ cdef extern from *:
         return raised;
     }
     """
+    long first_level_cache()
     long second_level_cache()
     int signal_raised() noexcept nogil
 
@@ -70,6 +73,7 @@ MAX_THREADS = NNKIT_MAX_THREADS
 
 cdef const InstructionSet *chosen = nnkit_instruction_set(0)
 cdef int threads = 1
+cdef ptrdiff_t first_cache = max(first_level_cache(), 32 << 10)
 cdef ptrdiff_t cache = clamp(second_level_cache(), 512 << 10, 2 << 20)
 cdef list spare_scratch = []
 cdef dict simulations = {}  # by the thread that runs each
@@ -145,6 +149,10 @@ cdef const Primitives *primitives(ptrdiff_t itemsize) except NULL:
 cdef ptrdiff_t thread_count() noexcept:
     cdef Simulation imagined = simulation()
     return threads if imagined is None else imagined.pool.threads
+
+
+cdef ptrdiff_t first_cache_bytes() noexcept:
+    return first_cache
 
 
 cdef ptrdiff_t cache_bytes() noexcept:

@@ -14,11 +14,14 @@ from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.operands cimport partial_sums
 from nnkit._ext.primitives cimport Lookahead, Primitives, Stream
 from nnkit._ext.reorder cimport transpose
-from nnkit._ext.runtime cimport cache_bytes, primitives, run, useful_tasks
+from nnkit._ext.runtime cimport cache_bytes, first_cache_bytes, primitives, run, useful_tasks
 from nnkit._ext.tensor cimport Matrices, matrices
 
 
 cdef extern from "sparse/interface.h":
+    enum:
+        MOST_TERMS
+
     ctypedef struct Marked:
         const char *data
         ptrdiff_t rows, stride
@@ -34,7 +37,7 @@ cdef extern from "sparse/interface.h":
         Lookahead *ahead
 
     ctypedef struct SparseTable:
-        ptrdiff_t depth, width
+        ptrdiff_t width
         void (*mark)(const Marked *, ptrdiff_t) noexcept nogil
         bint (*is_finite)(const char *, ptrdiff_t) noexcept nogil
         void (*multiply)(const SparseProduct *) noexcept nogil
@@ -57,7 +60,8 @@ cdef struct Job:
     Matrices a, b
     const char *bias
     char *c
-    ptrdiff_t rows, blocks, panels, parts, sums  # parts of the panels; partial sums
+    ptrdiff_t rows, depth  # of one block
+    ptrdiff_t blocks, panels, parts, sums  # parts of the panels; partial sums
     ptrdiff_t marks, turned, packed, b_rows  # offsets into scratch
     bint fetches
     bint is_spoilt  # by a NaN or an infinity in b, which a zero would have to pass on
@@ -86,7 +90,7 @@ cdef void aim_at(Stream *stream, Matrices x, ptrdiff_t work) noexcept nogil:
 cdef Marked marked(const Job *job, Matrices a, char *scratch) noexcept nogil:
     cdef Marked rows = Marked(a.data, a.rows, a.row_stride, <uint64_t *>(scratch + job.marks))
     if a.column_stride != a.itemsize:
-        rows.data, rows.stride = scratch + job.turned, job.table.depth * a.itemsize
+        rows.data, rows.stride = scratch + job.turned, job.depth * a.itemsize
         job.simd.transpose(
             a.data, a.column_stride, a.columns, a.rows, scratch + job.turned, rows.stride, True
         )
@@ -110,7 +114,7 @@ cdef bint pack(const Job *job, Matrices b, char *scratch) noexcept nogil:
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """One block of rows, by one part of the panels, of one partial sum."""
     cdef Job *job = <Job *>pointer
-    cdef ptrdiff_t depth = job.table.depth, width = job.table.width, size = job.a.itemsize
+    cdef ptrdiff_t depth = job.depth, width = job.table.width, size = job.a.itemsize
     cdef ptrdiff_t part = index % job.parts, row = index // job.parts % job.blocks * job.rows
     cdef ptrdiff_t n = index // job.parts // job.blocks, steps = ceil_div(job.a.columns, depth)
     cdef ptrdiff_t first = cut(steps, job.sums, n), last = cut(steps, job.sums, n + 1) - 1
@@ -161,6 +165,12 @@ cdef double density(Matrices x) noexcept:
     return <double>count / (SAMPLES * SAMPLE_RUN)
 
 
+cdef ptrdiff_t block_depth(const SparseTable *table, ptrdiff_t itemsize) noexcept:
+    """A block of b has to stay in the first cache, while the rows of a and c pass through."""
+    cdef bint fits = MOST_TERMS * table.width * itemsize < first_cache_bytes()
+    return MOST_TERMS if fits else MOST_TERMS // 2
+
+
 cdef double relative_time(Matrices a, Matrices b) except -1:
     """Estimates the time that it takes if the zeros of ``a`` are skipped, over the dense time."""
     cdef const SparseTable *table = <const SparseTable *>table_for(a.itemsize)
@@ -168,9 +178,12 @@ cdef double relative_time(Matrices a, Matrices b) except -1:
         return 1
     if <double>a.rows * a.columns * b.columns < LEAST_WORK or 2 * b.columns < table.width:
         return 1
-    # In cycles for one row of a and one panel: a term takes 5.5, however narrow the panel is.
-    cdef double cycles = 5.5 * density(a) * a.columns + 55 * ceil_div(a.columns, table.depth)
-    cycles *= ceil_div(b.columns, table.width)
+    # In cycles for one row of a and one panel: a term takes 5.5, and little less in a narrow one.
+    cdef double blocks = max(<double>a.columns / block_depth(table, a.itemsize), 0.5)
+    cdef double cycles = 5.5 * density(a) * a.columns + 55 * blocks
+    if b.column_stride != a.itemsize:  # short pieces of columns are slow to pack
+        cycles += 30.0 * a.columns / a.rows
+    cycles *= max(<double>b.columns / table.width, ceil_div(b.columns, table.width) - 0.25)
     cycles += 0.4 * a.columns if a.column_stride != a.itemsize else 0
     return cycles / (4.7 * a.columns * b.columns / table.width)
 
@@ -207,7 +220,8 @@ cdef int skip_zeros(Matrices a, Matrices b, const char *bias, char *c) except -1
     cdef ptrdiff_t size = a.itemsize, used = 0
     job.simd, job.table = primitives(size), <const SparseTable *>table_for(size)
     job.a, job.b, job.bias, job.is_spoilt = a, b, bias, False
-    cdef ptrdiff_t depth = job.table.depth, panel_row = job.table.width * size
+    job.depth = block_depth(job.table, size)
+    cdef ptrdiff_t depth = job.depth, panel_row = job.table.width * size
     sums.simd, sums.itemsize, sums.data, sums.size = job.simd, size, c, a.rows * b.columns
     job.sums = max(partial_sums(&a, &b), ceil_div(a.columns, MOST_PART_BLOCKS * depth))
     _room = split_into_parts(&sums, job.sums)

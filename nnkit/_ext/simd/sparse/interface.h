@@ -3,7 +3,9 @@
 
 #include "simd.h"
 
-/* Some rows of a, at most `depth` long, and a bit for each of their elements that is not zero. */
+enum { MOST_TERMS = 64 };
+
+/* Some rows of a, at most MOST_TERMS long, and a bit for each of their elements that is not zero. */
 typedef struct {
     const char *data;
     ptrdiff_t rows, stride;
@@ -22,7 +24,7 @@ typedef struct {
 } SparseProduct;
 
 typedef struct {
-    ptrdiff_t depth, width; /* of a block of b, which stays in the first cache */
+    ptrdiff_t width; /* of a block of b */
     void (*mark)(const Marked *, ptrdiff_t depth);
     int (*is_finite)(const char *vectors, ptrdiff_t count); /* of so many elements */
     void (*multiply)(const SparseProduct *);

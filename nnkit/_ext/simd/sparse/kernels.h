@@ -7,7 +7,6 @@
 namespace {
 
 constexpr int VECTORS = 8;  // enough independent sums for two units
-constexpr int DEPTH = VECTOR_BYTES > 32 ? 32 : 64;
 
 template <class T> INLINE uint64_t nonzero_lanes(Vec<T> v) {
 #if defined(__AVX512F__)
@@ -28,8 +27,8 @@ template <class T> void mark(const Marked *block, ptrdiff_t depth) {
     for (ptrdiff_t r = 0; r < a.rows; r++) {
         const T *row = as<T>(a.data + r * a.stride);
         uint64_t bits = 0;
-        if (depth == DEPTH)
-            UNROLLED for (int k = 0; k < DEPTH; k += lanes<T>) bits |= nonzero_lanes<T>(load(row + k)) << k;
+        if (depth == MOST_TERMS)
+            UNROLLED for (int k = 0; k < MOST_TERMS; k += lanes<T>) bits |= nonzero_lanes<T>(load(row + k)) << k;
         else
             for_vectors<T>(depth, [&](ptrdiff_t k, auto some) INLINED { bits |= nonzero_lanes<T>(load(row + k, some)) << k; });
         a.marks[r] = bits;
@@ -76,7 +75,7 @@ template <class T> void multiply(const SparseProduct *p) {
 }
 
 template <class T> constexpr SparseTable table() {
-    return {DEPTH, VECTORS * lanes<T>, mark<T>, is_finite<T>, multiply<T>};
+    return {VECTORS * lanes<T>, mark<T>, is_finite<T>, multiply<T>};
 }
 
 }  // namespace
