@@ -3,10 +3,9 @@
 NumPy's BLAS has threads of its own, which would keep spinning against ours.
 """
 
-from cython cimport floating
 from libc.math cimport sqrt
 
-from nnkit._ext cimport amx, sparse
+from nnkit._ext cimport amx, few_rows, sparse
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, progression, reserve, round_up
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
@@ -33,10 +32,6 @@ cdef enum:
     SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
     STRIP_ROWS = 12  # or twice as many, if they are whole and so lie together
     MOST_SHARED_BYTES = 16 << 20
-    MOST_DOT_ROWS = 12  # up to here, packing b would take longer than the product
-    LEAST_DOT_DEPTH = 64
-    MOST_DOT_COLUMNS = 2048  # of one task
-    DOT_STREAMS = 6
 
 
 cdef struct Job:
@@ -203,64 +198,6 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         multiply_block(job, unit, scratch)
 
 
-cdef void dots_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    """The transposed product, for some columns of b, which are read once, where they lie."""
-    cdef const Job *job = <Job *>pointer
-    cdef const Matrices *b = &job.of.b
-    cdef ptrdiff_t i, size = b.itemsize, zero = 0, first = cut(b.columns, job.tasks, index)
-    cdef ptrdiff_t count = cut(b.columns, job.tasks, index + 1) - first
-    cdef ptrdiff_t *a_rows = <ptrdiff_t *>(scratch + job.a_rows)
-    cdef ptrdiff_t *c_rows = <ptrdiff_t *>(scratch + job.c_rows)
-    cdef Product p = new_product()
-    p.rows, p.columns, p.depth, p.a_rows, p.c_rows = count, job.of.a.rows, 1, a_rows, c_rows
-    p.a, p.b, p.c = b.data + first * b.column_stride, job.of.a.data, scratch + job.packed
-    p.a_steps = p.b_steps = &zero
-    # A tile takes columns that lie far apart, so that each is one long stream to prefetch.
-    cdef ptrdiff_t column, length = count // DOT_STREAMS
-    for i in range(count):
-        column = i % DOT_STREAMS * length + i // DOT_STREAMS if i < length * DOT_STREAMS else i
-        a_rows[i], c_rows[i] = column * b.column_stride, column * p.columns * size
-    job.simd.dots(&p, b.rows, job.of.a.row_stride)
-    if size == 4:
-        turn_back(job, <const float *>p.c, first, count)
-    else:
-        turn_back(job, <const double *>p.c, first, count)
-
-
-cdef void turn_back(
-    const Job *job, const floating *sums, ptrdiff_t first, ptrdiff_t count
-) noexcept nogil:
-    cdef const floating *bias = <const floating *>job.of.bias
-    cdef floating *row
-    cdef ptrdiff_t i, j, rows = job.of.a.rows
-    for i in range(rows):
-        row = <floating *>job.of.c + i * job.of.b.columns + first
-        for j in range(count):
-            row[j] = sums[j * rows + i] if bias == NULL else sums[j * rows + i] + bias[first + j]
-
-
-cdef bint suits_dots(const Job *job) noexcept:
-    """Tells a linear layer on a few samples, as in decoding. Columns must be whole vectors."""
-    cdef const Matrices *a = &job.of.a
-    if job.of.count > 1 or not a.column_stride == job.of.b.row_stride == a.itemsize:
-        return False
-    is_long = a.columns >= LEAST_DOT_DEPTH and a.columns % job.simd.lanes == 0
-    return is_long and a.rows <= MOST_DOT_ROWS
-
-
-cdef int multiply_by_dots(Job *job, Schedule schedule, operands) except -1:
-    cdef const Matrices *b = &job.of.b
-    cdef ptrdiff_t used = 0
-    cdef double cycles = <double>b.rows * b.columns * (job.of.a.rows + 4) / job.simd.lanes
-    job.tasks = max(tasks_of(schedule, cycles, 1), ceil_div(b.columns, MOST_DOT_COLUMNS))
-    job.tasks = min(job.tasks, b.columns)
-    cdef ptrdiff_t most = ceil_div(b.columns, job.tasks)
-    job.a_rows = reserve(&used, most * sizeof(ptrdiff_t))
-    job.c_rows = reserve(&used, most * sizeof(ptrdiff_t))
-    job.packed = reserve(&used, most * job.of.a.rows * b.itemsize)
-    return submit(schedule, dots_task, job, sizeof(Job), job.tasks, used, operands)
-
-
 cdef ptrdiff_t open_stacks(Operands *found, a, b, tuple batch) except -1:
     """Describes operands with several batch axes, and returns the number of products."""
     cdef ptrdiff_t axis, i
@@ -307,12 +244,17 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
     if of.count == 0 or of.a.rows == 0 or of.b.columns == 0:
         return c
     cdef bint has_lines = size in (of.a.row_stride, of.a.column_stride)
-    if suits_dots(&job):
-        multiply_by_dots(&job, schedule, (a, b, bias, c))
+    operands = a, b, bias, c
+    if few_rows.suits_dots(of):
+        few_rows.multiply(of, schedule, operands)
     elif has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
-        amx.multiply(of, schedule, (a, b, bias, c))
-    elif of.count > 1 or not (has_values(schedule) and sparse.multiply(of)):
-        multiply(&job, c, schedule, (a, b, bias, c))
+        amx.multiply(of, schedule, operands)
+    elif of.count == 1 and has_values(schedule) and sparse.multiply(of):
+        pass
+    elif few_rows.suits_tiles(of):
+        few_rows.multiply(of, schedule, operands)
+    else:
+        multiply(&job, c, schedule, operands)
     return c
 
 
