@@ -98,18 +98,21 @@ cdef ptrdiff_t reserve_scratch(Job *job, ptrdiff_t blocks) noexcept:
 
 
 cdef ptrdiff_t list_terms(
-    const Job *job, const Patch *patch, ptrdiff_t channels, ptrdiff_t row_bytes, char *scratch
+    const Job *job, const Patch *patch, ptrdiff_t channels, ptrdiff_t row_bytes, bint by_channel,
+    char *scratch,
 ) noexcept nogil:
-    """Lists where each pair of a tap and a channel is, in the image and in the packed block."""
+    """Lists where each pair of a tap and a channel is, in the image and in the packed block.
+
+    A sum goes ``by_channel``: it is up to twice as slow if each term is in another plane."""
     cdef ptrdiff_t *in_image = <ptrdiff_t *>(scratch + job.in_image)
     cdef ptrdiff_t *in_packed = <ptrdiff_t *>(scratch + job.in_packed)
-    cdef ptrdiff_t t, c, offset, row
+    cdef ptrdiff_t t, c, i, offset, row
     cdef ptrdiff_t image_step = job.plan.source.channel_stride, packed_step = job.W.taps * row_bytes
     for t in range(patch.taps):
         offset, row = patch.tap_offsets[t], patch.tap_ids[t] * row_bytes
         for c in range(channels):
-            in_image[t * channels + c] = offset + c * image_step
-            in_packed[t * channels + c] = row + c * packed_step
+            i = c * patch.taps + t if by_channel else t * channels + c
+            in_image[i], in_packed[i] = offset + c * image_step, row + c * packed_step
     return patch.taps * channels
 
 
@@ -184,7 +187,7 @@ cdef void convolve_blocks(
 ) noexcept nogil:
     """Takes a region through some blocks of weights, which lie packed in scratch."""
     cdef const Filters *W = &job.W
-    cdef ptrdiff_t i, offset, row_bytes
+    cdef ptrdiff_t i, offset, row_bytes, channels
     cdef Walk walk = start_walk(&job.plan, region, scratch)
     cdef Section b, listed
     cdef Product p = new_product()
@@ -201,9 +204,9 @@ cdef void convolve_blocks(
                 listed = b
                 p.run = b.sources if b.sources >= LEAST_RUN and not job.by_dots else 0
                 p.a_step, p.b_step = job.plan.source.channel_stride, W.taps * row_bytes
-                p.depth = max(p.run, 1) * list_terms(
-                    job, &walk.patch, 1 if job.by_dots or p.run else b.sources, row_bytes, scratch
-                )
+                channels = 1 if job.by_dots or p.run else b.sources
+                p.depth = list_terms(job, &walk.patch, channels, row_bytes, True, scratch)
+                p.depth *= max(p.run, 1)
             p.a, p.c = source_channel(job, b.group, b.source), job.plan.target.data + offset
             p.b = scratch + job.packed + (i - first) * job.block_bytes
             if W.packed != NULL:
@@ -393,7 +396,7 @@ cdef void grad_weight_task(void *pointer, ptrdiff_t index, char *scratch) noexce
             if job.packs_source:
                 add_packed_patch(job, b, &walk.patch, p, scratch)
                 continue
-            p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, scratch)
+            p.rows = list_terms(job, &walk.patch, b.sources, row_bytes, False, scratch)
             p.depth = walk.patch.pixels
             row_pixels = walk.count[2] if job.plan.mask.data == NULL else 0
             for panel in range(panels if p.rows else 0):
