@@ -56,7 +56,7 @@ cdef void slide_part(
     slide.ahead = &ahead
     for region in range(cut(plan.regions, job.parts, part), stop):
         clear(&ahead)
-        if region + 1 < stop:
+        if region + 1 < plan.regions:  # the next part is mostly this thread's too
             aim_at_region(&ahead, plan, region + 1, channels, channels, work)
         walk = start_walk(plan, region, scratch)
         while next_patch(&walk):

@@ -1,12 +1,12 @@
 // Per-channel sums and maps over the rows of a channels-last array.
 #pragma once
 
-#include "vector.h"
+#include "lookahead.h"
 
 namespace {
 
-// One core gets far more from memory along several streams than along one, or by prefetch
-// instructions. So this takes a row from each of N parts of the block: body(offset, apart, Count<n>).
+// One core gets far more from memory along several streams than along one. So this takes a row
+// from each of N parts of the block: body(offset, apart, Count<n>).
 template <int N, class Body> INLINE void for_rows(const Channels &p, Body body) {
     ptrdiff_t length = p.rows / N;
     if (length > 8 && length * p.stride % 4096 == 0) length--;  // or the streams share cache sets
@@ -52,7 +52,7 @@ template <class T, int N, class Terms> INLINE void reduce_rows(const Channels &p
 template <class T> void channel_sum(const Channels *block) {
     const Channels p = *block;
     reduce_rows<T, 4>(p, [&](ptrdiff_t at, ptrdiff_t, auto width, Vec<T> &sum, Vec<T> &) INLINED {
-        sum += load(as<T>(p.x + at), width);
+        sum += load_streaming(as<T>(p.x + at), width);
     });
 }
 
@@ -68,7 +68,7 @@ template <class T> void channel_moments(const Channels *block) {
         store(guess + c, first + sum / T(samples), width);
     });
     reduce_rows<T, 4>(p, [&](ptrdiff_t at, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
-        Vec<T> deviation = load(as<T>(p.x + at), width) - load(guess + c, width);
+        Vec<T> deviation = load_streaming(as<T>(p.x + at), width) - load(guess + c, width);
         sum += deviation;
         squares = fma(deviation, deviation, squares);
     });
@@ -93,8 +93,8 @@ template <class T> void channel_grad_sums(const Channels *block) {
     const Channels p = *block;
     with_mask<T>(p, [&](auto masked) INLINED {
         reduce_rows<T, 2>(p, [&](ptrdiff_t at, ptrdiff_t c, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
-            Vec<T> centered = load(as<T>(p.x + at), width) - load(as<T>(p.center) + c, width);
-            Vec<T> gy = masked(load(as<T>(p.gy + at), width), centered, c, width);
+            Vec<T> centered = load_streaming(as<T>(p.x + at), width) - load(as<T>(p.center) + c, width);
+            Vec<T> gy = masked(load_streaming(as<T>(p.gy + at), width), centered, c, width);
             sum += gy;
             dot = fma(gy, centered, dot);
         });
@@ -108,7 +108,7 @@ template <class T, class Finish> INLINE void map_rows(const Channels &p, Finish 
             auto read = [&](const char *row) INLINED { return load(as<T>(row) + c, width); };
             Vec<T> y[count.value];
             UNROLLED for (int i = 0; i < count.value; i++) {
-                const Vec<T> centered = read(p.x + offset + i * apart) - read(p.center);
+                const Vec<T> centered = load_streaming(as<T>(p.x + offset + i * apart) + c, width) - read(p.center);
                 y[i] = finish(fma(centered, read(p.scale), read(p.shift)), centered, offset + i * apart, c, width);
             }
             UNROLLED for (int i = 0; i < count.value; i++) store(as<T>(p.out + offset + i * apart) + c, y[i], width);
@@ -122,7 +122,7 @@ template <class T> void channel_affine(const Channels *block) {
     if (!p.is_clipped) return map_rows<T>(p, [](Vec<T> y, auto...) INLINED { return y; });
     if (!p.tail.residual) return map_rows<T>(p, [&](Vec<T> y, auto...) INLINED { return clamp<T>(y, low, high); });
     map_rows<T>(p, [&](Vec<T> y, Vec<T>, ptrdiff_t row, ptrdiff_t c, auto width) INLINED {
-        return clamp<T>(y + load(as<T>(p.tail.residual + row) + c, width), low, high);
+        return clamp<T>(y + load_streaming(as<T>(p.tail.residual + row) + c, width), low, high);
     });
 }
 
@@ -130,7 +130,7 @@ template <class T> void channel_norm_grad(const Channels *block) {
     const Channels p = *block;
     with_mask<T>(p, [&](auto masked) INLINED {
         map_rows<T>(p, [&](Vec<T> y, Vec<T> centered, ptrdiff_t row, ptrdiff_t c, auto width) INLINED {
-            Vec<T> gy = masked(load(as<T>(p.gy + row) + c, width), centered, c, width);
+            Vec<T> gy = masked(load_streaming(as<T>(p.gy + row) + c, width), centered, c, width);
             return fma(gy, load(as<T>(p.gy_scale) + c, width), y);
         });
     });

@@ -1,6 +1,7 @@
 // Element-by-element operations. To add one, write its formula and give it a row in POINTWISE.
 #pragma once
 
+#include "lookahead.h"
 #include "updates.h"
 
 namespace {
@@ -87,13 +88,14 @@ FORMULA(gelu_grad) {
 // The compiler drops the loads of arrays that a formula only writes.
 template <class T, void (*formula)(Vec<T> *, const Vec<T> *), int ARRAYS, int SCALARS, int WRITTEN>
 void map(char *const *arrays, const double *scalars, ptrdiff_t count) {
+    constexpr bool IS_UPDATE = WRITTEN & 1;
     T *data[ARRAYS];
     Vec<T> s[SCALARS + 1];
     UNROLLED for (int a = 0; a < ARRAYS; a++) data[a] = as<T>(arrays[a]);
     UNROLLED for (int k = 0; k < SCALARS; k++) s[k] = splat<T>(scalars[k]);
     for_vectors<T>(count, [&](ptrdiff_t i, auto width) INLINED {
         Vec<T> v[ARRAYS];
-        UNROLLED for (int a = 0; a < ARRAYS; a++) v[a] = load(data[a] + i, width);
+        UNROLLED for (int a = 0; a < ARRAYS; a++) v[a] = IS_UPDATE ? load_streaming(data[a] + i, width) : load(data[a] + i, width);
         formula(v, s);
         UNROLLED for (int a = 0; a < ARRAYS; a++)
             if (WRITTEN >> a & 1) store(data[a] + i, v[a], width);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "interface.h"
-#include "vector.h"
+#include "lookahead.h"
 
 namespace {
 
@@ -13,7 +13,7 @@ INLINE void blend_vectors(const Taps &row, const T *x, ptrdiff_t stride, T *out,
     for (ptrdiff_t k = 0; k < row.count && row.weights[k] != 0; k++) {
         const T *input = x + row.elements[k] * stride;
         const Vec<T> weight = splat(T(row.weights[k]));
-        UNROLLED for (int n = 0; n < N; n++) sums[n] = fma(load(input + n * lanes<T>, width), weight, sums[n]);
+        UNROLLED for (int n = 0; n < N; n++) sums[n] = fma(load_streaming(input + n * lanes<T>, width), weight, sums[n]);
     }
     UNROLLED for (int n = 0; n < N; n++) store(out + n * lanes<T>, sums[n], width);
 }
