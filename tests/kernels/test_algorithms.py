@@ -53,6 +53,8 @@ def draw_layer(random, algorithm):
     )
     if algorithm is Algorithm.DEPTHWISE:
         groups, channels = random.choice([1, 3, 16, 37]), [1, 1]
+    elif algorithm is Algorithm.GROUPED:
+        groups, channels = random.choice([1, 2, 5, 9]), [random.choice([2, 4, 8, 16])] * 2
     inputs, outputs = (groups * count for count in channels)
     return Layer(
         random.randint(1, 3), inputs, outputs, window, groups, random.random() < 0.5, is_winograd
@@ -91,6 +93,8 @@ LARGE = {
     "planar 3-d": (Algorithm.PLANAR, Layer(1, 1, 2, over((14, 19, 70), 3, 1, 1))),
     "depthwise pieces": (Algorithm.DEPTHWISE, Layer(2, 9, 9, over((3, 1100), 5, 2, 2), groups=9)),
     "long rows": (Algorithm.DEPTHWISE, Layer(2, 17, 17, over((600,), 7, 1, 9), groups=17)),
+    "groups of 4": (Algorithm.GROUPED, Layer(5, 36, 36, over((47, 50), 3, 1, 1), groups=9)),
+    "groups of 16": (Algorithm.GROUPED, Layer(3, 48, 48, over((2100,), 7, 2, 3), groups=3)),
     "streamed": (Algorithm.DIRECT, Layer(8, 24, 80, over((60, 50), 1))),
     "streamed groups": (Algorithm.DIRECT, Layer(6, 36, 30, over((50, 50), 2), groups=3)),
     "few targets": (Algorithm.DIRECT, Layer(3, 70, 3, over((40, 41), 3, 2, 1))),
@@ -125,6 +129,9 @@ def test_large_layer_matches_reference(monkeypatch, algorithm, layer, name):
         ((64, 64, 3, 3), 1, False, Algorithm.DIRECT),
         ((64, 3, 3, 3), 1, True, Algorithm.DIRECT),
         ((64, 1, 3, 3), 64, True, Algorithm.DEPTHWISE),
+        ((128, 4, 3, 3), 32, True, Algorithm.GROUPED),
+        ((104, 8, 3, 3), 13, True, Algorithm.GROUPED),
+        ((96, 8, 3, 3), 4, False, Algorithm.DIRECT),  # more outputs than inputs
         ((2, 1, 7, 7), 1, True, Algorithm.PLANAR),
     ],
 )
@@ -152,6 +159,20 @@ def test_the_planar_path_keeps_infinities_away_from_padding(monkeypatch):
     assert np.isinf(gW[..., 1:, 1:]).all() and np.isfinite(gW).sum() == 5
     assert np.isfinite(convolution.conv_forward(ones, W, None, window, 1)[0, 0, 0]).all()
     assert np.isfinite(convolution.conv_grad_input(ones, W, None, window, 1)[0, 0, -1]).all()
+
+
+@pytest.mark.parametrize("members", [2, 4, 8, 16])
+def test_a_nan_stays_in_its_group(monkeypatch, members):
+    force(monkeypatch, Algorithm.GROUPED)
+    window, shape = over((5, 5), 3, 1, 1), (1, 3 * members, 5, 5)
+    x, W = np.ones(shape, np.float32), np.ones((3 * members, members, 3, 3), np.float32)
+    x[0, 0, 2, 2] = W[0, 0, 1, 1] = np.nan
+    y = convolution.conv_forward(x, W, None, window, 3)
+    gx = convolution.conv_grad_input(x, W, None, window, 3)
+    gW = convolution.conv_grad_weight(x, x, window, 3)
+    for by_channel in y[0], gx[0], gW:
+        is_spoilt = np.isnan(by_channel).any(axis=tuple(range(1, by_channel.ndim)))
+        assert is_spoilt.tolist() == [True] * members + [False] * (2 * members)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +218,18 @@ def test_a_linear_layer_on_a_few_samples(rows, depth, outputs, dtype):
     np.testing.assert_array_equal(*results)
     exact = x.astype(np.longdouble) @ W.T + b
     np.testing.assert_allclose(results[0], exact, rtol=0, atol=depth * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "depth", "outputs"),
+    [(14, 512, 56), (16, 769, 2050), (31, 1600, 131), (48, 530, 200), (64, 777, 259)],
+)
+def test_a_linear_layer_on_a_small_batch(rows, depth, outputs, dtype):
+    make = Arrays(dtype, layouts=("C",))
+    x, W = make.finite(rows, depth + 3), make.finite(outputs, depth + 3)
+    x[:, depth:] = W[:, depth:] = np.nan
+    check("matmul", Call((x[:, :depth], W[:, :depth].T, make.finite(outputs)), depth))
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)

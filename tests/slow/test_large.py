@@ -139,6 +139,7 @@ LAYERS = {
     Algorithm.DIRECT: ((ROWS, 8, 32, 2, 2, 0), 1),
     Algorithm.WINOGRAD: ((ROWS, 16, 16, 3, 1, 1), 1),
     Algorithm.DEPTHWISE: ((SAMPLES, 32, 32, 3, 1, 1), 32),
+    Algorithm.GROUPED: ((SAMPLES, 32, 32, 3, 1, 1), 8),
     Algorithm.PLANAR: ((SAMPLES, 1, 1, 3, 1, 1), 1),
 }
 

@@ -115,16 +115,20 @@ template <int... I> struct Indices {};
 template <int N, int... I> struct UpTo : UpTo<N - 1, N - 1, I...> {};
 template <int... I> struct UpTo<0, I...> { typedef Indices<I...> type; };
 
+// Picks lanes by their numbers, which run through `a` and then `b`.
+template <class T, int... I> INLINE Vec<T> shuffled(Vec<T> a, Vec<T> b) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, I...);
+#else
+    return __builtin_shuffle(a, b, IntVec<T>{I...});
+#endif
+}
+
 // Exchanges the odd runs of RUN lanes in `a` with the even ones in `b`.
 template <class T, int RUN, int... I> INLINE void exchange(Vec<T> &a, Vec<T> &b, Indices<I...>) {
     constexpr int L = lanes<T>;
-#if defined(__clang__)
-    Vec<T> low = __builtin_shufflevector(a, b, (I & RUN ? L + I - RUN : I)...);
-    b = __builtin_shufflevector(a, b, (I & RUN ? L + I : I + RUN)...);
-#else
-    Vec<T> low = __builtin_shuffle(a, b, IntVec<T>{(I & RUN ? L + I - RUN : I)...});
-    b = __builtin_shuffle(a, b, IntVec<T>{(I & RUN ? L + I : I + RUN)...});
-#endif
+    const Vec<T> low = shuffled<T, (I & RUN ? L + I - RUN : I)...>(a, b);
+    b = shuffled<T, (I & RUN ? L + I : I + RUN)...>(a, b);
     a = low;
 }
 

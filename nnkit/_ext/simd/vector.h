@@ -56,6 +56,14 @@ template <class T> INLINE Vec<T> load(const T *p, Whole = {}) {
 }
 template <class T> INLINE void store(T *p, Vec<T> v, Whole = {}) { memcpy(p, &v, sizeof v); }
 
+// For loaded values with several uses, each of which GCC would let load them again.
+template <class V> INLINE V in_register(V values) {
+#if defined(__AVX2__) && VECTOR_BYTES == 32 || defined(__AVX512F__)
+    asm("" : "+v"(values));
+#endif
+    return values;
+}
+
 template <class T> INLINE IntVec<T> mask_of(Part part) { return lane_numbers<T, Int<T>>() < part.count; }
 template <class T> INLINE IntVec<T> mask_of(Whole) { return IntVec<T>{} - 1; }
 

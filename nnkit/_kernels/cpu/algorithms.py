@@ -8,6 +8,7 @@ import functools
 import math
 
 from nnkit._base.arrays import Shape
+from nnkit._ext.grouped import MEMBERS
 from nnkit._kernels.window import Window
 
 _LANES = 16
@@ -18,6 +19,7 @@ _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift 
 class Algorithm(enum.Enum):
     DIRECT = enum.auto()  # vectors along the channels of a group
     DEPTHWISE = enum.auto()  # along the groups, which have one channel each
+    GROUPED = enum.auto()  # along several small groups at once
     PLANAR = enum.auto()  # along the rows of the image
     WINOGRAD = enum.auto()
     AMX = enum.auto()  # the forward pass only
@@ -41,6 +43,12 @@ def _direct(window: Window, inputs: int, outputs: int) -> float:
 
 def _depthwise(window: Window, groups: int) -> float:
     return math.prod(window.out_size) * (0.8 * window.taps + 4) * _vectors(groups) / groups
+
+
+def _grouped(window: Window, batch: int, groups: int, members: int) -> float:
+    per_vector = members * (0.45 * window.taps + 0.2) + 4
+    packing = 2 * window.taps * members**2 / max(batch, 1)
+    return math.prod(window.out_size) * per_vector * _vectors(groups * members) / groups + packing
 
 
 def _planar(window: Window, inputs: int, outputs: int) -> float:
@@ -119,6 +127,8 @@ def choose(
         cycles[Algorithm.DEPTHWISE] = _depthwise(window, groups)
     else:
         cycles[Algorithm.DIRECT] = _direct(window, inputs, outputs)
+        if inputs == outputs in MEMBERS and groups > 1 and window.taps <= _LONGEST_SUM:
+            cycles[Algorithm.GROUPED] = _grouped(window, batch, groups, inputs)
         if winograd and batch:
             cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs)
     return min(cycles, key=cycles.__getitem__)

@@ -15,6 +15,7 @@ from nnkit._ext import (
     conv,
     depthwise,
     gemm,
+    grouped,
     planar,
     runtime,
     sparse,
@@ -25,6 +26,7 @@ from nnkit._ext import epilogue as native_epilogue
 from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
+from nnkit._kernels.cpu import group_weights
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, tiled
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
@@ -165,6 +167,10 @@ def convolve_into(
         walk = sweep(window, backward)
         depthwise.convolve(walk, source, prepared(W, _by_tap), bias, target, finish, schedule)
         return
+    if algorithm is Algorithm.GROUPED:
+        blocks = prepared(W, group_weights.packed, backward)
+        grouped.convolve(sweep(window, backward), source, blocks, bias, target, finish, schedule)
+        return
     if (weights := packed_weights(W, groups, algorithm, backward)) is None:
         weights = prepared(W, contiguous)
     if algorithm is Algorithm.AMX:
@@ -181,6 +187,8 @@ def packed_weights(
     W: np.ndarray, groups: int, algorithm: Algorithm, backward: bool
 ) -> Packed | None:
     """Returns the panels that a driver takes in place of ``W``, if it does."""
+    if algorithm is Algorithm.GROUPED:
+        return None
     needs_packing = algorithm is Algorithm.AMX and W.size > len(W) * W.shape[1]
     fills_vectors = not backward and len(W) >= _FEW_OUTPUTS * groups
     if needs_packing or (fills_vectors and is_frozen(W)):
@@ -297,6 +305,11 @@ def plan_grad_weight(
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule, norm)
         return lambda: in_order(by_tap.T[None], C_ORDER).reshape(shape)
+    if algorithm is Algorithm.GROUPED:
+        x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
+        blocks = group_weights.room(x, shape, window.taps)
+        grouped.grad_weight(sweep(window, False), x, gy, blocks, schedule)
+        return lambda: group_weights.unpack(blocks, gW)
     if algorithm is Algorithm.WINOGRAD:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         if (form := tiled(window)) and form.rank > window.rank:

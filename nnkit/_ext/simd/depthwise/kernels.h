@@ -36,10 +36,7 @@ template <class T, int WIDTH, int STRIDE, class Width, class Body>
 INLINE void for_terms(const Row &p, uint32_t inside, ptrdiff_t offset, Width width, Body body) {
     UNROLLED for (int j = 0; j < SEEN<WIDTH, STRIDE>; j++, offset += p.source_stride) {
         if (!(inside >> j & 1)) continue;
-        Vec<T> values = load(as<T>(p.source + offset), width);
-#if defined(__AVX2__) && VECTOR_BYTES == 32 || defined(__AVX512F__)
-        asm("" : "+v"(values));  // or GCC would load them again for each use
-#endif
+        const Vec<T> values = in_register(load(as<T>(p.source + offset), width));
         UNROLLED for (int n = 0; n < PIXELS; n++)
             if (j - n * STRIDE >= 0 && j - n * STRIDE < WIDTH) body(n, j - n * STRIDE, values);
     }
