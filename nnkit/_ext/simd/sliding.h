@@ -95,17 +95,24 @@ template <class T, class Id> struct Ids {
         return s.chosen + size_t(offset) / sizeof(T) * sizeof(Id);
     }
     template <class Width> static INLINE IntVec<T> read(const Slide &s, ptrdiff_t offset, Width width) {
+#if defined(__AVX512F__)  // GCC widens bytes one at a time
+        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) {
+            const __m128i ids = _mm_maskz_loadu_epi8(bits(Part{count_of<T>(width)}), at(s, offset));
+            return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, ids);
+        }
+#endif
         Beside<T, Id> ids{};
         memcpy(&ids, at(s, offset), count_of<T>(width) * sizeof(Id));
-#if defined(__AVX512F__)  // GCC widens bytes one at a time
-        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, (__m128i)ids);
-#elif defined(__AVX2__) && VECTOR_BYTES == 32
+#if defined(__AVX2__) && VECTOR_BYTES == 32
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)ids));
 #endif
         return __builtin_convertvector(ids, IntVec<T>);
     }
     template <class Width> static INLINE void write(const Slide &s, ptrdiff_t offset, IntVec<T> wide, Width width) {
-#if defined(__AVX2__) && VECTOR_BYTES == 32  // and narrows them so
+#if defined(__AVX512F__)  // and narrows them so
+        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4)
+            return _mm_mask_storeu_epi8(at(s, offset), bits(Part{count_of<T>(width)}), _mm512_maskz_cvtepi32_epi8(0xFFFF, (__m512i)wide));
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) {
             __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)wide), _mm256_extracti128_si256((__m256i)wide, 1));
             int64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
