@@ -64,16 +64,26 @@ INLINE void convolve_stretch(Row &p, const Stretch s, ptrdiff_t c, Width width) 
     }, width);
 }
 
+// Calls body(stretch, Count<is_whole>, channel, width).
+template <class T, int WIDTH, int STRIDE, class Body> INLINE void for_stretches(const Row &p, Body body) {
+    // A large window takes a band of channels along the row, whose weights then stay in the first cache.
+    const ptrdiff_t band = WIDTH > 3 ? 64 : p.channels;
+    for (ptrdiff_t start = 0; start < p.channels; start += band)
+        for (ptrdiff_t first = 0, stop = lesser(start + band, p.channels); first < p.pixels; first += PIXELS) {
+            const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
+            ptrdiff_t c = start;
+            if (s.inside + 1 == 1u << SEEN<WIDTH, STRIDE>)
+                for (; c + lanes<T> <= stop; c += lanes<T>) body(s, Count<true>{}, c, Whole{});
+            for (; c + lanes<T> <= stop; c += lanes<T>) body(s, Count<false>{}, c, Whole{});
+            if (c < stop) body(s, Count<false>{}, c, Part{int(stop - c)});
+        }
+}
+
 template <class T, int WIDTH, int STRIDE> void convolve(const Row *row) {
     Row p = *row;
-    for (ptrdiff_t first = 0; first < p.pixels; first += PIXELS) {
-        const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
-        ptrdiff_t c = 0;
-        if (s.inside + 1 == 1u << SEEN<WIDTH, STRIDE>)
-            for (; c + lanes<T> <= p.channels; c += lanes<T>) convolve_stretch<T, WIDTH, STRIDE, true>(p, s, c, Whole{});
-        for (; c + lanes<T> <= p.channels; c += lanes<T>) convolve_stretch<T, WIDTH, STRIDE, false>(p, s, c, Whole{});
-        if (c < p.channels) convolve_stretch<T, WIDTH, STRIDE, false>(p, s, c, Part{int(p.channels - c)});
-    }
+    for_stretches<T, WIDTH, STRIDE>(p, [&](const Stretch s, auto is_whole, ptrdiff_t c, auto width) INLINED {
+        convolve_stretch<T, WIDTH, STRIDE, is_whole.value>(p, s, c, width);
+    });
 }
 
 template <class T, int WIDTH, int STRIDE, bool IS_WHOLE, class Width>
@@ -97,14 +107,9 @@ INLINE void grad_stretch(Row &p, const Stretch s, ptrdiff_t c, Width width) {
 
 template <class T, int WIDTH, int STRIDE> void grad_weight(const Row *row) {
     Row p = *row;
-    for (ptrdiff_t first = 0; first < p.pixels; first += PIXELS) {
-        const Stretch s = stretch_at<WIDTH, STRIDE>(p, first);
-        ptrdiff_t c = 0;
-        if (s.inside + 1 == 1u << SEEN<WIDTH, STRIDE>)
-            for (; c + lanes<T> <= p.channels; c += lanes<T>) grad_stretch<T, WIDTH, STRIDE, true>(p, s, c, Whole{});
-        for (; c + lanes<T> <= p.channels; c += lanes<T>) grad_stretch<T, WIDTH, STRIDE, false>(p, s, c, Whole{});
-        if (c < p.channels) grad_stretch<T, WIDTH, STRIDE, false>(p, s, c, Part{int(p.channels - c)});
-    }
+    for_stretches<T, WIDTH, STRIDE>(p, [&](const Stretch s, auto is_whole, ptrdiff_t c, auto width) INLINED {
+        grad_stretch<T, WIDTH, STRIDE, is_whole.value>(p, s, c, width);
+    });
 }
 
 #define EACH_WINDOW(f) {{f<T, 3, 1>, f<T, 3, 2>}, {f<T, 5, 1>, f<T, 5, 2>}, {f<T, 7, 1>, f<T, 7, 2>}}
