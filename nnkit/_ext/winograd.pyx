@@ -40,8 +40,10 @@ import numpy as np
 
 cdef enum:
     BLOCK_TILES = 18
+    LEAST_TILES = 6
     LINE_TILES = 36  # in a block, if they have one axis
     SHARE_TILES = 18  # that one task transforms for all
+    SHARE_CHANNELS = 16  # likewise, of a block of filters
     FINISHED_BYTES = 96 << 10  # wait for their epilogue, which is quicker on longer rows
     MANY_FILTERS = 1 << 16
     PANEL_FILTERS = 4096  # in one block
@@ -69,24 +71,32 @@ cdef inline ptrdiff_t piece_bytes(const Layout *of) noexcept nogil:
 
 
 cdef void transform_filters(
-    const Layout *of, ptrdiff_t index, char *U, char *scratch
+    const Layout *of, ptrdiff_t index, Slice sources, char *U, char *scratch
 ) noexcept nogil:
+    """Some source channels of one block."""
     cdef Section s = section(&of.W, index, of.chunk, of.width)
-    cdef ptrdiff_t layer, size = of.grid.planes * plane_bytes(of, s.sources, s.targets)
+    cdef ptrdiff_t layer, plane = plane_bytes(of, s.sources, s.targets)
     cdef Transform t
+    s.source, s.sources = s.source + sources.first, min(sources.count, s.sources - sources.first)
+    if s.sources <= 0:
+        return
     if of.W.packed == NULL:
         pack(&of.W, s, scratch + of.packed)
     for layer in range(of.grid.layers):
         t = filter_tiles(of, s.sources, s.targets, layer, scratch)
         if of.W.packed != NULL:
             t.image = <char *>packed_section(&of.W, s)
-        use_planes(of, &t, U + layer * size, s.targets)
+        use_planes(of, &t, U + layer * of.grid.planes * plane, s.targets)
+        t.planes, t.plane_stride = t.planes + sources.first * t.tile_stride, plane
         of.transforms.filter(&t)
 
 
 cdef void filter_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    transform_filters(&job.of, index, job.filters + index * filter_block_bytes(&job.of), scratch)
+    cdef ptrdiff_t shares = ceil_div(job.of.chunk, SHARE_CHANNELS), block = index // shares
+    cdef char *U = job.filters + block * filter_block_bytes(&job.of)
+    cdef Slice sources = Slice(index % shares * SHARE_CHANNELS, SHARE_CHANNELS)
+    transform_filters(&job.of, block, sources, U, scratch)
 
 
 cdef void transform_source(
@@ -175,7 +185,7 @@ cdef void convolve_panel(
         if job.filters != NULL:
             U = job.filters + block * filter_block_bytes(of)
         else:
-            transform_filters(of, block, U, scratch)
+            transform_filters(of, block, Slice(0, of.chunk), U, scratch)
             if block + 1 < of.W.groups * of.panels * of.chunks:
                 aim_at_section(
                     &ahead.streams[WEIGHTS], &of.W, section(&of.W, block + 1, of.chunk, of.width),
@@ -251,20 +261,23 @@ cdef Block share_filters(Job *job, dict kept, ptrdiff_t used):
     if room is None:
         room = allocate(blocks * filter_block_bytes(of))
         job.filters = room.data
-        run(filter_task, job, blocks, used)
+        run(filter_task, job, blocks * ceil_div(of.chunk, SHARE_CHANNELS), used)
     job.filters = room.data
     if kept is not None:
         kept[key] = room
     return room
 
 
+cdef double cycles_of(const Layout *of) noexcept:
+    cdef double products = <double>of.grid.layers * of.grid.planes * of.grid.tiles * of.W.size
+    return products / of.W.taps / of.W.simd.lanes
+
+
 cdef Block share_out(Job *job, Schedule schedule, ptrdiff_t used):
     """Cuts the work into tasks. If many need one block of the source, transforms all of that."""
     cdef const Layout *of = &job.of
     cdef ptrdiff_t groups = of.W.groups, pieces = of.grid.layers * of.chunks
-    cdef double products = <double>of.grid.layers * of.grid.planes * of.grid.tiles * of.W.size
-    cdef ptrdiff_t tasks = tasks_of(schedule, products / of.W.taps / of.W.simd.lanes, 16)
-    cdef ptrdiff_t threads = threads_of(schedule)
+    cdef ptrdiff_t tasks = tasks_of(schedule, cycles_of(of), 16), threads = threads_of(schedule)
     job.runs, job.parts = min(of.blocks, ceil_div(tasks, groups)), 1
     while job.parts < of.panels and not is_balanced(groups * of.blocks * job.parts, threads):
         job.parts = min(2 * job.parts, of.panels)
@@ -278,11 +291,14 @@ cdef Block share_out(Job *job, Schedule schedule, ptrdiff_t used):
     return room
 
 
-cdef ptrdiff_t large_block(const Layout *of, ptrdiff_t threads) noexcept:
-    """Each block transforms the filters again. If they are few, that is cheaper than handing the
-    source's planes from core to core."""
-    cdef ptrdiff_t blocks = min(2 * of.grid.tiles // of.W.targets, of.grid.tiles // BLOCK_TILES)
-    return min(ceil_div(of.grid.tiles, power_of_two(min(blocks, threads))), <ptrdiff_t>MOST_TILES)
+cdef ptrdiff_t large_block(const Layout *of, Schedule schedule) except -1:
+    """Each block transforms the filters again. That is cheaper than handing the source's planes
+    from core to core if the filters are few, and free if threads would else have no panel."""
+    cdef ptrdiff_t tiles = of.grid.tiles, threads = tasks_of(schedule, cycles_of(of), 1)
+    cdef ptrdiff_t panels = of.W.groups * ceil_div(of.W.targets, of.W.simd.panel)
+    cdef ptrdiff_t blocks = min(2 * tiles // of.W.targets, tiles // BLOCK_TILES, threads)
+    blocks = max(power_of_two(blocks), min(threads // panels, tiles // LEAST_TILES))
+    return min(ceil_div(tiles, blocks), <ptrdiff_t>MOST_TILES)
 
 
 cdef object convolve_tiles(
@@ -298,7 +314,7 @@ cdef object convolve_tiles(
     cdef bint few = of.grid.tiles <= MOST_TILES * (2 if is_dear and kept is None else 1)
     cdef ptrdiff_t block = BLOCK_TILES if of.grid.planes > 6 else LINE_TILES
     if few:
-        block = even_block(of.grid.tiles, large_block(of, threads_of(schedule)))
+        block = even_block(of.grid.tiles, large_block(of, schedule))
     cdef ptrdiff_t chunk = PANEL_FILTERS // of.W.simd.panel // (of.grid.layers if few else 1)
     cdef ptrdiff_t used = prepare(
         of, block, clamp(chunk, 64 if few else 128, MOST_TILE_CHANNELS), of.W.simd.panel,

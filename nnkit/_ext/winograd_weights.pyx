@@ -155,6 +155,9 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups, Schedule schedule=None):
         else:
             targets //= 2
         used = prepare(of, block, sources, targets)
+    while targets > 16 and 2 * groups * of.panels * of.chunks * job.parts <= threads:
+        targets //= 2
+        used = prepare(of, block, sources, targets)
     cdef ptrdiff_t planes = of.grid.planes, panels = ceil_div(of.width, panel)
     job.U = reserve(&used, panels * planes * plane_bytes(of, of.chunk, panel))
     job.V = reserve(&used, planes * plane_bytes(of, block, round_up(of.chunk, LINE // 4)))
