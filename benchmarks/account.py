@@ -116,6 +116,7 @@ def _booked(step: Callable[[], float]) -> collections.Counter:
         finally:
             sys.setprofile(None)
     totals = collections.Counter()
+    limits.forget()
     for name, seconds, flops, size in ledger.calls:
         limit = max(flops / limits.flops_per_second(), size / limits.bytes_per_second(size))
         for key in "products" if flops else "passes", name:

@@ -6,6 +6,7 @@ import math
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -49,14 +50,20 @@ def _least_seconds(work) -> float:
 
 
 @functools.cache
-def flops_per_second() -> float:
-    """The float32 rate of all threads, on registers alone."""
+def _multiply_adds() -> Callable[[int], float]:
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "peak.so")
         flags = "-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-xc", "-"
         subprocess.run(["cc", *flags, "-o", library], input=_MULTIPLY_ADDS, text=True, check=True)
         function = ctypes.CDLL(str(library)).multiply_adds
     function.argtypes, function.restype = [ctypes.c_long], ctypes.c_double
+    return function
+
+
+@functools.cache
+def flops_per_second() -> float:
+    """The float32 rate of all threads, on registers alone."""
+    function = _multiply_adds()
     shares = [10**7] * _kernels.get_num_threads()
     with ThreadPoolExecutor(len(shares)) as pool:
         flops = sum(pool.map(function, shares))
@@ -72,6 +79,12 @@ def _copying_rate(size: int) -> float:
 def bytes_per_second(size: float) -> float:
     """The rate at which a copy reads and writes so many bytes in all, from the caches if it can."""
     return _copying_rate(1 << max(20, int(math.log2(size + 1))))
+
+
+def forget() -> None:
+    """Has the rates measured again. They follow the CPU's clock, which can move by a third."""
+    flops_per_second.cache_clear()
+    _copying_rate.cache_clear()
 
 
 def bytes_read_per_second() -> float:
