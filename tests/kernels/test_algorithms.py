@@ -11,7 +11,7 @@ from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu import convolution
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, tiled
 from nnkit._kernels.cpu.matmul import matmul
-from nnkit._kernels.cpu.threads import set_num_threads
+from nnkit._kernels.cpu.threads import set_num_threads, simulating
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, Call
@@ -92,6 +92,7 @@ LARGE = {
     "planar 2-d": (Algorithm.PLANAR, Layer(1, 4, 6, over((21, 1100), 3, (1, 2), 1), groups=2)),
     "planar 3-d": (Algorithm.PLANAR, Layer(1, 1, 2, over((14, 19, 70), 3, 1, 1))),
     "depthwise pieces": (Algorithm.DEPTHWISE, Layer(2, 9, 9, over((3, 1100), 5, 2, 2), groups=9)),
+    "bands": (Algorithm.DEPTHWISE, Layer(2, 150, 150, over((9, 27), 5, 1, 2), groups=150)),
     "long rows": (Algorithm.DEPTHWISE, Layer(2, 17, 17, over((600,), 7, 1, 9), groups=17)),
     "groups of 4": (Algorithm.GROUPED, Layer(5, 36, 36, over((47, 50), 3, 1, 1), groups=9)),
     "groups of 16": (Algorithm.GROUPED, Layer(3, 48, 48, over((2100,), 7, 2, 3), groups=3)),
@@ -120,6 +121,45 @@ def test_large_layer_matches_reference(monkeypatch, algorithm, layer, name):
     force(monkeypatch, algorithm)
     layer = layer._replace(winograd=algorithm is Algorithm.WINOGRAD)
     check(name, CASES[name].build(Arrays(FLOAT32, layouts=("channels-last",)), layer))
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(4, 150, 130, over((16, 14), 3, 1, 1)),
+        Layer(8, 40, 64, over((20, 20), 4, 2)),
+        Layer(5, 150, 70, over((30, 31), 3, 1, 1)),
+    ],
+    ids=["few tiles", "few filters", "shared filters"],
+)
+def test_many_threads_cut_winograd_finer_with_the_same_bits(monkeypatch, layer, name):
+    force(monkeypatch, Algorithm.WINOGRAD)
+    call = CASES[name].build(Arrays(FLOAT32), layer._replace(winograd=True))
+    call.args[0][1, 3, 5, 6] = 1e9  # an outlier, so that the masks have to agree too
+    results, tasks = [], []
+    for threads in 1, 24:
+        with simulating(threads) as simulation:
+            results.append(getattr(convolution, name)(*call.args))
+        tasks.append(simulation.loops().tasks)
+    np.testing.assert_array_equal(*results)
+    assert tasks[1] > max(tasks[0], 12)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(3, 21, 42, over((31, 29), 7, 2, 3), groups=21),
+        Layer(2, 7, 21, over((5, 6, 7), 2), groups=7),
+        Layer(2, 5, 20, over((300,), 3, 1, 2, 2), groups=5),
+        Layer(0, 8, 16, over((4, 4), 3), groups=8),
+    ],
+    ids=["2 outputs each", "3", "4", "no samples"],
+)
+def test_a_depthwise_layer_with_a_multiplier(layer, bias, name):
+    check(name, CASES[name].build(Arrays(FLOAT32), layer._replace(bias=bias)))
 
 
 @pytest.mark.parametrize(

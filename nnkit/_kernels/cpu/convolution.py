@@ -26,7 +26,7 @@ from nnkit._ext import epilogue as native_epilogue
 from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu import group_weights
+from nnkit._kernels.cpu import group_weights, multiplier
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, tiled
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
@@ -79,6 +79,12 @@ def _pixels(image: np.ndarray) -> np.ndarray:
     """(N, C, ...) -> (pixels, C)."""
     image = in_order(image, CHANNELS_LAST)
     return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
+
+
+def _with_copies(x: np.ndarray, outputs: int, groups: int) -> tuple[np.ndarray, int]:
+    """Returns the input and the groups of an equivalent layer."""
+    copies = multiplier.copies_for(outputs, x.shape[1], groups)
+    return (multiplier.repeated(x, copies), outputs) if copies > 1 else (x, groups)
 
 
 def _convolve(
@@ -221,6 +227,7 @@ def conv_fused(
 ) -> np.ndarray:
     if not (x.size and W.size):
         return epilogue.of(_convolve(x, W, bias, window, groups, False))
+    x, groups = _with_copies(x, len(W), groups)
     algorithm, y = algorithm_for(len(x), W, window, groups), new_image(x, len(W), window.out_size)
     epilogue = epilogue.with_arrays(lambda each: in_order(widen(each), CHANNELS_LAST))
     x, bias = _readable(x, algorithm), contiguous(bias)
@@ -233,6 +240,7 @@ def conv_fused(
 def conv_forward(
     x: np.ndarray, W: np.ndarray, bias: np.ndarray | None, window: Window, groups: int
 ) -> np.ndarray:
+    x, groups = _with_copies(x, len(W), groups)
     return _convolve(x, W, bias, window, groups, False)
 
 
@@ -259,6 +267,8 @@ def conv_of_norm(
 def conv_grad_input(
     gy: np.ndarray, W: np.ndarray, bias: np.ndarray | None, window: Window, groups: int
 ) -> np.ndarray:
+    if bias is None and (copies := multiplier.copies_for(len(W), W.shape[1] * groups, groups)) > 1:
+        return multiplier.summed(_convolve(gy, W, None, window, len(W), True), copies)
     return _convolve(gy, W, bias, window, groups, True)
 
 
@@ -287,6 +297,7 @@ def plan_grad_weight(
 
     A layer that ``takes_norm`` may be given that of its input.
     """
+    x, groups = _with_copies(x, gy.shape[1], groups)
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
