@@ -4,8 +4,8 @@ The result of a built-in op is *sealed* until its array first reaches a user's c
 deferred results that wait on it are computed, and it is *exposed* for good. The state lies on the
 heap's block, which all views share: ``readers`` is a list while it is sealed, and then False.
 
-A layer's weights were the user's all along. They may be read late while only their Variable holds
-them, since any write must then begin there.
+A layer's weights were the user's all along. They may be read late while only their Variable and
+graphs hold them, since any write must then begin by exposing them.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,13 @@ from nnkit._kernels import block_of, is_frozen
 LEAST_TO_SEAL = 1 << 15  # elements; a smaller array is quick to copy
 
 weight_readers: dict[int, ref] = {}  # the layer that waits on each array, by the array's id
+_retained_weights: dict[int, ref] = {}  # graphs' entries, by the array's id plus their index
+
+
+class _Entry(list):
+    """[index, array] among an op's retained inputs."""
+
+    __slots__ = ("__weakref__",)
 
 
 def seal(y: Array, inputs: Sequence[Any]) -> None:
@@ -54,27 +61,47 @@ def _holders(arrays: list, index: int) -> int:
 _HELD_TWICE = _holders([object()] * 2, 0)
 
 
+def retained_weights(index: int, W: Array) -> Any:
+    """Returns an op's entry for a parameter. Ops share those of their first two inputs, so all
+    graphs count as known holders. The last step's would else stop this one's fusion."""
+    if index > 1:
+        return index, W
+    entry = _retained_entry(key := id(W) + index)
+    if entry is None:
+        entry = _Entry((index, W))
+        _retained_weights[key] = ref(entry, partial(_forget, _retained_weights, key))
+    return entry
+
+
+def _retained_entry(key: int) -> _Entry | None:
+    return None if (found := _retained_weights.get(key)) is None else found()
+
+
 def add_weight_reader(arrays: list, index: int, reader: Any) -> bool:
-    """``add_reader`` for weights, which only this list and their Variable may hold."""
+    """``add_reader`` for weights, which only this list, their Variable and graphs may hold."""
     if is_frozen(arrays[index]):
         return True
     key = id(arrays[index])
-    earlier = weight_readers.setdefault(key, mine := ref(reader, partial(_forget, key)))
-    # The count comes second, or another thread could take the array in between.
-    if earlier is mine and arrays[index].base is None and _holders(arrays, index) == _HELD_TWICE:
+    earlier = weight_readers.setdefault(
+        key, mine := ref(reader, partial(_forget, weight_readers, key))
+    )
+    first, second = _retained_entry(key), _retained_entry(key + 1)
+    known = _HELD_TWICE + (first is not None) + (second is not None)
+    # The count comes last, or another thread could take the array in between.
+    if earlier is mine and arrays[index].base is None and _holders(arrays, index) == known:
         return True
-    _forget(key, mine)
+    _forget(weight_readers, key, mine)
     return False
 
 
-def _forget(key: int, reader: ref) -> None:
-    if weight_readers.get(key) is reader:
-        weight_readers.pop(key, None)
+def _forget(table: dict[int, ref], key: int, reference: ref) -> None:
+    if table.get(key) is reference:
+        table.pop(key, None)
 
 
 def remove_weight_reader(W: Array, reader: Any) -> None:
     if (found := weight_readers.get(id(W))) is not None and found() is reader:
-        _forget(id(W), found)
+        _forget(weight_readers, id(W), found)
 
 
 def expose(array: Any) -> Any:

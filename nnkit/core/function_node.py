@@ -16,7 +16,7 @@ from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import HOST, Device, current_gpu_of
 from nnkit.core.debug import calling_line, check_finite
 from nnkit.core.deferral import Deferred, forced, may_defer
-from nnkit.core.exposure import LEAST_TO_SEAL, expose, seal
+from nnkit.core.exposure import LEAST_TO_SEAL, expose, retained_weights, seal
 from nnkit.core.graph import VariableNode
 from nnkit.core.hooks import FunctionHook, Hookable
 from nnkit.core.observers import observed, observers, watching
@@ -217,6 +217,8 @@ class FunctionNode(Hookable):
                 else:
                     self._loans += ((len(retained), lender),)
                     self._tickets += (lender.ticket,)
+                    retained.append(retained_weights(i, array))
+                    continue
                 retained.append((i, array))
         if not self._input_indexes or self._runs_user_code:  # only such an op returns views
             for node, array in zip(nodes, arrays):

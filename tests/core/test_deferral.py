@@ -469,6 +469,41 @@ def test_a_later_change_of_the_weights_changes_nothing(change, record):
     assert not exposure.weight_readers
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_last_steps_graph_changes_no_bit(is_frozen):
+    def last_output(keeps_graph):
+        np.random.seed(0)
+        net = nnkit.Sequential(L.Convolution2D(C, 66, 3, pad=1), F.relu, L.Convolution2D(66, C, 1))
+        optimizer, x, kept = nnkit.optimizers.SGD(1e-4).setup(net), image(), []
+        x[:, :, 5, 5] *= 300  # fused, Winograd's algorithm gives up whole tiles
+        if is_frozen:
+            net[0].disable_update()
+        for _ in range(2):
+            kept[:] = [net(nnkit.Variable(x) * 1)]
+            net.cleargrads()
+            F.mean(kept[0]).backward()
+            optimizer.update()
+            output = kept[0].array.copy()
+            if not keeps_graph:
+                kept.clear()
+        return output
+
+    assert_array_equal(last_output(False), last_output(True))
+
+
+def test_weights_that_only_graphs_hold_are_read_late():
+    layer = L.Convolution2D(C, C, 3, pad=1)
+    earlier = [F.sum(layer(result())), F.sum(layer(result())) + F.sum(F.square(layer.W))]
+    y = layer(result())
+    assert is_waiting(y)
+    expected = layer(result()).array
+    earlier[0].creator.inputs[0].creator.get_retained_inputs()[1].array[...] = 0
+    assert not is_waiting(y)
+    assert_array_equal(y.array, expected)
+    held = layer.W.array
+    assert not is_waiting(layer(result())) and not held.any()
+
+
 def test_weights_that_a_user_holds_are_read_at_once():
     conv = Layers().conv
     held = conv.W.array[0]
