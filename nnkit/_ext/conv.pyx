@@ -103,7 +103,8 @@ cdef ptrdiff_t list_terms(
 ) noexcept nogil:
     """Lists where each pair of a tap and a channel is, in the image and in the packed block.
 
-    A sum goes ``by_channel``: it is up to twice as slow if each term is in another plane."""
+    A sum goes ``by_channel``: it is up to twice as slow if each term is in another plane. As the
+    rows of a weight gradient, they are quicker by tap."""
     cdef ptrdiff_t *in_image = <ptrdiff_t *>(scratch + job.in_image)
     cdef ptrdiff_t *in_packed = <ptrdiff_t *>(scratch + job.in_packed)
     cdef ptrdiff_t t, c, i, offset, row

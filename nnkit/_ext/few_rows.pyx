@@ -35,14 +35,14 @@ cdef inline bint is_linear_layer(const Operands *of) noexcept:
 
 
 cdef bint suits_dots(const Operands *of) except -1:
-    """The vectors would run along the sum, as in decoding."""
+    """Tells whether the vectors can run along the sum, as in decoding."""
     cdef ptrdiff_t depth = of.a.columns, lanes = primitives(of.a.itemsize).lanes
     cdef bint is_long = depth >= LEAST_DOT_DEPTH and depth % lanes == 0
     return is_linear_layer(of) and is_long and of.a.rows <= MOST_DOT_ROWS
 
 
 cdef bint suits_tiles(const Operands *of) except -1:
-    """They would run along the samples, which have to fill them."""
+    """Tells whether the vectors can run along the samples, which have to fill them."""
     cdef ptrdiff_t rows = of.a.rows, width = round_up(rows, primitives(of.a.itemsize).lanes)
     cdef bint is_large = of.a.columns >= LEAST_TILE_DEPTH and of.b.columns >= 4 * rows
     return is_linear_layer(of) and is_large and rows <= MOST_TILE_ROWS and 8 * rows >= 7 * width

@@ -294,10 +294,10 @@ cdef Block share_out(Job *job, Schedule schedule, ptrdiff_t used):
 cdef ptrdiff_t large_block(const Layout *of, Schedule schedule) except -1:
     """Each block transforms the filters again. That is cheaper than handing the source's planes
     from core to core if the filters are few, and free if threads would else have no panel."""
-    cdef ptrdiff_t tiles = of.grid.tiles, threads = tasks_of(schedule, cycles_of(of), 1)
+    cdef ptrdiff_t tiles = of.grid.tiles, tasks = tasks_of(schedule, cycles_of(of), 1)
     cdef ptrdiff_t panels = of.W.groups * ceil_div(of.W.targets, of.W.simd.panel)
-    cdef ptrdiff_t blocks = min(2 * tiles // of.W.targets, tiles // BLOCK_TILES, threads)
-    blocks = max(power_of_two(blocks), min(threads // panels, tiles // LEAST_TILES))
+    cdef ptrdiff_t blocks = min(2 * tiles // of.W.targets, tiles // BLOCK_TILES, tasks)
+    blocks = max(power_of_two(blocks), min(tasks // panels, tiles // LEAST_TILES))
     return min(ceil_div(tiles, blocks), <ptrdiff_t>MOST_TILES)
 
 

@@ -155,6 +155,7 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups, Schedule schedule=None):
         else:
             targets //= 2
         used = prepare(of, block, sources, targets)
+    # Less than a panel is slow, but better than idle threads.
     while targets > 16 and 2 * groups * of.panels * of.chunks * job.parts <= threads:
         targets //= 2
         used = prepare(of, block, sources, targets)

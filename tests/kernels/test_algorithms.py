@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution
+from nnkit._kernels.cpu import convolution, multiplier
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, tiled
 from nnkit._kernels.cpu.matmul import matmul
 from nnkit._kernels.cpu.threads import set_num_threads, simulating
@@ -152,14 +152,24 @@ def test_many_threads_cut_winograd_finer_with_the_same_bits(monkeypatch, layer, 
     "layer",
     [
         Layer(3, 21, 42, over((31, 29), 7, 2, 3), groups=21),
-        Layer(2, 7, 21, over((5, 6, 7), 2), groups=7),
-        Layer(2, 5, 20, over((300,), 3, 1, 2, 2), groups=5),
+        Layer(2, 15, 45, over((5, 6, 7), 2), groups=15),
+        Layer(2, 8, 32, over((300,), 5, 1, 2, 2), groups=8),
         Layer(0, 8, 16, over((4, 4), 3), groups=8),
     ],
     ids=["2 outputs each", "3", "4", "no samples"],
 )
 def test_a_depthwise_layer_with_a_multiplier(layer, bias, name):
+    assert (
+        multiplier.copies_for(layer.window, layer.out_channels, layer.in_channels, layer.groups) > 1
+    )
     check(name, CASES[name].build(Arrays(FLOAT32), layer._replace(bias=bias)))
+
+
+@pytest.mark.parametrize(
+    "window", [over((112, 112), 4, 4), over((112, 112), 3, 2), over((4000,), 1600)], ids=str
+)
+def test_channels_are_not_repeated_for_a_wide_stride_or_a_long_sum(window):
+    assert multiplier.copies_for(window, 128, 32, 32) == 1
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ LAYERS = {
     "linear": (Algorithm.DIRECT, Layer(1, 40, 530, pointwise_window(37))),
     "depthwise": (Algorithm.DEPTHWISE, Layer(2, 37, 37, over((15, 12), 3, 2, 1), groups=37)),
     "small groups": (Algorithm.GROUPED, Layer(2, 40, 40, over((15, 12), 3, 2, 1), groups=5)),
-    "multiplier": (Algorithm.DEPTHWISE, Layer(2, 9, 27, over((15, 12), 3, 2, 1), groups=9)),
+    "multiplier": (Algorithm.DEPTHWISE, Layer(2, 15, 45, over((15, 12), 3, 1, 1), groups=15)),
     "wide depthwise": (Algorithm.DEPTHWISE, Layer(1, 150, 150, over((9, 20), 5, 1, 2), groups=150)),
     "Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 70, over((14, 13), 3, 1, 1))),
     "Winograd in groups": (Algorithm.WINOGRAD, Layer(1, 16, 36, over((15, 12), 5, 1, 2), groups=2)),

@@ -88,7 +88,7 @@ FORMULA(gelu_grad) {
 // The compiler drops the loads of arrays that a formula only writes.
 template <class T, void (*formula)(Vec<T> *, const Vec<T> *), int ARRAYS, int SCALARS, int WRITTEN>
 void map(char *const *arrays, const double *scalars, ptrdiff_t count) {
-    constexpr bool IS_UPDATE = WRITTEN & 1;
+    constexpr bool IS_UPDATE = WRITTEN & 1;  // an optimizer's arrays are far from the caches
     T *data[ARRAYS];
     Vec<T> s[SCALARS + 1];
     UNROLLED for (int a = 0; a < ARRAYS; a++) data[a] = as<T>(arrays[a]);

@@ -127,7 +127,8 @@ def choose(
         cycles[Algorithm.DEPTHWISE] = _depthwise(window, groups)
     else:
         cycles[Algorithm.DIRECT] = _direct(window, inputs, outputs)
-        if inputs == outputs in MEMBERS and groups > 1 and window.taps <= _LONGEST_SUM:
+        has_small_groups = groups > 1 and inputs == outputs and inputs in MEMBERS
+        if has_small_groups and window.taps <= _LONGEST_SUM:
             cycles[Algorithm.GROUPED] = _grouped(window, batch, groups, inputs)
         if winograd and batch:
             cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs)

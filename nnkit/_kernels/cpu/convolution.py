@@ -81,9 +81,11 @@ def _pixels(image: np.ndarray) -> np.ndarray:
     return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
 
 
-def _with_copies(x: np.ndarray, outputs: int, groups: int) -> tuple[np.ndarray, int]:
+def _with_copies(
+    x: np.ndarray, window: Window, outputs: int, groups: int
+) -> tuple[np.ndarray, int]:
     """Returns the input and the groups of an equivalent layer."""
-    copies = multiplier.copies_for(outputs, x.shape[1], groups)
+    copies = multiplier.copies_for(window, outputs, x.shape[1], groups)
     return (multiplier.repeated(x, copies), outputs) if copies > 1 else (x, groups)
 
 
@@ -227,7 +229,7 @@ def conv_fused(
 ) -> np.ndarray:
     if not (x.size and W.size):
         return epilogue.of(_convolve(x, W, bias, window, groups, False))
-    x, groups = _with_copies(x, len(W), groups)
+    x, groups = _with_copies(x, window, len(W), groups)
     algorithm, y = algorithm_for(len(x), W, window, groups), new_image(x, len(W), window.out_size)
     epilogue = epilogue.with_arrays(lambda each: in_order(widen(each), CHANNELS_LAST))
     x, bias = _readable(x, algorithm), contiguous(bias)
@@ -240,7 +242,7 @@ def conv_fused(
 def conv_forward(
     x: np.ndarray, W: np.ndarray, bias: np.ndarray | None, window: Window, groups: int
 ) -> np.ndarray:
-    x, groups = _with_copies(x, len(W), groups)
+    x, groups = _with_copies(x, window, len(W), groups)
     return _convolve(x, W, bias, window, groups, False)
 
 
@@ -267,7 +269,8 @@ def conv_of_norm(
 def conv_grad_input(
     gy: np.ndarray, W: np.ndarray, bias: np.ndarray | None, window: Window, groups: int
 ) -> np.ndarray:
-    if bias is None and (copies := multiplier.copies_for(len(W), W.shape[1] * groups, groups)) > 1:
+    copies = multiplier.copies_for(window, len(W), W.shape[1] * groups, groups)
+    if copies > 1 and bias is None:
         return multiplier.summed(_convolve(gy, W, None, window, len(W), True), copies)
     return _convolve(gy, W, bias, window, groups, True)
 
@@ -297,7 +300,7 @@ def plan_grad_weight(
 
     A layer that ``takes_norm`` may be given that of its input.
     """
-    x, groups = _with_copies(x, gy.shape[1], groups)
+    x, groups = _with_copies(x, window, gy.shape[1], groups)
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
@@ -318,7 +321,7 @@ def plan_grad_weight(
         return lambda: in_order(by_tap.T[None], C_ORDER).reshape(shape)
     if algorithm is Algorithm.GROUPED:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
-        blocks = group_weights.room(x, shape, window.taps)
+        blocks = group_weights.room(shape, x.dtype)
         grouped.grad_weight(sweep(window, False), x, gy, blocks, schedule)
         return lambda: group_weights.unpack(blocks, gW)
     if algorithm is Algorithm.WINOGRAD:

@@ -1,6 +1,7 @@
 """The weights of a convolution in small groups, in the order that its kernels read them."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -10,33 +11,39 @@ from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.layout import C_ORDER
 
 
-@functools.lru_cache(maxsize=64)
-def _positions(channels: int, members: int, taps: int, backward: bool) -> np.ndarray:
-    """Returns where each is in ``W``: (blocks, taps, members, channels of a block)."""
-    source = np.arange(channels + -channels % BLOCK_CHANNELS).reshape(-1, 1, 1, BLOCK_CHANNELS)
-    source %= channels  # padding may hold any weight
+@functools.lru_cache(maxsize=16)
+def _positions(members: int, taps: int, backward: bool) -> np.ndarray:
+    """Returns where the weights of a packed block are, among those of its channels in ``W``."""
+    source = np.arange(BLOCK_CHANNELS)
     target = source ^ np.arange(members)[:, None]
     outputs, inputs = (source, target) if backward else (target, source)
-    return (outputs * members + inputs % members) * taps + np.arange(taps)[:, None, None]
+    return ((outputs * members + inputs % members) * taps + np.arange(taps)[:, None, None]).ravel()
 
 
-@functools.lru_cache(maxsize=64)
-def _first_places(channels: int, members: int, taps: int) -> np.ndarray:
-    return np.unique(_positions(channels, members, taps, False), return_index=True)[1]
+@functools.lru_cache(maxsize=16)
+def _packed_positions(members: int, taps: int) -> np.ndarray:
+    return np.argsort(_positions(members, taps, False))
 
 
-def room(like: np.ndarray, W_shape: Shape, taps: int) -> np.ndarray:
-    """Returns an array for the weights in that order."""
-    return empty(_positions(*W_shape[:2], taps, False).shape, like.dtype, C_ORDER)
+def room(W_shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """Returns an array for packed weights: (blocks, taps, members, channels of a block)."""
+    blocks = math.ceil(W_shape[0] / BLOCK_CHANNELS)
+    return empty((blocks, math.prod(W_shape[2:]), W_shape[1], BLOCK_CHANNELS), dtype, C_ORDER)
 
 
 def packed(W: np.ndarray, backward: bool) -> np.ndarray:
-    """(C, members, ...) -> (blocks, taps, members, channels of a block)."""
-    positions = _positions(*W.shape[:2], taps := W[0, 0].size, backward)
-    return W.take(positions, out=room(W, W.shape, taps), mode="clip")
+    """Returns ``W``, (C, members, ...), in such an array."""
+    blocks = room(W.shape, W.dtype)
+    count, taps, members, _ = blocks.shape
+    padded = W if W.size == blocks.size else np.resize(W, blocks.size)
+    positions, rows = _positions(members, taps, backward), blocks.reshape(count, -1)
+    padded.reshape(count, -1).take(positions, 1, rows, "clip")
+    return blocks
 
 
 def unpack(blocks: np.ndarray, W: np.ndarray) -> np.ndarray:
-    """Undoes the forward pass's packing, into the C-contiguous ``W``."""
-    places = _first_places(*W.shape[:2], blocks.shape[1])
-    return blocks.take(places.reshape(W.shape), out=W, mode="clip")
+    """Undoes the forward pass's packing, into ``W``."""
+    count, taps, members, _ = blocks.shape
+    padded = blocks.reshape(count, -1).take(_packed_positions(members, taps), 1)
+    W[...] = padded.ravel()[: W.size].reshape(W.shape)
+    return W
