@@ -82,7 +82,7 @@ bench: build $(VENV)/has-bench
 bench-all: build $(VENV)/has-bench $(VENV)/has-bench-all $(VENV)/has-openvino $(VENV)/has-pretrained
 	mkdir -p result
 	$(BIN)/python -m benchmarks.race --json result/race.json --tuned untrimmed compiled
-	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json --tuned untrimmed compiled
+	$(BIN)/python -m benchmarks.race --avx2 --json result/race-avx2.json
 	$(BIN)/python -m benchmarks.sweep --json result/sweep.json
 	$(BIN)/python -m benchmarks.sweep --avx2 --json result/sweep-avx2.json
 	$(BIN)/python -m benchmarks.functions --json result/functions.json

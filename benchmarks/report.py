@@ -44,10 +44,7 @@ def speed_table(race: dict, avx2: dict | None) -> str:
         rows[name][:2] = times
     headings = ["Workload", "nnkit ms", "PyTorch ms", "Speed"]
     columns = {"Over the fastest peer": speeds_of(race, "lead")} if has_tuned_peers(race) else {}
-    if avx2 and has_tuned_peers(avx2):
-        columns["The same, all with AVX2"] = speeds_of(avx2, "lead")
-    elif avx2:
-        columns["Speed, both AVX2"] = speeds_of(avx2)
+    columns |= {"Speed, both AVX2": speeds_of(avx2)} if avx2 else {}
     for heading, speeds in columns.items():
         headings.append(heading)
         for name, row in rows.items():
