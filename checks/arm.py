@@ -47,7 +47,7 @@ def install_packages(version: str) -> None:
 def check_tile(library: Path) -> None:
     """The float32 tile of 6 rows by 4 vectors must hold a NEON multiply-add for each sum."""
     text = run(f"{TOOLS}-objdump", "--disassemble", "--demangle", library, stdout=subprocess.PIPE)
-    (tile,) = re.findall(r"tile<float, 6, 4>[^\n]*>:\n(.*?)\n\n", text, re.DOTALL)
+    (tile,) = re.findall(r"plain_tiles<float, 6, 4>[^\n]*>:\n(.*?)\n\n", text, re.DOTALL)
     sums = set(re.findall(r"fmla\s+(v\d+)\.4s", tile))
     print(f"The tile has NEON multiply-adds into {len(sums)} registers.")
     if len(sums) < 24:
