@@ -5,7 +5,7 @@ A group has 2, 4, 8 or 16 members, both in the source and in the target.
 
 from libc.string cimport memset
 
-from nnkit._ext.arithmetic cimport ceil_div, clamp, power_of_two
+from nnkit._ext.arithmetic cimport clamp, power_of_two, round_up
 from nnkit._ext.epilogue cimport Epilogue, finish_of
 from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
@@ -42,7 +42,7 @@ cdef Job describe(Sweep sweep, source, W, target, bint is_gradient) except *:
     cdef Sliding *swept = &job.sliding
     swept[0] = sliding(sweep, SLIDE_DEPTHWISE, source, target, not is_gradient)
     cdef ptrdiff_t members = W.shape[2], size = swept.plan.source.itemsize
-    cdef ptrdiff_t channels = ceil_div(swept.slide.channels, BLOCK) * BLOCK
+    cdef ptrdiff_t channels = round_up(swept.slide.channels, BLOCK)
     require(members in MEMBERS and swept.slide.channels % members == 0, "small, whole groups")
     job.W = filters(W, 1, members, channels, swept.plan.taps, size, False, is_gradient)
     require(job.W.packed == NULL, "weights in blocks")
