@@ -209,7 +209,9 @@ static int run_together(const Loop *loop, Caller *caller) {
     for (int i = 0; i < pool.threads; i++) {
         uint64_t first = (loop->count * i + pool.threads - 1) / pool.threads;
         uint64_t end = (loop->count * (i + 1) + pool.threads - 1) / pool.threads;
-        atomic_store(&pool.shares[i].range, end * END_UNIT + first);
+        /* Each line is in another core's cache. A full fence would wait for them one by one.
+         * The last loop has left all shares empty. */
+        if (first < end) atomic_store_explicit(&pool.shares[i].range, end * END_UNIT + first, memory_order_release);
     }
     wake_workers();
     int status = run_tasks(0, caller);
