@@ -40,9 +40,12 @@ template <class T> void lstm(const Gates *gates) {
         Vec<T> a = hyperbolic_tangent<T>(gate_input(p, u, 2)), o = logistic<T>(gate_input(p, u, 3));
         Vec<T> h = u.get(p.state), c = u.get(p.state, 1);
         u.put(p.saved, h, c, i, f, a, o);
-        c = f * c + i * a;
-        h = o * hyperbolic_tangent<T>(c);
-        u.put(p.state, h, c);
+        u.put(p.state, o, f * c + i * a);  // o waits in the place of h
+    });
+    // In one loop the chain of exponentials would be too long for the CPU to overlap with the next.
+    for_units<T>(gates, [](const Gates &p, auto u) INLINED {
+        Vec<T> h = u.get(p.state) * hyperbolic_tangent<T>(u.get(p.state, 1));
+        u.put(p.state, h);
         u.put(p.y, h);
     });
 }
