@@ -27,8 +27,11 @@ template <class T> void mark(const Marked *block, ptrdiff_t depth) {
     for (ptrdiff_t r = 0; r < a.rows; r++) {
         const T *row = as<T>(a.data + r * a.stride);
         uint64_t bits = 0;
-        if (depth == MOST_TERMS)
-            UNROLLED for (int k = 0; k < MOST_TERMS; k += lanes<T>) bits |= nonzero_lanes<T>(load(row + k)) << k;
+        auto unrolled = [&](auto terms) INLINED {
+            UNROLLED for (int k = 0; k < terms.value; k += lanes<T>) bits |= nonzero_lanes<T>(load(row + k)) << k;
+        };
+        if (depth == MOST_TERMS) unrolled(Count<MOST_TERMS>{});
+        else if (depth == MOST_TERMS / 2) unrolled(Count<MOST_TERMS / 2>{});
         else
             for_vectors<T>(depth, [&](ptrdiff_t k, auto some) INLINED { bits |= nonzero_lanes<T>(load(row + k, some)) << k; });
         a.marks[r] = bits;
