@@ -19,7 +19,7 @@ from nnkit._ext.epilogue cimport Epilogue, Finish, aim_at_residual, finish_of, f
 from nnkit._ext.filters cimport (
     Packed, Section, aim_at_section, pack, packed_row_bytes, packed_section, section,
 )
-from nnkit._ext.lookahead cimport WEIGHTS, clear
+from nnkit._ext.lookahead cimport SOURCE, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.outliers cimport Peaks, drowned_pixels, settle_blank_windows, uneven_tiles
 from nnkit._ext.planes cimport (
@@ -45,6 +45,7 @@ cdef enum:
     SHARE_TILES = 18  # that one task transforms for all
     SHARE_CHANNELS = 16  # likewise, of a block of filters
     FINISHED_BYTES = 96 << 10  # wait for their epilogue, which is quicker on longer rows
+    LEAST_FETCHED = 2048  # elements in a plane of tiles
     MANY_FILTERS = 1 << 16
     PANEL_FILTERS = 4096  # in one block
     MOST_SHARED_BYTES = 16 << 20
@@ -123,18 +124,22 @@ cdef void source_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
 
 
 cdef void multiply_planes(
-    const Layout *of, Product p, const Tiles *block, ptrdiff_t layer
+    const Layout *of, Product p, const Tiles *block, ptrdiff_t layer, bint is_far
 ) noexcept nogil:
-    """Takes the first plane's product, whose rows are all tiles, through the planes."""
+    """Takes the first plane's product, whose rows are all tiles, through the planes. If the tiles
+    are far from this core, each plane is a call of its own, which fetches the next."""
     cdef Tile taps = Tile(0, 0, taps_of(&of.grid, layer, 1), 0, taps_of(&of.grid, layer, 2), 0)
     cdef bint is_even = block.stops[WHOLE] - block.stops[TALL] == p.rows
     is_even &= not is_blank(&of.grid, taps, of.grid.planes - 1)
     cdef Product some
     cdef Slice tiles
-    cdef ptrdiff_t plane = 0
+    cdef ptrdiff_t plane = 0, work
     while plane < of.grid.planes:
         some, tiles = p, slots_in(block, plane)
         some.repeats = of.grid.planes - 1 if is_even else 0 if plane % 6 else 4
+        if is_far:
+            some.repeats, work = 0, max(tiles.count - LEAST_TILES, LEAST_TILES) * p.depth
+            aim(&p.ahead.streams[SOURCE], p.a + (plane + 1) * p.a_jump, 1, p.a_jump, p.a_jump, work)
         some.a, some.b = p.a + plane * p.a_jump, p.b + plane * p.b_jump
         some.c, some.rows = p.c + plane * p.c_jump, tiles.count
         some.a_rows, some.c_rows = p.a_rows + tiles.first, p.c_rows + tiles.first
@@ -175,6 +180,7 @@ cdef void convolve_panel(
     cdef ptrdiff_t columns = min(of.width, of.W.targets - column)
     cdef ptrdiff_t row = packed_row_bytes(&of.W, columns), channel = group * of.W.targets + column
     cdef char *U = scratch + job.U
+    cdef bint is_far = job.filters == NULL and count * of.chunk >= LEAST_FETCHED
     cdef Product p = new_product()
     p.rows, p.columns = count, round_up(columns, of.W.simd.lanes)
     p.c, p.ahead, p.a_step, p.b_step = scratch + job.M, ahead, of.W.itemsize, row
@@ -199,7 +205,7 @@ cdef void convolve_panel(
         for layer in range(of.grid.layers):
             p.a = V + (layer * of.chunks + chunk) * piece_bytes(of)
             p.b = U + layer * of.grid.planes * p.b_jump
-            multiply_planes(of, p, tiles, layer)
+            multiply_planes(of, p, tiles, layer, is_far)
             p.accumulate = True
     cdef Transform t = image_tiles(of, OWN_PIXELS, scratch)
     t.image += channel * of.W.itemsize

@@ -46,8 +46,10 @@ cdef inline void use_slices(
 
 
 cdef void add_block(
-    const Job *job, Section s, const Tiles *tiles, ptrdiff_t layer, Product p, char *scratch
+    const Job *job, Section s, const Tiles *tiles, ptrdiff_t layer, bint has_gy, Product p,
+    char *scratch,
 ) noexcept nogil:
+    """``has_gy`` says that the planes of gy are still there from the layer before."""
     cdef const Layout *of = &job.of
     cdef ptrdiff_t size = of.W.itemsize, line = LINE // size
     cdef Transform x = image_tiles(of, layer, scratch), gy = image_tiles(of, OWN_PIXELS, scratch)
@@ -62,7 +64,8 @@ cdef void add_block(
     if s.source == layer == 0:
         gy.peaks = peaks_at(of, job.gy_peaks, s.group, s.target // of.width, tiles.first)
     of.transforms.input(&x)
-    of.transforms.output_grad(&gy)
+    if not has_gy:
+        of.transforms.output_grad(&gy)
 
     cdef ptrdiff_t c, plane, c_plane = plane_bytes(of, s.sources, of.W.simd.panel)
     cdef ptrdiff_t *a_rows = table(of, 0, scratch)
@@ -127,7 +130,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
                 aim_at_tiles(of, &ahead, first + block, block, s, work)
             p.accumulate = first > start
             tiles = start_block(of, first, min(block, stop - first), scratch)
-            add_block(job, s, tiles, layer, p, scratch)
+            add_block(job, s, tiles, layer, layer > 0 and block == stop - start, p, scratch)
             first += block
         write_layer(job, s, part, layer, scratch)
 
