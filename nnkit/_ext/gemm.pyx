@@ -40,7 +40,7 @@ cdef struct Job:
     ptrdiff_t rows, depth, group  # of one block; the last is in panels
     ptrdiff_t granule  # blocks start at multiples of so many rows
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
-    bint packs_a, fetches_a, fetches_b, fetches_c, fetches_slabs
+    bint packs_a, packs_b, fetches_a, fetches_b, fetches_c, fetches_slabs
     char *shared  # all of b in panels, or NULL if each task packs what it needs
     ptrdiff_t packed, packed_a, a_rows, a_columns, b_rows, c_rows  # offsets into scratch
 
@@ -158,12 +158,15 @@ cdef void multiply_block(const Job *job, ptrdiff_t unit, char *scratch) noexcept
             )
         if job.fetches_slabs:
             aim_at_slabs(
-                job, &ahead, a_data + row * size, b_data + panel * p.b_step, k + p.depth, k_stop,
-                p.rows, columns_in(job, panel, stop),
+                job, &ahead, a_data + row * size, b_data + panel * panel_row(job), k + p.depth,
+                k_stop, p.rows, columns_in(job, panel, stop),
             )
         while panel < stop:
             column, end = panel * job.simd.panel, min(panel + job.group, stop)
-            if job.shared == NULL:
+            if not job.packs_b:
+                p.b = b_data + k * b.row_stride + column * size
+                p.b_step, p.b_jump = b.row_stride, panel_row(job)
+            elif job.shared == NULL:
                 pack(job, b_data, panel, end, k, p.depth, scratch + job.packed, scratch)
             else:
                 p.b = job.shared + panel * p.b_jump + k * p.b_step
@@ -258,6 +261,14 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
     return c
 
 
+cdef bint lies_as_packed(const Job *job) noexcept:
+    """Tells whether the rows of b are whole, aligned vectors that spread over the cache's sets."""
+    cdef const Matrices *b = &job.of.b
+    cdef bint is_whole = b.column_stride == b.itemsize and b.columns % job.simd.lanes == 0
+    cdef bint is_aligned = (<ptrdiff_t>b.data | b.row_stride) % (job.simd.lanes * b.itemsize) == 0
+    return job.of.count == 1 and is_whole and is_aligned and b.row_stride % (8 * LINE) != 0
+
+
 cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     cdef ptrdiff_t size = job.of.a.itemsize, used = 0
     cdef const Matrices *a = &job.of.a
@@ -304,6 +315,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))
     # With few panels, the first one's wait for the next block of a would show.
     job.fetches_a = a.column_stride == size < a.row_stride and job.parts == 1 and job.panels <= 16
+    job.packs_b = shares or not (job.fetches_slabs and lies_as_packed(job))
     job.group = 1
     if job.depth <= SHALLOW or (b.column_stride == size and not shares):
         job.group = clamp(GROUP_BYTES // (job.depth * panel_row(job)), 1, job.panels)

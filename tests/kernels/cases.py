@@ -89,6 +89,9 @@ LARGE_LAYERS = [
     Layer(1, 36, 51, _over((11, 13, 15), (2, 3, 3), (1, 1, 2), 1), groups=3),
     Layer(1, 20, 300, _over((3001,), 5, 1, 4, 2)),
     Layer(9, 272, 200, _over((7, 7), 3, 1, 1), bias=False),
+    Layer(3, 32, 80, _over((45, 41), 1, (1, 2))),
+    Layer(2, 80, 48, _over((50, 35), 1, (2, 1))),
+    Layer(2, 32, 48, _over((30, 32), 1, 3, cover_all=True)),
 ]
 LARGE_IMAGES = [
     Image(6, 70, _over((38, 34), 2, 2)),

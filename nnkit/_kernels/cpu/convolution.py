@@ -51,6 +51,7 @@ from nnkit._kernels.window import Window
 _FEW_CHANNELS = 4
 _WIDE = 16  # from so many channels, a 1×1 weight gradient is quicker as a matrix product
 _FEW_PIXELS = 8192  # up to here, so are its other passes
+_PANEL = 64  # columns of the widest tile
 _FEW_OUTPUTS = 16  # with fewer it may turn its vectors along the sum, and pack accordingly
 
 
@@ -59,9 +60,14 @@ def _fill(target: np.ndarray, bias: np.ndarray | None) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_product(window: Window, groups: int) -> bool:
-    """Tells whether a layer is a plain product of pixels and weights."""
-    return window.taps == groups == max(window.stride) == 1 and not any(window.pad)
+def _product_pixels(window: Window, groups: int) -> tuple | None:
+    """If a layer is a plain product of some pixels and the weights, returns their index."""
+    is_inside = all(
+        (o - 1) * s < n for o, s, n in zip(window.out_size, window.stride, window.in_size)
+    )
+    if not (window.taps == groups == 1 and is_inside) or any(window.pad):
+        return None
+    return ..., *[slice(0, o * s, s) for o, s in zip(window.out_size, window.stride)]
 
 
 def _suits_amx(image: np.ndarray, others: int) -> bool:
@@ -105,7 +111,7 @@ def _convolve(
         _fill(target, bias)
         return target
     bias = contiguous(bias)
-    if _is_product(window, groups) and W.flags.writeable:
+    if _product_pixels(window, groups) and max(window.stride) == 1 and W.flags.writeable:
         matrix = contiguous(W).reshape(W.shape[:2])
         matrix = matrix if backward else matrix.T
         if _suits_gemm(source, matrix):
@@ -305,9 +311,9 @@ def plan_grad_weight(
     gW = empty(shape, x.dtype, C_ORDER)
     if not gW.size:
         return lambda: gW
-    if _is_product(window, groups) and (min(shape[:2]) >= _WIDE or _suits_amx(x, len(gW))):
-        gemm.matmul(_pixels(gy).T, _pixels(x), None, gW, schedule)
-        return lambda: gW
+    seen = _product_pixels(window, groups)
+    if seen and (min(shape[:2]) >= _WIDE or _suits_amx(x, len(gW))):
+        return _plan_product(_pixels(gy), _pixels(x[seen]), gW, schedule)
     algorithm = choose(window, len(x), shape, groups, config.winograd)
     assert norm is None or algorithm is Algorithm.DEPTHWISE
     if algorithm is Algorithm.PLANAR:
@@ -336,6 +342,19 @@ def plan_grad_weight(
     target = in_order(target, CHANNELS_LAST)
     conv.grad_weight(sweep(window, backward), _readable(source), target, gW, groups, None, schedule)
     return lambda: gW
+
+
+def _plan_product(
+    gy: np.ndarray, x: np.ndarray, gW: np.ndarray, schedule: Schedule | None
+) -> Callable[[], np.ndarray]:
+    """``gW = gy.T @ x``, or its transpose if that has wider tiles and reads ``gy`` in place."""
+    outputs, inputs = gW.shape[:2]
+    is_narrow, shares_cache_sets = inputs < min(outputs, _PANEL), outputs % (2 * _PANEL) == 0
+    if not is_narrow or shares_cache_sets:
+        gemm.matmul(gy.T, x, None, gW, schedule)
+        return lambda: gW
+    turned = gemm.matmul(x.T, gy, None, gW, schedule).reshape(inputs, outputs)
+    return lambda: in_order(turned.T, C_ORDER).reshape(gW.shape)
 
 
 def _with_terms_of(
