@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, array_module, widen
+from nnkit._base.arrays import Array, array_module
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable, wrap
+from nnkit.core.variable import Variable
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, PerElement, Variables
 from nnkit.functions._pointwise import evaluated, masked, widened
@@ -97,8 +97,8 @@ def _filled_axes(op: str, x: Variable, axis: Axes) -> tuple[int, ...]:
 class Extremum(Reduction):
     """The "max" or the "min", whose gradient tied elements share."""
 
-    chosen = staticmethod(lambda xp, x, y: xp.where((x == y) | ~(x == x), 1, 0))
-    shared = staticmethod(lambda xp, chosen, share: xp.where(chosen > 0, share, 0))
+    chosen = staticmethod(lambda xp, x, y: xp.where(_is_chosen(x, y), 1, 0))
+    shared = staticmethod(lambda xp, x, y, share: xp.where(_is_chosen(x, y), share, 0))
 
     def __init__(self, method: str, axes: tuple[int, ...], keepdims: bool) -> None:
         super().__init__(axes, keepdims)
@@ -112,11 +112,12 @@ class Extremum(Reduction):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
         # The ties do not move with x, so a second derivative needs only the graph of gy.
-        chosen = _kernels.evaluate(widen(x.array), self.chosen, widen(self.unsqueezed(y).array))
-        share = widened(self.unsqueezed(gy)) / _kernels.scaled_sum(chosen, self.axes, 1.0)
+        x, y = widened(x), widened(self.unsqueezed(y))
+        (ties,) = _kernels.evaluate_several(x._array, (self.chosen,), (y.shape,), y._array)
+        share = widened(self.unsqueezed(gy)) / ties
         if config.enable_backprop:
-            return (masked(self.spread(with_dtype(share, gy.dtype)), chosen > 0),)
-        return (with_dtype(wrap(_kernels.evaluate(chosen, self.shared, share.array)), gy.dtype),)
+            return (masked(self.spread(with_dtype(share, gy.dtype)), _is_chosen(x.array, y.array)),)
+        return (with_dtype(evaluated(x, self.shared, y, share), gy.dtype),)
 
 
 def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
