@@ -9,8 +9,8 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, power_of_two, round_up
 from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run, take_tail
 from nnkit._ext.family cimport table_for
-from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
-from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
+from nnkit._ext.filters cimport Filters, add_parts, cleared_part, filters, split_into_parts
+from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding, use_norm
 from nnkit._ext.primitives cimport (
     CHANNEL_AFFINE, SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Channels, Slide, Tail,
 )
@@ -54,7 +54,6 @@ cdef struct Job:
     RowFunction by_rows  # or NULL
     Row row  # what all rows have in common
     ptrdiff_t pieces, units  # of one row, and of the whole target
-    Channels norm  # for one row of the source, if it has any rows
 
 
 cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
@@ -81,27 +80,21 @@ cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
     job.units = plan.total_pixels // axis.target_size * job.pieces
 
 
-cdef ptrdiff_t use_norm(Job *job, tuple norm) except -1:
-    """``norm`` is None or (center, scale, shift, low, high). Returns the scratch that it needs."""
+cdef ptrdiff_t norm_by_rows(Job *job, tuple norm) except -1:
+    """Has each row of the source go through ``norm``, if any. Returns the scratch that it needs."""
     cdef const Plan *plan = &job.sliding.plan
-    cdef Channels *row = &job.norm
-    memset(row, 0, sizeof(Channels))
+    cdef Channels *row = &job.sliding.slide.norm
     if norm is None:
         return 0
     require(job.by_rows != NULL and job.pieces == 1, "a usual window, on short rows")
     require(plan.axes[0].ksize == plan.axes[1].tap_reach == 1, "a window of adjacent rows")
-    center, scale, shift, row.tail.low, row.tail.high = norm
-    require(center is not None and scale is not None and shift is not None, "a norm's factors")
-    row.rows, row.channels = plan.source.extent[3], plan.source.channels
-    row.stride, row.is_clipped = plan.source.stride[3], True
-    row.center = elements(center, row.channels, job.W.itemsize, False)
-    row.scale = elements(scale, row.channels, job.W.itemsize, False)
-    row.shift = elements(shift, row.channels, job.W.itemsize, False)
-    return plan.axes[1].ksize * normalized_bytes(job)
+    use_norm(&job.sliding, norm)
+    row.rows, row.stride = plan.source.extent[3], plan.source.stride[3]
+    return plan.axes[1].ksize * normalized_bytes(row)
 
 
-cdef inline ptrdiff_t normalized_bytes(const Job *job) noexcept nogil:
-    return round_up(job.norm.rows * job.norm.stride, 128) + 64  # or rows would share cache sets
+cdef inline ptrdiff_t normalized_bytes(const Channels *row) noexcept nogil:
+    return round_up(row.rows * row.stride, 128) + 64  # or rows would share cache sets
 
 
 cdef void normalize_rows(
@@ -111,12 +104,12 @@ cdef void normalize_rows(
 
     They lie in a ring, and ``held`` says what is in each place.
     """
-    cdef Channels block = job.norm
+    cdef Channels block = job.sliding.slide.norm
     cdef ptrdiff_t i, place
     for i in range(row.rows):
         place = (first + i) % job.sliding.plan.axes[1].ksize
         block.x = row.source + row.source_rows[i]
-        block.out = scratch + place * normalized_bytes(job)
+        block.out = scratch + place * normalized_bytes(&block)
         if held[place] != block.x:
             job.W.simd.channels[<int>CHANNEL_AFFINE](&block)
         held[place], row.source_rows[i] = block.x, block.out - scratch
@@ -170,7 +163,7 @@ cdef void run_rows(const Job *job, ptrdiff_t part, char *weights, char *scratch)
         if row.rows:
             row.next_source += max(source_rows[0], source_rows[row.rows - 1])
         row.next_target = row.target + row.pixels * row.target_stride
-        if job.norm.rows:
+        if job.sliding.slide.norm.rows:
             normalize_rows(job, &row, high.source, held, scratch)
         rest = take_tail(job.sliding.finish, 0, &tail, &row.tail)
         if row.tail != NULL and tail.residual != NULL:
@@ -205,7 +198,7 @@ def convolve(
     swept.slide.bias = elements(bias, swept.slide.channels, job.W.itemsize, False)
     swept.finish = finish_of(epilogue, &swept.plan.target)
     choose_rows(&job, sweep, False)
-    cdef ptrdiff_t used = use_norm(&job, norm)
+    cdef ptrdiff_t used = norm_by_rows(&job, norm)
     operands = sweep, source, W, bias, target, epilogue, norm
     if job.by_rows == NULL:
         run_sliding(swept, sweep, schedule, operands)
@@ -217,9 +210,8 @@ def convolve(
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t size = job.W.size * job.W.itemsize
     cdef Slide slide = job.sliding.slide
-    slide.weights = <char *>memset(job.W.data + part * size, 0, size)
+    slide.weights = cleared_part(&job.W, part)
     if job.by_rows == NULL:
         slide_part(&job.sliding, part, &slide, scratch)
     else:
@@ -238,7 +230,7 @@ def grad_weight(Sweep sweep not None, x, gy, gW, Schedule schedule=None, tuple n
     cut_regions(plan, max(cached_pixels(plan), 32))
     job.sliding.parts = power_of_two(clamp(plan.regions // 2, min(plan.regions, 8), MOST_PARTS))
     cdef ptrdiff_t parts = job.sliding.parts
-    cdef ptrdiff_t used = max(use_norm(&job, norm), walk_bytes(plan))
+    cdef ptrdiff_t used = max(norm_by_rows(&job, norm), walk_bytes(plan))
     operands = sweep, x, gy, gW, norm, split_into_parts(&job.W, parts)
     submit(schedule, grad_weight_task, &job, sizeof(job), parts, used, operands)
     add_parts(&job.W, parts, total, schedule)

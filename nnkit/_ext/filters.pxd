@@ -38,6 +38,7 @@ cdef Section section(
 cdef void aim_at_section(Stream *stream, const Filters *W, Section s, ptrdiff_t work) noexcept nogil
 cdef void unpack(const Filters *W, ptrdiff_t part, Section s, const char *packed) noexcept nogil
 cdef Block split_into_parts(Filters *gW, ptrdiff_t parts)
+cdef char *cleared_part(const Filters *gW, ptrdiff_t part) noexcept nogil
 cdef int add_parts(
     const Filters *gW, ptrdiff_t parts, char *total, Schedule schedule=*
 ) except -1

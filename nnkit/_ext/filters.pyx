@@ -6,7 +6,7 @@ also brings it into that core's cache. Only weights that cannot change are ``Pac
 """
 
 cimport cython
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from nnkit._ext.arithmetic cimport ceil_div, round_up
 from nnkit._ext.lookahead cimport aim
@@ -170,6 +170,12 @@ cdef Block split_into_parts(Filters *gW, ptrdiff_t parts):
         room = allocate(parts * gW.size * gW.itemsize)
         gW.data = room.data
     return room
+
+
+cdef char *cleared_part(const Filters *gW, ptrdiff_t part) noexcept nogil:
+    """Returns one of those partial sums, set to zero."""
+    cdef ptrdiff_t size = gW.size * gW.itemsize
+    return <char *>memset(gW.data + part * size, 0, size)
 
 
 cdef enum:

@@ -3,12 +3,10 @@
 A group has 2, 4, 8 or 16 members, both in the source and in the target.
 """
 
-from libc.string cimport memset
-
 from nnkit._ext.arithmetic cimport clamp, power_of_two, round_up
 from nnkit._ext.epilogue cimport Epilogue, finish_of
 from nnkit._ext.family cimport table_for
-from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
+from nnkit._ext.filters cimport Filters, add_parts, cleared_part, filters, split_into_parts
 from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding
 from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, Slide, SlideFunction
 from nnkit._ext.schedule cimport Schedule, submit
@@ -68,9 +66,8 @@ def convolve(
 
 cdef void grad_weight_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t size = job.W.size * job.W.itemsize
     cdef Slide slide = job.sliding.slide
-    slide.weights = <char *>memset(job.W.data + part * size, 0, size)
+    slide.weights = cleared_part(&job.W, part)
     slide_part(&job.sliding, part, &slide, scratch)
 
 

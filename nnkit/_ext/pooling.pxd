@@ -16,3 +16,4 @@ cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_tar
 cdef void slide_part(const Sliding *job, ptrdiff_t part, Slide *slide, char *scratch) noexcept nogil
 cdef ptrdiff_t cached_pixels(const Plan *plan) noexcept
 cdef int run_sliding(Sliding *job, Sweep sweep, Schedule schedule, operands) except -1
+cdef int use_norm(Sliding *job, tuple norm) except -1

@@ -1,4 +1,4 @@
-"""Pooling of channels-last images, and the driver that depthwise convolution shares with it."""
+"""Pooling of channels-last images, and the driver that depthwise and grouped layers share."""
 
 from libc.string cimport memset
 
@@ -6,7 +6,7 @@ from nnkit._ext.arithmetic cimport ceil_div, cut
 from nnkit._ext.epilogue cimport finish_pixels
 from nnkit._ext.lookahead cimport clear
 from nnkit._ext.primitives cimport (
-    SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Lookahead, Patch,
+    SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Channels, Lookahead, Patch,
 )
 from nnkit._ext.runtime cimport cache_bytes, primitives
 from nnkit._ext.schedule cimport submit, tasks_of
@@ -14,7 +14,7 @@ from nnkit._ext.sweep cimport (
     Slice, Walk, aim_at_region, cut_regions, make_plan, next_patch, pixels_within, start_walk,
     walk_bytes,
 )
-from nnkit._ext.tensor cimport Image, channels_last, pixel_rows, require
+from nnkit._ext.tensor cimport Image, channels_last, elements, pixel_rows, require
 
 cdef enum:
     FINISHED_BYTES = 8192  # are still in the first cache for their epilogue
@@ -96,7 +96,20 @@ cdef int use_taps(Sliding *job, const Image *pooled, taps, bint writable) except
     return 0
 
 
-def maximum(Sweep sweep not None, x, y, taps, Schedule schedule=None):
+cdef int use_norm(Sliding *job, tuple norm) except -1:
+    """``norm`` is (center, scale, shift, low, high), which the source is to be read through."""
+    cdef Channels *factors = &job.slide.norm
+    cdef ptrdiff_t channels = job.slide.channels, size = job.plan.source.itemsize
+    center, scale, shift, factors.tail.low, factors.tail.high = norm
+    require(center is not None and scale is not None and shift is not None, "a norm's factors")
+    factors.channels, factors.is_clipped = channels, True
+    factors.center = elements(center, channels, size, False)
+    factors.scale = elements(scale, channels, size, False)
+    factors.shift = elements(shift, channels, size, False)
+    return 0
+
+
+def maximum(Sweep sweep not None, x, y, taps, Schedule schedule=None, tuple norm=None):
     """Writes each window's maximum to ``y``, and which of its elements that was to ``taps``."""
     cdef Sliding job = sliding(sweep, SLIDE_MAX, x, y, True)
     cdef ptrdiff_t axis, span
@@ -104,7 +117,10 @@ def maximum(Sweep sweep not None, x, y, taps, Schedule schedule=None):
         for span in range(sweep.axes[axis].span_count):
             require(sweep.axes[axis].spans[span].taps > 0, "an input element in every window")
     use_taps(&job, &job.plan.target, taps, True)
-    run_sliding(&job, sweep, schedule, (x, y, taps))
+    if norm is not None:
+        require(job.slide.chosen_size == 1, "a small window for a norm")
+        use_norm(&job, norm)
+    run_sliding(&job, sweep, schedule, (x, y, taps, norm))
 
 
 def move_chosen(Sweep sweep not None, source, target, taps):

@@ -34,6 +34,24 @@ cdef extern from "simd.h" nogil:
         Lookahead *ahead
         const Tail *tail
 
+    ctypedef struct Channels:
+        ptrdiff_t rows, channels, stride
+        const char *x
+        const char *gy
+        const char *center
+        const char *scale
+        const char *shift
+        const char *gy_scale
+        char *out
+        double *first
+        double *second
+        Tail tail
+        bint is_clipped
+
+    enum:
+        CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD
+        CHANNEL_COUNT
+
     ctypedef struct Patch:
         ptrdiff_t pixels, taps
         ptrdiff_t *sources
@@ -48,6 +66,7 @@ cdef extern from "simd.h" nogil:
         char *weights
         const char *bias
         char *chosen
+        Channels norm
         Lookahead *ahead
         double scale
 
@@ -80,24 +99,6 @@ cdef extern from "simd.h" nogil:
         void (*output)(const Transform *) noexcept nogil
         void (*output_grad)(const Transform *) noexcept nogil
         void (*filter_grad)(const Transform *) noexcept nogil
-
-    ctypedef struct Channels:
-        ptrdiff_t rows, channels, stride
-        const char *x
-        const char *gy
-        const char *center
-        const char *scale
-        const char *shift
-        const char *gy_scale
-        char *out
-        double *first
-        double *second
-        Tail tail
-        bint is_clipped
-
-    enum:
-        CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD
-        CHANNEL_COUNT
 
     enum:
         MAX_OPERANDS

@@ -48,6 +48,21 @@ typedef struct {
     ptrdiff_t repeats, a_jump, b_jump, c_jump;
 } Product;
 
+/* A block of a channels-last array. Rows are `stride` apart; the other arrays are one row. */
+typedef struct {
+    ptrdiff_t rows, channels, stride;
+    const char *x, *gy, *center, *scale, *shift, *gy_scale;
+    char *out;
+    double *first, *second; /* each channel's two results of a reduction */
+    /* All zeros, or else `is_clipped`. Without gy, the residual and limits of the result. With it,
+     * gy counts only where low < (x - center) * tail.scale + tail.shift <= high. */
+    Tail tail;
+    int is_clipped;
+} Channels;
+
+enum { CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD,
+       CHANNEL_COUNT };
+
 /* Output pixels whose windows have the same taps inside the input. Pixel p is at targets[p], and
  * its t-th tap, number tap_ids[t] of the window, reads sources[p] + tap_offsets[t]. */
 typedef struct {
@@ -65,6 +80,7 @@ typedef struct {
     const char *bias;
     char *chosen;           /* max pooling: a tap id for each element of the pooled image */
     ptrdiff_t chosen_size;  /* 1 or 4 bytes */
+    Channels norm;          /* max pooling, depthwise rows: if clipped, the source is read through it */
     double scale;           /* sum pooling */
     Lookahead *ahead;       /* the work is pixels times channels */
 } Slide;
@@ -106,21 +122,6 @@ typedef struct {
     void (*input)(const Transform *), (*filter)(const Transform *), (*output)(const Transform *);
     void (*output_grad)(const Transform *), (*filter_grad)(const Transform *);
 } Winograd;
-
-/* A block of a channels-last array. Rows are `stride` apart; the other arrays are one row. */
-typedef struct {
-    ptrdiff_t rows, channels, stride;
-    const char *x, *gy, *center, *scale, *shift, *gy_scale;
-    char *out;
-    double *first, *second; /* each channel's two results of a reduction */
-    /* All zeros, or else `is_clipped`. Without gy, the residual and limits of the result. With it,
-     * gy counts only where low < (x - center) * tail.scale + tail.shift <= high. */
-    Tail tail;
-    int is_clipped;
-} Channels;
-
-enum { CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD,
-       CHANNEL_COUNT };
 
 /* An elementwise operation on dense arrays. Bit i of `written` is set if it writes array i. */
 enum { MAX_OPERANDS = 8 };

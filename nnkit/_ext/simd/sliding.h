@@ -126,21 +126,28 @@ template <class T, class Id> struct Ids {
 };
 
 // Every window has a tap inside the input.
-template <class T, class Id> void max_window(const Slide s, const Patch patch) {
+template <class T, class Id, bool NORMALIZES> void max_window(const Slide s, const Patch patch) {
     for_pixels<T, 2>(s, patch, [&](ptrdiff_t p, auto count, ptrdiff_t c, auto width) INLINED {
         constexpr int N = count.value;
         Vec<T> best[N];
         IntVec<T> winner[N];
         const char *source[N];
+        auto read = [&](int n, ptrdiff_t t) INLINED {
+            Vec<T> v = load(as<T>(source[n] + patch.tap_offsets[t]), width);
+            if (!NORMALIZES) return v;
+            auto factor = [&](const char *row) INLINED { return load(as<T>(row + c), width); };
+            v = fma(v - factor(s.norm.center), factor(s.norm.scale), factor(s.norm.shift));
+            return clamp<T>(v, splat<T>(s.norm.tail.low), splat<T>(s.norm.tail.high));
+        };
         UNROLLED for (int n = 0; n < N; n++) {
             source[n] = s.source + patch.sources[p + n] + c;
-            best[n] = load(as<T>(source[n] + patch.tap_offsets[0]), width);
+            best[n] = read(n, 0);
             winner[n] = IntVec<T>{} + Int<T>(patch.tap_ids[0]);
         }
         for (ptrdiff_t t = 1; t < patch.taps; t++) {
             IntVec<T> id = IntVec<T>{} + Int<T>(patch.tap_ids[t]);
             UNROLLED for (int n = 0; n < N; n++) {
-                Vec<T> v = load(as<T>(source[n] + patch.tap_offsets[t]), width);
+                Vec<T> v = read(n, t);
                 IntVec<T> keeps = (v <= best[n]) | (best[n] != best[n]);  // a NaN wins, and stays
                 best[n] = keeps ? best[n] : v;
                 winner[n] = keeps ? winner[n] : id;
@@ -178,7 +185,8 @@ template <class T, class Id, bool SCATTER, int TAPS> void sum_chosen(const Slide
 }
 
 template <class T> void max_pool(const Slide *s, const Patch *patch) {
-    (s->chosen_size == 1 ? max_window<T, uint8_t> : max_window<T, int32_t>)(*s, *patch);
+    if (s->norm.is_clipped) return max_window<T, uint8_t, true>(*s, *patch);
+    (s->chosen_size == 1 ? max_window<T, uint8_t, false> : max_window<T, int32_t, false>)(*s, *patch);
 }
 
 template <class T, bool SCATTER> void move_chosen(const Slide *s, const Patch *patch) {

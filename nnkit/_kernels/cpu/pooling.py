@@ -1,9 +1,12 @@
 """Pooling and its gradients."""
 
+import math
+
 import numpy as np
 
 from nnkit._ext import pooling
 from nnkit._ext.tensor import empty
+from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.layout import (
     CHANNELS_LAST,
     in_order,
@@ -25,9 +28,22 @@ def _operands(source: np.ndarray, window: Window, backward: bool) -> tuple:
 @native()
 @up_to_rank_3
 def max_pool(x: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    return max_pool_of_norm(x, None, window)
+
+
+def pools_norm(window: Window) -> bool:
+    """Tells whether it pays to normalize an element each time that a window reads it."""
+    has_kernel = window.rank <= 3 and tap_dtype(window) == np.uint8
+    return has_kernel and window.taps <= 4 * math.prod(window.stride)
+
+
+def max_pool_of_norm(
+    x: np.ndarray, norm: Factors | None, window: Window
+) -> tuple[np.ndarray, np.ndarray]:
+    """``max_pool`` of ``clipped_norm.forward``, which is never written out, or else of ``x``."""
     forward, x, y = _operands(x, window, False)
     taps = empty(y.shape, tap_dtype(window), CHANNELS_LAST)
-    pooling.maximum(forward, x, y, taps)
+    pooling.maximum(forward, x, y, taps, None, norm)
     return y, taps
 
 
