@@ -31,6 +31,7 @@ from nnkit.core.observers import observers, watching
 LEAST_TO_DEFER = 1 << 18  # elements; for fewer, a pass costs less than putting it off
 _MOST_WAITING = 12  # results that keep more than one large array alive
 _MOST_SOURCES = 4  # large arrays that one pass reads
+_LEAST_ROWS = 512  # of a layer, for a copy of its weights to cost little beside its product
 _MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
 _CHEAP = {
     *(formulas.add, formulas.subtract, formulas.multiply),
@@ -55,6 +56,7 @@ class Deferred:
         steps: How many ops lead here from arrays, at most.
         sources: The ids of the large arrays that those read.
         layer: The number of the layer among those ops, or 0.
+        weights: For a layer, the array whose exposure settles it. Its operand may be a copy.
         is_light: Whether it is a few cheap steps from one array. Each of its readers then
             computes it for itself, and the graph keeps that array in its place.
         is_redoable: Whether the graph has that array anyway. It then does not keep this one even
@@ -66,6 +68,7 @@ class Deferred:
     base = None
     layer, is_redoable, is_gradient = 0, False, False
     terms: Sequence[ref] = ()
+    weights: ndarray | None = None
     _value: Any = None  # the array, or a weak reference to that of a redoable result
 
     def __init__(self, formula: Any, shape: Shape, dtype: np.dtype) -> None:
@@ -102,9 +105,9 @@ class Deferred:
         if self.is_redoable:
             self._value = ref(value)
             return
-        if isinstance(self.formula, fusion.Layer) and (operands := self.operands):
-            exposure.remove_weight_reader(operands[1], self)
-        self._value, self.operands = value, ()
+        if (weights := self.weights) is not None:
+            exposure.remove_weight_reader(weights, self)
+        self._value, self.operands, self.weights = value, (), None
         if isinstance(self.formula, Postponed):
             self.formula = None  # which lets go of its arguments
 
@@ -387,12 +390,15 @@ def defer_layer(layer: fusion.Layer, inputs: list) -> Deferred | None:
     y = Deferred(layer, layer.shape, inputs[0].dtype)
     if y.dtype not in (FLOAT32, FLOAT64) or not all([type(x) is ndarray for x in inputs]):
         return None
-    if not (exposure.add_reader(inputs[1], y) or exposure.add_weight_reader(inputs, 1, y)):
+    is_dear = y.size < _LEAST_ROWS * len(inputs[1]) and 4 * inputs[1].size > y.size
+    if is_dear and not _kernels.is_frozen(inputs[1]):
         return None
     if (protected := _protected(y, [inputs[0], *inputs[2:]])) is None:
         return None
+    # Fusion can change the rounding, so it must not depend on who else holds the weights.
+    may_wait = exposure.add_reader(inputs[1], y) or exposure.add_weight_reader(inputs, 1, y)
     x, *bias = protected
-    y.layer = next(_layer_numbers)
-    _link(y, [x, inputs[1], *bias])
+    y.layer, y.weights = next(_layer_numbers), inputs[1]
+    _link(y, [x, inputs[1] if may_wait else _kernels.copy(inputs[1]), *bias])
     y.sources = {id(y)}
     return y

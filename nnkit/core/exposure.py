@@ -4,8 +4,8 @@ The result of a built-in op is *sealed* until its array first reaches a user's c
 deferred results that wait on it are computed, and it is *exposed* for good. The state lies on the
 heap's block, which all views share: ``readers`` is a list while it is sealed, and then False.
 
-A layer's weights were the user's all along. They may be read late while only their Variable and
-graphs hold them, since any write must then begin by exposing them.
+A layer's weights were the user's all along. They may be read late while their reference count
+shows no unknown holder, since any write must then begin by exposing them.
 """
 
 from collections.abc import Sequence
@@ -62,8 +62,8 @@ _HELD_TWICE = _holders([object()] * 2, 0)
 
 
 def retained_weights(index: int, W: Array) -> Any:
-    """Returns an op's entry for a parameter. Ops share those of their first two inputs, so all
-    graphs count as known holders. The last step's would else stop this one's fusion."""
+    """Returns an op's entry for a large parameter. Ops share those of their first two inputs, so
+    graphs count as known holders. The last step's would else make this one copy the weights."""
     if index > 1:
         return index, W
     entry = _retained_entry(key := id(W) + index)
@@ -78,9 +78,8 @@ def _retained_entry(key: int) -> _Entry | None:
 
 
 def add_weight_reader(arrays: list, index: int, reader: Any) -> bool:
-    """``add_reader`` for weights, which only this list, their Variable and graphs may hold."""
-    if is_frozen(arrays[index]):
-        return True
+    """``add_reader`` for weights. Tells whether only this list, their Variable and graphs hold
+    them. The reader is settled either way, so that other holders do not change what is fused."""
     key = id(arrays[index])
     earlier = weight_readers.setdefault(
         key, mine := ref(reader, partial(_forget, weight_readers, key))
@@ -88,10 +87,7 @@ def add_weight_reader(arrays: list, index: int, reader: Any) -> bool:
     first, second = _retained_entry(key), _retained_entry(key + 1)
     known = _HELD_TWICE + (first is not None) + (second is not None)
     # The count comes last, or another thread could take the array in between.
-    if earlier is mine and arrays[index].base is None and _holders(arrays, index) == known:
-        return True
-    _forget(weight_readers, key, mine)
-    return False
+    return earlier is mine and arrays[index].base is None and _holders(arrays, index) == known
 
 
 def _forget(table: dict[int, ref], key: int, reference: ref) -> None:

@@ -217,8 +217,9 @@ class FunctionNode(Hookable):
                 else:
                     self._loans += ((len(retained), lender),)
                     self._tickets += (lender.ticket,)
-                    retained.append(retained_weights(i, array))
-                    continue
+                    if array.size >= LEAST_TO_SEAL:  # a layer would rather copy fewer
+                        retained.append(retained_weights(i, array))
+                        continue
                 retained.append((i, array))
         if not self._input_indexes or self._runs_user_code:  # only such an op returns views
             for node, array in zip(nodes, arrays):

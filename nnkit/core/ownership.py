@@ -86,7 +86,7 @@ def pop_owned(grads: Gradients, node: VariableNode) -> Variable:
         if type(array) is not ndarray:
             array = copy_of(array)
         elif isinstance(node.get_variable_or_none(), Parameter):
-            array = array.copy()
+            array = _kernels.copy(array) if array.flags.c_contiguous else array.copy()
         elif not (is_ours and array.flags.writeable):
             array = _kernels.copy(array)
     if history is None:

@@ -12,7 +12,7 @@ from nnkit._base.devices import device_of, on_device_of
 from nnkit._base.numbers import choice, flag, integer
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Padding, Sizes, Window
-from nnkit.core.deferral import LEAST_TO_DEFER, may_defer
+from nnkit.core.deferral import LEAST_TO_DEFER, as_clipped_norm, may_defer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
@@ -45,9 +45,17 @@ __all__ = [
 
 class MaxPooling(FunctionNode):
     after_relu: Any = None  # the input and the result, if a ReLU keeps the former anyway
+    _takes_deferred = True
 
     def __init__(self, window: Window) -> None:
         self.window = window
+
+    def _defer(self, inputs: list) -> Array | None:
+        found = as_clipped_norm(x := inputs[0])
+        if found is None or x.known() is not None or not _kernels.pools_norm(self.window):
+            return None
+        y, self.taps = _kernels.max_pool_of_norm(*found, self.window)
+        return y
 
     def forward(self, inputs: Arrays) -> Arrays:
         y, self.taps = _kernels.max_pool(inputs[0], self.window)
@@ -166,7 +174,7 @@ def _max_pool(op: str, rank: int | None, x: Operand, return_indices: bool, *size
     (y,) = pooling.apply((x,))
     if not return_indices:
         return y
-    with on_device_of(x.array):
+    with on_device_of(pooling.taps):
         return y, pooling.taps.astype(np.int64)
 
 

@@ -274,6 +274,36 @@ def test_a_depthwise_layer_normalizes_as_it_reads(
     assert all(each[0] != "normalize" for each in passes) == is_fused
 
 
+@pytest.mark.parametrize("activation", [F.relu, F.relu6])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("settings", "is_fused"),
+    [
+        ({"ksize": 2}, True),
+        ({"ksize": 3, "stride": 2, "pad": 1, "cover_all": False}, True),
+        ({"ksize": (1, 5), "stride": (4, 1)}, True),
+        ({"ksize": 17}, False),
+        ({"ksize": 3, "stride": 1}, False),
+    ],
+)
+def test_max_pooling_normalizes_as_it_reads(activation, dtype, settings, is_fused):
+    def step(context):
+        norm = L.BatchNormalization(C, dtype=dtype, initial_gamma=np.linspace(-9, 9, C))
+        x = nnkit.Variable(image(dtype=dtype))
+        norm.beta.array[3] = np.nan
+        with context:
+            h = activation(norm(x * 1))
+            y = F.max_pooling_2d(h, **settings)
+            is_written = not is_waiting(h)
+            F.sum(y**2).backward()
+        return is_written, y.array, y.creator.taps, x.grad, norm.gamma.grad
+
+    (is_written, *ours), (_, *theirs) = step(nullcontext()), step(unfused())
+    assert is_written != is_fused
+    for actual, expected in zip(ours, theirs):
+        assert_array_equal(actual, expected)
+
+
 def test_the_graph_keeps_neither_a_norms_result_nor_its_activation(passes):
     model = Layers()
     h = F.relu(model.norm(result()))
@@ -469,46 +499,66 @@ def test_a_later_change_of_the_weights_changes_nothing(change, record):
     assert not exposure.weight_readers
 
 
+KEPT = {
+    "the graph": lambda y, W: y,
+    "a graph with a view": lambda y, W: F.sum(F.square(W.T)),
+    "the array": lambda y, W: W.array,
+    "a view": lambda y, W: W.array[0],
+}
+
+
+@pytest.mark.parametrize("kept", KEPT)
 @pytest.mark.parametrize("is_frozen", [False, True])
-def test_the_last_steps_graph_changes_no_bit(is_frozen):
-    def last_output(keeps_graph):
+@pytest.mark.parametrize("logs_weights", [False, True])
+def test_what_is_kept_from_the_last_step_changes_no_bit(logs_weights, is_frozen, kept):
+    def last_output(keep):
         np.random.seed(0)
-        net = nnkit.Sequential(L.Convolution2D(C, 66, 3, pad=1), F.relu, L.Convolution2D(66, C, 1))
-        optimizer, x, kept = nnkit.optimizers.SGD(1e-4).setup(net), image(), []
+        net = nnkit.ChainList(L.Convolution2D(C, 66, 3, pad=1), L.Convolution2D(66, C, 1))
+        optimizer, x, held = nnkit.optimizers.SGD(1e-4).setup(net), image(), []
         x[:, :, 5, 5] *= 300  # fused, Winograd's algorithm gives up whole tiles
         if is_frozen:
             net[0].disable_update()
         for _ in range(2):
-            kept[:] = [net(nnkit.Variable(x) * 1)]
+            y = F.relu(net[0](nnkit.Variable(x) * 1))
+            if logs_weights:
+                net[0].W.array.sum()
+            y = net[1](y)
             net.cleargrads()
-            F.mean(kept[0]).backward()
+            F.mean(y).backward()
             optimizer.update()
-            output = kept[0].array.copy()
-            if not keeps_graph:
-                kept.clear()
+            output = y.array.copy()
+            held[:] = [keep(y, net[0].W)]
+            del y
         return output
 
-    assert_array_equal(last_output(False), last_output(True))
+    assert_array_equal(last_output(lambda y, W: None), last_output(KEPT[kept]))
 
 
 def test_weights_that_only_graphs_hold_are_read_late():
-    layer = L.Convolution2D(C, C, 3, pad=1)
+    layer = L.Convolution2D(C, 200, 3, pad=1)
     earlier = [F.sum(layer(result())), F.sum(layer(result())) + F.sum(F.square(layer.W))]
     y = layer(result())
-    assert is_waiting(y)
+    assert y._form.operands[1] is layer.W._array
     expected = layer(result()).array
     earlier[0].creator.inputs[0].creator.get_retained_inputs()[1].array[...] = 0
     assert not is_waiting(y)
     assert_array_equal(y.array, expected)
-    held = layer.W.array
-    assert not is_waiting(layer(result())) and not held.any()
+    assert not layer.W.array.any()
 
 
-def test_weights_that_a_user_holds_are_read_at_once():
+@pytest.mark.parametrize("take", [lambda W: W.array, lambda W: W.array[0]])
+def test_weights_that_a_user_holds_are_copied(take):
     conv = Layers().conv
-    held = conv.W.array[0]
-    assert not is_waiting(conv(result()))
-    del held
+    expected, held = conv(result()).array, take(conv.W)
+    y = conv(result())
+    held[...] = 0
+    assert is_waiting(y)
+    assert_array_equal(y.array, expected)
+
+
+def test_a_layer_whose_weights_are_dear_to_copy_never_waits():
+    with nnkit.no_backprop_mode():
+        assert not is_waiting(L.Linear(64, 4096)(np.ones((16, 64), "f")))
 
 
 def test_backward_sees_the_input_that_forward_saw():
