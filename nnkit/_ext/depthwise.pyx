@@ -1,7 +1,8 @@
 """Convolution with one filter for each channel. Weights are (taps, channels) here.
 
-The usual windows have kernels that go along the image's rows. Any other is swept like pooling.
-Those kernels can normalize and clip the source as they go, a row at a time, in their scratch.
+Windows 3, 5 or 7 wide have kernels that go along the image's rows, and a wider one is cut into such
+segments. Any other is swept like pooling. Those kernels can normalize and clip the source as they
+go, a row at a time, in their scratch.
 """
 
 from libc.string cimport memset
@@ -31,13 +32,14 @@ cdef extern from "depthwise/interface.h":
         char *target
         const char *next_source
         const char *next_target
+        bint accumulates
         const Tail *tail
 
     ctypedef void (*RowFunction)(const Row *) noexcept nogil
 
     ctypedef struct DepthwiseTable:
-        RowFunction convolve[3][2]
-        RowFunction grad_weight[3][2]
+        RowFunction convolve[2][3]
+        RowFunction grad_weight[2][3]
 
 
 cdef enum:
@@ -51,7 +53,7 @@ LONGEST_ROW = ROW_PIXELS
 cdef struct Job:
     Sliding sliding
     Filters W
-    RowFunction by_rows  # or NULL
+    const RowFunction *by_rows  # for each of the three widths, or NULL
     Row row  # what all rows have in common
     ptrdiff_t pieces, units  # of one row, and of the whole target
 
@@ -62,12 +64,13 @@ cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
     cdef const Axis *axis = &plan.axes[2]
     cdef ptrdiff_t width = axis.ksize, stride = axis.source_step
     job.by_rows = NULL
-    if width not in (3, 5, 7) or stride > 2 or axis.target_step > 1 or abs(axis.tap_reach) > 1:
+    if width < 3 or width == 4 or stride > 2 or axis.target_step > 1 or abs(axis.tap_reach) > 1:
         return
     if plan.taps > MOST_ROWS * width:
         return
-    cdef ptrdiff_t i = width // 2 - 1, j = stride - 1
-    job.by_rows = table.grad_weight[i][j] if is_gradient else table.convolve[i][j]
+    job.by_rows = &table.convolve[stride - 1][0]
+    if is_gradient:
+        job.by_rows = &table.grad_weight[stride - 1][0]
     cdef Row *row = &job.row
     row.channels, row.bias, row.tail = plan.source.channels, job.sliding.slide.bias, NULL
     row.source_pixels, row.pad = axis.source_size, axis.pad
@@ -126,6 +129,21 @@ cdef Span span_at(const Axis *axis, ptrdiff_t position) noexcept nogil:
     return found
 
 
+cdef void run_segments(const Job *job, Row row) noexcept nogil:
+    cdef const Tail *tail = row.tail
+    cdef ptrdiff_t width, left = job.sliding.plan.axes[2].ksize
+    row.accumulates = False
+    while left:
+        width = 3 if left in (3, 6, 9) else 5 if left in (5, 8, 10, 11) else 7
+        left -= width
+        row.tail = NULL
+        if left == 0:
+            row.tail = tail
+        job.by_rows[width // 2 - 1](&row)
+        row.weights, row.pad = row.weights + width * row.weight_stride, row.pad - width
+        row.accumulates = True
+
+
 cdef void run_rows(const Job *job, ptrdiff_t part, char *weights, char *scratch) noexcept nogil:
     cdef const Plan *plan = &job.sliding.plan
     cdef const Axis *axes = plan.axes
@@ -168,7 +186,7 @@ cdef void run_rows(const Job *job, ptrdiff_t part, char *weights, char *scratch)
         rest = take_tail(job.sliding.finish, 0, &tail, &row.tail)
         if row.tail != NULL and tail.residual != NULL:
             tail.residual += offset
-        job.by_rows(&row)
+        run_segments(job, row)
         finish_run(rest, offset, row.target_stride, row.pixels, 0, row.channels)
 
 

@@ -13,11 +13,12 @@ typedef struct {
     const char *source, *bias;
     char *weights, *target;
     const char *next_source, *next_target; /* where the rows to prefetch begin */
+    int accumulates;  /* whether the sums start from the target, and not from the bias */
     const Tail *tail; /* or NULL; its residual is for this row */
 } Row;
 
 typedef void (*RowFunction)(const Row *);
 
-/* Both are for windows 3, 5 and 7 wide, and then for strides 1 and 2. The second adds source times
+/* Both are for strides 1 and 2, and then for windows 3, 5 and 7 wide. The second adds source times
  * target to the weights. */
-typedef struct { RowFunction convolve[3][2], grad_weight[3][2]; } DepthwiseTable;
+typedef struct { RowFunction convolve[2][3], grad_weight[2][3]; } DepthwiseTable;

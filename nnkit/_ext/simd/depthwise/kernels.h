@@ -48,6 +48,9 @@ INLINE void convolve_stretch(Row &p, const Stretch s, ptrdiff_t c, Width width) 
     Vec<T> sums[PIXELS][1];
     const Vec<T> bias = p.bias ? load(as<T>(p.bias) + c, width) : Vec<T>{};
     UNROLLED for (int n = 0; n < PIXELS; n++) sums[n][0] = bias;
+    if (p.accumulates)
+        UNROLLED for (int n = 0; n < PIXELS; n++)
+            if (IS_WHOLE || n < s.count) sums[n][0] = load(as<T>(p.target + s.target + n * p.target_stride) + c, width);
     for (ptrdiff_t row = 0; row < p.rows; row++) {
         Vec<T> weights[WIDTH];
         UNROLLED for (int t = 0; t < WIDTH; t++)
@@ -112,7 +115,7 @@ template <class T, int WIDTH, int STRIDE> void grad_weight(const Row *row) {
     });
 }
 
-#define EACH_WINDOW(f) {{f<T, 3, 1>, f<T, 3, 2>}, {f<T, 5, 1>, f<T, 5, 2>}, {f<T, 7, 1>, f<T, 7, 2>}}
+#define EACH_WINDOW(f) {{f<T, 3, 1>, f<T, 5, 1>, f<T, 7, 1>}, {f<T, 3, 2>, f<T, 5, 2>, f<T, 7, 2>}}
 
 template <class T> constexpr DepthwiseTable table() { return {EACH_WINDOW(convolve), EACH_WINDOW(grad_weight)}; }
 
