@@ -19,6 +19,7 @@ from nnkit._kernels.registry import override
 
 # A task's partial sums stand for at least this many terms each, and this many in all.
 _TERMS_PER_SUM, _TERMS_PER_TASK = 64, 1 << 15
+_LEAST_PART = 1024  # elements; NumPy has less to do for each part of a concatenation
 _LEAST_RUN_BYTES = 128  # a shorter run is not worth a call of memcpy
 
 
@@ -131,7 +132,8 @@ def copy(x: np.ndarray) -> np.ndarray:
 @override("cpu", NATIVE_FLOATS)
 def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray:
     parts = (first, *others)
-    if first.size < LEAST_TO_COPY > parts[-1].size:  # the ends stand for a long list
+    size = max(first.size, parts[-1].size)  # the ends stand for a long list
+    if size < LEAST_TO_COPY and (size < _LEAST_PART or size * len(parts) < 8 * LEAST_TO_COPY):
         return np.concatenate(parts, axis)
     length = sum([x.shape[axis] for x in parts])
     shape = (*first.shape[:axis], length, *first.shape[axis + 1 :])
