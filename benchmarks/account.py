@@ -22,7 +22,7 @@ from benchmarks import limits, nnkit_side, worker
 from benchmarks import runners as r
 from benchmarks.race import NETS
 from nnkit._kernels import background
-from nnkit._kernels.cpu.algorithms import tiled
+from nnkit._kernels.cpu.algorithms import layer_size, layers_along, tiled
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit._kernels.window import Window
 
@@ -45,8 +45,9 @@ def _winograd_share(window: Window) -> float:
     """Its multiply-adds over the direct path's, on whole tiles."""
     form, share = tiled(window), 1.0
     for ksize, stride in zip(form.ksize[-2:], form.stride[-2:]):
-        step = 7 - math.ceil(ksize / stride)
-        share *= (stride * (step - 1) + ksize) / step / ksize
+        if ksize > 1:
+            layers, complete = layers_along(ksize, stride)
+            share *= (5 * layers + complete) / (7 - layer_size(ksize, stride)) / ksize
     return share
 
 

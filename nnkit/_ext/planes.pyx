@@ -10,6 +10,12 @@ from nnkit._ext.tensor cimport Image, pixel_rows, require, three_axes
 from nnkit._ext.tiling cimport OWN_PIXELS, first_tap, list_tiles, spacing, taps_of
 
 
+def layer_size(ksize, stride):
+    """Returns the most taps that a layer of the window has along one axis."""
+    taps = -(-ksize // stride)
+    return 3 if taps > 5 else 2 if taps == 4 else taps
+
+
 cdef Layout describe(
     window, source, W, target, ptrdiff_t groups, bint gradient, tuple phase
 ) except *:
@@ -24,18 +30,17 @@ cdef Layout describe(
     grid.source, grid.target = pixel_rows(source, False), pixel_rows(target, not gradient)
     require(grid.source.extent[0] == grid.target.extent[0], "images of one batch size")
     require(grid.source.itemsize == grid.target.itemsize, "images of one dtype")
-    grid.tiles = grid.target.extent[0]
+    grid.tiles, grid.layers = grid.target.extent[0], 1
     for i in range(2, -1, -1):
         grid.taps[i], grid.stride[i] = ksize[i], stride[i]
         grid.pad[i], grid.dilate[i] = pad[i], dilate[i]
-        grid.size[i] = ceil_div(grid.taps[i], grid.stride[i]) if i else 1
+        grid.size[i] = layer_size(ksize[i], stride[i]) if i else 1
         require(grid.stride[i] == 1 or grid.size[i] > 1 == grid.dilate[i], "a stride of few taps")
         of.tap_steps[i], taps = taps, taps * <object>ksize[i]
         if phase is not None:
             reverse(&of, i, phase[i])
         cut_axis(grid, i)
     require(grid.size[1] in (2, 3, 5) and grid.size[2] in (1, grid.size[1]), "a Winograd window")
-    grid.layers = grid.taps[0] * grid.stride[1] * grid.stride[2]
     grid.planes = 36 if grid.size[2] > 1 else 6
     of.W = filters(
         W, groups, grid.source.channels, grid.target.channels, taps, grid.source.itemsize,
@@ -68,6 +73,9 @@ cdef void cut_axis(Tiling *grid, int axis) noexcept:
     if dilate == 1:
         grid.whole[axis] = max(extent - grid.across[axis] * (step - 1), 0)
     grid.tiles *= grid.across[axis]
+    cdef ptrdiff_t stride = grid.stride[axis]
+    grid.cuts[axis] = ceil_div(grid.taps[axis], stride * grid.size[axis]) * stride
+    grid.layers *= grid.cuts[axis]
 
 
 cdef ptrdiff_t prepare(Layout *of, ptrdiff_t block, ptrdiff_t chunk, ptrdiff_t width) noexcept:

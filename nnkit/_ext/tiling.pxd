@@ -1,7 +1,8 @@
 # How Winograd's algorithm cuts the two images of a convolution into tiles.
 #
 # Tiles span the last two axes. The window is cut into *layers* of stride 1, whose results add up:
-# one for each tap along the first axis, and for each phase of a stride.
+# one for each tap along the first axis, for each phase of a stride, and for each piece of a phase
+# that has more taps than a transform takes.
 from nnkit._ext.arithmetic cimport ceil_div
 from nnkit._ext.primitives cimport Tile
 from nnkit._ext.tensor cimport Image
@@ -14,6 +15,7 @@ cdef struct Tiling:
     ptrdiff_t pad[3]
     ptrdiff_t dilate[3]
     ptrdiff_t size[3]  # the most taps of a layer
+    ptrdiff_t cuts[3]  # layers along each axis
     ptrdiff_t step[3]  # the side of a target tile
     ptrdiff_t across[3]  # tiles along each axis
     ptrdiff_t whole[3]  # the later ones are a pixel shorter, which saves them a sixth of the planes
@@ -25,14 +27,18 @@ cdef enum:
 
 
 cdef inline ptrdiff_t first_tap(const Tiling *grid, ptrdiff_t layer, int axis) noexcept nogil:
-    if axis == 2:
-        return layer % grid.stride[2]
-    layer //= grid.stride[2]
-    return layer % grid.stride[1] if axis == 1 else layer // grid.stride[1]
+    cdef ptrdiff_t stride = grid.stride[axis]
+    if layer == 0:  # division is slow
+        return 0
+    for later in range(axis + 1, 3):
+        layer //= grid.cuts[later]
+    layer %= grid.cuts[axis]
+    return layer // stride * stride * grid.size[axis] + layer % stride
 
 
 cdef inline int taps_of(const Tiling *grid, ptrdiff_t layer, int axis) noexcept nogil:
-    return ceil_div(grid.taps[axis] - first_tap(grid, layer, axis), grid.stride[axis])
+    cdef ptrdiff_t left = grid.taps[axis] - first_tap(grid, layer, axis)
+    return min(ceil_div(left, grid.stride[axis]), grid.size[axis])
 
 
 cdef inline ptrdiff_t spacing(const Tiling *grid, int axis, bint is_own) noexcept nogil:

@@ -58,6 +58,7 @@ cdef struct Job:
     ptrdiff_t parts, runs  # tasks share out the panels in parts, and the blocks in runs
     char *filters  # all of them transformed, or NULL
     char *sources  # all tiles of the source transformed, or NULL
+    bint reads_once  # whether a task has one panel, and so needs one piece of the source at a time
     Peaks peaks  # by group and panel
     ptrdiff_t U, V, M, drowned, filled  # offsets into scratch
 
@@ -106,7 +107,7 @@ cdef void transform_source(
     cdef Transform t = image_tiles(of, piece // of.chunks, scratch)
     cdef ptrdiff_t channel = piece % of.chunks * of.chunk
     t.image += (group * of.W.sources + channel) * of.W.itemsize
-    use_planes(of, &t, V + piece * piece_bytes(of), min(of.chunk, of.W.sources - channel))
+    use_planes(of, &t, V, min(of.chunk, of.W.sources - channel))
     t.tiles, t.count = t.tiles + tiles.first, min(tiles.count, t.count - tiles.first)
     of.transforms.input(&t)
 
@@ -118,7 +119,7 @@ cdef void source_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
     cdef Slice tiles = Slice(index % shares * SHARE_TILES, SHARE_TILES)
     cdef ptrdiff_t piece = index // shares % pieces, block = index // shares // pieces
     cdef ptrdiff_t first = block % of.blocks * of.block
-    cdef char *V = job.sources + block * pieces * piece_bytes(of)
+    cdef char *V = job.sources + (block * pieces + piece) * piece_bytes(of)
     start_block(of, first, min(of.block, of.grid.tiles - first), scratch)
     transform_source(of, block // of.blocks, piece, tiles, V, scratch)
 
@@ -176,7 +177,7 @@ cdef void convolve_panel(
 ) noexcept nogil:
     """Takes the transformed tiles in V to one panel of the target."""
     cdef const Layout *of = &job.of
-    cdef ptrdiff_t chunk, layer, block, count = tiles.count, column = panel * of.width
+    cdef ptrdiff_t chunk, layer, piece, block, count = tiles.count, column = panel * of.width
     cdef ptrdiff_t columns = min(of.width, of.W.targets - column)
     cdef ptrdiff_t row = packed_row_bytes(&of.W, columns), channel = group * of.W.targets + column
     cdef char *U = scratch + job.U
@@ -203,7 +204,10 @@ cdef void convolve_panel(
         )
         p.a_jump, p.b_jump = plane_bytes(of, count, p.depth), plane_bytes(of, p.depth, columns)
         for layer in range(of.grid.layers):
-            p.a = V + (layer * of.chunks + chunk) * piece_bytes(of)
+            piece = layer * of.chunks + chunk
+            p.a = V if job.reads_once else V + piece * piece_bytes(of)
+            if job.reads_once:
+                transform_source(of, group, piece, Slice(0, count), V, scratch)
             p.b = U + layer * of.grid.planes * p.b_jump
             multiply_planes(of, p, tiles, layer, is_far)
             p.accumulate = True
@@ -241,11 +245,13 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
         first = block * of.block
         count = min(of.block, of.grid.tiles - first)
         tiles = start_block(of, first, count, scratch)
-        if job.sources == NULL:
-            for piece in range(pieces):
-                transform_source(of, group, piece, Slice(0, count), V, scratch)
-        else:
+        if job.sources != NULL:
             V = job.sources + (group * of.blocks + block) * pieces * piece_bytes(of)
+        elif not job.reads_once:
+            for piece in range(pieces):
+                transform_source(
+                    of, group, piece, Slice(0, count), V + piece * piece_bytes(of), scratch
+                )
         memset(scratch + job.filled, 0, count * sizeof(uint64_t))
         clear(&ahead)
         if block + 1 < stop:
@@ -327,7 +333,9 @@ cdef object convolve_tiles(
     )
     operands += None if few else share_filters(&job, kept, used), share_out(&job, schedule, used)
     job.U = reserve(&used, filter_block_bytes(of) if few else 0)
-    job.V = reserve(&used, 0 if job.sources else of.grid.layers * of.chunks * piece_bytes(of))
+    job.reads_once = job.sources == NULL and job.parts == of.panels
+    cdef ptrdiff_t pieces = 1 if job.reads_once else of.grid.layers * of.chunks
+    job.V = reserve(&used, 0 if job.sources else pieces * piece_bytes(of))
     job.M = reserve(&used, of.grid.planes * plane_bytes(of, of.block, of.width))
     job.drowned = reserve(&used, of.block * sizeof(int32_t))
     job.filled = reserve(&used, of.block * sizeof(uint64_t))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu import convolution, multiplier
-from nnkit._kernels.cpu.algorithms import Algorithm, choose, tiled
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, may_scatter, tiled
 from nnkit._kernels.cpu.matmul import matmul
 from nnkit._kernels.cpu.threads import set_num_threads, simulating
 from nnkit._kernels.window import Window
@@ -33,13 +33,16 @@ def draw_layer(random, algorithm):
     ksize, stride, dilate = each(1, 2, 3, 4), each(1, 1, 2, 3, 4), each(1, 1, 2, 3)
     if is_winograd:
         tiled_axes = random.choice([[-2, -1], [-2] if rank > 2 else [-1]]) if rank > 1 else [-1]
-        size, stride, ksize[-1] = random.choice([2, 3, 5]), [1] * rank, 1
+        sizes, stride, ksize[-1] = random.choice([[2], [3], [5], [2, 4], [3, 6, 7]]), [1] * rank, 1
         for axis in tiled_axes:
             stride[axis] = random.choice([1, 1, 2, 3])
-            ksize[axis] = size * stride[axis] - random.randrange(stride[axis])
+            ksize[axis] = random.choice(sizes) * stride[axis] - random.randrange(stride[axis])
             dilate[axis] = dilate[axis] if stride[axis] == 1 else 1
     elif algorithm is Algorithm.DEPTHWISE and random.random() < 0.7:  # the kernels along rows
-        ksize[-1], stride[-1], dilate[-1] = random.choice([3, 5, 7]), random.choice([1, 1, 2]), 1
+        ksize[-1] = random.choice([3, 5, 7, random.randint(6, 22)])
+        stride[-1], dilate[-1] = random.choice([1, 1, 2]), 1
+    elif algorithm is Algorithm.SCATTER:
+        ksize, stride, dilate = each(1, 2, 3, 6, 7), random.choice([stride, each(1)]), each(1)
     pad = each(0, 1, 2, 5)
     longest = [70, 20, 6][rank - 1]
     size = tuple(
@@ -55,6 +58,8 @@ def draw_layer(random, algorithm):
         groups, channels = random.choice([1, 3, 16, 37]), [1, 1]
     elif algorithm is Algorithm.GROUPED:
         groups, channels = random.choice([1, 2, 5, 9]), [random.choice([2, 4, 8, 16])] * 2
+    elif algorithm is Algorithm.SCATTER:
+        groups = 1
     inputs, outputs = (groups * count for count in channels)
     return Layer(
         random.randint(1, 3), inputs, outputs, window, groups, random.random() < 0.5, is_winograd
@@ -62,10 +67,12 @@ def draw_layer(random, algorithm):
 
 
 def force(monkeypatch, algorithm):
-    """A layer that AMX cannot take runs directly."""
+    """A pass that the algorithm cannot take runs directly."""
 
-    def choose(window, batch, shape, groups, winograd, planar=False, amx=False):
+    def choose(window, batch, shape, groups, winograd, planar=False, amx=False, backward=None):
         is_missing = algorithm is Algorithm.AMX and not (amx and groups == 1)
+        if algorithm is Algorithm.SCATTER:
+            is_missing = backward is None or groups > 1 or not may_scatter(window, backward)
         return Algorithm.DIRECT if is_missing else algorithm
 
     monkeypatch.setattr(convolution, "choose", choose)
@@ -94,6 +101,11 @@ LARGE = {
     "depthwise pieces": (Algorithm.DEPTHWISE, Layer(2, 9, 9, over((3, 1100), 5, 2, 2), groups=9)),
     "bands": (Algorithm.DEPTHWISE, Layer(2, 150, 150, over((9, 27), 5, 1, 2), groups=150)),
     "long rows": (Algorithm.DEPTHWISE, Layer(2, 17, 17, over((600,), 7, 1, 9), groups=17)),
+    "segments": (Algorithm.DEPTHWISE, Layer(2, 70, 70, over((5, 300), (3, 31), 1, 15), groups=70)),
+    "boxes 1-d": (Algorithm.SCATTER, Layer(1, 2, 20, over((90_000,), 41, 16, 3))),
+    "boxes 2-d": (Algorithm.SCATTER, Layer(1, 5, 3, over((200, 230), 5, 1, (1, 4)))),
+    "boxes 3-d": (Algorithm.SCATTER, Layer(3, 3, 9, over((30, 41, 50), (1, 4, 3), 2, 1, 1, True))),
+    "words": (Algorithm.SCATTER, Layer(9, 1, 20, over((12, 100), (3, 100)))),
     "groups of 4": (Algorithm.GROUPED, Layer(5, 36, 36, over((47, 50), 3, 1, 1), groups=9)),
     "groups of 16": (Algorithm.GROUPED, Layer(3, 48, 48, over((2100,), 7, 2, 3), groups=3)),
     "streamed": (Algorithm.DIRECT, Layer(8, 24, 80, over((60, 50), 1))),
@@ -109,6 +121,8 @@ LARGE = {
     "a phase lacks a tap": (Algorithm.WINOGRAD, Layer(9, 20, 35, over((41, 44), 3, 2, 1))),
     "tiles of one axis": (Algorithm.WINOGRAD, Layer(3, 20, 35, over((2100,), 2, 1, 0, 4))),
     "tiles along rows": (Algorithm.WINOGRAD, Layer(2, 17, 9, over((20, 61), (7, 3), 1, (3, 1)))),
+    "pieces": (Algorithm.WINOGRAD, Layer(3, 20, 70, over((30, 33), 7, 1, 3))),
+    "pieces of phases": (Algorithm.WINOGRAD, Layer(2, 140, 20, over((900,), 13, 2, 6))),
     "few deep tiles": (Algorithm.WINOGRAD, Layer(3, 270, 40, over((7, 7), 3, 1, 1))),
     "packed taps": (Algorithm.DIRECT, Layer(5, 70, 150, over((41, 38), 3, 2, 1))),
     "deep tiles": (Algorithm.WINOGRAD, Layer(9, 270, 140, over((13, 13), 3, 1, 1))),
@@ -189,6 +203,33 @@ def test_the_rule(W_shape, groups, winograd, expected):
     assert choose(over((56, 56), W_shape[2:]), 16, W_shape, groups, winograd) is expected
 
 
+@pytest.mark.parametrize(
+    ("window", "W_shape", "scatters_backward"),
+    [
+        (over((56, 300), (5, 300)), (100, 1, 5, 300), True),
+        (over((32, 32), 4, 2, 1), (64, 3, 4, 4), True),
+        (over((96, 96), 9, 1, 4), (3, 64, 9, 9), False),
+    ],
+)
+def test_only_the_pass_to_few_channels_scatters(window, W_shape, scatters_backward):
+    for backward in None, False, True:
+        algorithm = choose(window, 16, W_shape, 1, True, backward=backward)
+        assert (algorithm is Algorithm.SCATTER) == (backward is scatters_backward)
+
+
+@pytest.mark.parametrize("name", ["conv_forward", "conv_grad_input"])
+def test_many_threads_scatter_in_smaller_boxes_with_the_same_bits(monkeypatch, name):
+    force(monkeypatch, Algorithm.SCATTER)
+    call = CASES[name].build(Arrays(FLOAT32), Layer(1, 12, 12, over((90, 100), 3, 1, 1)))
+    results, tasks = [], []
+    for threads in 1, 24:
+        with simulating(threads) as simulation:
+            results.append(getattr(convolution, name)(*call.args))
+        tasks.append(simulation.loops().tasks)
+    np.testing.assert_array_equal(*results)
+    assert tasks[1] > tasks[0]
+
+
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 def test_a_large_transposed_operand_is_packed_correctly(dtype):
     make = Arrays(dtype, layouts=("C",))
@@ -235,7 +276,9 @@ def test_a_nan_stays_in_its_group(monkeypatch, members):
         (over((64, 64), (3, 1)), (3, 1)),
         (over((64, 64), 4, 2, 1, 2), None),  # strided and dilated
         (over((64, 64), 2, 2), None),
-        (over((64, 64), 4), None),
+        (over((64, 64), 4), (4, 4)),
+        (over((64, 64), (3, 7)), (3, 7)),
+        (over((64, 64), (5, 7)), (5, 7, 1)),
         (over((9, 9, 9), 3, 2), None),
     ],
 )

@@ -24,6 +24,8 @@ LAYERS = {
     "small groups": (Algorithm.GROUPED, Layer(2, 40, 40, over((15, 12), 3, 2, 1), groups=5)),
     "multiplier": (Algorithm.DEPTHWISE, Layer(2, 15, 45, over((15, 12), 3, 1, 1), groups=15)),
     "wide depthwise": (Algorithm.DEPTHWISE, Layer(1, 150, 150, over((9, 20), 5, 1, 2), groups=150)),
+    "segments": (Algorithm.DEPTHWISE, Layer(2, 37, 37, over((15, 12), 13, 1, 6), groups=37)),
+    "scatter": (Algorithm.SCATTER, Layer(2, 40, 3, over((15, 12), 5, 1, 2), winograd=False)),
     "Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 70, over((14, 13), 3, 1, 1))),
     "Winograd in groups": (Algorithm.WINOGRAD, Layer(1, 16, 36, over((15, 12), 5, 1, 2), groups=2)),
     "strided Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 36, over((24, 21), 3, 2, 1))),

@@ -27,6 +27,8 @@ LAYERS = {
     "dilated": Layer(2, 9, 17, over((23, 25), 3, 1, (2, 3), (2, 3))),
     "strided": Layer(2, 16, 20, over((30, 27), 3, 2, 1)),
     "strided 4×4": Layer(2, 16, 20, over((30, 28), 4, 2, 1)),
+    "pieces": Layer(2, 8, 20, over((30, 27), (7, 8), 1, 3)),
+    "pieces of phases": Layer(2, 8, 20, over((50, 47), 7, 2, 3)),
     "along rows": Layer(2, 16, 20, over((9, 70), (1, 3), 1, (0, 1))),
     "3-d": Layer(1, 8, 12, over((4, 14, 13), (2, 3, 3), 1, 1)),
 }

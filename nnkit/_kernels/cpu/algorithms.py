@@ -9,10 +9,12 @@ import math
 
 from nnkit._base.arrays import Shape
 from nnkit._ext.grouped import MEMBERS
+from nnkit._ext.planes import layer_size
 from nnkit._kernels.window import Window
 
 _LANES = 16
 _BOX_SIDE = 8
+_MOST_LAYERS = 64  # of Winograd's, each of which has planes in every thread's scratch
 _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
 
 
@@ -22,6 +24,7 @@ class Algorithm(enum.Enum):
     GROUPED = enum.auto()  # along several small groups at once
     PLANAR = enum.auto()  # along the rows of the image
     WINOGRAD = enum.auto()
+    SCATTER = enum.auto()  # along a window's taps and channels; not for the weight gradient
     AMX = enum.auto()  # the forward pass only
 
 
@@ -34,11 +37,14 @@ def _vectors(elements: int) -> int:
     return math.ceil(elements / _LANES)
 
 
-def _direct(window: Window, inputs: int, outputs: int) -> float:
+def _direct(window: Window, batch: int, inputs: int, outputs: int) -> float:
     """Like the other estimates, this is for one sample and one group."""
     by_outputs, by_inputs = inputs * _vectors(outputs), outputs * _vectors(inputs)
     products = window.taps * (min(by_outputs, by_inputs) + max(by_outputs, by_inputs) / 4) / 1.25
-    return math.prod(window.out_size) * (0.55 * products + 4)
+    # A long window has so many patches at the borders that their short tiles count.
+    patches = math.prod(min(n, 2 * p // (s * d) + 1) for _, _, s, p, d, n in zip(*window))
+    pixels = math.prod(window.out_size) + 6 * max(patches - 27, 0) / max(batch, 1)
+    return pixels * (0.55 * products + 4)
 
 
 def _depthwise(window: Window, groups: int) -> float:
@@ -73,7 +79,7 @@ def tiled(window: Window) -> Window | None:
     """
     if any(s > 1 and (d > 1 or k <= s) for k, s, d in zip(*window[1:3], window.dilate)):
         return None
-    sizes = [1, *[math.ceil(k / s) for k, s in zip(window.ksize, window.stride)]]
+    sizes = [1, *map(layer_size, window.ksize, window.stride)]
     if sizes[-1] != 1 and sizes[-1] != sizes[-2] and window.rank < 3:
         window = Window(*[(*field, unit) for field, unit in zip(window, (1, 1, 1, 0, 1, 1))])
         sizes.append(1)
@@ -81,23 +87,69 @@ def tiled(window: Window) -> Window | None:
     return window if suits and set(window.stride[:-2]) <= {1} else None
 
 
-def _winograd(window: Window, batch: int, inputs: int, outputs: int) -> float:
+def layers_along(ksize: int, stride: int) -> tuple[int, int]:
+    """Returns how many layers a tiled axis is cut into, and how many of them lack no tap."""
+    size = layer_size(ksize, stride)
+    complete = sum(len(range(phase, ksize, stride)) // size for phase in range(stride))
+    return math.ceil(ksize / (stride * size)) * stride, complete
+
+
+def _winograd(window: Window, batch: int, inputs: int, outputs: int, backward: bool) -> float:
     if (form := tiled(window)) is None:
         return math.inf
     tiles, layers = math.prod(form.out_size[:-2]), math.prod(form.ksize[:-2])
     points, planes = float(tiles * layers), 1
-    for _, ksize, stride, pad, dilate, size in list(zip(*form))[-2:]:
-        step, side = (7 - math.ceil(ksize / stride), 6) if ksize > 1 else (1, 1)
+    for extent, ksize, stride, pad, dilate, size in list(zip(*form))[-2:]:
+        step, side = (7 - layer_size(ksize, stride), 6) if ksize > 1 else (1, 1)
+        cuts, complete = layers_along(ksize, stride)
+        if backward and cuts > stride:  # a long window's input may have many more tiles
+            size = math.ceil(extent / stride)
         count = math.ceil(size / (step * dilate)) * dilate
         # Only whole tiles have their last plane, and only in the layers that have the last tap.
         whole = count if dilate > 1 else max(size - count * (step - 1), 0)
-        points *= (side - 1) * count * stride + whole * ((ksize - 1) % stride + 1)
+        points *= (side - 1) * count * cuts + whole * complete
         points *= 1 + pad * (pad + 1) / (ksize * size * stride * dilate)  # the others skip padding
-        tiles, layers, planes = tiles * count, layers * stride, planes * side
+        tiles, layers, planes = tiles * count, layers * cuts, planes * side
+    if layers > _MOST_LAYERS:
+        return math.inf
     products = (inputs * _vectors(outputs) + outputs * _vectors(inputs)) / 2
     # Per plane, transforming a vector of a tile or of the filters costs about as much as this.
     transforms = tiles * (7 * (_vectors(inputs) + _vectors(outputs)) + (10 if planes == 6 else 0))
     return 0.55 * products * points + planes * layers * (transforms + 3 * products / batch)
+
+
+@functools.lru_cache(maxsize=1024)
+def mirrored(window: Window) -> Window:
+    """Returns the window whose input gradient is the forward pass of this one, of stride 1."""
+    pad = tuple([k - 1 - p for k, p in zip(window.ksize, window.pad)])
+    return window._replace(in_size=window.out_size, pad=pad, out_size=window.in_size)
+
+
+def may_scatter(window: Window, backward: bool) -> bool:
+    if max(window.dilate) > 1:
+        return False
+    return backward or (max(window.stride) == 1 and min(mirrored(window).pad) >= 0)
+
+
+def _scatter(window: Window, batch: int, sources: int, targets: int, backward: bool) -> float:
+    if targets >= _LANES or not may_scatter(window, backward):
+        return math.inf
+    ksize, stride = window.ksize, window.stride
+    overlap = math.prod(math.ceil(k / s) for k, s in zip(ksize, stride))
+    if max(sources, overlap, window.taps * targets // 8) > _LONGEST_SUM:
+        return math.inf
+    products = 0.55 * sources * max(1.7, _vectors(window.taps * targets))
+    adds = 3.5 * math.prod(ksize[:-1]) * _vectors(ksize[-1] * targets)
+    pixels = math.prod(window.out_size if backward else window.in_size)
+    # A window's first load waits for the stores of the one before.
+    return pixels * (products + max(adds, 35) + 10) + window.taps * sources * targets / batch
+
+
+def _direct_to_few(window: Window, sources: int, targets: int, backward: bool) -> float:
+    """``_direct`` for one direction, in which the target's channels fill no vector."""
+    phases = math.prod(window.stride) if backward else 1
+    by_dots = 0.85 * targets * (window.taps * (1.3 * _vectors(sources) + 1) + 8 * phases)
+    return math.prod(window.out_size) * min(by_dots, 0.9 * window.taps * sources)
 
 
 def _amx(window: Window, batch: int, inputs: int, outputs: int) -> float:
@@ -117,8 +169,12 @@ def choose(
     winograd: bool,
     planar: bool = True,
     amx: bool = False,
+    backward: bool | None = None,
 ) -> Algorithm:
-    """Returns the algorithm for a layer that has weights. The flags allow those of their names."""
+    """Returns the algorithm for a layer that has weights. The flags allow those of their names.
+
+    ``backward`` tells the input gradient from the forward pass, and is None for the weights'.
+    """
     inputs, outputs = W_shape[1], W_shape[0] // groups
     cycles = {Algorithm.PLANAR: _planar(window, inputs, outputs)} if planar else {}
     if amx and groups == 1:
@@ -126,10 +182,17 @@ def choose(
     if inputs == outputs == 1 and window.taps <= _LONGEST_SUM:
         cycles[Algorithm.DEPTHWISE] = _depthwise(window, groups)
     else:
-        cycles[Algorithm.DIRECT] = _direct(window, inputs, outputs)
+        cycles[Algorithm.DIRECT] = _direct(window, batch, inputs, outputs)
         has_small_groups = groups > 1 and inputs == outputs and inputs in MEMBERS
         if has_small_groups and window.taps <= _LONGEST_SUM:
             cycles[Algorithm.GROUPED] = _grouped(window, batch, groups, inputs)
         if winograd and batch:
-            cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs)
-    return min(cycles, key=cycles.__getitem__)
+            cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs, bool(backward))
+    best = min(cycles, key=cycles.__getitem__)
+    if backward is None or groups > 1 or not batch:
+        return best
+    sources, targets = (outputs, inputs) if backward else (inputs, outputs)
+    if best is Algorithm.DIRECT:
+        cycles[best] = _direct_to_few(window, sources, targets, backward)
+    scatters = _scatter(window, batch, sources, targets, backward) < cycles[best]
+    return Algorithm.SCATTER if scatters else best

@@ -18,6 +18,7 @@ from nnkit._ext import (
     grouped,
     planar,
     runtime,
+    scatter,
     sparse,
     winograd,
     winograd_weights,
@@ -27,7 +28,7 @@ from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu import group_weights, multiplier
-from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, tiled
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, mirrored, tiled
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
 from nnkit._kernels.cpu.layout import (
@@ -142,7 +143,7 @@ def algorithm_for(
     """Only an ``eager`` call, with no epilogue or schedule, has all algorithms to choose from."""
     has_amx = not backward and W.itemsize == 4 and amx.has_tiles()
     may_tile = config.winograd and (eager or not backward or max(window.stride) == 1)
-    algorithm = choose(window, batch, W.shape, groups, may_tile, eager, has_amx)
+    algorithm = choose(window, batch, W.shape, groups, may_tile, eager, has_amx, backward)
     if algorithm is Algorithm.AMX and not prepared(W, _is_finite):  # it multiplies padding too
         return Algorithm.DIRECT
     return algorithm
@@ -185,6 +186,11 @@ def convolve_into(
         blocks = prepared(W, group_weights.packed, backward)
         grouped.convolve(sweep(window, backward), source, blocks, bias, target, finish, schedule)
         return
+    if algorithm is Algorithm.SCATTER:
+        panels = prepared(W, _by_window, backward, runtime.get_instruction_set())
+        window = window if backward else mirrored(window)
+        scatter.convolve(window, source, panels, bias, target, finish, schedule)
+        return
     if (weights := packed_weights(W, groups, algorithm, backward)) is None:
         weights = prepared(W, contiguous)
     if algorithm is Algorithm.AMX:
@@ -201,7 +207,7 @@ def packed_weights(
     W: np.ndarray, groups: int, algorithm: Algorithm, backward: bool
 ) -> Packed | None:
     """Returns the panels that a driver takes in place of ``W``, if it does."""
-    if algorithm is Algorithm.GROUPED:
+    if algorithm in (Algorithm.GROUPED, Algorithm.SCATTER):
         return None
     needs_packing = algorithm is Algorithm.AMX and W.size > len(W) * W.shape[1]
     fills_vectors = not backward and len(W) >= _FEW_OUTPUTS * groups
@@ -212,6 +218,12 @@ def packed_weights(
 
 def _by_tap(W: np.ndarray) -> np.ndarray:
     return in_order(W.reshape(1, len(W), -1), CHANNELS_LAST)[0].T
+
+
+def _by_window(W: np.ndarray, backward: bool, _isa: str) -> Packed:
+    if not backward:
+        W = W.reshape(*W.shape[:2], -1)[..., ::-1].swapaxes(0, 1)
+    return Packed(_pixels(W).reshape(len(W), -1), 1, True)
 
 
 def _packed(W: np.ndarray, groups: int, _isa: str) -> Packed:
