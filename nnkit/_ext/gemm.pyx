@@ -5,7 +5,7 @@ NumPy's BLAS has threads of its own, which would keep spinning against ours.
 
 from libc.math cimport sqrt
 
-from nnkit._ext cimport amx, few_rows, sparse
+from nnkit._ext cimport amx, few_rows, sparse, stacks
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, progression, reserve, round_up
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
@@ -254,6 +254,8 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
         amx.multiply(of, schedule, operands)
     elif of.count == 1 and has_values(schedule) and sparse.multiply(of):
         pass
+    elif stacks.suits(of):
+        stacks.multiply(of, schedule, operands)
     elif few_rows.suits_tiles(of):
         few_rows.multiply(of, schedule, operands)
     else:

@@ -325,6 +325,24 @@ def test_a_linear_layer_on_a_small_batch(rows, depth, outputs, dtype):
     check("matmul", Call((x[:, :depth], W[:, :depth].T, make.finite(outputs)), depth))
 
 
+def test_a_stack_of_small_products():
+    lengths = st.sampled_from([1, 1, 2, 3, 8, 16, 17, 64, 70, 130])
+
+    @settings(max_examples=150, phases=[Phase.generate])
+    @given(st.sampled_from([(17,), (5, 4), (2, 9, 1)]), lengths, lengths, lengths, st.randoms())
+    def holds(stack, rows, depth, columns, random):
+        make = Arrays.drawn(Random(random.random()), random.choice([FLOAT32, FLOAT64]))
+        a, b = (
+            make.finite(*stack, *shape)
+            if random.random() < 0.5
+            else make.finite(*stack, *shape[::-1]).swapaxes(-1, -2)
+            for shape in [(rows, depth), (depth, columns)]
+        )
+        check("matmul", Call((a, b, None), depth))
+
+    holds()
+
+
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(3, 257, 70), (24, 5000, 144), (700, 900, 40), (130, 300, 600)]
