@@ -10,9 +10,9 @@ from nnkit._ext.tensor cimport Image, pixel_rows, require, three_axes
 from nnkit._ext.tiling cimport OWN_PIXELS, first_tap, list_tiles, spacing, taps_of
 
 
-def layer_size(ksize, stride):
+cpdef ptrdiff_t layer_size(ptrdiff_t ksize, ptrdiff_t stride) noexcept:
     """Returns the most taps that a layer of the window has along one axis."""
-    taps = -(-ksize // stride)
+    cdef ptrdiff_t taps = ceil_div(ksize, stride)
     return 3 if taps > 5 else 2 if taps == 4 else taps
 
 

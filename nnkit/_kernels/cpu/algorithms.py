@@ -59,7 +59,11 @@ def _grouped(window: Window, batch: int, groups: int, members: int) -> float:
 
 def _planar(window: Window, inputs: int, outputs: int) -> float:
     halos = [(k - 1) * d // s for k, s, d in zip(window.ksize, window.stride, window.dilate)]
-    reach = max(*halos, *window.pad, *window.stride, *window.dilate)
+    # A box is much longer along the rows.
+    reaches = [max(each) for each in zip(halos, window.pad)]
+    reach = max(
+        *reaches[:-1], reaches[-1] / 4 * min(window.stride[-1], 4), *window.stride, *window.dilate
+    )
     if max(inputs, outputs) * window.taps > _LONGEST_SUM or reach > 60:
         return math.inf
     *outer, width = window.out_size
