@@ -156,12 +156,8 @@ def relu6(x: Operand) -> Variable:
     return ClippedReLU(6.0).of("relu6", x)
 
 
-def _slopes(leaks: Array, slope: Array | float, dtype: np.dtype) -> Array:
-    """Returns ``slope`` where ``leaks`` is true, and elsewhere 1. NumPy's ``where`` is slower."""
-    slopes = leaks.astype(dtype)
-    slopes *= slope
-    slopes += ~leaks
-    return slopes
+def _slope(xp: Any, x: Any, leak: float) -> Any:
+    return xp.where(x <= 0, leak, 1)
 
 
 class LeakyReLU(Activation):
@@ -172,7 +168,7 @@ class LeakyReLU(Activation):
         self.reads_output = slope > 0  # then y has the sign of x
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        return gy * _slopes(x.array <= 0, self.slope, x.dtype)
+        return gy * _kernels.evaluate(x._array, _slope, self.slope)
 
 
 def leaky_relu(x: Operand, slope: float = 0.2) -> Variable:
@@ -217,8 +213,7 @@ class ELU(Activation):
         self.alpha, self.scalars = alpha, (alpha,)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        leaks = x.array <= 0
-        return gy * exp(masked(x, leaks)) * _slopes(leaks, self.alpha, x.dtype)
+        return gy * exp(masked(x, x.array <= 0)) * _kernels.evaluate(x._array, _slope, self.alpha)
 
 
 def elu(x: Operand, alpha: float = 1.0) -> Variable:

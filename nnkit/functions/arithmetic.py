@@ -57,7 +57,9 @@ _SMALL = 4096  # for fewer elements, a bare operator is done before a kernel has
 
 def _operate(formula: Formula, a: Array, b: Array) -> Array:
     """Applies a formula of one operator to two arrays."""
-    if a.size < _SMALL > b.size and (a.ndim or b.ndim):  # 0-d arrays would give a scalar
+    # Small operands may broadcast to a large result, and 0-d ones would give a scalar.
+    is_small = a.size < _SMALL > b.size and (a.size * b.size < 64 * _SMALL or a.shape == b.shape)
+    if is_small and (a.ndim or b.ndim):
         return formula(None, a, b)
     return _kernels.evaluate(a, formula, b)
 
