@@ -96,6 +96,7 @@ LARGE_LAYERS = [
 LARGE_IMAGES = [
     Image(6, 70, _over((38, 34), 2, 2)),
     Image(3, 33, _over((57, 45), 3, 2, 1, cover_all=True)),
+    Image(2, 3, _over((40, 45), (9, 11), (1, 2), (4, 5))),
     Image(1, 20, _over((17, 22, 25), (2, 3, 2), (1, 2, 2), (1, 1, 0))),
 ]
 LARGE_PRODUCTS = [
@@ -113,7 +114,7 @@ LARGE_SEQUENCES = [
     Sequences("relu", 200, 31, [30, 30, 12], reverse=True),
     Sequences("gru", 70, 210, [210, 150, 3], reverse=True),
 ]
-LARGE_ACTIVATIONS = [(8, 70, 31, 29), (16, 3, 90, 101), (300, 1100)]
+LARGE_ACTIVATIONS = [(8, 70, 31, 29), (16, 3, 90, 101), (300, 1100), (6, 1, 90, 101)]
 
 convolutions = cases(shapes.layer, LARGE_LAYERS)
 columns = cases(shapes.image, LARGE_IMAGES)

@@ -1,5 +1,6 @@
 """Pooling and its gradients."""
 
+import functools
 import math
 
 import numpy as np
@@ -17,6 +18,8 @@ from nnkit._kernels.cpu.layout import (
 )
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Window
+
+_PASS_TAPS = 16  # a pass through memory costs about as much as so many more taps
 
 
 def _operands(source: np.ndarray, window: Window, backward: bool) -> tuple:
@@ -66,14 +69,29 @@ def pool_gather(x: np.ndarray, taps: np.ndarray, window: Window) -> np.ndarray:
 @native()
 @up_to_rank_3
 def sum_pool(x: np.ndarray, window: Window, scale: float) -> np.ndarray:
-    forward, x, y = _operands(x, window, False)
-    pooling.scaled_sum(forward, x, y, scale)
-    return y
+    return _sum(x, _factors(window), False, scale)
 
 
 @native()
 @up_to_rank_3
 def sum_unpool(y: np.ndarray, window: Window, scale: float) -> np.ndarray:
-    backward, y, x = _operands(y, window, True)
-    pooling.scaled_sum(backward, y, x, scale)
+    return _sum(y, _factors(window)[::-1], True, scale)
+
+
+@functools.lru_cache(maxsize=1024)
+def _factors(window: Window) -> tuple[Window, ...]:
+    """Returns windows whose sums, in turn, are this one's: one for each axis, if that pays."""
+    axes, factors = list(zip(*window)), []
+    for i, own in enumerate(axes):
+        done = [(n, 1, 1, 0, 1, n) for n in window.out_size[:i]]
+        left = [(n, 1, 1, 0, 1, n) for n in window.in_size[i + 1 :]]
+        factors.append(Window(*zip(*done, own, *left)))
+    *apart, whole = [math.prod(w.out_size) * (w.taps + _PASS_TAPS) for w in (*factors, window)]
+    return tuple(factors) if sum(apart) < whole else (window,)
+
+
+def _sum(x: np.ndarray, windows: tuple[Window, ...], backward: bool, scale: float) -> np.ndarray:
+    for window in windows:
+        walk, source, x = _operands(x, window, backward)
+        pooling.scaled_sum(walk, source, x, scale if window is windows[-1] else 1.0)
     return x

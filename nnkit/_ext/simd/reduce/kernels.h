@@ -102,13 +102,27 @@ template <class Op, class T> INLINE void fold_along(const Slab &s, typename Op::
     }
 }
 
+// Comparing one element at a time would branch, so a few terms for each total are lined up first.
+template <class Op, class T> INLINE void fold_gathered(const Slab &s, typename Op::Total *totals) {
+    constexpr ptrdiff_t RUN = 256;
+    T terms[RUN];
+    for (ptrdiff_t first = 0; first < s.kept; first += RUN)
+        for (ptrdiff_t r = 0, count = lesser(RUN, s.kept - first); r < s.reduced; r++) {
+            const T *x = as<T>(s.x) + first * s.kept_stride + r * s.reduced_stride;
+            for (ptrdiff_t k = 0; k < count; k++) terms[k] = x[k * s.kept_stride];
+            fold_across<Op, T>({(const char *)terms, count, 1, 1, 0}, totals + first);
+        }
+}
+
 template <class Op, class T> void fold(const Slab *slab, char *memory) {
     typedef typename Op::Total Total;
     const Slab s = *slab;
     Total *totals = as<Total>(memory);
     if (s.kept_stride == 1) return fold_across<Op, T>(s, totals);
     if (s.reduced_stride == 1 && s.reduced > 4) return fold_along<Op, T>(s, totals);
-    if (s.reduced > 0 && s.reduced <= 4)
+    if constexpr (Op::neutral != 0 && Op::neutral != 1) {
+        if (s.reduced <= 4) return fold_gathered<Op, T>(s, totals);
+    } else if (s.reduced > 0 && s.reduced <= 4)
         return with_count<4>(s.reduced, [&](auto count) {
             for (ptrdiff_t k = 0; k < s.kept; k++) {
                 Total total = totals[k];
