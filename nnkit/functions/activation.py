@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
