@@ -117,7 +117,7 @@ cdef extern from "simd.h" nogil:
         double scale
 
     ctypedef struct Gates:
-        ptrdiff_t units
+        ptrdiff_t units, block
         char *state
         char *saved
         char *projected

@@ -1,24 +1,33 @@
 """The recurrence of a layer, forwards and backwards, on C-contiguous matrices.
 
-Sequences never meet, so each task takes some of them through all the steps and waits for nobody.
-They are dealt out like cards, which gives each task its share of the long ones. Every step
-multiplies by the same weights, so those are packed once, for all tasks.
+Sequences never meet, so a task can take a *group* of them through all steps and wait for nobody.
+They are dealt out like cards, which gives each group its share of the long ones.
+
+But such a task reads all the weights at every step. If they are many, or the sequences few, the
+units are cut into *parts* too, and each step is a loop of its own. A thread then mostly meets the
+same part, whose weights stay in its cache. Neither cut changes the bits.
 """
 
 from libc.string cimport memcpy
 
-from nnkit._ext.arithmetic cimport ceil_div, cut, progression, reserve, round_up
+from nnkit._ext.arithmetic cimport ceil_div, cut, even_block, progression, reserve, round_up
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
     CELL_COUNT, CELL_GRU, CELL_LSTM, GateFunction, Gates, Primitives, Product, new_product,
 )
-from nnkit._ext.runtime cimport primitives, run, useful_tasks
+from nnkit._ext.runtime cimport (
+    Planned, cache_bytes, primitives, run, run_loops, thread_count, useful_tasks,
+)
+from nnkit._ext.sweep cimport Slice
 from nnkit._ext.tensor cimport Dense, dense, elements, require
 
 cdef enum:
-    # The sequences of one task. It streams all the weights at each step, so few are wasteful.
-    LEAST_SEQUENCES = 4
+    LINE = 64
+    LEAST_SEQUENCES = 4  # of a group
     MOST_SEQUENCES = 96
+    MOST_DEPTH = 1024  # of one product, so that its panel stays in the second cache
+    LEAST_UNITS = 32  # of a part
+    LEAST_PART_CYCLES = 7000  # of one step; a loop's handover takes about half of that
 
 
 cdef struct Step:
@@ -26,11 +35,11 @@ cdef struct Step:
 
 
 cdef struct Weights:
-    # The right operand of a step's product, `depth` by `columns`: W backwards, else its transpose.
+    # The right operand of a step's product: W backwards, else its transpose. A part has `runs` runs
+    # of adjacent columns, and room for `panels` panels in each.
     const char *source
     char *packed
-    const ptrdiff_t *source_rows
-    ptrdiff_t depth, columns, panels, tasks
+    ptrdiff_t depth, block, runs, panels, tasks  # a block of the depth is one product
 
 
 cdef struct Job:
@@ -46,116 +55,211 @@ cdef struct Job:
     char *recurrent
     char *saved
     char *y
-    ptrdiff_t size, units, step_count, batch, tasks
-    ptrdiff_t gates_stride, state_stride, saved_stride
-    ptrdiff_t states, products, state_rows, gates_rows  # offsets into scratch
+    char *states  # by group
+    char *handed  # likewise, h as the next step's products read it; twice, for odd and even steps
+    ptrdiff_t size, units, width, step_count, batch, groups, sequences, parts
+    ptrdiff_t gates_stride, state_stride, saved_stride, handed_stride
+    ptrdiff_t products, a_rows, c_rows  # offsets into scratch
+
+
+cdef struct Stages:
+    # Stage t ends step t - 1 and begins step t. The parts must all finish one before the next.
+    const Job *job
+    ptrdiff_t first, stop
+
+
+cdef inline Slice units_of(const Job *job, ptrdiff_t part) noexcept nogil:
+    cdef ptrdiff_t lanes = job.simd.lanes, vectors = ceil_div(job.units, lanes)
+    cdef ptrdiff_t first = cut(vectors, job.parts, part) * lanes
+    return Slice(first, min(cut(vectors, job.parts, part + 1) * lanes, job.units) - first)
+
+
+cdef inline Slice columns_of(const Job *job, Slice units, ptrdiff_t panel) noexcept nogil:
+    """Those of one of a part's panels, which may be none."""
+    cdef const Weights *w = &job.weights
+    cdef ptrdiff_t first = units.first, count = units.count
+    if job.parts == 1 and not job.backward:
+        count = job.width
+    while panel >= w.panels:
+        first, panel = first + job.units, panel - w.panels
+    cdef ptrdiff_t skipped = panel * job.simd.panel
+    return Slice(first + skipped, min(job.simd.panel, count - skipped))
+
+
+cdef inline char *packed_panel(const Job *job, ptrdiff_t part, ptrdiff_t panel) noexcept nogil:
+    cdef const Weights *w = &job.weights
+    return w.packed + (part * w.runs * w.panels + panel) * w.depth * job.simd.panel * job.size
 
 
 cdef void pack(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job = <Job *>pointer
     cdef const Weights *w = &job.weights
-    cdef ptrdiff_t panel, column, columns, length = w.depth * job.size
-    for panel in range(cut(w.panels, w.tasks, index), cut(w.panels, w.tasks, index + 1)):
-        column = panel * job.simd.panel
-        columns = min(job.simd.panel, w.columns - column)
+    cdef ptrdiff_t i, each = w.runs * w.panels, all = job.parts * each
+    cdef ptrdiff_t size = job.size, row_bytes = job.units * size
+    cdef ptrdiff_t *rows = progression(scratch, w.depth, row_bytes)
+    cdef Slice columns
+    cdef char *packed
+    for i in range(cut(all, w.tasks, index), cut(all, w.tasks, index + 1)):
+        columns = columns_of(job, units_of(job, i // each), i % each)
+        packed = packed_panel(job, 0, i)
+        if columns.count <= 0:
+            continue
         if job.backward:
             job.simd.pack_rows(
-                w.source + column * job.size, w.source_rows, w.depth, columns,
-                w.packed + column * length,
+                w.source + columns.first * size, rows, w.depth, columns.count, packed
             )
         else:
             job.simd.transpose(
-                w.source + column * length, length, columns, w.depth, w.packed + column * length,
-                round_up(columns, job.simd.lanes) * job.size, True,
+                w.source + columns.first * row_bytes, row_bytes, columns.count, w.depth, packed,
+                round_up(columns.count, job.simd.lanes) * size, True,
             )
 
 
-cdef void multiply(const Job *job, Product p, ptrdiff_t step) noexcept nogil:
+cdef void multiply(
+    const Job *job, Product p, ptrdiff_t part, Slice units, ptrdiff_t step
+) noexcept nogil:
     """Completes and runs a product whose left operand and result are set."""
     cdef const Weights *w = &job.weights
+    cdef const char *a = p.a
     cdef char *c = p.c
-    cdef ptrdiff_t i, panel, column
-    p.depth, p.run, p.a_step, p.accumulate = w.depth, w.depth, job.size, job.backward
-    for i in range(w.panels):
+    cdef ptrdiff_t i, panel, k, panels = w.runs * w.panels
+    cdef Slice columns
+    p.a_step = job.size
+    for i in range(panels):
         # To and fro, so that a step starts on the panels that are still in the cache.
-        panel = w.panels - 1 - i if step % 2 else i
-        column = panel * job.simd.panel
-        p.columns = min(job.simd.panel, w.columns - column)
-        p.b, p.c = w.packed + column * w.depth * job.size, c + column * job.size
-        p.b_step = round_up(p.columns, job.simd.lanes) * job.size
-        p.bias = job.bias + column * job.size if job.bias != NULL else NULL
-        job.simd.product(&p)
+        panel = panels - 1 - i if step % 2 else i
+        columns, k = columns_of(job, units, panel), 0
+        p.columns, p.c = columns.count, c + columns.first * job.size
+        p.b_step = ((p.columns - 1 | job.simd.lanes - 1) + 1) * job.size
+        p.bias = job.bias + columns.first * job.size if job.bias != NULL else NULL
+        while k < w.depth and p.columns > 0:
+            p.depth = p.run = min(w.block, w.depth - k)
+            p.a, p.b = a + k * job.size, packed_panel(job, part, panel) + k * p.b_step
+            p.accumulate, k = job.backward or k > 0, k + w.block
+            job.simd.product(&p)
+
+
+cdef void run_gates(
+    const Job *job, const Step *step, ptrdiff_t group, Slice units, char *scratch
+) noexcept nogil:
+    cdef ptrdiff_t i, row, offset = units.first * job.size
+    cdef char *states = job.states + group * job.sequences * job.state_stride + offset
+    cdef Gates gates
+    gates.units, gates.block = units.count, job.units
+    for i in range(ceil_div(step.count - group, job.groups)):
+        row = step.start + group + i * job.groups
+        gates.state = states + i * job.state_stride
+        gates.saved = job.saved + row * job.saved_stride + offset
+        gates.y = job.y + row * job.units * job.size + offset if job.y != NULL else NULL
+        gates.projected = job.projected + row * job.gates_stride + offset
+        if job.backward:
+            gates.recurrent = job.recurrent + row * job.gates_stride + offset
+        else:
+            gates.recurrent = scratch + job.products + i * job.gates_stride + offset
+        job.gates(&gates)
+
+
+cdef inline char *handed_rows(const Job *job, ptrdiff_t group, ptrdiff_t step) noexcept nogil:
+    if job.parts == 1:
+        return job.states + group * job.sequences * job.state_stride
+    return job.handed + (step % 2 * job.groups + group) * job.sequences * job.handed_stride
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Job *job = <Job *>pointer
-    cdef ptrdiff_t i, t, row, first, mine = ceil_div(job.batch - index, job.tasks)
-    cdef ptrdiff_t stride = job.state_stride
-    cdef char *states = scratch + job.states
-    cdef char *products = scratch + job.products
+    cdef const Stages *stages = <Stages *>pointer
+    cdef const Job *job = stages.job
+    cdef ptrdiff_t group = index % job.groups, part = index // job.groups, i, t
+    cdef char *states = job.states + group * job.sequences * job.state_stride
+    cdef Slice units = units_of(job, part)
+    cdef ptrdiff_t offset = units.first * job.size, length = units.count * job.size
     cdef const Step *step
-    cdef Gates gates
     cdef Product p = new_product()
-    gates.units = job.units
     if job.backward:
-        p.a_rows = progression(scratch + job.gates_rows, mine, job.tasks * job.gates_stride)
-        p.c, p.c_rows = states, progression(scratch + job.state_rows, mine, stride)
+        p.a_rows = progression(scratch + job.a_rows, job.sequences, job.groups * job.gates_stride)
+        p.c, p.c_rows = states, progression(scratch + job.c_rows, job.sequences, job.state_stride)
     else:
-        p.a, p.a_rows = states, progression(scratch + job.state_rows, mine, stride)
-        p.c, p.c_rows = products, progression(scratch + job.gates_rows, mine, job.gates_stride)
-
-    for i in range(mine):
-        memcpy(states + i * stride, job.initial + (index + i * job.tasks) * stride, stride)
-    for t in range(job.step_count):
-        step = &job.steps[job.step_count - 1 - t if job.backward else t]
-        first, p.rows = step.start + index, ceil_div(step.count - index, job.tasks)
-        if p.rows <= 0:
-            continue
-        if not job.backward:
-            multiply(job, p, t)
-        for i in range(p.rows):
-            row = first + i * job.tasks
-            gates.state, gates.saved = states + i * stride, job.saved + row * job.saved_stride
-            gates.y = job.y + row * job.units * job.size if job.y != NULL else NULL
-            gates.projected = job.projected + row * job.gates_stride
+        p.a_rows = progression(scratch + job.a_rows, job.sequences, job.handed_stride)
+        p.c = scratch + job.products
+        p.c_rows = progression(scratch + job.c_rows, job.sequences, job.gates_stride)
+    for t in range(stages.first, stages.stop):
+        if t > 0 and job.steps[t - 1].count > group:
+            step = &job.steps[t - 1]
+            p.rows = ceil_div(step.count - group, job.groups)
             if job.backward:
-                gates.recurrent = job.recurrent + row * job.gates_stride
+                p.a = job.recurrent + (step.start + group) * job.gates_stride
             else:
-                gates.recurrent = products + i * job.gates_stride
-            job.gates(&gates)
+                p.a = handed_rows(job, group, t - 1)
+            multiply(job, p, part, units, t)
+            if not job.backward:
+                run_gates(job, step, group, units, scratch)
+        if t == job.step_count:
+            break
         if job.backward:
-            p.a = job.recurrent + first * job.gates_stride
-            multiply(job, p, t)
-    for i in range(mine):
-        memcpy(job.final + (index + i * job.tasks) * stride, states + i * stride, stride)
+            run_gates(job, &job.steps[t], group, units, scratch)
+        elif job.parts > 1:
+            for i in range(ceil_div(job.steps[t].count - group, job.groups)):
+                memcpy(
+                    handed_rows(job, group, t) + i * job.handed_stride + offset,
+                    states + i * job.state_stride + offset, length,
+                )
+
+
+cdef inline char *state_of(const Job *job, ptrdiff_t sequence) noexcept:
+    cdef ptrdiff_t row = sequence % job.groups * job.sequences + sequence // job.groups
+    return job.states + row * job.state_stride
 
 
 cdef Block read_steps(Job *job, tuple steps, ptrdiff_t rows):
-    """Lists the steps in the job, in memory that the caller has to keep."""
+    """Lists the steps in the order of the visit, in memory that the caller has to keep."""
     cdef Block memory = allocate(len(steps) * sizeof(Step))
     cdef Step *listed = <Step *>memory.data
     cdef ptrdiff_t t, start, count
-    for t in range(len(steps)):
-        start, count = steps[t]
+    for t, (start, count) in enumerate(steps[::-1] if job.backward else steps):
         require(0 <= count <= job.batch and 0 <= start <= rows - count, "steps inside the arrays")
         listed[t].start, listed[t].count = start, count
     job.steps, job.step_count = listed, len(steps)
     return memory
 
 
-cdef Block pack_weights(Job *job, ptrdiff_t width):
-    """Packs the job's weights, ``width`` by ``units``, in memory that the caller has to keep."""
+cdef Block pack_weights(Job *job):
+    """Packs the job's weights in memory that the caller has to keep."""
     cdef Weights *w = &job.weights
-    w.depth, w.columns = (width, job.units) if job.backward else (job.units, width)
-    w.panels = ceil_div(w.columns, job.simd.panel)
-    cdef ptrdiff_t padded = round_up(w.columns, job.simd.lanes), size = job.size
-    cdef ptrdiff_t table = round_up(w.depth * sizeof(ptrdiff_t), 64)
-    cdef Block memory = allocate(table + w.depth * padded * size)
-    w.source_rows = progression(memory.data, w.depth, job.units * size)
-    w.packed = memory.data + table
-    w.tasks = min(w.panels, useful_tasks(0.25 * width * job.units, 1))
-    run(pack, job, w.tasks, 0)
+    cdef ptrdiff_t run_columns = round_up(ceil_div(job.units, job.parts), job.simd.lanes)
+    w.depth, w.runs = job.units, job.width // job.units
+    if job.backward:
+        w.depth, w.runs = job.width, 1
+    elif job.parts == 1:
+        run_columns, w.runs = job.width, 1
+    w.panels = ceil_div(run_columns, job.simd.panel)
+    w.block = even_block(w.depth, MOST_DEPTH)
+    cdef ptrdiff_t panels = job.parts * w.runs * w.panels
+    cdef Block memory = allocate(panels * w.depth * job.simd.panel * job.size)
+    w.packed, w.tasks = memory.data, min(panels, useful_tasks(0.25 * job.width * job.units, 1))
+    run(pack, job, w.tasks, w.depth * sizeof(ptrdiff_t))
     return memory
+
+
+cdef void share_out(Job *job, ptrdiff_t rows) noexcept:
+    cdef double row_cycles = (job.units + 32.0) * ceil_div(job.width, job.simd.lanes) / 2
+    cdef double step_cycles = (<double>rows / max(job.step_count, 1) + 1) * row_cycles
+    cdef ptrdiff_t threads = thread_count(), groups = ceil_div(job.batch, LEAST_SEQUENCES)
+    cdef bint is_large = job.width * job.units * job.size > 3 * cache_bytes()
+    job.parts = min(threads if is_large else threads // groups, job.units // LEAST_UNITS)
+    job.parts = max(<ptrdiff_t>min(job.parts, step_cycles / LEAST_PART_CYCLES), 1)
+    threads = threads // job.parts if job.parts > 1 else useful_tasks(rows * row_cycles, 1)
+    job.groups = round_up(ceil_div(job.batch, MOST_SEQUENCES), min(groups, threads))
+    job.sequences = ceil_div(job.batch, job.groups)
+
+
+cdef int run_stages(const Job *job, ptrdiff_t scratch_bytes) except -1:
+    cdef ptrdiff_t t, count = job.step_count + 1 if job.parts > 1 else 1
+    cdef Block memory = allocate(count * (sizeof(Planned) + sizeof(Stages)))
+    cdef Planned *loops = <Planned *>memory.data
+    cdef Stages *stages = <Stages *>(loops + count)
+    for t in range(count):
+        stages[t] = Stages(job, t, t + 1 if job.parts > 1 else job.step_count + 1)
+        loops[t] = Planned(task, &stages[t], job.groups * job.parts)
+    return run_loops(loops, count, scratch_bytes)
 
 
 def recur(int cell, bint backward, tuple steps, W, bias, initial, final, projected, recurrent,
@@ -168,7 +272,7 @@ def recur(int cell, bint backward, tuple steps, W, bias, initial, final, project
     """
     cdef Job job
     cdef Dense weights = dense(W, False)
-    cdef ptrdiff_t size = weights.itemsize, units = weights.channels, used = 0
+    cdef ptrdiff_t size = weights.itemsize, units = weights.channels, used = 0, i
     cdef ptrdiff_t rows = dense(saved, False).batch
     cdef ptrdiff_t width = units * (4 if cell == CELL_LSTM else 3 if cell == CELL_GRU else 1)
     cdef ptrdiff_t state_width = units * (2 if cell == CELL_LSTM else 1)
@@ -176,7 +280,8 @@ def recur(int cell, bint backward, tuple steps, W, bias, initial, final, project
     require(0 <= cell < CELL_COUNT, "a known cell")
     require(final is not None and projected is not None, "its arrays")
     require((recurrent if backward else y) is not None, "its outputs")
-    job.simd, job.backward, job.size, job.units = primitives(size), backward, size, units
+    job.simd, job.backward, job.size = primitives(size), backward, size
+    job.units, job.width = units, width
     job.gates = job.simd.gates_grad[cell] if backward else job.simd.gates[cell]
     job.batch = dense(initial, False).batch
     job.weights.source = elements(W, <object>width * units, size, False)
@@ -192,14 +297,19 @@ def recur(int cell, bint backward, tuple steps, W, bias, initial, final, project
     kept = [read_steps(&job, steps, rows)]
     if job.batch == 0 or units == 0:
         return
-    kept.append(pack_weights(&job, width))
+    share_out(&job, rows)
+    kept.append(pack_weights(&job))
 
-    cdef double cycles = <double>rows * (units + 32) * ceil_div(width, job.simd.lanes) / 2
-    cdef ptrdiff_t threads = min(useful_tasks(cycles, 1), ceil_div(job.batch, LEAST_SEQUENCES))
-    job.tasks = round_up(ceil_div(job.batch, MOST_SEQUENCES), threads)
-    cdef ptrdiff_t sequences = ceil_div(job.batch, job.tasks)
-    job.states = reserve(&used, sequences * job.state_stride)
-    job.products = reserve(&used, 0 if backward else sequences * job.gates_stride)
-    job.state_rows = reserve(&used, sequences * sizeof(ptrdiff_t))
-    job.gates_rows = reserve(&used, sequences * sizeof(ptrdiff_t))
-    run(task, &job, job.tasks, used)
+    job.handed_stride = round_up(units * size, LINE) if job.parts > 1 else job.state_stride
+    cdef ptrdiff_t room = job.groups * job.sequences, stride = job.state_stride
+    cdef Block states = allocate(room * stride)
+    cdef Block handed = allocate(0 if backward or job.parts == 1 else 2 * room * job.handed_stride)
+    job.states, job.handed = states.data, handed.data
+    job.products = reserve(&used, 0 if backward else job.sequences * job.gates_stride)
+    job.a_rows = reserve(&used, job.sequences * sizeof(ptrdiff_t))
+    job.c_rows = reserve(&used, job.sequences * sizeof(ptrdiff_t))
+    for i in range(job.batch):
+        memcpy(state_of(&job, i), job.initial + i * stride, stride)
+    run_stages(&job, used)
+    for i in range(job.batch):
+        memcpy(job.final + i * stride, state_of(&job, i), stride)

@@ -16,7 +16,7 @@ from nnkit.functions._recurrence import Recurrence
 from nnkit.functions.array import with_dtype
 from nnkit.functions.joining import concat, separate, split_axis, stack
 from nnkit.functions.noise import dropout
-from nnkit.functions.rearranging import Permute
+from nnkit.functions.rearranging import Permute, inverse_of
 
 __all__ = [
     "n_step_bigru",
@@ -94,7 +94,7 @@ class Layers:
         op, first = self.op, self.first
         checked = [like(op, f"xs[{i}]", x, "the first weight", first) for i, x in enumerate(xs)]
         for i, x in enumerate(checked):
-            if x.shape[1:] != (self.features,):
+            if x._form.shape[1:] != (self.features,):
                 raise ValueError(
                     f"{self.op}: xs[{i}] has shape {x.shape}, but needs ({rows}, {self.features}). "
                     f"Give one matrix for each {item}, and check the layer's input size."
@@ -142,16 +142,16 @@ class Layers:
 
     def over_sequences(self, states: Sequence[Operand], xs: list[Variable]) -> tuple[Any, ...]:
         """The same for a matrix for each sequence, in any order, as ``matrices`` returns them."""
-        lengths = list(map(len, xs))
+        lengths = [len(x._form) for x in xs]
         starts = np.array(_starts(lengths))
         by_length = np.argsort(np.negative(lengths), kind="stable")
         times = np.repeat(-starts, lengths) + np.arange(sum(lengths))
-        places = np.repeat(np.argsort(by_length), lengths)
-        by_time = np.lexsort((places, times))
+        places, sizes = inverse_of(by_length), np.bincount(times, minlength=1)
+        rows = (np.cumsum(sizes) - sizes)[times] + np.repeat(places, lengths)  # in time's order
         first = _permute(self._joined_states(states, len(xs)), by_length, 1)
-        x = _permute(concat(xs, axis=0), by_time, 0)
-        y, last = self._run(x, np.bincount(times, minlength=1).tolist(), first)
-        y, last = _permute(y, np.argsort(by_time), 0), _permute(last, np.argsort(by_length), 1)
+        x = _permute(concat(xs, axis=0), inverse_of(rows), 0)
+        y, last = self._run(x, sizes.tolist(), first)
+        y, last = _permute(y, rows, 0), _permute(last, places, 1)
         return *split_axis(last, len(states), 2), list(split_axis(y, starts[1:].tolist(), 0))
 
 

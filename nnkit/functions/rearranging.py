@@ -191,6 +191,13 @@ def roll(x: Operand, shift: int | Sequence[int], axis: Axes = None) -> Variable:
     return y
 
 
+def inverse_of(order: np.ndarray) -> np.ndarray:
+    """Returns the permutation that undoes this one."""
+    inverse = np.empty(len(order), np.intp)
+    inverse[order] = np.arange(len(order))
+    return inverse
+
+
 class Permute(FunctionNode):
     """Puts the slices along ``axis`` in the order ``order``, which names each of them once."""
 
@@ -201,7 +208,7 @@ class Permute(FunctionNode):
         return (_kernels.take(inputs[0], along(self.axis, self.order)),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return Permute(self.order.argsort(), self.axis).apply(grads)
+        return Permute(inverse_of(self.order), self.axis).apply(grads)
 
 
 def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) -> Variable:
@@ -222,7 +229,7 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
             f"permutate: indices must name each of the {size} places on axis {axis} once, got "
             f"{order}. To repeat or leave out some, use F.get_item."
         )
-    return Permute(order.argsort() if inv else order, axis).apply((x,))[0]
+    return Permute(inverse_of(order) if inv else order, axis).apply((x,))[0]
 
 
 class Diagonal(GetItem):

@@ -8,14 +8,14 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution, multiplier
+from nnkit._kernels.cpu import convolution, multiplier, recurrent
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, may_scatter, tiled
 from nnkit._kernels.cpu.matmul import matmul
 from nnkit._kernels.cpu.threads import set_num_threads, simulating
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, Call
-from tests.kernels.shapes import Layer
+from tests.kernels.shapes import Layer, Sequences
 from tests.kernels.test_kernels import CONVOLUTIONS, check
 
 
@@ -228,6 +228,29 @@ def test_many_threads_scatter_in_smaller_boxes_with_the_same_bits(monkeypatch, n
         tasks.append(simulation.loops().tasks)
     np.testing.assert_array_equal(*results)
     assert tasks[1] > tasks[0]
+
+
+@pytest.mark.parametrize("name", ["recur", "recur_grad"])
+@pytest.mark.parametrize(
+    "sequences",
+    [
+        Sequences("lstm", 300, 5, [5, 5, 4]),
+        Sequences("gru", 250, 6, [6, 6, 5, 5, 5, 3, 3, 2, 1], reverse=True),
+        Sequences("tanh", 1100, 3, [3, 2]),
+    ],
+    ids=lambda sequences: sequences.cell,
+)
+def test_threads_share_the_units_of_few_sequences_with_the_same_bits(sequences, name):
+    call = CASES[name].build(Arrays(FLOAT32), sequences)
+    check(name, call)
+    results, loops = [], []
+    for threads in 1, 7, 24:
+        with simulating(threads) as simulation:
+            results.append(getattr(recurrent, name)(*call.args))
+        loops.append(simulation.loops().loops)
+    for first, *others in zip(*results):
+        assert all(np.array_equal(first, other) for other in others)
+    assert min(loops[1:]) >= loops[0] + len(call.args[-1])
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)

@@ -21,7 +21,7 @@ template <class T, class Width> struct Units {
 template <class T, class Body> INLINE void for_units(const Gates *gates, Body body) {
     const Gates p = *gates;
     for_vectors<T>(p.units, [&](ptrdiff_t first, auto width) INLINED {
-        body(p, Units<T, decltype(width)>{first, p.units, width});
+        body(p, Units<T, decltype(width)>{first, p.block, width});
     });
 }
 

@@ -141,10 +141,10 @@ typedef struct {
     double scale;
 } Dropout;
 
-/* One step of one sequence through a recurrent cell. Each row is some blocks of `units` values,
- * in the order that reference/recurrent.py gives. */
+/* One step of one sequence through a recurrent cell. Each row is some blocks of `block` values,
+ * in the order that reference/recurrent.py gives. The step takes the first `units` of each. */
 typedef struct {
-    ptrdiff_t units;
+    ptrdiff_t units, block;
     char *state, *saved; /* on the way back, `state` is the state's gradient */
     char *projected, *recurrent, *y; /* and these are gradients too, of which `y` may be null */
 } Gates;
