@@ -14,6 +14,7 @@ from nnkit._kernels.window import Window
 
 _LANES = 16
 _BOX_SIDE = 8
+_LEAST_CUT_CHANNELS = 8  # for Winograd on a long window; dark pixels would mostly go direct
 _MOST_LAYERS = 64  # of Winograd's, each of which has planes in every thread's scratch
 _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
 
@@ -37,14 +38,34 @@ def _vectors(elements: int) -> int:
     return math.ceil(elements / _LANES)
 
 
-def _direct(window: Window, batch: int, inputs: int, outputs: int) -> float:
-    """Like the other estimates, this is for one sample and one group."""
+def _with_borders(window: Window, batch: int, backward: bool) -> float:
+    """Returns a sample's output pixels, and so many more as the direct path's borders cost.
+
+    A long window has a patch for each distance from the borders, with few pixels to share a tile.
+    """
+    pixels, patches = math.prod(window.out_size), 1
+    for size, k, s, p, d, n in zip(*window):
+        n, p = (math.ceil(size / s), max((k - 1) * d - p, 0)) if backward else (n, p)
+        patches *= min(n, 2 * p // (s * d) + 1)
+    together = max(min(batch, 256 / pixels), 1)
+    return pixels + 7 * max(patches - 12, 0) / together
+
+
+def _inside(window: Window) -> float:
+    """Returns the share of the terms that are no padding, which the direct path skips."""
+    share = 1.0
+    for size, k, s, p, d, n in zip(*window):
+        starts = range(-p, k * d - p, d)
+        seen = sum(max(min(n, -((t - size) // s)) - max(-(t // s), 0), 0) for t in starts)
+        share *= max(seen, 1) / (k * n)
+    return share
+
+
+def _direct(window: Window, inputs: int, outputs: int) -> float:
+    """This is for one output pixel, and the other estimates for one sample, of one group."""
     by_outputs, by_inputs = inputs * _vectors(outputs), outputs * _vectors(inputs)
     products = window.taps * (min(by_outputs, by_inputs) + max(by_outputs, by_inputs) / 4) / 1.25
-    # A long window has so many patches at the borders that their short tiles count.
-    patches = math.prod(min(n, 2 * p // (s * d) + 1) for _, _, s, p, d, n in zip(*window))
-    pixels = math.prod(window.out_size) + 6 * max(patches - 27, 0) / max(batch, 1)
-    return pixels * (0.55 * products + 4)
+    return 0.55 * products + 4
 
 
 def _depthwise(window: Window, groups: int) -> float:
@@ -70,7 +91,8 @@ def _planar(window: Window, inputs: int, outputs: int) -> float:
     phases = math.prod(map(min, window.ksize, window.stride))
     # Each box has a halo of its own, and is at least this many elements along an outer axis.
     rows = math.prod(n + halo * math.ceil(n / _BOX_SIDE) for n, halo in zip(outer, halos))
-    copies = (inputs * phases * rows + outputs * math.prod(outer)) * (1.2 * width + 12)
+    written = outputs * (1 + outputs / 100) * math.prod(outer)  # with ever longer strides
+    copies = (inputs * phases * rows + written) * (1.2 * width + 12)
     products = window.taps * inputs * max(1.2, 0.6 * outputs)
     return 400 * phases + copies + products * math.prod(outer) * _vectors(width + halos[-1] // 2)
 
@@ -103,16 +125,17 @@ def _winograd(window: Window, batch: int, inputs: int, outputs: int, backward: b
         return math.inf
     tiles, layers = math.prod(form.out_size[:-2]), math.prod(form.ksize[:-2])
     points, planes = float(tiles * layers), 1
-    for extent, ksize, stride, pad, dilate, size in list(zip(*form))[-2:]:
+    for extent, ksize, stride, _, dilate, size in list(zip(*form))[-2:]:
         step, side = (7 - layer_size(ksize, stride), 6) if ksize > 1 else (1, 1)
         cuts, complete = layers_along(ksize, stride)
+        if cuts > stride and min(inputs, outputs) < _LEAST_CUT_CHANNELS:
+            return math.inf
         if backward and cuts > stride:  # a long window's input may have many more tiles
             size = math.ceil(extent / stride)
         count = math.ceil(size / (step * dilate)) * dilate
         # Only whole tiles have their last plane, and only in the layers that have the last tap.
         whole = count if dilate > 1 else max(size - count * (step - 1), 0)
         points *= (side - 1) * count * cuts + whole * complete
-        points *= 1 + pad * (pad + 1) / (ksize * size * stride * dilate)  # the others skip padding
         tiles, layers, planes = tiles * count, layers * cuts, planes * side
     if layers > _MOST_LAYERS:
         return math.inf
@@ -130,6 +153,7 @@ def mirrored(window: Window) -> Window:
 
 
 def may_scatter(window: Window, backward: bool) -> bool:
+    """Tells whether a pass is, or mirrors, the input gradient of an undilated window."""
     if max(window.dilate) > 1:
         return False
     return backward or (max(window.stride) == 1 and min(mirrored(window).pad) >= 0)
@@ -144,7 +168,8 @@ def _scatter(window: Window, batch: int, sources: int, targets: int, backward: b
         return math.inf
     products = 0.55 * sources * max(1.7, _vectors(window.taps * targets))
     adds = 3.5 * math.prod(ksize[:-1]) * _vectors(ksize[-1] * targets)
-    pixels = math.prod(window.out_size if backward else window.in_size)
+    pixels: float = math.prod(window.out_size if backward else window.in_size)
+    pixels *= 1.5 if window.rank == 3 else 1  # a volume is cut into boxes, which have halos
     # A window's first load waits for the stores of the one before.
     return pixels * (products + max(adds, 35) + 10) + window.taps * sources * targets / batch
 
@@ -153,7 +178,7 @@ def _direct_to_few(window: Window, sources: int, targets: int, backward: bool) -
     """``_direct`` for one direction, in which the target's channels fill no vector."""
     phases = math.prod(window.stride) if backward else 1
     by_dots = 0.85 * targets * (window.taps * (1.3 * _vectors(sources) + 1) + 8 * phases)
-    return math.prod(window.out_size) * min(by_dots, 0.9 * window.taps * sources)
+    return min(by_dots, 0.55 * window.taps * sources)
 
 
 def _amx(window: Window, batch: int, inputs: int, outputs: int) -> float:
@@ -186,7 +211,8 @@ def choose(
     if inputs == outputs == 1 and window.taps <= _LONGEST_SUM:
         cycles[Algorithm.DEPTHWISE] = _depthwise(window, groups)
     else:
-        cycles[Algorithm.DIRECT] = _direct(window, batch, inputs, outputs)
+        pixels = _with_borders(window, batch, bool(backward)) * _inside(window)
+        cycles[Algorithm.DIRECT] = pixels * _direct(window, inputs, outputs)
         has_small_groups = groups > 1 and inputs == outputs and inputs in MEMBERS
         if has_small_groups and window.taps <= _LONGEST_SUM:
             cycles[Algorithm.GROUPED] = _grouped(window, batch, groups, inputs)
@@ -197,6 +223,6 @@ def choose(
         return best
     sources, targets = (outputs, inputs) if backward else (inputs, outputs)
     if best is Algorithm.DIRECT:
-        cycles[best] = _direct_to_few(window, sources, targets, backward)
+        cycles[best] = pixels * _direct_to_few(window, sources, targets, backward)
     scatters = _scatter(window, batch, sources, targets, backward) < cycles[best]
     return Algorithm.SCATTER if scatters else best
