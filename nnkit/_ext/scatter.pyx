@@ -1,5 +1,6 @@
 """The input gradient of a convolution with few input channels: a product, and then col2im.
 
+A forward pass of stride 1 to few channels runs here too, as that gradient of the mirrored window.
 So few channels would leave most of a vector idle. Here the vectors run along all the terms that
 one source pixel gives to its window, and the windows are then added up where they overlap.
 

@@ -230,6 +230,18 @@ def test_many_threads_scatter_in_smaller_boxes_with_the_same_bits(monkeypatch, n
     assert tasks[1] > tasks[0]
 
 
+def test_scattering_leaves_the_bias_between_windows_as_it_is(monkeypatch):
+    force(monkeypatch, Algorithm.SCATTER)
+    gy, W, bias = np.ones((1, 2, 50), "f"), np.ones((2, 3, 3), "f"), np.full(3, -0.0, "f")
+    gx = convolution.conv_grad_input(gy, W, bias, over((199,), 3, 4), 1)
+    assert np.signbit(gx[..., 3::4]).all()
+
+
+@pytest.mark.parametrize(("ksize", "expected"), [(7, Algorithm.WINOGRAD), (21, Algorithm.DIRECT)])
+def test_a_long_window_has_tiles_unless_its_filters_take_too_much_memory(ksize, expected):
+    assert choose(over((64, 64), ksize), 4, (128, 128, ksize, ksize), 1, True) is expected
+
+
 @pytest.mark.parametrize("name", ["recur", "recur_grad"])
 @pytest.mark.parametrize(
     "sequences",

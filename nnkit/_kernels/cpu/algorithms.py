@@ -1,6 +1,7 @@
 """Which algorithm a convolution gets: the one with the lowest estimate of its cycles.
 
-The estimates do not depend on the threads, so their count never changes a result.
+The estimates are for one sample and one group, unless they say otherwise. They do not depend on the
+threads, so their count never changes a result.
 """
 
 import enum
@@ -14,8 +15,9 @@ from nnkit._kernels.window import Window
 
 _LANES = 16
 _BOX_SIDE = 8
-_LEAST_CUT_CHANNELS = 8  # for Winograd on a long window; dark pixels would mostly go direct
-_MOST_LAYERS = 64  # of Winograd's, each of which has planes in every thread's scratch
+# Winograd cuts no long window over fewer: a picture's dark pixels would be drowned (outliers.pyx).
+_LEAST_CUT_CHANNELS = 8
+_MOST_TRANSFORMED = 16 * 36 * 64 * 64  # elements in a block of its filters, which each thread holds
 _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
 
 
@@ -62,7 +64,7 @@ def _inside(window: Window) -> float:
 
 
 def _direct(window: Window, inputs: int, outputs: int) -> float:
-    """This is for one output pixel, and the other estimates for one sample, of one group."""
+    """Returns the cycles for one output pixel of one group."""
     by_outputs, by_inputs = inputs * _vectors(outputs), outputs * _vectors(inputs)
     products = window.taps * (min(by_outputs, by_inputs) + max(by_outputs, by_inputs) / 4) / 1.25
     return 0.55 * products + 4
@@ -137,7 +139,7 @@ def _winograd(window: Window, batch: int, inputs: int, outputs: int, backward: b
         whole = count if dilate > 1 else max(size - count * (step - 1), 0)
         points *= (side - 1) * count * cuts + whole * complete
         tiles, layers, planes = tiles * count, layers * cuts, planes * side
-    if layers > _MOST_LAYERS:
+    if layers * planes * min(max(inputs, 32), 64) * min(max(outputs, 32), 64) > _MOST_TRANSFORMED:
         return math.inf
     products = (inputs * _vectors(outputs) + outputs * _vectors(inputs)) / 2
     # Per plane, transforming a vector of a tile or of the filters costs about as much as this.

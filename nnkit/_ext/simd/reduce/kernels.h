@@ -10,18 +10,21 @@ namespace {
 struct Add {
     typedef double Total;
     static constexpr Total neutral = 0;
+    static constexpr bool compares = false;
     template <class V> static INLINE V join(V a, V b) { return a + b; }
 };
 
 struct Multiply {
     typedef double Total;
     static constexpr Total neutral = 1;
+    static constexpr bool compares = false;
     template <class V> static INLINE V join(V a, V b) { return a * b; }
 };
 
 template <class T, bool LARGEST> struct Extreme {
     typedef T Total;
     static constexpr Total neutral = LARGEST ? -__builtin_inf() : __builtin_inf();
+    static constexpr bool compares = true;
     template <class V> static INLINE V join(V a, V b) {
         // A NaN always wins. The result is one of the two, whereas a max instruction would flush it.
         return ((LARGEST ? b > a : b < a) | (b != b)) ? b : a;
@@ -120,7 +123,7 @@ template <class Op, class T> void fold(const Slab *slab, char *memory) {
     Total *totals = as<Total>(memory);
     if (s.kept_stride == 1) return fold_across<Op, T>(s, totals);
     if (s.reduced_stride == 1 && s.reduced > 4) return fold_along<Op, T>(s, totals);
-    if constexpr (Op::neutral != 0 && Op::neutral != 1) {
+    if constexpr (Op::compares) {
         if (s.reduced <= 4) return fold_gathered<Op, T>(s, totals);
     } else if (s.reduced > 0 && s.reduced <= 4)
         return with_count<4>(s.reduced, [&](auto count) {

@@ -11,8 +11,10 @@ template <class T> void add_windows(const Windows *windows) {
         const T *terms = as<T>(w.terms + n * w.stride);
         for (ptrdiff_t r = 0; r < w.runs; r++, terms += w.length) {
             T *sums = as<T>(w.image + w.corners[n] + w.run_offsets[r]);
-            // Adding zeros past the run's end is cheaper than a partial store.
-            for_vectors<T>(w.length, [&](ptrdiff_t i, auto width) INLINED { store(sums + i, load(sums + i) + load(terms + i, width)); });
+            for_vectors<T>(w.length, [&](ptrdiff_t i, auto width) INLINED {
+                const Vec<T> old = load(sums + i);  // storing it again is cheaper than a partial store
+                store(sums + i, mask_of<T>(width) ? old + load(terms + i, width) : old);
+            });
         }
     }
 }
