@@ -141,6 +141,7 @@ LAYERS = {
     Algorithm.DEPTHWISE: ((SAMPLES, 32, 32, 3, 1, 1), 32),
     Algorithm.GROUPED: ((SAMPLES, 32, 32, 3, 1, 1), 8),
     Algorithm.PLANAR: ((SAMPLES, 1, 1, 3, 1, 1), 1),
+    Algorithm.SCATTER: ((ROWS, 8, 32, 4, 2, 1), 1),
 }
 
 
@@ -151,7 +152,9 @@ def test_convolution(algorithm, name):
     _, inputs, outputs, ksize, _, _ = geometry
     W = np.random.randn(outputs, inputs // groups, ksize, ksize).astype(np.float32)
     large = Scene(*geometry, is_large=True)
-    assert choose(large.window, large.shapes["x"][0], W.shape, groups, True) is algorithm
+    backward = algorithm is Algorithm.SCATTER or None  # it serves only this layer's input gradient
+    batch = large.shapes["x"][0]
+    assert choose(large.window, batch, W.shape, groups, True, backward=backward) is algorithm
 
     def arguments(s):
         if name == "conv_grad_weight":
