@@ -52,7 +52,8 @@ def predict_cores(workload: str, seconds: float, avx2: bool) -> dict:
         runner = r.Runner("nnkit", stack, 2, avx2).prepare({"train": workload, "warm_up": 2})
         for _ in range(MIN_TURNS):
             runner.take_turn(seconds / MIN_TURNS)
-            rounds.append([runner.predict(cores) for cores in CORES])
+            # The first step on more threads takes fresh pages for their scratch.
+            rounds.append([[runner.predict(cores) for _ in range(2)][-1] for cores in CORES])
     predicted = {
         str(cores): {key: statistics.median(each[key] for each in steps) for key in steps[0]}
         for cores, steps in zip(CORES, zip(*rounds))
