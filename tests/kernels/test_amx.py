@@ -58,8 +58,10 @@ def test_infinities_and_nans_behave_as_in_float32():
 
 
 def test_an_infinite_weight_is_not_multiplied_by_padding():
-    x, W = np.ones((2, 64, 1, 520), np.float32), np.ones((64, 64, 8, 8), np.float32)
-    window = Window.over("test", x.shape[2:], 8, 2, (4, 7))
+    x, W = np.ones((2, 64, 40, 200), np.float32), np.ones((64, 64, 8, 8), np.float32)
+    window = Window.over("test", x.shape[2:], 8, 8, (4, 7))
     assert algorithm_for(2, W, window, 1) is Algorithm.AMX
     W[0, 0, 0, 0] = np.inf
-    assert np.isfinite(_kernels.conv_forward(x, W, None, window, 1)).all()
+    y = _kernels.conv_forward(x, W, None, window, 1)
+    assert np.isinf(y[:, 0, 1:, 1:]).all()
+    assert np.isfinite(y[:, :, 0]).all() and np.isfinite(y[..., 0]).all()
