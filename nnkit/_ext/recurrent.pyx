@@ -130,7 +130,7 @@ cdef void multiply(
         panel = panels - 1 - i if step % 2 else i
         columns, k = columns_of(job, units, panel), 0
         p.columns, p.c = columns.count, c + columns.first * job.size
-        p.b_step = ((p.columns - 1 | job.simd.lanes - 1) + 1) * job.size
+        p.b_step = round_up(p.columns, job.simd.lanes) * job.size
         p.bias = job.bias + columns.first * job.size if job.bias != NULL else NULL
         while k < w.depth and p.columns > 0:
             p.depth = p.run = min(w.block, w.depth - k)
@@ -139,11 +139,15 @@ cdef void multiply(
             job.simd.product(&p)
 
 
+cdef inline char *states_of(const Job *job, ptrdiff_t group) noexcept nogil:
+    return job.states + group * job.sequences * job.state_stride
+
+
 cdef void run_gates(
     const Job *job, const Step *step, ptrdiff_t group, Slice units, char *scratch
 ) noexcept nogil:
     cdef ptrdiff_t i, row, offset = units.first * job.size
-    cdef char *states = job.states + group * job.sequences * job.state_stride + offset
+    cdef char *states = states_of(job, group) + offset
     cdef Gates gates
     gates.units, gates.block = units.count, job.units
     for i in range(ceil_div(step.count - group, job.groups)):
@@ -161,7 +165,7 @@ cdef void run_gates(
 
 cdef inline char *handed_rows(const Job *job, ptrdiff_t group, ptrdiff_t step) noexcept nogil:
     if job.parts == 1:
-        return job.states + group * job.sequences * job.state_stride
+        return states_of(job, group)
     return job.handed + (step % 2 * job.groups + group) * job.sequences * job.handed_stride
 
 
@@ -169,7 +173,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Stages *stages = <Stages *>pointer
     cdef const Job *job = stages.job
     cdef ptrdiff_t group = index % job.groups, part = index // job.groups, i, t
-    cdef char *states = job.states + group * job.sequences * job.state_stride
+    cdef char *states = states_of(job, group)
     cdef Slice units = units_of(job, part)
     cdef ptrdiff_t offset = units.first * job.size, length = units.count * job.size
     cdef const Step *step
@@ -205,8 +209,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
 
 
 cdef inline char *state_of(const Job *job, ptrdiff_t sequence) noexcept:
-    cdef ptrdiff_t row = sequence % job.groups * job.sequences + sequence // job.groups
-    return job.states + row * job.state_stride
+    return states_of(job, sequence % job.groups) + sequence // job.groups * job.state_stride
 
 
 cdef Block read_steps(Job *job, tuple steps, ptrdiff_t rows):

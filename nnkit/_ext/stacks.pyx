@@ -72,7 +72,7 @@ cdef inline void multiply_tiles(
         p.columns, p.b, p.b_step = min(left, panel), b, m.row_stride
         if job.packs_b:
             p.b = scratch + job.packed
-            p.b_step = ((p.columns - 1 | job.simd.lanes - 1) + 1) * size
+            p.b_step = round_up(p.columns, job.simd.lanes) * size
             if m.column_stride == size:
                 job.simd.pack_rows(
                     b, <ptrdiff_t *>(scratch + job.b_rows), m.rows, p.columns, <char *>p.b
@@ -96,7 +96,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef Lookahead fresh, ahead
     cdef Product p = new_product()
     if job.by_dots:
-        p.rows, p.columns, p.depth, work = of.b.columns, 1, 1, of.b.rows * of.b.columns
+        p.rows, p.columns, p.depth = of.b.columns, 1, 1
         p.a_rows = progression(scratch + job.a_rows, p.rows, of.b.column_stride)
         p.c_rows = progression(scratch + job.c_rows, p.rows, size)
     else:
