@@ -78,6 +78,16 @@ def force(monkeypatch, algorithm):
     monkeypatch.setattr(convolution, "choose", choose)
 
 
+def on_imagined_threads(kernel, call, *counts):
+    """Returns the kernel's results, and the records of its loops, for each count of threads."""
+    results, loops = [], []
+    for threads in counts:
+        with simulating(threads) as simulation:
+            results.append(kernel(*call.args))
+        loops.append(simulation.loops())
+    return results, loops
+
+
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 @pytest.mark.parametrize("algorithm", Algorithm, ids=lambda algorithm: algorithm.name)
 def test_matches_reference(monkeypatch, algorithm, name):
@@ -151,13 +161,9 @@ def test_many_threads_cut_winograd_finer_with_the_same_bits(monkeypatch, layer, 
     force(monkeypatch, Algorithm.WINOGRAD)
     call = CASES[name].build(Arrays(FLOAT32), layer._replace(winograd=True))
     call.args[0][1, 3, 5, 6] = 1e9  # an outlier, so that the masks have to agree too
-    results, tasks = [], []
-    for threads in 1, 24:
-        with simulating(threads) as simulation:
-            results.append(getattr(convolution, name)(*call.args))
-        tasks.append(simulation.loops().tasks)
+    results, (few, many) = on_imagined_threads(getattr(convolution, name), call, 1, 24)
     np.testing.assert_array_equal(*results)
-    assert tasks[1] > max(tasks[0], 12)
+    assert many.tasks > max(few.tasks, 12)
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
@@ -221,13 +227,9 @@ def test_only_the_pass_to_few_channels_scatters(window, W_shape, scatters_backwa
 def test_many_threads_scatter_in_smaller_boxes_with_the_same_bits(monkeypatch, name):
     force(monkeypatch, Algorithm.SCATTER)
     call = CASES[name].build(Arrays(FLOAT32), Layer(1, 12, 12, over((90, 100), 3, 1, 1)))
-    results, tasks = [], []
-    for threads in 1, 24:
-        with simulating(threads) as simulation:
-            results.append(getattr(convolution, name)(*call.args))
-        tasks.append(simulation.loops().tasks)
+    results, (few, many) = on_imagined_threads(getattr(convolution, name), call, 1, 24)
     np.testing.assert_array_equal(*results)
-    assert tasks[1] > tasks[0]
+    assert many.tasks > few.tasks
 
 
 def test_scattering_leaves_the_bias_between_windows_as_it_is(monkeypatch):
@@ -255,14 +257,10 @@ def test_a_long_window_has_tiles_unless_its_filters_take_too_much_memory(ksize, 
 def test_threads_share_the_units_of_few_sequences_with_the_same_bits(sequences, name):
     call = CASES[name].build(Arrays(FLOAT32), sequences)
     check(name, call)
-    results, loops = [], []
-    for threads in 1, 7, 24:
-        with simulating(threads) as simulation:
-            results.append(getattr(recurrent, name)(*call.args))
-        loops.append(simulation.loops().loops)
+    results, (alone, *shared) = on_imagined_threads(getattr(recurrent, name), call, 1, 7, 24)
     for first, *others in zip(*results):
         assert all(np.array_equal(first, other) for other in others)
-    assert min(loops[1:]) >= loops[0] + len(call.args[-1])
+    assert min(each.loops for each in shared) >= alone.loops + len(call.args[-1])
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)

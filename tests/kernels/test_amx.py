@@ -63,5 +63,5 @@ def test_an_infinite_weight_is_not_multiplied_by_padding():
     assert algorithm_for(2, W, window, 1) is Algorithm.AMX
     W[0, 0, 0, 0] = np.inf
     y = _kernels.conv_forward(x, W, None, window, 1)
-    assert np.isinf(y[:, 0, 1:, 1:]).all()
+    assert np.isinf(y[:, 0, 1:, 1:]).all() and np.isfinite(y[:, 1:]).all()
     assert np.isfinite(y[:, :, 0]).all() and np.isfinite(y[..., 0]).all()
