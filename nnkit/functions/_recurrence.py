@@ -37,8 +37,8 @@ class Recurrence(FunctionNode):
         inputs = self.get_retained_inputs()
         if config.enable_backprop:
             return self._recorded_backward(inputs, indexes, grads)
-        x, state, W_in, _, W, _ = (variable.array for variable in inputs)
-        gy, g_last = (None if g is None else g.array for g in grads)
+        x, state, W_in, _, W, _ = (variable._array for variable in inputs)
+        gy, g_last = (None if g is None else g._array for g in grads)
         if g_last is None:
             g_last = inputs[1].xp.zeros(state.shape, state.dtype)
         g_projected, g_recurrent, g_state = _kernels.recur_grad(

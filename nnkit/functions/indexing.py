@@ -149,7 +149,7 @@ def _own_indices(indices: tuple[Any, ...], *inputs: Variable) -> tuple[Any, ...]
 
 def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
     x = variable(op, "x", x)
-    check_indices(op, x.array, indices)
+    check_indices(op, x._array, indices)
     try:
         if not _VIEWING.issuperset(map(type, indices)):
             indices = _own_indices(indices, x)
@@ -187,7 +187,7 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
     a = variable("scatter_add", "a", a)
     b = like("scatter_add", "b", b, "a", a)
     indices = _plain_indices(slices)
-    shape = _picked_shape("scatter_add", a.array, indices)
+    shape = _picked_shape("scatter_add", a._array, indices)
     if b.shape != shape:
         raise ValueError(
             f"scatter_add: b has shape {b.shape}, but a[slices] has shape {shape}. Give one "
