@@ -3,7 +3,6 @@
 The axes are put in the result's memory order, and merged where every array allows it. A block is
 a few rows of the innermost two. Operations read an array in place if its rows are dense, and
 otherwise from a buffer that it is broadcast, transposed or gathered into.
-A result that is summed over some axes goes to a buffer, and is added up from there.
 """
 
 cimport cython
@@ -14,8 +13,7 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
 from nnkit._ext.family cimport table_for
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.primitives cimport Primitives
-from nnkit._ext.runtime cimport primitives, run
+from nnkit._ext.runtime cimport primitives
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.tensor cimport C_ORDER, require
 
@@ -29,45 +27,14 @@ cdef extern from *:
 
 
 cdef enum:
-    MAX_AXES = 64  # NumPy's own limit
-    MAX_RESULTS = 4
     TRANSPOSED_COLUMNS = 32
     UNBUFFERED_BLOCKS = 4  # how much larger a block is if it need not fit the first-level cache
     SHORT_ROW = 4
     LONG_ROW = 48
     SHARED_BLOCKS = 8  # how many blocks of one job a task does before it turns to the next
 
-cdef object ndarray = np.ndarray, BOOL = np.dtype(bool)
+cdef object ndarray = np.ndarray, BOOL = np.dtype(bool), HALF = np.dtype(np.float16)
 cdef tuple FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-
-
-cdef union Number:
-    float float32
-    double float64
-
-
-cdef struct Operand:
-    char *data
-    ptrdiff_t itemsize, distinct  # how many elements it has, not counting broadcast ones
-    bint aligned
-    int fetcher  # the step that prefetches its next block, or -1
-    ptrdiff_t task_stride  # not 0 for a sum, of which each task has its own
-    Number number  # what `data` points to, unless it is an array
-    ptrdiff_t stride[MAX_AXES]
-
-
-cdef struct Job:
-    # Axes count from the innermost: a block's columns are on axis 0, and its rows on axis 1.
-    const MapTable *table
-    const Primitives *simd
-    const Step *steps
-    int step_count, result_count, operand_count, slot_count, ndim
-    bint needs_denormals
-    ptrdiff_t itemsize, rows, columns, across, down, blocks, scratch_bytes
-    double cycles
-    ptrdiff_t buffer[MAX_SLOTS]  # each slot's offset in the scratch memory
-    ptrdiff_t extent[MAX_AXES]
-    Operand operands[MAX_OPERANDS]  # the results come first
 
 
 cdef struct Batch:
@@ -75,69 +42,87 @@ cdef struct Batch:
     ptrdiff_t count, tasks
 
 
-cdef void run_block(const Job *job, ptrdiff_t block, ptrdiff_t task, char *scratch) noexcept nogil:
+cdef Size locate(const Job *job, ptrdiff_t block, ptrdiff_t *index) noexcept nogil:
+    """Finds the index of a block's first element, and returns its size."""
+    cdef int axis
+    index[0], block = block % job.across * job.columns, block // job.across
+    index[1], block = block % job.down * job.rows, block // job.down
+    for axis in range(2, job.ndim):
+        index[axis], block = block % job.extent[axis], block // job.extent[axis]
+    return Size(min(job.rows, job.extent[1] - index[1]), min(job.columns, job.extent[0] - index[0]))
+
+
+cdef Strided view_at(const Job *job, const Operand *operand, const ptrdiff_t *index) noexcept nogil:
+    cdef Strided view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
+    cdef int axis
+    for axis in range(job.ndim):
+        view.data += index[axis] * operand.stride[axis]
+    return view
+
+
+cdef inline Rows read_block(
+    const Job *job, const Operand *operand, Strided view, Rows buffer, Size block
+) noexcept nogil:
+    """Brings an input's block into its buffer."""
+    cdef ptrdiff_t column, size = job.itemsize
+    if job.is_flat and operand.distinct > 1 and not is_one_run(job, operand):
+        job.table.flatten(&view, buffer.data, block.rows, block.columns)
+    elif view.column_stride and block.rows > SHORT_ROW and is_dense_along(job, operand, 1):
+        for column in range(block.columns):
+            prefetch(view.data + column * view.column_stride + block.rows * size, block.rows * size)
+        job.simd.transpose(
+            view.data, view.column_stride, block.columns, block.rows, buffer.data,
+            buffer.row_stride, False,
+        )
+    else:
+        return job.table.read(&view, buffer.data, block.rows, block.columns)
+    return buffer
+
+
+cdef Size run_block(const Job *job, ptrdiff_t number, Buffered *held, char *scratch) noexcept nogil:
+    """Leaves each result that is to be summed in its buffer. ``held`` says what the inputs' buffers
+    hold from this task's last block, which for a broadcast one is often the same."""
     cdef Rows values[MAX_SLOTS]
     cdef Rows ahead[MAX_STEPS][AHEAD]
     cdef int fetched[MAX_STEPS]
     cdef Rows later
     cdef ptrdiff_t index[MAX_AXES]
     cdef Strided view
-    cdef Strided targets[MAX_RESULTS]
     cdef const Operand *operand
-    cdef ptrdiff_t size = job.itemsize
-    cdef ptrdiff_t column
-    cdef int i, axis
-    index[0], block = block % job.across * job.columns, block // job.across
-    index[1], block = block % job.down * job.rows, block // job.down
-    for axis in range(2, job.ndim):
-        index[axis], block = block % job.extent[axis], block // job.extent[axis]
-    cdef ptrdiff_t columns = min(job.columns, job.extent[0] - index[0])
-    cdef ptrdiff_t rows = min(job.rows, job.extent[1] - index[1])
-
+    cdef Size block = locate(job, number, index)
+    cdef bint is_same_size = block.rows == held.size.rows and block.columns == held.size.columns
+    cdef int i
+    held.size = block
     for i in range(job.slot_count):
-        values[i] = Rows(scratch + job.buffer[i], columns * size, -1)
+        values[i] = Rows(scratch + job.buffer[i], block.columns * job.itemsize, -1)
     memset(fetched, 0, job.step_count * sizeof(int))
     for i in range(job.operand_count - 1, -1, -1):
         operand = &job.operands[i]
-        view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
-        for axis in range(job.ndim):
-            view.data += index[axis] * operand.stride[axis]
-        if i < job.result_count:
-            targets[i] = view
-        if is_dense_along(job, operand, 0):
-            values[i] = Rows(view.data, view.row_stride, -1)
+        view = view_at(job, operand, index)
+        if operand.in_place:
+            later = values[i] = Rows(view.data, view.row_stride, -1)
             if operand.fetcher >= 0:
-                later = values[i]
-                if job.across > 1:
-                    later.data += columns * size
-                elif job.down > 1 or job.ndim == 2:
-                    later.data += rows * view.row_stride
-                else:
-                    later.data += operand.stride[2]
+                later.data += job.next_step * operand.stride[job.next_axis]
                 ahead[operand.fetcher][fetched[operand.fetcher]] = later
                 fetched[operand.fetcher] += 1
-        elif i < job.result_count:
-            targets[i].data += task * operand.task_stride
-        elif view.column_stride and rows > SHORT_ROW and is_dense_along(job, operand, 1):
-            for column in range(columns):
-                prefetch(view.data + column * view.column_stride + rows * size, rows * size)
-            job.simd.transpose(
-                view.data, view.column_stride, columns, rows, values[i].data, columns * size, False
-            )
-        else:
-            values[i] = job.table.read(&view, values[i].data, rows, columns)
+        elif i >= job.result_count:
+            if not is_same_size or view.data != held.source[i]:
+                held.source[i] = view.data
+                held.values[i] = read_block(job, operand, view, values[i], block)
+            values[i] = held.values[i]
     for i in range(job.step_count):
         while 0 < fetched[i] < AHEAD:  # a step takes none, or all three
             ahead[i][fetched[i]] = ahead[i][0]
             fetched[i] += 1
         job.table.operations[job.steps[i].operation].run(
-            values, job.steps[i].slots, &ahead[i][0] if fetched[i] else NULL, rows, columns
+            values, job.steps[i].slots, &ahead[i][0] if fetched[i] else NULL, block.rows,
+            block.columns,
         )
     for i in range(job.result_count):
-        if job.operands[i].task_stride:
-            job.table.sum(&targets[i], values[i].data, rows, columns)
-        elif not is_dense_along(job, &job.operands[i], 0):
-            job.table.write(&targets[i], values[i].data, rows, columns)
+        if not (job.operands[i].in_place or job.operands[i].is_sum):
+            view = view_at(job, &job.operands[i], index)
+            job.table.write(&view, values[i].data, block.rows, block.columns)
+    return block
 
 
 cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:
@@ -147,8 +132,14 @@ cdef inline void prefetch(const char *start, ptrdiff_t size) noexcept nogil:
 
 
 cdef inline bint is_dense_along(const Job *job, const Operand *operand, int axis) noexcept nogil:
-    cdef bint in_place = operand.aligned and not operand.task_stride
-    return in_place and operand.stride[axis] == operand.itemsize == job.itemsize
+    cdef bint is_plain = operand.aligned and not operand.is_sum
+    return is_plain and operand.stride[axis] == operand.itemsize == job.itemsize
+
+
+cdef inline bint is_one_run(const Job *job, const Operand *operand) noexcept nogil:
+    """Tells whether its rows are dense and adjacent."""
+    cdef ptrdiff_t size = operand.itemsize
+    return operand.stride[0] == size and operand.stride[1] == job.extent[0] * size
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
@@ -156,12 +147,13 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Job *job
     cdef ptrdiff_t i, block, tasks = batch.tasks
     cdef uint64_t mode = 0
+    cdef Buffered held
     for i in range(batch.count):
-        job = &batch.jobs[i]
+        job, held.size = &batch.jobs[i], Size(0, 0)
         if job.needs_denormals:
             mode = job.table.keep_denormals()
         for block in range(cut(job.blocks, tasks, index), cut(job.blocks, tasks, index + 1)):
-            run_block(job, block, index, scratch)
+            run_block(job, block, &held, scratch)
         if job.needs_denormals:
             job.table.set_float_mode(mode)
 
@@ -188,7 +180,7 @@ cdef int set_array(Job *job, Operand *operand, array, int flags) except -1:
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES | flags)
     cdef size_t offsets = <size_t>view.buf
     operand.data, operand.itemsize, operand.distinct = <char *>view.buf, view.itemsize, 1
-    operand.task_stride = 0
+    operand.is_sum = False
     for axis in range(job.ndim):
         extent = view.shape[view.ndim - 1 - axis] if axis < view.ndim else 1
         operand.stride[axis] = view.strides[view.ndim - 1 - axis] if extent > 1 else 0
@@ -209,7 +201,7 @@ cdef void set_number(const Job *job, Operand *operand, double value) noexcept:
     else:
         operand.number.float64 = value
     operand.data, operand.itemsize = <char *>&operand.number, job.itemsize
-    operand.distinct, operand.aligned, operand.task_stride = 1, True, 0
+    operand.distinct, operand.aligned, operand.is_sum = 1, True, False
     for axis in range(job.ndim):
         operand.stride[axis] = 0
 
@@ -246,12 +238,22 @@ cdef bint sort_axes(const Job *job, int *order, int first, int stop) noexcept:
     return is_c_order
 
 
-cdef new_result(Job *job, const int *order, bint is_c_order, dtype):
-    cdef Operand *result = &job.operands[0]
-    cdef ptrdiff_t stride = job.itemsize
+cdef tuple shape_of(const Job *job):
+    cdef int axis
+    return tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
+
+
+cdef new_result(Job *job, int slot, const int *order, bint is_c_order, dtype, tuple shape=None):
+    """Its shape is the job's, or one that broadcasts to it."""
+    cdef ptrdiff_t stride = dtype.itemsize
     cdef double size = stride  # cannot overflow
     cdef int axis
-    shape = tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
+    if shape is None:
+        shape = shape_of(job)
+    else:
+        require(len(shape) == job.ndim, "a sum with the operands' axes")
+        for axis in range(job.ndim):
+            require(shape[job.ndim - 1 - axis] in (1, job.extent[axis]), "a sum's shape")
     for axis in range(job.ndim):
         size *= job.extent[axis]
     if is_c_order or not 0 < size < 2.0**62:
@@ -260,9 +262,9 @@ cdef new_result(Job *job, const int *order, bint is_c_order, dtype):
         strides = [0] * job.ndim
         for axis in range(job.ndim):
             strides[job.ndim - 1 - order[axis]] = stride
-            stride *= job.extent[order[axis]]
+            stride *= <ptrdiff_t>shape[job.ndim - 1 - order[axis]]
         array = ndarray(shape, dtype, allocate(stride), 0, strides)
-    set_array(job, result, array, PyBUF_WRITABLE)
+    set_array(job, &job.operands[slot], array, PyBUF_WRITABLE)
     return array
 
 
@@ -320,15 +322,32 @@ cdef bint face_transposed_operand(Job *job) noexcept:
     return False
 
 
+cdef bint can_flatten(const Job *job, double size) noexcept:
+    """Rows of a few elements would leave the vectors empty. Tells whether a block can be one long
+    row instead, once the inputs that are sliced or broadcast have been copied out."""
+    cdef const Operand *operand
+    cdef bint pays = job.extent[0] > SHORT_ROW  # shorter ones are turned if all are broadcast
+    cdef int i
+    if job.extent[0] * job.itemsize >= VECTOR_BYTES or job.extent[1] < 4 * SHORT_ROW:
+        return False
+    for i in range(job.operand_count):
+        operand = &job.operands[i]
+        pays |= operand.distinct == size
+        if operand.is_sum or operand.distinct == 1 or is_one_run(job, operand):
+            continue
+        if i < job.result_count or not operand.aligned or operand.itemsize != job.itemsize:
+            return False
+        if operand.stride[0] not in (0, job.itemsize):
+            return False
+    return pays
+
+
 cdef bint turn_short_rows(Job *job) noexcept:
-    """Rows of a few elements would leave the vectors empty, so they become the columns."""
+    """Makes the shortest rows the columns."""
     cdef int axes[MAX_AXES]
     cdef int i
     if job.extent[0] > SHORT_ROW or job.extent[1] < 4 * SHORT_ROW:
         return False
-    for i in range(job.result_count):
-        if job.operands[i].task_stride:
-            return False
     for i in range(job.ndim):
         axes[i] = i if i > 1 else 1 - i
     # A block of a few short lines is too small, so it takes a longer axis for its rows.
@@ -350,13 +369,13 @@ cdef bint needs_no_buffers(const Job *job) noexcept:
     return job.step_count == 1
 
 
-cdef void take_longer_rows_axis(Job *job) noexcept:
+cdef void take_longer_rows_axis(Job *job, ptrdiff_t tiny_bytes) noexcept:
     """A few heads would make tiny blocks, so they change places with the steps."""
     cdef int axes[MAX_AXES]
     cdef int i
     if job.ndim < 3 or job.extent[2] <= job.extent[1]:
         return
-    if 2 * job.extent[0] * job.extent[1] * job.itemsize <= BLOCK_BYTES:
+    if job.extent[0] * job.extent[1] * job.itemsize <= tiny_bytes:
         for i in range(job.ndim):
             axes[i] = 3 - i if i in (1, 2) else i
         take_axes(job, axes, job.ndim)
@@ -367,7 +386,7 @@ cdef bint needs_fetching(const Job *job, const Operand *operand) noexcept:
     if job.step_count == 1 and (job.rows == 1 or operand.stride[1] == job.columns * job.itemsize):
         return False
     is_stream = operand.distinct > job.rows * job.columns and (operand.stride[1] or job.across > 1)
-    return is_stream and is_dense_along(job, operand, 0)
+    return is_stream and operand.in_place
 
 
 cdef void choose_fetchers(Job *job) noexcept:
@@ -390,10 +409,25 @@ cdef void choose_fetchers(Job *job) noexcept:
             counts[operand.fetcher] += 1
 
 
-cdef void cut_into_blocks(Job *job, const int *order) noexcept:
-    cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most, size_bytes
-    cdef ptrdiff_t block_bytes = BLOCK_BYTES
+cdef void reserve_buffers(Job *job, ptrdiff_t size) noexcept:
+    cdef Operand *operand
     cdef bint is_number
+    cdef int i
+    for i in range(job.operand_count):
+        operand = &job.operands[i]
+        operand.in_place = is_dense_along(job, operand, 0)
+        operand.in_place &= not job.is_flat or is_one_run(job, operand)
+        is_number = i >= job.result_count and operand.distinct == 1
+        is_number &= operand.itemsize == job.itemsize
+        job.buffer[i] = reserve(
+            &job.scratch_bytes, 0 if operand.in_place else REPEATED_BYTES if is_number else size
+        )
+    for i in range(job.operand_count, job.slot_count):
+        job.buffer[i] = reserve(&job.scratch_bytes, size)
+
+
+cdef void cut_into_blocks(Job *job, const int *order) noexcept:
+    cdef ptrdiff_t most = BLOCK_BYTES // job.itemsize, widest = most, block_bytes = BLOCK_BYTES
     cdef double size = 1
     cdef int i, axis
     for axis in range(job.ndim):
@@ -404,25 +438,26 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     if size == 0:
         return
     merge_axes(job, order)
-    if turn_short_rows(job):
+    job.is_flat = can_flatten(job, size)
+    if job.is_flat:
+        pass
+    elif turn_short_rows(job):
         widest = most // min(job.extent[1], <ptrdiff_t>SHORT_ROW) // 16 * 16
     elif face_transposed_operand(job):
         widest = max(<ptrdiff_t>TRANSPOSED_COLUMNS, most // round_up(job.extent[1], 16) // 16 * 16)
     elif needs_no_buffers(job):
         block_bytes, widest = UNBUFFERED_BLOCKS * BLOCK_BYTES, UNBUFFERED_BLOCKS * most
-        take_longer_rows_axis(job)
+        take_longer_rows_axis(job, BLOCK_BYTES // 2)
+    else:
+        take_longer_rows_axis(job, BLOCK_BYTES // 8)
     job.columns = min(job.extent[0], widest)
     # An operand that is broadcast along the rows takes a few vectors for each.
-    cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, <ptrdiff_t>REPEATED_BYTES)
+    cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, 0 if job.is_flat else REPEATED_BYTES)
     job.rows = min(job.extent[1], block_bytes // row_bytes)
-    for i in range(job.slot_count):
-        job.buffer[i] = 0
-        if i >= job.operand_count or not is_dense_along(job, &job.operands[i], 0):
-            is_number = job.result_count <= i < job.operand_count and job.operands[i].distinct == 1
-            is_number = is_number and job.operands[i].itemsize == job.itemsize
-            size_bytes = REPEATED_BYTES if is_number else job.rows * row_bytes
-            job.buffer[i] = reserve(&job.scratch_bytes, size_bytes)
+    reserve_buffers(job, job.rows * row_bytes + (REPEATED_BYTES if job.is_flat else 0))
     job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)
+    job.next_axis = 0 if job.across > 1 else 1 if job.down > 1 or job.ndim == 2 else 2
+    job.next_step = step_along(job, job.next_axis)
     choose_fetchers(job)
     job.blocks = job.across * job.down
     for axis in range(2, job.ndim):
@@ -436,14 +471,14 @@ def empty_like(array, tuple shape not None, dtype=None):
     cdef int axis
     require(array.ndim == len(shape) <= MAX_AXES and min(shape, default=0) >= 0, "a like shape")
     dtype = array.dtype if dtype is None else dtype
-    job.itemsize, job.ndim = dtype.itemsize, len(shape)
+    job.ndim = len(shape)
     for axis in range(job.ndim):
         job.extent[axis] = 1
     set_array(&job, &job.operands[1], array, 0)
     cdef bint is_c_order = sort_axes(&job, order, 1, 2)
     for axis in range(job.ndim):
         job.extent[axis] = shape[job.ndim - 1 - axis]
-    return new_result(&job, order, is_c_order, dtype)
+    return new_result(&job, 0, order, is_c_order, dtype)
 
 
 @cython.final
@@ -451,7 +486,7 @@ cdef class Program:
     """A list of steps (operation's name, result's slot, arguments' slots).
 
     The first slots are the results, and only the last step writes slot 0. The inputs follow, then
-    the constants, then the temporaries.
+    the constants, then the temporaries. float16 is computed in float32.
     """
 
     cdef Code code
@@ -494,13 +529,16 @@ cdef class Program:
         require(results == code.result_count, "the program's number of results")
         job.result_count, job.needs_denormals = results, code.needs_denormals
         job.itemsize, job.ndim = dtype.itemsize, like.ndim
+        if job.itemsize == 2 and dtype == HALF:
+            job.itemsize = 4
         job.table, job.simd = <const MapTable *>table_for(job.itemsize), primitives(job.itemsize)
         job.steps, job.step_count = &code.steps[0], code.step_count
         job.operand_count, job.slot_count = code.operand_count, code.slot_count
         for x in inputs:
             if x is not like and not isinstance(x, (float, int)):
                 if x.dtype is not dtype and x.dtype not in (BOOL, dtype):
-                    require(x.dtype in FLOATS, "floats or bools")
+                    is_half = x.dtype == HALF and job.itemsize == 4
+                    require(is_half or x.dtype in FLOATS, "floats or bools")
                     job.needs_denormals = True  # those of float32 are normal in float64
                 job.ndim = max(job.ndim, <int>x.ndim)
         require(job.ndim <= MAX_AXES, "fewer axes")
@@ -521,18 +559,16 @@ cdef class Program:
         cdef int order[MAX_AXES]
         self.start(&job, first, (first,) + others)
         cdef bint is_c_order = sort_axes(&job, order, 1, 1 + self.code.input_count)
-        result = new_result(&job, order, is_c_order, first.dtype)
+        result = new_result(&job, 0, order, is_c_order, first.dtype)
         cut_into_blocks(&job, order)
         run_jobs(&job, 1)
         return result
 
     cdef int aim(self, Job *job, target, tuple inputs) except -1:
         cdef int order[MAX_AXES]
-        cdef int axis
         self.start(job, target, inputs)
         set_array(job, &job.operands[0], target, PyBUF_WRITABLE)
-        shape = tuple([job.extent[axis] for axis in range(job.ndim - 1, -1, -1)])
-        require(shape == target.shape, "inputs that broadcast to the target")
+        require(shape_of(job) == target.shape, "inputs that broadcast to the target")
         sort_axes(job, order, 0, 1)
         cut_into_blocks(job, order)
         return 0
@@ -543,38 +579,28 @@ cdef class Program:
         self.aim(&job, target, inputs)
         run_jobs(&job, 1)
 
-    def evaluate_several(self, like, tuple targets not None, tuple inputs not None):
-        """Writes each result to its target, going through memory in the order of ``like``.
-
-        That has the shape which the inputs broadcast to. A target of one more axis is a stack of
-        partial sums, to which the result is added along their axes of size 1. The stacks have one
-        length, which is the number of tasks, so the sums do not depend on the threads.
-        """
+    def evaluate_several(self, inputs):
+        """``evaluate``, for a program of several results."""
         cdef Job job
-        cdef int order[MAX_AXES]
-        cdef ptrdiff_t i, parts = 0
-        self.start(&job, like, inputs, len(targets))
-        dtype, whole = like.dtype, like.shape
-        set_array(&job, &job.operands[0], like, 0)
-        sort_axes(&job, order, 0, 1)
-        for i, target in enumerate(targets):
-            require(target.dtype is dtype or target.dtype == dtype, "targets of one dtype")
-            if target.ndim == job.ndim + 1:
-                require(0 < len(target) == (parts or len(target)), "stacks of one length")
-                require(target.strides[0] and target.flags.aligned, "an aligned sum for each task")
-                set_array(&job, &job.operands[i], target[0, ...], PyBUF_WRITABLE)
-                parts, job.operands[i].task_stride = len(target), target.strides[0]
-            else:
-                require(target.shape == whole, "targets of one shape")
-                set_array(&job, &job.operands[i], target, PyBUF_WRITABLE)
-        shape = tuple([job.extent[i] for i in range(job.ndim - 1, -1, -1)])
-        require(shape == whole, "inputs that broadcast to the target")
-        cut_into_blocks(&job, order)
-        cdef Batch batch = Batch(&job, 1, parts)
-        if parts and job.blocks:
-            run(task, &batch, parts, job.scratch_bytes)
-        else:
-            run_jobs(&job, 1)
+        results = plan(self, &job, tuple(inputs), (None,) * self.code.result_count)
+        run_jobs(&job, 1)
+        return results
+
+
+cdef tuple plan(program, Job *job, tuple inputs, tuple shapes):
+    """Returns new results for a job to fill. One that has a shape is to be summed to that."""
+    cdef int order[MAX_AXES]
+    cdef int i, count = len(shapes)
+    cdef Program own = <Program?>program
+    require(len(inputs) > 0, "an input")
+    own.start(job, inputs[0], inputs, count)
+    cdef bint is_c_order = sort_axes(job, order, count, count + own.code.input_count)
+    results = []
+    for i, shape in enumerate(shapes):
+        results.append(new_result(job, i, order, is_c_order, inputs[0].dtype, shape))
+        job.operands[i].is_sum = shape is not None
+    cut_into_blocks(job, order)
+    return tuple(results)
 
 
 def evaluate_each(tuple calls not None, Schedule schedule=None):

@@ -12,41 +12,14 @@ from nnkit._ext.tensor cimport C_ORDER, Dense, dense, require
 
 from nnkit._ext.tensor import empty
 
-
-cdef extern from "reduce/interface.h":
-    enum:
-        REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_KINDS
-
-    ctypedef struct Slab:
-        const char *x
-        ptrdiff_t kept, kept_stride, reduced, reduced_stride
-
-    ctypedef struct Reducer:
-        void (*start)(char *totals, ptrdiff_t count) noexcept nogil
-        void (*fold)(const Slab *slab, char *totals) noexcept nogil
-        void (*finish)(const char *totals, ptrdiff_t count, double scale, char *out) noexcept nogil
-
-    ctypedef struct ReduceTable:
-        Reducer kinds[4]
-        void (*scan)(const Slab *slab, char *totals, char *out) noexcept nogil
-
 SUM, PRODUCT, MAX, MIN = REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN
 
 cdef enum:
-    MOST_AXES = 64
     MOST_TOTALS = 1024  # of one piece; they stay in the first-level cache
     # With fewer pieces than this, long reductions are cut into parts, of at least these sizes.
     ENOUGH_PIECES = 64
     PART_ELEMENTS = 1 << 15
     PART_TERMS = 128
-
-
-cdef struct Axes:
-    # From the fastest in memory to the slowest, with neighbours merged. Strides count elements.
-    int rank
-    ptrdiff_t size
-    ptrdiff_t extent[MOST_AXES]
-    ptrdiff_t stride[MOST_AXES]
 
 
 cdef struct Job:
@@ -61,24 +34,15 @@ cdef struct Job:
     double scale
 
 
-cdef void append(Axes *axes, ptrdiff_t extent, ptrdiff_t stride) noexcept:
-    cdef int last = axes.rank - 1
-    if last >= 0 and stride == axes.extent[last] * axes.stride[last]:
-        axes.extent[last] *= extent
-    else:
-        axes.extent[last + 1], axes.stride[last + 1] = extent, stride
-        axes.rank += 1
-    axes.size *= extent
+cdef const Reducer *reducer(int kind, ptrdiff_t itemsize) except NULL:
+    return &(<const ReduceTable *>table_for(itemsize)).kinds[kind]
 
 
-cdef inline ptrdiff_t offset_of(const Axes *axes, ptrdiff_t line) noexcept nogil:
-    """Where a line along the fastest axis begins."""
-    cdef ptrdiff_t offset = 0
-    cdef int axis
-    for axis in range(1, axes.rank):
-        offset += line % axes.extent[axis] * axes.stride[axis]
-        line //= axes.extent[axis]
-    return offset
+cdef ptrdiff_t parts_for(ptrdiff_t outputs, ptrdiff_t terms, ptrdiff_t pieces) noexcept:
+    """Into how many parts to cut each output's terms, if the outputs make so many pieces."""
+    cdef ptrdiff_t size = outputs * terms
+    cdef ptrdiff_t most = min(max(ENOUGH_PIECES, size >> 24), size // PART_ELEMENTS) // pieces
+    return power_of_two(min(most, terms // PART_TERMS))
 
 
 cdef void reduce_piece(const Job *job, ptrdiff_t piece, char *totals) noexcept nogil:
@@ -185,7 +149,7 @@ def reduce(x, tuple axes, int kind, double scale, out=None, Schedule schedule=No
     require(0 <= kind < REDUCE_KINDS, "a kind of reduction")
     PyObject_GetBuffer(x, &view, PyBUF_STRIDES)
     try:
-        job.simd = &(<const ReduceTable *>table_for(view.itemsize)).kinds[kind]
+        job.simd = reducer(kind, view.itemsize)
         out = lay_out(&job, &view, axes, x.dtype, out)
     finally:
         PyBuffer_Release(&view)
@@ -193,7 +157,7 @@ def reduce(x, tuple axes, int kind, double scale, out=None, Schedule schedule=No
     job.out, job.scale = <char *>view.buf, scale
     PyBuffer_Release(&view)
     job.total_size = job.itemsize if kind in (REDUCE_MAX, REDUCE_MIN) else sizeof(double)
-    job.merger = &(<const ReduceTable *>table_for(job.total_size)).kinds[kind]
+    job.merger = reducer(kind, job.total_size)
 
     # The cuts depend on the layout alone, so the number of threads cannot change the bits.
     cdef ptrdiff_t size = job.kept.size * job.reduced.size, most = MOST_TOTALS
@@ -202,8 +166,7 @@ def reduce(x, tuple axes, int kind, double scale, out=None, Schedule schedule=No
     job.block = even_block(job.kept.extent[0], most)
     job.blocks = ceil_div(job.kept.extent[0], job.block)
     job.pieces = job.kept.size // job.kept.extent[0] * job.blocks
-    most = min(max(ENOUGH_PIECES, size >> 24), size // PART_ELEMENTS) // job.pieces
-    job.parts = power_of_two(min(most, job.reduced.size // PART_TERMS))
+    job.parts = parts_for(job.kept.size, job.reduced.size, job.pieces)
     job.pieces *= job.parts
     job.tasks = min(job.pieces, useful_tasks(size / 2.0, 4))
     if job.parts > 1:

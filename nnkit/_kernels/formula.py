@@ -111,6 +111,14 @@ def divide(xp: Any, a: Any, b: Any) -> Any:
     return a / b
 
 
+def square(xp: Any, x: Any) -> Any:
+    return x * x
+
+
+def absolute(xp: Any, x: Any) -> Any:
+    return abs(x)
+
+
 def clip(xp: Any, x: Any, low: Any, high: Any) -> Any:
     return xp.clip(x, low, high)
 

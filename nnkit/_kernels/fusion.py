@@ -9,7 +9,7 @@ from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config, using_config
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.cpu import clipped_norm
-from nnkit._kernels.cpu.map import empty_like, evaluate_parts, program_of
+from nnkit._kernels.cpu.map import empty_like, evaluate_and_sum, evaluate_parts, program_of
 from nnkit._kernels.epilogue import Epilogue, epilogue_of
 from nnkit._kernels.formula import Chain, fits_program
 from nnkit._kernels.reference.convolution import conv_forward, conv_fused
@@ -176,15 +176,18 @@ def _program_of(chain: Chain, ends: tuple[int, ...]) -> Any:
     return program_of(*formulas) if fits_program(*formulas) else None
 
 
-def run_several(chain: Chain, ends: tuple[int, ...], operands: list, shape: Shape) -> Any:
-    """Returns a chain's result, and then those of its first calls up to each end, or None."""
+class Sum(NamedTuple):
+    shape: Shape  # with size 1 on the axes to sum over
+    scale: float
+
+
+def run_several(chain: Chain, ends: tuple[int, ...], operands: list, total: Sum | None) -> Any:
+    """Returns a chain's result or sum, then those of its first calls up to each end, or None."""
     if (program := _program_of(chain, ends)) is None:
         return None
-    if (like := _model_for(shape, operands)) is None:
-        return None
-    results = tuple([empty_like(like, shape) for _ in range(1 + len(ends))])
-    program.evaluate_several(like, results, tuple(operands))
-    return results
+    if total is not None:
+        return evaluate_and_sum(program, operands, (total.shape, *[None] * len(ends)), total.scale)
+    return program.evaluate_several(operands)
 
 
 def run_joined(passes: list[tuple[Chain, list, Shape]], axis: int) -> np.ndarray | None:

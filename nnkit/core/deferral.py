@@ -37,6 +37,7 @@ _CHEAP = {
     *(formulas.add, formulas.subtract, formulas.multiply),
     *(formulas.normalize, formulas.relu, formulas.clip),
 }
+_TERMS = {formulas.subtract, formulas.multiply, formulas.square, formulas.absolute}
 
 _waiting: deque[ref[Deferred]] = deque()
 _layer_numbers = count(1)
@@ -121,7 +122,7 @@ class Deferred:
         if len(steps) == 1:
             run = fusion.one_call(self.formula, operands := steps[self])
         elif shared := _read_elsewhere(steps):
-            return shared[-1] if self.is_gradient else _computed_with(shared, steps)
+            return shared[-1] if self.is_gradient else _computed_with(shared, steps, shared[-1])
         else:
             chain, operands = _as_chain(steps)
             if (run := fusion.one_pass(chain, operands)) is None:
@@ -164,16 +165,30 @@ def _read_elsewhere(steps: dict[Deferred, list]) -> list[Deferred]:
     return found
 
 
-def _computed_with(shared: list[Deferred], steps: dict[Deferred, list]) -> Any:
-    """Returns the last step's array and keeps the shared ones, if one pass can write them all."""
+def _computed_with(
+    shared: list[Deferred], steps: dict[Deferred, list], other: Any, total: fusion.Sum | None = None
+) -> Any:
+    """Returns the last step's array or its sum, and keeps the shared ones, if one pass can write
+    them all. Otherwise it returns ``other``."""
     chain, operands = _as_chain(steps)
     ends = tuple([i + 1 for i, y in enumerate(steps) if y in shared])
-    if (arrays := fusion.run_several(chain, ends, operands, shared[0].shape)) is None:
-        return shared[-1]
+    if (arrays := fusion.run_several(chain, ends, operands, total)) is None:
+        return other
     for y, array in zip(shared, arrays[1:]):
         if y.known() is None:
             y._keep(array)
     return arrays[0]
+
+
+def summed(y: Any, shape: Shape, scale: float = 1.0) -> ndarray | None:
+    """Returns a waiting result summed to a shape of its rank, or None. The terms are written only
+    if they would be dear to compute again."""
+    steps: dict[Deferred, list] = {}
+    if type(y) is not Deferred or y.known() is not None or not _collect(y, steps):
+        return None
+    is_needed = not (y.is_light or y.is_gradient or y.formula in _TERMS)
+    shared = _read_elsewhere(steps) + [y] * is_needed
+    return _computed_with(shared, steps, None, fusion.Sum(shape, scale))
 
 
 def concatenated(parts: list, axis: int) -> ndarray | None:
@@ -258,23 +273,24 @@ def may_defer() -> bool:
     return not (config.debug or (watching and observers()))
 
 
+def large_shape(*shapes: Shape) -> Shape | None:
+    """Returns the shape that these broadcast to, if a result of it is worth putting off."""
+    shape = _broadcast_shapes(*shapes)
+    return shape if math.prod(shape) >= LEAST_TO_DEFER else None
+
+
 def _result_of(formula: Formula, operands: Sequence[Any]) -> Deferred | None:
     """Returns a result without operands yet, if they suit. float16 is rounded after each op."""
     dtype, shapes = operands[0].dtype, set()
-    is_large = False
     for x in operands:
         if type(x) is ndarray or type(x) is Deferred:
             if x.dtype != dtype:
                 return None
             shapes.add(x.shape)
-            is_large = is_large or x.size >= LEAST_TO_DEFER
         elif type(x) not in (float, int):
             return None
-    if not is_large:
-        return None
-    shape = shapes.pop() if len(shapes) == 1 else _broadcast_shapes(*shapes)
-    suits = 0 not in shape and dtype in (FLOAT32, FLOAT64)
-    return Deferred(formula, shape, dtype) if suits else None
+    shape = large_shape(*shapes)
+    return Deferred(formula, shape, dtype) if shape and dtype in (FLOAT32, FLOAT64) else None
 
 
 def _is_large_part(x: ndarray) -> bool:

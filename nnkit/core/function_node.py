@@ -15,7 +15,7 @@ from nnkit._base.checks import check_same_device, plain_array
 from nnkit._base.configuration import config, using_config
 from nnkit._base.devices import HOST, Device, current_gpu_of
 from nnkit.core.debug import calling_line, check_finite
-from nnkit.core.deferral import Deferred, forced, may_defer
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, forced, large_shape, may_defer
 from nnkit.core.exposure import LEAST_TO_SEAL, expose, retained_weights, seal
 from nnkit.core.graph import VariableNode
 from nnkit.core.hooks import FunctionHook, Hookable
@@ -67,6 +67,7 @@ class FunctionNode(Hookable):
     _tickets: tuple[object, ...] = ()  # of those loans, until the first backward
     _defer: Any = None  # a method: (inputs) -> the only output, perhaps deferred, or None
     _takes_deferred = False  # whether that method's inputs may be deferred too
+    _broadcasts = False  # whether small inputs may give it a large output
     _hook_type = FunctionHook
     _checks_types = False
     _accumulates = False
@@ -121,7 +122,10 @@ class FunctionNode(Hookable):
         if has_deferred and not (all_on_host and self._takes_deferred):
             arrays = list(map(self._array_of, inputs))
         if self._defer and all_on_host:
-            is_large = arrays[0].size >= LEAST_TO_SEAL or arrays[-1].size >= LEAST_TO_SEAL
+            first, last = arrays[0].size, arrays[-1].size
+            is_large = first >= LEAST_TO_SEAL or last >= LEAST_TO_SEAL
+            if not is_large and self._broadcasts and first * last >= LEAST_TO_DEFER:
+                is_large = large_shape(arrays[0].shape, arrays[-1].shape)
             result = self._deferred(arrays) if is_large or has_deferred else None
             if result is None and has_deferred:
                 arrays = list(map(self._array_of, inputs))

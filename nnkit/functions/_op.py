@@ -35,7 +35,7 @@ class PerElement(FunctionNode):
 
     formula: Any
     scalars: Any = ()
-    _takes_deferred = True
+    _takes_deferred = _broadcasts = True
 
     def retain(self, inputs: Sequence[Any]) -> None:
         """Retains what ``backward`` needs."""

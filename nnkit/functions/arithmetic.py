@@ -43,7 +43,15 @@ from nnkit.functions._pointwise import (
     widened,
 )
 from nnkit.functions._shapes import common_shape
-from nnkit.functions.array import as_floats, cast, identity, unbroadcast, with_dtype, with_shape
+from nnkit.functions.array import (
+    as_floats,
+    cast,
+    identity,
+    unbroadcast,
+    unbroadcast_to_each,
+    with_dtype,
+    with_shape,
+)
 from nnkit.functions.exponential import log
 
 __all__ = ["absolute", "add", "bias", "linear_interpolate", "scale"]
@@ -78,7 +86,7 @@ def _any_power_grad(xp: Any, x: Any, gy: Any, exponent: float, lowered: float) -
 
 @functools.cache
 def _power_of(exponent: float) -> Formula:
-    return lambda xp, x: x**exponent
+    return formulas.square if exponent == 2 else lambda xp, x: x**exponent
 
 
 @functools.cache
@@ -94,7 +102,7 @@ class Add(PerElement):
         return (_kernels.add(a, b) if a.shape == b.shape else _operate(formulas.add, a, b),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
+        return unbroadcast_to_each(grads[0], [self.inputs[i].shape for i in indexes])
 
 
 class Sub(PerElement):
@@ -104,7 +112,7 @@ class Sub(PerElement):
         return (_operate(formulas.subtract, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        sums = [unbroadcast(grads[0], self.inputs[i].shape) for i in indexes]
+        sums = unbroadcast_to_each(grads[0], [self.inputs[i].shape for i in indexes])
         return [gradient_by(Neg(), total) if i else total for i, total in zip(indexes, sums)]
 
 
@@ -273,7 +281,7 @@ class Neg(PerElement):
 
 
 class Absolute(Fused):
-    formula = staticmethod(lambda xp, x: abs(x))
+    formula = staticmethod(formulas.absolute)
     grad_formula = staticmethod(lambda xp, x, gy: gy * xp.sign(x))
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:

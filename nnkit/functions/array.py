@@ -15,10 +15,10 @@ from nnkit._base.arrays import Shape, array_module
 from nnkit._base.configuration import config
 from nnkit._base.devices import get_device
 from nnkit._base.numbers import integers, number_dtype
-from nnkit.core.deferral import Deferred
+from nnkit.core.deferral import Deferred, summed
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.transfer import Copy
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._means import ledgers, note_sum
 from nnkit.functions._op import (
@@ -178,6 +178,16 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
 def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
     """``sum_to`` without its checks: the gradient of an input of ``shape`` that was broadcast."""
     return gradient if gradient._form.shape == shape else gradient_by(SumTo(shape), gradient)
+
+
+def unbroadcast_to_each(gradient: Variable, shapes: list[Shape]) -> list[Variable]:
+    """``unbroadcast`` for several inputs. A deferred one that all sum is never written."""
+    form, gradients = gradient._form, []
+    is_needed = type(form) is not Deferred or form.shape in shapes or config.enable_backprop
+    for shape in shapes:
+        y = None if is_needed else summed(form, (1,) * (form.ndim - len(shape)) + shape)
+        gradients.append(unbroadcast(gradient, shape) if y is None else wrap(y.reshape(shape)))
+    return gradients
 
 
 def _arguments(op: str, args: Sequence[Operand]) -> list[Variable]:

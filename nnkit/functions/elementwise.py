@@ -24,7 +24,7 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at zero
 
 
 class Square(Fused):
-    formula = staticmethod(lambda xp, x: x * x)
+    formula = staticmethod(formulas.square)
     grad_formula = staticmethod(lambda xp, x, gy: gy * x * 2)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
+from nnkit._kernels.formula import absolute
+from nnkit.core.deferral import summed
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, variable
@@ -52,20 +53,30 @@ class Reduction(FunctionNode):
         return wrap(_kernels.broadcast_to(gy._array.reshape(_with_ones(shape, self.axes)), shape))
 
 
-class Sum(Reduction):
+class ScaledSum(Reduction):
+    _takes_deferred = True
+
+    def scale(self, shape: Shape) -> float:
+        return 1.0
+
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
-        return (self.shaped(_kernels.scaled_sum(x, self.axes, 1.0)),)
+        return (self.shaped(_kernels.scaled_sum(x, self.axes, self.scale(x.shape))),)
 
+    def _defer(self, inputs: list) -> Array | None:
+        (x,) = inputs
+        y = summed(x, _with_ones(x.shape, self.axes), self.scale(x.shape))
+        return None if y is None else self.shaped(y)
+
+
+class Sum(ScaledSum):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (self.spread(grads[0]),)
 
 
-class Mean(Reduction):
-    def forward(self, inputs: Arrays) -> Arrays:
-        (x,) = inputs
-        count = self.count(x.shape)
-        return (self.shaped(_kernels.scaled_sum(x, self.axes, 1 / count if count else math.nan)),)
+class Mean(ScaledSum):
+    def scale(self, shape: Shape) -> float:
+        return 1 / (self.count(shape) or math.nan)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         return (self.spread(grads[0] / max(self.count(self.inputs[0].shape), 1)),)
@@ -124,14 +135,10 @@ def mean(
 average = mean
 
 
-def _size(xp: Any, x: Any) -> Any:
-    return abs(x)
-
-
 def _are_normal(x: Array) -> bool:
     if not x.size:
         return True
-    size, limits, axes = _kernels.evaluate(x, _size), np.finfo(x.dtype), tuple(range(x.ndim))
+    size, limits, axes = _kernels.evaluate(x, absolute), np.finfo(x.dtype), tuple(range(x.ndim))
     low, high = (_kernels.extremum(size, axes, method) for method in ("min", "max"))
     return bool((low >= limits.tiny) & (high <= limits.max))
 

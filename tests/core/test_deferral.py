@@ -125,6 +125,11 @@ OPS = [
     lambda m, a, b: F.max_pooling_2d(F.relu(a) + b, 3, 1, 1),
     *(lambda m, a, b: F.identity(a), lambda m, a, b: a[:, ::-1], lambda m, a, b: F.clip(a, -1, 1)),
     lambda m, a, b: Doubling().apply((a,))[0],
+    lambda m, a, b: a / F.sqrt(F.mean(a * a, 1, keepdims=True) + 1),
+    lambda m, a, b: b - F.mean(a, (0, 3), keepdims=True),
+    lambda m, a, b: b * F.tanh(F.sum((a - b) ** 2, 2, keepdims=True)),
+    lambda m, a, b: F.tanh(a[:, :1] - b[:, :, :1]),
+    lambda m, a, b: a[:, :1] * b[:, :, :1] + m.scale,
 ]
 
 
@@ -372,6 +377,34 @@ def test_a_residual_block_is_not_redone_from_what_was_written_to(written):
 
     for ours, theirs in zip(gradient(nullcontext()), gradient(unfused())):
         assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("width", [3, 64])
+@pytest.mark.parametrize("term", [lambda d: d**2, F.square, abs], ids=["**", "square", "abs"])
+def test_pairwise_differences_are_never_written(term, width, passes):
+    def distances(context):
+        a, b = (nnkit.Variable(image(i).ravel()[: 130 * width].reshape(130, -1)) for i in (0, 1))
+        with context:
+            y = F.sum(terms := term(d := a[:, None] - b), -1)
+            gradients = nnkit.grad([y], [a, b], [y.array.copy()])
+        return is_waiting(d) and is_waiting(terms), y, *gradients
+
+    (is_unwritten, *ours), (_, *theirs) = distances(nullcontext()), distances(unfused())
+    assert is_unwritten and passes == []
+    for actual, expected in zip(ours, theirs):
+        assert_array_equal(actual.array, expected.array)
+
+
+def test_a_mean_writes_dear_terms_in_its_own_pass(passes):
+    y = F.silu(result() + 1)
+    mean = F.mean(y, (2, 3))
+    assert not is_waiting(y) and passes == []
+    assert_near(mean.array, y.array.mean((2, 3)))
+
+
+def test_slices_of_a_result_are_fused_too():
+    x = F.concat([result(), result(1)])
+    assert is_waiting(x[:, :C] * F.sigmoid(x[:, C:]))
 
 
 def test_gradients_are_summed_and_masked_in_one_pass(passes):

@@ -6,10 +6,12 @@ import math
 import numpy as np
 import pytest
 from nnkit._ext.map import Program
+from nnkit._ext.map_sums import evaluate_and_sum
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT32, FLOAT64
+from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64
 from nnkit._kernels.cpu.isa import available_isas, set_isa
+from nnkit._kernels.cpu.layout import COPY
 from nnkit._kernels.formula import erf, erfc, softplus, steps_of
 from tests.kernels.arrays import LAYOUTS, WRITABLE_LAYOUTS, Arrays
 from tests.kernels.cases import Call
@@ -125,6 +127,45 @@ def test_gradients_of_a_broadcast_product_take_one_pass(layout, small):
     check("evaluate_several", call)
 
 
+SUMS = [
+    [(70, 1, 64), (90, 64), (70, 90, 1)],
+    [(3, 300, 1, 3), (3, 1, 700, 3), (3, 300, 700, 1)],
+    [(9000, 3), (3,), (9000, 1)],
+    [(5, 300, 10, 16), (5, 1, 10, 16), (5, 300, 10, 1)],
+    [(2, 9, 5001), (9, 1), ()],
+    [(300, 40, 7), (40, 7), (300, 40, 1)],
+]
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize("shapes", SUMS, ids=str)
+def test_results_are_summed_over_any_axes(shapes, dtype):
+    whole = np.broadcast_shapes(*shapes)
+    formulas = (lambda xp, a, b, c: (a - b) * c, lambda xp, a, b, c: a * b + c)
+    for i, shape in enumerate(itertools.product(*[(1, size) for size in whole])):
+        make = Arrays(dtype, layouts=(list(LAYOUTS)[i % len(LAYOUTS)], "C", "C"))
+        first, *others = [make.finite(*each) for each in shapes]
+        if dtype != FLOAT16 or math.prod(whole) <= 5000 * math.prod(shape):  # or it overflows
+            targets = (shape, (whole, shape, shapes[1])[i % 3])
+            terms = math.prod(whole) // min(map(math.prod, targets))
+            check("evaluate_several", Call((first, formulas, targets, *others), terms))
+
+
+def test_float16_is_converted_as_by_numpy():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(FLOAT16)
+    # Every tie and its neighbours, from far below the smallest half to the NaNs.
+    steps = np.arange(0, 1 << 32, 1 << 12, dtype=np.uint32)
+    floats = (steps[:, None] + np.array([0, 1, -1]).astype(np.uint32)).view(FLOAT32)
+    for isa, (x, dtype) in itertools.product(
+        available_isas(), [(halves, FLOAT32), (halves[::3], FLOAT32), (floats, FLOAT16)]
+    ):
+        set_isa(isa)
+        with np.errstate(all="ignore"):
+            y, expected = _kernels.convert(x, dtype), x.astype(dtype)
+        np.testing.assert_array_equal(y, expected, isa)
+        np.testing.assert_array_equal(np.signbit(y), np.signbit(expected), isa)
+
+
 def test_conversions_keep_denormals():
     x = np.arange(20_000, dtype=np.int32).view(FLOAT32)
     wide = _kernels.convert(x, FLOAT64)
@@ -221,6 +262,10 @@ def test_a_formula_cannot_branch():
         lambda: _kernels.evaluate(np.ones(3), product, np.ones(3, np.int64)),
         lambda: _kernels.evaluate(np.ones(3), product),
         lambda: _kernels.assign(np.ones((1, 10_000)), np.ones((2, 10_000))),
+        lambda: evaluate_and_sum(COPY, [np.ones((2, 3))], ((3,),), 1),
+        lambda: evaluate_and_sum(COPY, [np.ones((2, 3))], ((1, 2),), 1),
+        lambda: evaluate_and_sum(COPY, [np.ones((2, 3))], (None,), 1),
+        lambda: evaluate_and_sum(COPY, [np.ones((0, 3))], ((1, 3),), 1),
         lambda: Program(1, (), [("copy", 0, (2,))]),
         lambda: Program(1, (), [("copy", 1, (1,))]),
         lambda: Program(1, (), [("add", 0, (1,))]),
@@ -233,11 +278,14 @@ def test_the_driver_refuses_what_does_not_fit(call):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("width", [2, 3, 4, 5])
-def test_short_rows(width, dtype):
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 9, 15])
+@pytest.mark.parametrize("isa", available_isas())
+def test_short_rows(isa, width, dtype):
+    set_isa(isa)
     x = np.random.standard_normal((3, 2501, width)).astype(dtype)
     planes = x.transpose(0, 2, 1).copy().transpose(0, 2, 1)
-    for other in x[0, 0], x[..., :1], planes, x > 0:
+    sliced = np.tile(x, 2)[..., 1 : 1 + width]
+    for other in x[0, 0], x[:, :1], x[..., :1], sliced, planes, x > 0, x[..., :1] > 0:
         np.testing.assert_array_equal(
             _kernels.evaluate(x, lambda xp, a, b: a * b, other), x * other
         )

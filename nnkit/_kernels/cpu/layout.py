@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, widen
-from nnkit._ext.map import Program
+from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, FLOATS
+from nnkit._ext.map import Program, empty_like
 from nnkit._ext.memory import Block
 from nnkit._ext.reorder import reorder
 from nnkit._ext.sweep import Sweep
@@ -48,6 +48,21 @@ def in_order(x: np.ndarray, order: int) -> np.ndarray:
     else:
         copy[...] = x
     return copy
+
+
+def convert(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The kernel of that name."""
+    is_native = FLOAT32 in (x.dtype, dtype) and dtype in FLOATS and x.dtype in FLOATS
+    if x.size < LEAST_TO_COPY or not (is_native or x.dtype == dtype == FLOAT64):
+        return x.astype(dtype)
+    y = empty_like(x, x.shape, dtype)
+    COPY.evaluate_into(y, (x,))
+    return y
+
+
+def widen(x: Any) -> Any:
+    """Returns a float16 array as float32, and anything else as it is."""
+    return convert(x, FLOAT32) if isinstance(x, np.ndarray) and x.dtype == FLOAT16 else x
 
 
 def step_along(x: np.ndarray, axis: int) -> int:
@@ -100,13 +115,13 @@ def native(*, wide_result: bool = False) -> Callable[[Function], Function]:
     def narrow(result: Any) -> Any:
         if isinstance(result, tuple):
             return tuple(map(narrow, result))
-        return result.astype(FLOAT16) if result.dtype == FLOAT32 else result
+        return convert(result, FLOAT16) if result.dtype == FLOAT32 else result
 
     def register(function: Function) -> Function:
         @override("cpu", [FLOAT16])
         @functools.wraps(function)
         def for_float16(*arguments: Any) -> Any:
-            result = function(*[widen(a) if isinstance(a, np.ndarray) else a for a in arguments])
+            result = function(*map(widen, arguments))
             with np.errstate(over="ignore"):  # as in the other dtypes, too large is infinite
                 return result if wide_result else narrow(result)
 

@@ -10,15 +10,12 @@ import numpy as np
 from nnkit._base.arrays import Array, Shape, array_module
 from nnkit._ext import map as native_map
 from nnkit._ext import runs
+from nnkit._ext.map_sums import evaluate_and_sum
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, native
+from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, convert
 from nnkit._kernels.formula import Formula, steps_of
-from nnkit._kernels.reference.map import summed_axes
-from nnkit._kernels.reference.reduction import scaled_sum
 from nnkit._kernels.registry import override
 
-# A task's partial sums stand for at least this many terms each, and this many in all.
-_TERMS_PER_SUM, _TERMS_PER_TASK = 64, 1 << 15
 _LEAST_PART = 1024  # elements; NumPy has less to do for each part of a concatenation
 _LEAST_RUN_BYTES = 128  # a shorter run is not worth a call of memcpy
 
@@ -62,48 +59,50 @@ def evaluate_parts(y: np.ndarray, axis: int, parts: list[tuple[Any, list, int]])
     native_map.evaluate_each(tuple(calls))
 
 
-@native()
+@override("cpu")
 def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
     return program_of(formula).evaluate(x, others)
 
 
-@native()
+@functools.lru_cache(maxsize=1024)
+def _passes(formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], whole: Shape) -> list[tuple]:
+    """Returns (program, its results' places, their shapes or None) for each shape of sum. The
+    results that are not summed share the first of those passes."""
+    sums = [(1,) * (len(whole) - len(shape)) + shape for shape in shapes]
+    places: dict[Shape, list[int]] = {shape: [] for shape in sums if shape != whole} or {whole: []}
+    for i, shape in enumerate(sums):
+        places[next(iter(places)) if shape == whole else shape].append(i)
+    return [
+        (
+            program_of(*[formulas[i] for i in each]),
+            each,
+            tuple([None if sums[i] == whole else sums[i] for i in each]),
+        )
+        for each in places.values()
+    ]
+
+
+@override("cpu")
 def evaluate_several(
     x: np.ndarray, formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], *others: Any
 ) -> tuple[np.ndarray, ...]:
-    inputs, like = (x, *others), x
-    whole = np.broadcast(*inputs).shape
-    if x.shape != whole:
-        fitting = [a for a in others if np.shape(a) == whole and a.dtype == x.dtype]
-        like = fitting[0] if fitting else np.broadcast_to(x, whole)
-    sizes = [math.prod(shape) for shape in shapes if shape != whole]
-    parts = like.size // max(_TERMS_PER_SUM * max(sizes), _TERMS_PER_TASK) if sizes else 0
-    targets = []
-    for shape in shapes:
-        if shape != whole and parts > 1:
-            stack = (parts, *[1] * (like.ndim - len(shape)), *shape)
-            targets.append(zeros_like(like[None], stack, x.dtype))
-        else:  # too few terms to share out are summed afterwards
-            is_small = like.size < LEAST_TO_COPY
-            targets.append(np.empty_like(like) if is_small else native_map.empty_like(like, whole))
-    program_of(*formulas).evaluate_several(like, tuple(targets), inputs)
-    for i, shape in enumerate(shapes):
-        if shape != whole:
-            y = targets[i]
-            targets[i] = scaled_sum(y, summed_axes(y.ndim, shape), 1.0).reshape(shape)
-    return tuple(targets)
+    if 0 in (whole := np.broadcast(x, *others).shape):
+        return tuple([np.zeros(shape, x.dtype) for shape in shapes])
+    results = [x] * len(shapes)
+    for program, places, sums in _passes(formulas, shapes, whole):
+        if any(sums):
+            arrays = evaluate_and_sum(program, [x, *others], sums, 1.0)
+        else:
+            arrays = program.evaluate_several([x, *others])
+        for i, y in zip(places, arrays):
+            results[i] = y if y.shape == shapes[i] else y.reshape(shapes[i])
+    return tuple(results)
 
 
-@override("cpu", NATIVE_FLOATS)
-def convert(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if x.size < LEAST_TO_COPY or dtype not in NATIVE_FLOATS:
-        return x.astype(dtype)
-    y = native_map.empty_like(x, x.shape, dtype)
-    COPY.evaluate_into(y, (x,))
-    return y
+override("cpu")(convert)
 
 
-@native()
+@override("cpu")
 def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return _ADD.evaluate(a, (b,))
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import FLOAT16, widen
+from nnkit._base.arrays import FLOAT16
 from nnkit._ext.pointwise import Formula
-from nnkit._kernels.cpu.layout import NATIVE_FLOATS, contiguous
+from nnkit._kernels.cpu.layout import NATIVE_FLOATS, contiguous, convert, widen
 from nnkit._kernels.registry import KERNELS, override
 
 
@@ -25,7 +25,7 @@ def _register(name: str) -> None:
         formula.run(copies, arguments[count:])
         for position, (array, copy) in enumerate(zip(arrays, copies)):
             if copy is not array and position != 1:
-                array[...] = copy
+                array[...] = copy if copy.dtype == array.dtype else convert(copy, array.dtype)
 
     update.__name__ = update_copies.__name__ = name
     override("cpu", NATIVE_FLOATS)(update)

@@ -26,8 +26,8 @@ typedef struct {
     const Operation *operations; /* ends with a null name */
     Rows (*read)(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns);
     void (*write)(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns);
-    /* Adds the block to a target whose stride is 0 along the axes to sum over. */
-    void (*sum)(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns);
+    /* Lays short rows, dense or of one value each, end to end. It may write a vector more. */
+    void (*flatten)(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns);
     uint64_t (*keep_denormals)(void); /* returns the floating-point mode to set afterwards */
     void (*set_float_mode)(uint64_t mode);
 } MapTable;

@@ -1,6 +1,7 @@
 // Runs the operations over blocks, and moves blocks between buffers and strided arrays.
 #pragma once
 
+#include "halves.h"
 #include "interface.h"
 #include "trigonometric.h"
 
@@ -54,7 +55,7 @@ template <class T> INLINE Int<T> element(const char *p, bool is_bool) {
 }
 
 // Reads floats of the other size.
-template <class T, class From> Rows convert_block(const Strided &s, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+template <class T, class From> void convert_block(const Strided &s, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     for (ptrdiff_t r = 0; r < rows; r++) {
         const char *from = s.data + r * s.row_stride;
         T *to = as<T>(buffer) + r * columns;
@@ -66,13 +67,16 @@ template <class T, class From> Rows convert_block(const Strided &s, char *buffer
         }
         for (From value; i < columns; i++) memcpy(&value, from + i * s.column_stride, sizeof value), to[i] = T(value);
     }
-    return {buffer, columns * ptrdiff_t(sizeof(T)), -1};
 }
 
 template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     const Strided s = *source;
-    if (sizeof(T) == 4 && s.itemsize == 8) return convert_block<T, double>(s, buffer, rows, columns);
-    if (sizeof(T) == 8 && s.itemsize == 4) return convert_block<T, float>(s, buffer, rows, columns);
+    const Rows dense = {buffer, columns * ptrdiff_t(sizeof(T)), -1};
+    if (rows > 1 && s.column_stride && s.row_stride == columns * s.column_stride)
+        return read_block<T>(source, buffer, 1, rows * columns), dense;
+    if (s.itemsize == 2) return read_halves(s, as<float>(buffer), rows, columns), dense;
+    if (sizeof(T) == 4 && s.itemsize == 8) return convert_block<T, double>(s, buffer, rows, columns), dense;
+    if (sizeof(T) == 8 && s.itemsize == 4) return convert_block<T, float>(s, buffer, rows, columns), dense;
     const bool is_bool = s.itemsize == 1;
     const ptrdiff_t pitch = s.column_stride ? columns : REPEATED_BYTES / sizeof(T);
     for (ptrdiff_t r = 0; r < (s.row_stride ? rows : 1); r++) {
@@ -99,6 +103,12 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
 
 template <class T> void write_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     const Strided t = *target;
+    if (t.row_stride == columns * t.column_stride) columns *= rows, rows = 1;
+    if (t.itemsize == 2) return write_halves(t, as<float>(buffer), rows, columns);
+    if (t.column_stride == sizeof(T)) {
+        for (ptrdiff_t r = 0; r < rows; r++) memcpy(t.data + r * t.row_stride, as<T>(buffer) + r * columns, columns * sizeof(T));
+        return;
+    }
     if (rows == 2 && t.row_stride == sizeof(T) && t.column_stride == 2 * sizeof(T)) {
         for (ptrdiff_t i = 0; i < columns; i++)
             UNROLLED for (int r = 0; r < 2; r++)
@@ -110,22 +120,19 @@ template <class T> void write_block(const Strided *target, const char *buffer, p
             memcpy(t.data + r * t.row_stride + i * t.column_stride, as<T>(buffer) + r * columns + i, sizeof(T));
 }
 
-template <class T> void sum_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
-    const Strided t = *target;
-    const ptrdiff_t together = t.row_stride ? 1 : rows;  // how many rows have one target
-    for (ptrdiff_t r = 0; r < rows; r += together) {
-        const T *from = as<T>(buffer) + r * columns;
-        char *to = t.data + r * t.row_stride;
-        Vec<T> total{};
-        for_vectors<T>(columns, [&](ptrdiff_t i, auto width) INLINED {
-            Vec<T> v = load(from + i, width);
-            for (ptrdiff_t k = 1; k < together; k++) v += load(from + k * columns + i, width);
-            if (!t.column_stride) total += v;
-            else if (t.column_stride == sizeof(T)) store(as<T>(to) + i, load(as<T>(to) + i, width) + v, width);
-            else for (int k = 0; k < count_of<T>(width); k++) *as<T>(to + (i + k) * t.column_stride) += v[k];
-        });
-        if (!t.column_stride) *as<T>(to) += sum_of_lanes<T>(total);
-    }
+// Each row's last vector runs over into the next row, which is written after it.
+template <class T> void flatten_block(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+    const Strided s = *source;
+    const ptrdiff_t whole = (columns - 1) / lanes<T> * lanes<T>;
+    auto each_row = [&](auto read) INLINED {
+        T *to = as<T>(buffer);
+        for (const char *from = s.data; rows > 0; rows--, from += s.row_stride, to += columns) {
+            for (ptrdiff_t i = 0; i < whole; i += lanes<T>) store(to + i, read(from, i, Whole{}));
+            store(to + whole, read(from, whole, Part{int(columns - whole)}));
+        }
+    };
+    if (s.column_stride) each_row([](const char *row, ptrdiff_t i, auto width) INLINED { return load(as<T>(row) + i, width); });
+    else each_row([](const char *row, ptrdiff_t, auto) INLINED { return (Vec<T>)(IntVec<T>{} + element<T>(row, false)); });
 }
 
 #define NAMED(name, arguments, cycles) {#name, arguments, cycles, false, over_rows<T, op_##name<T>, arguments>}
@@ -157,7 +164,7 @@ template <class T> constexpr Operation OPERATIONS[] = {
 };
 
 template <class T> constexpr MapTable table() {
-    return {OPERATIONS<T>, read_block<T>, write_block<T>, sum_block<T>, keep_denormals, set_float_mode};
+    return {OPERATIONS<T>, read_block<T>, write_block<T>, flatten_block<T>, keep_denormals, set_float_mode};
 }
 
 }  // namespace

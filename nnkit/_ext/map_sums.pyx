@@ -1,0 +1,164 @@
+"""Runs an elementwise program, and sums some of its results without writing their terms.
+
+``map`` leaves a block of terms in a buffer, and ``reduce``'s kernels add it to totals in float64.
+A *piece* is the blocks that have the same totals, or a part of those. The cuts depend on the layout
+alone, so the number of threads cannot change the bits.
+"""
+
+from libc.stdint cimport uint64_t
+
+from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
+from nnkit._ext.map cimport (
+    MAX_AXES, MAX_RESULTS, Buffered, Job, Operand, Size, Strided, locate, plan, run_block,
+    step_along, view_at,
+)
+from nnkit._ext.memory cimport Block, allocate
+from nnkit._ext.reduce cimport REDUCE_SUM, Axes, Reducer, Slab, append, offset_of, parts_for, reducer
+from nnkit._ext.runtime cimport run, useful_tasks
+from nnkit._ext.tensor cimport require
+
+
+cdef struct Sums:
+    const Job *map
+    const Reducer *adder
+    const Reducer *merger  # adds up the parts' totals
+    Axes kept, summed  # of the grid of blocks
+    bint keeps_rows, keeps_columns
+    int count
+    int slots[MAX_RESULTS]
+    ptrdiff_t room  # the bytes of one result's totals
+    ptrdiff_t parts, tasks
+    ptrdiff_t totals  # an offset into scratch
+    char *partial  # the totals of each piece, if there are several parts
+    double scale
+
+
+cdef inline ptrdiff_t block_at(const Axes *axes, ptrdiff_t place) noexcept nogil:
+    return offset_of(axes, place // axes.extent[0]) + place % axes.extent[0] * axes.stride[0]
+
+
+cdef inline Size totals_of(const Sums *job, Size block) noexcept nogil:
+    return Size(block.rows if job.keeps_rows else 1, block.columns if job.keeps_columns else 1)
+
+
+cdef inline Slab slab_of(const Sums *job, const char *terms, Size block) noexcept nogil:
+    if job.keeps_rows and job.keeps_columns:
+        return Slab(terms, block.rows * block.columns, 1, 1, 0)
+    if job.keeps_rows:
+        return Slab(terms, block.rows, block.columns, block.columns, 1)
+    if job.keeps_columns:
+        return Slab(terms, block.columns, 1, block.rows, block.columns)
+    return Slab(terms, 1, 0, block.rows * block.columns, 1)
+
+
+cdef void write_totals(
+    const Sums *job, ptrdiff_t place, const char *totals, char *scratch
+) noexcept nogil:
+    cdef ptrdiff_t index[MAX_AXES]
+    cdef Size size = totals_of(job, locate(job.map, block_at(&job.kept, place), index))
+    cdef Strided view
+    cdef char *buffer
+    cdef int i
+    for i in range(job.count):
+        view = view_at(job.map, &job.map.operands[job.slots[i]], index)
+        if not job.keeps_columns:
+            view.column_stride = view.row_stride  # which makes the totals one run
+        buffer = scratch + job.map.buffer[job.slots[i]]
+        job.adder.finish(totals + i * job.room, size.rows * size.columns, job.scale, buffer)
+        job.map.table.write(&view, buffer, size.rows, size.columns)
+
+
+cdef void sum_piece(const Sums *job, ptrdiff_t piece, Buffered *held, char *scratch) noexcept nogil:
+    cdef ptrdiff_t term, part = piece % job.parts, terms = job.summed.size
+    cdef ptrdiff_t origin = block_at(&job.kept, piece // job.parts), room = job.count * job.room
+    cdef char *totals = scratch + job.totals if job.parts == 1 else job.partial + piece * room
+    cdef Size block
+    cdef Slab slab
+    cdef int i
+    job.adder.start(totals, room // sizeof(double))
+    for term in range(cut(terms, job.parts, part), cut(terms, job.parts, part + 1)):
+        block = run_block(job.map, origin + block_at(&job.summed, term), held, scratch)
+        for i in range(job.count):
+            slab = slab_of(job, scratch + job.map.buffer[job.slots[i]], block)
+            job.adder.fold(&slab, totals + i * job.room)
+    if job.parts == 1:
+        write_totals(job, piece, totals, scratch)
+
+
+cdef void sum_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Sums *job = <Sums *>pointer
+    cdef ptrdiff_t piece, pieces = job.kept.size * job.parts
+    cdef uint64_t mode = job.map.table.keep_denormals() if job.map.needs_denormals else 0
+    cdef Buffered held
+    held.size = Size(0, 0)
+    for piece in range(cut(pieces, job.tasks, index), cut(pieces, job.tasks, index + 1)):
+        sum_piece(job, piece, &held, scratch)
+    if job.map.needs_denormals:
+        job.map.table.set_float_mode(mode)
+
+
+cdef void merge_task(void *pointer, ptrdiff_t _index, char *scratch) noexcept nogil:
+    cdef const Sums *job = <Sums *>pointer
+    cdef ptrdiff_t place, room = job.count * job.room
+    cdef Slab slab = Slab(NULL, room // sizeof(double), 1, job.parts, room // sizeof(double))
+    for place in range(job.kept.size):
+        slab.x = job.partial + place * job.parts * room
+        job.merger.start(scratch + job.totals, slab.kept)
+        job.merger.fold(&slab, scratch + job.totals)
+        write_totals(job, place, scratch + job.totals, scratch)
+
+
+cdef ptrdiff_t sort_blocks(Sums *job, Job *blocks, const Operand *total) noexcept:
+    """Lists the grid's axes as kept or summed, and returns the number of terms in each sum."""
+    cdef ptrdiff_t count, stride = 1, terms = 1
+    cdef int axis
+    job.kept.rank = job.summed.rank = 0
+    job.kept.size = job.summed.size = 1
+    for axis in range(blocks.ndim):
+        count = ceil_div(blocks.extent[axis], step_along(blocks, axis))
+        terms *= 1 if total.stride[axis] else blocks.extent[axis]
+        if count > 1 and not (total.stride[axis] or job.summed.rank):
+            blocks.next_axis, blocks.next_step = axis, step_along(blocks, axis)
+        if count > 1:
+            append(&job.kept if total.stride[axis] else &job.summed, count, stride)
+        stride *= count
+    if job.kept.rank == 0:
+        append(&job.kept, 1, 0)
+    if job.summed.rank == 0:
+        append(&job.summed, 1, 0)
+    job.keeps_columns, job.keeps_rows = total.stride[0] != 0, total.stride[1] != 0
+    return terms
+
+
+def evaluate_and_sum(program, inputs, tuple shapes not None, double scale):
+    """``Program.evaluate_several``, with a shape or None for each result.
+
+    The shapes are all the same, and have the operands' axes. Such a result is summed along those of
+    size 1, and multiplied by ``scale``.
+    """
+    cdef Job blocks
+    cdef Sums job
+    cdef Block partial = None
+    cdef int i
+    require(len(set(shapes) - {None}) == 1, "sums of one shape")
+    results = plan(program, &blocks, tuple(inputs), shapes)
+    require(blocks.blocks > 0, "operands with elements")
+    job.map, job.scale, job.count = &blocks, scale, 0
+    job.adder, job.merger = reducer(REDUCE_SUM, blocks.itemsize), reducer(REDUCE_SUM, 8)
+    for i in range(blocks.result_count):
+        if blocks.operands[i].is_sum:
+            job.slots[job.count], job.count = i, job.count + 1
+    cdef const Operand *total = &blocks.operands[job.slots[0]]
+    cdef ptrdiff_t terms = sort_blocks(&job, &blocks, total), used = blocks.scratch_bytes
+    cdef Size size = totals_of(&job, Size(blocks.rows, blocks.columns))
+    job.room = round_up(size.rows * size.columns * sizeof(double), 64)
+    job.totals = reserve(&used, job.count * job.room)
+    job.parts = min(parts_for(total.distinct, terms, job.kept.size), job.summed.size)
+    job.tasks = min(job.kept.size * job.parts, useful_tasks(blocks.cycles, 8))
+    if job.parts > 1:
+        partial = allocate(job.kept.size * job.parts * job.count * job.room)
+        job.partial = partial.data
+    run(sum_task, &job, job.tasks, used)
+    if job.parts > 1:
+        run(merge_task, &job, 1, used)
+    return results
