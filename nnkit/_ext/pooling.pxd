@@ -10,6 +10,7 @@ cdef struct Sliding:
     SlideFunction function
     const Finish *finish
     ptrdiff_t parts
+    bint joins_pixels
 
 
 cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *

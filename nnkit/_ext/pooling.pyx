@@ -27,6 +27,8 @@ cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_tar
     memset(&job.slide, 0, sizeof(Slide))
     job.slide.source, job.slide.target = job.plan.source.data, job.plan.target.data
     job.slide.channels, job.finish = job.plan.source.channels, NULL
+    job.joins_pixels = operation in (SLIDE_MAX, SLIDE_SUM, SLIDE_GATHER, SLIDE_SCATTER)
+    job.joins_pixels &= job.slide.channels * job.plan.source.itemsize < 64  # half-empty vectors
     job.function = primitives(job.plan.source.itemsize).slide[operation]
     return job
 
@@ -41,6 +43,27 @@ cdef void slide_patch(const Sliding *job, const Slide *slide, Patch patch) noexc
         finish_pixels(job.finish, patch.targets, patch.pixels, 0, slide.channels)
         patch.sources, patch.targets = patch.sources + patch.pixels, patch.targets + patch.pixels
         left -= patch.pixels
+
+
+cdef inline bint are_adjacent(const Sliding *job, const Patch *patch) noexcept nogil:
+    cdef ptrdiff_t size = job.slide.channels * job.plan.source.itemsize
+    return patch.sources[1] - patch.sources[0] == size == patch.targets[1] - patch.targets[0]
+
+
+cdef void slide_runs(const Sliding *job, Slide slide, Patch patch) noexcept nogil:
+    """Pixels that are adjacent in both images are one pixel of more channels."""
+    cdef ptrdiff_t run, left = patch.pixels, channels = slide.channels
+    cdef ptrdiff_t size = channels * job.plan.source.itemsize
+    patch.pixels = 1
+    while left > 0:
+        run = 1
+        while run < left and patch.sources[run] - patch.sources[0] == run * size:
+            if patch.targets[run] - patch.targets[0] != run * size:
+                break
+            run += 1
+        slide.channels = run * channels
+        job.function(&slide, &patch)
+        patch.sources, patch.targets, left = patch.sources + run, patch.targets + run, left - run
 
 
 cdef void slide_part(
@@ -60,7 +83,10 @@ cdef void slide_part(
             aim_at_region(&ahead, plan, region + 1, channels, channels, work)
         walk = start_walk(plan, region, scratch)
         while next_patch(&walk):
-            slide_patch(job, slide, walk.patch)
+            if job.joins_pixels and walk.patch.pixels > 1 and are_adjacent(job, &walk.patch):
+                slide_runs(job, slide[0], walk.patch)
+            else:
+                slide_patch(job, slide, walk.patch)
 
 
 cdef void sliding_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
@@ -102,7 +128,7 @@ cdef int use_norm(Sliding *job, tuple norm) except -1:
     cdef ptrdiff_t channels = job.slide.channels, size = job.plan.source.itemsize
     center, scale, shift, factors.tail.low, factors.tail.high = norm
     require(center is not None and scale is not None and shift is not None, "a norm's factors")
-    factors.channels, factors.is_clipped = channels, True
+    factors.channels, factors.is_clipped, job.joins_pixels = channels, True, False
     factors.center = elements(center, channels, size, False)
     factors.scale = elements(scale, channels, size, False)
     factors.shift = elements(shift, channels, size, False)
