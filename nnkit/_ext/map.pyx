@@ -53,11 +53,11 @@ cdef Size locate(const Job *job, ptrdiff_t block, ptrdiff_t *index) noexcept nog
 
 
 cdef Strided view_at(const Job *job, const Operand *operand, const ptrdiff_t *index) noexcept nogil:
-    cdef Strided view = Strided(operand.data, operand.stride[1], operand.stride[0], operand.itemsize)
+    cdef char *data = operand.data
     cdef int axis
     for axis in range(job.ndim):
-        view.data += index[axis] * operand.stride[axis]
-    return view
+        data += index[axis] * operand.stride[axis]
+    return Strided(data, operand.stride[1], operand.stride[0], operand.itemsize)
 
 
 cdef inline Rows read_block(
@@ -579,26 +579,32 @@ cdef class Program:
         self.aim(&job, target, inputs)
         run_jobs(&job, 1)
 
-    def evaluate_several(self, inputs):
-        """``evaluate``, for a program of several results."""
+    def evaluate_several(self, inputs, targets):
+        """Returns several results. Each has a target as for ``evaluate_into``, or None."""
         cdef Job job
-        results = plan(self, &job, tuple(inputs), (None,) * self.code.result_count)
+        require(tuple not in map(type, targets), "no sums")
+        results = plan(self, &job, tuple(inputs), tuple(targets))
         run_jobs(&job, 1)
         return results
 
 
-cdef tuple plan(program, Job *job, tuple inputs, tuple shapes):
-    """Returns new results for a job to fill. One that has a shape is to be summed to that."""
+cdef tuple plan(program, Job *job, tuple inputs, tuple targets):
+    """Returns the results that the job is to fill. A target is an array, None for a new one, or the
+    shape of a new one that is a sum."""
     cdef int order[MAX_AXES]
-    cdef int i, count = len(shapes)
+    cdef int i, count = len(targets)
     cdef Program own = <Program?>program
     require(len(inputs) > 0, "an input")
     own.start(job, inputs[0], inputs, count)
     cdef bint is_c_order = sort_axes(job, order, count, count + own.code.input_count)
-    results = []
-    for i, shape in enumerate(shapes):
-        results.append(new_result(job, i, order, is_c_order, inputs[0].dtype, shape))
-        job.operands[i].is_sum = shape is not None
+    results, dtype = list(targets), inputs[0].dtype
+    for i, target in enumerate(targets):
+        if isinstance(target, ndarray):
+            require(target.shape == shape_of(job) and target.dtype == dtype, "a target that fits")
+            set_array(job, &job.operands[i], target, PyBUF_WRITABLE)
+        else:
+            results[i] = new_result(job, i, order, is_c_order, dtype, target)
+            job.operands[i].is_sum = target is not None
     cut_into_blocks(job, order)
     return tuple(results)
 

@@ -13,7 +13,9 @@ from nnkit._ext.map cimport (
     step_along, view_at,
 )
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.reduce cimport REDUCE_SUM, Axes, Reducer, Slab, append, offset_of, parts_for, reducer
+from nnkit._ext.reduce cimport (
+    REDUCE_SUM, Axes, Reducer, Slab, append, offset_of, parts_for, reducer,
+)
 from nnkit._ext.runtime cimport run, useful_tasks
 from nnkit._ext.tensor cimport require
 
@@ -130,8 +132,8 @@ cdef ptrdiff_t sort_blocks(Sums *job, Job *blocks, const Operand *total) noexcep
     return terms
 
 
-def evaluate_and_sum(program, inputs, tuple shapes not None, double scale):
-    """``Program.evaluate_several``, with a shape or None for each result.
+def evaluate_and_sum(program, inputs, targets, double scale):
+    """``Program.evaluate_several``, where some targets are shapes.
 
     The shapes are all the same, and have the operands' axes. Such a result is summed along those of
     size 1, and multiplied by ``scale``.
@@ -140,8 +142,8 @@ def evaluate_and_sum(program, inputs, tuple shapes not None, double scale):
     cdef Sums job
     cdef Block partial = None
     cdef int i
-    require(len(set(shapes) - {None}) == 1, "sums of one shape")
-    results = plan(program, &blocks, tuple(inputs), shapes)
+    require(len({each for each in targets if type(each) is tuple}) == 1, "sums of one shape")
+    results = plan(program, &blocks, tuple(inputs), tuple(targets))
     require(blocks.blocks > 0, "operands with elements")
     job.map, job.scale, job.count = &blocks, scale, 0
     job.adder, job.merger = reducer(REDUCE_SUM, blocks.itemsize), reducer(REDUCE_SUM, 8)

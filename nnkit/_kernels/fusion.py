@@ -19,7 +19,7 @@ from nnkit._kernels.reference.pointwise import reshape
 from nnkit._kernels.window import Window
 
 _FEW_CHANNELS = 16  # layers with fewer outputs have algorithms that take no epilogue
-_MOST_RESULTS = 4  # of one program
+MOST_RESULTS = 4  # of one program
 _TAIL = {formulas.add, formulas.relu, formulas.clip}
 
 
@@ -152,12 +152,17 @@ def _run_norm(
 
 
 def _run_map(chain: Any, operands: list, spare: int | None) -> np.ndarray:
-    if spare is not None:
-        like = _model_for((target := operands[spare]).shape, operands)
-        if like is not None and like.strides == target.strides:
-            program_of(chain).evaluate_into(target, tuple(operands))
-            return target
-    return evaluate(operands[0], chain, *operands[1:])
+    if (target := _target(operands, spare)) is None:
+        return evaluate(operands[0], chain, *operands[1:])
+    program_of(chain).evaluate_into(target, tuple(operands))
+    return target
+
+
+def _target(operands: list, spare: int | None) -> np.ndarray | None:
+    """Returns the spare operand, if it has the memory order that a new result would have."""
+    if spare is None or (like := _model_for(operands[spare].shape, operands)) is None:
+        return None
+    return operands[spare] if like.strides == operands[spare].strides else None
 
 
 def _model_for(shape: Shape, operands: list) -> np.ndarray | None:
@@ -170,7 +175,7 @@ def _model_for(shape: Shape, operands: list) -> np.ndarray | None:
 
 @functools.lru_cache(maxsize=1024)
 def _program_of(chain: Chain, ends: tuple[int, ...]) -> Any:
-    if _layer_in(chain)[1] is not None or len(ends) >= _MOST_RESULTS:
+    if _layer_in(chain)[1] is not None or len(ends) >= MOST_RESULTS:
         return None
     formulas = chain, *[chain._replace(calls=chain.calls[:end]) for end in ends]
     return program_of(*formulas) if fits_program(*formulas) else None
@@ -181,13 +186,23 @@ class Sum(NamedTuple):
     scale: float
 
 
-def run_several(chain: Chain, ends: tuple[int, ...], operands: list, total: Sum | None) -> Any:
-    """Returns a chain's result or sum, then those of its first calls up to each end, or None."""
-    if (program := _program_of(chain, ends)) is None:
-        return None
-    if total is not None:
-        return evaluate_and_sum(program, operands, (total.shape, *[None] * len(ends)), total.scale)
-    return program.evaluate_several(operands)
+def one_pass_for_several(chain: Chain, ends: tuple[int, ...], total: Sum | None) -> Any:
+    """``one_pass`` for a chain's result or its sum, and those of its first calls up to each end.
+    Only the whole chain's may take the place of an operand."""
+    program = _program_of(chain, ends)
+    last = 0 if total is None else len(ends) if len(chain.calls) in ends else None
+    return program and functools.partial(_run_several, program, len(ends), last, total)
+
+
+def _run_several(
+    program: Any, ends: int, last: int | None, total: Sum | None, operands: list, spare: int | None
+) -> tuple[np.ndarray, ...]:
+    targets: list = [total and total.shape, *[None] * ends]
+    if last is not None:
+        targets[last] = _target(operands, spare)
+    if total is None:
+        return program.evaluate_several(operands, targets)
+    return evaluate_and_sum(program, operands, targets, total.scale)
 
 
 def run_joined(passes: list[tuple[Chain, list, Shape]], axis: int) -> np.ndarray | None:

@@ -33,11 +33,8 @@ _MOST_WAITING = 12  # results that keep more than one large array alive
 _MOST_SOURCES = 4  # large arrays that one pass reads
 _LEAST_ROWS = 512  # of a layer, for a copy of its weights to cost little beside its product
 _MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
-_CHEAP = {
-    *(formulas.add, formulas.subtract, formulas.multiply),
-    *(formulas.normalize, formulas.relu, formulas.clip),
-}
 _TERMS = {formulas.subtract, formulas.multiply, formulas.square, formulas.absolute}
+_CHEAP = _TERMS | {formulas.add, formulas.divide, formulas.normalize, formulas.relu, formulas.clip}
 
 _waiting: deque[ref[Deferred]] = deque()
 _layer_numbers = count(1)
@@ -122,15 +119,13 @@ class Deferred:
         if len(steps) == 1:
             run = fusion.one_call(self.formula, operands := steps[self])
         elif shared := _read_elsewhere(steps):
-            return shared[-1] if self.is_gradient else _computed_with(shared, steps, shared[-1])
+            value = _computed_with(self, shared, steps)
+            return _first_to_compute(shared, steps) if value is None else value
         else:
             chain, operands = _as_chain(steps)
             if (run := fusion.one_pass(chain, operands)) is None:
                 return list(steps)[-2]
-        if not self.is_gradient:
-            return run(operands, None)
-        steps, self.operands = {}, ()
-        return run(operands, _unshared(operands, self.shape))
+        return run(operands, _spare(self, steps, operands))
 
 
 def _collect(y: Deferred, steps: dict[Deferred, list]) -> bool:
@@ -161,34 +156,55 @@ def _read_elsewhere(steps: dict[Deferred, list]) -> list[Deferred]:
             uses = [id(x) for operands in steps.values() for x in operands].count(id(results[i]))
             # Each use is in two lists of operands, and the dict holds it once.
             if _holders(results, i) > _HELD_ONCE + 1 + 2 * uses:
-                found.append(results[i])
+                _recount(results[i], found)
+                found += [] if results[i].is_light else [results[i]]
     return found
 
 
+def _first_to_compute(shared: list[Deferred], steps: dict[Deferred, list]) -> Deferred:
+    """Of shared results that one pass cannot write, the one that leaves the longest passes."""
+    if any([type(y.formula) is fusion.Layer for y in steps]):
+        return shared[0]
+    return shared[: fusion.MOST_RESULTS][-1]
+
+
 def _computed_with(
-    shared: list[Deferred], steps: dict[Deferred, list], other: Any, total: fusion.Sum | None = None
-) -> Any:
-    """Returns the last step's array or its sum, and keeps the shared ones, if one pass can write
-    them all. Otherwise it returns ``other``."""
+    y: Deferred,
+    shared: list[Deferred],
+    steps: dict[Deferred, list],
+    total: fusion.Sum | None = None,
+) -> ndarray | None:
+    """Returns ``y`` or its sum, and keeps the shared results, if one pass can write them all."""
     chain, operands = _as_chain(steps)
-    ends = tuple([i + 1 for i, y in enumerate(steps) if y in shared])
-    if (arrays := fusion.run_several(chain, ends, operands, total)) is None:
-        return other
-    for y, array in zip(shared, arrays[1:]):
-        if y.known() is None:
-            y._keep(array)
-    return arrays[0]
+    ends = tuple([i + 1 for i, each in enumerate(steps) if each in shared])
+    if (run := fusion.one_pass_for_several(chain, ends, total)) is None:
+        return None
+    is_written = total is None or y in shared
+    value, *arrays = run(operands, _spare(y, steps, operands) if is_written else None)
+    for each, array in zip(shared, arrays):
+        if each.known() is None:
+            each._keep(array)
+    return value
 
 
-def summed(y: Any, shape: Shape, scale: float = 1.0) -> ndarray | None:
-    """Returns a waiting result summed to a shape of its rank, or None. The terms are written only
-    if they would be dear to compute again."""
+def _spare(y: Deferred, steps: dict[Deferred, list], operands: list) -> int | None:
+    """Finds an operand that ``y`` may be computed over. A gradient gives up its steps for that."""
+    if not y.is_gradient:
+        return None
+    steps.clear()
+    y.operands = ()
+    return _unshared(operands, y.shape)
+
+
+def summed(y: Any, shape: Shape, scale: float = 1.0, is_needed: bool = False) -> ndarray | None:
+    """Returns a waiting result summed to a shape of its rank, or None. The same pass writes the
+    result itself if it ``is_needed``, or if it would be dear to compute again."""
     steps: dict[Deferred, list] = {}
     if type(y) is not Deferred or y.known() is not None or not _collect(y, steps):
         return None
-    is_needed = not (y.is_light or y.is_gradient or y.formula in _TERMS)
+    is_needed = is_needed or not (y.is_light or y.is_gradient or y.formula in _TERMS)
     shared = _read_elsewhere(steps) + [y] * is_needed
-    return _computed_with(shared, steps, None, fusion.Sum(shape, scale))
+    return _computed_with(y, shared, steps, fusion.Sum(shape, scale))
 
 
 def concatenated(parts: list, axis: int) -> ndarray | None:
@@ -315,6 +331,28 @@ def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
     return protected
 
 
+def _is_source(x: Any, y: Deferred) -> bool:
+    """Tells whether reading this operand, unlike a broadcast one, is a trip through memory."""
+    if type(x) is ndarray and 0 in x.strides:
+        return 4 * math.prod([n for n, stride in zip(x.shape, x.strides) if stride]) > y.size
+    return type(x) in (ndarray, Deferred) and 4 * x.size > y.size
+
+
+def _recount(y: Deferred, written: Sequence[Deferred] = ()) -> None:
+    """Brings a formula's counts up to date with what has been computed, or will be ``written``."""
+    if type(y.formula) is fusion.Layer:
+        return
+    steps, sources, is_light = 1, set(), y.formula in _CHEAP
+    for x in y.operands:
+        if type(x) is Deferred and x.operands and x.known() is None and x not in written:
+            _recount(x, written)
+            steps, sources, is_light = steps + x.steps, sources | x.sources, is_light and x.is_light
+        elif _is_source(x, y):
+            sources.add(id(x))
+    y.steps, y.sources = steps, sources
+    y.is_light = is_light and len(sources) <= 1 and steps <= _MOST_LIGHT_STEPS
+
+
 def _may_join(x: Deferred, y: Deferred) -> bool:
     is_small = x.steps + y.steps <= _MOST_STEPS and len(x.sources | y.sources) <= _MOST_SOURCES
     has_one_layer = not (x.layer and y.layer) or x.layer == y.layer
@@ -326,6 +364,8 @@ def _link(y: Deferred, operands: list) -> Deferred:
     is_redoable = None
     for i, x in enumerate(operands):
         if type(x) is Deferred:
+            if x.steps > 1 and not _may_join(x, y):
+                _recount(x)
             if not _may_join(x, y):
                 operands[i] = x.array()
             else:
@@ -333,7 +373,7 @@ def _link(y: Deferred, operands: list) -> Deferred:
                 y.is_light, y.sources = y.is_light and x.is_light, y.sources | x.sources
                 is_redoable = x.is_redoable and is_redoable is not False
             x.readers.append(ref(y))
-        if type(x := operands[i]) is ndarray and 4 * x.size > y.size:
+        if type(x := operands[i]) is ndarray and _is_source(x, y):
             y.sources.add(id(x))
     y.operands = operands
     y.is_light = y.is_light and len(y.sources) <= 1 and y.steps <= _MOST_LIGHT_STEPS
@@ -344,7 +384,7 @@ def _link(y: Deferred, operands: list) -> Deferred:
     if not (y.is_light or y.is_gradient):
         _waiting.append(ref(y))
         oldest = _waiting.popleft()() if len(_waiting) > _MOST_WAITING else None
-        if oldest is not None and not oldest.is_redoable:
+        if oldest is not None and not (oldest.is_redoable or oldest.is_light):
             oldest.array()
     return y
 

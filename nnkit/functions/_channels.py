@@ -3,6 +3,7 @@
 from nnkit import _kernels
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
+from nnkit.core.deferral import Deferred, summed
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
@@ -36,4 +37,10 @@ def channel_sum(x: Variable) -> Variable:
 
 def bias_gradient(gy: Variable) -> Variable:
     """``channel_sum``, for use in ``backward``."""
-    return channel_sum(gy) if config.enable_backprop else wrap(_summed(gy._array))
+    if config.enable_backprop:
+        return channel_sum(gy)
+    if type(form := gy._form) is Deferred:
+        shape = (1, form.shape[1], *[1] * (form.ndim - 2))
+        if (total := summed(form, shape, is_needed=True)) is not None:
+            return wrap(total.ravel())
+    return wrap(_summed(gy._array))

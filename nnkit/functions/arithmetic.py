@@ -18,7 +18,6 @@ from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.formula import Formula, is_simple_power
-from nnkit.core.deferral import LEAST_TO_DEFER
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
@@ -34,12 +33,12 @@ from nnkit.functions._op import (
     gradient_by,
 )
 from nnkit.functions._pointwise import (
-    LARGE,
     Broadcasting,
     Copying,
     Fused,
     evaluated,
     fused_gradients,
+    takes_one_pass,
     widened,
 )
 from nnkit.functions._shapes import common_shape
@@ -48,7 +47,6 @@ from nnkit.functions.array import (
     cast,
     identity,
     unbroadcast,
-    unbroadcast_to_each,
     with_dtype,
     with_shape,
 )
@@ -94,6 +92,13 @@ def _power_grad(exponent: float) -> Formula:
     return lambda xp, x, gy: gy * x ** (exponent - 1) * exponent
 
 
+def _handed_to(op: FunctionNode, indexes: Indexes, gy: Variable) -> list[Variable]:
+    """Returns a gradient as each of those inputs takes it, whole or summed."""
+    shapes = [op.inputs[i].shape for i in indexes]
+    is_needed = gy._form.shape in shapes
+    return [unbroadcast(gy, shape, is_needed) for shape in shapes]
+
+
 class Add(PerElement):
     formula = staticmethod(formulas.add)
 
@@ -102,7 +107,7 @@ class Add(PerElement):
         return (_kernels.add(a, b) if a.shape == b.shape else _operate(formulas.add, a, b),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return unbroadcast_to_each(grads[0], [self.inputs[i].shape for i in indexes])
+        return _handed_to(self, indexes, grads[0])
 
 
 class Sub(PerElement):
@@ -112,7 +117,7 @@ class Sub(PerElement):
         return (_operate(formulas.subtract, *inputs),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        sums = unbroadcast_to_each(grads[0], [self.inputs[i].shape for i in indexes])
+        sums = _handed_to(self, indexes, grads[0])
         return [gradient_by(Neg(), total) if i else total for i, total in zip(indexes, sums)]
 
 
@@ -128,19 +133,11 @@ class Mul(Product, Copying):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         factors, (gy,) = self.factors(), grads
-        gradients = {}
-        if gy._form.size >= LARGE and not config.enable_backprop:
-            summed = tuple([i for i in indexes if self.inputs[i].shape != gy.shape])
-            # A whole gradient shares the pass of a sum, unless it can wait for a later one.
-            now = summed if gy._form.size >= LEAST_TO_DEFER else indexes
-            if summed:
-                found = fused_gradients(self, now, self.grad_formulas, *factors, gy)
-                gradients = dict(zip(now, found))
+        if takes_one_pass(gy) and any([self.inputs[i].shape != gy.shape for i in indexes]):
+            return fused_gradients(self, indexes, self.grad_formulas, *factors, gy)
         # With the factor first, a gradient has the memory order of the forward pass.
         return [
-            gradients[i]
-            if i in gradients
-            else unbroadcast(gradient_by(Mul(), factors[1 - i], gy), self.inputs[i].shape)
+            unbroadcast(gradient_by(Mul(), factors[1 - i], gy), self.inputs[i].shape)
             for i in indexes
         ]
 
@@ -161,7 +158,7 @@ class Div(PerElement):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (a, b), (gy,) = self.get_retained_inputs(), grads
-        if gy._form.size >= LARGE and not config.enable_backprop:
+        if takes_one_pass(gy):
             return fused_gradients(self, indexes, self.grad_formulas, a, b, gy)
         ga = gb = None
         if 0 in indexes:

@@ -175,19 +175,19 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
     return (Identity() if x.shape == shape else SumTo(shape)).apply((x,))[0]
 
 
-def unbroadcast(gradient: Variable, shape: Shape) -> Variable:
-    """``sum_to`` without its checks: the gradient of an input of ``shape`` that was broadcast."""
-    return gradient if gradient._form.shape == shape else gradient_by(SumTo(shape), gradient)
+def unbroadcast(gradient: Variable, shape: Shape, is_needed: bool = False) -> Variable:
+    """``sum_to`` without its checks: the gradient of an input of ``shape`` that was broadcast.
 
-
-def unbroadcast_to_each(gradient: Variable, shapes: list[Shape]) -> list[Variable]:
-    """``unbroadcast`` for several inputs. A deferred one that all sum is never written."""
-    form, gradients = gradient._form, []
-    is_needed = type(form) is not Deferred or form.shape in shapes or config.enable_backprop
-    for shape in shapes:
-        y = None if is_needed else summed(form, (1,) * (form.ndim - len(shape)) + shape)
-        gradients.append(unbroadcast(gradient, shape) if y is None else wrap(y.reshape(shape)))
-    return gradients
+    A deferred gradient is summed as it is computed, and written only if it ``is_needed`` whole.
+    """
+    form = gradient._form
+    if form.shape == shape:
+        return gradient
+    if type(form) is Deferred and not config.enable_backprop:
+        aligned = (1,) * (form.ndim - len(shape)) + shape
+        if (total := summed(form, aligned, 1.0, is_needed and not form.is_light)) is not None:
+            return wrap(total.reshape(shape))
+    return gradient_by(SumTo(shape), gradient)
 
 
 def _arguments(op: str, args: Sequence[Operand]) -> list[Variable]:

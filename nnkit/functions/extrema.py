@@ -180,6 +180,8 @@ def argmin(x: Operand, axis: int | None = None, *, keepdims: bool = False) -> Va
 
 
 class LogSumExp(Reduction):
+    weighted = staticmethod(lambda xp, x, y, factor: xp.exp(x - y) * factor)
+
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
         self.retain_outputs((0,))
@@ -189,10 +191,16 @@ class LogSumExp(Reduction):
         return (self.shaped(y).astype(inputs[0].dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        # The softmax of x. As exp(x - y) it would magnify the rounding of a large y.
+        # The softmax of x. Were exp(x - y) not divided by its sum, it would keep y's rounding.
         x, gy = widened(self.get_retained_inputs()[0]), widened(self.unsqueezed(grads[0]))
-        xp, (y,) = array_module(x.array), self.get_retained_outputs()
-        if len(self.axes) == 1 and not xp.isinf(y.array).any():
+        (y,) = self.get_retained_outputs()
+        xp = array_module(y._array)
+        is_finite = not xp.isinf(y._array).any()
+        if is_finite and y.dtype == x.dtype and not config.enable_backprop:
+            y = self.unsqueezed(y)
+            total = unbroadcast(evaluated(x, self.weighted, y, 1.0), y.shape)
+            return (evaluated(x, self.weighted, y, gy / total),)
+        if is_finite and len(self.axes) == 1:
             return (with_dtype(softmax(x, self.axes[0]) * gy, y.dtype),)
         peak = _kernels.extremum(x.array, self.axes, "max")
         is_bounded = ~xp.isinf(peak)

@@ -41,13 +41,13 @@ class MatMul(Product):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         transa, transb, gy = self.transa, self.transb, grads[0]
+        # ga comes last, so that the next op finds it in cache.
+        ga, gb, g_bias = None, None, bias_gradient(gy) if 2 in indexes else None
         product: Callable[[Any, Any, bool, bool], Any]
         if config.enable_backprop:
             product, (a, b), g = _recorded_product, self.factors(), gy
         else:  # small nets spend their time here, so the same formulas run on bare arrays
             product, (a, b), g = _plain_product, self.factor_arrays(), gy._array
-        # ga comes last, so that the next op finds it in cache.
-        ga, gb, g_bias = None, None, bias_gradient(gy) if 2 in indexes else None
         # The gradient of a transposed operand is the transposed product: (PQ)' = Q'P'.
         if 1 in indexes:
             is_large = g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS

@@ -129,6 +129,8 @@ OPS = [
     lambda m, a, b: b - F.mean(a, (0, 3), keepdims=True),
     lambda m, a, b: b * F.tanh(F.sum((a - b) ** 2, 2, keepdims=True)),
     lambda m, a, b: F.tanh(a[:, :1] - b[:, :, :1]),
+    lambda m, a, b: b + F.sin(m.scale * a) ** 2 / m.scale,
+    lambda m, a, b: a - F.logsumexp(a + b, 1)[:, None],
     lambda m, a, b: a[:, :1] * b[:, :, :1] + m.scale,
 ]
 
@@ -400,6 +402,38 @@ def test_a_mean_writes_dear_terms_in_its_own_pass(passes):
     mean = F.mean(y, (2, 3))
     assert not is_waiting(y) and passes == []
     assert_near(mean.array, y.array.mean((2, 3)))
+
+
+def test_what_is_cheap_to_make_from_a_written_result_is_not_written():
+    sine = F.sin(result() * result(1))
+    square = sine**2
+    y = F.exp(square / result(2)[:1, :, :1, :1])
+    assert_near(y.array, np.exp(np.sin(image() * image(1)) ** 2 / image(2)[:1, :, :1, :1]))
+    assert is_waiting(square) and not is_waiting(sine)
+
+
+def test_a_shared_layer_is_computed_first_and_the_rest_in_one_pass(passes):
+    h = Layers().conv(result())
+    assert_near((h + F.tanh(F.sin(h))).array, h.array + np.tanh(np.sin(h.array)))
+    assert passes == [["layer"]]  # the other has several results
+
+
+@pytest.mark.parametrize("layer", ["conv", "linear"])
+def test_a_bias_gradient_is_summed_by_the_pass_that_makes_the_gradient(layer, passes, monkeypatch):
+    def gradients(context):
+        link, x = getattr(Layers(), layer), F.max_pooling_2d(image(), 1)
+        with context:
+            y = F.tanh(link(x if layer == "conv" else x.reshape(-1, C)))
+            loss = F.sum(y * image(1).reshape(y.shape))
+            passes.clear()
+            loss.backward()
+        return link.W.grad, link.b.grad
+
+    expected = gradients(unfused())
+    monkeypatch.setattr(_kernels, "channel_sum", None)
+    for ours, theirs in zip(gradients(nullcontext()), expected):
+        assert_near(ours, theirs)
+    assert passes == []
 
 
 def test_slices_of_a_result_are_fused_too():

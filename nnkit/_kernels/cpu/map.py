@@ -93,7 +93,7 @@ def evaluate_several(
         if any(sums):
             arrays = evaluate_and_sum(program, [x, *others], sums, 1.0)
         else:
-            arrays = program.evaluate_several([x, *others])
+            arrays = program.evaluate_several([x, *others], sums)
         for i, y in zip(places, arrays):
             results[i] = y if y.shape == shapes[i] else y.reshape(shapes[i])
     return tuple(results)
