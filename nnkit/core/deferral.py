@@ -2,7 +2,8 @@
 
 A ``Deferred`` stands in a Variable for its array. It is a formula, or a layer, of arrays and of
 other deferred results. The graph of ops is the same as without it. ``exposure`` says which arrays
-may be read late, and ``fusion`` how several results become one pass.
+may be read late, and ``fusion`` how several results become one pass. ``fused_readers`` has the
+other loops that take them in.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import count
 from sys import getrefcount
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import getweakrefcount, ref
 
 import numpy as np
@@ -33,8 +34,10 @@ _MOST_WAITING = 12  # results that keep more than one large array alive
 _MOST_SOURCES = 4  # large arrays that one pass reads
 _LEAST_ROWS = 512  # of a layer, for a copy of its weights to cost little beside its product
 _MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
-_TERMS = {formulas.subtract, formulas.multiply, formulas.square, formulas.absolute}
-_CHEAP = _TERMS | {formulas.add, formulas.divide, formulas.normalize, formulas.relu, formulas.clip}
+_CHEAP = {
+    *(formulas.add, formulas.subtract, formulas.multiply, formulas.divide, formulas.square),
+    *(formulas.absolute, formulas.normalize, formulas.relu, formulas.clip),
+}
 
 _waiting: deque[ref[Deferred]] = deque()
 _layer_numbers = count(1)
@@ -113,29 +116,32 @@ class Deferred:
         """Returns the array, or a result to compute first, or None if another thread has it."""
         if isinstance(self.formula, Postponed):
             return self.formula()
-        steps: dict[Deferred, list] = {}
-        if not _collect(self, steps):
+        steps: Steps = {}
+        if not collect(self, steps):
             return None
         if len(steps) == 1:
             run = fusion.one_call(self.formula, operands := steps[self])
-        elif shared := _read_elsewhere(steps):
-            value = _computed_with(self, shared, steps)
+        elif shared := read_elsewhere(steps):
+            value = computed_with(self, shared, steps)
             return _first_to_compute(shared, steps) if value is None else value
         else:
-            chain, operands = _as_chain(steps)
+            chain, operands = as_chain(steps)
             if (run := fusion.one_pass(chain, operands)) is None:
                 return list(steps)[-2]
         return run(operands, _spare(self, steps, operands))
 
 
-def _collect(y: Deferred, steps: dict[Deferred, list]) -> bool:
+Steps: TypeAlias = dict[Deferred, list]  # the results in one pass, each with its operands
+
+
+def collect(y: Deferred, steps: Steps) -> bool:
     """Adds what leads to ``y``, each with its operands and after them. False if ``y`` is done."""
     if not (operands := list(y.operands)):
         return False
     for i, x in enumerate(operands):
         if type(x) is not Deferred or x in steps:
             continue
-        if (value := x.known()) is not None or not _collect(x, steps):
+        if (value := x.known()) is not None or not collect(x, steps):
             operands[i] = x.array() if value is None else value
     steps[y] = operands
     return True
@@ -148,9 +154,10 @@ def _holders(items: list, index: int) -> int:
 _HELD_ONCE = _holders([object()], 0)
 
 
-def _read_elsewhere(steps: dict[Deferred, list]) -> list[Deferred]:
+def read_elsewhere(steps: Steps) -> list[Deferred]:
     """Finds the dear results that something outside these steps may read too."""
-    results, found = list(steps), []
+    results = list(steps)
+    found: list[Deferred] = []
     for i in range(len(results) - 1):
         if not (results[i].is_light or results[i].is_redoable):
             uses = [id(x) for operands in steps.values() for x in operands].count(id(results[i]))
@@ -161,21 +168,21 @@ def _read_elsewhere(steps: dict[Deferred, list]) -> list[Deferred]:
     return found
 
 
-def _first_to_compute(shared: list[Deferred], steps: dict[Deferred, list]) -> Deferred:
+def _first_to_compute(shared: list[Deferred], steps: Steps) -> Deferred:
     """Of shared results that one pass cannot write, the one that leaves the longest passes."""
     if any([type(y.formula) is fusion.Layer for y in steps]):
         return shared[0]
     return shared[: fusion.MOST_RESULTS][-1]
 
 
-def _computed_with(
+def computed_with(
     y: Deferred,
     shared: list[Deferred],
-    steps: dict[Deferred, list],
+    steps: Steps,
     total: fusion.Sum | None = None,
 ) -> ndarray | None:
     """Returns ``y`` or its sum, and keeps the shared results, if one pass can write them all."""
-    chain, operands = _as_chain(steps)
+    chain, operands = as_chain(steps)
     ends = tuple([i + 1 for i, each in enumerate(steps) if each in shared])
     if (run := fusion.one_pass_for_several(chain, ends, total)) is None:
         return None
@@ -187,7 +194,7 @@ def _computed_with(
     return value
 
 
-def _spare(y: Deferred, steps: dict[Deferred, list], operands: list) -> int | None:
+def _spare(y: Deferred, steps: Steps, operands: list) -> int | None:
     """Finds an operand that ``y`` may be computed over. A gradient gives up its steps for that."""
     if not y.is_gradient:
         return None
@@ -196,31 +203,8 @@ def _spare(y: Deferred, steps: dict[Deferred, list], operands: list) -> int | No
     return _unshared(operands, y.shape)
 
 
-def summed(y: Any, shape: Shape, scale: float = 1.0, is_needed: bool = False) -> ndarray | None:
-    """Returns a waiting result summed to a shape of its rank, or None. The same pass writes the
-    result itself if it ``is_needed``, or if it would be dear to compute again."""
-    steps: dict[Deferred, list] = {}
-    if type(y) is not Deferred or y.known() is not None or not _collect(y, steps):
-        return None
-    is_needed = is_needed or not (y.is_light or y.is_gradient or y.formula in _TERMS)
-    shared = _read_elsewhere(steps) + [y] * is_needed
-    return _computed_with(y, shared, steps, fusion.Sum(shape, scale))
-
-
-def concatenated(parts: list, axis: int) -> ndarray | None:
-    """Computes deferred gradients straight into their concatenation, or returns None."""
-    passes = []
-    for y in parts:
-        steps: dict[Deferred, list] = {}
-        if type(y) is not Deferred or not (y.is_gradient and _collect(y, steps)):
-            return None
-        if _read_elsewhere(steps):
-            return None
-        passes.append((*_as_chain(steps), y.shape))
-    return fusion.run_joined(passes, axis)
-
-
-def _as_chain(steps: dict[Deferred, list]) -> tuple[Chain, list]:
+def as_chain(steps: Steps) -> tuple[Chain, list]:
+    """Returns the steps as one formula, and its operands."""
     inputs = {id(x): x for each in steps.values() for x in each if type(x) is not Deferred}
     place_of, calls = [*inputs, *map(id, steps)].index, []
     for y, each in steps.items():
@@ -247,36 +231,6 @@ def _unshared(operands: list, shape: Shape) -> int | None:
     if len(found) > 1:
         found.sort(key=lambda i: operands[i].__array_interface__["data"])
     return found[0] if found else None
-
-
-def as_clipped_norm(y: Any) -> tuple[ndarray, fusion.clipped_norm.Factors] | None:
-    """If ``y`` is a clip of a batch norm of an array, as the kernels of that name take it, returns
-    that array and the factors."""
-    if type(y) is not Deferred or y.formula not in (formulas.relu, formulas.clip):
-        return None
-    z, *limits = y.operands or (None,)
-    if type(z) is not Deferred or z.formula is not formulas.normalize:
-        return None
-    x, *factors = z.operands or (None,)
-    if type(x) is not ndarray or not fusion.clipped_norm.takes(x) or factors[0].size != x.shape[1]:
-        return None
-    (center, scale, shift), (low, high) = map(ndarray.ravel, factors), limits or (0.0, math.inf)
-    return x, (center, scale, shift, low, high)
-
-
-def unclipped(gy: Any, x: ndarray, center: ndarray) -> tuple[Any, Any] | None:
-    """If ``gy`` is a clip's gradient, and that clip's input was ``x`` normalized about ``center``,
-    returns the gradient of the clip's result, and the kernels that take it from there."""
-    if type(gy) is not Deferred or gy.formula not in (formulas.relu_grad, formulas.clip_grad):
-        return None
-    if len(operands := gy.operands) < 2 or (found := as_clipped_norm(operands[0])) is None:
-        return None
-    source, (own_center, scale, shift, low, high) = found
-    if source is not x or (tuple(operands[2:]) or (0.0, math.inf)) != (low, high):
-        return None
-    if own_center.tobytes() != center.tobytes():
-        return None
-    return operands[1], fusion.clipped_norm.Gradient(scale, shift, low, high)
 
 
 def forced(x: Any) -> Any:
@@ -342,7 +296,8 @@ def _recount(y: Deferred, written: Sequence[Deferred] = ()) -> None:
     """Brings a formula's counts up to date with what has been computed, or will be ``written``."""
     if type(y.formula) is fusion.Layer:
         return
-    steps, sources, is_light = 1, set(), y.formula in _CHEAP
+    sources: set[int] = set()
+    steps, is_light = 1, y.formula in _CHEAP
     for x in y.operands:
         if type(x) is Deferred and x.operands and x.known() is None and x not in written:
             _recount(x, written)

@@ -3,8 +3,9 @@
 from nnkit import _kernels
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
-from nnkit.core.deferral import Deferred, summed
+from nnkit.core.deferral import Deferred
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import summed
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
 from nnkit.functions.array import broadcast_to, with_shape

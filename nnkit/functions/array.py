@@ -15,8 +15,9 @@ from nnkit._base.arrays import Shape, array_module
 from nnkit._base.configuration import config
 from nnkit._base.devices import get_device
 from nnkit._base.numbers import integers, number_dtype
-from nnkit.core.deferral import Deferred, summed
+from nnkit.core.deferral import Deferred
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import summed
 from nnkit.core.transfer import Copy
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable

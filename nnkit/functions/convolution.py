@@ -14,7 +14,8 @@ from nnkit._kernels import background
 from nnkit._kernels.fusion import Layer
 from nnkit._kernels.window import Padding, Sizes, Window
 from nnkit.core.background import in_background, may_run_beside
-from nnkit.core.deferral import Deferred, as_clipped_norm, defer_layer, forced
+from nnkit.core.deferral import Deferred, defer_layer, forced
+from nnkit.core.fused_readers import as_clipped_norm
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import matching
 from nnkit.functions._channels import bias_gradient

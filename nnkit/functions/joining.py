@@ -11,8 +11,8 @@ from nnkit import _kernels
 from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, integers, is_sequence
-from nnkit.core.deferral import concatenated
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import concatenated
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import like, variable, variable_list
 from nnkit.functions._images import spatial_rank

@@ -19,8 +19,9 @@ from nnkit._base.numbers import real
 from nnkit._kernels.formula import normalize
 from nnkit._kernels.reference.normalization import blend
 from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
-from nnkit.core.deferral import Deferred, defer, make_redoable, unclipped
+from nnkit.core.deferral import Deferred, defer, make_redoable
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import unclipped
 from nnkit.core.ownership import Overwriting, is_unshared
 from nnkit.core.variable import Variable, as_array, wrap
 from nnkit.functions._arguments import dtype_error, floating, variable

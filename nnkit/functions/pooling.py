@@ -12,8 +12,9 @@ from nnkit._base.devices import device_of, on_device_of
 from nnkit._base.numbers import choice, flag, integer
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Padding, Sizes, Window
-from nnkit.core.deferral import LEAST_TO_DEFER, as_clipped_norm, may_defer
+from nnkit.core.deferral import LEAST_TO_DEFER, may_defer
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import as_clipped_norm
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._images import spatial_rank

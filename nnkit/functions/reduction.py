@@ -10,8 +10,8 @@ from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
 from nnkit._kernels.formula import absolute
-from nnkit.core.deferral import summed
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import summed
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, variable
 from nnkit.functions._op import AlongAxis, Arrays, Axes, Gradients, Indexes, Operand, Variables
