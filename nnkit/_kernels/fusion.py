@@ -9,6 +9,7 @@ from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config, using_config
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.cpu import clipped_norm
+from nnkit._kernels.cpu.layout import COPY
 from nnkit._kernels.cpu.map import empty_like, evaluate_and_sum, evaluate_parts, program_of
 from nnkit._kernels.epilogue import Epilogue, epilogue_of
 from nnkit._kernels.formula import Chain, fits_program
@@ -205,9 +206,11 @@ def _run_several(
     return evaluate_and_sum(program, operands, targets, total.scale)
 
 
-def run_joined(passes: list[tuple[Chain, list, Shape]], axis: int) -> np.ndarray | None:
-    """Returns the concatenation of the results of (chain, operands, shape), or None."""
-    programs, (_, operands, shape) = [_program_of(each[0], ()) for each in passes], passes[0]
+def run_joined(passes: list[tuple[Chain | None, list, Shape]], axis: int) -> np.ndarray | None:
+    """Returns the concatenation of the results of (chain, operands, shape), or None. A part without
+    a chain is its one operand."""
+    programs = [COPY if each[0] is None else _program_of(each[0], ()) for each in passes]
+    _, operands, shape = max(passes, key=lambda each: each[2][axis])
     if None in programs or (like := _model_for(shape, operands)) is None:
         return None
     parts = [(program, each[1], each[2][axis]) for program, each in zip(programs, passes)]

@@ -8,34 +8,55 @@ from numpy import ndarray
 from nnkit._base.arrays import Shape
 from nnkit._kernels import formula as formulas
 from nnkit._kernels import fusion
-from nnkit.core.deferral import Deferred, Steps, as_chain, collect, computed_with, read_elsewhere
+from nnkit._kernels.formula import Chain
+from nnkit.core.deferral import (
+    Deferred,
+    Steps,
+    as_chain,
+    collect,
+    computed_with,
+    forced,
+    read_elsewhere,
+)
 
-# The usual last steps before a sum. None is dear, and backward needs none of their results.
-_TERMS = {formulas.subtract, formulas.multiply, formulas.square, formulas.absolute}
+# The usual last steps before a sum or a join. Backward needs none of their results.
+_ARITHMETIC = {
+    *(formulas.add, formulas.subtract, formulas.multiply, formulas.square, formulas.absolute)
+}
+
+
+def _steps_to(y: Any) -> Steps:
+    """Returns the steps of a result that is waiting, and else none."""
+    steps: Steps = {}
+    return steps if type(y) is Deferred and y.known() is None and collect(y, steps) else {}
+
+
+def _may_go_unwritten(y: Deferred) -> bool:
+    """Tells whether another reader is unlikely, or would lose little by computing it again."""
+    return y.is_light or y.is_gradient or y.formula in _ARITHMETIC
 
 
 def summed(y: Any, shape: Shape, scale: float = 1.0, is_needed: bool = False) -> ndarray | None:
     """Returns a waiting result summed to a shape of its rank, or None. The same pass writes the
     result itself if it ``is_needed``, or if it would be dear to compute again."""
-    steps: Steps = {}
-    if type(y) is not Deferred or y.known() is not None or not collect(y, steps):
+    if not (steps := _steps_to(y)):
         return None
-    is_needed = is_needed or not (y.is_light or y.is_gradient or y.formula in _TERMS)
-    shared = read_elsewhere(steps) + [y] * is_needed
+    shared = read_elsewhere(steps) + [y] * (is_needed or not _may_go_unwritten(y))
     return computed_with(y, shared, steps, fusion.Sum(shape, scale))
 
 
 def concatenated(parts: list, axis: int) -> ndarray | None:
-    """Computes deferred gradients straight into their concatenation, or returns None."""
-    passes = []
+    """Computes deferred results straight into their concatenation with arrays, or returns None."""
+    if Deferred not in map(type, parts) or not {Deferred, ndarray}.issuperset(map(type, parts)):
+        return None
+    passes: list[tuple[Chain | None, list, Shape]] = []
     for y in parts:
-        steps: Steps = {}
-        if type(y) is not Deferred or not (y.is_gradient and collect(y, steps)):
-            return None
-        if read_elsewhere(steps):
-            return None
-        passes.append((*as_chain(steps), y.shape))
-    return fusion.run_joined(passes, axis)
+        steps = _steps_to(y)
+        if steps and _may_go_unwritten(y) and not read_elsewhere(steps):
+            passes.append((*as_chain(steps), y.shape))
+        else:
+            passes.append((None, [forced(y)], y.shape))
+    return fusion.run_joined(passes, axis) if any([each[0] for each in passes]) else None
 
 
 def as_clipped_norm(y: Any) -> tuple[ndarray, fusion.clipped_norm.Factors] | None:

@@ -58,7 +58,7 @@ class Convert(FunctionNode):
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         with np.errstate(over="ignore"):  # loss scaling looks for the infinity
-            return (inputs[0].astype(self.dtype),)
+            return (_kernels.convert(inputs[0], self.dtype),)
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> tuple[Variable, ...]:
         return Convert(self.inputs[0].dtype).apply(grads)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Shape
+from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, integers, is_sequence
 from nnkit.core.function_node import FunctionNode
@@ -36,6 +36,11 @@ __all__ = [
 
 
 class Concat(AlongAxis):
+    _takes_deferred = True
+
+    def _defer(self, inputs: list) -> Array | None:
+        return concatenated(inputs, self.axis)
+
     def forward(self, inputs: Arrays) -> Arrays:
         return (_kernels.concatenate(inputs[0], self.axis, *inputs[1:]),)
 

@@ -129,6 +129,7 @@ OPS = [
     lambda m, a, b: b - F.mean(a, (0, 3), keepdims=True),
     lambda m, a, b: b * F.tanh(F.sum((a - b) ** 2, 2, keepdims=True)),
     lambda m, a, b: F.tanh(a[:, :1] - b[:, :, :1]),
+    lambda m, a, b: F.concat([a, a * b, b], 3)[..., ::3],
     lambda m, a, b: b + F.sin(m.scale * a) ** 2 / m.scale,
     lambda m, a, b: a - F.logsumexp(a + b, 1)[:, None],
     lambda m, a, b: a[:, :1] * b[:, :, :1] + m.scale,
@@ -434,6 +435,18 @@ def test_a_bias_gradient_is_summed_by_the_pass_that_makes_the_gradient(layer, pa
     for ours, theirs in zip(gradients(nullcontext()), expected):
         assert_near(ours, theirs)
     assert passes == []
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_parts_are_computed_straight_into_their_concatenation(axis):
+    def joined(context):
+        with context:
+            parts = [F.relu(Layers().norm(result())), image(1), result(2) * result(3) + 1]
+            return F.concat(parts, axis).array, is_waiting(parts[0]) and is_waiting(parts[2])
+
+    (ours, is_unwritten), (theirs, _) = joined(nullcontext()), joined(unfused())
+    assert is_unwritten and ours.strides == theirs.strides
+    assert_array_equal(ours, theirs)
 
 
 def test_slices_of_a_result_are_fused_too():
