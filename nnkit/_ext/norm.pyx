@@ -1,4 +1,4 @@
-"""Per-channel sums and maps: batch normalization and bias gradients.
+"""Batch normalization's per-channel sums and maps.
 
 The arrays are channels-last, or *planar*: one sample in C order, whose channels go to tasks whole.
 """
@@ -9,8 +9,8 @@ from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, round_up
 from nnkit._ext.axis_norm cimport channel_function
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
-    CHANNEL_AFFINE, CHANNEL_GRAD_SUMS, CHANNEL_MOMENTS, CHANNEL_NORM_GRAD, CHANNEL_SUM,
-    ChannelFunction, Channels,
+    CHANNEL_AFFINE, CHANNEL_GRAD_SUMS, CHANNEL_MOMENTS, CHANNEL_NORM_GRAD, ChannelFunction,
+    Channels,
 )
 from nnkit._ext.runtime cimport run
 from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, dense, elements, require
@@ -171,14 +171,6 @@ cdef int write(const Job *job, int which, double scale, array) except -1:
         else:
             (<double *>out)[c] = values[c] * scale
     return 0
-
-
-def total(x, out):
-    """Writes each channel's sum."""
-    cdef Job job = describe(CHANNEL_SUM, x)
-    _sums = sum_blocks(&job)
-    add_blocks(&job)
-    write(&job, 0, 1, out)
 
 
 def moments(x, mean, variance):

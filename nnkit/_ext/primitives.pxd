@@ -49,7 +49,7 @@ cdef extern from "simd.h" nogil:
         bint is_clipped
 
     enum:
-        CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD
+        CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD
         CHANNEL_COUNT
 
     ctypedef struct Patch:

@@ -107,9 +107,12 @@ cdef int sort_axes(const Py_buffer *view, int *order) noexcept:
     return count
 
 
-cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype, out):
+cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype, out, bint flat):
     """Describes the input to the job, and returns an output with its axes in the same order."""
     cdef int order[MOST_AXES]
+    cdef bint is_reduced[MOST_AXES]
+    cdef ptrdiff_t sizes[MOST_AXES]
+    cdef ptrdiff_t strides[MOST_AXES]
     cdef int i, axis, latest = view.ndim
     cdef bint is_c_order = True
     cdef size_t offsets = <size_t>view.buf
@@ -117,14 +120,18 @@ cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype, out):
     job.x, job.itemsize = <char *>view.buf, view.itemsize
     job.kept.rank = job.reduced.rank = 0
     job.kept.size = job.reduced.size = 1
-    shape, strides = [1] * view.ndim, [view.itemsize] * view.ndim
+    for axis in range(view.ndim):
+        sizes[axis], strides[axis], is_reduced[axis] = 1, view.itemsize, False
+    for axis in axes:
+        require(0 <= axis < view.ndim, "axes of the array")
+        is_reduced[axis] = True
     for i in range(sort_axes(view, order)):
         axis = order[i]
         offsets |= view.strides[axis]
-        if axis in axes:
+        if is_reduced[axis]:
             append(&job.reduced, view.shape[axis], view.strides[axis] // view.itemsize)
         else:
-            shape[axis], strides[axis] = view.shape[axis], job.kept.size * view.itemsize
+            sizes[axis], strides[axis] = view.shape[axis], job.kept.size * view.itemsize
             is_c_order, latest = is_c_order and axis < latest, axis
             append(&job.kept, view.shape[axis], view.strides[axis] // view.itemsize)
     require(offsets % view.itemsize == 0, "an aligned array")
@@ -132,17 +139,25 @@ cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype, out):
         append(&job.kept, 1, 0)
     if job.reduced.rank == 0:
         append(&job.reduced, 1, 0)
+    if flat:
+        return empty((job.kept.size,), dtype, C_ORDER)
+    shape = tuple([sizes[i] for i in range(view.ndim)])
     if out is not None:
-        require(out.shape == tuple(shape) and out.dtype == dtype, "an output of the right shape")
+        require(out.shape == shape and out.dtype == dtype, "an output of the right shape")
         for axis in range(view.ndim):
-            require(shape[axis] == 1 or out.strides[axis] == strides[axis], "the input's order")
+            require(sizes[axis] == 1 or out.strides[axis] == strides[axis], "the input's order")
         return out
-    out = empty(tuple(shape), dtype, C_ORDER)
-    return out if is_c_order else type(out)(shape, dtype, out, 0, strides)
+    out = empty(shape, dtype, C_ORDER)
+    if is_c_order:
+        return out
+    return type(out)(shape, dtype, out, 0, [strides[i] for i in range(view.ndim)])
 
 
-def reduce(x, tuple axes, int kind, double scale, out=None, Schedule schedule=None):
-    """Returns ``x`` reduced over ``axes``, which keep size 1. An extremum is not scaled."""
+def reduce(
+    x, tuple axes, int kind, double scale, out=None, Schedule schedule=None, bint flat=False
+):
+    """Returns ``x`` reduced over ``axes``, which keep size 1, or as a new ``flat`` array in memory
+    order. An extremum is not scaled."""
     cdef Job job
     cdef Py_buffer view
     cdef Block partial = None
@@ -150,7 +165,7 @@ def reduce(x, tuple axes, int kind, double scale, out=None, Schedule schedule=No
     PyObject_GetBuffer(x, &view, PyBUF_STRIDES)
     try:
         job.simd = reducer(kind, view.itemsize)
-        out = lay_out(&job, &view, axes, x.dtype, out)
+        out = lay_out(&job, &view, axes, x.dtype, out, flat)
     finally:
         PyBuffer_Release(&view)
     PyObject_GetBuffer(out, &view, PyBUF_STRIDES | PyBUF_WRITABLE)

@@ -124,8 +124,9 @@ class FunctionNode(Hookable):
         if self._defer and all_on_host:
             first, last = arrays[0].size, arrays[-1].size
             is_large = first >= LEAST_TO_SEAL or last >= LEAST_TO_SEAL
-            if not is_large and self._broadcasts and first * last >= LEAST_TO_DEFER:
-                is_large = large_shape(arrays[0].shape, arrays[-1].shape)
+            if first * last >= LEAST_TO_DEFER and self._broadcasts and not is_large:
+                shape, other = arrays[0].shape, arrays[-1].shape
+                is_large = shape != other and large_shape(shape, other)
             result = self._deferred(arrays) if is_large or has_deferred else None
             if result is None and has_deferred:
                 arrays = list(map(self._array_of, inputs))

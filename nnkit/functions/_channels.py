@@ -8,6 +8,7 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import summed
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
+from nnkit.functions._unpooling import before_scatter
 from nnkit.functions.array import broadcast_to, with_shape
 
 
@@ -41,6 +42,8 @@ def bias_gradient(gy: Variable) -> Variable:
     if config.enable_backprop:
         return channel_sum(gy)
     if type(form := gy._form) is Deferred:
+        if (pooled := before_scatter(form)) is not None:
+            return wrap(_summed(pooled))
         shape = (1, form.shape[1], *[1] * (form.ndim - 2))
         if (total := summed(form, shape, is_needed=True)) is not None:
             return wrap(total.ravel())

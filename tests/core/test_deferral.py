@@ -433,8 +433,23 @@ def test_a_bias_gradient_is_summed_by_the_pass_that_makes_the_gradient(layer, pa
     expected = gradients(unfused())
     monkeypatch.setattr(_kernels, "channel_sum", None)
     for ours, theirs in zip(gradients(nullcontext()), expected):
-        assert_near(ours, theirs)
+        assert_array_equal(ours, theirs)
     assert passes == []
+
+
+@pytest.mark.parametrize("window", [(2, 2), (3, 2, 1)], ids=str)
+def test_a_bias_gradient_is_summed_before_max_pooling_spreads_it(window, monkeypatch):
+    def gradient(context):
+        conv = Layers().conv
+        with context:
+            F.sum(F.max_pooling_2d(F.relu(conv(x)), *window) ** 2).backward()
+        return conv.b.grad
+
+    x = np.tile(image(), (4, 1, 1, 1))
+    expected, sizes, channel_sum = gradient(unfused()), [], _kernels.channel_sum
+    monkeypatch.setattr(_kernels, "channel_sum", lambda x: sizes.append(x.size) or channel_sum(x))
+    assert_near(gradient(nullcontext()), expected, 1e-6)
+    assert 0 < 3 * max(sizes) < x.size
 
 
 @pytest.mark.parametrize("axis", range(4))

@@ -49,13 +49,6 @@ template <class T, int N, class Terms> INLINE void reduce_rows(const Channels &p
     }
 }
 
-template <class T> void channel_sum(const Channels *block) {
-    const Channels p = *block;
-    reduce_rows<T, 4>(p, [&](ptrdiff_t at, ptrdiff_t, auto width, Vec<T> &sum, Vec<T> &) INLINED {
-        sum += load_streaming(as<T>(p.x + at), width);
-    });
-}
-
 // Writes the mean and the sum of squared deviations from it. `out` is a row of scratch.
 template <class T> void channel_moments(const Channels *block) {
     const Channels p = *block;

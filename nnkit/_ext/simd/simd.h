@@ -60,8 +60,7 @@ typedef struct {
     int is_clipped;
 } Channels;
 
-enum { CHANNEL_SUM, CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD,
-       CHANNEL_COUNT };
+enum { CHANNEL_MOMENTS, CHANNEL_GRAD_SUMS, CHANNEL_AFFINE, CHANNEL_NORM_GRAD, CHANNEL_COUNT };
 
 /* Output pixels whose windows have the same taps inside the input. Pixel p is at targets[p], and
  * its t-th tap, number tap_ids[t] of the window, reads sources[p] + tap_offsets[t]. */

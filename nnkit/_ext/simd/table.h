@@ -33,7 +33,6 @@ template <class T> constexpr Primitives primitives() {
     p.winograd[0][2] = winograd<T, 5, 1>(), p.winograd[1][2] = winograd<T, 5, 2>();
     p.level = level<T>;
     p.filled = filled<T>;
-    p.channels[CHANNEL_SUM] = channel_sum<T>;
     p.channels[CHANNEL_MOMENTS] = channel_moments<T>;
     p.channels[CHANNEL_GRAD_SUMS] = channel_grad_sums<T>;
     p.channels[CHANNEL_AFFINE] = channel_affine<T>;

@@ -7,25 +7,9 @@ from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.channel_pieces import pieces_of
 from nnkit._kernels.cpu.layout import C_ORDER, CHANNELS_LAST, contiguous, in_order, native
 
-_FOLD = 16
-
 
 def _per_channel(x: np.ndarray) -> np.ndarray:
     return np.empty(x.shape[1], x.dtype)
-
-
-@native(wide_result=True)
-def channel_sum(x: np.ndarray) -> np.ndarray:
-    x, channels = in_order(x, CHANNELS_LAST), x.shape[1]
-    if 0 < channels < _FOLD and x.size >= _FOLD**4:
-        # So few channels would leave most of a vector idle, so several rows lie side by side.
-        rows = np.moveaxis(x, 1, -1).reshape(-1, channels)
-        whole = len(rows) - len(rows) % _FOLD
-        folded = channel_sum(rows[:whole].reshape(-1, _FOLD * channels)).reshape(_FOLD, channels)
-        x = np.concatenate([folded, rows[whole:]])
-    total = _per_channel(x)
-    norm.total(x, total)
-    return total
 
 
 @native(wide_result=True)

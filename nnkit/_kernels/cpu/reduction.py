@@ -24,6 +24,14 @@ def scaled_sum(x: np.ndarray, axes: tuple[int, ...], scale: float) -> np.ndarray
     return driver.reduce(_aligned(x), axes, driver.SUM, scale)
 
 
+@native(wide_result=True)
+def channel_sum(x: np.ndarray) -> np.ndarray:
+    if not x.size:
+        return np.zeros(x.shape[1], x.dtype)
+    axes = (0,) if x.ndim == 2 else (0, *range(2, x.ndim))
+    return driver.reduce(_aligned(x), axes, driver.SUM, 1.0, flat=True)
+
+
 @native()
 def product(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     if not x.size:

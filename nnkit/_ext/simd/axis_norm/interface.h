@@ -22,6 +22,6 @@ typedef void (*LinesFunction)(const Lines *);
 typedef struct {
     LinesFunction rows, rows_grad, columns, columns_grad;
     /* The functions of channels.h, for channels that each run along memory: `rows` counts a
-     * channel's elements, and `stride` is the distance between channels. CHANNEL_SUM is null. */
+     * channel's elements, and `stride` is the distance between channels. */
     ChannelFunction planar[CHANNEL_COUNT];
 } AxisNormTable;
