@@ -386,6 +386,14 @@ def defer(formula: Formula, *operands: Any) -> Deferred | None:
     return None if protected is None else _link(y, protected)
 
 
+def compute_now(formula: Formula, *operands: Any) -> ndarray | None:
+    """For operands that ``defer`` cannot wait on: the value, in the pass of a deferred one."""
+    if Deferred not in map(type, operands) or (y := _result_of(formula, operands)) is None:
+        return None
+    _link(y, list(operands)).settle()
+    return y.array()
+
+
 def defer_gradient(formula: Formula, *operands: Any) -> Deferred | None:
     """``defer`` in a backward pass that is not recorded, whose operands nobody writes to."""
     if not may_defer() or (y := _result_of(formula, operands)) is None:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from nnkit._base.arrays import Array
 from nnkit._base.configuration import config
-from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer, defer_gradient, forced
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, compute_now, defer, defer_gradient, forced
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.summing import SparseGradient
 from nnkit.core.variable import Variable, wrap
@@ -40,8 +40,9 @@ class PerElement(FunctionNode):
     def retain(self, inputs: Sequence[Any]) -> None:
         """Retains what ``backward`` needs."""
 
-    def _defer(self, inputs: list) -> Deferred | None:
-        if (y := defer(self.formula, *inputs, *self.scalars)) is not None:
+    def _defer(self, inputs: list) -> Deferred | Array | None:
+        call = self.formula, *inputs, *self.scalars
+        if (y := defer(*call)) is not None or (y := compute_now(*call)) is not None:
             self.retain(inputs)
         return y
 

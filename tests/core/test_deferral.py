@@ -228,7 +228,7 @@ def test_group_norm_and_its_activation_share_a_pass(activation, samples, size, p
         model, x = Layers(), nnkit.Variable(image().reshape(samples, C, -1, 20) * size)
         with context:
             y = activation(model.group_norm(F.max_pooling_2d(x, 1)))
-            F.sum(y * image(1).reshape(y.shape)).backward()
+            F.sum(F.max_pooling_2d(y, 1) * image(1).reshape(y.shape)).backward()
         return y.array, x.grad, model.group_norm.gamma.grad, model.group_norm.beta.grad
 
     for ours, theirs in zip(step(nullcontext()), step(unfused())):
@@ -462,6 +462,18 @@ def test_parts_are_computed_straight_into_their_concatenation(axis):
     (ours, is_unwritten), (theirs, _) = joined(nullcontext()), joined(unfused())
     assert is_unwritten and ours.strides == theirs.strides
     assert_array_equal(ours, theirs)
+
+
+def test_a_users_array_is_read_at_once_in_the_pass_of_the_other_operand(passes):
+    def difference(context):
+        target = image(1)
+        with context:
+            y = Layers().norm(result()) * 2 - target
+            target[...] = 0
+            return F.sum(y**2).array
+
+    assert difference(nullcontext()) == difference(unfused())
+    assert passes == [["normalize", "multiply", "subtract"]]
 
 
 def test_slices_of_a_result_are_fused_too():
