@@ -56,9 +56,9 @@ class Attention(FunctionNode):
         inputs, (gy,) = self.get_retained_inputs(), grads
         if config.enable_backprop or self.statistics is None:
             return self._composed_backward(inputs, indexes, gy)
-        arrays, (y,) = tuple(x.array for x in inputs), self.get_retained_outputs()
+        arrays, (y,) = tuple(x._array for x in inputs), self.get_retained_outputs()
         shape = (*self.statistics.shape[:2], *y.shape[-2:])
-        more = y.array.reshape(shape), self.statistics, gy.array.reshape(shape), 3 in indexes
+        more = y._array.reshape(shape), self.statistics, gy._array.reshape(shape), 3 in indexes
         *gxs, is_finite = _kernels.attention_grad(*self.arguments(arrays) + more)
         if self._may_have_leaked(arrays, is_finite):
             return self._composed_backward(inputs, indexes, gy)

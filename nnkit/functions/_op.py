@@ -42,7 +42,8 @@ class PerElement(FunctionNode):
 
     def _defer(self, inputs: list) -> Deferred | Array | None:
         call = self.formula, *inputs, *self.scalars
-        if (y := defer(*call)) is not None or (y := compute_now(*call)) is not None:
+        y: Any = defer(*call)
+        if y is not None or (y := compute_now(*call)) is not None:
             self.retain(inputs)
         return y
 

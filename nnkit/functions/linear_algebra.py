@@ -19,7 +19,7 @@ from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, matching
 from nnkit.functions._channels import bias_gradient
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Product, Variables
-from nnkit.functions.array import broadcast_to, transpose, with_shape
+from nnkit.functions.array import broadcast_to, transpose, unbroadcast, with_shape
 
 __all__ = ["batch_matmul", "linear", "matmul"]
 
@@ -56,6 +56,48 @@ class MatMul(Product):
         if 0 in indexes:
             ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
         return (ga, gb, g_bias)[: len(self.inputs)]
+
+
+class RowsMatMul(MatMul):
+    """A linear layer on the last axis of a C-contiguous array on the host, as one op.
+
+    It stands for a ``MatMul`` between two reshapes while no observer would see those.
+    """
+
+    label = "MatMul"
+
+    def __init__(self) -> None:
+        super().__init__(False, True)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, W, *b = inputs
+        y = _kernels.matmul(_as_rows(x), W.T, b[0] if b else None)
+        y.resize((*x.shape[:-1], len(W)), refcheck=False)  # unlike a view, it owns its memory
+        return (y,)
+
+    def factors(self) -> tuple[Variable, Variable]:
+        x, W = super().factors()
+        return with_shape(x, (-1, x.shape[-1])), W
+
+    def factor_arrays(self) -> tuple[Array, Array]:
+        x, W = super().factor_arrays()
+        return _as_rows(x), W
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (gy,), shape = grads, self.inputs[0].shape
+        if config.enable_backprop:
+            gx, *others = super().backward(indexes, (with_shape(gy, (-1, gy.shape[-1])),))
+            return with_shape(gx, shape) if isinstance(gx, Variable) else None, *others
+        gb = unbroadcast(gy, self.inputs[2].shape, True) if 2 in indexes else None
+        rows = wrap(_as_rows(gy._array))
+        gx, gW, *_ = super().backward(tuple([i for i in indexes if i < 2]), (rows,))
+        if isinstance(gx, Variable):
+            gx._array.resize(shape, refcheck=False)
+        return (gx, gW, gb)[: len(self.inputs)]
+
+
+def _as_rows(x: Array) -> Array:
+    return _kernels.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
 
 
 def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None) -> Array:
@@ -180,6 +222,12 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     shape = (*batch, W_shape[0])
     if not config.enable_backprop and (y := _deferred_linear(inputs, shape)) is not None:
         return y
+    array = inputs[0]._array
+    is_dense = (
+        type(array) is np.ndarray and array.flags.c_contiguous and 0 not in (*shape, features)
+    )
+    if is_dense and batch == x_shape[:-1] and may_defer():
+        return RowsMatMul().apply(inputs)[0]
     rows = with_shape(inputs[0], (math.prod(batch), features))
     return with_shape(MatMul(False, True).apply((rows, *inputs[1:]))[0], shape)
 

@@ -476,6 +476,26 @@ def test_a_users_array_is_read_at_once_in_the_pass_of_the_other_operand(passes):
     assert passes == [["normalize", "multiply", "subtract"]]
 
 
+@pytest.mark.parametrize("frozen", [(), (0,), (1,), (2,), (0, 2), (1, 2)], ids=str)
+@pytest.mark.parametrize("batch", [(), (3, 2), (4, 21, 20)], ids=str)
+def test_a_linear_layer_on_the_last_axis_is_one_op(batch, frozen):
+    def derivatives(context):
+        rng, shapes = np.random.default_rng(0), [(*batch, 7), (C, 7), (C,)]
+        xs = [nnkit.Variable(rng.standard_normal(shape, "f")) for shape in shapes]
+        free = [x for i, x in enumerate(xs) if i not in frozen]
+        with context:
+            y = F.linear(*[x.array if i in frozen else x for i, x in enumerate(xs)], -1)
+            loss = F.sum(F.tanh(y))
+            first = nnkit.grad([loss], free, enable_double_backprop=True)
+            second = nnkit.grad([sum([F.sum(g**2) for g in first])], free)
+            return y.creator.label, y, *nnkit.grad([loss], free), *second
+
+    (label, *ours), (other_label, *theirs) = derivatives(nullcontext()), derivatives(unfused())
+    assert (label, other_label) == ("MatMul", "Reshape")
+    for actual, expected in zip(ours, theirs):
+        assert_near(actual.array, expected.array, 1e-6)
+
+
 def test_slices_of_a_result_are_fused_too():
     x = F.concat([result(), result(1)])
     assert is_waiting(x[:, :C] * F.sigmoid(x[:, C:]))
