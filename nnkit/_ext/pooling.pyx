@@ -17,6 +17,7 @@ from nnkit._ext.sweep cimport (
 from nnkit._ext.tensor cimport Image, channels_last, elements, pixel_rows, require
 
 cdef enum:
+    VECTOR_BYTES = 64  # the widest
     FINISHED_BYTES = 8192  # are still in the first cache for their epilogue
 
 
@@ -28,7 +29,7 @@ cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_tar
     job.slide.source, job.slide.target = job.plan.source.data, job.plan.target.data
     job.slide.channels, job.finish = job.plan.source.channels, NULL
     job.joins_pixels = operation in (SLIDE_MAX, SLIDE_SUM, SLIDE_GATHER, SLIDE_SCATTER)
-    job.joins_pixels &= job.slide.channels * job.plan.source.itemsize < 64  # half-empty vectors
+    job.joins_pixels &= job.slide.channels * job.plan.source.itemsize < VECTOR_BYTES
     job.function = primitives(job.plan.source.itemsize).slide[operation]
     return job
 
@@ -128,7 +129,8 @@ cdef int use_norm(Sliding *job, tuple norm) except -1:
     cdef ptrdiff_t channels = job.slide.channels, size = job.plan.source.itemsize
     center, scale, shift, factors.tail.low, factors.tail.high = norm
     require(center is not None and scale is not None and shift is not None, "a norm's factors")
-    factors.channels, factors.is_clipped, job.joins_pixels = channels, True, False
+    factors.channels, factors.is_clipped = channels, True
+    job.joins_pixels = False  # the factors are those of one pixel
     factors.center = elements(center, channels, size, False)
     factors.scale = elements(scale, channels, size, False)
     factors.shift = elements(shift, channels, size, False)

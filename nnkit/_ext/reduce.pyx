@@ -140,6 +140,7 @@ cdef object lay_out(Job *job, const Py_buffer *view, tuple axes, dtype, out, bin
     if job.reduced.rank == 0:
         append(&job.reduced, 1, 0)
     if flat:
+        require(out is None, "no output for a flat result")
         return empty((job.kept.size,), dtype, C_ORDER)
     shape = tuple([sizes[i] for i in range(view.ndim)])
     if out is not None:

@@ -188,22 +188,19 @@ class Sum(NamedTuple):
 
 
 def one_pass_for_several(chain: Chain, ends: tuple[int, ...], total: Sum | None) -> Any:
-    """``one_pass`` for a chain's result or its sum, and those of its first calls up to each end.
-    Only the whole chain's may take the place of an operand."""
-    program = _program_of(chain, ends)
-    last = 0 if total is None else len(ends) if len(chain.calls) in ends else None
-    return program and functools.partial(_run_several, program, len(ends), last, total)
+    """``one_pass`` for a chain's result or its sum, and those of its first calls up to each end."""
+    if (program := _program_of(chain, ends)) is None:
+        return None
 
+    def run(operands: list, spare: int | None) -> tuple[np.ndarray, ...]:
+        # Only the last call may overwrite an operand, which the others have read by then.
+        last = _target(operands, spare)
+        others = [last if end == len(chain.calls) else None for end in ends]
+        if total is None:
+            return program.evaluate_several(operands, [last, *others])
+        return evaluate_and_sum(program, operands, [total.shape, *others], total.scale)
 
-def _run_several(
-    program: Any, ends: int, last: int | None, total: Sum | None, operands: list, spare: int | None
-) -> tuple[np.ndarray, ...]:
-    targets: list = [total and total.shape, *[None] * ends]
-    if last is not None:
-        targets[last] = _target(operands, spare)
-    if total is None:
-        return program.evaluate_several(operands, targets)
-    return evaluate_and_sum(program, operands, targets, total.scale)
+    return run
 
 
 def run_joined(passes: list[tuple[Chain | None, list, Shape]], axis: int) -> np.ndarray | None:

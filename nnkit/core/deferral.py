@@ -32,6 +32,7 @@ from nnkit.core.observers import observers, watching
 LEAST_TO_DEFER = 1 << 18  # elements; for fewer, a pass costs less than putting it off
 _MOST_WAITING = 12  # results that keep more than one large array alive
 _MOST_SOURCES = 4  # large arrays that one pass reads
+_SMALL_SHARE = 4  # an array is small beside one of so many times its size
 _LEAST_ROWS = 512  # of a layer, for a copy of its weights to cost little beside its product
 _MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
 _CHEAP = {
@@ -128,7 +129,7 @@ class Deferred:
             chain, operands = as_chain(steps)
             if (run := fusion.one_pass(chain, operands)) is None:
                 return list(steps)[-2]
-        return run(operands, _spare(self, steps, operands))
+        return run(operands, _give_up_operand(self, steps, operands))
 
 
 Steps: TypeAlias = dict[Deferred, list]  # the results in one pass, each with its operands
@@ -155,7 +156,8 @@ _HELD_ONCE = _holders([object()], 0)
 
 
 def read_elsewhere(steps: Steps) -> list[Deferred]:
-    """Finds the dear results that something outside these steps may read too."""
+    """Finds the dear results that something outside these steps may read too. One that
+    is cheap to make from those becomes light instead."""
     results = list(steps)
     found: list[Deferred] = []
     for i in range(len(results) - 1):
@@ -164,7 +166,8 @@ def read_elsewhere(steps: Steps) -> list[Deferred]:
             # Each use is in two lists of operands, and the dict holds it once.
             if _holders(results, i) > _HELD_ONCE + 1 + 2 * uses:
                 _recount(results[i], found)
-                found += [] if results[i].is_light else [results[i]]
+                if not results[i].is_light:
+                    found.append(results[i])
     return found
 
 
@@ -187,15 +190,15 @@ def computed_with(
     if (run := fusion.one_pass_for_several(chain, ends, total)) is None:
         return None
     is_written = total is None or y in shared
-    value, *arrays = run(operands, _spare(y, steps, operands) if is_written else None)
+    value, *arrays = run(operands, _give_up_operand(y, steps, operands) if is_written else None)
     for each, array in zip(shared, arrays):
         if each.known() is None:
             each._keep(array)
     return value
 
 
-def _spare(y: Deferred, steps: Steps, operands: list) -> int | None:
-    """Finds an operand that ``y`` may be computed over. A gradient gives up its steps for that."""
+def _give_up_operand(y: Deferred, steps: Steps, operands: list) -> int | None:
+    """Drops a gradient's steps, and finds an operand that it may then be computed over."""
     if not y.is_gradient:
         return None
     steps.clear()
@@ -265,7 +268,7 @@ def _result_of(formula: Formula, operands: Sequence[Any]) -> Deferred | None:
 
 def _is_large_part(x: ndarray) -> bool:
     """Waiting on a small part of an array would keep all of that alive."""
-    return (block := _kernels.block_of(x)) is None or block.size <= _MOST_SOURCES * x.nbytes
+    return (block := _kernels.block_of(x)) is None or block.size <= _SMALL_SHARE * x.nbytes
 
 
 def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
@@ -278,7 +281,7 @@ def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
             if x.size < exposure.LEAST_TO_SEAL:
                 x = x.copy("K")
             elif not (_is_large_part(x) and exposure.add_reader(x, y)):
-                if 4 * x.size > y.size:
+                if _SMALL_SHARE * x.size > y.size:
                     return None
                 x = _kernels.copy(x)
         protected.append(x)
@@ -288,24 +291,32 @@ def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
 def _is_source(x: Any, y: Deferred) -> bool:
     """Tells whether reading this operand, unlike a broadcast one, is a trip through memory."""
     if type(x) is ndarray and 0 in x.strides:
-        return 4 * math.prod([n for n, stride in zip(x.shape, x.strides) if stride]) > y.size
-    return type(x) in (ndarray, Deferred) and 4 * x.size > y.size
+        distinct = math.prod([n for n, stride in zip(x.shape, x.strides) if stride])
+        return _SMALL_SHARE * distinct > y.size
+    return type(x) in (ndarray, Deferred) and _SMALL_SHARE * x.size > y.size
+
+
+def _count(y: Deferred, x: Any, joins: bool) -> None:
+    """Adds an operand to a result's counts. It ``joins`` if it is computed in the same pass."""
+    if joins:
+        y.steps, y.sources = y.steps + x.steps, y.sources | x.sources
+        y.is_light &= x.is_light
+    elif _is_source(x, y):
+        y.sources.add(id(x))
+        if not y.is_gradient and (block := _kernels.block_of(x)) is not None:
+            y.is_light &= 2 * block.size < 3 * y.size * y.itemsize  # a slice keeps all of it alive
+    y.is_light &= len(y.sources) <= 1 and y.steps <= _MOST_LIGHT_STEPS
 
 
 def _recount(y: Deferred, written: Sequence[Deferred] = ()) -> None:
-    """Brings a formula's counts up to date with what has been computed, or will be ``written``."""
-    if type(y.formula) is fusion.Layer:
+    """Counts a formula's steps and sources again, without what is computed or to be ``written``."""
+    if type(y.formula) is fusion.Layer or not (operands := y.operands):
         return
-    sources: set[int] = set()
-    steps, is_light = 1, y.formula in _CHEAP
-    for x in y.operands:
-        if type(x) is Deferred and x.operands and x.known() is None and x not in written:
+    y.steps, y.sources, y.is_light = 1, set(), y.formula in _CHEAP
+    for x in operands:
+        if joins := type(x) is Deferred and x.known() is None and x not in written:
             _recount(x, written)
-            steps, sources, is_light = steps + x.steps, sources | x.sources, is_light and x.is_light
-        elif _is_source(x, y):
-            sources.add(id(x))
-    y.steps, y.sources = steps, sources
-    y.is_light = is_light and len(sources) <= 1 and steps <= _MOST_LIGHT_STEPS
+        _count(y, x, joins)
 
 
 def _may_join(x: Deferred, y: Deferred) -> bool:
@@ -324,14 +335,13 @@ def _link(y: Deferred, operands: list) -> Deferred:
             if not _may_join(x, y):
                 operands[i] = x.array()
             else:
-                y.steps, y.layer = y.steps + x.steps, y.layer or x.layer
-                y.is_light, y.sources = y.is_light and x.is_light, y.sources | x.sources
+                _count(y, x, True)
+                y.layer = y.layer or x.layer
                 is_redoable = x.is_redoable and is_redoable is not False
             x.readers.append(ref(y))
-        if type(x := operands[i]) is ndarray and _is_source(x, y):
-            y.sources.add(id(x))
+        if type(operands[i]) is ndarray:
+            _count(y, operands[i], False)
     y.operands = operands
-    y.is_light = y.is_light and len(y.sources) <= 1 and y.steps <= _MOST_LIGHT_STEPS
     if is_redoable and y.is_light and y.steps <= _MOST_REDONE_STEPS:
         make_redoable(y)
     elif y.formula is formulas.relu and _is_sum(total := operands[0]):
@@ -409,7 +419,7 @@ def defer_layer(layer: fusion.Layer, inputs: list) -> Deferred | None:
     y = Deferred(layer, layer.shape, inputs[0].dtype)
     if y.dtype not in (FLOAT32, FLOAT64) or not all([type(x) is ndarray for x in inputs]):
         return None
-    is_dear = y.size < _LEAST_ROWS * len(inputs[1]) and 4 * inputs[1].size > y.size
+    is_dear = y.size < _LEAST_ROWS * len(inputs[1]) and _SMALL_SHARE * inputs[1].size > y.size
     if is_dear and not _kernels.is_frozen(inputs[1]):
         return None
     if (protected := _protected(y, [inputs[0], *inputs[2:]])) is None:

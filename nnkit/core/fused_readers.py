@@ -5,24 +5,29 @@ from typing import Any
 
 from numpy import ndarray
 
-from nnkit._base.arrays import Shape
+from nnkit._base.arrays import FLOAT32, Shape
 from nnkit._kernels import formula as formulas
 from nnkit._kernels import fusion
 from nnkit._kernels.formula import Chain
 from nnkit.core.deferral import (
+    LEAST_TO_DEFER,
     Deferred,
     Steps,
     as_chain,
     collect,
     computed_with,
     forced,
+    may_defer,
     read_elsewhere,
 )
 
-# The usual last steps before a sum or a join. Backward needs none of their results.
+# The usual last steps before a sum or a join. Their ops do not retain their results.
 _ARITHMETIC = {
     *(formulas.add, formulas.subtract, formulas.multiply, formulas.square, formulas.absolute)
 }
+
+# A fused sum adds in another order. Totals are float64, so for float64 terms that would show.
+SUMMED_DTYPES = (FLOAT32,)
 
 
 def _steps_to(y: Any) -> Steps:
@@ -36,12 +41,20 @@ def _may_go_unwritten(y: Deferred) -> bool:
     return y.is_light or y.is_gradient or y.formula in _ARITHMETIC
 
 
+def sums_as_it_computes(like: Any) -> bool:
+    """Tells whether a formula of such an operand would now be deferred, and ``summed`` take it."""
+    suits = type(like) in (ndarray, Deferred) and like.dtype in SUMMED_DTYPES
+    return suits and like.size >= LEAST_TO_DEFER and may_defer()
+
+
 def summed(y: Any, shape: Shape, scale: float = 1.0, is_needed: bool = False) -> ndarray | None:
     """Returns a waiting result summed to a shape of its rank, or None. The same pass writes the
     result itself if it ``is_needed``, or if it would be dear to compute again."""
-    if not (steps := _steps_to(y)):
+    if y.dtype not in SUMMED_DTYPES or not (steps := _steps_to(y)):
         return None
-    shared = read_elsewhere(steps) + [y] * (is_needed or not _may_go_unwritten(y))
+    shared = read_elsewhere(steps)
+    if is_needed or not _may_go_unwritten(y):
+        shared.append(y)
     return computed_with(y, shared, steps, fusion.Sum(shape, scale))
 
 

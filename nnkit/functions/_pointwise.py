@@ -11,8 +11,9 @@ from nnkit._base.arrays import Array, array_module, wide_dtype, widen
 from nnkit._base.configuration import config
 from nnkit._base.devices import on_device_of
 from nnkit._kernels.formula import Formula
-from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer_gradient, may_defer
+from nnkit.core.deferral import LEAST_TO_DEFER, defer_gradient
 from nnkit.core.function_node import FunctionNode
+from nnkit.core.fused_readers import sums_as_it_computes
 from nnkit.core.retention import needs_whole_copy
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
@@ -150,11 +151,8 @@ def evaluated(x: Variable, formula: Formula, *others: Variable | float) -> Varia
 
 def takes_one_pass(gy: Variable) -> bool:
     """Tells whether ``fused_gradients`` pays: they are large, but cannot wait for later passes."""
-    form = gy._form
-    if form.size < LARGE or config.enable_backprop:
-        return False
-    may_wait = type(form) in (np.ndarray, Deferred) and form.itemsize > 2 and may_defer()
-    return not (may_wait and form.size >= LEAST_TO_DEFER)
+    is_large = gy._form.size >= LARGE and not config.enable_backprop
+    return is_large and not sums_as_it_computes(gy._form)
 
 
 def fused_gradients(

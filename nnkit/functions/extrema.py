@@ -9,10 +9,10 @@ from nnkit._base.arrays import Array, array_module
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.variable import Variable
+from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
 from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, PerElement, Variables
-from nnkit.functions._pointwise import evaluated, masked, widened
+from nnkit.functions._pointwise import LARGE, evaluated, masked, widened
 from nnkit.functions._shapes import axes_of
 from nnkit.functions.arithmetic import float_pair
 from nnkit.functions.array import unbroadcast, with_dtype, with_shape
@@ -184,29 +184,28 @@ class LogSumExp(Reduction):
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0,))
-        self.retain_outputs((0,))
         (y,) = inputs
         for axis in self.axes:
             y = _kernels.logsumexp(y, axis)
+        self.result = y  # the user gets a copy
         return (self.shaped(y).astype(inputs[0].dtype),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        # The softmax of x. Were exp(x - y) not divided by its sum, it would keep y's rounding.
+        """Returns ``gy`` times the softmax of ``x``."""
         x, gy = widened(self.get_retained_inputs()[0]), widened(self.unsqueezed(grads[0]))
-        (y,) = self.get_retained_outputs()
-        xp = array_module(y._array)
-        is_finite = not xp.isinf(y._array).any()
-        if is_finite and y.dtype == x.dtype and not config.enable_backprop:
-            y = self.unsqueezed(y)
-            total = unbroadcast(evaluated(x, self.weighted, y, 1.0), y.shape)
-            return (evaluated(x, self.weighted, y, gy / total),)
-        if is_finite and len(self.axes) == 1:
-            return (with_dtype(softmax(x, self.axes[0]) * gy, y.dtype),)
+        xp, y, dtype = array_module(self.result), wrap(self.result), grads[0].dtype
+        if self.axes and not xp.isinf(self.result).any():
+            if x.size >= LARGE and not config.enable_backprop:
+                # exp(x - y) has the rounding error of a large y, and so has its sum.
+                total = unbroadcast(evaluated(x, self.weighted, y, 1.0), y.shape)
+                return (with_dtype(evaluated(x, self.weighted, y, gy / total), dtype),)
+            if len(self.axes) == 1:
+                return (with_dtype(softmax(x, self.axes[0]) * gy, dtype),)
         peak = _kernels.extremum(x.array, self.axes, "max")
         is_bounded = ~xp.isinf(peak)
         weights = exp(masked(x, is_bounded) - xp.where(is_bounded, peak, x.dtype.type(0)))
         gx = weights * (masked(gy, is_bounded) / sum(weights, self.axes, keepdims=True))
-        return (with_dtype(gx, y.dtype),)
+        return (with_dtype(gx, dtype),)
 
 
 def logsumexp(x: Operand, axis: Axes = None) -> Variable:

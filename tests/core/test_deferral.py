@@ -18,7 +18,7 @@ import nnkit.functions as F
 import nnkit.links as L
 from nnkit import _kernels
 from nnkit._kernels import fusion
-from nnkit.core import deferral, exposure
+from nnkit.core import deferral, exposure, fused_readers
 from nnkit.core.observers import Observer, observing
 
 C = 20
@@ -165,7 +165,8 @@ def run_program(seed, train, record):
 
 @pytest.mark.parametrize("record", [False, True], ids=["no graph", "graph"])
 @pytest.mark.parametrize("train", [False, True], ids=["evaluation", "training"])
-def test_random_programs(train, record):
+def test_random_programs(train, record, monkeypatch):
+    monkeypatch.setattr(fused_readers, "SUMMED_DTYPES", (np.float64,))
     for seed in range(60):
         with unfused():
             expected = run_program(seed, train, record)
@@ -494,6 +495,34 @@ def test_a_linear_layer_on_the_last_axis_is_one_op(batch, frozen):
     assert (label, other_label) == ("MatMul", "Reshape")
     for actual, expected in zip(ours, theirs):
         assert_near(actual.array, expected.array, 1e-6)
+
+
+@pytest.mark.parametrize("record", [False, True], ids=["no graph", "graph"])
+@pytest.mark.parametrize("part", [lambda x: x[:, :C], lambda x: F.split_axis(x, 2, 1)[0]])
+def test_only_a_few_results_of_slices_keep_the_whole_alive(part, record):
+    wholes, kept = [], []
+    with nnkit.using_config("enable_backprop", record):
+        for _ in range(deferral._MOST_WAITING + 3):
+            x = F.concat([result(), result(1)])
+            wholes.append(weakref.ref(x._array))
+            kept += [y := F.relu(part(x)) * 2, F.mean(y)]
+    assert [each() for each in wholes[:3]] == [None] * 3
+
+
+def test_a_float64_sum_has_the_same_bits_whether_or_not_its_terms_were_read():
+    y = F.tanh(F.max_pooling_2d(image(dtype=np.float64), 1)) * 3
+    assert is_waiting(y)
+    assert_array_equal(F.sum(y, (0, 2)).array, F.sum(y.array, (0, 2)).array)
+
+
+@pytest.mark.parametrize("level", [0, 1e4, -1e30])
+def test_the_gradient_of_a_large_logsumexp_is_the_softmax(level):
+    x = nnkit.Variable(np.tile(image(), (2, 1, 1, 1)) + np.float32(level))
+    y = F.logsumexp(x, (1, 3))
+    y.array[...] = 0
+    F.sum(y).backward()
+    powers = np.exp(x.array - x.array.max((1, 3), keepdims=True), dtype=np.float64)
+    assert_allclose(x.grad, powers / powers.sum((1, 3), keepdims=True), 2e-6)
 
 
 def test_slices_of_a_result_are_fused_too():

@@ -60,7 +60,7 @@ def convert(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return y
 
 
-def widen(x: Any) -> Any:
+def as_native(x: Any) -> Any:
     """Returns a float16 array as float32, and anything else as it is."""
     return convert(x, FLOAT32) if isinstance(x, np.ndarray) and x.dtype == FLOAT16 else x
 
@@ -121,7 +121,7 @@ def native(*, wide_result: bool = False) -> Callable[[Function], Function]:
         @override("cpu", [FLOAT16])
         @functools.wraps(function)
         def for_float16(*arguments: Any) -> Any:
-            result = function(*map(widen, arguments))
+            result = function(*map(as_native, arguments))
             with np.errstate(over="ignore"):  # as in the other dtypes, too large is infinite
                 return result if wide_result else narrow(result)
 

@@ -68,18 +68,14 @@ def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
 def _passes(formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], whole: Shape) -> list[tuple]:
     """Returns (program, its results' places, their shapes or None) for each shape of sum. The
     results that are not summed share the first of those passes."""
-    sums = [(1,) * (len(whole) - len(shape)) + shape for shape in shapes]
-    places: dict[Shape, list[int]] = {shape: [] for shape in sums if shape != whole} or {whole: []}
-    for i, shape in enumerate(sums):
-        places[next(iter(places)) if shape == whole else shape].append(i)
-    return [
-        (
-            program_of(*[formulas[i] for i in each]),
-            each,
-            tuple([None if sums[i] == whole else sums[i] for i in each]),
-        )
-        for each in places.values()
-    ]
+    aligned = [(1,) * (len(whole) - len(shape)) + shape for shape in shapes]
+    sums = [None if shape == whole else shape for shape in aligned]
+    first, passes = next(filter(None, sums), None), []
+    for shape in dict.fromkeys([each or first for each in sums]):
+        places = [i for i, each in enumerate(sums) if (each or first) == shape]
+        program = program_of(*[formulas[i] for i in places])
+        passes.append((program, places, [sums[i] for i in places]))
+    return passes
 
 
 @override("cpu")

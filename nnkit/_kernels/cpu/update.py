@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit._base.arrays import FLOAT16
 from nnkit._ext.pointwise import Formula
-from nnkit._kernels.cpu.layout import NATIVE_FLOATS, contiguous, convert, widen
+from nnkit._kernels.cpu.layout import NATIVE_FLOATS, as_native, contiguous, convert
 from nnkit._kernels.registry import KERNELS, override
 
 
@@ -21,7 +21,7 @@ def _register(name: str) -> None:
 
     def update_copies(*arguments: Any) -> None:
         arrays: tuple[np.ndarray, ...] = arguments[:count]
-        copies = tuple(contiguous(widen(array)) for array in arrays)
+        copies = tuple(contiguous(as_native(array)) for array in arrays)
         formula.run(copies, arguments[count:])
         for position, (array, copy) in enumerate(zip(arrays, copies)):
             if copy is not array and position != 1:
