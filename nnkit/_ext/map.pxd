@@ -97,6 +97,7 @@ cdef inline ptrdiff_t step_along(const Job *job, int axis) noexcept:
 
 
 cdef tuple plan(program, Job *job, tuple inputs, tuple targets)
+cdef void choose_fetchers(Job *job) noexcept
 cdef Size locate(const Job *job, ptrdiff_t block, ptrdiff_t *index) noexcept nogil
 cdef Strided view_at(const Job *job, const Operand *operand, const ptrdiff_t *index) noexcept nogil
 cdef Size run_block(const Job *job, ptrdiff_t number, Buffered *held, char *scratch) noexcept nogil

@@ -80,8 +80,8 @@ cdef inline Rows read_block(
 
 
 cdef Size run_block(const Job *job, ptrdiff_t number, Buffered *held, char *scratch) noexcept nogil:
-    """Leaves each result that is to be summed in its buffer. ``held`` says what the inputs' buffers
-    hold from this task's last block, which for a broadcast one is often the same."""
+    """Tells in ``held`` where the results lie, and what the inputs' buffers hold. For a broadcast
+    input, the task's next block is often the same."""
     cdef Rows values[MAX_SLOTS]
     cdef Rows ahead[MAX_STEPS][AHEAD]
     cdef int fetched[MAX_STEPS]
@@ -119,6 +119,7 @@ cdef Size run_block(const Job *job, ptrdiff_t number, Buffered *held, char *scra
             block.columns,
         )
     for i in range(job.result_count):
+        held.values[i] = values[i]
         if not (job.operands[i].in_place or job.operands[i].is_sum):
             view = view_at(job, &job.operands[i], index)
             job.table.write(&view, values[i].data, block.rows, block.columns)

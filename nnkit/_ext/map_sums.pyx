@@ -6,11 +6,12 @@ alone, so the number of threads cannot change the bits.
 """
 
 from libc.stdint cimport uint64_t
+from libc.string cimport strcmp
 
 from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
 from nnkit._ext.map cimport (
-    MAX_AXES, MAX_RESULTS, Buffered, Job, Operand, Size, Strided, locate, plan, run_block,
-    step_along, view_at,
+    MAX_AXES, MAX_RESULTS, Buffered, Job, Operand, Size, Step, Strided, choose_fetchers, locate,
+    plan, run_block, step_along, view_at,
 )
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.reduce cimport (
@@ -28,6 +29,7 @@ cdef struct Sums:
     bint keeps_rows, keeps_columns
     int count
     int slots[MAX_RESULTS]
+    int terms[MAX_RESULTS]  # the slots that have their terms
     ptrdiff_t room  # the bytes of one result's totals
     ptrdiff_t parts, tasks
     ptrdiff_t totals  # an offset into scratch
@@ -81,7 +83,7 @@ cdef void sum_piece(const Sums *job, ptrdiff_t piece, Buffered *held, char *scra
     for term in range(cut(terms, job.parts, part), cut(terms, job.parts, part + 1)):
         block = run_block(job.map, origin + block_at(&job.summed, term), held, scratch)
         for i in range(job.count):
-            slab = slab_of(job, scratch + job.map.buffer[job.slots[i]], block)
+            slab = slab_of(job, held.values[job.terms[i]].data, block)
             job.adder.fold(&slab, totals + i * job.room)
     if job.parts == 1:
         write_totals(job, piece, totals, scratch)
@@ -132,6 +134,22 @@ cdef ptrdiff_t sort_blocks(Sums *job, Job *blocks, const Operand *total) noexcep
     return terms
 
 
+cdef int skip_last_copy(Job *blocks) noexcept:
+    """Returns the slot of the first result's terms. If they are written too, it is that one."""
+    cdef ptrdiff_t size = blocks.itemsize
+    cdef const Step *last = &blocks.steps[blocks.step_count - 1]
+    if strcmp(blocks.table.operations[last.operation].name, "copy"):
+        return 0
+    if last.slots[1] >= blocks.result_count or not blocks.operands[last.slots[1]].in_place:
+        return 0
+    cdef const Operand *copied = &blocks.operands[last.slots[1]]
+    if blocks.rows > 1 and (blocks.across > 1 or copied.stride[1] != blocks.columns * size):
+        return 0
+    blocks.step_count -= 1
+    choose_fetchers(blocks)
+    return last.slots[1]
+
+
 def evaluate_and_sum(program, inputs, targets, double scale):
     """``Program.evaluate_several``, where some targets are shapes.
 
@@ -149,7 +167,10 @@ def evaluate_and_sum(program, inputs, targets, double scale):
     job.adder, job.merger = reducer(REDUCE_SUM, blocks.itemsize), reducer(REDUCE_SUM, 8)
     for i in range(blocks.result_count):
         if blocks.operands[i].is_sum:
-            job.slots[job.count], job.count = i, job.count + 1
+            job.slots[job.count] = job.terms[job.count] = i
+            job.count += 1
+    if job.slots[0] == 0:
+        job.terms[0] = skip_last_copy(&blocks)
     cdef const Operand *total = &blocks.operands[job.slots[0]]
     cdef ptrdiff_t terms = sort_blocks(&job, &blocks, total), used = blocks.scratch_bytes
     cdef Size size = totals_of(&job, Size(blocks.rows, blocks.columns))

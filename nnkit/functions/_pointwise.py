@@ -50,6 +50,11 @@ class Copying(PerElement):
             )
         return self.apply(inputs)[0]
 
+    def _defer(self, inputs: list) -> Any:
+        # ``evaluate`` also gives the copies the result's memory order, which backward reads best.
+        copies = self._to_copy and inputs[0].size >= inputs[-1].size
+        return None if copies else super()._defer(inputs)
+
     def evaluate(self, first: Array, *others: Any) -> Array:
         indexes, self._to_copy = self._to_copy, ()
         if not indexes or np.broadcast(first, *others).shape != first.shape:

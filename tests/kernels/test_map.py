@@ -149,6 +149,8 @@ def test_results_are_summed_over_any_axes(shapes, dtype):
             targets = (shape, (whole, shape, shapes[1])[i % 3])
             terms = math.prod(whole) // min(map(math.prod, targets))
             check("evaluate_several", Call((first, formulas, targets, *others), terms))
+            twice = (first, formulas[:1] * 2, (shape, whole), *others)
+            check("evaluate_several", Call(twice, terms))
 
 
 def test_float16_is_converted_as_by_numpy():
