@@ -59,7 +59,7 @@ class MatMul(Product):
 
 
 class RowsMatMul(MatMul):
-    """A linear layer on the last axis of a C-contiguous array on the host, as one op.
+    """A linear layer on the last axis of an array that ``lies_in_rows``, as one op.
 
     It stands for a ``MatMul`` between two reshapes while no observer would see those.
     """
@@ -222,11 +222,8 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     shape = (*batch, W_shape[0])
     if not config.enable_backprop and (y := _deferred_linear(inputs, shape)) is not None:
         return y
-    array = inputs[0]._array
-    is_dense = (
-        type(array) is np.ndarray and array.flags.c_contiguous and 0 not in (*shape, features)
-    )
-    if is_dense and batch == x_shape[:-1] and may_defer():
+    is_plain = batch == x_shape[:-1] and 0 not in (*shape, features) and may_defer()
+    if is_plain and _kernels.lies_in_rows(inputs[0]._array):
         return RowsMatMul().apply(inputs)[0]
     rows = with_shape(inputs[0], (math.prod(batch), features))
     return with_shape(MatMul(False, True).apply((rows, *inputs[1:]))[0], shape)

@@ -70,6 +70,11 @@ def step_along(x: np.ndarray, axis: int) -> int:
     return x.strides[axis] // x.itemsize if x.shape[axis] > 1 else 1
 
 
+def lies_in_rows(x: Any) -> bool:
+    """Tells whether an array is on the host, and a matrix of its last axis without a copy."""
+    return type(x) is np.ndarray and x.flags.c_contiguous
+
+
 def owns_memory(array: Any) -> bool:
     """Tells whether the memory was allocated for this array, by its library or on our heap."""
     return array.flags.owndata or type(array.base) is Block
