@@ -1,4 +1,5 @@
-from nnkit._ext.map cimport MAX_OPERANDS, REPEATED_BYTES, Code, MapTable, Rows
+from nnkit._ext.map cimport Code
+from nnkit._ext.map_blocks cimport MAX_OPERANDS, REPEATED_BYTES, MapTable, Rows
 from nnkit._ext.primitives cimport Lookahead, Tail
 from nnkit._ext.tensor cimport Image
 

@@ -7,7 +7,8 @@ from libc.stdint cimport uint64_t
 from nnkit._ext.arithmetic cimport ceil_div, even_block
 from nnkit._ext.family cimport table_for
 from nnkit._ext.lookahead cimport TARGET, WEIGHTS
-from nnkit._ext.map cimport BLOCK_BYTES, MAX_SLOTS, VECTOR_BYTES, Step, code_of, map_table
+from nnkit._ext.map cimport code_of, map_table
+from nnkit._ext.map_blocks cimport BLOCK_BYTES, MAX_SLOTS, VECTOR_BYTES, Step
 from nnkit._ext.tensor cimport elements, pixel_rows, require
 
 cdef enum:

@@ -9,9 +9,9 @@ from libc.stdint cimport uint64_t
 from libc.string cimport strcmp
 
 from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
-from nnkit._ext.map cimport (
-    MAX_AXES, MAX_RESULTS, Buffered, Job, Operand, Size, Step, Strided, choose_fetchers, locate,
-    plan, run_block, step_along, view_at,
+from nnkit._ext.map cimport Buffered, Size, locate, plan, run_block, view_at
+from nnkit._ext.map_blocks cimport (
+    MAX_AXES, MAX_RESULTS, Job, Operand, Step, Strided, choose_fetchers, step_along,
 )
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.reduce cimport (

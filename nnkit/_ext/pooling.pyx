@@ -5,6 +5,7 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, cut
 from nnkit._ext.epilogue cimport finish_pixels
 from nnkit._ext.lookahead cimport clear
+from nnkit._ext.map_blocks cimport VECTOR_BYTES
 from nnkit._ext.primitives cimport (
     SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Channels, Lookahead, Patch,
 )
@@ -17,7 +18,6 @@ from nnkit._ext.sweep cimport (
 from nnkit._ext.tensor cimport Image, channels_last, elements, pixel_rows, require
 
 cdef enum:
-    VECTOR_BYTES = 64  # the widest
     FINISHED_BYTES = 8192  # are still in the first cache for their epilogue
 
 
