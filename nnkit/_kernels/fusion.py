@@ -192,7 +192,7 @@ def one_pass_for_several(chain: Chain, ends: tuple[int, ...], total: Sum | None)
     if (program := _program_of(chain, ends)) is None:
         return None
 
-    def run(operands: list, spare: int | None) -> tuple[np.ndarray, ...]:
+    def run_several(operands: list, spare: int | None) -> tuple[np.ndarray, ...]:
         # Only the last call may overwrite an operand, which the others have read by then.
         last = _target(operands, spare)
         others = [last if end == len(chain.calls) else None for end in ends]
@@ -200,7 +200,7 @@ def one_pass_for_several(chain: Chain, ends: tuple[int, ...], total: Sum | None)
             return program.evaluate_several(operands, [last, *others])
         return evaluate_and_sum(program, operands, [total.shape, *others], total.scale)
 
-    return run
+    return run_several
 
 
 def run_joined(passes: list[tuple[Chain | None, list, Shape]], axis: int) -> np.ndarray | None:
