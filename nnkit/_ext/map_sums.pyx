@@ -15,7 +15,7 @@ from nnkit._ext.map_blocks cimport (
 )
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.reduce cimport (
-    REDUCE_SUM, Axes, Reducer, Slab, append, offset_of, parts_for, reducer,
+    REDUCE_SUM, Axes, Reducer, Slab, append, offset_at, parts_for, reducer,
 )
 from nnkit._ext.runtime cimport run, useful_tasks
 from nnkit._ext.tensor cimport require
@@ -37,10 +37,6 @@ cdef struct Sums:
     double scale
 
 
-cdef inline ptrdiff_t block_at(const Axes *axes, ptrdiff_t place) noexcept nogil:
-    return offset_of(axes, place // axes.extent[0]) + place % axes.extent[0] * axes.stride[0]
-
-
 cdef inline Size totals_of(const Sums *job, Size block) noexcept nogil:
     return Size(block.rows if job.keeps_rows else 1, block.columns if job.keeps_columns else 1)
 
@@ -59,7 +55,7 @@ cdef void write_totals(
     const Sums *job, ptrdiff_t place, const char *totals, char *scratch
 ) noexcept nogil:
     cdef ptrdiff_t index[MAX_AXES]
-    cdef Size size = totals_of(job, locate(job.map, block_at(&job.kept, place), index))
+    cdef Size size = totals_of(job, locate(job.map, offset_at(&job.kept, place), index))
     cdef Strided view
     cdef char *buffer
     cdef int i
@@ -74,14 +70,14 @@ cdef void write_totals(
 
 cdef void sum_piece(const Sums *job, ptrdiff_t piece, Buffered *held, char *scratch) noexcept nogil:
     cdef ptrdiff_t term, part = piece % job.parts, terms = job.summed.size
-    cdef ptrdiff_t origin = block_at(&job.kept, piece // job.parts), room = job.count * job.room
+    cdef ptrdiff_t origin = offset_at(&job.kept, piece // job.parts), room = job.count * job.room
     cdef char *totals = scratch + job.totals if job.parts == 1 else job.partial + piece * room
     cdef Size block
     cdef Slab slab
     cdef int i
     job.adder.start(totals, room // sizeof(double))
     for term in range(cut(terms, job.parts, part), cut(terms, job.parts, part + 1)):
-        block = run_block(job.map, origin + block_at(&job.summed, term), held, scratch)
+        block = run_block(job.map, origin + offset_at(&job.summed, term), held, scratch)
         for i in range(job.count):
             slab = slab_of(job, held.values[job.terms[i]].data, block)
             job.adder.fold(&slab, totals + i * job.room)

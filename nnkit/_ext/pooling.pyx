@@ -46,21 +46,20 @@ cdef void slide_patch(const Sliding *job, const Slide *slide, Patch patch) noexc
         left -= patch.pixels
 
 
-cdef inline bint are_adjacent(const Sliding *job, const Patch *patch) noexcept nogil:
+cdef inline bint are_adjacent(const Sliding *job, const Patch *patch, ptrdiff_t i) noexcept nogil:
+    """Tells whether a pixel directly follows the one before it, in both images."""
     cdef ptrdiff_t size = job.slide.channels * job.plan.source.itemsize
-    return patch.sources[1] - patch.sources[0] == size == patch.targets[1] - patch.targets[0]
+    cdef ptrdiff_t source_step = patch.sources[i] - patch.sources[i - 1]
+    return source_step == size == patch.targets[i] - patch.targets[i - 1]
 
 
 cdef void slide_runs(const Sliding *job, Slide slide, Patch patch) noexcept nogil:
     """Pixels that are adjacent in both images are one pixel of more channels."""
     cdef ptrdiff_t run, left = patch.pixels, channels = slide.channels
-    cdef ptrdiff_t size = channels * job.plan.source.itemsize
     patch.pixels = 1
     while left > 0:
         run = 1
-        while run < left and patch.sources[run] - patch.sources[0] == run * size:
-            if patch.targets[run] - patch.targets[0] != run * size:
-                break
+        while run < left and are_adjacent(job, &patch, run):
             run += 1
         slide.channels = run * channels
         job.function(&slide, &patch)
@@ -84,7 +83,7 @@ cdef void slide_part(
             aim_at_region(&ahead, plan, region + 1, channels, channels, work)
         walk = start_walk(plan, region, scratch)
         while next_patch(&walk):
-            if job.joins_pixels and walk.patch.pixels > 1 and are_adjacent(job, &walk.patch):
+            if job.joins_pixels and walk.patch.pixels > 1 and are_adjacent(job, &walk.patch, 1):
                 slide_runs(job, slide[0], walk.patch)
             else:
                 slide_patch(job, slide, walk.patch)

@@ -48,5 +48,10 @@ cdef inline ptrdiff_t offset_of(const Axes *axes, ptrdiff_t line) noexcept nogil
     return offset
 
 
+cdef inline ptrdiff_t offset_at(const Axes *axes, ptrdiff_t place) noexcept nogil:
+    """Where an element lies, if they are numbered along the fastest axis first."""
+    return offset_of(axes, place // axes.extent[0]) + place % axes.extent[0] * axes.stride[0]
+
+
 cdef const Reducer *reducer(int kind, ptrdiff_t itemsize) except NULL
 cdef ptrdiff_t parts_for(ptrdiff_t outputs, ptrdiff_t terms, ptrdiff_t pieces) noexcept

@@ -57,7 +57,7 @@ cdef void reduce_piece(const Job *job, ptrdiff_t piece, char *totals) noexcept n
     slab.kept_stride, slab.reduced_stride = job.kept.stride[0], job.reduced.stride[0]
     job.simd.start(totals, slab.kept)
     while term < end:
-        offset = offset_of(&job.reduced, term // length) + term % length * slab.reduced_stride
+        offset = offset_at(&job.reduced, term)
         slab.x = job.x + (origin + offset) * job.itemsize
         slab.reduced = min(length - term % length, end - term)
         job.simd.fold(&slab, totals)

@@ -35,10 +35,11 @@ _MOST_SOURCES = 4  # large arrays that one pass reads
 _SMALL_SHARE = 4  # an array is small beside one of so many times its size
 _LEAST_ROWS = 512  # of a layer, for a copy of its weights to cost little beside its product
 _MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
-_CHEAP = {
-    *(formulas.add, formulas.subtract, formulas.multiply, formulas.divide, formulas.square),
-    *(formulas.absolute, formulas.normalize, formulas.relu, formulas.clip),
+# The usual last steps before a sum or a join. Their ops do not retain their results.
+ARITHMETIC = {
+    *(formulas.add, formulas.subtract, formulas.multiply, formulas.square, formulas.absolute)
 }
+_CHEAP = ARITHMETIC | {formulas.divide, formulas.normalize, formulas.relu, formulas.clip}
 
 _waiting: deque[ref[Deferred]] = deque()
 _layer_numbers = count(1)
@@ -330,9 +331,10 @@ def _link(y: Deferred, operands: list) -> Deferred:
     is_redoable = None
     for i, x in enumerate(operands):
         if type(x) is Deferred:
-            if x.steps > 1 and not _may_join(x, y):
+            if not (joins := _may_join(x, y)) and x.steps > 1:
                 _recount(x)
-            if not _may_join(x, y):
+                joins = _may_join(x, y)
+            if not joins:
                 operands[i] = x.array()
             else:
                 _count(y, x, True)

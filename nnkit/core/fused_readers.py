@@ -10,6 +10,7 @@ from nnkit._kernels import formula as formulas
 from nnkit._kernels import fusion
 from nnkit._kernels.formula import Chain
 from nnkit.core.deferral import (
+    ARITHMETIC,
     LEAST_TO_DEFER,
     Deferred,
     Steps,
@@ -20,11 +21,6 @@ from nnkit.core.deferral import (
     may_defer,
     read_elsewhere,
 )
-
-# The usual last steps before a sum or a join. Their ops do not retain their results.
-_ARITHMETIC = {
-    *(formulas.add, formulas.subtract, formulas.multiply, formulas.square, formulas.absolute)
-}
 
 # A fused sum adds in another order. Totals are float64, so for float64 terms that would show.
 SUMMED_DTYPES = (FLOAT32,)
@@ -38,7 +34,7 @@ def _steps_to(y: Any) -> Steps:
 
 def _may_go_unwritten(y: Deferred) -> bool:
     """Tells whether another reader is unlikely, or would lose little by computing it again."""
-    return y.is_light or y.is_gradient or y.formula in _ARITHMETIC
+    return y.is_light or y.is_gradient or y.formula in ARITHMETIC
 
 
 def sums_as_it_computes(like: Any) -> bool:

@@ -18,6 +18,7 @@ from nnkit._base.devices import on_device_of
 from nnkit._base.numbers import integer
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.formula import Formula, is_simple_power
+from nnkit.core.deferral import Deferred
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, as_variable
 from nnkit.functions._arguments import dtype_error, floating, like, variable
@@ -42,14 +43,7 @@ from nnkit.functions._pointwise import (
     widened,
 )
 from nnkit.functions._shapes import common_shape
-from nnkit.functions.array import (
-    as_floats,
-    cast,
-    identity,
-    unbroadcast,
-    with_dtype,
-    with_shape,
-)
+from nnkit.functions.array import as_floats, cast, identity, unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import log
 
 __all__ = ["absolute", "add", "bias", "linear_interpolate", "scale"]
@@ -94,8 +88,9 @@ def _power_grad(exponent: float) -> Formula:
 
 def _handed_to(op: FunctionNode, indexes: Indexes, gy: Variable) -> list[Variable]:
     """Returns a gradient as each of those inputs takes it, whole or summed."""
-    shapes = [op.inputs[i].shape for i in indexes]
-    is_needed = gy._form.shape in shapes
+    form, shapes = gy._form, [op.inputs[i].shape for i in indexes]
+    # The next pass computes a light one for itself.
+    is_needed = type(form) is Deferred and not form.is_light and form.shape in shapes
     return [unbroadcast(gy, shape, is_needed) for shape in shapes]
 
 

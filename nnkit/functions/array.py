@@ -186,7 +186,7 @@ def unbroadcast(gradient: Variable, shape: Shape, is_needed: bool = False) -> Va
         return gradient
     if type(form) is Deferred and not config.enable_backprop:
         aligned = (1,) * (form.ndim - len(shape)) + shape
-        if (total := summed(form, aligned, 1.0, is_needed and not form.is_light)) is not None:
+        if (total := summed(form, aligned, is_needed=is_needed)) is not None:
             return wrap(total.reshape(shape))
     return gradient_by(SumTo(shape), gradient)
 

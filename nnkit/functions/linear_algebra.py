@@ -70,9 +70,9 @@ class RowsMatMul(MatMul):
         super().__init__(False, True)
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, W, *b = inputs
-        y = _kernels.matmul(_as_rows(x), W.T, b[0] if b else None)
-        y.resize((*x.shape[:-1], len(W)), refcheck=False)  # unlike a view, it owns its memory
+        x, *weights = inputs
+        (y,) = super().forward((_as_rows(x), *weights))
+        y.resize((*x.shape[:-1], y.shape[1]), refcheck=False)  # unlike a view, it owns its memory
         return (y,)
 
     def factors(self) -> tuple[Variable, Variable]:

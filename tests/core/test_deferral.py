@@ -165,8 +165,10 @@ def run_program(seed, train, record):
 
 @pytest.mark.parametrize("record", [False, True], ids=["no graph", "graph"])
 @pytest.mark.parametrize("train", [False, True], ids=["evaluation", "training"])
-def test_random_programs(train, record, monkeypatch):
-    monkeypatch.setattr(fused_readers, "SUMMED_DTYPES", (np.float64,))
+@pytest.mark.parametrize("fuses_sums", [False, True], ids=["as it is", "with float32's sums"])
+def test_random_programs(fuses_sums, train, record, monkeypatch):
+    if fuses_sums:
+        monkeypatch.setattr(fused_readers, "SUMMED_DTYPES", (np.float64,))
     for seed in range(60):
         with unfused():
             expected = run_program(seed, train, record)
@@ -229,6 +231,7 @@ def test_group_norm_and_its_activation_share_a_pass(activation, samples, size, p
         model, x = Layers(), nnkit.Variable(image().reshape(samples, C, -1, 20) * size)
         with context:
             y = activation(model.group_norm(F.max_pooling_2d(x, 1)))
+            # Without the pooling the product would join too, in a pass that `passes` does not list.
             F.sum(F.max_pooling_2d(y, 1) * image(1).reshape(y.shape)).backward()
         return y.array, x.grad, model.group_norm.gamma.grad, model.group_norm.beta.grad
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import Shape, widen
+from nnkit._base.arrays import Shape
 from nnkit._base.configuration import config
 from nnkit._ext import (
     amx,
@@ -35,6 +35,7 @@ from nnkit._kernels.cpu.layout import (
     ANY_ORDER,
     C_ORDER,
     CHANNELS_LAST,
+    as_native,
     contiguous,
     in_order,
     native,
@@ -249,7 +250,7 @@ def conv_fused(
         return epilogue.of(_convolve(x, W, bias, window, groups, False))
     x, groups = _with_copies(x, window, len(W), groups)
     algorithm, y = algorithm_for(len(x), W, window, groups), new_image(x, len(W), window.out_size)
-    epilogue = epilogue.with_arrays(lambda each: in_order(widen(each), CHANNELS_LAST))
+    epilogue = epilogue.with_arrays(lambda each: in_order(as_native(each), CHANNELS_LAST))
     x, bias = _readable(x, algorithm), contiguous(bias)
     convolve_into(y, x, W, bias, window, groups, algorithm, epilogue=epilogue)
     return y
