@@ -11,6 +11,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 FLOATS = (FLOAT16, FLOAT32, FLOAT64)
+BOOL = np.dtype(bool)
 
 
 def is_gpu_array(value: object) -> bool:

@@ -123,6 +123,10 @@ def clip(xp: Any, x: Any, low: Any, high: Any) -> Any:
     return xp.clip(x, low, high)
 
 
+def choose(xp: Any, x: Any, y: Any, mask: Any) -> Any:
+    return xp.where(mask, x, y)
+
+
 erf = operation("erf", lambda xp, x: reference.erf(x))
 erfc = operation("erfc", lambda xp, x: reference.erfc(x))
 normalize = operation("normalize", lambda xp, x, center, scale, shift: (x - center) * scale + shift)

@@ -1,16 +1,17 @@
 """Runs a chain of elementwise calls on the host in one pass, after a layer as its epilogue."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnkit._base.arrays import Shape
+from nnkit._base.arrays import BOOL, Shape
 from nnkit._base.configuration import config, using_config
 from nnkit._kernels import formula as formulas
 from nnkit._kernels.cpu import clipped_norm
+from nnkit._kernels.cpu import map as maps
 from nnkit._kernels.cpu.layout import COPY
-from nnkit._kernels.cpu.map import empty_like, evaluate_and_sum, evaluate_parts, program_of
+from nnkit._kernels.cpu.map import evaluate_and_sum, program_of
 from nnkit._kernels.epilogue import Epilogue, epilogue_of
 from nnkit._kernels.formula import Chain, fits_program
 from nnkit._kernels.reference.convolution import conv_forward, conv_fused
@@ -58,10 +59,17 @@ class Layer(NamedTuple):
         return conv_fused(image, filters, b, window, 1, epilogue)[0].T.reshape(self.shape)
 
 
+def is_whole(x: Any, shape: Shape) -> bool:
+    """Tells whether an operand is an array like the result: neither broadcast nor a mask."""
+    return type(x) is np.ndarray and x.shape == shape and x.dtype != BOOL
+
+
 def _as_operand(x: Any, shape: Shape, axis: int) -> Any:
-    """Returns a value as an epilogue takes it, or None if it broadcasts in another way."""
-    if type(x) is not np.ndarray or x.shape == shape:
+    """Returns a value as an epilogue takes it, or None for a mask or another broadcast."""
+    if type(x) is not np.ndarray or is_whole(x, shape):
         return x
+    if x.dtype == BOOL:
+        return None
     if x.size == 1:
         return x.item()
     is_per_channel = x.size == shape[axis] == ((1,) * (len(shape) - x.ndim) + x.shape)[axis]
@@ -169,7 +177,7 @@ def _target(operands: list, spare: int | None) -> np.ndarray | None:
 def _model_for(shape: Shape, operands: list) -> np.ndarray | None:
     """Returns the operand whose memory order a result of that shape takes, if there is one."""
     for x in operands:
-        if type(x) is np.ndarray and x.shape == shape and 0 not in x.strides:
+        if is_whole(x, shape) and 0 not in x.strides:
             return x
     return None
 
@@ -203,14 +211,31 @@ def one_pass_for_several(chain: Chain, ends: tuple[int, ...], total: Sum | None)
     return run_several
 
 
-def run_joined(passes: list[tuple[Chain | None, list, Shape]], axis: int) -> np.ndarray | None:
-    """Returns the concatenation of the results of (chain, operands, shape), or None. A part without
-    a chain is its one operand."""
-    programs = [COPY if each[0] is None else _program_of(each[0], ()) for each in passes]
-    _, operands, shape = max(passes, key=lambda each: each[2][axis])
-    if None in programs or (like := _model_for(shape, operands)) is None:
+Part: TypeAlias = tuple[Any, list]  # a program and its operands
+
+
+def part_of(chain: Chain, operands: list) -> Part | None:
+    """Returns a chain as a part of a larger result, or None if it does not fit one program."""
+    return None if (program := _program_of(chain, ())) is None else (program, operands)
+
+
+def copy_of(x: np.ndarray) -> Part:
+    return COPY, [x]
+
+
+def run_joined(parts: list[Part], shapes: list[Shape], axis: int) -> np.ndarray | None:
+    """Returns the concatenation of parts of these shapes, or None if none gives a memory order."""
+    lengths = [shape[axis] for shape in shapes]
+    shape = shapes[longest := lengths.index(max(lengths))]
+    if (like := _model_for(shape, parts[longest][1])) is None:
         return None
-    parts = [(program, each[1], each[2][axis]) for program, each in zip(programs, passes)]
-    y = empty_like(like, (*shape[:axis], sum([part[2] for part in parts]), *shape[axis + 1 :]))
-    evaluate_parts(y, axis % y.ndim, parts)
+    y = maps.empty_like(like, (*shape[:axis], sum(lengths), *shape[axis + 1 :]))
+    maps.evaluate_parts(maps.cut(y, axis, lengths), parts)
     return y
+
+
+def run_placed(parts: list[Part], places: list[np.ndarray], y: np.ndarray) -> None:
+    """Fills ``y`` with parts at views of it that do not overlap, and with zeros elsewhere."""
+    if sum([place.size for place in places]) < y.size:
+        maps.clear(y)
+    maps.evaluate_parts(places, parts)

@@ -21,7 +21,7 @@ import numpy as np
 from numpy import ndarray
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT32, FLOAT64, Shape
+from nnkit._base.arrays import BOOL, FLOAT32, FLOAT64, Shape
 from nnkit._base.configuration import config
 from nnkit._kernels import formula as formulas
 from nnkit._kernels import fusion
@@ -37,7 +37,8 @@ _LEAST_ROWS = 512  # of a layer, for a copy of its weights to cost little beside
 _MOST_STEPS, _MOST_LIGHT_STEPS, _MOST_REDONE_STEPS = 20, 6, 2
 # The usual last steps before a sum or a join. Their ops do not retain their results.
 ARITHMETIC = {
-    *(formulas.add, formulas.subtract, formulas.multiply, formulas.square, formulas.absolute)
+    *(formulas.add, formulas.subtract, formulas.multiply, formulas.square, formulas.absolute),
+    formulas.choose,
 }
 _CHEAP = ARITHMETIC | {formulas.divide, formulas.normalize, formulas.relu, formulas.clip}
 
@@ -228,7 +229,7 @@ def _unshared(operands: list, shape: Shape) -> int | None:
     """
     found = []
     for i in range(len(operands)):
-        is_ours = _holders(operands, i) == _HELD_ONCE and getattr(operands[i], "shape", ()) == shape
+        is_ours = _holders(operands, i) == _HELD_ONCE and fusion.is_whole(operands[i], shape)
         is_ours = is_ours and not getweakrefcount(operands[i])  # or a result may read it again
         if is_ours and _kernels.owns_memory(operands[i]) and operands[i].flags.writeable:
             found.append(i)
@@ -254,11 +255,12 @@ def large_shape(*shapes: Shape) -> Shape | None:
 
 
 def _result_of(formula: Formula, operands: Sequence[Any]) -> Deferred | None:
-    """Returns a result without operands yet, if they suit. float16 is rounded after each op."""
+    """Returns a result without operands yet, if they suit: all but the first may be masks.
+    float16 is rounded after each op."""
     dtype, shapes = operands[0].dtype, set()
     for x in operands:
         if type(x) is ndarray or type(x) is Deferred:
-            if x.dtype != dtype:
+            if x.dtype != dtype and x.dtype != BOOL:
                 return None
             shapes.add(x.shape)
         elif type(x) not in (float, int):
@@ -272,6 +274,11 @@ def _is_large_part(x: ndarray) -> bool:
     return (block := _kernels.block_of(x)) is None or block.size <= _SMALL_SHARE * x.nbytes
 
 
+def _is_small(x: Any, y: Deferred) -> bool:
+    """Tells whether an operand has few bytes beside a result, as any mask has."""
+    return _SMALL_SHARE * x.size * x.itemsize <= y.size * y.itemsize
+
+
 def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
     """Returns operands that cannot change before ``y`` is computed, or None if that is dear."""
     protected = []
@@ -282,7 +289,7 @@ def _protected(y: Deferred, operands: Sequence[Any]) -> list | None:
             if x.size < exposure.LEAST_TO_SEAL:
                 x = x.copy("K")
             elif not (_is_large_part(x) and exposure.add_reader(x, y)):
-                if _SMALL_SHARE * x.size > y.size:
+                if not _is_small(x, y):
                     return None
                 x = _kernels.copy(x)
         protected.append(x)
@@ -293,8 +300,8 @@ def _is_source(x: Any, y: Deferred) -> bool:
     """Tells whether reading this operand, unlike a broadcast one, is a trip through memory."""
     if type(x) is ndarray and 0 in x.strides:
         distinct = math.prod([n for n, stride in zip(x.shape, x.strides) if stride])
-        return _SMALL_SHARE * distinct > y.size
-    return type(x) in (ndarray, Deferred) and _SMALL_SHARE * x.size > y.size
+        return _SMALL_SHARE * distinct * x.itemsize > y.size * y.itemsize
+    return type(x) in (ndarray, Deferred) and not _is_small(x, y)
 
 
 def _count(y: Deferred, x: Any, joins: bool) -> None:

@@ -1,14 +1,16 @@
 """Readers that take a deferred result into their own loop, so that it is not written first."""
 
+import functools
 import math
+from itertools import compress
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from nnkit._base.arrays import FLOAT32, Shape
+from nnkit._kernels import accumulate, fusion
 from nnkit._kernels import formula as formulas
-from nnkit._kernels import fusion
-from nnkit._kernels.formula import Chain
 from nnkit.core.deferral import (
     ARITHMETIC,
     LEAST_TO_DEFER,
@@ -24,6 +26,7 @@ from nnkit.core.deferral import (
 
 # A fused sum adds in another order. Totals are float64, so for float64 terms that would show.
 SUMMED_DTYPES = (FLOAT32,)
+_MOST_WORK = 10_000  # steps of NumPy's search for an element that two views share
 
 
 def _steps_to(y: Any) -> Steps:
@@ -54,18 +57,32 @@ def summed(y: Any, shape: Shape, scale: float = 1.0, is_needed: bool = False) ->
     return computed_with(y, shared, steps, fusion.Sum(shape, scale))
 
 
+def _as_part(y: Any) -> fusion.Part:
+    """Returns what writes a result into a larger one: its own steps, or else a copy."""
+    steps = _steps_to(y)
+    is_fused = steps and _may_go_unwritten(y) and not read_elsewhere(steps)
+    part = fusion.part_of(*as_chain(steps)) if is_fused else None
+    steps.clear()  # or these would count as other readers
+    return part or fusion.copy_of(forced(y))
+
+
 def concatenated(parts: list, axis: int) -> ndarray | None:
     """Computes deferred results straight into their concatenation with arrays, or returns None."""
     if Deferred not in map(type, parts) or not {Deferred, ndarray}.issuperset(map(type, parts)):
         return None
-    passes: list[tuple[Chain | None, list, Shape]] = []
-    for y in parts:
-        steps = _steps_to(y)
-        if steps and _may_go_unwritten(y) and not read_elsewhere(steps):
-            passes.append((*as_chain(steps), y.shape))
-        else:
-            passes.append((None, [forced(y)], y.shape))
-    return fusion.run_joined(passes, axis) if any([each[0] for each in passes]) else None
+    return fusion.run_joined(list(map(_as_part, parts)), [y.shape for y in parts], axis)
+
+
+def sum_into(total: ndarray, places: list[ndarray], terms: list) -> None:
+    """Fills a new array with the sum of terms, which are at views of it and zero elsewhere. Those
+    that meet no earlier one are computed straight into their place."""
+    meets = functools.partial(np.may_share_memory, max_work=_MOST_WORK)  # type: ignore[arg-type]
+    is_first = [not any([meets(a, b) for b in places[:i]]) for i, a in enumerate(places)]
+    parts = list(map(_as_part, compress(terms, is_first)))
+    fusion.run_placed(parts, list(compress(places, is_first)), total)
+    for place, term, is_done in zip(places, terms, is_first):
+        if not is_done:
+            accumulate(place, forced(term))
 
 
 def as_clipped_norm(y: Any) -> tuple[ndarray, fusion.clipped_norm.Factors] | None:

@@ -82,6 +82,10 @@ class SparseGradient:
     def size(self) -> int:
         return self.values.size
 
+    def absorbs(self, other: SparseGradient) -> bool:
+        """Adds another's values to its own if they have the same places, and tells whether."""
+        return False
+
     def spread(self, parts: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> Variable:
         """Returns the sum of ``parts``, which are of this class, as an ordinary gradient."""
         raise NotImplementedError
@@ -124,9 +128,13 @@ class Total:
 
     def add(self, gradient: Variable | SparseGradient) -> None:
         if isinstance(gradient, SparseGradient):
+            self.reads_retained |= gradient.reads_retained
+            is_large = gradient.size >= LEAST_TO_DEFER and gradient.values.dtype == self.dtype
+            if is_large and any(part.absorbs(gradient) for part in self.sparse):
+                self.reads_retained = True  # their sum may be deferred
+                return
             self.sparse.append(gradient)
             self.room -= gradient.size
-            self.reads_retained |= gradient.reads_retained
             if self.room < 0:
                 self._spread()
         else:
@@ -139,7 +147,8 @@ class Total:
             alike = [part for part in parts if type(part) is kind]
             spread = partial(alike[0].spread, alike, self.node.shape, self.dtype)
             with using_config("debug", False) if config.debug else nullcontext():
-                self.add(run_step("Sum of gradients", "backward", [alike[0].values._array], spread))
+                seen = [alike[0].values._array] if watching else []
+                self.add(run_step("Sum of gradients", "backward", seen, spread))
         self.reads_retained = False
 
     def settle(self) -> None:

@@ -40,8 +40,12 @@ class PerElement(FunctionNode):
     def retain(self, inputs: Sequence[Any]) -> None:
         """Retains what ``backward`` needs."""
 
+    def call_on(self, inputs: Sequence[Any]) -> tuple:
+        """Returns a formula and its operands, as ``defer`` takes them."""
+        return self.formula, *inputs, *self.scalars
+
     def _defer(self, inputs: list) -> Deferred | Array | None:
-        call = self.formula, *inputs, *self.scalars
+        call = self.call_on(inputs)
         y: Any = defer(*call)
         if y is not None or (y := compute_now(*call)) is not None:
             self.retain(inputs)

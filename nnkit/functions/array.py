@@ -15,7 +15,8 @@ from nnkit._base.arrays import Shape, array_module
 from nnkit._base.configuration import config
 from nnkit._base.devices import get_device
 from nnkit._base.numbers import integers, number_dtype
-from nnkit.core.deferral import Deferred
+from nnkit._kernels.formula import choose
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer_gradient
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import summed
 from nnkit.core.transfer import Copy
@@ -210,19 +211,32 @@ def broadcast(*args: Operand) -> Any:
 
 class Where(PerElement):
     formula = staticmethod(lambda xp, condition, x, y: xp.where(condition, x, y))
-    _floats_first = staticmethod(lambda xp, x, y, condition: xp.where(condition, x, y))
+
+    def call_on(self, inputs: Sequence[Any]) -> tuple:
+        condition, x, y = inputs
+        return choose, x, y, condition  # the first operand gives the dtype
+
+    def retain(self, inputs: Sequence[Any]) -> None:
+        self.retain_inputs((0,))
 
     def forward(self, inputs: Arrays) -> Arrays:
         condition, x, y = inputs
-        self.retain_inputs((0,))
-        return (_kernels.evaluate(x, self._floats_first, y, condition),)
+        self.retain(inputs)
+        return (_kernels.evaluate(x, choose, y, condition),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (condition,), (gy,) = self.get_retained_inputs(), grads
         # Not a product with the condition, which would let a NaN through to the other side.
-        zero = array_module(gy.array).zeros((), gy.dtype)
+        zero = wrap(array_module(condition._array).zeros((), gy.dtype), None, False)
         sides = {1: (condition, gy, zero), 2: (condition, zero, gy)}
-        return [unbroadcast(Where().apply(sides[i])[0], self.inputs[i].shape) for i in indexes]
+        return [unbroadcast(_chosen_gradient(*sides[i]), self.inputs[i].shape) for i in indexes]
+
+
+def _chosen_gradient(condition: Variable, x: Variable, y: Variable) -> Variable:
+    is_large = max(x.size, y.size) >= LEAST_TO_DEFER and not config.enable_backprop
+    if is_large and (gx := defer_gradient(choose, x._form, y._form, condition._form)):
+        return wrap(gx)
+    return Where().apply((condition, x, y))[0]
 
 
 class Identity(FunctionNode):

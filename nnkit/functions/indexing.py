@@ -14,8 +14,10 @@ from nnkit._base.devices import copy_of, is_array
 from nnkit._base.faults import Complaint
 from nnkit._base.numbers import integer, number_dtype
 from nnkit._kernels.reference.bounds import check_indices
+from nnkit.core.deferral import Deferred
 from nnkit.core.function_node import FunctionNode
-from nnkit.core.summing import SparseGradient, as_dtype
+from nnkit.core.fused_readers import sum_into
+from nnkit.core.summing import SparseGradient, add, as_dtype
 from nnkit.core.variable import Variable
 from nnkit.functions._arguments import integral, like, variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, gradient_by
@@ -25,6 +27,7 @@ from nnkit.functions.array import Reshape
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
 _VIEWING = frozenset([slice, int, type(None), type(...)])  # the indices that give a view
+MOST_PARTS = 16  # of a gradient that is made in one pass; each is compared with all the others
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -32,7 +35,18 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index, ...)
 
 
-class GetItem(FunctionNode):
+class Picking(FunctionNode):
+    """An op whose results are parts of its input. A large gradient lies in memory as that input
+    did, so the transposes and reshapes that led there are undone without a copy."""
+
+    strides: Shape | None = None
+
+    def _record(self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Any) -> None:
+        self.strides = arrays[0].strides
+        FunctionNode._record(self, inputs, arrays, outputs)
+
+
+class GetItem(Picking):
     def __init__(self, slices: tuple[Any, ...]) -> None:
         self.slices = slices
 
@@ -48,7 +62,7 @@ class GetItem(FunctionNode):
             return (gradient_by(Reshape(shape), grads[0]),)
         if all(map(_only_reverses, self.slices)):
             return (gradient_by(GetItem(self.slices), grads[0]),)
-        return (Scattered(self.slices, grads[0]),)
+        return (Scattered(self.slices, grads[0], self.strides),)
 
 
 def _only_reverses(index: Any) -> bool:
@@ -68,19 +82,42 @@ def _only_reshapes(index: Any) -> bool:
 class Scattered(SparseGradient):
     """A gradient that is ``values`` at ``slices``, and zero elsewhere."""
 
-    def __init__(self, slices: tuple[Any, ...], values: Variable) -> None:
-        self.slices, self.values = slices, values
+    def __init__(
+        self, slices: tuple[Any, ...], values: Variable, strides: Shape | None = None
+    ) -> None:
+        self.slices, self.values, self.strides = slices, values, strides
+        self.reads_retained = type(values._form) is Deferred
+
+    def absorbs(self, other: SparseGradient) -> bool:
+        if type(other) is not Scattered or not _is_view(self.slices + other.slices):
+            return False
+        if is_same := self.slices == other.slices:
+            self.values = add(self.values, other.values)
+        return is_same
 
     def spread(self, parts: Sequence[Any], shape: Shape, dtype: np.dtype) -> Variable:
-        op = ScatterItems([part.slices for part in parts], shape, dtype)
+        op = ScatterItems([part.slices for part in parts], shape, dtype, self.strides)
         return op.apply([part.values for part in parts])[0]
 
 
 class ScatterItems(FunctionNode):
     """The adjoint of ``GetItem``: adds each input to its place in one array of zeros."""
 
-    def __init__(self, places: list[tuple[Any, ...]], shape: Shape, dtype: np.dtype) -> None:
-        self.places, self.shape, self.dtype = places, shape, dtype
+    _takes_deferred = True
+
+    def __init__(
+        self, places: list[tuple[Any, ...]], shape: Shape, dtype: np.dtype, strides: Shape | None
+    ) -> None:
+        self.places, self.shape, self.dtype, self.strides = places, shape, dtype, strides
+
+    def _defer(self, inputs: list) -> Array | None:
+        if self.strides is None or len(inputs) > MOST_PARTS or not all(map(_is_view, self.places)):
+            return None
+        if not all([x.ndim and x.dtype == self.dtype in (FLOAT32, FLOAT64) for x in inputs]):
+            return None
+        total = _kernels.empty_in_order(self.shape, self.dtype, self.strides)
+        sum_into(total, [total[slices] for slices in self.places], inputs)
+        return total
 
     def forward(self, inputs: Arrays) -> Arrays:
         first, repeats = inputs[0], [any(map(_can_repeat, slices)) for slices in self.places]
@@ -90,7 +127,7 @@ class ScatterItems(FunctionNode):
         for i, (slices, values) in enumerate(zip(self.places, inputs)):
             if repeats[i]:
                 _kernels.scatter_add(total, slices, widen(values))
-            elif values.ndim and _VIEWING.issuperset(map(type, slices)):
+            elif values.ndim and _is_view(slices):
                 (_kernels.accumulate if i else _kernels.assign)(total[slices], values)
             elif i == 0:
                 total[slices] = values
@@ -121,6 +158,10 @@ class ScatterAdd(FunctionNode):
         return [GetItem(self.slices).apply(grads)[0] if i else grads[0] for i in indexes]
 
 
+def _is_view(indices: tuple[Any, ...]) -> bool:
+    return _VIEWING.issuperset(map(type, indices))
+
+
 def _can_repeat(index: Any) -> bool:
     """Only an array of integers can name an element twice."""
     return getattr(index, "ndim", 0) > 0 and index.dtype.kind != "b"
@@ -137,7 +178,7 @@ def _plain_index(index: Any) -> Any:
 
 def _plain_indices(slices: Any) -> tuple[Any, ...]:
     indices = tuple(slices) if isinstance(slices, tuple) else (slices,)
-    return indices if _VIEWING.issuperset(map(type, indices)) else tuple(map(_plain_index, indices))
+    return indices if _is_view(indices) else tuple(map(_plain_index, indices))
 
 
 def _own_indices(indices: tuple[Any, ...], *inputs: Variable) -> tuple[Any, ...]:
@@ -151,7 +192,7 @@ def _picked(op: str, x: Operand, indices: tuple[Any, ...]) -> Variable:
     x = variable(op, "x", x)
     check_indices(op, x._array, indices)
     try:
-        if not _VIEWING.issuperset(map(type, indices)):
+        if not _is_view(indices):
             indices = _own_indices(indices, x)
         return GetItem(indices).apply((x,))[0]
     except IndexError as error:

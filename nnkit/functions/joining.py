@@ -1,5 +1,6 @@
 """Joining arrays, and cutting them apart."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -11,6 +12,7 @@ from nnkit import _kernels
 from nnkit._base.arrays import Array, Shape
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag, integer, integers, is_sequence
+from nnkit.core.deferral import LEAST_TO_DEFER
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import concatenated
 from nnkit.core.variable import Variable, wrap
@@ -19,7 +21,7 @@ from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._shapes import check_joinable, new_axis, one_axis
 from nnkit.functions.array import unbroadcast, with_shape
-from nnkit.functions.indexing import along
+from nnkit.functions.indexing import MOST_PARTS, Picking, ScatterItems, along
 from nnkit.functions.rearranging import Permute
 
 __all__ = [
@@ -76,7 +78,7 @@ class Stack(AlongAxis):
         return _cut_gradient(Separate(self.axis), grads[0])
 
 
-class Separate(AlongAxis):
+class Separate(AlongAxis, Picking):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         if x.ndim == 1:  # whose items would be scalars
@@ -85,6 +87,12 @@ class Separate(AlongAxis):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape, axis = self.inputs[0].shape, self.axis
+        used = {i: g for i, g in enumerate(grads) if g is not None}
+        is_large = math.prod(shape) >= LEAST_TO_DEFER and not self._gpu
+        if is_large and 0 < len(used) <= MOST_PARTS:
+            places = [along(axis, i) for i in used]
+            op = ScatterItems(places, shape, self.inputs[0].dtype, self.strides)
+            return op.apply(tuple(used.values()))
         return _joined_gradient(Stack(axis), grads, [shape[:axis] + shape[axis + 1 :]] * len(grads))
 
 

@@ -171,6 +171,6 @@ def where(condition: Operand, x: Operand | float, y: Operand | float) -> Variabl
         raise TypeError(
             f"where: condition must hold bools, got {condition.dtype}. Write condition != 0."
         )
-    check_same_device("where", (condition._array, x._array))
+    check_same_device("where", (condition._array, x._form))
     common_shape("where", condition.shape, x.shape, y.shape)
     return Where().apply((condition, x, y))[0]

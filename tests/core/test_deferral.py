@@ -58,20 +58,25 @@ def assert_near(actual, expected, tolerance=2e-5):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Lists the names of the calls in each pass."""
-    found, one_pass, one_call = [], fusion.one_pass, fusion.one_call
+    """Lists the names of the calls in each pass. A last word in capitals tells of a pass that
+    writes SEVERAL results, a SUM, or a PART of a larger array."""
+    found = []
 
-    def noted(chain, operands):
-        if (run := one_pass(chain, operands)) is not None:
-            found.append([getattr(call.formula, "__name__", "layer") for call in chain.calls])
-        return run
+    def note(name, last_words):
+        def noted(chain, *rest):
+            if (outcome := function(chain, *rest)) is not None:
+                formulas = [call.formula for call in chain.calls] if name != "one_call" else [chain]
+                names = [getattr(formula, "__name__", "layer") for formula in formulas]
+                found.append(names + last_words(*rest))
+            return outcome
 
-    def noted_alone(formula, operands):
-        found.append([getattr(formula, "__name__", "layer")])
-        return one_call(formula, operands)
+        function = getattr(fusion, name)
+        monkeypatch.setattr(fusion, name, noted)
 
-    monkeypatch.setattr(fusion, "one_pass", noted)
-    monkeypatch.setattr(fusion, "one_call", noted_alone)
+    note("one_call", lambda operands: [])
+    note("one_pass", lambda operands: [])
+    note("one_pass_for_several", lambda ends, total: ["SUM" if total else "SEVERAL"])
+    note("part_of", lambda operands: ["PART"])
     return found
 
 
@@ -133,6 +138,12 @@ OPS = [
     lambda m, a, b: b + F.sin(m.scale * a) ** 2 / m.scale,
     lambda m, a, b: a - F.logsumexp(a + b, 1)[:, None],
     lambda m, a, b: a[:, :1] * b[:, :, :1] + m.scale,
+    lambda m, a, b: F.where(image(3) > 0, m.conv(a), b),
+    lambda m, a, b: F.where(image(4)[:1, :, :1] > 0, -1.0, a * b),
+    lambda m, a, b: F.where(image(5) > 0, m.scale, F.tanh(a)),
+    lambda m, a, b: F.concat([a[:, 1::2] * b[:, ::2], a[:, ::2] - a[:, 1::2]]),
+    lambda m, a, b: F.concat([a[..., 1:] * a[..., :-1], b[..., :1]], 3),
+    lambda m, a, b: F.stack([F.tanh(each) for each in F.separate(a)[::-1]]),
 ]
 
 
@@ -200,7 +211,8 @@ def test_a_gate_takes_one_pass_and_its_gradients_land_in_their_concatenation(pas
         with context:
             y = gated(*F.split_axis(F.max_pooling_2d(x, 1), 2, 1))
             found.append([y.array, nnkit.grad([y], [x], [y.array.copy()])[0].array])
-    assert passes == []  # which would list each that has one result of its own
+    assert passes[0] == ["tanh", "sigmoid", "multiply", "SEVERAL"]
+    assert passes[1:] == [["multiply", f"{name}_grad", "PART"] for name in ("tanh", "sigmoid")]
     assert_array_equal(found[0][0], found[1][0])
     assert_array_equal(found[0][1], found[1][1])
 
@@ -231,8 +243,7 @@ def test_group_norm_and_its_activation_share_a_pass(activation, samples, size, p
         model, x = Layers(), nnkit.Variable(image().reshape(samples, C, -1, 20) * size)
         with context:
             y = activation(model.group_norm(F.max_pooling_2d(x, 1)))
-            # Without the pooling the product would join too, in a pass that `passes` does not list.
-            F.sum(F.max_pooling_2d(y, 1) * image(1).reshape(y.shape)).backward()
+            F.sum(y * image(1).reshape(y.shape)).backward()
         return y.array, x.grad, model.group_norm.gamma.grad, model.group_norm.beta.grad
 
     for ours, theirs in zip(step(nullcontext()), step(unfused())):
@@ -397,7 +408,7 @@ def test_pairwise_differences_are_never_written(term, width, passes):
         return is_waiting(d) and is_waiting(terms), y, *gradients
 
     (is_unwritten, *ours), (_, *theirs) = distances(nullcontext()), distances(unfused())
-    assert is_unwritten and passes == []
+    assert is_unwritten and [each[-1] for each in passes] == ["SUM"] * 3
     for actual, expected in zip(ours, theirs):
         assert_array_equal(actual.array, expected.array)
 
@@ -405,7 +416,7 @@ def test_pairwise_differences_are_never_written(term, width, passes):
 def test_a_mean_writes_dear_terms_in_its_own_pass(passes):
     y = F.silu(result() + 1)
     mean = F.mean(y, (2, 3))
-    assert not is_waiting(y) and passes == []
+    assert not is_waiting(y) and passes == [["add", "silu", "SUM"]]
     assert_near(mean.array, y.array.mean((2, 3)))
 
 
@@ -420,7 +431,7 @@ def test_what_is_cheap_to_make_from_a_written_result_is_not_written():
 def test_a_shared_layer_is_computed_first_and_the_rest_in_one_pass(passes):
     h = Layers().conv(result())
     assert_near((h + F.tanh(F.sin(h))).array, h.array + np.tanh(np.sin(h.array)))
-    assert passes == [["layer"]]  # the other has several results
+    assert passes == [["layer"], ["<lambda>", "tanh", "add", "SEVERAL"]]
 
 
 @pytest.mark.parametrize("layer", ["conv", "linear"])
@@ -438,7 +449,7 @@ def test_a_bias_gradient_is_summed_by_the_pass_that_makes_the_gradient(layer, pa
     monkeypatch.setattr(_kernels, "channel_sum", None)
     for ours, theirs in zip(gradients(nullcontext()), expected):
         assert_array_equal(ours, theirs)
-    assert passes == []
+    assert passes == [["multiply", "tanh_grad", "SUM"]]
 
 
 @pytest.mark.parametrize("window", [(2, 2), (3, 2, 1)], ids=str)
@@ -477,7 +488,7 @@ def test_a_users_array_is_read_at_once_in_the_pass_of_the_other_operand(passes):
             return F.sum(y**2).array
 
     assert difference(nullcontext()) == difference(unfused())
-    assert passes == [["normalize", "multiply", "subtract"]]
+    assert passes == [["normalize", "multiply", "subtract"], ["square", "SUM"]]
 
 
 @pytest.mark.parametrize("frozen", [(), (0,), (1,), (2,), (0, 2), (1, 2)], ids=str)
@@ -531,6 +542,81 @@ def test_the_gradient_of_a_large_logsumexp_is_the_softmax(level):
 def test_slices_of_a_result_are_fused_too():
     x = F.concat([result(), result(1)])
     assert is_waiting(x[:, :C] * F.sigmoid(x[:, C:]))
+
+
+@pytest.mark.parametrize("shape", [SHAPE, (21, 20), (4, 1, 1, 20)], ids=str)
+def test_a_mask_joins_the_pass_each_way(shape, passes):
+    def step(context):
+        x, mask = result(), np.random.default_rng(0).random(shape) < 0.7
+        x._array[np.broadcast_to(~mask, SHAPE)] = np.nan
+        with context:
+            y = F.where(mask, x * 0.5, -np.inf)
+            mask[...] = False
+            return y.array, nnkit.grad([y], [x], [image(1)])[0].array
+
+    for ours, theirs in zip(step(nullcontext()), step(unfused())):
+        assert_array_equal(ours, theirs)
+        assert not np.isnan(ours).any() and ours.any()
+    assert passes == [["multiply", "choose"], ["choose", "multiply"]]
+
+
+def test_a_mask_is_never_taken_for_the_result():
+    x = result()
+    F.sum(F.where(x > 0, x, 0.0) * 2).backward(retain_grad=True)
+    joined = F.concat([F.where(x > 0, 2.0, result(1)[:, :, :1, :1]), x])
+    assert_array_equal(x.grad, 2 * (image() > 0))
+    assert_array_equal(joined.array[:, :C], np.where(image() > 0, 2, image(1)[:, :, :1, :1]))
+
+
+S = np.s_
+PICKS = {
+    "halves": [S[:, :C], S[:, C:]],
+    "a half twice": [S[:, :C], S[:, C:], S[:, :C]],
+    "interleaved": [S[..., ::2], S[..., 1::2]],
+    "with a gap": [S[1], S[3, None]],
+    "overlapping": [S[:, :, 1:], S[:, :, :-1], S[:, :, 1:]],
+    "corners": [S[:, :, ::2, ::2], S[:, :, 1::2, 1::2], S[::-1, :, :1]],
+    "with an element": [S[:, :C], S[0, 0, 0, 0]],
+    "with indices": [S[:, :C], S[[0, 0, 1]], S[:, :C]],
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("picks", PICKS.values(), ids=PICKS)
+def test_the_gradients_of_slices(picks, dtype):
+    x = F.tile(F.cast(F.concat([result(), result(1)]), dtype), (1, 1, 2, 1))
+    expected, loss = np.zeros(x.shape), 0
+    for seed, pick in enumerate(picks):
+        factor = np.random.default_rng(seed).integers(-2, 3, x[pick].shape).astype(dtype)
+        np.add.at(expected, pick, 2 * factor)
+        loss += F.sum(F.cast(x[pick] * 2 * factor, np.float32))
+    assert_array_equal(nnkit.grad([loss], [x])[0].array, expected)
+
+
+@pytest.mark.parametrize("cut", [F.separate, lambda x: [x[i] for i in range(3)]])
+def test_the_gradient_of_parts_is_written_once_and_lies_as_their_whole_did(cut, passes):
+    rows = F.concat([F.reshape(result(i), (-1, 1, C)) * 1 for i in range(3)])
+    whole = F.transpose(rows, (1, 0, 2))
+    parts = [F.tanh(part) for part in cut(whole)]
+    gys = [part.array.copy() for part in parts]
+    passes.clear()
+    (gradient,) = nnkit.grad(parts, [whole], gys)
+    assert passes == [["tanh_grad", "PART"]] * 3
+    assert gradient.array.strides == whole.array.strides
+    assert_near(gradient.array, np.array([gy * (1 - gy**2) for gy in gys]))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_the_gradient_of_a_slice_is_computed_before_a_users_op_writes(first):
+    class Clearing(Doubling):
+        def backward(self, indexes, grads):
+            factor.array[...] = 0
+            return super().backward(indexes, grads)
+
+    x, factor = F.concat([result(), result(1)]), F.max_pooling_2d(image(2), 1)
+    terms = F.sum(x[:, :C] * factor), F.sum(F.identity(Clearing().apply((x,))[0]))
+    loss = terms[first] + terms[1 - first]  # which decides the order of their backward steps
+    assert_array_equal(nnkit.grad([loss], [x])[0].array[:, :C], image(2) + 2)
 
 
 def test_gradients_are_summed_and_masked_in_one_pass(passes):

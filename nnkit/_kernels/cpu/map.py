@@ -1,6 +1,7 @@
 """Elementwise formulas and copies, as programs of ``_ext.map``."""
 
 import functools
+import itertools
 import math
 from operator import attrgetter
 from typing import Any
@@ -41,17 +42,37 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
     if not is_native or (x.size if x.ndim == len(shape) else math.prod(shape)) < LEAST_TO_COPY:
         return array_module(x).zeros_like(x, dtype, shape=shape)
     y = native_map.empty_like(x, shape) if x.ndim == len(shape) else empty(shape, dtype, C_ORDER)
-    if y.size:
-        runs.clear(y.ravel("K"))
+    clear(y)
     return y
 
 
-def evaluate_parts(y: np.ndarray, axis: int, parts: list[tuple[Any, list, int]]) -> None:
-    """Fills ``y`` along an axis from each (program, operands, length), in one pass."""
-    start, calls = 0, []
-    for program, operands, length in parts:
-        place = y[(*[slice(None)] * axis, slice(start, start + length))]
-        start += length
+def empty_in_order(shape: Shape, dtype: np.dtype, strides: Shape) -> np.ndarray:
+    """Returns an uninitialised array whose axes lie in memory in the order of those strides."""
+    y = empty(shape, dtype, C_ORDER)
+    if y.base is None or 0 in strides:
+        return y
+    dense, stride = list(strides), y.itemsize
+    for axis in sorted(reversed(range(y.ndim)), key=lambda axis: abs(strides[axis])):
+        dense[axis], stride = stride, stride * shape[axis]
+    return np.ndarray(shape, dtype, y.base, 0, dense)
+
+
+def clear(y: np.ndarray) -> None:
+    """Fills an array without gaps with zeros."""
+    if y.size:
+        runs.clear(y.ravel("K"))
+
+
+def cut(y: np.ndarray, axis: int, lengths: list[int]) -> list[np.ndarray]:
+    """Returns views of consecutive parts along an axis."""
+    before, bounds = [slice(None)] * axis, itertools.accumulate(lengths, initial=0)
+    return [y[(*before, slice(*each))] for each in itertools.pairwise(bounds)]
+
+
+def evaluate_parts(places: list[np.ndarray], parts: list[tuple[Any, list]]) -> None:
+    """Fills views that do not overlap from each (program, operands), in one pass."""
+    calls = []
+    for place, (program, operands) in zip(places, parts):
         if program is COPY and place.size < LEAST_TO_COPY:
             place[...] = operands[0]
         else:
@@ -143,5 +164,5 @@ def concatenate(first: np.ndarray, axis: int, *others: np.ndarray) -> np.ndarray
         if len(dtypes) == 1 and all([each & C_ORDER for each in orders]):
             runs.join(stored, rows, y.transpose(order))
             return y
-    evaluate_parts(y, axis, [(COPY, [x], x.shape[axis]) for x in parts])
+    evaluate_parts(cut(y, axis, [x.shape[axis] for x in parts]), [(COPY, [x]) for x in parts])
     return y
