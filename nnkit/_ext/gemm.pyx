@@ -23,6 +23,8 @@ cdef enum:
     MOST_DEPTH = 512  # of one packed block of b
     PACKED_DEPTH = 256
     LEAST_SLAB = 64
+    MOST_SLAB = 96
+    LONG_BYTES = 2 << 20  # of b
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
@@ -272,7 +274,7 @@ cdef bint lies_as_packed(const Job *job) noexcept:
 
 
 cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
-    cdef ptrdiff_t size = job.of.a.itemsize, used = 0
+    cdef ptrdiff_t size = job.of.a.itemsize, used = 0, most_rows, most_panels
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
     job.sums = partial_sums(a, b) if job.of.count == 1 else 1
@@ -280,12 +282,15 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     cdef ptrdiff_t count = job.of.count * job.sums, depth = ceil_div(a.columns, job.sums)
     # A transposed a costs a cache line for each step of each tile, and these may share few sets.
     job.packs_a = a.row_stride == size != a.column_stride and job.panels > 2 and depth > 8
-    # A thin weight gradient waits for both operands, unless the next slab comes during this one.
+    # A thin or long weight gradient waits for both operands, unless the next slab comes during
+    # this one. Its block of the result stays in the cache meanwhile.
     cdef ptrdiff_t thin = min(a.rows, b.columns)
-    job.fetches_slabs = a.row_stride == size != a.column_stride and thin < PACKED_DEPTH < depth
+    cdef bint waits = thin < PACKED_DEPTH or b.rows * b.columns * size >= LONG_BYTES
+    job.fetches_slabs = a.row_stride == size != a.column_stride and depth > PACKED_DEPTH and waits
+    cdef bint keeps_c = job.fetches_slabs and job.packs_a
     job.depth = PACKED_DEPTH if job.packs_a else MOST_DEPTH
     if job.fetches_slabs:
-        job.depth = clamp(thin, LEAST_SLAB, SHALLOW)
+        job.depth = clamp(thin, LEAST_SLAB, MOST_SLAB)
     job.depth = round_up(even_block(depth, job.depth), 16)
     cdef double cycles = <double>count * (a.rows + 8) * depth
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
@@ -293,7 +298,8 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     if job.packs_a:  # square blocks need the least packing
         wanted = ceil_div(tasks_of(schedule, cycles, 2), count)
         job.rows = <ptrdiff_t>sqrt(<double>a.rows * b.columns / wanted) * 3 // 2
-        job.rows = clamp(job.rows, LEAST_ROWS, PACKED_ROWS * (1 + (a.rows <= 2 * PACKED_ROWS)))
+        most_rows = PACKED_ROWS * (2 if keeps_c or a.rows <= 2 * PACKED_ROWS else 1)
+        job.rows = clamp(job.rows, LEAST_ROWS, most_rows)
         job.rows = round_up(even_block(a.rows, job.rows), 16)
     else:  # more tasks come first from the panels, which is free, then from fewer rows
         job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
@@ -301,7 +307,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
     cdef ptrdiff_t shared_bytes = job.panels * panel_row(job) * (b.rows + 1)
     cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
-    shares &= b.rows > 0 and has_values(schedule)
+    shares &= b.rows > 0 and has_values(schedule) and not keeps_c
     job.fetches_b = b.column_stride == size < b.row_stride and shared_bytes > MOST_SHARED_BYTES
     job.fetches_b &= not job.fetches_slabs
     if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
@@ -311,7 +317,10 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.blocks = ceil_div(a.rows, job.rows)
     if job.blocks > 2 * threads_of(schedule) and count == 1:
         job.blocks = min(round_up(job.blocks, threads_of(schedule)), ceil_div(a.rows, job.granule))
-    job.parts = ceil_div(job.panels, 8 if shares and not job.packs_a else 32)
+    most_panels = 8 if shares and not job.packs_a else 32
+    if keeps_c:
+        most_panels = clamp(cache_bytes() * 3 // 8 // (job.rows * panel_row(job)), 1, most_panels)
+    job.parts = ceil_div(job.panels, most_panels)
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))
