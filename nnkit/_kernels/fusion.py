@@ -15,7 +15,7 @@ from nnkit._kernels.cpu.map import evaluate_and_sum, program_of
 from nnkit._kernels.epilogue import Epilogue, epilogue_of
 from nnkit._kernels.formula import Chain, fits_program
 from nnkit._kernels.reference.convolution import conv_forward, conv_fused
-from nnkit._kernels.reference.map import evaluate
+from nnkit._kernels.reference.map import cut, evaluate
 from nnkit._kernels.reference.matmul import as_convolution, as_image, matmul
 from nnkit._kernels.reference.pointwise import reshape
 from nnkit._kernels.window import Window
@@ -230,7 +230,7 @@ def run_joined(parts: list[Part], shapes: list[Shape], axis: int) -> np.ndarray 
     if (like := _model_for(shape, parts[longest][1])) is None:
         return None
     y = maps.empty_like(like, (*shape[:axis], sum(lengths), *shape[axis + 1 :]))
-    maps.evaluate_parts(maps.cut(y, axis, lengths), parts)
+    maps.evaluate_parts(cut(y, axis, lengths), parts)
     return y
 
 

@@ -68,6 +68,7 @@ class FunctionNode(Hookable):
     _defer: Any = None  # a method: (inputs) -> the only output, perhaps deferred, or None
     _takes_deferred = False  # whether that method's inputs may be deferred too
     _broadcasts = False  # whether small inputs may give it a large output
+    _returns_views = True  # whether an output may share an input's memory
     _hook_type = FunctionHook
     _checks_types = False
     _accumulates = False
@@ -156,7 +157,7 @@ class FunctionNode(Hookable):
             if type(y) is not ndarray:
                 y = y if result is not None else plain_array(f"{self.label}.forward", y)
             elif y.size >= LEAST_TO_SEAL and not is_open:
-                seal(y, arrays)
+                seal(y, arrays if self._returns_views else ())
             outputs.append(wrap(y, None, y.dtype.kind == "f" if targets else False))
         if is_observed:
             for observer in observers():
@@ -170,7 +171,7 @@ class FunctionNode(Hookable):
             if targets or self._records_constants:
                 self._record(inputs, arrays, outputs)
             else:
-                _mark_constant(inputs, arrays, outputs)
+                _mark_constant(inputs if self._returns_views else (), arrays, outputs)
         return tuple(outputs)
 
     def _deferred(self, arrays: list) -> Deferred | None:
@@ -226,7 +227,8 @@ class FunctionNode(Hookable):
                         retained.append(retained_weights(i, array))
                         continue
                 retained.append((i, array))
-        if not self._input_indexes or self._runs_user_code:  # only such an op returns views
+        # A built-in op that retains an input returns no view.
+        if self._runs_user_code or (self._returns_views and not self._input_indexes):
             for node, array in zip(nodes, arrays):
                 if node.lender is not None:
                     pass_on_to_views(node.lender, array, outputs)

@@ -80,6 +80,16 @@ def matching(op: str, x: Operand, W: Operand, b: Operand | None) -> Variables:
     return x, W, b
 
 
+def at_a_glance(xs: list) -> list[Variable]:
+    """For a long list: returns it as Variables if they plainly have one dtype and device, and
+    else nothing."""
+    forms = [x._form if isinstance(x, Variable) else x for x in xs]
+    is_plain = set(map(type, forms)).issubset(_HOST_FORMS) or current_gpu_of(forms)
+    if not is_plain or len({form.dtype for form in forms}) > 1 or not forms[0].dtype.isnative:
+        return []
+    return [x if isinstance(x, Variable) else wrap(x, None, False) for x in xs]
+
+
 def variable_list(op: str, xs: Iterable[Operand]) -> Variables:
     """Returns the argument ``xs`` as one or more Variables of one dtype and device."""
     if hasattr(xs, "shape") or not isinstance(xs, Iterable):
@@ -89,10 +99,8 @@ def variable_list(op: str, xs: Iterable[Operand]) -> Variables:
         )
     if not (given := list(xs)):
         raise ValueError(f"{op}: xs is empty, but needs at least one Variable or array.")
-    arrays = [x._form for x in given if type(x) is Variable and x._form is not None]
-    is_alike = len(arrays) == len(given) and len({array.dtype for array in arrays}) == 1
-    if is_alike and (set(map(type, arrays)) == {ndarray} or current_gpu_of(arrays)):
-        return tuple(given)  # at a glance, since the list may be long
+    if variables := at_a_glance(given):
+        return tuple(variables)
     first = variable(op, "xs[0]", given[0])
     return first, *[like(op, f"xs[{i}]", x, "xs[0]", first) for i, x in enumerate(given[1:], 1)]
 

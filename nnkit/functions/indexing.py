@@ -1,4 +1,4 @@
-"""Picking elements by index, and adding to them."""
+"""Cutting elements by index, and adding to them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,7 +35,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index, ...)
 
 
-class Picking(FunctionNode):
+class Cutting(FunctionNode):
     """An op whose results are parts of its input. A large gradient lies in memory as that input
     did, so the transposes and reshapes that led there are undone without a copy."""
 
@@ -46,7 +46,7 @@ class Picking(FunctionNode):
         FunctionNode._record(self, inputs, arrays, outputs)
 
 
-class GetItem(Picking):
+class GetItem(Cutting):
     def __init__(self, slices: tuple[Any, ...]) -> None:
         self.slices = slices
 

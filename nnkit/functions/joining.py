@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from nnkit.functions._images import spatial_rank
 from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
 from nnkit.functions._shapes import check_joinable, new_axis, one_axis
 from nnkit.functions.array import unbroadcast, with_shape
-from nnkit.functions.indexing import MOST_PARTS, Picking, ScatterItems, along
+from nnkit.functions.indexing import MOST_PARTS, Cutting, ScatterItems, along
 from nnkit.functions.rearranging import Permute
 
 __all__ = [
@@ -38,7 +38,7 @@ __all__ = [
 
 
 class Concat(AlongAxis):
-    _takes_deferred = True
+    _takes_deferred, _returns_views = True, False
 
     def _defer(self, inputs: list) -> Array | None:
         return concatenated(inputs, self.axis)
@@ -56,8 +56,7 @@ class Split(FunctionNode):
         self.axis, self.sizes = axis, sizes
 
     def forward(self, inputs: Arrays) -> Arrays:
-        bounds = pairwise(accumulate(self.sizes, initial=0))
-        return tuple(inputs[0][along(self.axis, slice(start, stop))] for start, stop in bounds)
+        return tuple(_kernels.cut(inputs[0], self.axis, self.sizes))
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape, axis = self.inputs[0].shape, self.axis
@@ -69,6 +68,8 @@ class Split(FunctionNode):
 
 
 class Stack(AlongAxis):
+    _returns_views = False
+
     def forward(self, inputs: Arrays) -> Arrays:
         index = along(self.axis, None)
         first, *others = [x[index] for x in inputs]
@@ -78,7 +79,7 @@ class Stack(AlongAxis):
         return _cut_gradient(Separate(self.axis), grads[0])
 
 
-class Separate(AlongAxis, Picking):
+class Separate(AlongAxis, Cutting):
     def forward(self, inputs: Arrays) -> Arrays:
         (x,) = inputs
         if x.ndim == 1:  # whose items would be scalars

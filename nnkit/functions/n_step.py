@@ -10,11 +10,11 @@ from nnkit._base.arrays import Shape, wide_dtype
 from nnkit._base.numbers import choice, fraction, integer
 from nnkit._kernels.reference.recurrent import CELLS
 from nnkit.core.variable import Variable
-from nnkit.functions._arguments import floating, like
+from nnkit.functions._arguments import at_a_glance, floating, like
 from nnkit.functions._op import Operand, Variables
 from nnkit.functions._recurrence import Recurrence
 from nnkit.functions.array import with_dtype
-from nnkit.functions.joining import concat, separate, split_axis, stack
+from nnkit.functions.joining import Concat, Split, concat, separate, split_axis, stack
 from nnkit.functions.noise import dropout
 from nnkit.functions.rearranging import Permute, inverse_of
 
@@ -32,6 +32,15 @@ Table: TypeAlias = Sequence[Sequence[Operand]]  # a list for each direction of e
 
 def _permute(x: Variable, order: np.ndarray, axis: int) -> Variable:
     return Permute(order, axis).apply((x,))[0]
+
+
+def _join(xs: Sequence[Variable]) -> Variable:
+    """``concat`` without its checks, which would show in a long list."""
+    return Concat(0).apply(xs)[0]
+
+
+def _cut(x: Variable, sizes: Sequence[int]) -> Variables:
+    return Split(0, tuple(sizes)).apply((x,))
 
 
 def _starts(sizes: Sequence[int]) -> list[int]:
@@ -92,7 +101,9 @@ class Layers:
         if not xs:
             raise ValueError(f"{self.op}: xs is empty, but needs at least one {item}.")
         op, first = self.op, self.first
-        checked = [like(op, f"xs[{i}]", x, "the first weight", first) for i, x in enumerate(xs)]
+        checked = at_a_glance([first, *xs])[1:] or [
+            like(op, f"xs[{i}]", x, "the first weight", first) for i, x in enumerate(xs)
+        ]
         for i, x in enumerate(checked):
             if x._form.shape[1:] != (self.features,):
                 raise ValueError(
@@ -117,7 +128,7 @@ class Layers:
                 x = dropout(x, self.ratio)
             ys = []
             for k, visit in zip(range(layer, layer + self.directions), (steps, steps[::-1])):
-                weights = [with_dtype(concat(blocks, axis=0), wide) for blocks in self.weights[k]]
+                weights = [with_dtype(_join(blocks), wide) for blocks in self.weights[k]]
                 y, last = Recurrence(self.cell, visit).apply((x, firsts[k], *weights))
                 ys.append(y)
                 lasts.append(last)
@@ -137,8 +148,8 @@ class Layers:
                 )
         first = self._joined_states(states, sizes[0])
         # Sizes only fall, so empty steps come last. One is as good as many.
-        y, last = self._run(concat(xs, axis=0), sizes[: np.count_nonzero(sizes) or 1], first)
-        return *split_axis(last, len(states), 2), split_axis(y, _starts(sizes)[1:], 0)
+        y, last = self._run(_join(xs), sizes[: np.count_nonzero(sizes) or 1], first)
+        return *split_axis(last, len(states), 2), _cut(y, sizes)
 
     def over_sequences(self, states: Sequence[Operand], xs: list[Variable]) -> tuple[Any, ...]:
         """The same for a matrix for each sequence, in any order, as ``matrices`` returns them."""
@@ -149,10 +160,10 @@ class Layers:
         places, sizes = inverse_of(by_length), np.bincount(times, minlength=1)
         rows = (np.cumsum(sizes) - sizes)[times] + np.repeat(places, lengths)  # in time's order
         first = _permute(self._joined_states(states, len(xs)), by_length, 1)
-        x = _permute(concat(xs, axis=0), inverse_of(rows), 0)
+        x = _permute(_join(xs), inverse_of(rows), 0)
         y, last = self._run(x, sizes.tolist(), first)
         y, last = _permute(y, rows, 0), _permute(last, places, 1)
-        return *split_axis(last, len(states), 2), list(split_axis(y, starts[1:].tolist(), 0))
+        return *split_axis(last, len(states), 2), list(_cut(y, lengths))
 
 
 def n_step_lstm(

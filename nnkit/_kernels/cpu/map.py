@@ -1,7 +1,6 @@
 """Elementwise formulas and copies, as programs of ``_ext.map``."""
 
 import functools
-import itertools
 import math
 from operator import attrgetter
 from typing import Any
@@ -15,6 +14,7 @@ from nnkit._ext.map_sums import evaluate_and_sum
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, convert
 from nnkit._kernels.formula import Formula, steps_of
+from nnkit._kernels.reference.map import cut
 from nnkit._kernels.registry import override
 
 _LEAST_PART = 1024  # elements; NumPy has less to do for each part of a concatenation
@@ -61,12 +61,6 @@ def clear(y: np.ndarray) -> None:
     """Fills an array without gaps with zeros."""
     if y.size:
         runs.clear(y.ravel("K"))
-
-
-def cut(y: np.ndarray, axis: int, lengths: list[int]) -> list[np.ndarray]:
-    """Returns views of consecutive parts along an axis."""
-    before, bounds = [slice(None)] * axis, itertools.accumulate(lengths, initial=0)
-    return [y[(*before, slice(*each))] for each in itertools.pairwise(bounds)]
 
 
 def evaluate_parts(places: list[np.ndarray], parts: list[tuple[Any, list]]) -> None:

@@ -1,6 +1,8 @@
 """The general elementwise kernel, and copies between any two memory orders."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,12 @@ def broadcast_to(x: Array, shape: Shape) -> Array:
     view = np.ndarray(shape, x.dtype, x, 0, [0] * (len(shape) - x.ndim) + own)
     view.flags.writeable = False
     return view
+
+
+def cut(x: Array, axis: int, lengths: Sequence[int]) -> list[Array]:
+    """Returns views of consecutive parts along ``axis`` >= 0."""
+    before, bounds = (slice(None),) * axis, itertools.accumulate(lengths, initial=0)
+    return [x[(*before, slice(start, stop))] for start, stop in itertools.pairwise(bounds)]
 
 
 def _wide_value(x: Array, formula: Formula, others: tuple) -> Array:
