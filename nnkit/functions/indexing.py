@@ -14,7 +14,7 @@ from nnkit._base.devices import copy_of, is_array
 from nnkit._base.faults import Complaint
 from nnkit._base.numbers import integer, number_dtype
 from nnkit._kernels.reference.bounds import check_indices
-from nnkit.core.deferral import Deferred
+from nnkit.core.deferral import Deferred, may_defer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import sum_into
 from nnkit.core.summing import SparseGradient, add, as_dtype
@@ -22,11 +22,12 @@ from nnkit.core.variable import Variable
 from nnkit.functions._arguments import integral, like, variable
 from nnkit.functions._op import Arrays, Gradients, Indexes, Operand, Variables, gradient_by
 from nnkit.functions._shapes import new_axis
-from nnkit.functions.array import Reshape
+from nnkit.functions.array import Reshape, with_shape
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
 _VIEWING = frozenset([slice, int, type(None), type(...)])  # the indices that give a view
+_LONG_MASK = 4096
 MOST_PARTS = 16  # of a gradient that is made in one pass; each is compared with all the others
 
 
@@ -208,13 +209,24 @@ def _picked_shape(op: str, x: Array, indices: tuple[Any, ...]) -> Shape:
     return _picked(op, x, indices).shape
 
 
+def _is_long_mask(index: Any, x: Variable) -> bool:
+    """Tells whether an index is many bools, for the first axes of ``x``, on the host."""
+    is_mask = type(index) is np.ndarray and index.size >= _LONG_MASK and index.dtype.kind == "b"
+    return is_mask and x.shape[: index.ndim] == index.shape and type(x._array) is np.ndarray
+
+
 def get_item(x: Operand, slices: Any) -> Variable:
     """Returns ``x[slices]``, by NumPy's rules. An element picked twice gets both gradients.
 
     >>> F.get_item(np.array([1.0, 2.0, 3.0]), [2, 0, 2]).array.tolist()
     [3.0, 1.0, 3.0]
     """
-    return _picked("get_item", x, _plain_indices(slices))
+    x, indices = variable("get_item", "x", x), _plain_indices(slices)
+    if len(indices) == 1 and _is_long_mask(mask := indices[0], x) and may_defer():
+        # NumPy branches on each element of a mask, and mostly guesses wrong.
+        rows = with_shape(x, (mask.size, *x.shape[mask.ndim :]))
+        return GetItem((np.flatnonzero(mask),)).apply((rows,))[0]
+    return _picked("get_item", x, indices)
 
 
 def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:

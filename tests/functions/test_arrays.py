@@ -291,3 +291,21 @@ def test_normalize_takes_any_axes(axes):
     x = np.random.default_rng(0).standard_normal((2, 3, 4, 5))
     expected = x / (np.sqrt((x * x).sum(axes, keepdims=True)) + 0.1)
     np.testing.assert_allclose(F.normalize(x, 0.1, axes).array, expected)
+
+
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+@pytest.mark.parametrize("rank", [2, 3, 4])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["C order", "channels-last"])
+def test_a_long_mask_picks_as_numpy_does(order, rank, share):
+    rng = np.random.default_rng(0)
+    array = rng.standard_normal((64, 70, 3, 2), "f").transpose(order).copy()
+    x = nnkit.Variable(array.transpose(np.argsort(order)))
+    mask = rng.random(x.shape[:rank]) < share
+    y, expected = x[mask], np.zeros_like(x.array)
+    np.testing.assert_array_equal(y.array, x.array[mask], strict=True)
+    expected[mask] = y.grad = rng.standard_normal(y.shape, "f")
+    mask[...] = False
+    y.backward()
+    np.testing.assert_array_equal(x.grad, expected)
+    with pytest.raises(IndexError, match=r"cannot index x of shape \(64, 70, 3, 2\)"):
+        x[mask.T]
