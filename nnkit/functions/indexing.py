@@ -1,8 +1,8 @@
-"""Cutting elements by index, and adding to them."""
+"""Picking elements by index, and adding to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from nnkit.functions.array import Reshape, with_shape
 
 __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 
+Allocator: TypeAlias = Callable[[], Array] | None
+
 _VIEWING = frozenset([slice, int, type(None), type(...)])  # the indices that give a view
 _LONG_MASK = 4096
 MOST_PARTS = 16  # of a gradient that is made in one pass; each is compared with all the others
@@ -40,10 +42,10 @@ class Cutting(FunctionNode):
     """An op whose results are parts of its input. A large gradient lies in memory as that input
     did, so the transposes and reshapes that led there are undone without a copy."""
 
-    strides: Shape | None = None
+    allocate: Allocator = None
 
     def _record(self, inputs: Sequence[Any], arrays: Sequence[Array], outputs: Any) -> None:
-        self.strides = arrays[0].strides
+        self.allocate = _kernels.allocator_like(arrays[0])
         FunctionNode._record(self, inputs, arrays, outputs)
 
 
@@ -63,7 +65,7 @@ class GetItem(Cutting):
             return (gradient_by(Reshape(shape), grads[0]),)
         if all(map(_only_reverses, self.slices)):
             return (gradient_by(GetItem(self.slices), grads[0]),)
-        return (Scattered(self.slices, grads[0], self.strides),)
+        return (Scattered(self.slices, grads[0], self.allocate),)
 
 
 def _only_reverses(index: Any) -> bool:
@@ -84,9 +86,9 @@ class Scattered(SparseGradient):
     """A gradient that is ``values`` at ``slices``, and zero elsewhere."""
 
     def __init__(
-        self, slices: tuple[Any, ...], values: Variable, strides: Shape | None = None
+        self, slices: tuple[Any, ...], values: Variable, allocate: Allocator = None
     ) -> None:
-        self.slices, self.values, self.strides = slices, values, strides
+        self.slices, self.values, self.allocate = slices, values, allocate
         self.reads_retained = type(values._form) is Deferred
 
     def absorbs(self, other: SparseGradient) -> bool:
@@ -97,7 +99,7 @@ class Scattered(SparseGradient):
         return is_same
 
     def spread(self, parts: Sequence[Any], shape: Shape, dtype: np.dtype) -> Variable:
-        op = ScatterItems([part.slices for part in parts], shape, dtype, self.strides)
+        op = ScatterItems([part.slices for part in parts], shape, dtype, self.allocate)
         return op.apply([part.values for part in parts])[0]
 
 
@@ -107,16 +109,15 @@ class ScatterItems(FunctionNode):
     _takes_deferred = True
 
     def __init__(
-        self, places: list[tuple[Any, ...]], shape: Shape, dtype: np.dtype, strides: Shape | None
+        self, places: list[tuple[Any, ...]], shape: Shape, dtype: np.dtype, allocate: Allocator
     ) -> None:
-        self.places, self.shape, self.dtype, self.strides = places, shape, dtype, strides
+        self.places, self.shape, self.dtype, self.allocate = places, shape, dtype, allocate
 
     def _defer(self, inputs: list) -> Array | None:
-        if self.strides is None or len(inputs) > MOST_PARTS or not all(map(_is_view, self.places)):
+        are_views = all(map(_is_view, self.places)) and all([x.ndim for x in inputs])
+        if self.allocate is None or len(inputs) > MOST_PARTS or not are_views:
             return None
-        if not all([x.ndim and x.dtype == self.dtype in (FLOAT32, FLOAT64) for x in inputs]):
-            return None
-        total = _kernels.empty_in_order(self.shape, self.dtype, self.strides)
+        total = self.allocate()
         sum_into(total, [total[slices] for slices in self.places], inputs)
         return total
 
@@ -297,7 +298,7 @@ def select_item(x: Operand, t: Operand) -> Variable:
             f"select_item: needs x of shape (N, C) and t of shape (N,), got {x.shape} and "
             f"{t.shape}. Give one column number for each row."
         )
-    check_device("select_item", "t", t.array, "x", x.device)
+    check_device("select_item", "t", t._array, "x", x.device)
     return SelectItem().apply((x, t))[0]
 
 

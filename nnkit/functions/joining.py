@@ -89,10 +89,10 @@ class Separate(AlongAxis, Cutting):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         shape, axis = self.inputs[0].shape, self.axis
         used = {i: g for i, g in enumerate(grads) if g is not None}
-        is_large = math.prod(shape) >= LEAST_TO_DEFER and not self._gpu
+        is_large = self.allocate and math.prod(shape) >= LEAST_TO_DEFER
         if is_large and 0 < len(used) <= MOST_PARTS:
             places = [along(axis, i) for i in used]
-            op = ScatterItems(places, shape, self.inputs[0].dtype, self.strides)
+            op = ScatterItems(places, shape, self.inputs[0].dtype, self.allocate)
             return op.apply(tuple(used.values()))
         return _joined_gradient(Stack(axis), grads, [shape[:axis] + shape[axis + 1 :]] * len(grads))
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -46,10 +47,16 @@ def zeros_like(x: Array, shape: Shape, dtype: np.dtype) -> Array:
     return y
 
 
-def empty_in_order(shape: Shape, dtype: np.dtype, strides: Shape) -> np.ndarray:
-    """Returns an uninitialised array whose axes lie in memory in the order of those strides."""
+def allocator_like(x: Array) -> Callable[[], np.ndarray] | None:
+    """Returns ``empty_like`` for later, which does not keep ``x`` alive. That is None unless ``x``
+    is a large array for the native code."""
+    suits = type(x) is np.ndarray and x.size >= LEAST_TO_COPY and x.dtype in NATIVE_FLOATS
+    return functools.partial(_empty_in_order, x.shape, x.dtype, x.strides) if suits else None
+
+
+def _empty_in_order(shape: Shape, dtype: np.dtype, strides: Shape) -> np.ndarray:
     y = empty(shape, dtype, C_ORDER)
-    if y.base is None or 0 in strides:
+    if y.base is None or any([size > 1 and not step for size, step in zip(shape, strides)]):
         return y
     dense, stride = list(strides), y.itemsize
     for axis in sorted(reversed(range(y.ndim)), key=lambda axis: abs(strides[axis])):
