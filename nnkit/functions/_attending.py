@@ -114,7 +114,7 @@ class Attention(FunctionNode):
             allowed = mask.array
         elif mask is not None:
             if may_leak:
-                with on_device_of(mask.array):
+                with on_device_of(mask._array):
                     scores = masked(scores, mask.array != -np.inf)
             scores = scores + mask
         softmax = ClearingSoftmax if may_leak else MaskedSoftmax

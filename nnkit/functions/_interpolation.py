@@ -68,8 +68,8 @@ class BlendGradWeights(BlendPass):
 
 def _neighbors(position: Variable, size: int) -> tuple[Array, Array, Variable]:
     """Returns the elements on both sides of each position, whether they exist, and weights."""
-    xp = array_module(position.array)
-    before = xp.floor(position.array)
+    xp = array_module(position._array)
+    before = xp.floor(position._array)
     elements, fraction = xp.stack([before, before + 1]), position - before
     exists = (elements >= 0) & (elements < size)
     return xp.where(exists, elements, 0).astype(np.int64), exists, stack([1 - fraction, fraction])
@@ -77,7 +77,7 @@ def _neighbors(position: Variable, size: int) -> tuple[Array, Array, Variable]:
 
 def interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
     """Reads each image bilinearly at (N, ...) positions, with zeros outside it: (N, ..., C)."""
-    xp, (batch, channels, height, width) = array_module(x.array), x.shape
+    xp, (batch, channels, height, width) = array_module(x._array), x.shape
     count = batch * height * width
     row, has_row, row_weights = _neighbors(rows, height)
     column, has_column, column_weights = _neighbors(columns, width)

@@ -107,5 +107,5 @@ def _checked_mask(op: str, mask: Operand, shape: Shape, query: Variable) -> Vari
             f"{op}: mask of shape {mask.shape} does not broadcast to the scores, {shape}, whose "
             f"last axes are the queries and the keys. Add the missing axes with None."
         )
-    check_device(op, "mask", mask.array, "query", query.device)
+    check_device(op, "mask", mask._array, "query", query.device)
     return mask

@@ -30,7 +30,7 @@ class EmbedID(FunctionNode):
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (gy,) = grads
         if self.counted is not None:
-            gy = where(self.counted[..., None], gy, array_module(gy.array).zeros((), gy.dtype))
+            gy = where(self.counted[..., None], gy, array_module(gy._array).zeros((), gy.dtype))
         return (Scattered((self.ids,), gy),)
 
 
@@ -48,7 +48,7 @@ def embed_id(x: Operand, W: Operand, ignore_label: int | None = None) -> Variabl
     x, W = integral("embed_id", "x", x), floating("embed_id", "W", W)
     if W.ndim != 2:
         raise ValueError(f"embed_id: W must have shape (ids, features), got {W.shape}.")
-    check_device("embed_id", "x", x.array, "W", W.device)
+    check_device("embed_id", "x", x._array, "W", W.device)
     return EmbedID(ignored_label("embed_id", ignore_label)).apply((x, W))[0]
 
 

@@ -56,11 +56,11 @@ def dice_loss(
             f"{_OP}: x must have shape (batch, classes, *size), got {x.shape}. For one mask, add "
             f"the axis of classes with x[:, None]."
         )
-    check_device(_OP, "t", t.array, "x", x.device)
+    check_device(_OP, "t", t._array, "x", x.device)
     is_binary, scores = flag(_OP, "multilabel", multilabel) or x.shape[1] == 1, widened(x)
     pixels = tuple(range(2, x.ndim))
     axes = pixels if flag(_OP, "per_sample", per_sample) else (0, *pixels)
-    with on_device_of(x.array):
+    with on_device_of(x._array):
         target, counted = _target(scores, t, is_binary, label_to_ignore(_OP, ignore_label))
         p = masked((sigmoid if is_binary else softmax)(masked(scores, counted)), counted)
         overlap, total = sum(p * target, axes), sum(p, axes) + target.sum(axes)

@@ -107,7 +107,7 @@ class SoftmaxCrossEntropy(FunctionNode):
         (gy,) = grads
         if config.enable_backprop:
             (x,), dtype = self.get_retained_inputs(), self.weights.dtype
-            classes = array_module(x.array).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
+            classes = array_module(x._array).arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
             one_hot = self.labels[:, None] == classes
             scale = with_dtype(gy, dtype) * self.weights
             counted = (self.labels != self.ignore_label)[:, None]
@@ -242,8 +242,8 @@ def _is_soft(scores: Variable, t: Variable) -> bool:
 def _smoothed_losses(
     op: str, smoothing: float, ignore: int, x: Variable, t: Variable, *class_weight: Array
 ) -> tuple[Variable, Array]:
-    check_device(op, "t", t.array, "x", x.device)
-    with on_device_of(t.array):
+    check_device(op, "t", t._array, "x", x.device)
+    with on_device_of(t._array):
         labels, counted = checked_labels(op, t.array, x.shape[1], ignore)
         weights = [each.astype(wide_dtype(x.dtype)) for each in class_weight]
         inputs = widened(x), x.xp.where(counted, labels, -1), *weights
@@ -282,7 +282,7 @@ def _soft_target_losses(op: str, x: Variable, t: Variable, kind: str, smoothing:
         )
     # Labels get no gradient, so that a student does not train the teacher that gave them.
     t = widened(like(op, "t", t.array, "x", x))
-    with on_device_of(x.array):
+    with on_device_of(x._array):
         if smoothing:
             t = t * (1 - smoothing) + sum(t, axis=1, keepdims=True) * (smoothing / x.shape[1])
         # A row of zeros is an ignored label, whatever its scores are.
@@ -302,8 +302,8 @@ def _binary_labels(op: str, name: str, scores: Variable, t: Operand) -> tuple[Ar
             f"t.astype(np.int32), or compare soft targets with a threshold."
         )
     check_shape(op, "t", t, name, scores)
-    check_device(op, "t", t.array, name, scores.device)
-    with on_device_of(t.array):
+    check_device(op, "t", t._array, name, scores.device)
+    with on_device_of(t._array):
         xp, labels = t.xp, t.array
         is_yes, counted = xp.asarray(labels == 1), xp.asarray(labels != -1)
         if labels.dtype != bool and (xp is not np or (counted & ~is_yes & (labels != 0)).any()):
@@ -373,10 +373,10 @@ def sigmoid_cross_entropy(
     x, normalize = floating(op, "x", x), flag(op, "normalize", normalize)
     t = variable(op, "t", t)
     node: Broadcasting
-    with on_device_of(x.array):
+    with on_device_of(x._array):
         if t.dtype.kind == "f":
             check_shape(op, "t", t, "x", x)
-            check_device(op, "t", t.array, "x", x.device)
+            check_device(op, "t", t._array, "x", x.device)
             targets, counted = checked_shares(op, t.array, wide_dtype(x.dtype), -1)
             node = SoftBinaryCrossEntropy()
         else:
@@ -405,8 +405,8 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
     if x.ndim > 2:
         raise ValueError(f"{op}: x must have shape (batch, classes), got {x.shape}. Reshape it.")
     check_labels_fit(op, x, t, x.shape[:1])
-    check_device(op, "t", t.array, "x", x.device)
-    with on_device_of(x.array):
+    check_device(op, "t", t._array, "x", x.device)
+    with on_device_of(x._array):
         advice = "Widen the last layer, or renumber the labels."
         labels, _ = checked_labels(op, t.array, x.shape[1], _NO_LABEL, advice)
         signs = 1 - 2 * (labels[:, None] == x.xp.arange(x.shape[1]))
@@ -456,11 +456,11 @@ def accuracy(y: Operand, t: Operand, ignore_label: int | None = -1) -> Variable:
     """
     y, t = floating("accuracy", "y", y), variable("accuracy", "t", t)
     if _is_soft(y, t) and y.shape[1] > 1:
-        with on_device_of(t.array):  # a row of zeros is an ignored label
+        with on_device_of(t._array):  # a row of zeros is an ignored label
             t, ignore_label = t.xp.where(t.array.any(axis=1), t.array.argmax(axis=1), -1), -1
     y, t = _accuracy_inputs(y, t)
     ignore = label_to_ignore("accuracy", ignore_label)
-    with on_device_of(t.array):
+    with on_device_of(t._array):
         checked_labels(
             "accuracy", t.array.reshape(-1), y.shape[1], -1 if ignore_label is None else ignore
         )

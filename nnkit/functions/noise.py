@@ -68,8 +68,8 @@ def dropout(
         key = int(np.random.randint(2**64, dtype=np.uint64))
         (y,) = Dropout(ratio, key).apply((x,))
         if return_mask:
-            with on_device_of(x.array):
-                mask = _kernels.dropout(array_module(x.array).ones_like(x.array), key, ratio)
+            with on_device_of(x._array):
+                mask = _kernels.dropout(array_module(x._array).ones_like(x.array), key, ratio)
     return (y, mask) if return_mask else y
 
 

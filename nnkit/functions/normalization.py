@@ -19,7 +19,7 @@ from nnkit._base.numbers import real
 from nnkit._kernels.formula import normalize
 from nnkit._kernels.reference.normalization import blend
 from nnkit._kernels.rescaling import rescaled_eps, rescaling_on_host
-from nnkit.core.deferral import Deferred, defer, make_redoable
+from nnkit.core.deferral import Deferred, defer, forced, make_redoable
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import unclipped
 from nnkit.core.ownership import Overwriting, is_unshared
@@ -27,9 +27,10 @@ from nnkit.core.variable import Variable, as_array, wrap
 from nnkit.functions._arguments import dtype_error, floating, variable
 from nnkit.functions._channels import along_channels, channel_sum
 from nnkit.functions._images import layout_advice
-from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, Variables, gradient_by
 from nnkit.functions._pointwise import widened
 from nnkit.functions._shapes import axes_of, memoized
+from nnkit.functions.arithmetic import Mul
 from nnkit.functions.array import inverse_order, transpose, with_dtype, with_shape
 from nnkit.functions.exponential import rsqrt
 
@@ -49,10 +50,10 @@ def check_count(count: int) -> None:
         )
 
 
-def _deferred_affine(x: Any, *factors: Array) -> Deferred | None:
+def _deferred_affine(x: Any, *factors: Array, keeps_x: bool = True) -> Deferred | None:
     shape = (-1, *[1] * (x.ndim - 2))
     y = defer(normalize, x, *[each.reshape(shape) for each in factors])
-    if y is not None and y.steps == 1 and config.enable_backprop:
+    if y is not None and y.steps == 1 and keeps_x and config.enable_backprop:
         make_redoable(y)
     return y
 
@@ -205,19 +206,20 @@ class BatchNormalization(Overwriting):
 
 
 class FixedBatchNormalization(FunctionNode):
-    """(x, gamma, beta, mean, var) -> y."""
+    """(x, gamma, beta, mean, var) -> y. It is ``is_frozen`` if only ``x`` may need a gradient."""
 
     _takes_deferred = True
 
-    def __init__(self, eps: float) -> None:
-        self.eps = eps
+    def __init__(self, eps: float, is_frozen: bool) -> None:
+        self.eps, self.is_frozen = eps, is_frozen
 
     def forward(self, inputs: Arrays) -> Arrays:
         return (_kernels.channel_affine(inputs[0], *self.factors(inputs)),)
 
     def _defer(self, inputs: list) -> Deferred | None:
-        is_plain = all([type(each) is np.ndarray for each in inputs[1:]])
-        return _deferred_affine(inputs[0], *self.factors(inputs)) if is_plain else None
+        if not all([type(each) is np.ndarray for each in inputs[1:]]):
+            return None
+        return _deferred_affine(inputs[0], *self.factors(inputs), keeps_x=not self.is_frozen)
 
     def factors(self, inputs: Any) -> Arrays:
         """Returns the center, scale and shift."""
@@ -225,28 +227,22 @@ class FixedBatchNormalization(FunctionNode):
         return mean, gamma * (var + self.eps) ** -0.5, beta
 
     def _record(self, *call: Any) -> None:
-        self.retain_inputs((1, 3, 4) if self._targets == (0,) else (0, 1, 3, 4))
+        self.retain_inputs((1, 3, 4) if self.is_frozen else (0, 1, 3, 4))
         super()._record(*call)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         retained, (gy,) = self.get_retained_inputs(), grads
         gamma, mean, var = map(widened, retained[-3:])
         inv_std = rsqrt(var + self.eps)
-        scale = gamma * inv_std
-        gradients = {0: _scaled(gy, scale)} if 0 in indexes else {}
+        scale, gradients = gamma * inv_std, {}
         if max(indexes) > 0:
             gbeta, moment = _grad_sums(retained[0], gy, mean)
-            ggamma = moment * inv_std
-            gvar = -0.5 * scale * inv_std * ggamma
-            gradients |= {1: ggamma, 2: gbeta, 3: -scale * gbeta, 4: gvar}
+            gradients = {1: moment * inv_std, 2: gbeta}
+        if max(indexes) > 2:
+            gradients |= {3: -scale * gbeta, 4: -0.5 * scale * inv_std * gradients[1]}
+        if 0 in indexes:
+            gradients[0] = gradient_by(Mul(), widened(gy), along_channels(scale, gy.ndim))
         return [with_dtype(gradients[i], self.inputs[i].dtype) for i in indexes]
-
-
-def _scaled(gy: Variable, scale: Variable) -> Variable:
-    if config.enable_backprop:
-        return with_dtype(gy, scale.dtype) * along_channels(scale, gy.ndim)
-    zeros = array_module(gy.array).zeros_like(scale.array)
-    return wrap(_kernels.channel_affine(gy.array, zeros, scale.array, zeros))
 
 
 def _grad_sums(x: Variable, gy: Variable, mean: Variable) -> Variables:
@@ -254,7 +250,8 @@ def _grad_sums(x: Variable, gy: Variable, mean: Variable) -> Variables:
     if config.enable_backprop:
         x, gy = widened(x), widened(gy)
         return channel_sum(gy), channel_sum(gy * (x - along_channels(mean, x.ndim)))
-    return tuple(map(wrap, _kernels.channel_grad_sums(x.array, gy.array, mean.array)))
+    gradient, kernels = unclipped(gy._form, x._array, mean._array) or (gy._array, _kernels)
+    return tuple(map(wrap, kernels.channel_grad_sums(x._array, forced(gradient), mean._array)))
 
 
 @memoized
@@ -379,4 +376,5 @@ def fixed_batch_normalization(
     x = variable(op, "x", x)
     others = per_channel_inputs(op, x, gamma=gamma, beta=beta, mean=mean, var=var)
     axes = _channel_axes(op, x._form.shape, others[0]._array.shape, axis)
-    return _apply(FixedBatchNormalization(checked_eps(op, eps)), x, others, axes)
+    is_frozen = not any([each.requires_grad for each in others])
+    return _apply(FixedBatchNormalization(checked_eps(op, eps), is_frozen), x, others, axes)

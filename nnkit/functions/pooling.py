@@ -187,8 +187,8 @@ def _average_pool(
     window = _window(op, rank, x.shape, *sizes)
     (y,) = SumPooling(window, 1 / window.taps).apply((x,))
     if pad_value is None and window.is_padded:
-        with on_device_of(x.array):
-            ones = array_module(x.array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
+        with on_device_of(x._array):
+            ones = array_module(x._array).ones((1, 1, *window.in_size), wide_dtype(x.dtype))
             (counts,) = SumPooling(window, 1.0).apply((ones,))  # an op, so that a trace sees it
             return y * (window.taps / counts.array)
     return y
@@ -445,7 +445,7 @@ def upsampling_2d(
         raise kind_error(op, "indexes", taps.dtype, "integers", fix)
     if taps.shape != x.shape:
         raise ValueError(f"{op}: indexes has shape {taps.shape}, but x has {x.shape}. {fix}")
-    check_device(op, "indexes", taps, "x", device_of(x.array))
+    check_device(op, "indexes", taps, "x", device_of(x._array))
     with on_device_of(taps):
         low, high = (int(taps.min()), int(taps.max())) if taps.size else (0, 0)
         if low < 0 or high >= window.taps:

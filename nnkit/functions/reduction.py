@@ -158,7 +158,7 @@ class Prod(Reduction):
         if not x.size:
             return (self.spread(gy),)
         # A factor can be divided out only of a product that has kept all its digits.
-        if not config.enable_backprop and _are_normal(y.array):
+        if not config.enable_backprop and _are_normal(y._array):
             return (evaluated(x, self.quotient, self.unsqueezed(y), self.unsqueezed(gy)),)
         order = self.axes + tuple(axis for axis in range(x.ndim) if axis not in self.axes)
         moved = transpose(x, order)
@@ -224,7 +224,7 @@ class Cumprod(AlongAxis):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x,), (y,), (gy,) = self.get_retained_inputs(), self.get_retained_outputs(), grads
-        if not config.enable_backprop and _are_normal(y.array):  # as in Prod
+        if not config.enable_backprop and _are_normal(y._array):  # as in Prod
             return (Cumsum(self.axis, True).apply((gy * y,))[0] / x,)
 
         def part(v: Variable, start: int | None, stop: int | None) -> Variable:

@@ -154,8 +154,8 @@ def contrastive(
             f"{op}: needs embeddings (N, K) and labels (N,), got {offset.shape} and {y.shape}. "
             f"Flatten each embedding, and give one label for each pair."
         )
-    check_device(op, "y", y.array, "x0", offset.device)
-    with on_device_of(y.array):
+    check_device(op, "y", y._array, "x0", offset.device)
+    with on_device_of(y._array):
         advice = ", but needs 1 for a similar pair and 0 for another."
         complaint = Complaint(ValueError, f"{op}: y holds the label ", advice)
         if y.xp is not np and y.dtype.kind in "iu":  # a GPU checks these without a wait

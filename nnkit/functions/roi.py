@@ -109,8 +109,8 @@ def roi_pooling_2d(
     heights, widths = (n.ravel() for n in np.broadcast_arrays(heights[:, :, None], widths[:, None]))
     is_filled = heights * widths > 0
     pixels = reshape(transpose(x, TO_NHWC), (len(x) * height * width, channels))
-    with on_device_of(x.array):
-        xp = array_module(x.array)
+    with on_device_of(x._array):
+        xp = array_module(x._array)
         winners = _argmax_of_bins(pixels.array, width, corners.ravel() * is_filled, heights, widths)
         flat = (winners * channels + xp.arange(channels)).ravel()
         y = reshape(GetItem((flat,)).apply((reshape(pixels, pixels.size),))[0], winners.shape)

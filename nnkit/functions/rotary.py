@@ -125,7 +125,7 @@ def rotary_embedding(
     if positions is None:
         return node.apply((x,))[0]
     positions = integral(op, "positions", positions)
-    check_device(op, "positions", positions.array, "x", x.device)
+    check_device(op, "positions", positions._array, "x", x.device)
     sizes = zip(reversed(positions.shape), reversed(x.shape[:-1]))
     if positions.ndim >= x.ndim or any(size not in (1, wanted) for size, wanted in sizes):
         raise ValueError(

@@ -30,7 +30,7 @@ def _positions(op: str, name: str, value: Operand, x: Variable) -> Variable:
     value = floating(op, name, value)
     if value.dtype not in (x.dtype, wide_dtype(x.dtype)):
         raise dtype_error(op, name, value.dtype, "x", x.dtype)
-    check_device(op, name, value.array, "x", device_of(x.array))
+    check_device(op, name, value._array, "x", device_of(x._array))
     return value
 
 
@@ -53,7 +53,7 @@ def spatial_transformer_grid(theta: Operand, output_shape: Sequence[int]) -> Var
         )
     points = np.ones((3, height, width), wide_dtype(theta.dtype))
     points[0], points[1] = np.linspace(-1, 1, width), np.linspace(-1, 1, height)[:, None]
-    points = device_of(theta.array).send(points.reshape(3, -1))
+    points = device_of(theta._array).send(points.reshape(3, -1))
     grid = matmul(reshape(with_dtype(theta, points.dtype), (2 * len(theta), 3)), points)
     return with_dtype(reshape(grid, (len(theta), 2, height, width)), theta.dtype)
 
@@ -83,7 +83,7 @@ def spatial_transformer_sampler(x: Operand, grid: Operand) -> Variable:
     images, grid = widened(x), widened(grid)
     rows = (grid[:, 1] + 1) * ((x.shape[2] - 1) / 2)
     columns = (grid[:, 0] + 1) * ((x.shape[3] - 1) / 2)
-    with on_device_of(x.array):
+    with on_device_of(x._array):
         return with_dtype(transpose(interpolate(images, rows, columns), TO_NCHW), x.dtype)
 
 
@@ -125,8 +125,8 @@ def deformable_convolution_2d_sampler(
             f"convolution of the same ksize, stride and pad, and {2 * taps} output channels."
         )
     images, offset = widened(x), widened(transpose(offset, TO_NHWC))
-    with on_device_of(x.array):
-        xp = array_module(x.array)
+    with on_device_of(x._array):
+        xp = array_module(x._array)
         top, left = (
             xp.arange(positions) * step - margin
             for positions, step, margin in zip(window.out_size, window.stride, window.pad)

@@ -66,7 +66,7 @@ class Swish(Link):
             x = variable("Swish", "x", x)
             if x.dtype != self.beta.dtype:
                 raise dtype_error("Swish", "x", x.dtype, "beta", self.beta.dtype)
-            check_device("Swish", "x", x.array, "beta", self.beta.device)
+            check_device("Swish", "x", x._array, "beta", self.beta.device)
             self.beta.initialize(x.shape[1:])
         return swish(x, self.beta)
 

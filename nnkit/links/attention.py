@@ -258,7 +258,7 @@ def _projected(link: Linear, x: Variable, may_leak: bool) -> Variable:
     if not may_leak:
         return link(x, n_batch_axes=2)
     xp = x.xp
-    with on_device_of(x.array), np.errstate(invalid="ignore", over="ignore"):
+    with on_device_of(x._array), np.errstate(invalid="ignore", over="ignore"):
         is_finite = xp.isfinite(x.array).all(axis=tuple(range(2, x.ndim)), keepdims=True)
         y = link(masked(x, is_finite), n_batch_axes=2)
         return y + xp.where(is_finite, 0.0, np.nan).reshape(*x.shape[:2], 1)

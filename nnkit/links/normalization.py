@@ -117,7 +117,7 @@ class BatchNormalization(Link):
         x = variable(op, "x", x)
         if self._dtype not in (x.dtype, wide_dtype(x.dtype)):
             raise dtype_error(op, "x", x.dtype, "the layer", self._dtype)
-        check_device(op, "x", x.array, "the layer", self.device)
+        check_device(op, "x", x._array, "the layer", self.device)
         averaged = axes_of(op, self.axis, x.shape)
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in averaged)
         with initializing.held:

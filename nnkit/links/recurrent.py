@@ -155,7 +155,7 @@ class _LSTMBase(Chain):
         if c is not None:
             c = _checked_state(self, "c", c, x, longer=True)
         else:
-            with on_device_of(x.array):
+            with on_device_of(x._array):
                 c = x.xp.zeros((len(x if h is None else h), self.state_size), x.dtype)
         with initializing.held:  # W has an array before all is drawn
             if not self.upward.W.is_initialized:

@@ -251,6 +251,25 @@ def test_group_norm_and_its_activation_share_a_pass(activation, samples, size, p
     assert any(each[:2] == ["normalize", activation.__name__] for each in passes) == (size == 1)
 
 
+@pytest.mark.parametrize("activation", [F.relu, F.relu6])
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_gradient_of_fixed_statistics_and_a_clip_is_one_pass(activation, is_frozen, passes):
+    def step(context):
+        norm, x = Layers().norm, result()
+        norm.avg_mean += np.linspace(-1, 1, C)
+        norm.gamma.requires_grad = norm.beta.requires_grad = not is_frozen
+        inputs = [x] if is_frozen else [x, norm.gamma, norm.beta]
+        with context, nnkit.using_config("train", False):
+            y = activation(norm(x))
+            return [each.array for each in nnkit.grad([y], inputs, [image(1)])]
+
+    expected = step(unfused())
+    for ours, theirs in zip(step(nullcontext()), expected):
+        assert_near(ours, theirs, 1e-6)
+    clip = "relu" if activation is F.relu else "clip"
+    assert passes == [["normalize", clip], [f"{clip}_grad", "multiply"]]
+
+
 def test_a_gates_whole_gradient_joins_the_next_pass(passes):
     def step(context):
         x, gates = result(), nnkit.Variable(image(1)[:, :, :1, :1].copy())
