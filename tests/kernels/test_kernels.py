@@ -198,6 +198,27 @@ def test_indexing_reads_and_adds_in_any_memory_order(layout, axes):
     check("scatter_add", Call((x, index, make.finite(*x[index].shape)), 10, (0,)))
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(40, 3, 40, 2), (2, 2, 1, 2100), (130, 2, 33, 1)], ids=str)
+def test_lines_in_any_memory_order(shape, order, step, dtype):
+    make = Arrays(dtype)
+    stored = make.numbers([shape[axis] * abs(step) for axis in order]).astype(dtype)
+    x = stored[(np.s_[::step],) * 4].transpose(np.argsort(order))
+    for axis in range(-1, 3):
+        gy, length = make.finite(*shape), shape[axis]
+        check("softmax", Call((x, axis, True)))
+        check("softmax_grad", Call((_kernels.softmax(x, axis, False), gy, axis, False)))
+        check("logsumexp", Call((x, axis)))
+        axis, gamma = axis % 4, make.per_channel(length)
+        check("axis_norm", Call((x, gamma, gamma, axis, 0.5)))
+        _, *statistics = _kernels.axis_norm(x, gamma, gamma, axis, 0.5)
+        check(
+            "axis_norm_grad", Call((x, gy, gamma, *statistics, axis, 0.5, True), x.size // length)
+        )
+
+
 @pytest.mark.parametrize("stray", [30, -31])
 def test_a_stray_row_is_an_error(stray):
     with pytest.raises(IndexError, match=f"index {stray} is out of bounds"):
@@ -209,7 +230,8 @@ def test_channels_last_order_survives():
     results = [
         _kernels.scaled_sum(x, (2,), 1.0),
         _kernels.softmax(x, 1, False),
-        _kernels.softmax_grad(x, x.copy(), 3, True),
+        _kernels.l2_norm(x, 1, 0.5)[0],
+        _kernels.softmax_grad(x, x.copy(), 2, True),
         _kernels.cross_entropy_grad(x, t, -1, np.ones(t.shape, FLOAT32)),
         _kernels.take(x, (np.array([3, 0, 3]),)),
         _kernels.take(x, (slice(None), np.array([3, 0, 3]))),

@@ -1,4 +1,4 @@
-"""Layer, RMS, group and L2 normalization, in the memory order that the input has."""
+"""Layer, RMS, group and L2 normalization, in the input's memory order or that of ``lines``."""
 
 import numpy as np
 
@@ -12,18 +12,15 @@ from nnkit._kernels.cpu.layout import (
     contiguous,
     in_order,
     native,
+    step_along,
 )
+from nnkit._kernels.cpu.lines import better_axes, transposed
 from nnkit._kernels.reference.sample_normalization import Three
 
 
 def _dense(x: np.ndarray) -> tuple[np.ndarray, int]:
     x = in_order(x, ANY_ORDER)
     return x, memory_order(x)
-
-
-def _stride(x: np.ndarray, axis: int) -> int:
-    """In elements. An axis of size 1 can have any stride."""
-    return x.strides[axis] // x.itemsize if x.shape[axis] > 1 else 1
 
 
 @native(wide_result=True)
@@ -35,13 +32,16 @@ def axis_norm(
     eps: float,
     eps_outside: bool = False,
 ) -> Three:
+    if axes := better_axes(x, axis, turns_short=True):
+        settings = {"eps": eps, "eps_outside": eps_outside}
+        return transposed(axis_norm, axes, x, gamma, beta, axis=axis, **settings)
     x, order = _dense(x)
     reduced = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     y = empty(x.shape, x.dtype, order)
     mean, variance = empty(reduced, x.dtype, order), empty(reduced, x.dtype, order)
     native_axis_norm.forward(
         x,
-        _stride(x, axis),
+        step_along(x, axis),
         contiguous(gamma),
         contiguous(beta),
         eps,
@@ -66,12 +66,20 @@ def axis_norm_grad(
     overwrite_gy: bool = False,
     eps_outside: bool = False,
 ) -> Three:
+    if axes := better_axes(x, axis, turns_short=True):
+        flags: dict = {
+            "centered": centered,
+            "overwrite_gy": overwrite_gy,
+            "eps_outside": eps_outside,
+        }
+        arrays = x, gy, gamma, mean, variance
+        return transposed(axis_norm_grad, axes, *arrays, axis=axis, eps=eps, **flags)
     x, order = _dense(x)
     gy, mean, variance = in_order(gy, order), in_order(mean, order), in_order(variance, order)
     gx, sums = gy if overwrite_gy else empty(x.shape, x.dtype, order), np.empty((2, len(gamma)))
     native_axis_norm.backward(
         x,
-        _stride(x, axis),
+        step_along(x, axis),
         gy,
         contiguous(gamma),
         mean,

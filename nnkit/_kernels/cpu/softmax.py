@@ -1,13 +1,16 @@
-"""Softmax and cross-entropy. Results keep the memory order of the scores."""
+"""Softmax and cross-entropy. Results have the memory order of the scores, or that of ``lines``."""
 
 import numpy as np
 
 from nnkit._ext import softmax as driver
 from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import ANY_ORDER, contiguous, in_order, native, step_along
+from nnkit._kernels.cpu.lines import better_axes, transposed
 
 
 def _along(x: np.ndarray, gy: np.ndarray | None, axis: int, log: bool) -> np.ndarray:
+    if axes := better_axes(x, axis):
+        return transposed(_along, axes, x, gy, axis=axis, log=log)
     x = in_order(x, ANY_ORDER)
     order = memory_order(x)
     out = empty(x.shape, x.dtype, order)
@@ -28,6 +31,8 @@ def softmax_grad(y: np.ndarray, gy: np.ndarray, axis: int, log: bool) -> np.ndar
 
 @native(wide_result=True)
 def logsumexp(x: np.ndarray, axis: int) -> np.ndarray:
+    if axes := better_axes(x, axis):
+        return transposed(logsumexp, axes, x, axis=axis)
     x, shape = in_order(x, ANY_ORDER), list(x.shape)
     shape[axis] = 1
     y = empty(tuple(shape), x.dtype, memory_order(x))
