@@ -29,7 +29,6 @@ __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 Allocator: TypeAlias = Callable[[], Array] | None
 
 _VIEWING = frozenset([slice, int, type(None), type(...)])  # the indices that give a view
-_LONG_MASK = 4096
 MOST_PARTS = 16  # of a gradient that is made in one pass; each is compared with all the others
 
 
@@ -210,12 +209,6 @@ def _picked_shape(op: str, x: Array, indices: tuple[Any, ...]) -> Shape:
     return _picked(op, x, indices).shape
 
 
-def _is_long_mask(index: Any, x: Variable) -> bool:
-    """Tells whether an index is many bools, for the first axes of ``x``, on the host."""
-    is_mask = type(index) is np.ndarray and index.size >= _LONG_MASK and index.dtype.kind == "b"
-    return is_mask and x.shape[: index.ndim] == index.shape and type(x._array) is np.ndarray
-
-
 def get_item(x: Operand, slices: Any) -> Variable:
     """Returns ``x[slices]``, by NumPy's rules. An element picked twice gets both gradients.
 
@@ -223,10 +216,10 @@ def get_item(x: Operand, slices: Any) -> Variable:
     [3.0, 1.0, 3.0]
     """
     x, indices = variable("get_item", "x", x), _plain_indices(slices)
-    if len(indices) == 1 and _is_long_mask(mask := indices[0], x) and may_defer():
-        # NumPy branches on each element of a mask, and mostly guesses wrong.
+    may_be_mask = len(indices) == 1 and type(mask := indices[0]) is np.ndarray and may_defer()
+    if may_be_mask and (ids := _kernels.ids_of_mask(x._array, mask)) is not None:
         rows = with_shape(x, (mask.size, *x.shape[mask.ndim :]))
-        return GetItem((np.flatnonzero(mask),)).apply((rows,))[0]
+        return GetItem((ids,)).apply((rows,))[0]
     return _picked("get_item", x, indices)
 
 

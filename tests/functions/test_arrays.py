@@ -309,3 +309,10 @@ def test_a_long_mask_picks_as_numpy_does(order, rank, share):
     np.testing.assert_array_equal(x.grad, expected)
     with pytest.raises(IndexError, match=r"cannot index x of shape \(64, 70, 3, 2\)"):
         x[mask.T]
+
+
+def test_a_long_mask_copies_no_view_whole():
+    rows = nnkit.Variable(np.ones((256, 1, 8), "f"))
+    mask = np.random.default_rng(0).random((256, 256)) < 0.1
+    y = F.broadcast_to(rows, (256, 256, 8))[mask]
+    assert y.creator.inputs[0].creator.label == "BroadcastTo"

@@ -198,14 +198,13 @@ def test_indexing_reads_and_adds_in_any_memory_order(layout, axes):
     check("scatter_add", Call((x, index, make.finite(*x[index].shape)), 10, (0,)))
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize(("step", "dtype"), [(1, FLOAT32), (2, FLOAT16), (-1, FLOAT64)], ids=str)
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)], ids=str)
-@pytest.mark.parametrize("shape", [(40, 3, 40, 2), (2, 2, 1, 2100), (130, 2, 33, 1)], ids=str)
+@pytest.mark.parametrize("shape", [(70, 3, 80, 2), (2, 2, 1, 8400), (64, 2, 512, 1)], ids=str)
 def test_lines_in_any_memory_order(shape, order, step, dtype):
     make = Arrays(dtype)
-    stored = make.numbers([shape[axis] * abs(step) for axis in order]).astype(dtype)
-    x = stored[(np.s_[::step],) * 4].transpose(np.argsort(order))
+    stored = make.numbers([shape[axis] for axis in order]).astype(dtype).repeat(abs(step), -1)
+    x = stored[..., ::step].transpose(np.argsort(order))
     for axis in range(-1, 3):
         gy, length = make.finite(*shape), shape[axis]
         check("softmax", Call((x, axis, True)))

@@ -19,9 +19,11 @@ from nnkit._kernels.cpu.layout import (
     new_image,
 )
 from nnkit._kernels.cpu.map import zeros_like
+from nnkit._kernels.cpu.pointwise import has_view
 from nnkit._kernels.registry import KERNELS, override
 
 _FEW_BYTES = 1 << 15  # NumPy copies these in the time it takes to set up a kernel
+_LONG_MASK, _LONG_RUN = 4096, 16  # elements
 
 
 def _int64(ids: np.ndarray) -> np.ndarray:
@@ -104,6 +106,20 @@ def _table(
         for each, size in zip(others, sizes[1:]):
             ids = ids * size + each
     return x.reshape(rows.shape), _int64(ids), rows
+
+
+def ids_of_mask(x: Any, mask: Any) -> np.ndarray | None:
+    """If ``mask`` is many bools for the first axes of ``x``, and it is quicker to merge those and
+    pick by flat ids, returns them."""
+    is_mask = type(mask) is np.ndarray and mask.size >= _LONG_MASK and mask.dtype.kind == "b"
+    if not is_mask or type(x) is not np.ndarray or x.shape[: mask.ndim] != mask.shape:
+        return None
+    if not (x.flags.c_contiguous or has_view(x, (mask.size, *x.shape[mask.ndim :]))):
+        return None
+    flat = mask.ravel()
+    # NumPy copies long runs of elements quickly, but mispredicts a branch at each end.
+    has_long_runs = _LONG_RUN * np.count_nonzero(flat[1:] != flat[:-1]) < flat.size
+    return None if has_long_runs and x.size == flat.size else np.flatnonzero(flat)
 
 
 @override("cpu", NATIVE_FLOATS)

@@ -11,31 +11,33 @@ from typing import Any
 import numpy as np
 
 from nnkit._ext.tensor import memory_order
-from nnkit._kernels.cpu.layout import C_ORDER, LEAST_TO_COPY, in_order
+from nnkit._kernels.cpu.layout import C_ORDER, in_order
 
-_LONG_LINE = 32  # elements
-_VECTOR_BYTES = 32
+_LEAST_SIZE, _LONG_LINE = 1 << 15, 32  # elements
+_VECTOR_BYTES, _ALIASING_BYTES = 32, 2048
 
 
-def better_axes(x: np.ndarray, axis: int, turns_short: bool = False) -> tuple[int, ...] | None:
+def better_axes(x: np.ndarray, axis: int, is_norm: bool = False) -> tuple[int, ...] | None:
     """Returns a transposition of ``x`` that is quicker in C order than ``x`` as it is, or None.
 
-    A long axis goes last if few lines lie side by side. With ``turns_short``, an axis that fills no
-    vector goes first.
+    A long axis goes last if few lines lie side by side. For softmax it also does if a line's
+    elements share a few sets of the cache. For a norm, an axis that fills no vector goes first.
     """
-    if x.size < LEAST_TO_COPY:
+    if x.size < _LEAST_SIZE:
         return None
     length, size = x.shape[axis], x.itemsize
-    is_short = turns_short and 1 < length < _VECTOR_BYTES // size
+    is_short = is_norm and 1 < length < _VECTOR_BYTES // size
 
-    def wastes_lanes(stride: int) -> bool:
-        return stride < _VECTOR_BYTES and (is_short or (length >= _LONG_LINE and stride > size))
+    def is_slow(stride: int) -> bool:
+        if length < _LONG_LINE:
+            return is_short and stride < _VECTOR_BYTES
+        return size < stride < _VECTOR_BYTES or (stride % _ALIASING_BYTES == 0 and not is_norm)
 
-    if memory_order(x) and not wastes_lanes(x.strides[axis]):
+    if memory_order(x) and not is_slow(x.strides[axis]):
         return None
     axes = sorted(range(x.ndim), key=lambda each: -abs(x.strides[each] or math.inf))
     place = axes.index(axis % x.ndim)
-    if wastes_lanes(size * math.prod([x.shape[each] for each in axes[place + 1 :]])):
+    if is_slow(size * math.prod([x.shape[each] for each in axes[place + 1 :]])):
         axes.insert(0 if is_short else x.ndim, axes.pop(place))
     elif axes in (sorted(axes), [0, *range(2, x.ndim), 1]):
         return None

@@ -32,7 +32,7 @@ def axis_norm(
     eps: float,
     eps_outside: bool = False,
 ) -> Three:
-    if axes := better_axes(x, axis, turns_short=True):
+    if axes := better_axes(x, axis, is_norm=True):
         settings = {"eps": eps, "eps_outside": eps_outside}
         return transposed(axis_norm, axes, x, gamma, beta, axis=axis, **settings)
     x, order = _dense(x)
@@ -66,7 +66,7 @@ def axis_norm_grad(
     overwrite_gy: bool = False,
     eps_outside: bool = False,
 ) -> Three:
-    if axes := better_axes(x, axis, turns_short=True):
+    if axes := better_axes(x, axis, is_norm=True):
         flags: dict = {
             "centered": centered,
             "overwrite_gy": overwrite_gy,

@@ -31,7 +31,8 @@ def softmax_grad(y: np.ndarray, gy: np.ndarray, axis: int, log: bool) -> np.ndar
 
 @native(wide_result=True)
 def logsumexp(x: np.ndarray, axis: int) -> np.ndarray:
-    if axes := better_axes(x, axis):
+    # It only reads, so a copy of a dense array would cost more than it saves.
+    if not memory_order(x) and (axes := better_axes(x, axis)):
         return transposed(logsumexp, axes, x, axis=axis)
     x, shape = in_order(x, ANY_ORDER), list(x.shape)
     shape[axis] = 1
