@@ -64,6 +64,7 @@ cdef int set_operands(Finish *f, const Image *target, tuple operands) except -1:
     cdef int slot, lane
     require(code.result_count == 1 and code.input_count == 1 + len(operands), "a program's inputs")
     require(code.slot_count - code.operand_count <= MOST_TEMPORARIES, "fewer temporaries")
+    require(not code.needs_rows, "an elementwise program")
     f.operands[0] = f.operands[1] = Rows(target.data, target.stride[3], -1)
     constants = [code.constants[slot] for slot in range(code.operand_count - 1 - code.input_count)]
     for slot, operand in enumerate([*operands, *constants], 2):

@@ -7,7 +7,7 @@ cdef struct Code:
     Step steps[MAX_STEPS]
     double constants[MAX_OPERANDS]
     int step_count, result_count, input_count, operand_count, slot_count
-    bint needs_denormals
+    bint needs_denormals, needs_rows
 
 
 cdef struct Size:

@@ -232,7 +232,7 @@ def empty_like(array, tuple shape not None, dtype=None):
     cdef int axis
     require(array.ndim == len(shape) <= MAX_AXES and min(shape, default=0) >= 0, "a like shape")
     dtype = array.dtype if dtype is None else dtype
-    job.ndim = len(shape)
+    job.ndim, job.needs_rows = len(shape), False
     for axis in range(job.ndim):
         job.extent[axis] = 1
     set_array(&job, &job.operands[1], array, 0)
@@ -275,6 +275,9 @@ cdef class Program:
             is_free = 0 < result < results or operands <= result < MAX_SLOTS
             require(result == 0 if is_last else is_free, "a free slot")
             code.needs_denormals |= operations[k].needs_denormals
+            code.needs_rows |= operations[k].needs_rows
+            reads_inputs = any([results <= slot < operands for slot in arguments])
+            require(not (operations[k].needs_rows and reads_inputs), "rows that a step has written")
             known.add(result)
             code.steps[i].operation, code.slot_count = k, max(code.slot_count, result + 1)
             for k, slot in enumerate((result, *arguments)):
@@ -289,7 +292,7 @@ cdef class Program:
         require(len(inputs) == code.input_count, "the program's number of inputs")
         require(results == code.result_count, "the program's number of results")
         job.result_count, job.needs_denormals = results, code.needs_denormals
-        job.itemsize, job.ndim = dtype.itemsize, like.ndim
+        job.itemsize, job.ndim, job.needs_rows = dtype.itemsize, like.ndim, code.needs_rows
         if job.itemsize == 2 and dtype == HALF:
             job.itemsize = 4
         job.table, job.simd = <const MapTable *>table_for(job.itemsize), primitives(job.itemsize)
@@ -303,6 +306,7 @@ cdef class Program:
                     job.needs_denormals = True  # those of float32 are normal in float64
                 job.ndim = max(job.ndim, <int>x.ndim)
         require(job.ndim <= MAX_AXES, "fewer axes")
+        require(job.ndim > 0 or not job.needs_rows, "an axis")
         for i in range(job.ndim):
             job.extent[i] = 1
         for i, x in enumerate(inputs):

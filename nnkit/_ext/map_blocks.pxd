@@ -17,7 +17,7 @@ cdef extern from "map/interface.h":
     ctypedef struct Operation:
         const char *name
         int arguments, cycles
-        bint needs_denormals
+        bint needs_denormals, needs_rows
         void (*run)(const Rows *, const int *, const Rows *, ptrdiff_t, ptrdiff_t) noexcept nogil
 
     ctypedef struct MapTable:
@@ -67,6 +67,7 @@ cdef struct Job:
     const Step *steps
     int step_count, result_count, operand_count, slot_count, ndim
     bint needs_denormals, is_flat
+    bint needs_rows  # whether a block's rows must be whole lines of the last axis
     ptrdiff_t itemsize, rows, columns, across, down, blocks, scratch_bytes
     ptrdiff_t next_axis, next_step  # to the block to prefetch
     double cycles

@@ -34,7 +34,7 @@ cdef bint sort_axes(const Job *job, int *order, int first, int stop) noexcept:
     cdef bint is_c_order = True
     for axis in range(job.ndim):
         place = axis
-        for i in range(axis - 1, -1, -1):
+        for i in range(axis - 1, job.needs_rows - 1, -1):
             verdict = lies_inside(job, axis, order[i], first, stop)
             if verdict < 0:
                 break
@@ -74,9 +74,9 @@ cdef void merge_axes(Job *job, const int *order) noexcept:
     cdef int i, count = 0
     kept[0] = kept[1] = -1
     for i in range(job.ndim):
-        if count and continues(job, kept[count - 1], order[i]):
+        if count > job.needs_rows and continues(job, kept[count - 1], order[i]):
             job.extent[kept[count - 1]] *= job.extent[order[i]]
-        elif job.extent[order[i]] > 1:
+        elif job.extent[order[i]] > 1 or i < job.needs_rows:
             kept[count] = order[i]
             count += 1
     take_axes(job, kept, max(count, 2))
@@ -216,9 +216,12 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     if size == 0:
         return
     merge_axes(job, order)
-    job.is_flat = can_flatten(job, size)
+    job.is_flat = not job.needs_rows and can_flatten(job, size)
     if job.is_flat:
         pass
+    elif job.needs_rows:
+        widest = job.extent[0]
+        block_bytes = max(block_bytes, widest * job.itemsize)
     elif turn_short_rows(job):
         widest = most // min(job.extent[1], <ptrdiff_t>SHORT_ROW) // 16 * 16
     elif face_transposed_operand(job):

@@ -3,6 +3,7 @@
 A formula is a function ``(xp, *operands)``. It may use the arithmetic operators, ``abs``, ``**``
 with an exponent that ``is_simple_power``, comparisons, ``&``, ``|`` and ``~`` on
 their results, the functions of ``xp`` in ``OPERATIONS``, and this module's own, such as ``erf``.
+Those in ``ALONG_ROWS`` are not elementwise: they read whole lines of the last axis.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkit._kernels.reference import erf as reference
+from nnkit._kernels.reference import softmax as lines
 from nnkit._kernels.reference.activation import ACTIVATIONS
 
 Formula: TypeAlias = Callable[..., Any]
@@ -151,6 +153,27 @@ hard_swish_grad = operation(
     "hard_swish_grad",
     lambda xp, x, gy: xp.where(x <= -3, 0, xp.where(x >= 3, gy, gy * (x * (1 / 3) + 0.5))),
 )
+
+
+def _along_rows(name: str, definition: Formula) -> Formula:
+    """``operation``, along the last axis. It reads rows that the program has laid out itself."""
+    step = operation(name, definition)
+
+    @functools.wraps(step)
+    def formula(xp: Any, *operands: Any) -> Any:
+        is_input = [xp is _XP and x.name == "input" for x in operands]
+        return step(xp, *[xp.copy(x) if copies else x for x, copies in zip(operands, is_input)])
+
+    return formula
+
+
+softmax = _along_rows("softmax", lambda xp, x: lines.softmax(x, -1, False))
+log_softmax = _along_rows("log_softmax", lambda xp, x: lines.softmax(x, -1, True))
+softmax_grad = _along_rows("softmax_grad", lambda xp, y, gy: lines.softmax_grad(y, gy, -1, False))
+log_softmax_grad = _along_rows(
+    "log_softmax_grad", lambda xp, y, gy: lines.softmax_grad(y, gy, -1, True)
+)
+ALONG_ROWS = frozenset([softmax, log_softmax, softmax_grad, log_softmax_grad])
 
 
 class Call(NamedTuple):

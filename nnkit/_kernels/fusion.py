@@ -1,6 +1,7 @@
 """Runs a chain of elementwise calls on the host in one pass, after a layer as its epilogue."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from nnkit._kernels.reference.pointwise import reshape
 from nnkit._kernels.window import Window
 
 _FEW_CHANNELS = 16  # layers with fewer outputs have algorithms that take no epilogue
+_SHORTEST_ROW, _LONGEST_ROW = 16, 1 << 15  # a block of longer ones would leave the second cache
 MOST_RESULTS = 4  # of one program
 _TAIL = {formulas.add, formulas.relu, formulas.clip}
 
@@ -62,6 +64,13 @@ class Layer(NamedTuple):
 def is_whole(x: Any, shape: Shape) -> bool:
     """Tells whether an operand is an array like the result: neither broadcast nor a mask."""
     return type(x) is np.ndarray and x.shape == shape and x.dtype != BOOL
+
+
+def reads_by_rows(operands: Iterable[Any], shape: Shape) -> bool:
+    """Tells whether a program reads whole lines of the last axis of these operands quickly."""
+    arrays = [x for x in operands if is_whole(x, shape)]
+    are_adjacent = all([x.strides[-1] in (0, x.itemsize) for x in arrays])
+    return are_adjacent and _SHORTEST_ROW <= shape[-1] <= _LONGEST_ROW
 
 
 def _as_operand(x: Any, shape: Shape, axis: int) -> Any:
@@ -109,6 +118,8 @@ def one_pass(chain: Chain, operands: list) -> Any:
     head, layer = _layer_in(chain)
     first = chain.calls[head]
     if layer is not None:
+        if not formulas.ALONG_ROWS.isdisjoint([call.formula for call in chain.calls]):
+            return None
         epilogue = _epilogue_after(chain, head, operands, layer.shape, layer.channel_axis)
         return epilogue and functools.partial(_run_layer, layer, epilogue, first.arguments)
     if first.formula is formulas.normalize and clipped_norm.takes(operands[first.arguments[0]]):

@@ -57,6 +57,15 @@ def summed(y: Any, shape: Shape, scale: float = 1.0, is_needed: bool = False) ->
     return computed_with(y, shared, steps, fusion.Sum(shape, scale))
 
 
+def joins_by_rows(*operands: Any) -> bool:
+    """Tells whether a formula along the last axis of these results is worth deferring."""
+    if any([type(y) is Deferred and y.layer and y.known() is None for y in operands]):
+        return False
+    read = [x for y in operands for each in _steps_to(y).values() for x in each]
+    known = [y.known() if type(y) is Deferred else y for y in operands]
+    return fusion.reads_by_rows(read + known, operands[0].shape)
+
+
 def _as_part(y: Any) -> fusion.Part:
     """Returns what writes a result into a larger one: its own steps, or else a copy."""
     steps = _steps_to(y)

@@ -150,6 +150,9 @@ class MaskedSoftmax(Softmax):
     Only ``forward`` reads ``allowed``.
     """
 
+    _defer = None  # type: ignore[assignment]
+    _takes_deferred = False
+
     def __init__(self, allowed: Array | None, causal: bool) -> None:
         super().__init__(axis=-1)
         self.allowed, self.causal = allowed, causal

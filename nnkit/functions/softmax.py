@@ -2,6 +2,9 @@
 
 from nnkit import _kernels
 from nnkit._base.configuration import config
+from nnkit._kernels import formula
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer, defer_gradient
+from nnkit.core.fused_readers import joins_by_rows
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating
 from nnkit.functions._op import AlongAxis, Arrays, Gradients, Indexes, Operand, Variables
@@ -16,6 +19,16 @@ __all__ = ["log_softmax", "softmax"]
 
 class Softmax(AlongAxis):
     log = False
+    formulas = formula.softmax, formula.softmax_grad
+    _takes_deferred = True
+
+    def _defer(self, inputs: list) -> Deferred | None:
+        (x,) = inputs
+        is_waiting = type(x) is Deferred and x.known() is None
+        if not (is_waiting and self.axis == x.ndim - 1 and joins_by_rows(x)):
+            return None
+        self.retain_outputs((0,))
+        return defer(self.formulas[0], x)
 
     def forward(self, inputs: Arrays) -> Arrays:
         self.retain_outputs((0,))
@@ -23,9 +36,13 @@ class Softmax(AlongAxis):
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (y,), (gy,) = self.get_retained_outputs(), grads
-        if not config.enable_backprop:
-            return (wrap(_kernels.softmax_grad(y._array, gy._array, self.axis, self.log)),)
-        return (with_dtype(self.composed_gradient(widened(y), widened(gy)), gy.dtype),)
+        if config.enable_backprop:
+            return (with_dtype(self.composed_gradient(widened(y), widened(gy)), gy.dtype),)
+        is_large = y.size >= LEAST_TO_DEFER and self.axis == y.ndim - 1
+        may_wait = is_large and joins_by_rows(y._array, gy._form)
+        if may_wait and (gx := defer_gradient(self.formulas[1], y._array, gy._form)):
+            return (wrap(gx),)
+        return (wrap(_kernels.softmax_grad(y._array, gy._array, self.axis, self.log)),)
 
     def composed_gradient(self, y: Variable, gy: Variable) -> Variable:
         return y * (gy - sum(gy * y, self.axis, keepdims=True))
@@ -33,6 +50,7 @@ class Softmax(AlongAxis):
 
 class LogSoftmax(Softmax):
     log = True
+    formulas = formula.log_softmax, formula.log_softmax_grad
 
     def composed_gradient(self, y: Variable, gy: Variable) -> Variable:
         return gy - exp(y) * sum(gy, self.axis, keepdims=True)

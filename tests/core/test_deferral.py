@@ -107,6 +107,11 @@ def gated(value, gate):
     return F.tanh(value) * F.sigmoid(gate)
 
 
+def by_pixels(function, *images):
+    pixels = [F.transpose(each, (0, 2, 3, 1)) for each in images]
+    return F.transpose(function(*pixels), (0, 3, 1, 2))
+
+
 OPS = [
     *(lambda m, a, b: m.conv(a), lambda m, a, b: m.pointwise(a), lambda m, a, b: m.depthwise(a)),
     *(lambda m, a, b: m.norm(a), lambda m, a, b: m.group_norm(a), lambda m, a, b: m.scale * a),
@@ -143,6 +148,11 @@ OPS = [
     lambda m, a, b: F.where(image(5) > 0, m.scale, F.tanh(a)),
     lambda m, a, b: F.concat([a[:, 1::2] * b[:, ::2], a[:, ::2] - a[:, 1::2]]),
     lambda m, a, b: F.concat([a[..., 1:] * a[..., :-1], b[..., :1]], 3),
+    lambda m, a, b: by_pixels(lambda a, b: F.softmax(a * 2 + b, -1) * b, a, b),
+    lambda m, a, b: by_pixels(
+        lambda a, b: F.log_softmax(a / 3, 3) + m.linear(b, n_batch_axes=3), a, b
+    ),
+    lambda m, a, b: by_pixels(lambda a, b: F.softmax(-a, -1) + image(6).reshape(a.shape), a, b),
     lambda m, a, b: F.stack([F.tanh(each) for each in F.separate(a)[::-1]]),
 ]
 
@@ -577,6 +587,23 @@ def test_a_mask_joins_the_pass_each_way(shape, passes):
         assert_array_equal(ours, theirs)
         assert not np.isnan(ours).any() and ours.any()
     assert passes == [["multiply", "choose"], ["choose", "multiply"]]
+
+
+@pytest.mark.parametrize("softmax", [F.softmax, F.log_softmax])
+@pytest.mark.parametrize("keys", [16, 49, 3000])
+def test_softmax_takes_its_scale_bias_and_mask_into_one_pass_each_way(softmax, keys, passes):
+    def step(context):
+        rng, shape = np.random.default_rng(0), (5, 8000 // keys + 1, keys)
+        x, bias = (nnkit.Variable(rng.standard_normal(s, "f")) for s in (shape, shape[1:]))
+        scores, gy = F.concat([x]), rng.standard_normal(shape, "f")
+        with context:
+            y = softmax(F.where(rng.random((5, 1, keys)) < 0.8, scores / 0.02 + bias, -1e9), -1)
+            return y, *nnkit.grad([y], [scores, bias], [gy])
+
+    for ours, theirs in zip(step(nullcontext()), step(unfused())):
+        assert_array_equal(ours.array, theirs.array)
+    name = softmax.__name__
+    assert passes[:2] == [["divide", "add", "choose", name], [f"{name}_grad", "choose", "SUM"]]
 
 
 def test_a_mask_is_never_taken_for_the_result():

@@ -10,6 +10,7 @@ from nnkit._ext.map_sums import evaluate_and_sum
 
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64
+from nnkit._kernels import formula as formulas
 from nnkit._kernels.cpu.isa import available_isas, set_isa
 from nnkit._kernels.cpu.layout import COPY
 from nnkit._kernels.formula import erf, erfc, softplus, steps_of
@@ -302,3 +303,24 @@ def test_fractional_powers_match_numpys(exponent):
     with np.errstate(all="ignore"):
         expected = np.array([np.float64(each) ** np.float64(exponent) for each in x])
     np.testing.assert_allclose(_kernels.evaluate(x, lambda xp, x: x**exponent), expected, 1e-6)
+
+
+def along_rows(xp, x, other):
+    y = formulas.softmax(xp, x * other)
+    return formulas.softmax_grad(xp, y, other) + formulas.log_softmax_grad(xp, y, x)
+
+
+@dtypes
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "shape", [(7,), (3, 40, 2), (30, 5, 1), (2, 3, 50, 17), (3, 5000)], ids=str
+)
+def test_steps_along_rows_see_whole_rows(shape, layout, dtype):
+    x = Arrays(dtype, layouts=(layout,)).finite(*shape)
+    for other in Arrays(dtype, 1).finite(*shape), x[..., :1].copy(), dtype.type(0.5):
+        check("evaluate", Call((x, along_rows, np.broadcast_to(other, shape)), shape[-1]))
+
+
+def test_a_step_along_rows_reads_no_input():
+    with pytest.raises(ValueError, match="rows that a step has written"):
+        Program(1, (), [("softmax", 0, (1,))])

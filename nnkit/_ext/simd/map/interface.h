@@ -19,6 +19,7 @@ typedef struct {
     int arguments;
     int cycles;          /* for a vector, roughly */
     int needs_denormals; /* whether flushing them would spoil a normal result */
+    int needs_rows;      /* whole ones of the last axis, which earlier steps have written */
     void (*run)(const Rows *values, const int *slots, const Rows *ahead, ptrdiff_t rows, ptrdiff_t columns);
 } Operation;
 

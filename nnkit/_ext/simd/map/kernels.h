@@ -4,6 +4,7 @@
 #include "halves.h"
 #include "interface.h"
 #include "trigonometric.h"
+#include "whole_rows.h"
 
 namespace {
 
@@ -135,12 +136,13 @@ template <class T> void flatten_block(const Strided *source, char *buffer, ptrdi
     else each_row([](const char *row, ptrdiff_t, auto) INLINED { return (Vec<T>)(IntVec<T>{} + element<T>(row, false)); });
 }
 
-#define NAMED(name, arguments, cycles) {#name, arguments, cycles, false, over_rows<T, op_##name<T>, arguments>}
-#define UNFLUSHED(name, arguments, cycles) {#name, arguments, cycles, true, over_rows<T, op_##name<T>, arguments>}
-#define SHORT(name, arguments) {#name, arguments, arguments, false, over_rows<T, op_##name<T>, arguments, SEVERAL<T>>}
+#define NAMED(name, arguments, cycles) {#name, arguments, cycles, false, false, over_rows<T, op_##name<T>, arguments>}
+#define UNFLUSHED(name, arguments, cycles) {#name, arguments, cycles, true, false, over_rows<T, op_##name<T>, arguments>}
+#define SHORT(name, arguments) {#name, arguments, arguments, false, false, over_rows<T, op_##name<T>, arguments, SEVERAL<T>>}
+#define ALONG_ROWS(name, formula, arguments, cycles) {#name, arguments, cycles, false, true, along_rows<T, formula, arguments>}
 #define WITH_GRADIENT(name, cycles, grad_cycles, together)                               \
-    {#name, 1, cycles, false, over_rows<T, as_operation<T, name<T>, 1>, 1, together>}, \
-    {#name "_grad", 2, grad_cycles, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2, together>}
+    {#name, 1, cycles, false, false, over_rows<T, as_operation<T, name<T>, 1>, 1, together>}, \
+    {#name "_grad", 2, grad_cycles, false, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2, together>}
 
 template <class T> constexpr int SEVERAL = sizeof(T) == 4 ? (VECTOR_BYTES > 32 ? 2 : 4) : 1;
 template <class T> constexpr int PAIR = sizeof(T) == 4 && VECTOR_BYTES == 32 ? 2 : 1;
@@ -160,6 +162,8 @@ template <class T> constexpr Operation OPERATIONS[] = {
     UNFLUSHED(arctan2, 2, 20),
     WITH_GRADIENT(relu, 1, 2, SEVERAL<T>), WITH_GRADIENT(tanh, 12, 2, PAIR<T>), WITH_GRADIENT(sigmoid, 9, 2, PAIR<T>),
     WITH_GRADIENT(silu, 9, 14, PAIR<T>), WITH_GRADIENT(gelu, 19, 22, PAIR<T>),
+    ALONG_ROWS(softmax, SOFTMAX, 1, 16), ALONG_ROWS(softmax_grad, SOFTMAX_GRAD, 2, 4),
+    ALONG_ROWS(log_softmax, LOG_SOFTMAX, 1, 16), ALONG_ROWS(log_softmax_grad, LOG_SOFTMAX_GRAD, 2, 12),
     {},
 };
 
