@@ -29,7 +29,7 @@ __all__ = ["get_item", "one_hot", "scatter_add", "select_item"]
 Allocator: TypeAlias = Callable[[], Array] | None
 
 _VIEWING = frozenset([slice, int, type(None), type(...)])  # the indices that give a view
-MOST_PARTS = 16  # of a gradient that is made in one pass; each is compared with all the others
+MOST_PARTS = 8  # of a gradient that is made in one pass; each is compared with all the others
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
