@@ -19,7 +19,7 @@ STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Py
 # Fused multiply-adds are written out, so that a result never depends on the optimizer's mood.
 COMMON_FLAGS = ["-O2", "-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
 VECTOR_FLAGS = ["-std=c++17", "-fno-exceptions", "-fno-rtti", "-Wall", "-Wextra", "-Wno-psabi"]
-AVX2 = ["-mavx2", "-mfma"]
+AVX2 = ["-mavx2", "-mfma", "-mbmi"]
 X86_FLAGS = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]}
 
 

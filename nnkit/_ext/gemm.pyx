@@ -25,6 +25,7 @@ cdef enum:
     LEAST_SLAB = 64
     MOST_SLAB = 96
     LONG_BYTES = 2 << 20  # of b
+    ROOMY_CACHE = 1 << 20
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
@@ -283,9 +284,11 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     # A transposed a costs a cache line for each step of each tile, and these may share few sets.
     job.packs_a = a.row_stride == size != a.column_stride and job.panels > 2 and depth > 8
     # A thin or long weight gradient waits for both operands, unless the next slab comes during
-    # this one. Its block of the result stays in the cache meanwhile.
+    # this one. Its block of the result stays in the cache meanwhile. In a small cache, a long one
+    # would lose more by packing its operands for so many blocks.
     cdef ptrdiff_t thin = min(a.rows, b.columns)
-    cdef bint waits = thin < PACKED_DEPTH or b.rows * b.columns * size >= LONG_BYTES
+    cdef bint is_long = b.rows * b.columns * size >= LONG_BYTES and cache_bytes() >= ROOMY_CACHE
+    cdef bint waits = thin < PACKED_DEPTH or is_long
     job.fetches_slabs = a.row_stride == size != a.column_stride and depth > PACKED_DEPTH and waits
     cdef bint keeps_c = job.fetches_slabs and job.packs_a
     job.depth = PACKED_DEPTH if job.packs_a else MOST_DEPTH

@@ -29,7 +29,7 @@ const InstructionSet *nnkit_instruction_set(int index) {
     int count = 0;
     sets[count++] = &nnkit_base;
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi")) {
 #if defined(NNKIT_WITH_WIDE)
         sets[count++] = &nnkit_wide;
 #endif
