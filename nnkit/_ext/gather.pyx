@@ -1,7 +1,7 @@
 """Rows chosen by index: copied, added to, mixed, or blended into a resized image."""
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.family cimport table_for
@@ -13,203 +13,152 @@ from nnkit._ext.tensor cimport (
 
 
 cdef extern from "gather/interface.h":
+    enum: OWNED_BYTES
+
     ctypedef struct Taps:
         const int64_t *elements
         const double *weights
         ptrdiff_t outputs, count
+
+    ctypedef struct Picks:
+        char *table
+        char *picked
+        char *weights
+        const int64_t *ids
+        ptrdiff_t rows, count, terms, width
+
+    ctypedef void (*PickFunction)(const Picks *, ptrdiff_t, ptrdiff_t) noexcept nogil
 
     ctypedef struct GatherTable:
         void (*blend)(
             const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
             ptrdiff_t out_stride,
         ) noexcept nogil
-        void (*add)(const char *x, ptrdiff_t width, char *total) noexcept nogil
-        void (*take_numbers)(
-            const char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, char *out
-        ) noexcept nogil
-        void (*add_numbers)(
-            char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, const char *values
-        ) noexcept nogil
-        void (*add_scaled)(const char *x, const char *weight, ptrdiff_t, char *total) noexcept nogil
-        void (*dot)(const char *a, const char *b, ptrdiff_t width, char *out) noexcept nogil
+        PickFunction take, mix, dot, add
 
 
 cdef struct Picking:
-    # In each layer, each of the `count` rows of `picked` stands for the row of `table` that its id
-    # names. In a mix, it has `terms` ids and weights, which are `count` apart.
+    # Each layer has a table and picked rows of its own, and the same ids.
     const GatherTable *simd
-    char *table
-    char *picked
-    char *weights
-    const int64_t *ids
-    ptrdiff_t layers, rows, count, terms, width, itemsize, row_bytes, tasks
+    PickFunction function
+    Picks picks
+    ptrdiff_t layers, itemsize, row_bytes, tasks
     ptrdiff_t owners  # how many tasks share the rows of a layer that is added to
 
 
-cdef inline ptrdiff_t row_of(const Picking *job, ptrdiff_t i) noexcept nogil:
-    """Returns -1 for a stray id. Tasks ask again, as another thread may have changed it."""
-    cdef int64_t row = job.ids[i]
-    if row < 0:
-        row += job.rows
-    return row if 0 <= row < job.rows else -1
+cdef inline Picks layer_of(const Picking *job, ptrdiff_t layer) noexcept nogil:
+    cdef Picks picks = job.picks
+    picks.table += layer * picks.rows * job.row_bytes
+    picks.picked += layer * picks.count * job.row_bytes
+    return picks
 
 
-cdef inline bint owns(const Picking *job, ptrdiff_t index, ptrdiff_t row) noexcept nogil:
-    """A row belongs to one task, which adds its terms in order. A hash spreads common ids."""
-    cdef uint64_t hashed = <uint64_t>row * 0x9E3779B97F4A7C15ULL >> 32
-    return row >= 0 and <ptrdiff_t>(hashed * job.owners >> 32) == index
-
-
-cdef void take_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+cdef void read_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Picking *job = <Picking *>pointer
-    cdef ptrdiff_t i, last, size = job.row_bytes, total = job.layers * job.count
-    cdef ptrdiff_t done = cut(total, job.tasks, index), stop = cut(total, job.tasks, index + 1)
-    cdef ptrdiff_t first = done % job.count
-    cdef const char *table = job.table + done // job.count * job.rows * size
-    cdef char *out
+    cdef ptrdiff_t count = job.picks.count, first, last
+    cdef ptrdiff_t done = cut(job.layers * count, job.tasks, index)
+    cdef ptrdiff_t stop = cut(job.layers * count, job.tasks, index + 1), layer = done // count
+    cdef Picks picks
     while done < stop:
-        last, out = min(job.count, first + stop - done), job.picked + done * size
-        if job.width == 1:
-            job.simd.take_numbers(table, job.rows, job.ids + first, last - first, out)
-        else:
-            for i in range(first, last):
-                memcpy(out + (i - first) * size, table + max(row_of(job, i), 0) * size, size)
-        done, first, table = done + last - first, 0, table + job.rows * size
+        picks, first = layer_of(job, layer), done - layer * count
+        last = min(count, first + stop - done)
+        job.function(&picks, first, last)
+        done, layer = done + last - first, layer + 1
 
 
 cdef void add_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef const Picking *job = <Picking *>pointer
-    cdef ptrdiff_t layer, i, row, size = job.row_bytes
-    cdef ptrdiff_t parts = job.tasks // job.owners, part = index // job.owners
-    cdef char *table
-    cdef const char *values
+    cdef ptrdiff_t layer, parts = job.tasks // job.owners, part = index // job.owners
+    cdef ptrdiff_t owner = index % job.owners
+    cdef Picks picks
     for layer in range(cut(job.layers, parts, part), cut(job.layers, parts, part + 1)):
-        table, values = job.table + layer * job.rows * size, job.picked + layer * job.count * size
-        if job.width == 1:
-            job.simd.add_numbers(table, job.rows, job.ids, job.count, values)
-            continue
-        for i in range(job.count):
-            row = row_of(job, i)
-            if owns(job, index % job.owners, row):
-                job.simd.add(values + i * size, job.width, table + row * size)
+        picks = layer_of(job, layer)
+        job.simd.add(&picks, owner, job.owners)
 
 
 cdef Picking picking(table, ids, picked, bint writes_table, bint writes_picked) except *:
     """``table`` is (layers, rows, width), ``picked`` (layers, count, width), ``ids`` of int64."""
     cdef Picking job
+    cdef Picks *p = &job.picks
     cdef Dense whole = dense(table, writes_table), part = dense(picked, writes_picked)
     require(whole.size > 0 and part.size > 0, "a table and rows that are not empty")
     require(whole.order & part.order & C_ORDER, "a table and rows in C order")
     job.simd, job.itemsize = <const GatherTable *>table_for(whole.itemsize), whole.itemsize
-    job.layers, job.rows, job.width = whole.batch, whole.channels, whole.pixels
+    job.layers, p.rows, p.width = whole.batch, whole.channels, whole.pixels
     require(
-        part.batch == job.layers and part.pixels == job.width and part.itemsize == job.itemsize,
+        part.batch == job.layers and part.pixels == p.width and part.itemsize == job.itemsize,
         "rows like the table's",
     )
-    job.count, job.terms = part.channels, dense(ids, False).size // part.channels
-    require(job.terms > 0, "ids for each row")
-    job.table, job.picked, job.row_bytes = whole.data, part.data, job.width * job.itemsize
-    job.ids = <int64_t *>elements(ids, job.terms * job.count, sizeof(int64_t), False)
-    job.weights, job.tasks, job.owners = NULL, 1, 1
+    p.count, p.terms = part.channels, dense(ids, False).size // part.channels
+    require(p.terms > 0, "ids for each row")
+    p.table, p.picked, p.weights = whole.data, part.data, NULL
+    p.ids = <int64_t *>elements(ids, p.terms * p.count, sizeof(int64_t), False)
+    job.function, job.row_bytes, job.tasks, job.owners = NULL, p.width * job.itemsize, 1, 1
     cdef ptrdiff_t i
-    for i in range(job.terms * job.count):
-        if row_of(&job, i) < 0:
-            raise IndexError(f"index {job.ids[i]} is out of bounds for an axis of size {job.rows}")
+    for i in range(p.terms * p.count):
+        if not -p.rows <= p.ids[i] < p.rows:
+            raise IndexError(f"index {p.ids[i]} is out of bounds for an axis of size {p.rows}")
     return job
 
 
-cdef ptrdiff_t owners_for(const Picking *job) noexcept:
-    """Each one reads all the ids, and rows shorter than a cache line would be fought over."""
-    cdef double cycles = job.terms * job.count * (job.row_bytes / 8.0)
-    return min(useful_tasks(cycles, 1), 1 + job.row_bytes // 64)
-
-
 cdef double cycles_of(const Picking *job) noexcept:
-    cdef double each = 2 if job.width == 1 else 10 + job.row_bytes / 8.0
-    return each * job.layers * job.terms * job.count
+    cdef double each = 2 if job.picks.width == 1 else 10 + job.row_bytes / 8.0
+    return each * job.layers * job.picks.terms * job.picks.count
+
+
+cdef int run_reading(Picking *job, PickFunction function) except -1:
+    job.function = function
+    job.tasks = min(job.layers * job.picks.count, useful_tasks(cycles_of(job), 4))
+    return run(read_task, job, job.tasks, 0)
+
+
+cdef int run_adding(Picking *job) except -1:
+    cdef ptrdiff_t parts = min(job.layers, useful_tasks(cycles_of(job), 4))
+    cdef double cycles = job.picks.terms * job.picks.count * (job.row_bytes / 8.0)
+    cdef ptrdiff_t blocks = ceil_div(job.picks.rows * job.row_bytes, OWNED_BYTES)
+    # Each owner reads all the ids, which only long rows make up for.
+    job.owners = ceil_div(min(useful_tasks(cycles, 1), 1 + job.row_bytes // 128, blocks), parts)
+    job.tasks = parts * job.owners
+    return run(add_task, job, job.tasks, 0)
+
+
+cdef int set_weights(Picking *job, weights, bint writable) except -1:
+    require(job.layers == 1 and weights is not None, "one table, and weights")
+    job.picks.weights = elements(weights, job.picks.terms * job.picks.count, job.itemsize, writable)
+    return 0
 
 
 def take_rows(table, ids, out):
     """``out[...] = table[:, ids]``, for C-contiguous arrays of three axes, and int64 ids."""
     cdef Picking job = picking(table, ids, out, False, True)
-    job.tasks = min(job.layers * job.count, useful_tasks(cycles_of(&job), 4))
-    run(take_task, &job, job.tasks, 0)
+    run_reading(&job, job.simd.take)
 
 
 def add_rows(table, ids, values):
     """``table[:, ids] += values``, likewise. A row that is named twice gets both."""
     cdef Picking job = picking(table, ids, values, True, False)
-    cdef ptrdiff_t parts = min(job.layers, useful_tasks(cycles_of(&job), 4))
-    job.owners = ceil_div(owners_for(&job), parts)
-    job.tasks = parts * job.owners
-    run(add_task, &job, job.tasks, 0)
-
-
-cdef void mix_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Picking *job = <Picking *>pointer
-    cdef ptrdiff_t i, k, term, size = job.row_bytes
-    for i in range(cut(job.count, job.tasks, index), cut(job.count, job.tasks, index + 1)):
-        memset(job.picked + i * size, 0, size)
-        for k in range(job.terms):
-            term = k * job.count + i
-            job.simd.add_scaled(
-                job.table + max(row_of(job, term), 0) * size, job.weights + term * job.itemsize,
-                job.width, job.picked + i * size,
-            )
-
-
-cdef void unmix_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Picking *job = <Picking *>pointer
-    cdef ptrdiff_t i, k, row, size = job.row_bytes
-    for i in range(job.count):
-        for k in range(job.terms):
-            row = row_of(job, k * job.count + i)
-            if owns(job, index, row):
-                job.simd.add_scaled(
-                    job.picked + i * size, job.weights + (k * job.count + i) * job.itemsize,
-                    job.width, job.table + row * size,
-                )
-
-
-cdef void dot_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Picking *job = <Picking *>pointer
-    cdef ptrdiff_t i, k, term, size = job.row_bytes
-    for i in range(cut(job.count, job.tasks, index), cut(job.count, job.tasks, index + 1)):
-        for k in range(job.terms):
-            term = k * job.count + i
-            job.simd.dot(
-                job.table + max(row_of(job, term), 0) * size, job.picked + i * size,
-                job.width, job.weights + term * job.itemsize,
-            )
-
-
-cdef int set_weights(Picking *job, weights, bint writable) except -1:
-    require(job.layers == 1 and weights is not None, "one table, and weights")
-    job.weights = elements(weights, job.terms * job.count, job.itemsize, writable)
-    job.tasks = min(job.count, useful_tasks(cycles_of(job), 4))
-    return 0
+    run_adding(&job)
 
 
 def mix_rows(table, ids, weights, out):
     """The kernel of this name. ``table`` and ``out`` have a first axis of size 1."""
     cdef Picking job = picking(table, ids, out, False, True)
     set_weights(&job, weights, False)
-    run(mix_task, &job, job.tasks, 0)
+    run_reading(&job, job.simd.mix)
 
 
 def unmix_rows(table, ids, weights, values):
     """Adds the result of the kernel of this name to ``table``."""
     cdef Picking job = picking(table, ids, values, True, False)
     set_weights(&job, weights, False)
-    job.owners = owners_for(&job)
-    run(unmix_task, &job, job.owners, 0)
+    run_adding(&job)
 
 
 def dot_rows(table, ids, values, out):
     """The kernel of this name."""
     cdef Picking job = picking(table, ids, values, False, False)
     set_weights(&job, out, True)
-    run(dot_task, &job, job.tasks, 0)
+    run_reading(&job, job.simd.dot)
 
 
 cdef struct Lookup:

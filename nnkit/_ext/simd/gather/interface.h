@@ -3,6 +3,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A table that is added to is shared out in such blocks. Were it by rows, each core's prefetcher would
+ * keep taking the lines next to its own from the others. */
+enum { OWNED_BYTES = 16 << 10 };
+
 /* A sparse matrix. Output i is the sum of weights[i, k] times the input elements[i, k], over the
  * `count` values of k or up to the first weight of 0. */
 typedef struct {
@@ -11,15 +15,24 @@ typedef struct {
     ptrdiff_t outputs, count;
 } Taps;
 
+/* Each of the `count` rows of `picked` has `terms` ids of rows of `table`, and perhaps as many
+ * weights, which are `count` apart. Rows are `width` numbers, and ids may be negative. */
+typedef struct {
+    char *table, *picked, *weights;
+    const int64_t *ids;
+    ptrdiff_t rows, count, terms, width;
+} Picks;
+
+typedef void (*PickFunction)(const Picks *, ptrdiff_t, ptrdiff_t);
+
 typedef struct {
     /* Inputs and outputs are rows of `width` numbers. Strides count numbers. */
     void (*blend)(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
                   ptrdiff_t out_stride);
-    void (*add)(const char *x, ptrdiff_t width, char *total);
-    /* The same for rows of one number. Ids may be negative, and stray ones are skipped. */
-    void (*take_numbers)(const char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, char *out);
-    void (*add_numbers)(char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, const char *values);
-    /* total += *weight * x, and *out = the sum of a * b. */
-    void (*add_scaled)(const char *x, const char *weight, ptrdiff_t width, char *total);
-    void (*dot)(const char *a, const char *b, ptrdiff_t width, char *out);
+    /* These write the picked rows, or the weights, from a first to a stop. */
+    PickFunction take; /* picked = table[ids] */
+    PickFunction mix;  /* picked = the sum of weights * table[ids] */
+    PickFunction dot;  /* weights = picked . table[ids] */
+    /* table[ids] += picked, times any weights, for one of so many owners of the table's rows. */
+    PickFunction add;
 } GatherTable;

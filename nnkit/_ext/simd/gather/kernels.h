@@ -3,6 +3,7 @@
 
 #include "interface.h"
 #include "lookahead.h"
+#include "shuffles.h"
 
 namespace {
 
@@ -31,52 +32,102 @@ template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride,
     }
 }
 
-template <class T> void add(const char *x, ptrdiff_t width, char *total) {
+// The driver has checked the ids, but another thread may have changed them since.
+INLINE ptrdiff_t row_of(const Picks &p, ptrdiff_t term) {
+    const int64_t id = p.ids[term];
+    if (__builtin_expect(uint64_t(id) < uint64_t(p.rows), 1)) return id;
+    return -p.rows <= id && id < 0 ? id + p.rows : 0;
+}
+
+template <class T> INLINE T *table_row(const Picks &p, ptrdiff_t term) { return as<T>(p.table) + row_of(p, term) * p.width; }
+
+template <class T> void take(const Picks *picks, ptrdiff_t first, ptrdiff_t stop) {
+    const Picks p = *picks;
+    T *out = as<T>(p.picked);
+    if (p.width == 1) {
+        for (ptrdiff_t i = first; i < stop; i++) memcpy(out + i, as<T>(p.table) + row_of(p, i), sizeof(T));
+        return;
+    }
+    for (ptrdiff_t i = first; i < stop; i++) memcpy(out + i * p.width, table_row<T>(p, i), p.width * sizeof(T));
+}
+
+template <class T> void mix(const Picks *picks, ptrdiff_t first, ptrdiff_t stop) {
+    const Picks p = *picks;
+    for (ptrdiff_t i = first; i < stop; i++) {
+        auto mix_vectors = [&](ptrdiff_t j, auto count, auto part) INLINED {
+            Vec<T> sums[count.value] = {};
+            for (ptrdiff_t term = i; term < p.terms * p.count; term += p.count) {
+                const T *row = table_row<T>(p, term) + j;
+                const Vec<T> weight = splat(as<T>(p.weights)[term]);
+                UNROLLED for (int n = 0; n < count.value; n++) sums[n] = fma(load(row + n * lanes<T>, part), weight, sums[n]);
+            }
+            UNROLLED for (int n = 0; n < count.value; n++) store(as<T>(p.picked) + i * p.width + j + n * lanes<T>, sums[n], part);
+        };
+        ptrdiff_t j = 0;
+        for (; j + 4 * lanes<T> <= p.width; j += 4 * lanes<T>) mix_vectors(j, Count<4>{}, Whole{});
+        for_vectors<T>(p.width - j, [&](ptrdiff_t rest, auto part) INLINED { mix_vectors(j + rest, Count<1>{}, part); });
+    }
+}
+
+// As many rows as there are lanes share the sums across them.
+template <class T> void dot(const Picks *picks, ptrdiff_t first, ptrdiff_t stop) {
+    const Picks p = *picks;
+    for (; first < stop; first += lanes<T>)
+        for (ptrdiff_t k = 0, count = lesser(lanes<T>, stop - first); k < p.terms; k++) {
+            Vec<T> sums[lanes<T>];
+            for (ptrdiff_t r = 0; r < lanes<T>; r++) {
+                const ptrdiff_t i = first + lesser(r, count - 1);
+                const T *row = table_row<T>(p, k * p.count + i), *values = as<T>(p.picked) + i * p.width;
+                Vec<T> sum{};
+                for_vectors<T>(p.width, [&](ptrdiff_t j, auto part) INLINED { sum = fma(load(row + j, part), load(values + j, part), sum); });
+                sums[r] = sum;
+            }
+            store(as<T>(p.weights) + k * p.count + first, sum_each<T>(sums), Part{int(count)});
+        }
+}
+
+template <class T> INLINE void add_row(const T *x, T weight, ptrdiff_t width, T *total) {
     if (width < 4) {  // a masked store would hold up the next load of the same row
-        for (ptrdiff_t j = 0; j < width; j++) as<T>(total)[j] += as<T>(x)[j];
+        for (ptrdiff_t j = 0; j < width; j++) total[j] += weight * x[j];
         return;
     }
     for_vectors<T>(width, [&](ptrdiff_t j, auto part) INLINED {
-        store(as<T>(total) + j, load(as<T>(total) + j, part) + load(as<T>(x) + j, part), part);
+        store(total + j, fma(load(x + j, part), splat(weight), load(total + j, part)), part);
     });
 }
 
-template <class Body> INLINE void for_ids(ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, Body body) {
-    for (ptrdiff_t i = 0; i < count; i++) {
-        const int64_t id = ids[i], row = id < 0 ? id + rows : id;
-        if (uint64_t(row) < uint64_t(rows)) body(i, row);
-    }
+// A row belongs to one owner, which adds its terms in order. A hash of its block spreads common ids.
+INLINE ptrdiff_t owner_at(ptrdiff_t offset, ptrdiff_t owners) {
+    return (size_t(offset) / OWNED_BYTES * 0x9E3779B97F4A7C15ull >> 32) * owners >> 32;
 }
 
-template <class T> void take_numbers(const char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, char *out) {
-    for_ids(rows, ids, count, [&](ptrdiff_t i, ptrdiff_t row) INLINED { as<T>(out)[i] = as<T>(table)[row]; });
-}
-
-template <class T> void add_numbers(char *table, ptrdiff_t rows, const int64_t *ids, ptrdiff_t count, const char *values) {
-    for_ids(rows, ids, count, [&](ptrdiff_t i, ptrdiff_t row) INLINED { as<T>(table)[row] += as<T>(values)[i]; });
-}
-
-template <class T> void add_scaled(const char *x, const char *weight, ptrdiff_t width, char *total) {
-    const T w = *as<T>(weight);
-    if (width < 4) {
-        for (ptrdiff_t j = 0; j < width; j++) as<T>(total)[j] += w * as<T>(x)[j];
-        return;
-    }
-    for_vectors<T>(width, [&](ptrdiff_t j, auto part) INLINED {
-        store(as<T>(total) + j, fma(load(as<T>(x) + j, part), splat(w), load(as<T>(total) + j, part)), part);
+template <class T> void add(const Picks *picks, ptrdiff_t owner, ptrdiff_t owners) {
+    const Picks p = *picks;
+    auto each_term = [&](auto body) INLINED {
+        if (!p.weights)
+            for (ptrdiff_t i = 0; i < p.count; i++) body(as<T>(p.picked) + i * p.width, T(1), table_row<T>(p, i));
+        else
+            for (ptrdiff_t i = 0; i < p.count; i++)
+                for (ptrdiff_t term = i; term < p.terms * p.count; term += p.count)
+                    body(as<T>(p.picked) + i * p.width, as<T>(p.weights)[term], table_row<T>(p, term));
+    };
+    if (owners == 1 && p.width == 1) return each_term([](const T *x, T weight, T *total) INLINED { *total += weight * *x; });
+    if (owners == 1) return each_term([&](const T *x, T weight, T *total) INLINED { add_row(x, weight, p.width, total); });
+    // The owner's terms are listed first. After a mispredicted branch it would touch the others' rows.
+    constexpr int BATCH = 256;
+    struct { const T *x; T weight, *total; } batch[BATCH];
+    int count = 0;
+    auto add_batch = [&] {
+        for (int n = 0; n < count; n++) add_row(batch[n].x, batch[n].weight, p.width, batch[n].total);
+        count = 0;
+    };
+    each_term([&](const T *x, T weight, T *total) INLINED {
+        batch[count] = {x, weight, total};
+        if ((count += owner_at(reinterpret_cast<char *>(total) - p.table, owners) == owner) == BATCH) add_batch();
     });
+    add_batch();
 }
 
-template <class T> void dot(const char *a, const char *b, ptrdiff_t width, char *out) {
-    Vec<T> sums{};
-    for_vectors<T>(width, [&](ptrdiff_t j, auto part) INLINED {
-        sums = fma(load(as<T>(a) + j, part), load(as<T>(b) + j, part), sums);
-    });
-    *as<T>(out) = sum_of_lanes<T>(sums);
-}
-
-template <class T> constexpr GatherTable table() {
-    return {blend<T>, add<T>, take_numbers<T>, add_numbers<T>, add_scaled<T>, dot<T>};
-}
+template <class T> constexpr GatherTable table() { return {blend<T>, take<T>, mix<T>, dot<T>, add<T>}; }
 
 }  // namespace
