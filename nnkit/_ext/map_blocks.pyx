@@ -101,12 +101,12 @@ cdef bint face_transposed_operand(Job *job) noexcept:
 
 
 cdef bint can_flatten(const Job *job, double size) noexcept:
-    """Rows of a few elements would leave the vectors empty. Tells whether a block can be one long
-    row instead, once the inputs that are sliced or broadcast have been copied out."""
+    """Each step would spend more on a short row's loop than on its vectors. Tells whether a block
+    can be one long row instead, once the inputs that are sliced or broadcast are copied out."""
     cdef const Operand *operand
     cdef bint pays = job.extent[0] > SHORT_ROW  # shorter ones are turned if all are broadcast
     cdef int i
-    if job.extent[0] * job.itemsize >= VECTOR_BYTES or job.extent[1] < 4 * SHORT_ROW:
+    if job.extent[0] * job.itemsize >= REPEATED_BYTES or job.extent[1] < 4 * SHORT_ROW:
         return False
     for i in range(job.operand_count):
         operand = &job.operands[i]
@@ -232,8 +232,9 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
     else:
         take_longer_rows_axis(job, BLOCK_BYTES // 8)
     job.columns = min(job.extent[0], widest)
-    # An operand that is broadcast along the rows takes a few vectors for each.
-    cdef ptrdiff_t row_bytes = max(job.columns * job.itemsize, 0 if job.is_flat else REPEATED_BYTES)
+    cdef ptrdiff_t row_bytes = job.columns * job.itemsize
+    if row_bytes < REPEATED_BYTES and not job.is_flat:  # a repeated value takes whole vectors
+        row_bytes = round_up(row_bytes, VECTOR_BYTES)
     job.rows = min(job.extent[1], block_bytes // row_bytes)
     reserve_buffers(job, job.rows * row_bytes + (REPEATED_BYTES if job.is_flat else 0))
     job.across, job.down = ceil_div(job.extent[0], job.columns), ceil_div(job.extent[1], job.rows)

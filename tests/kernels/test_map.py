@@ -281,7 +281,7 @@ def test_the_driver_refuses_what_does_not_fit(call):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 9, 15])
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 9, 15, 16, 24, 31, 32])
 @pytest.mark.parametrize("isa", available_isas())
 def test_short_rows(isa, width, dtype):
     set_isa(isa)
@@ -295,6 +295,20 @@ def test_short_rows(isa, width, dtype):
     for source, target in (planes, np.empty_like(x)), (x, np.empty_like(planes)):
         _kernels.assign(target, source)
         np.testing.assert_array_equal(target, x)
+
+
+@dtypes
+@pytest.mark.parametrize("rows", [3, 8, 21, 700])
+@pytest.mark.parametrize("isa", available_isas())
+def test_each_short_row_has_its_own_sum_and_peak(isa, rows, dtype):
+    set_isa(isa)
+    for width in 5, 8, 17, 33, 70, 131:
+        x = np.random.randint(-99, 99, (rows, width)).astype(dtype)
+        x[rows // 2, -1] = np.nan
+        np.testing.assert_array_equal(_kernels.scaled_sum(x, (1,), 1.0)[:, 0], x.sum(1))
+        np.testing.assert_array_equal(_kernels.extremum(x, (1,), "max")[:, 0], x.max(1))
+        (squares,) = _kernels.evaluate_several(x, (product,), ((rows, 1),), x)
+        np.testing.assert_array_equal(squares[:, 0], (x * x).sum(1))
 
 
 @pytest.mark.parametrize("exponent", [0.25, 0.75, 1.5, 3.75, -0.25, -0.5, -0.75, -1.75])

@@ -6,15 +6,6 @@
 
 namespace {
 
-// Leaves, in lane i of vectors[0], the sum of the lanes of vectors[i].
-template <class T, int RUN = lanes<T> / 2> INLINE void add_across(Vec<T> *vectors) {
-    UNROLLED for (int i = 0; i < RUN; i++) {
-        exchange<T, RUN>(vectors[i], vectors[i + RUN], typename UpTo<lanes<T>>::type{});
-        vectors[i] += vectors[i + RUN];
-    }
-    if constexpr (RUN > 1) add_across<T, RUN / 2>(vectors);
-}
-
 template <class T, int ROWS, int COLUMNS>
 __attribute__((noinline)) void dot_tile(const Product &p, ptrdiff_t first_row, ptrdiff_t first_column,
                                         ptrdiff_t run, ptrdiff_t column_stride) {
@@ -34,10 +25,7 @@ __attribute__((noinline)) void dot_tile(const Product &p, ptrdiff_t first_row, p
             }
         });
     T totals[COUNT];
-    UNROLLED for (int i = 0; i < COUNT; i += lanes<T>) {
-        add_across<T>(sums + i);
-        store(totals + i, sums[i]);
-    }
+    UNROLLED for (int i = 0; i < COUNT; i += lanes<T>) store(totals + i, sum_each<T>(sums + i));
     UNROLLED for (int r = 0; r < ROWS; r++) {
         T *row = as<T>(p.c + p.c_rows[first_row + r]) + first_column;
         const T *addend = p.accumulate ? row : p.bias ? as<T>(p.bias) + first_column : nullptr;

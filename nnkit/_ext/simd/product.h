@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lookahead.h"
+#include "shuffles.h"
 #include "tail.h"
 
 namespace {
@@ -109,33 +110,6 @@ template <class T> void product(const Product *p) {
         const ptrdiff_t in_tall = (p->rows - count * (height - 1)) * height;
         run(height, 0, in_tall), run(height - 1, in_tall, p->rows);
     });
-}
-
-template <int... I> struct Indices {};
-template <int N, int... I> struct UpTo : UpTo<N - 1, N - 1, I...> {};
-template <int... I> struct UpTo<0, I...> { typedef Indices<I...> type; };
-
-// Picks lanes by their numbers, which run through `a` and then `b`.
-template <class T, int... I> INLINE Vec<T> shuffled(Vec<T> a, Vec<T> b) {
-#if defined(__clang__)
-    return __builtin_shufflevector(a, b, I...);
-#else
-    return __builtin_shuffle(a, b, IntVec<T>{I...});
-#endif
-}
-
-// Exchanges the odd runs of RUN lanes in `a` with the even ones in `b`.
-template <class T, int RUN, int... I> INLINE void exchange(Vec<T> &a, Vec<T> &b, Indices<I...>) {
-    constexpr int L = lanes<T>;
-    const Vec<T> low = shuffled<T, (I & RUN ? L + I - RUN : I)...>(a, b);
-    b = shuffled<T, (I & RUN ? L + I : I + RUN)...>(a, b);
-    a = low;
-}
-
-template <class T, int RUN = lanes<T> / 2> INLINE void transpose_square(Vec<T> *rows) {
-    UNROLLED for (int i = 0; i < lanes<T>; i++)
-        if (!(i & RUN)) exchange<T, RUN>(rows[i], rows[i + RUN], typename UpTo<lanes<T>>::type{});
-    if constexpr (RUN > 1) transpose_square<T, RUN / 2>(rows);
 }
 
 template <class T>

@@ -64,9 +64,8 @@ void backward_block(const Attention &p, const Queries &q, const Queries &later, 
                 Vec<T> gy = load(as<T>(q.in(p.gy, i + r)) + e, some);
                 sums[r] = fma(gy, load(as<T>(q.in(p.y, i + r)) + e, some), sums[r]);
             });
-        sum_each<T>(sums);
         Vec<T> peak = load(as<T>(row_of(p.statistics, q.sample, q.head, 0)) + q.first + i, part);
-        means[i / lanes<T>] = sums[0], peaks[i / lanes<T>] = mask_of<T>(part) ? peak : splat(-HIDDEN<T>);
+        means[i / lanes<T>] = sum_each<T>(sums), peaks[i / lanes<T>] = mask_of<T>(part) ? peak : splat(-HIDDEN<T>);
         shares[i / lanes<T>] = load(as<T>(row_of(p.statistics, q.sample, q.head, 1)) + q.first + i, part);
     });
 

@@ -218,15 +218,6 @@ template <class T> void hide(const Attention &p, const Queries &q, Keys k, Scrat
     }
 }
 
-// Leaves in lane i of vectors[0] the sum of the lanes of vectors[i].
-template <class T, int RUN = lanes<T> / 2> INLINE void sum_each(Vec<T> *vectors) {
-    UNROLLED for (int i = 0; i < RUN; i++) {
-        exchange<T, RUN>(vectors[i], vectors[i + RUN], typename UpTo<lanes<T>>::type{});
-        vectors[i] += vectors[i + RUN];
-    }
-    if constexpr (RUN > 1) sum_each<T, RUN / 2>(vectors);
-}
-
 // One packed query's scores, as a row. The vectors run along the features, so keys are read as they lie.
 template <class T> void score_row(const Attention &p, const T *query, const char *keys, ptrdiff_t count, T *scores) {
     const ptrdiff_t stride = p.key.row_stride;
@@ -238,8 +229,7 @@ template <class T> void score_row(const Attention &p, const T *query, const char
                 if (r < count_of<T>(height))
                     sums[r] = fma(features, load(as<T>(keys + (j + r) * stride) + e, width), sums[r]);
         });
-        sum_each<T>(sums);
-        store(scores + j, sums[0]);
+        store(scores + j, sum_each<T>(sums));
     });
 }
 

@@ -6,7 +6,8 @@
 
 enum { AHEAD = 3, REPEATED_BYTES = 128 };
 
-/* A block that vectors can load. `step` is all ones, or 0 if a row is REPEATED_BYTES of one value. */
+/* A block that vectors can load. `step` is all ones, or 0 if a row is one value, in whole vectors
+ * up to REPEATED_BYTES. */
 typedef struct { char *data; ptrdiff_t row_stride, step; } Rows;
 
 /* A block of an array as it lies in memory, with any strides and alignment. */

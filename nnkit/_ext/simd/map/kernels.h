@@ -70,6 +70,23 @@ template <class T, class From> void convert_block(const Strided &s, char *buffer
     }
 }
 
+// For rows of one value each. If they all have the same, a step may take them as one long row.
+template <class T> Rows repeat_block(const Strided s, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
+    constexpr int MOST = REPEATED_BYTES / VECTOR_BYTES;
+    const ptrdiff_t length = s.row_stride ? columns : rows * columns;
+    const ptrdiff_t vectors = lesser((length + lanes<T> - 1) / lanes<T>, MOST);
+    auto each_row = [&](auto count, bool is_bool) INLINED {
+        for (ptrdiff_t r = 0; r < (s.row_stride ? rows : 1); r++) {
+            const Vec<T> value = (Vec<T>)(IntVec<T>{} + element<T>(s.data + r * s.row_stride, is_bool));
+            UNROLLED for (int v = 0; v < count.value; v++) store(as<T>(buffer) + (r * count.value + v) * lanes<T>, value);
+        }
+    };
+    with_count<MOST>(vectors, [&](auto count) INLINED {
+        s.itemsize == 1 ? each_row(count, true) : each_row(count, false);
+    });
+    return {buffer, s.row_stride ? vectors * VECTOR_BYTES : 0, 0};
+}
+
 template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     const Strided s = *source;
     const Rows dense = {buffer, columns * ptrdiff_t(sizeof(T)), -1};
@@ -79,14 +96,12 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
     if (sizeof(T) == 4 && s.itemsize == 8) return convert_block<T, double>(s, buffer, rows, columns), dense;
     if (sizeof(T) == 8 && s.itemsize == 4) return convert_block<T, float>(s, buffer, rows, columns), dense;
     const bool is_bool = s.itemsize == 1;
-    const ptrdiff_t pitch = s.column_stride ? columns : REPEATED_BYTES / sizeof(T);
+    if (!s.column_stride) return repeat_block<T>(s, buffer, rows, columns);
     for (ptrdiff_t r = 0; r < (s.row_stride ? rows : 1); r++) {
         const char *from = s.data + r * s.row_stride;
-        T *to = as<T>(buffer) + r * pitch;
+        T *to = as<T>(buffer) + r * columns;
         ptrdiff_t i = 0;
-        if (!s.column_stride) {
-            for (; i < pitch; i += lanes<T>) store(to + i, (Vec<T>)(IntVec<T>{} + element<T>(from, is_bool)));
-        } else if (is_bool) {
+        if (is_bool) {
             for (; s.column_stride == 1 && i + lanes<T> <= columns; i += lanes<T>) {
                 IntVec<T> flags;
                 UNROLLED for (int k = 0; k < lanes<T>; k++) flags[k] = uint8_t(from[i + k]);
@@ -99,7 +114,7 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
             _Pragma("GCC unroll 4") for (; i < columns; i++) memcpy(to + i, from + i * s.column_stride, sizeof(T));
         }
     }
-    return {buffer, s.row_stride ? pitch * ptrdiff_t(sizeof(T)) : 0, s.column_stride ? -1 : 0};
+    return {buffer, s.row_stride ? dense.row_stride : 0, -1};
 }
 
 template <class T> void write_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {

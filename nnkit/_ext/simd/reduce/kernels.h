@@ -2,7 +2,7 @@
 #pragma once
 
 #include "interface.h"
-#include "vector.h"
+#include "shuffles.h"
 
 namespace {
 
@@ -62,16 +62,6 @@ INLINE Vec<typename Op::Total> joined(const T *x, ptrdiff_t stride, Width width)
                         joined<Op, N / 2>(x + N / 2 * stride, stride, width));
 }
 
-template <class Op, class T, int N> INLINE typename Op::Total joined_lanes(typename VectorOf<T, N>::type v) {
-    if constexpr (N == 2) {
-        return Op::join(v[0], v[1]);
-    } else {
-        typename VectorOf<T, N / 2>::type halves[2];
-        memcpy(halves, &v, sizeof v);
-        return joined_lanes<Op, T, N / 2>(Op::join(halves[0], halves[1]));
-    }
-}
-
 // The vectors run along the kept axis.
 template <class Op, class T> INLINE void fold_across(const Slab &s, typename Op::Total *totals) {
     typedef typename Op::Total Total;
@@ -88,20 +78,31 @@ template <class Op, class T> INLINE void fold_across(const Slab &s, typename Op:
     take(Count<1>{});
 }
 
-// The vectors run along the reduced axis.
+// The vectors run along the reduced axis. As many rows as there are lanes share the joins across them.
 template <class Op, class T> INLINE void fold_along(const Slab &s, typename Op::Total *totals) {
     typedef typename Op::Total Total;
     constexpr int L = lanes<Total>;
     const Vec<Total> neutral = splat<Total>(Op::neutral);
-    for (ptrdiff_t k = 0; k < s.kept; k++) {
-        const T *x = as<T>(s.x) + k * s.kept_stride;
-        Vec<Total> v = neutral;
-        ptrdiff_t r = 0;
-        for (; r + 8 * L <= s.reduced; r += 8 * L) v = Op::join(v, joined<Op, 8>(x + r, L, Whole{}));
-        for_vectors<Total>(s.reduced - r, [&](ptrdiff_t j, auto width) INLINED {
-            v = Op::join(v, mask_of<Total>(width) ? load_as<Total>(x + r + j, width) : neutral);
+    const ptrdiff_t long_part = s.reduced - s.reduced % (8 * L);
+    for (ptrdiff_t k = 0; k < s.kept; k += L) {
+        const T *x[L];
+        Vec<Total> v[L];
+        UNROLLED for (int i = 0; i < L; i++) x[i] = as<T>(s.x) + lesser(k + i, s.kept - 1) * s.kept_stride, v[i] = neutral;
+        if (long_part) {
+            Vec<Total> heads[L];
+            for (int i = 0; i < L; i++) {
+                Vec<Total> head = neutral;
+                for (ptrdiff_t r = 0; r < long_part && k + i < s.kept; r += 8 * L) head = Op::join(head, joined<Op, 8>(x[i] + r, L, Whole{}));
+                heads[i] = head;
+            }
+            UNROLLED for (int i = 0; i < L; i++) v[i] = heads[i];
+        }
+        for_vectors<Total>(s.reduced - long_part, [&](ptrdiff_t j, auto width) INLINED {
+            UNROLLED for (int i = 0; i < L; i++)
+                v[i] = Op::join(v[i], mask_of<Total>(width) ? load_as<Total>(x[i] + long_part + j, width) : neutral);
         });
-        totals[k] = Op::join(totals[k], joined_lanes<Op, Total, L>(v));
+        const Vec<Total> rows = join_each<Total>(v, [](auto a, auto b) INLINED { return Op::join(a, b); });
+        store(totals + k, Op::join(load(totals + k), rows));
     }
 }
 

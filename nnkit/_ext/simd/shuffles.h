@@ -1,0 +1,49 @@
+// Moving values between the lanes of several vectors.
+#pragma once
+
+#include "vector.h"
+
+namespace {
+
+template <int... I> struct Indices {};
+template <int N, int... I> struct UpTo : UpTo<N - 1, N - 1, I...> {};
+template <int... I> struct UpTo<0, I...> { typedef Indices<I...> type; };
+
+// Picks lanes by their numbers, which run through `a` and then `b`.
+template <class T, int... I> INLINE Vec<T> shuffled(Vec<T> a, Vec<T> b) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, I...);
+#else
+    return __builtin_shuffle(a, b, IntVec<T>{I...});
+#endif
+}
+
+// Exchanges the odd runs of RUN lanes in `a` with the even ones in `b`.
+template <class T, int RUN, int... I> INLINE void exchange(Vec<T> &a, Vec<T> &b, Indices<I...>) {
+    constexpr int L = lanes<T>;
+    const Vec<T> low = shuffled<T, (I & RUN ? L + I - RUN : I)...>(a, b);
+    b = shuffled<T, (I & RUN ? L + I : I + RUN)...>(a, b);
+    a = low;
+}
+
+template <class T, int RUN = lanes<T> / 2> INLINE void transpose_square(Vec<T> *rows) {
+    UNROLLED for (int i = 0; i < lanes<T>; i++)
+        if (!(i & RUN)) exchange<T, RUN>(rows[i], rows[i + RUN], typename UpTo<lanes<T>>::type{});
+    if constexpr (RUN > 1) transpose_square<T, RUN / 2>(rows);
+}
+
+// Returns in lane i the join of the lanes of vectors[i], all of which it overwrites.
+template <class T, int RUN = lanes<T> / 2, class Join> INLINE Vec<T> join_each(Vec<T> *vectors, Join join) {
+    UNROLLED for (int i = 0; i < RUN; i++) {
+        exchange<T, RUN>(vectors[i], vectors[i + RUN], typename UpTo<lanes<T>>::type{});
+        vectors[i] = join(vectors[i], vectors[i + RUN]);
+    }
+    if constexpr (RUN > 1) return join_each<T, RUN / 2>(vectors, join);
+    else return vectors[0];
+}
+
+template <class T> INLINE Vec<T> sum_each(Vec<T> *vectors) {
+    return join_each<T>(vectors, [](Vec<T> a, Vec<T> b) INLINED { return a + b; });
+}
+
+}  // namespace
