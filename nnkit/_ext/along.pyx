@@ -1,4 +1,4 @@
-"""Picking, adding back, multiplying and finding peaks along the middle axis of three.
+"""Picking, adding back, multiplying and finding peaks and leaders along an axis.
 
 A task takes whole lines, so each element's terms come in their order.
 """
@@ -14,12 +14,18 @@ from nnkit._ext.tensor cimport C_ORDER, Dense, dense, elements, require
 
 
 cdef extern from "along/interface.h":
+    enum: MOST_LEADERS
+
     ctypedef struct AlongTable:
         void (*peaks)(
             const char *x, ptrdiff_t start, ptrdiff_t count, ptrdiff_t stride, ptrdiff_t lines,
             char *peaks, int64_t *places,
         ) noexcept nogil
+        void (*leaders)(
+            const char *x, ptrdiff_t length, ptrdiff_t count, bint descending, int64_t *places
+        ) noexcept nogil
 
+MOST_TO_LEAD = MOST_LEADERS
 
 cdef enum:
     MOST_LINES = 1024  # side by side in one piece
@@ -138,3 +144,33 @@ def bin_max(bins not None, x, places, out):
 def cumprod(x, out):
     """Writes the running products, which are made in float64."""
     run_work(MULTIPLY, x, out, None)
+
+
+cdef struct Ranking:
+    const AlongTable *simd
+    Dense x
+    int64_t *places
+    ptrdiff_t count, tasks
+    bint descending
+
+
+cdef void ranking_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    cdef const Ranking *job = <Ranking *>pointer
+    cdef ptrdiff_t row, rows = job.x.batch, length = job.x.channels
+    for row in range(cut(rows, job.tasks, index), cut(rows, job.tasks, index + 1)):
+        job.simd.leaders(
+            job.x.data + row * length * job.x.itemsize, length, job.count, job.descending,
+            job.places + row * job.count,
+        )
+
+
+def leaders(x, bint descending, places not None):
+    """Fills each row of ``places`` with the first ones in a stable sort of that row of ``x``."""
+    cdef Ranking job
+    job.x, job.count, job.descending = dense(x, False), dense(places, True).channels, descending
+    require(x.ndim == 2 and job.x.size > 0 and job.x.order & C_ORDER, "a matrix in C order")
+    require(0 < job.count <= min(job.x.channels, <ptrdiff_t>MOST_LEADERS), "fewer places")
+    job.places = <int64_t *>elements(places, job.x.batch * job.count, sizeof(int64_t), True)
+    job.simd = <const AlongTable *>table_for(job.x.itemsize)
+    job.tasks = min(job.x.batch, useful_tasks(job.x.size + 60.0 * job.x.batch * job.count, 4))
+    run(ranking_task, &job, job.tasks, 0)

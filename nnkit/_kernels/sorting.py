@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnkit._base.arrays import Array, array_module, is_gpu_array
+from nnkit._kernels.cpu.along import leaders
 
 _LEAST_TO_PARTITION = 256  # elements of a row
 
@@ -41,6 +42,8 @@ def _candidates(x: np.ndarray, count: int, descending: bool) -> np.ndarray | Non
 
 def first_in_order(x: Array, count: int | None, descending: bool) -> Array:
     """Returns the places of the first ``count`` elements, or of all, in a stable sort."""
+    if count and not is_gpu_array(x) and (places := leaders(x, count, descending)) is not None:
+        return places
     is_long = not is_gpu_array(x) and x.shape[-1] >= _LEAST_TO_PARTITION
     are_few = is_long and count and count <= x.shape[-1] // 4
     if count and are_few and (places := _candidates(x, count, descending)) is not None:

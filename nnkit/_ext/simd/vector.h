@@ -125,6 +125,21 @@ template <class T> INLINE T sum_of_lanes(Vec<T> v) {
     return sum;
 }
 
+// A bit for each lane that is not zero.
+template <class T> INLINE uint64_t nonzero_lanes(Vec<T> v) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_cmpneq_ps_mask(v, Vec<T>{});
+    else return _mm512_cmpneq_pd_mask(v, Vec<T>{});
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+    if constexpr (sizeof(T) == 4) return _mm256_movemask_ps((__m256)(v != 0));
+    else return _mm256_movemask_pd((__m256d)(v != 0));
+#else
+    uint64_t bits = 0;
+    UNROLLED for (int i = 0; i < lanes<T>; i++) bits |= uint64_t(v[i] != 0) << i;
+    return bits;
+#endif
+}
+
 // Calls body(i, width) for each vector of a row of `count` values.
 template <class T, class Body> INLINE void for_vectors(ptrdiff_t count, Body body) {
     ptrdiff_t i = 0;

@@ -8,7 +8,14 @@ import numpy as np
 
 from nnkit._ext import along
 from nnkit._ext.tensor import empty
-from nnkit._kernels.cpu.layout import CHANNELS_LAST, contiguous, native, nearest_order
+from nnkit._kernels.cpu.layout import (
+    C_ORDER,
+    CHANNELS_LAST,
+    NATIVE_FLOATS,
+    contiguous,
+    native,
+    nearest_order,
+)
 from nnkit._kernels.reference.scatter import bins
 
 
@@ -46,3 +53,13 @@ def bin_max(x: np.ndarray, axis: int, count: int) -> tuple[np.ndarray, np.ndarra
     places = _like(x, axis, count, np.dtype(np.int64))
     work = partial(along.bin_max, np.stack(bins(x.shape[axis], count), 1, dtype=np.int64))
     return _run(work, axis, x, places, _like(x, axis, count, x.dtype)), places
+
+
+def leaders(x: np.ndarray, count: int, descending: bool) -> np.ndarray | None:
+    """``sorting.first_in_order`` for a few places among floats, and else None."""
+    if not (x.size and x.dtype in NATIVE_FLOATS and 0 < count <= along.MOST_TO_LEAD):
+        return None
+    places = empty((*x.shape[:-1], count), np.dtype(np.int64), C_ORDER)
+    rows = contiguous(x).reshape(-1, x.shape[-1])
+    along.leaders(rows, descending, places.reshape(-1, count))
+    return places

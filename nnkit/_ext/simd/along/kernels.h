@@ -1,8 +1,8 @@
-// The largest element of a bin, and its place.
+// The largest elements of a line, and their places.
 #pragma once
 
 #include "interface.h"
-#include "vector.h"
+#include "levels.h"
 
 namespace {
 
@@ -63,6 +63,46 @@ void peaks(const char *data, ptrdiff_t start, ptrdiff_t count, ptrdiff_t stride,
     });
 }
 
-template <class T> constexpr AlongTable table() { return {peaks<T>}; }
+// Integers in the order of the numbers, with one zero and one NaN. Unlike floats, they tell denormals apart.
+template <class T> INLINE IntVec<T> sort_keys(Vec<T> x, bool descending) {
+    const IntVec<T> bits = (IntVec<T>)x, infinity = (IntVec<T>)splat<T>(__builtin_inf());
+    const IntVec<T> size = bits & ~(IntVec<T>)splat<T>(-0.0);
+    const IntVec<T> keys = size > infinity ? infinity + 1 : bits < 0 ? -size : size;
+    return descending ? keys : -keys;
+}
+
+// A first pass finds the peaks of at least `count` groups of the numbers. Little more than the leaders
+// reach the lowest of those peaks, and the second pass inserts these in order.
+template <class T> void leaders(const char *x, ptrdiff_t length, ptrdiff_t count, int descending, int64_t *places) {
+    const IntVec<T> none = -(IntVec<T>)splat<T>(__builtin_inf()) - 2;
+    auto keys_at = [&](ptrdiff_t j, auto width) INLINED {
+        return mask_of<T>(width) ? sort_keys<T>(load(as<T>(x) + j, width), descending) : none;
+    };
+    const ptrdiff_t vectors = (count + lanes<T> - 1) / lanes<T>;
+    IntVec<T> peaks[MOST_LEADERS / lanes<T>];
+    for (ptrdiff_t v = 0; v < vectors; v++) peaks[v] = none + 1;
+    ptrdiff_t turn = 0, filled = 0;
+    for_vectors<T>(length, [&](ptrdiff_t j, auto width) INLINED {
+        peaks[turn] = larger(peaks[turn], keys_at(j, width));
+        turn = turn + 1 == vectors ? 0 : turn + 1;
+    });
+    Int<T> least = peaks[0][0], best[MOST_LEADERS];
+    for (ptrdiff_t v = 0; v < vectors; v++)
+        UNROLLED for (int i = 0; i < lanes<T>; i++) least = peaks[v][i] < least ? peaks[v][i] : least;
+    for_vectors<T>(length, [&](ptrdiff_t j, auto width) INLINED {
+        const IntVec<T> keys = keys_at(j, width);
+        for (uint64_t found = nonzero_lanes<T>(keys >= least ? splat<T>(1) : Vec<T>{}); found; found &= found - 1) {
+            const int lane = __builtin_ctzll(found);
+            if (keys[lane] < least) continue;
+            ptrdiff_t k = filled < count ? filled++ : count - 1;
+            for (; k > 0 && best[k - 1] < keys[lane]; k--) best[k] = best[k - 1], places[k] = places[k - 1];
+            best[k] = keys[lane], places[k] = j + lane;
+            if (filled == count) least = best[count - 1] + 1;
+        }
+    });
+    while (filled < count) places[filled++] = 0;  // only if another thread has changed the numbers meanwhile
+}
+
+template <class T> constexpr AlongTable table() { return {peaks<T>, leaders<T>}; }
 
 }  // namespace

@@ -8,20 +8,6 @@ namespace {
 
 constexpr int VECTORS = 8;  // enough independent sums for two units
 
-template <class T> INLINE uint64_t nonzero_lanes(Vec<T> v) {
-#if defined(__AVX512F__)
-    if constexpr (sizeof(T) == 4) return _mm512_cmpneq_ps_mask(v, Vec<T>{});
-    else return _mm512_cmpneq_pd_mask(v, Vec<T>{});
-#elif defined(__AVX2__) && VECTOR_BYTES == 32
-    if constexpr (sizeof(T) == 4) return _mm256_movemask_ps((__m256)(v != 0));
-    else return _mm256_movemask_pd((__m256d)(v != 0));
-#else
-    uint64_t bits = 0;
-    UNROLLED for (int i = 0; i < lanes<T>; i++) bits |= uint64_t(v[i] != 0) << i;
-    return bits;
-#endif
-}
-
 template <class T> void mark(const Marked *block, ptrdiff_t depth) {
     const Marked a = *block;
     for (ptrdiff_t r = 0; r < a.rows; r++) {
