@@ -125,9 +125,7 @@ def _repeat(plan: Lowering, f: Any, op: Op) -> None:
 
 
 @_rule(Pad)
-def _pad(plan: Lowering, f: Any, op: Op) -> bool:
-    if f.mode != "constant" and sum(map(sum, f.widths)) > 32:
-        return False
+def _pad(plan: Lowering, f: Any, op: Op) -> None:
     x = plan[op.inputs[0]]
     y = plan.result(op.outputs[0], order_of(x), _anywhere)
     plan.add(planned.copy, [(y[f.inside()], x)])
@@ -138,9 +136,8 @@ def _pad(plan: Lowering, f: Any, op: Op) -> bool:
             for border, value in zip((lines[:before], lines[len(lines) - after :]), values):
                 plan.add(planned.copy, [(border, float(value))] if border.size else [])
     else:
-        for line, source in f.copies():
-            plan.add(planned.copy, [(y[line], y[source])])
-    return True
+        for _, lines, source in f.copies(y):
+            plan.add(planned.copy, [(lines, source)])
 
 
 @_rule(EmbedID)

@@ -66,25 +66,29 @@ class BlendGradWeights(BlendPass):
         return gpixels, self.run(Blend, pixels, g) if 1 in indexes else None
 
 
-def _neighbors(position: Variable, size: int) -> tuple[Array, Array, Variable]:
-    """Returns the elements on both sides of each position, whether they exist, and weights."""
+def _neighbors(position: Variable, size: int, missing: int) -> tuple[Array, Variable]:
+    """Returns the elements on both sides of each position, or ``missing``, and their weights."""
     xp = array_module(position._array)
     before = xp.floor(position._array)
     elements, fraction = xp.stack([before, before + 1]), position - before
     exists = (elements >= 0) & (elements < size)
-    return xp.where(exists, elements, 0).astype(np.int64), exists, stack([1 - fraction, fraction])
+    elements = xp.where(exists, elements, 0).astype(np.int64)
+    xp.copyto(elements, missing, where=~exists)
+    return elements, stack([1 - fraction, fraction])
 
 
 def interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
     """Reads each image bilinearly at (N, ...) positions, with zeros outside it: (N, ..., C)."""
     xp, (batch, channels, height, width) = array_module(x._array), x.shape
     count = batch * height * width
-    row, has_row, row_weights = _neighbors(rows, height)
-    column, has_column, column_weights = _neighbors(columns, width)
+    row, row_weights = _neighbors(rows, height, batch * height)
+    column, column_weights = _neighbors(columns, width, count)
     image = xp.arange(batch).reshape(batch, *[1] * (rows.ndim - 1))
     # The four corners. One that is outside its image reads an extra pixel of zeros.
-    elements = (image * height + row[:, None]) * width + column
-    elements = xp.where(has_row[:, None] & has_column, elements, count).reshape(4, rows.size)
+    row += image * height
+    row *= width
+    elements = (row[:, None] + column).reshape(4, rows.size)
+    xp.minimum(elements, count, out=elements)
     weights = reshape(row_weights[:, None] * column_weights, elements.shape)
     pixels = reshape(transpose(x, TO_NHWC), (count, channels))
     pixels = concat([pixels, xp.zeros((1, channels), x.dtype)], axis=0)

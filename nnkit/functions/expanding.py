@@ -1,5 +1,6 @@
 """Making arrays larger, with borders or with copies of their elements."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import FLOAT16, Shape, array_module, widen
+from nnkit._base.arrays import FLOAT16, Array, Shape, array_module, widen
 from nnkit._base.numbers import choice, integer, integers, must_be
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, holds_variable
@@ -24,6 +25,22 @@ Pairs: TypeAlias = list[list[Any]]  # for each axis, one number for before it an
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
+@functools.lru_cache(maxsize=256)
+def _border_runs(size: int, before: int, after: int, mode: Any) -> list[tuple[slice, slice]]:
+    """Cuts an axis's borders into runs, each with the lines that it repeats: as many, or one."""
+    sources, runs = np.pad(np.arange(size) + before, (before, after), mode), []
+    for start, end in (0, before), (before + size, len(sources)):
+        while start < end:
+            first, steps = int(sources[start]), np.diff(sources[start:end])
+            step = int(steps[0]) if steps.size and abs(steps[0]) <= 1 else 1
+            count = 1 + int(np.append(steps != step, True).argmax())
+            stop = first + step * count if step else first + 1
+            source = slice(first, stop if stop >= 0 else None, step or 1)
+            runs.append((slice(start, start + count), source))
+            start += count
+    return runs
+
+
 class Borders(FunctionNode):
     """An op that adds or removes the borders around an array of ``shape``."""
 
@@ -33,13 +50,12 @@ class Borders(FunctionNode):
     def inside(self) -> tuple[Any, ...]:
         return (*[slice(lead, lead + n) for n, (lead, _) in zip(self.shape, self.widths)], ...)
 
-    def copies(self) -> Iterator[tuple[tuple, tuple]]:
-        """Yields the index of each line of the borders, and that of the line that it repeats."""
+    def copies(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Yields an axis, a part of the borders of ``y``, and the part that it repeats."""
         for axis, (size, (before, after)) in enumerate(zip(self.shape, self.widths)):
             if before or after:
-                sources = np.pad(np.arange(size) + before, (before, after), self.mode).tolist()
-                for line in (*range(before), *range(before + size, len(sources))):
-                    yield along(axis, line), along(axis, sources[line])
+                for lines, source in _border_runs(size, before, after, self.mode):
+                    yield axis, y[along(axis, lines)], y[along(axis, source)]
 
 
 class Pad(Borders):
@@ -54,8 +70,8 @@ class Pad(Borders):
                 y[along(axis, slice(before))] = self.values[axis][0]
                 y[along(axis, slice(shape[axis] - after, None))] = self.values[axis][1]
         else:
-            for line, source in self.copies():
-                y[line] = y[source]
+            for _, lines, source in self.copies(y):
+                _kernels.assign(lines, source)
         return (y,)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
@@ -70,8 +86,10 @@ class FoldBorders(Borders):
     def forward(self, inputs: Arrays) -> Arrays:
         (y,) = inputs
         total = widen(y) if y.dtype == FLOAT16 else _kernels.copy(y)
-        for line, source in self.copies():
-            total[source] += total[line]
+        for axis, lines, source in self.copies(total):
+            if lines.shape != source.shape:
+                lines = _kernels.scaled_sum(lines, (axis,), 1.0)
+            _kernels.accumulate(source, lines)
         return (total[self.inside()].astype(y.dtype, copy=False),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:

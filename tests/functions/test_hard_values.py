@@ -1,5 +1,6 @@
 """Zeros, ties and extremes for norms, running products and sorting, and odd sizes for images."""
 
+import itertools
 import math
 
 import numpy as np
@@ -68,8 +69,20 @@ def test_topk_is_the_start_of_a_stable_sort(largest, levels, nans):
     keys = np.nan_to_num(x, nan=levels) * (-1 if largest else 1)
     order = np.argsort(keys, kind="stable")
     assert F.argsort(x, descending=largest).tolist() == order.tolist()
-    for k in 0, 1, 7, 400:
+    for k in 0, 1, 7, 64, 65, 400:
         assert F.topk(x.T, k, 0, largest)[1].T.tolist() == order[:, :k].tolist()
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("size", [1, 2, 3, 8])
+def test_borders_of_any_width_repeat_numpys_lines(mode, size):
+    for widths in itertools.product([0, 1, 2, 7, 20], repeat=2):
+        x = nnkit.Variable(np.arange(size, dtype=np.float32))
+        y, sources = F.pad(x, widths, mode), np.pad(np.arange(size), widths, mode)
+        assert y.tolist() == sources.tolist()
+        y.grad = gy = np.arange(y.size, dtype=np.float32)
+        y.backward()
+        assert x.grad.tolist() == np.bincount(sources, gy).tolist()
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
