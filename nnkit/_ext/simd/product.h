@@ -113,26 +113,6 @@ template <class T> void product(const Product *p) {
 }
 
 template <class T>
-void transpose(const char *source, ptrdiff_t source_stride, ptrdiff_t rows, ptrdiff_t columns,
-               char *target, ptrdiff_t target_stride, int pad) {
-    for_vectors<T>(rows, [&](ptrdiff_t i, auto height) INLINED {
-        for_vectors<T>(columns, [&](ptrdiff_t j, auto width) INLINED {
-            Vec<T> square[lanes<T>];
-            const char *from = source + i * source_stride + j * sizeof(T);
-            UNROLLED for (int r = 0; r < lanes<T>; r++)
-                square[r] = r < count_of<T>(height) ? load(as<T>(from + r * source_stride), width) : Vec<T>{};
-            transpose_square<T>(square);
-            char *to = target + j * target_stride + i * sizeof(T);
-            UNROLLED for (int r = 0; r < lanes<T>; r++) {
-                if (r >= count_of<T>(width)) break;
-                T *row = as<T>(to + r * target_stride);
-                pad ? store(row, square[r]) : store(row, square[r], height);
-            }
-        });
-    });
-}
-
-template <class T>
 void pack_rows(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows, ptrdiff_t columns,
                char *target) {
     T *packed = as<T>(target);

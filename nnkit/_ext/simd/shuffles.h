@@ -32,6 +32,26 @@ template <class T, int RUN = lanes<T> / 2> INLINE void transpose_square(Vec<T> *
     if constexpr (RUN > 1) transpose_square<T, RUN / 2>(rows);
 }
 
+template <class T>
+void transpose(const char *source, ptrdiff_t source_stride, ptrdiff_t rows, ptrdiff_t columns,
+               char *target, ptrdiff_t target_stride, int pad) {
+    for_vectors<T>(rows, [&](ptrdiff_t i, auto height) INLINED {
+        for_vectors<T>(columns, [&](ptrdiff_t j, auto width) INLINED {
+            Vec<T> square[lanes<T>];
+            const char *from = source + i * source_stride + j * sizeof(T);
+            UNROLLED for (int r = 0; r < lanes<T>; r++)
+                square[r] = r < count_of<T>(height) ? load(as<T>(from + r * source_stride), width) : Vec<T>{};
+            transpose_square<T>(square);
+            char *to = target + j * target_stride + i * sizeof(T);
+            UNROLLED for (int r = 0; r < lanes<T>; r++) {
+                if (r >= count_of<T>(width)) break;
+                T *row = as<T>(to + r * target_stride);
+                pad ? store(row, square[r]) : store(row, square[r], height);
+            }
+        });
+    });
+}
+
 // Returns in lane i the join of the lanes of vectors[i], all of which it overwrites.
 template <class T, int RUN = lanes<T> / 2, class Join> INLINE Vec<T> join_each(Vec<T> *vectors, Join join) {
     UNROLLED for (int i = 0; i < RUN; i++) {

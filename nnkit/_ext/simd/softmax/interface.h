@@ -7,7 +7,6 @@ enum {
     SOFTMAX, LOG_SOFTMAX, SOFTMAX_GRAD, LOG_SOFTMAX_GRAD, CROSS_ENTROPY, CROSS_ENTROPY_GRAD, LOGSUMEXP,
     FORMULAS
 };
-enum { SHORT_LINE = 12 }; /* adjacent classes that are too few to run vectors along */
 
 /* Arrays of (outer, classes, inner) elements. A line is all the classes of one place. */
 typedef struct {

@@ -1,14 +1,29 @@
 // Softmax and its relatives along an axis of dense arrays.
 #pragma once
 
+#include "shuffles.h"
 #include "softmax_formulas.h"
 
 namespace {
+
+// Transposes a small matrix. Strides count elements.
+template <class T> INLINE void turn(const T *x, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t stride, T *out, ptrdiff_t out_stride) {
+    if (lesser(rows, columns) >= lanes<T> / 2)
+        return transpose<T>((const char *)x, stride * sizeof(T), rows, columns, (char *)out, out_stride * sizeof(T), false);
+    if (rows < columns)
+        for (ptrdiff_t i = 0; i < rows; i++)
+            for (ptrdiff_t j = 0; j < columns; j++) out[j * out_stride + i] = x[i * stride + j];
+    else
+        for (ptrdiff_t j = 0; j < columns; j++)
+            for (ptrdiff_t i = 0; i < rows; i++) out[j * out_stride + i] = x[i * stride + j];
+}
 
 template <int FORMULA, class T> void run_lines(const Scores *scores, ptrdiff_t line, ptrdiff_t end) {
     constexpr bool has_gy = FORMULA == SOFTMAX_GRAD || FORMULA == LOG_SOFTMAX_GRAD;
     constexpr bool has_out = has_lines_out<FORMULA>;
     constexpr int L = lanes<T>;
+    // So few adjacent classes are not worth running vectors along. A loss has more to do for each line.
+    constexpr int SHORT = FORMULA == CROSS_ENTROPY || FORMULA == CROSS_ENTROPY_GRAD ? 40 : 12;
     const Scores s = *scores;
     for (int count; line < end; line += count) {
         ptrdiff_t place = s.inner == 1 ? 0 : line % s.inner, offset = (line - place) * s.classes + place;
@@ -17,21 +32,17 @@ template <int FORMULA, class T> void run_lines(const Scores *scores, ptrdiff_t l
         if (s.inner > 1) {
             count = int(lesser(L, lesser(end - line, s.inner - place)));
             compute<FORMULA>(Columns<T>{s.classes, s.inner, count}, s, line, x, gy, out);
-        } else if (s.classes > SHORT_LINE) {
+        } else if (s.classes > SHORT) {
             count = 1;
             compute<FORMULA>(Row<T>{s.classes}, s, line, x, gy, out);
         } else {  // turned into columns, and back
-            T tile[SHORT_LINE * L], gy_tile[has_gy ? SHORT_LINE * L : 1];
+            T tile[SHORT * L], gy_tile[has_gy ? SHORT * L : 1];
             count = int(lesser(L, end - line));
-            for (ptrdiff_t c = 0; c < s.classes; c++)
-                for (int i = 0; i < count; i++) {
-                    tile[c * L + i] = x[i * s.classes + c];
-                    if constexpr (has_gy) gy_tile[c * L + i] = gy[i * s.classes + c];
-                }
+            for (ptrdiff_t j = 0; j < s.classes * L; j += 64 / sizeof(T)) fetch_lines<FORMULA>(x, out, j + 1024);
+            turn(x, count, s.classes, s.classes, tile, L);
+            if constexpr (has_gy) turn(gy, count, s.classes, s.classes, gy_tile, L);
             compute<FORMULA, T>(Columns<T>{s.classes, L, count}, s, line, tile, has_gy ? gy_tile : gy, tile);
-            if constexpr (has_out)
-                for (ptrdiff_t c = 0; c < s.classes; c++)
-                    for (int i = 0; i < count; i++) out[i * s.classes + c] = tile[c * L + i];
+            if constexpr (has_out) turn<T>(tile, s.classes, count, L, out, s.classes);
         }
     }
 }
