@@ -25,7 +25,7 @@ cdef enum:
     LEAST_SLAB = 64
     MOST_SLAB = 96
     LONG_BYTES = 2 << 20  # of b
-    ROOMY_CACHE = 1 << 20
+    ROOMY_CACHE = 1 << 20  # bytes of the second level
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache

@@ -233,7 +233,7 @@ cdef void cut_into_blocks(Job *job, const int *order) noexcept:
         take_longer_rows_axis(job, BLOCK_BYTES // 8)
     job.columns = min(job.extent[0], widest)
     cdef ptrdiff_t row_bytes = job.columns * job.itemsize
-    if row_bytes < REPEATED_BYTES and not job.is_flat:  # a repeated value takes whole vectors
+    if row_bytes < REPEATED_BYTES and not job.is_flat:  # repeat_block writes whole vectors
         row_bytes = round_up(row_bytes, VECTOR_BYTES)
     job.rows = min(job.extent[1], block_bytes // row_bytes)
     reserve_buffers(job, job.rows * row_bytes + (REPEATED_BYTES if job.is_flat else 0))

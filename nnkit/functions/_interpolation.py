@@ -84,7 +84,8 @@ def interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
     row, row_weights = _neighbors(rows, height, batch * height)
     column, column_weights = _neighbors(columns, width, count)
     image = xp.arange(batch).reshape(batch, *[1] * (rows.ndim - 1))
-    # The four corners. One that is outside its image reads an extra pixel of zeros.
+    # The four corners. One that is outside its image comes to ``count`` or more, and so reads an
+    # extra pixel of zeros.
     row += image * height
     row *= width
     elements = (row[:, None] + column).reshape(4, rows.size)

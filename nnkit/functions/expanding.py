@@ -26,19 +26,20 @@ _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 @functools.lru_cache(maxsize=256)
-def _border_runs(size: int, before: int, after: int, mode: Any) -> list[tuple[slice, slice]]:
+def _border_runs(size: int, before: int, after: int, mode: Any) -> tuple[tuple[slice, slice], ...]:
     """Cuts an axis's borders into runs, each with the lines that it repeats: as many, or one."""
     sources, runs = np.pad(np.arange(size) + before, (before, after), mode), []
-    for start, end in (0, before), (before + size, len(sources)):
-        while start < end:
-            first, steps = int(sources[start]), np.diff(sources[start:end])
-            step = int(steps[0]) if steps.size and abs(steps[0]) <= 1 else 1
-            count = 1 + int(np.append(steps != step, True).argmax())
-            stop = first + step * count if step else first + 1
-            source = slice(first, stop if stop >= 0 else None, step or 1)
-            runs.append((slice(start, start + count), source))
-            start += count
-    return runs
+    steps = [*np.diff(sources).tolist(), 1]
+    for start, border_end in (0, before), (before + size, len(sources)):
+        while start < border_end:
+            step, end = steps[start] if abs(steps[start]) <= 1 else 1, start + 1
+            while end < border_end and steps[end - 1] == step:
+                end += 1
+            first, step = int(sources[start]), step or 1
+            stop = int(sources[end - 1]) + step
+            runs.append((slice(start, end), slice(first, stop if stop >= 0 else None, step)))
+            start = end
+    return tuple(runs)
 
 
 class Borders(FunctionNode):

@@ -74,6 +74,7 @@ template <class T> INLINE IntVec<T> sort_keys(Vec<T> x, bool descending) {
 // A first pass finds the peaks of at least `count` groups of the numbers. Little more than the leaders
 // reach the lowest of those peaks, and the second pass inserts these in order.
 template <class T> void leaders(const char *x, ptrdiff_t length, ptrdiff_t count, int descending, int64_t *places) {
+    // Lanes past the end get a key below that of any number, which is at least none + 1.
     const IntVec<T> none = -(IntVec<T>)splat<T>(__builtin_inf()) - 2;
     auto keys_at = [&](ptrdiff_t j, auto width) INLINED {
         return mask_of<T>(width) ? sort_keys<T>(load(as<T>(x) + j, width), descending) : none;

@@ -32,7 +32,7 @@ template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride,
     }
 }
 
-// The driver has checked the ids, but another thread may have changed them since.
+// The driver has checked the ids, but another thread may have changed them since. A stray one is row 0.
 INLINE ptrdiff_t row_of(const Picks &p, ptrdiff_t term) {
     const int64_t id = p.ids[term];
     if (__builtin_expect(uint64_t(id) < uint64_t(p.rows), 1)) return id;

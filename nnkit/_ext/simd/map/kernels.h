@@ -160,6 +160,7 @@ template <class T> void flatten_block(const Strided *source, char *buffer, ptrdi
     {#name "_grad", 2, grad_cycles, false, false, over_rows<T, as_operation<T, name##_grad<T>, 2>, 2, together>}
 
 template <class T> constexpr int SEVERAL = sizeof(T) == 4 ? (VECTOR_BYTES > 32 ? 2 : 4) : 1;
+static_assert(SEVERAL<float> * VECTOR_BYTES <= REPEATED_BYTES);
 template <class T> constexpr int PAIR = sizeof(T) == 4 && VECTOR_BYTES == 32 ? 2 : 1;
 
 template <class T> constexpr Operation OPERATIONS[] = {

@@ -89,7 +89,7 @@ template <class Op, class T> INLINE void fold_along(const Slab &s, typename Op::
         Vec<Total> v[L];
         UNROLLED for (int i = 0; i < L; i++) x[i] = as<T>(s.x) + lesser(k + i, s.kept - 1) * s.kept_stride, v[i] = neutral;
         if (long_part) {
-            Vec<Total> heads[L];
+            Vec<Total> heads[L];  // a loop that indexed v would keep it out of the registers
             for (int i = 0; i < L; i++) {
                 Vec<Total> head = neutral;
                 for (ptrdiff_t r = 0; r < long_part && k + i < s.kept; r += 8 * L) head = Op::join(head, joined<Op, 8>(x[i] + r, L, Whole{}));

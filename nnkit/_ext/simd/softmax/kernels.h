@@ -21,7 +21,7 @@ template <class T> INLINE void turn(const T *x, ptrdiff_t rows, ptrdiff_t column
 template <int FORMULA, class T> void run_lines(const Scores *scores, ptrdiff_t line, ptrdiff_t end) {
     constexpr bool has_gy = FORMULA == SOFTMAX_GRAD || FORMULA == LOG_SOFTMAX_GRAD;
     constexpr bool has_out = has_lines_out<FORMULA>;
-    constexpr int L = lanes<T>;
+    constexpr int L = lanes<T>, LEAD = 1024;  // short lines are fetched so many elements ahead
     // So few adjacent classes are not worth running vectors along. A loss has more to do for each line.
     constexpr int SHORT = FORMULA == CROSS_ENTROPY || FORMULA == CROSS_ENTROPY_GRAD ? 40 : 12;
     const Scores s = *scores;
@@ -38,7 +38,7 @@ template <int FORMULA, class T> void run_lines(const Scores *scores, ptrdiff_t l
         } else {  // turned into columns, and back
             T tile[SHORT * L], gy_tile[has_gy ? SHORT * L : 1];
             count = int(lesser(L, end - line));
-            for (ptrdiff_t j = 0; j < s.classes * L; j += 64 / sizeof(T)) fetch_lines<FORMULA>(x, out, j + 1024);
+            for (ptrdiff_t j = 0; j < s.classes * L; j += 64 / sizeof(T)) fetch_lines<FORMULA>(x, out, j + LEAD);
             turn(x, count, s.classes, s.classes, tile, L);
             if constexpr (has_gy) turn(gy, count, s.classes, s.classes, gy_tile, L);
             compute<FORMULA, T>(Columns<T>{s.classes, L, count}, s, line, tile, has_gy ? gy_tile : gy, tile);
