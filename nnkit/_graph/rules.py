@@ -125,7 +125,9 @@ def _repeat(plan: Lowering, f: Any, op: Op) -> None:
 
 
 @_rule(Pad)
-def _pad(plan: Lowering, f: Any, op: Op) -> None:
+def _pad(plan: Lowering, f: Any, op: Op) -> bool:
+    if f.mode != "constant" and sum(map(sum, f.widths)) > 32:
+        return False
     x = plan[op.inputs[0]]
     y = plan.result(op.outputs[0], order_of(x), _anywhere)
     plan.add(planned.copy, [(y[f.inside()], x)])
@@ -138,6 +140,7 @@ def _pad(plan: Lowering, f: Any, op: Op) -> None:
     else:
         for _, lines, source in f.copies(y):
             plan.add(planned.copy, [(lines, source)])
+    return True
 
 
 @_rule(EmbedID)
