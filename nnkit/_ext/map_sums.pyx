@@ -8,7 +8,7 @@ alone, so the number of threads cannot change the bits.
 from libc.stdint cimport uint64_t
 from libc.string cimport strcmp
 
-from nnkit._ext.arithmetic cimport ceil_div, cut, reserve, round_up
+from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, reserve, round_up
 from nnkit._ext.map cimport Buffered, Size, locate, plan, run_block, view_at
 from nnkit._ext.map_blocks cimport (
     MAX_AXES, MAX_RESULTS, Job, Operand, Step, Strided, choose_fetchers, step_along,
@@ -172,6 +172,8 @@ def evaluate_and_sum(program, inputs, targets, double scale):
     cdef Size size = totals_of(&job, Size(blocks.rows, blocks.columns))
     job.room = round_up(size.rows * size.columns * sizeof(double), 64)
     job.totals = reserve(&used, job.count * job.room)
+    # A dear term counts as up to four of a plain sum's, which take half a cycle.
+    terms = clamp(<ptrdiff_t>(2 * blocks.cycles / total.distinct), terms, 4 * terms)
     job.parts = min(parts_for(total.distinct, terms, job.kept.size), job.summed.size)
     job.tasks = min(job.kept.size * job.parts, useful_tasks(blocks.cycles, 8))
     if job.parts > 1:

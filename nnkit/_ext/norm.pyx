@@ -21,12 +21,13 @@ cdef enum:
     ENOUGH_TASKS = 32
     LEAST_SUM_ROWS = 64  # so that a task's sums are small beside its rows
     MOST_SUM_TASKS = 256
+    SLICE_CHANNELS = 256  # with too few rows, tasks share out the channels in multiples of these
 
 
 cdef struct Job:
     Channels whole
     ChannelFunction function
-    ptrdiff_t itemsize, tasks, blocks
+    ptrdiff_t itemsize, blocks, slices  # of the rows, and of the channels
     int order
     bint planar
     double *sums  # two rows of channels for each block of rows, or NULL for a map
@@ -53,15 +54,16 @@ cdef Job describe(int operation, x) except *:
     job.whole.rows, job.whole.channels = found.batch * found.pixels, found.channels
     job.whole.x, job.planar = found.data, not found.order & CHANNELS_LAST
     cdef ptrdiff_t size = found.size * found.itemsize
-    job.tasks = min(ceil_div(size, LEAST_TASK_BYTES), <ptrdiff_t>ENOUGH_TASKS)
-    job.tasks = max(job.tasks, round_up(size // MOST_TASK_BYTES, ENOUGH_TASKS))
+    cdef ptrdiff_t tasks = min(ceil_div(size, LEAST_TASK_BYTES), <ptrdiff_t>ENOUGH_TASKS)
+    tasks = max(tasks, round_up(size // MOST_TASK_BYTES, ENOUGH_TASKS))
     job.function = channel_function(operation, found.itemsize, job.planar)
     if job.planar:
         require(found.batch == 1, "channels-last arrays, or one sample")
-        job.whole.stride, job.tasks = found.pixels * found.itemsize, min(found.channels, job.tasks)
+        job.whole.stride = found.pixels * found.itemsize
+        job.blocks, job.slices = 1, min(found.channels, tasks)
     else:
         job.whole.stride = found.channels * found.itemsize
-        job.tasks = min(job.whole.rows, job.tasks)
+        job.blocks, job.slices = min(job.whole.rows, tasks), 1
     return job
 
 
@@ -80,59 +82,47 @@ cdef int set_tail(Job *job, tuple tail) except -1:
     return 0
 
 
-cdef void planar_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
-    cdef const Job *job = <Job *>pointer
-    cdef Channels block = job.whole
-    cdef ptrdiff_t first = cut(block.channels, job.tasks, index)
-    block.channels = cut(block.channels, job.tasks, index + 1) - first
-    block.x += first * block.stride
-    if block.center != NULL:
-        block.center += first * job.itemsize
-    if block.gy != NULL:
-        block.gy += first * block.stride
-    if job.sums == NULL:
-        block.out += first * block.stride
-        block.scale += first * job.itemsize
-        block.shift += first * job.itemsize
-        if block.gy != NULL:
-            block.gy_scale += first * job.itemsize
-    else:
-        block.first, block.second = job.sums + first, job.sums + job.whole.channels + first
-    job.function(&block)
+cdef inline char *past(const char *data, ptrdiff_t offset) noexcept nogil:
+    return NULL if data == NULL else <char *>data + offset
 
 
 cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
+    """One block of the rows, in one slice of the channels."""
     cdef const Job *job = <Job *>pointer
-    cdef Channels block = job.whole
-    cdef ptrdiff_t first = cut(block.rows, job.tasks, index), offset = first * block.stride
-    block.rows = cut(block.rows, job.tasks, index + 1) - first
-    block.x += offset
-    if block.gy != NULL:
-        block.gy += offset
-    if block.tail.residual != NULL:
-        block.tail.residual += offset
-    if job.sums == NULL:
-        block.out += offset
-    else:
-        block.out = scratch
-        block.first = job.sums + 2 * index * block.channels
-        block.second = block.first + block.channels
-        memset(block.first, 0, 2 * block.channels * sizeof(double))
-    job.function(&block)
+    cdef Channels part = job.whole
+    cdef ptrdiff_t block = index // job.slices, row = cut(part.rows, job.blocks, block)
+    cdef ptrdiff_t first = first_channel(job, index % job.slices), skipped = first * job.itemsize
+    cdef ptrdiff_t offset = first * part.stride if job.planar else row * part.stride + skipped
+    part.rows = cut(part.rows, job.blocks, block + 1) - row
+    part.channels = first_channel(job, index % job.slices + 1) - first
+    part.x, part.gy, part.out = part.x + offset, past(part.gy, offset), past(part.out, offset)
+    part.center, part.gy_scale = past(part.center, skipped), past(part.gy_scale, skipped)
+    part.scale, part.shift = past(part.scale, skipped), past(part.shift, skipped)
+    part.tail.scale = past(part.tail.scale, skipped)
+    part.tail.shift = past(part.tail.shift, skipped)
+    part.tail.residual = past(part.tail.residual, offset)
+    if job.sums != NULL:
+        part.out, part.first = scratch, job.sums + 2 * block * job.whole.channels + first
+        part.second = part.first + job.whole.channels
+        memset(part.first, 0, part.channels * sizeof(double))
+        memset(part.second, 0, part.channels * sizeof(double))
+    job.function(&part)
+
+
+cdef inline ptrdiff_t first_channel(const Job *job, ptrdiff_t slice) noexcept nogil:
+    cdef ptrdiff_t channels = job.whole.channels, granule = 1 if job.planar else SLICE_CHANNELS
+    return min(cut(ceil_div(channels, granule), job.slices, slice) * granule, channels)
 
 
 cdef Block sum_blocks(Job *job):
     """Sums blocks of rows. Their number follows from the shape alone, and so do the bits."""
-    job.blocks = clamp(min(job.tasks, job.whole.rows // LEAST_SUM_ROWS), 1, MOST_SUM_TASKS)
-    if job.planar:
-        job.blocks = 1
+    cdef ptrdiff_t tasks = job.blocks
+    if not job.planar:
+        job.blocks = clamp(min(tasks, job.whole.rows // LEAST_SUM_ROWS), 1, MOST_SUM_TASKS)
+        job.slices = clamp(job.whole.channels // SLICE_CHANNELS, 1, tasks // job.blocks)
     cdef Block sums = allocate(2 * job.blocks * job.whole.channels * sizeof(double))
     job.sums = <double *>sums.data
-    if job.planar:
-        run(planar_task, job, job.tasks, 0)
-    else:
-        job.tasks = job.blocks
-        run(task, job, job.tasks, job.whole.stride)
+    run(task, job, job.blocks * job.slices, 0 if job.planar else job.whole.stride)
     return sums
 
 
@@ -205,4 +195,4 @@ def affine(x, center, scale, shift, gy, gy_scale, out, tuple tail=None):
         job.whole.gy_scale = per_channel(&job, gy_scale, False)
     job.whole.out = like_x(&job, out, True)
     set_tail(&job, tail)
-    run(planar_task if job.planar else task, &job, job.tasks, 0)
+    run(task, &job, job.blocks * job.slices, 0)

@@ -254,7 +254,7 @@ cdef void convolve_task(void *pointer, ptrdiff_t index, char *scratch) noexcept 
                 )
         memset(scratch + job.filled, 0, count * sizeof(uint64_t))
         clear(&ahead)
-        if block + 1 < stop:
+        if block + 1 < (of.blocks if of.W.groups * job.parts == 1 else stop):  # the thread goes on
             aim_at_tiles(of, &ahead, first + count, count, channels, work)
             aim_at_residual(&ahead, job.finish)
         for panel in range(low, high):
@@ -313,6 +313,15 @@ cdef ptrdiff_t large_block(const Layout *of, Schedule schedule) except -1:
     return min(ceil_div(tiles, blocks), <ptrdiff_t>MOST_TILES)
 
 
+cdef ptrdiff_t small_block(const Layout *of, Schedule schedule) noexcept:
+    """Up to a third smaller than usual, if threads then get equal shares without cutting panels."""
+    cdef ptrdiff_t usual = BLOCK_TILES if of.grid.planes > 6 else LINE_TILES, block
+    for block in range(usual, usual * 2 // 3 - 1, -1):
+        if is_balanced(of.W.groups * ceil_div(of.grid.tiles, block), threads_of(schedule)):
+            return block
+    return usual
+
+
 cdef object convolve_tiles(
     Layout layout, bias, dict kept, Epilogue epilogue, Schedule schedule, tuple operands
 ):
@@ -324,7 +333,7 @@ cdef object convolve_tiles(
     # Tasks transform the filters as they go, unless enough tiles pay for writing them all out.
     cdef bint is_dear = of.grid.layers * of.W.sources * of.W.targets >= MANY_FILTERS
     cdef bint few = of.grid.tiles <= MOST_TILES * (2 if is_dear and kept is None else 1)
-    cdef ptrdiff_t block = BLOCK_TILES if of.grid.planes > 6 else LINE_TILES
+    cdef ptrdiff_t block = small_block(of, schedule)
     if few:
         block = even_block(of.grid.tiles, large_block(of, schedule))
     cdef ptrdiff_t chunk = PANEL_FILTERS // of.W.simd.panel // (of.grid.layers if few else 1)
