@@ -44,44 +44,51 @@ FORMULA(silu_grad) {
 }
 
 // The fits of _kernels/reference/erf.py.
-template <class T> constexpr T TAIL_FIT[] = {
-    -0.000283944381, -0.000403221017, 0.00308577887, -0.0012885973, -0.0268596005, 0.119544636,
-    -0.310460661, 0.590227017, -0.883394802, 1.07400692,
+template <class T> constexpr double TAIL_NUMERATOR[] = {0.0394463682, 0.260005757, 0.795046375, 1.29758566, 1};
+template <class T> constexpr double TAIL_DENOMINATOR[] = {0.0699167629, 0.460854865, 1.44397765, 2.53243330, 2.42596610, 1};
+template <> constexpr double TAIL_NUMERATOR<double>[] = {
+    6.276550095286412e-05, 0.001193158852986937, 0.01110565851452206, 0.06547508753978493, 0.2674194603059494,
+    0.7819882618677174, 1.637358282184922, 2.3768489552491614, 2.1920114471372907, 1,
 };
-template <> constexpr double TAIL_FIT<double>[] = {
-    -2.9899720844114534e-09, -1.3625838478763073e-09, 3.711758008722039e-08,
-    4.2575172945714996e-08, -2.1584134251948163e-07, -4.011149500675881e-07,
-    9.850187404535528e-07, 2.7593436512725854e-06, -4.742312628919742e-06,
-    -1.746752460495402e-05, 3.0395933600042993e-05, 0.00010756056294457399,
-    -0.000276777385409292, -0.000548309523208722, 0.0030340619426476403,
-    -0.0012124166447237397, -0.0268272346202972, 0.11952776128820793, -0.3104672619007076,
-    0.5902283571040834, -0.8833944531698822, 1.0740069070883398,
+template <> constexpr double TAIL_DENOMINATOR<double>[] = {
+    0.00011124895386823424, 0.0021148190036720453, 0.019739891680940074, 0.11710898042640316, 0.483775164692268,
+    1.4430064167900833, 3.129434211806083, 4.850480757355366, 5.123508550969449, 3.3203906142327937, 1,
 };
 
-// a = |x|, bell = exp(-a * a / 2), and the area beyond a over that.
-template <class T> struct NormalTail { Vec<T> a, bell, ratio; };
+// factor * p(stretch * x). Both numbers go into the coefficients when this is compiled.
+template <class T, class C, int N>
+INLINE Vec<T> stretched(const C (&coefficients)[N], double stretch, Vec<T> x, double factor = 1) {
+    T scaled[N];
+    UNROLLED for (int k = N - 1; k >= 0; k--) scaled[k] = T(coefficients[k] * factor), factor *= stretch;
+    return polynomial(scaled, x);
+}
 
+// factor * exp(b * b) * erfc(b), for b = stretch * a from 0 to 28.
+template <class T> INLINE Vec<T> scaled_erfc(Vec<T> a, double stretch = 1, double factor = 1) {
+    return stretched<T>(TAIL_NUMERATOR<T>, stretch, a, factor) / stretched<T>(TAIL_DENOMINATOR<T>, stretch, a);
+}
+
+// a = |x|, the bell exp(-a * a / 2) as power * rest, and the area beyond a over the bell.
+template <class T> struct NormalTail { Vec<T> a, power, rest, ratio; };
+
+// The square is rounded anyway, so it is taken in base 2, which is quicker to reduce.
 template <class T> INLINE NormalTail<T> normal_tail(Vec<T> x) {
     constexpr T far = sizeof(T) == 4 ? 13.27 : 37.66;  // there the power of two is exactly 0
-    constexpr T middle = 4.242640687119285;            // the fit's 3, times sqrt(2)
-    constexpr double root_half = 0.7071067811865476;
-    Vec<T> a = (Vec<T>)((IntVec<T>)x & ~(IntVec<T>)splat<T>(-0.0));
-    a = at_most<T>(a, splat(far));
-    Exponential<T> e = exponential_parts<T>(a * a * T(-0.5));
-    Vec<T> inverse = 1 / (a + middle), t = (a - middle) * inverse;
-    Vec<T> fit = splat<T>(TAIL_FIT<T>[0] * root_half);
-    UNROLLED for (size_t k = 1; k < sizeof TAIL_FIT<T> / sizeof(T); k++)
-        fit = fma(fit, t, splat<T>(TAIL_FIT<T>[k] * root_half));
-    return {a, fma(e.series, e.r, splat<T>(1)) * e.power, fit * inverse};
+    constexpr double ln_2 = 0.6931471805599453, root_half = 0.7071067811865476;
+    const Vec<T> a = at_most<T>((Vec<T>)((IntVec<T>)x & ~(IntVec<T>)splat<T>(-0.0)), splat(far));
+    const Vec<T> slope = a * T(-0.5 / ln_2), rounded = fma(slope, a, splat(EXP_ROUNDER<T>));
+    const Vec<T> r = fma(slope, a, EXP_ROUNDER<T> - rounded);
+    const Vec<T> rest = fma(stretched<T>(EXP_SERIES<T>, ln_2, r, ln_2), r, splat<T>(1));
+    return {a, power_of_two<T>(rounded), rest, scaled_erfc<T>(a, root_half, 0.5)};
 }
 
 FORMULA(gelu) {
     NormalTail<T> tail = normal_tail<T>(v[0]);
-    v[1] = fma(-tail.a * tail.ratio, tail.bell, at_least<T>(v[0], Vec<T>{}));
+    v[1] = fma(-(tail.a * tail.power * tail.ratio), tail.rest, at_least<T>(v[0], Vec<T>{}));
 }
 FORMULA(gelu_grad) {
     NormalTail<T> tail = normal_tail<T>(v[0]);
-    Vec<T> left = fma(tail.a, splat<T>(-0.3989422804014327), tail.ratio) * tail.bell;
+    Vec<T> left = fma(tail.a, splat<T>(-0.3989422804014327), tail.ratio) * (tail.power * tail.rest);
     v[2] = (v[0] < 0 ? left : 1 - left) * v[1];
 }
 

@@ -196,14 +196,17 @@ template <class T, int N> INLINE Vec<T> polynomial(const T (&coefficients)[N], V
     return y;
 }
 
+// Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
+template <class T> constexpr T EXP_ROUNDER = sizeof(T) == 4 ? (3 << 22) + 127 : (3ll << 51) + 1023;
+template <class T> INLINE Vec<T> power_of_two(Vec<T> rounded) {
+    return (Vec<T>)((Beside<T, typename SameSize<T>::Bits>)rounded << (sizeof(T) == 4 ? 23 : 52));
+}
+
 template <class T> INLINE Exponential<T> exponential_parts(Vec<T> x) {
-    constexpr int fraction_bits = sizeof(T) == 4 ? 23 : 52, bias = sizeof(T) == 4 ? 127 : 1023;
-    // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
-    constexpr T rounder = T(3ll << (fraction_bits - 1)) + bias;
-    Vec<T> rounded = fma(x, splat<T>(1.4426950408889634), splat(rounder)), n = rounded - rounder;
+    Vec<T> rounded = fma(x, splat<T>(1.4426950408889634), splat(EXP_ROUNDER<T>)), n = rounded - EXP_ROUNDER<T>;
     Vec<T> r = fma(n, splat<T>(-0.693359375), x);  // ln(2) in two parts; the first is exact
     r = fma(n, splat<T>(2.121944400546905827679e-4), r);
-    return {(Vec<T>)((Beside<T, typename SameSize<T>::Bits>)rounded << fraction_bits), r, polynomial(EXP_SERIES<T>, r)};
+    return {power_of_two<T>(rounded), r, polynomial(EXP_SERIES<T>, r)};
 }
 
 // Results a little short of the normal range are already 0 and infinity.

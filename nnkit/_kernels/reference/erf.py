@@ -7,21 +7,24 @@ from nnkit._base.arrays import FLOAT32, FLOAT64, Array, array_module
 
 FAR = 28.0  # exp(-FAR ** 2) is zero even in float64
 
-# Chebyshev fits of (a + 3) * exp(a ** 2) * erfc(a) for a from 0 to FAR, as polynomials in
-# (a - 3) / (a + 3), in which it is nearly flat. The highest power comes first.
+# Rational minimax fits of exp(a ** 2) * erfc(a) for a from 0 to FAR, whose relative errors are 2e-8
+# and 5e-17. The highest power comes first. No coefficient is negative, so nothing cancels.
 _TAIL_FIT = {
     FLOAT32: (
-        -0.000283944381, -0.000403221017, 0.00308577887, -0.0012885973, -0.0268596005, 0.119544636,
-        -0.310460661, 0.590227017, -0.883394802, 1.07400692,
+        (0.0394463682, 0.260005757, 0.795046375, 1.29758566, 1),
+        (0.0699167629, 0.460854865, 1.44397765, 2.53243330, 2.42596610, 1),
     ),
     FLOAT64: (
-        -2.9899720844114534e-09, -1.3625838478763073e-09, 3.711758008722039e-08,
-        4.2575172945714996e-08, -2.1584134251948163e-07, -4.011149500675881e-07,
-        9.850187404535528e-07, 2.7593436512725854e-06, -4.742312628919742e-06,
-        -1.746752460495402e-05, 3.0395933600042993e-05, 0.00010756056294457399,
-        -0.000276777385409292, -0.000548309523208722, 0.0030340619426476403,
-        -0.0012124166447237397, -0.0268272346202972, 0.11952776128820793, -0.3104672619007076,
-        0.5902283571040834, -0.8833944531698822, 1.0740069070883398,
+        (
+            6.276550095286412e-05, 0.001193158852986937, 0.01110565851452206, 0.06547508753978493,
+            0.2674194603059494, 0.7819882618677174, 1.637358282184922, 2.3768489552491614,
+            2.1920114471372907, 1,
+        ),
+        (
+            0.00011124895386823424, 0.0021148190036720453, 0.019739891680940074,
+            0.11710898042640316, 0.483775164692268, 1.4430064167900833, 3.129434211806083,
+            4.850480757355366, 5.123508550969449, 3.3203906142327937, 1,
+        ),
     ),
 }  # fmt: skip
 
@@ -46,8 +49,8 @@ def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
 
 def scaled_erfc(a: Array) -> Array:
     """Returns ``exp(a ** 2) * erfc(a)``, for ``a`` from 0 to ``FAR``."""
-    shifted = a + 3
-    return _polynomial(_TAIL_FIT[a.dtype], (a - 3) / shifted) / shifted
+    numerator, denominator = _TAIL_FIT[a.dtype]
+    return _polynomial(numerator, a) / _polynomial(denominator, a)
 
 
 def _tail(x: Array) -> Array:

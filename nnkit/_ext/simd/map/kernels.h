@@ -177,7 +177,7 @@ template <class T> constexpr Operation OPERATIONS[] = {
     UNFLUSHED(erfc, 1, 30), UNFLUSHED(divide, 2, 4), UNFLUSHED(fmod, 2, 10), UNFLUSHED(power, 2, 80),
     UNFLUSHED(arctan2, 2, 20),
     WITH_GRADIENT(relu, 1, 2, SEVERAL<T>), WITH_GRADIENT(tanh, 12, 2, PAIR<T>), WITH_GRADIENT(sigmoid, 9, 2, PAIR<T>),
-    WITH_GRADIENT(silu, 9, 14, PAIR<T>), WITH_GRADIENT(gelu, 19, 22, PAIR<T>),
+    WITH_GRADIENT(silu, 9, 14, PAIR<T>), WITH_GRADIENT(gelu, 12, 14, PAIR<T>),
     ALONG_ROWS(softmax, SOFTMAX, 1, 16), ALONG_ROWS(softmax_grad, SOFTMAX_GRAD, 2, 4),
     ALONG_ROWS(log_softmax, LOG_SOFTMAX, 1, 16), ALONG_ROWS(log_softmax_grad, LOG_SOFTMAX_GRAD, 2, 12),
     {},

@@ -160,11 +160,6 @@ OPERATION(hard_swish_grad) {
     return v[0] <= -3 ? Vec<T>{} : v[0] >= 3 ? v[1] : v[1] * (v[0] * T(1.0 / 3) + T(0.5));
 }
 
-// exp(a * a) erfc(a) for a from 0 to 28, by the fit of _kernels/reference/erf.py.
-template <class T> INLINE Vec<T> scaled_erfc(Vec<T> a) {
-    return polynomial<T>(TAIL_FIT<T>, (a - 3) / (a + 3)) / (a + 3);
-}
-
 // exp would magnify the rounding of a * a, so a part whose square is exact is split off.
 // The C library has the narrow band of denormal results.
 OPERATION(erfc) {
