@@ -160,8 +160,11 @@ cdef void take_longer_rows_axis(Job *job, ptrdiff_t tiny_bytes) noexcept:
 
 
 cdef bint needs_fetching(const Job *job, const Operand *operand) noexcept:
-    """One step over adjacent rows never rests, and the hardware's prefetcher serves it better."""
-    if job.step_count == 1 and (job.rows == 1 or operand.stride[1] == job.columns * job.itemsize):
+    """One step over adjacent rows never rests, and the hardware's prefetcher serves it better. So
+    it does a few short steps, unless a prefetch is only one instruction for each vector."""
+    cdef bint is_narrow = job.simd.lanes * job.itemsize < 64
+    cdef bint is_brief = job.step_count == 1 or (is_narrow and job.cycles < 1.4 * operand.distinct)
+    if is_brief and (job.rows == 1 or operand.stride[1] == job.columns * job.itemsize):
         return False
     is_stream = operand.distinct > job.rows * job.columns and (operand.stride[1] or job.across > 1)
     return is_stream and operand.in_place

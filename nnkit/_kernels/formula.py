@@ -16,6 +16,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
+from nnkit._kernels.reference import activation
 from nnkit._kernels.reference import erf as reference
 from nnkit._kernels.reference import softmax as lines
 from nnkit._kernels.reference.activation import ACTIVATIONS
@@ -145,6 +146,8 @@ clip_grad = operation(
     "clip_grad", lambda xp, x, gy, low, high: xp.where((x > low) & (x < high), gy, 0)
 )
 softplus = operation("softplus", lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x))))
+tanh_gelu = operation("tanh_gelu", activation.tanh_gelu)
+tanh_gelu_grad = operation("tanh_gelu_grad", activation.tanh_gelu_grad)
 hard_swish = operation(
     "hard_swish",
     lambda xp, x: xp.maximum(x, -3) * xp.clip(x * (1 / 6) + 0.5, 0, 1),  # never -inf * 0

@@ -9,7 +9,13 @@ from nnkit._base.arrays import FLOAT16, Array
 from nnkit._base.configuration import config
 from nnkit._base.numbers import choice, integer, real
 from nnkit._kernels import formula as formulas
-from nnkit._kernels.reference.activation import SATURATED
+from nnkit._kernels.reference.activation import (
+    GELU_CUBIC,
+    GELU_FLAT,
+    GELU_LINEAR,
+    SATURATED,
+    tanh_gelu_slope,
+)
 from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer_gradient, forced, let_go
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
@@ -375,33 +381,13 @@ class GELUSlope(Pointwise):
         return gy * exp(squared * -0.5) * (2 - squared) / math.sqrt(2 * math.pi)
 
 
-# As (1 + tanh(u)) / 2 is sigmoid(2 * u), the gate is the sigmoid of a cubic. That form does not
-# cancel for negative x.
-_LINEAR = 2 * math.sqrt(2 / math.pi)
-_CUBIC = _LINEAR * 0.044715
-_FLAT = 30.0  # beyond this the gate is exactly 0 or 1; stopping there avoids 0 * inf
-
-
-def _cubic(x: Any) -> Any:
-    return x * (x * x * _CUBIC + _LINEAR)
-
-
-def _tanh_gelu_slope(x: Any, gate: Any) -> Any:
-    return gate * (1 + (1 - gate) * x * (x * x * (3 * _CUBIC) + _LINEAR))
-
-
 class TanhGELU(Fused):
-    linear, cubic = _LINEAR, _CUBIC
-    formula = staticmethod(lambda xp, x: xp.maximum(x, -_FLAT) * formulas.sigmoid(xp, _cubic(x)))
-
-    @staticmethod
-    def grad_formula(xp: Any, x: Any, gy: Any) -> Any:
-        x = xp.clip(x, -_FLAT, _FLAT)
-        return gy * _tanh_gelu_slope(x, formulas.sigmoid(xp, _cubic(x)))
+    linear, cubic = GELU_LINEAR, GELU_CUBIC
+    formula = staticmethod(formulas.tanh_gelu)
+    grad_formula = staticmethod(formulas.tanh_gelu_grad)
 
     def gradient(self, x: Variable, gy: Variable) -> Variable:
-        x = clip(x, -_FLAT, _FLAT)
-        return gy * _tanh_gelu_slope(x, sigmoid(_cubic(x)))
+        return gy * tanh_gelu_slope(clip(x, -GELU_FLAT, GELU_FLAT), sigmoid)
 
 
 def gelu(x: Operand, approximate: str = "none") -> Variable:

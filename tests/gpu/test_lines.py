@@ -62,9 +62,10 @@ def traced(name):
 
 ARITY = {
     1: "copy negative absolute sign sqrt exp expm1 log log1p log2 log10 rint sinh cosh arctanh sin "
-    "cos tan arcsin arccos arctan erf erfc relu sigmoid tanh silu gelu softplus hard_swish",
+    "cos tan arcsin arccos arctan erf erfc relu sigmoid tanh silu gelu softplus hard_swish "
+    "tanh_gelu",
     2: "add subtract multiply divide maximum minimum power fmod arctan2 less less_equal equal "
-    "relu_grad sigmoid_grad tanh_grad silu_grad gelu_grad hard_swish_grad leaky_relu",
+    "relu_grad sigmoid_grad tanh_grad silu_grad gelu_grad hard_swish_grad leaky_relu tanh_gelu_grad",
     3: "where clip leaky_relu_grad",
     4: "normalize clip_grad",
 }

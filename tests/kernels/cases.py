@@ -557,6 +557,7 @@ FORMULAS = [
     lambda xp, a, b, mask, c: xp.log1p(xp.exp(-abs(a))) + xp.expm1(b / 4) * c,
     lambda xp, a, b, mask, c: xp.log(xp.sqrt(abs(a)) + 1) * (1 + b**2) ** -1.5,
     lambda xp, a, b, mask, c: formula.softplus(xp, a) - formula.sigmoid(xp, b) * xp.rint(b),
+    lambda xp, a, b, mask, c: formula.tanh_gelu(xp, a) + formula.tanh_gelu_grad(xp, a, b),
     lambda xp, a, b, mask, c: formula.hard_swish(xp, a) + formula.hard_swish_grad(xp, a, b),
     lambda xp, a, b, mask, c: xp.arctan2(a, b) + xp.sin(b) * xp.power(abs(b), xp.cos(b) + c),
 ]

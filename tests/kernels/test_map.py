@@ -192,6 +192,32 @@ def test_error_function_is_accurate_on_each_instruction_set(dtype):
         np.testing.assert_allclose(y, expected, 4 * info.eps, err_msg=isa)
 
 
+def normal_area(x):
+    """Its value and slope."""
+    return math.erfc(-x / math.sqrt(2)) / 2, math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def tanh_area(x):
+    scale = math.sqrt(8 / math.pi)
+    tail = math.exp(-scale * (x + 0.044715 * x**3))
+    return 1 / (1 + tail), tail / (1 + tail) ** 2 * scale * (1 + 3 * 0.044715 * x * x)
+
+
+@dtypes
+@pytest.mark.parametrize(("name", "gate"), [("gelu", normal_area), ("tanh_gelu", tanh_area)])
+def test_gelu_keeps_its_digits_on_each_instruction_set(name, gate, dtype):
+    x = np.concatenate([np.linspace(-9, 9, 3601), np.geomspace(1e-30, 1, 50)]).astype(dtype)
+    (area, slope), eps = np.transpose(list(map(gate, x.tolist()))), np.finfo(dtype).eps
+    # exp magnifies the rounding of its argument.
+    bound = (5 + 3 * np.abs(np.log(area))) * eps
+    for isa in available_isas():
+        set_isa(isa)
+        y = _kernels.evaluate(x, getattr(formulas, name))
+        gx = _kernels.evaluate(x, getattr(formulas, f"{name}_grad"), np.ones_like(x))
+        assert (abs(y - x * area) <= bound * abs(x * area)).all(), isa
+        assert (abs(gx - (area + x * slope)) <= 2 * bound * (area + abs(x * slope))).all(), isa
+
+
 @pytest.mark.parametrize("name", ["tanh", "sigmoid", "silu", "gelu"])
 def test_activation_of_a_slice_has_the_bits_of_its_copy(name):
     x, gy = Arrays(FLOAT32).finite(2, 3, 37, 9, 11)

@@ -13,7 +13,7 @@ from nnkit._kernels.formula import Formula, steps_of
 from nnkit._kernels.gpu import layout
 from nnkit._kernels.gpu.batching import Map
 from nnkit._kernels.gpu.reduction import scaled_sum
-from nnkit._kernels.reference.activation import SATURATED
+from nnkit._kernels.reference.activation import GELU_CUBIC, GELU_FLAT, GELU_LINEAR, SATURATED
 from nnkit._kernels.reference.map import summed_axes
 from nnkit._kernels.registry import override
 
@@ -51,6 +51,8 @@ OPERATIONS = {
     "silu_grad": "b * sigmoid(a) * (1 + (1 - sigmoid(a)) * saturated(a))",
     "gelu": "maximum(a, -SATURATED) * normal_area(a)",
     "gelu_grad": "b * (normal_area(a) + saturated(a) * normal_density(a))",
+    "tanh_gelu": "maximum(a, -GELU_FLAT) * gelu_gate(a)",
+    "tanh_gelu_grad": "b * tanh_gelu_slope(minimum(maximum(a, -GELU_FLAT), GELU_FLAT))",
     "softplus": "maximum(a, 0) + log1p(exp(-fabs(a)))",
     "hard_swish": "maximum(a, -3) * minimum(maximum(a * W(1. / 6) + W(0.5), 0), 1)",
     "hard_swish_grad": "a <= -3 ? 0 : a >= 3 ? b : b * (a * W(1. / 3) + W(0.5))",
@@ -61,6 +63,12 @@ _HELPERS = f"""
 __device__ W saturated(W x) {{ return minimum(maximum(x, -SATURATED), SATURATED); }}
 __device__ W normal_area(W x) {{ return erfc(x * W(-0.7071067811865476)) / 2; }}
 __device__ W normal_density(W x) {{ return exp(x * x / -2) * W(0.3989422804014327); }}
+#define GELU_FLAT W({GELU_FLAT})
+__device__ W gelu_gate(W x) {{ return sigmoid(x * (x * x * W({GELU_CUBIC}) + W({GELU_LINEAR}))); }}
+__device__ W tanh_gelu_slope(W x) {{
+    W gate = gelu_gate(x);
+    return gate * (1 + (1 - gate) * x * (x * x * W({3 * GELU_CUBIC}) + W({GELU_LINEAR})));
+}}
 """
 
 

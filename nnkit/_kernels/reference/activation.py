@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,31 @@ def _gelu_grad(xp: Any, x: Array, gy: Array) -> Array:
     a, density, ratio = _normal_tail(xp, x)
     left = density * (ratio - a)  # the slope at -a; the one at a makes 1 with it
     return gy * xp.where(x < 0, left, 1 - left)
+
+
+# As (1 + tanh(u)) / 2 is sigmoid(2 * u), the gate of GELU's tanh form is the sigmoid of a cubic.
+# That does not cancel for negative x.
+GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = GELU_LINEAR * 0.044715
+GELU_FLAT = 30.0  # beyond this the gate is exactly 0 or 1; stopping there avoids 0 * inf
+
+
+def _cubic(x: Any) -> Any:
+    return x * (x * x * GELU_CUBIC + GELU_LINEAR)
+
+
+def tanh_gelu(xp: Any, x: Array) -> Array:
+    return xp.maximum(x, -GELU_FLAT) * _sigmoid(xp, _cubic(xp.clip(x, -GELU_FLAT, GELU_FLAT)))
+
+
+def tanh_gelu_slope(x: Any, sigmoid: Callable[[Any], Any]) -> Any:
+    """For arrays or Variables of at most ``GELU_FLAT`` in size."""
+    gate = sigmoid(_cubic(x))
+    return gate * (1 + (1 - gate) * x * (x * x * (3 * GELU_CUBIC) + GELU_LINEAR))
+
+
+def tanh_gelu_grad(xp: Any, x: Array, gy: Array) -> Array:
+    return gy * tanh_gelu_slope(xp.clip(x, -GELU_FLAT, GELU_FLAT), partial(_sigmoid, xp))
 
 
 class Formulas(NamedTuple):

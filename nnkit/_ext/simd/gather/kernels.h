@@ -7,29 +7,29 @@
 
 namespace {
 
-// Blends N vectors of a row.
-template <int N, class T, class Width>
-INLINE void blend_vectors(const Taps &row, const T *x, ptrdiff_t stride, T *out, Width width) {
-    Vec<T> sums[N] = {};
-    for (ptrdiff_t k = 0; k < row.count && row.weights[k] != 0; k++) {
-        const T *input = x + row.elements[k] * stride;
-        const Vec<T> weight = splat(T(row.weights[k]));
-        UNROLLED for (int n = 0; n < N; n++) sums[n] = fma(load_streaming(input + n * lanes<T>, width), weight, sums[n]);
-    }
-    UNROLLED for (int n = 0; n < N; n++) store(out + n * lanes<T>, sums[n], width);
+// Writes a weighted sum of rows. terms(add) calls add(row, weight) for each.
+template <class T, class Terms> INLINE void sum_rows(T *out, ptrdiff_t width, Terms terms) {
+    auto sum_vectors = [&](ptrdiff_t j, auto count, auto part) INLINED {
+        Vec<T> sums[count.value] = {};
+        terms([&](const T *row, T weight) INLINED {
+            UNROLLED for (int n = 0; n < count.value; n++)
+                sums[n] = fma(load_streaming(row + j + n * lanes<T>, part), splat(weight), sums[n]);
+        });
+        UNROLLED for (int n = 0; n < count.value; n++) store(out + j + n * lanes<T>, sums[n], part);
+    };
+    ptrdiff_t j = 0;
+    for (; j + 4 * lanes<T> <= width; j += 4 * lanes<T>) sum_vectors(j, Count<4>{}, Whole{});
+    for_vectors<T>(width - j, [&](ptrdiff_t rest, auto part) INLINED { sum_vectors(j + rest, Count<1>{}, part); });
 }
 
-template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *result,
+template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
                               ptrdiff_t out_stride) {
     Taps row = *taps;
-    T *out = as<T>(result);
-    for (ptrdiff_t i = 0; i < row.outputs; i++, row.elements += row.count, row.weights += row.count, out += out_stride) {
-        ptrdiff_t j = 0;
-        for (; j + 4 * lanes<T> <= width; j += 4 * lanes<T>) blend_vectors<4>(row, as<T>(x) + j, stride, out + j, Whole{});
-        for_vectors<T>(width - j, [&](ptrdiff_t rest, auto part) INLINED {
-            blend_vectors<1>(row, as<T>(x) + j + rest, stride, out + j + rest, part);
+    for (ptrdiff_t i = 0; i < row.outputs; i++, row.elements += row.count, row.weights += row.count)
+        sum_rows(as<T>(out) + i * out_stride, width, [&](auto add) INLINED {
+            for (ptrdiff_t k = 0; k < row.count && row.weights[k] != 0; k++)
+                add(as<T>(x) + row.elements[k] * stride, T(row.weights[k]));
         });
-    }
 }
 
 // The driver has checked the ids, but another thread may have changed them since. A stray one is row 0.
@@ -53,20 +53,11 @@ template <class T> void take(const Picks *picks, ptrdiff_t first, ptrdiff_t stop
 
 template <class T> void mix(const Picks *picks, ptrdiff_t first, ptrdiff_t stop) {
     const Picks p = *picks;
-    for (ptrdiff_t i = first; i < stop; i++) {
-        auto mix_vectors = [&](ptrdiff_t j, auto count, auto part) INLINED {
-            Vec<T> sums[count.value] = {};
-            for (ptrdiff_t term = i; term < p.terms * p.count; term += p.count) {
-                const T *row = table_row<T>(p, term) + j;
-                const Vec<T> weight = splat(as<T>(p.weights)[term]);
-                UNROLLED for (int n = 0; n < count.value; n++) sums[n] = fma(load(row + n * lanes<T>, part), weight, sums[n]);
-            }
-            UNROLLED for (int n = 0; n < count.value; n++) store(as<T>(p.picked) + i * p.width + j + n * lanes<T>, sums[n], part);
-        };
-        ptrdiff_t j = 0;
-        for (; j + 4 * lanes<T> <= p.width; j += 4 * lanes<T>) mix_vectors(j, Count<4>{}, Whole{});
-        for_vectors<T>(p.width - j, [&](ptrdiff_t rest, auto part) INLINED { mix_vectors(j + rest, Count<1>{}, part); });
-    }
+    for (ptrdiff_t i = first; i < stop; i++)
+        sum_rows(as<T>(p.picked) + i * p.width, p.width, [&](auto add) INLINED {
+            for (ptrdiff_t term = i; term < p.terms * p.count; term += p.count)
+                add(table_row<T>(p, term), as<T>(p.weights)[term]);
+        });
 }
 
 // As many rows as there are lanes share the sums across them.

@@ -169,7 +169,7 @@ template <class T> constexpr Operation OPERATIONS[] = {
     SHORT(add, 2), SHORT(subtract, 2), SHORT(multiply, 2), SHORT(normalize, 4),
     SHORT(maximum, 2), SHORT(minimum, 2), SHORT(less, 2), SHORT(less_equal, 2), SHORT(equal, 2),
     SHORT(where, 3), SHORT(clip, 3), SHORT(clip_grad, 4), NAMED(softplus, 1, 20),
-    NAMED(hard_swish, 1, 4), NAMED(hard_swish_grad, 2, 4),
+    NAMED(tanh_gelu, 1, 12), NAMED(tanh_gelu_grad, 2, 16), NAMED(hard_swish, 1, 4), NAMED(hard_swish_grad, 2, 4),
     SHORT(leaky_relu, 2), SHORT(leaky_relu_grad, 3), NAMED(elu, 2, 10), NAMED(elu_grad, 3, 10),
     NAMED(sin, 1, 20), NAMED(cos, 1, 20), NAMED(tan, 1, 20), NAMED(arcsin, 1, 20), NAMED(arccos, 1, 20),
     NAMED(arctan, 1, 20), NAMED(sinh, 1, 10), NAMED(cosh, 1, 10), NAMED(arctanh, 1, 30),

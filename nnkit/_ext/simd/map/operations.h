@@ -152,6 +152,22 @@ OPERATION(softplus) {
     return fma(twice, series, v[0] < 0 ? Vec<T>{} : v[0]);
 }
 
+// GELU's tanh form, as in _kernels/reference/activation.py.
+constexpr double GELU_LINEAR = 1.5957691216057308, GELU_CUBIC = GELU_LINEAR * 0.044715, GELU_FLAT = 30;
+
+OPERATION(tanh_gelu) {
+    Vec<T> x = at_least<T>(v[0], splat<T>(-GELU_FLAT)), u = x * fma(x * x, splat<T>(GELU_CUBIC), splat<T>(GELU_LINEAR));
+    return x / inverse_logistic<T>(at_least<T>(u, splat(-EXP_OVERFLOW<T>)));
+}
+
+OPERATION(tanh_gelu_grad) {
+    Vec<T> x = clamp<T>(v[0], splat<T>(-GELU_FLAT), splat<T>(GELU_FLAT)), square = x * x;
+    Vec<T> e = exponential<T>(size_of<T>(x) * fma(square, splat<T>(-GELU_CUBIC), splat<T>(-GELU_LINEAR)));
+    Vec<T> high = 1 / (1 + e), low = e * high;  // the gate at |x| and at -|x|, where 1 - high would cancel
+    Vec<T> slope = x * fma(square, splat<T>(3 * GELU_CUBIC), splat<T>(GELU_LINEAR));
+    return fma(slope * high, low, x < 0 ? low : high) * v[1];
+}
+
 OPERATION(hard_swish) {
     return (v[0] < -3 ? splat<T>(-3) : v[0]) * clamp<T>(v[0] * T(1.0 / 6) + T(0.5), Vec<T>{}, splat<T>(1));
 }
