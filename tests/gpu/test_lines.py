@@ -65,7 +65,8 @@ ARITY = {
     "cos tan arcsin arccos arctan erf erfc relu sigmoid tanh silu gelu softplus hard_swish "
     "tanh_gelu",
     2: "add subtract multiply divide maximum minimum power fmod arctan2 less less_equal equal "
-    "relu_grad sigmoid_grad tanh_grad silu_grad gelu_grad hard_swish_grad leaky_relu tanh_gelu_grad",
+    "relu_grad sigmoid_grad tanh_grad silu_grad gelu_grad hard_swish_grad leaky_relu "
+    "tanh_gelu_grad",
     3: "where clip leaky_relu_grad",
     4: "normalize clip_grad",
 }

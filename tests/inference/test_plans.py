@@ -38,6 +38,21 @@ def test_these_are_one_step(label):
     assert steps_of(predict) == [label]
 
 
+@pytest.mark.parametrize("outlier", [1.0, 1e9, np.nan])
+def test_a_deepened_stem_reads_each_call_and_keeps_outliers_in_place(outlier):
+    stem = conv(3, 64, 11, stride=4, pad=2)
+    predict = nnkit.compile_inference(lambda x: F.relu(stem(x)))
+    predict(normal(4, 3, 128, 128))
+    x = normal(4, 3, 128, 128)
+    with nnkit.using_config("winograd", False):
+        expected = F.relu(stem(x)).array[..., 3:, :]
+    x[1, 2, 9, 50] = outlier  # one row above what those see
+    y = predict(x)[..., 3:, :]
+    np.testing.assert_allclose(y, expected, atol=2e-5 * expected.max(), equal_nan=False)
+    assert not np.array_equal(y, expected), "it ran on the direct path"
+    assert steps_of(predict) == ["Convolution + ReLU"]
+
+
 def test_concatenated_results_are_written_in_place():
     a, b = conv(8, 16), conv(8, 24, 3, pad=1)
     predict = nnkit.compile_inference(model := lambda x: F.concat([F.relu(a(x)), b(x)]))

@@ -1,5 +1,6 @@
 """Each algorithm of the CPU's products, also on shapes for which the rule would pick another."""
 
+import itertools
 from random import Random
 
 import numpy as np
@@ -8,8 +9,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nnkit._base.arrays import FLOAT32, FLOAT64
-from nnkit._kernels.cpu import convolution, multiplier, recurrent
-from nnkit._kernels.cpu.algorithms import Algorithm, choose, may_scatter, tiled
+from nnkit._kernels.cpu import algorithms, convolution, multiplier, recurrent
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, may_deepen, may_scatter, tiled
 from nnkit._kernels.cpu.matmul import matmul
 from nnkit._kernels.cpu.threads import set_num_threads, simulating
 from nnkit._kernels.window import Window
@@ -18,20 +19,25 @@ from tests.kernels.cases import CASES, Call
 from tests.kernels.shapes import Layer, Sequences
 from tests.kernels.test_kernels import CONVOLUTIONS, check
 
+BY_TILES = Algorithm.WINOGRAD, Algorithm.DEEPENED
+
 
 def over(*arguments):
     return Window.over("test", *arguments)
 
 
 def draw_layer(random, algorithm):
-    is_winograd = algorithm is Algorithm.WINOGRAD
-    rank = random.randint(1, 3)
+    is_winograd = algorithm in BY_TILES
+    rank = 2 if algorithm is Algorithm.DEEPENED else random.randint(1, 3)
 
     def each(*options):
         return random.choices(options, k=rank)
 
     ksize, stride, dilate = each(1, 2, 3, 4), each(1, 1, 2, 3, 4), each(1, 1, 2, 3)
-    if is_winograd:
+    if algorithm is Algorithm.DEEPENED:
+        sizes, stride, dilate = random.choice([[2], [3], [5], [2, 4]]), each(2, 3, 4), each(1)
+        ksize = [random.choice(sizes) * s - random.randrange(s) for s in stride]
+    elif is_winograd:
         tiled_axes = random.choice([[-2, -1], [-2] if rank > 2 else [-1]]) if rank > 1 else [-1]
         sizes, stride, ksize[-1] = random.choice([[2], [3], [5], [2, 4], [3, 6, 7]]), [1] * rank, 1
         for axis in tiled_axes:
@@ -60,6 +66,8 @@ def draw_layer(random, algorithm):
         groups, channels = random.choice([1, 2, 5, 9]), [random.choice([2, 4, 8, 16])] * 2
     elif algorithm is Algorithm.SCATTER:
         groups = 1
+    elif algorithm is Algorithm.DEEPENED:
+        groups, channels[0] = 1, random.choice([1, 3, 4, 7])
     inputs, outputs = (groups * count for count in channels)
     return Layer(
         random.randint(1, 3), inputs, outputs, window, groups, random.random() < 0.5, is_winograd
@@ -73,6 +81,8 @@ def force(monkeypatch, algorithm):
         is_missing = algorithm is Algorithm.AMX and not (amx and groups == 1)
         if algorithm is Algorithm.SCATTER:
             is_missing = backward is None or groups > 1 or not may_scatter(window, backward)
+        elif algorithm is Algorithm.DEEPENED:
+            is_missing = backward or groups > 1 or not may_deepen(window)
         return Algorithm.DIRECT if is_missing else algorithm
 
     monkeypatch.setattr(convolution, "choose", choose)
@@ -134,6 +144,7 @@ LARGE = {
     "pieces": (Algorithm.WINOGRAD, Layer(3, 20, 70, over((30, 33), 7, 1, 3))),
     "pieces of phases": (Algorithm.WINOGRAD, Layer(2, 140, 20, over((900,), 13, 2, 6))),
     "few deep tiles": (Algorithm.WINOGRAD, Layer(3, 270, 40, over((7, 7), 3, 1, 1))),
+    "deepened": (Algorithm.DEEPENED, Layer(9, 3, 40, over((99, 103), 11, 4, 2))),
     "packed taps": (Algorithm.DIRECT, Layer(5, 70, 150, over((41, 38), 3, 2, 1))),
     "deep tiles": (Algorithm.WINOGRAD, Layer(9, 270, 140, over((13, 13), 3, 1, 1))),
 }
@@ -143,7 +154,7 @@ LARGE = {
 @pytest.mark.parametrize(("algorithm", "layer"), LARGE.values(), ids=LARGE)
 def test_large_layer_matches_reference(monkeypatch, algorithm, layer, name):
     force(monkeypatch, algorithm)
-    layer = layer._replace(winograd=algorithm is Algorithm.WINOGRAD)
+    layer = layer._replace(winograd=algorithm in BY_TILES)
     check(name, CASES[name].build(Arrays(FLOAT32, layouts=("channels-last",)), layer))
 
 
@@ -154,8 +165,9 @@ def test_large_layer_matches_reference(monkeypatch, algorithm, layer, name):
         Layer(4, 150, 130, over((16, 14), 3, 1, 1)),
         Layer(8, 40, 64, over((20, 20), 4, 2)),
         Layer(5, 150, 70, over((30, 31), 3, 1, 1)),
+        Layer(6, 20, 70, over((32, 32), 3, 1, 1)),
     ],
-    ids=["few tiles", "few filters", "shared filters"],
+    ids=["few tiles", "few filters", "shared filters", "smaller blocks"],
 )
 def test_many_threads_cut_winograd_finer_with_the_same_bits(monkeypatch, layer, name):
     force(monkeypatch, Algorithm.WINOGRAD)
@@ -192,6 +204,16 @@ def test_channels_are_not_repeated_for_a_wide_stride_or_a_long_sum(window):
     assert multiplier.copies_for(window, 128, 32, 32) == 1
 
 
+@pytest.fixture(params=[8, 16])
+def lanes(request, monkeypatch):
+    """The estimates for each width of vector, whatever this CPU has."""
+    monkeypatch.setattr(algorithms, "_LANES", request.param)
+    choose.cache_clear()
+    yield request.param
+    choose.cache_clear()
+
+
+@pytest.mark.usefixtures("lanes")
 @pytest.mark.parametrize(
     ("W_shape", "groups", "winograd", "expected"),
     [
@@ -200,13 +222,35 @@ def test_channels_are_not_repeated_for_a_wide_stride_or_a_long_sum(window):
         ((64, 3, 3, 3), 1, True, Algorithm.DIRECT),
         ((64, 1, 3, 3), 64, True, Algorithm.DEPTHWISE),
         ((128, 4, 3, 3), 32, True, Algorithm.GROUPED),
-        ((104, 8, 3, 3), 13, True, Algorithm.GROUPED),
         ((96, 8, 3, 3), 4, False, Algorithm.DIRECT),  # more outputs than inputs
         ((2, 1, 7, 7), 1, True, Algorithm.PLANAR),
     ],
 )
 def test_the_rule(W_shape, groups, winograd, expected):
     assert choose(over((56, 56), W_shape[2:]), 16, W_shape, groups, winograd) is expected
+
+
+def test_groups_share_a_vector_only_if_they_fit_one(lanes):
+    window = over((28, 28), 3, 2, 1)
+    assert choose(window, 16, (104, 8, 3, 3), 13, True) is Algorithm.GROUPED
+    assert lanes == 16 or choose(window, 16, (208, 16, 3, 3), 13, True) is Algorithm.DIRECT
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize(
+    ("window", "W_shape", "is_deepened"),
+    [
+        (over((227, 227), 11, 4), (96, 3, 11, 11), True),
+        (over((84, 84), 8, 4), (32, 4, 8, 8), True),
+        (over((224, 224), 7, 2, 3), (64, 3, 7, 7), False),
+        (over((224, 224), 3, 2, 1), (32, 3, 3, 3), False),
+        (over((224, 224), 16, 16), (384, 3, 16, 16), False),
+    ],
+)
+def test_a_stem_is_deepened_if_that_saves_much(window, W_shape, is_deepened):
+    for backward, winograd in itertools.product([None, False, True], [False, True]):
+        algorithm = choose(window, 32, W_shape, 1, winograd, backward=backward)
+        assert (algorithm is Algorithm.DEEPENED) == (is_deepened and winograd and not backward)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ LAYERS = {
     "strided Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 36, over((24, 21), 3, 2, 1))),
     "1-d Winograd": (Algorithm.WINOGRAD, Layer(2, 20, 36, over((401,), 3, 1, 1))),
     "dilated Winograd": (Algorithm.WINOGRAD, Layer(1, 9, 17, over((23, 25), 3, 1, 2, (2, 3)))),
+    "deepened": (Algorithm.DEEPENED, Layer(2, 3, 36, over((51, 46), 11, 4, 2))),
     "AMX": (Algorithm.AMX, Layer(2, 40, 50, over((11, 9), 3, 2, 1))),
     "AMX 1×1": (Algorithm.AMX, Layer(2, 100, 70, over((7, 9), 1))),
     "AMX linear": (Algorithm.AMX, Layer(1, 600, 130, pointwise_window(37))),

@@ -31,6 +31,8 @@ LAYERS = {
     "pieces of phases": Layer(2, 8, 20, over((50, 47), 7, 2, 3)),
     "along rows": Layer(2, 16, 20, over((9, 70), (1, 3), 1, (0, 1))),
     "3-d": Layer(1, 8, 12, over((4, 14, 13), (2, 3, 3), 1, 1)),
+    "deepened": Layer(2, 3, 20, over((60, 52), 8, 4, 2)),
+    "deepened, with a tap of zeros": Layer(2, 3, 20, over((59, 67), 11, 4, 1)),
 }
 VALUES = [(-9999, FLOAT32), (1e8, FLOAT32), (-3e36, FLOAT32), (1e30, FLOAT64)]
 
@@ -55,9 +57,10 @@ PLACES = [one_element, corner, scattered, most_of_the_image]
 
 
 @pytest.fixture
-def left_over(monkeypatch):
+def left_over(request, monkeypatch):
     """Forces Winograd's algorithm, and lists the share of pixels that each call leaves."""
-    force(monkeypatch, Algorithm.WINOGRAD)
+    is_deepened = "deepened" in request.node.name
+    force(monkeypatch, Algorithm.DEEPENED if is_deepened else Algorithm.WINOGRAD)
     shares = []
 
     def spy(function):
@@ -150,6 +153,16 @@ def test_an_outlier_that_meets_only_masked_weights(row):
     marks = none_of(x)
     marks[0, 0, row, row] = True
     check("conv_forward", (x, W), (marks, none_of(W)), 1e8, FLOAT32, layer)
+
+
+@pytest.mark.usefixtures("left_over")
+def test_an_outlier_under_a_deepened_tap_of_zeros():
+    layer = LAYERS["deepened, with a tap of zeros"]
+    x, W, *_ = operands(layer, corner)
+    for row in range(10, 59, 4):  # just past each window
+        marks = none_of(x)
+        marks[0, 0, row, row] = True
+        check("conv_forward", (x, W), (marks, none_of(W)), 1e8, FLOAT32, layer)
 
 
 @pytest.mark.usefixtures("left_over")

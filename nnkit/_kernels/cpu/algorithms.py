@@ -1,7 +1,8 @@
 """Which algorithm a convolution gets: the one with the lowest estimate of its cycles.
 
 The estimates are for one sample and one group, unless they say otherwise. They do not depend on the
-threads, so their count never changes a result.
+threads, so their count never changes a result. They count vectors of the width that the process
+starts with, which is taken to be at least AVX2's.
 """
 
 import enum
@@ -11,9 +12,11 @@ import math
 from nnkit._base.arrays import Shape
 from nnkit._ext.grouped import MEMBERS
 from nnkit._ext.planes import layer_size
+from nnkit._kernels.cpu.isa import get_isa
 from nnkit._kernels.window import Window
 
-_LANES = 16
+_LANES = 16 if get_isa() in ("avx512", "amx") else 8
+_FEW_CHANNELS = 16  # from so many on, a layer is neither deepened nor scattered
 _BOX_SIDE = 8
 # Winograd cuts no long window over fewer: a picture's dark pixels would be drowned (outliers.pyx).
 _LEAST_CUT_CHANNELS = 8
@@ -27,6 +30,7 @@ class Algorithm(enum.Enum):
     GROUPED = enum.auto()  # along several small groups at once
     PLANAR = enum.auto()  # along the rows of the image
     WINOGRAD = enum.auto()
+    DEEPENED = enum.auto()  # Winograd, with a stride's phases as channels; not the input gradient
     SCATTER = enum.auto()  # along a window's taps and channels; not for the weight gradient
     AMX = enum.auto()  # the forward pass only
 
@@ -80,7 +84,7 @@ def _grouped(window: Window, batch: int, groups: int, members: int) -> float:
     return math.prod(window.out_size) * per_vector * _vectors(groups * members) / groups + packing
 
 
-def _planar(window: Window, inputs: int, outputs: int) -> float:
+def _planar(window: Window, batch: int, inputs: int, outputs: int) -> float:
     halos = [(k - 1) * d // s for k, s, d in zip(window.ksize, window.stride, window.dilate)]
     # A box is much longer along the rows.
     reaches = [max(each) for each in zip(halos, window.pad)]
@@ -96,7 +100,8 @@ def _planar(window: Window, inputs: int, outputs: int) -> float:
     written = outputs * (1 + outputs / 100) * math.prod(outer)  # with ever longer strides
     copies = (inputs * phases * rows + written) * (1.2 * width + 12)
     products = window.taps * inputs * max(1.2, 0.6 * outputs)
-    return 400 * phases + copies + products * math.prod(outer) * _vectors(width + halos[-1] // 2)
+    setup = 400 * phases + 60 * window.taps * inputs * outputs / max(batch, 1)
+    return setup + copies + products * math.prod(outer) * _vectors(width + halos[-1] // 2)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -147,6 +152,31 @@ def _winograd(window: Window, batch: int, inputs: int, outputs: int, backward: b
     return 0.55 * products * points + planes * layers * (transforms + 3 * products / batch)
 
 
+def may_deepen(window: Window) -> bool:
+    """Tells whether a window is strided along two axes, and Winograd's drivers take it deepened."""
+    if window.rank != 2 or max(window.dilate) > 1 or min(window.stride) == 1:
+        return False
+    rows, columns = map(layer_size, deepened(window).ksize, (1, 1))
+    return rows == columns > 1
+
+
+@functools.lru_cache(maxsize=1024)
+def deepened(window: Window) -> Window:
+    """Returns the window of stride 1 that has the same results: see ``deepening``."""
+    ksize = tuple([math.ceil(k / s) for k, s in zip(window.ksize, window.stride)])
+    in_size = tuple([n + k - 1 for n, k in zip(window.out_size, ksize)])
+    return Window(in_size, ksize, (1, 1), (0, 0), (1, 1), window.out_size)
+
+
+def _deepened(window: Window, batch: int, inputs: int, outputs: int) -> float:
+    if inputs >= _FEW_CHANNELS or not may_deepen(window):
+        return math.inf
+    form, channels = deepened(window), inputs * math.prod(window.stride)
+    copies = channels * (math.prod(form.in_size) + 10 * form.taps * outputs / batch)
+    cycles = _winograd(form, batch, channels, outputs, False) + copies + 40_000 / batch
+    return 1.63 * cycles  # by as much, ``_direct`` overestimates few channels
+
+
 @functools.lru_cache(maxsize=1024)
 def mirrored(window: Window) -> Window:
     """Returns the window whose input gradient is the forward pass of this one, of stride 1."""
@@ -162,7 +192,7 @@ def may_scatter(window: Window, backward: bool) -> bool:
 
 
 def _scatter(window: Window, batch: int, sources: int, targets: int, backward: bool) -> float:
-    if targets >= _LANES or not may_scatter(window, backward):
+    if targets >= _FEW_CHANNELS or not may_scatter(window, backward):
         return math.inf
     ksize, stride = window.ksize, window.stride
     overlap = math.prod(math.ceil(k / s) for k, s in zip(ksize, stride))
@@ -180,7 +210,7 @@ def _direct_to_few(window: Window, sources: int, targets: int, backward: bool) -
     """``_direct`` for one direction, in which the target's channels fill no vector."""
     phases = math.prod(window.stride) if backward else 1
     by_dots = 0.85 * targets * (window.taps * (1.3 * _vectors(sources) + 1) + 8 * phases)
-    return min(by_dots, 0.55 * window.taps * sources)
+    return min(by_dots, 0.55 * window.taps * sources * _vectors(targets))
 
 
 def _amx(window: Window, batch: int, inputs: int, outputs: int) -> float:
@@ -207,7 +237,7 @@ def choose(
     ``backward`` tells the input gradient from the forward pass, and is None for the weights'.
     """
     inputs, outputs = W_shape[1], W_shape[0] // groups
-    cycles = {Algorithm.PLANAR: _planar(window, inputs, outputs)} if planar else {}
+    cycles = {Algorithm.PLANAR: _planar(window, batch, inputs, outputs)} if planar else {}
     if amx and groups == 1:
         cycles[Algorithm.AMX] = _amx(window, batch, inputs, outputs)
     if inputs == outputs == 1 and window.taps <= _LONGEST_SUM:
@@ -215,11 +245,16 @@ def choose(
     else:
         pixels = _with_borders(window, batch, bool(backward)) * _inside(window)
         cycles[Algorithm.DIRECT] = pixels * _direct(window, inputs, outputs)
-        has_small_groups = groups > 1 and inputs == outputs and inputs in MEMBERS
+        has_small_groups = groups > 1 and inputs == outputs <= _LANES and inputs in MEMBERS
         if has_small_groups and window.taps <= _LONGEST_SUM:
             cycles[Algorithm.GROUPED] = _grouped(window, batch, groups, inputs)
         if winograd and batch:
-            cycles[Algorithm.WINOGRAD] = _winograd(window, batch, inputs, outputs, bool(backward))
+            # With narrow vectors, a long window's direct weight gradient is slower than forward.
+            scale = 0.8 if backward is None and max(window.ksize) > 3 and _LANES == 8 else 1
+            tiles = _winograd(window, batch, inputs, outputs, bool(backward))
+            cycles[Algorithm.WINOGRAD] = scale * tiles
+            if groups == 1 and not backward:
+                cycles[Algorithm.DEEPENED] = scale * _deepened(window, batch, inputs, outputs)
     best = min(cycles, key=cycles.__getitem__)
     if backward is None or groups > 1 or not batch:
         return best

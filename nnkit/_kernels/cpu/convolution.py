@@ -27,8 +27,8 @@ from nnkit._ext import epilogue as native_epilogue
 from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu import group_weights, multiplier
-from nnkit._kernels.cpu.algorithms import Algorithm, choose, lane_use, mirrored, tiled
+from nnkit._kernels.cpu import deepening, group_weights, multiplier
+from nnkit._kernels.cpu.algorithms import Algorithm, choose, deepened, lane_use, mirrored, tiled
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
 from nnkit._kernels.cpu.layout import (
@@ -155,7 +155,8 @@ def _is_finite(W: np.ndarray) -> bool:
 
 
 def reads_any_order(source: np.ndarray, algorithm: Algorithm) -> bool:
-    return algorithm in (Algorithm.DIRECT, Algorithm.PLANAR) and source.shape[1] <= _FEW_CHANNELS
+    algorithms = Algorithm.DIRECT, Algorithm.PLANAR, Algorithm.DEEPENED
+    return algorithm in algorithms and source.shape[1] <= _FEW_CHANNELS
 
 
 def _readable(x: np.ndarray, algorithm: Algorithm = Algorithm.DIRECT) -> np.ndarray:
@@ -200,7 +201,11 @@ def convolve_into(
     left, operands = None, (source, weights, bias, target, groups)
     if algorithm is Algorithm.WINOGRAD:
         left = winograd.convolve(window, backward, *operands, finish, schedule)
-    if algorithm is not Algorithm.WINOGRAD or left is not None:
+    elif algorithm is Algorithm.DEEPENED:
+        filters = prepared(W, _deep_filters, window.stride, runtime.get_instruction_set())
+        deep = deepening.image(source, window, schedule), filters, bias, target, 1
+        left = winograd.convolve(deepened(window), False, *deep, finish, schedule)
+    if algorithm not in (Algorithm.WINOGRAD, Algorithm.DEEPENED) or left is not None:
         conv.convolve(sweep(window, backward), *operands, left, finish, schedule)
 
 
@@ -225,6 +230,10 @@ def _by_window(W: np.ndarray, backward: bool, _isa: str) -> Packed:
     if not backward:
         W = W.reshape(*W.shape[:2], -1)[..., ::-1].swapaxes(0, 1)
     return Packed(_pixels(W).reshape(len(W), -1), 1, True)
+
+
+def _deep_filters(W: np.ndarray, stride: Shape, _isa: str) -> Packed:
+    return Packed(deepening.weights(W, stride), 1)
 
 
 def _packed(W: np.ndarray, groups: int, _isa: str) -> Packed:
@@ -349,6 +358,14 @@ def plan_grad_weight(
             window, x, gy = form, x[..., None], gy[..., None]
         leave_out = winograd_weights.grad_weight(window, x, gy, gW, groups, schedule)
         return lambda: _with_terms_of(leave_out(), gW, x, gy, window, groups)
+    if algorithm is Algorithm.DEEPENED:
+        x, gy, form = _readable(x), in_order(gy, CHANNELS_LAST), deepened(window)
+        deep = deepening.image(x, window, None)
+        g_deep = empty((len(gW), deep.shape[1], *form.ksize), x.dtype, C_ORDER)
+        leave_out = winograd_weights.grad_weight(form, deep, gy, g_deep, 1, schedule)
+        return lambda: _with_terms_of(
+            leave_out(), deepening.restore(g_deep, window.stride, gW), x, gy, window, 1
+        )
     # The vectors run along the channels of either image, whichever fills them better.
     backward = lane_use(shape[1]) > 1.4 * lane_use(shape[0] // groups)
     source, target = (gy, x) if backward else (x, gy)
