@@ -89,6 +89,22 @@ template <class T> void sum_window(const Slide *slide, const Patch *pixels) {
     });
 }
 
+// Up to eight bytes, in a register. A memcpy of a run-time size would be a call, and stall the next load.
+template <class Body> INLINE void for_pieces(int count, Body body) {
+    if (count & 8) return body(0, uint64_t{});
+    if (count & 4) body(0, uint32_t{});
+    if (count & 2) body(count & 4, uint16_t{});
+    if (count & 1) body(count & 6, uint8_t{});
+}
+INLINE uint64_t read_bytes(const char *p, int count) {
+    uint64_t bytes = 0;
+    for_pieces(count, [&](int i, auto piece) INLINED { memcpy(&piece, p + i, sizeof piece), bytes |= uint64_t(piece) << 8 * i; });
+    return bytes;
+}
+INLINE void write_bytes(char *p, uint64_t bytes, int count) {
+    for_pieces(count, [&](int i, auto piece) INLINED { piece = bytes >> 8 * i, memcpy(p + i, &piece, sizeof piece); });
+}
+
 // Tap ids lie like the pooled image, in smaller elements: `offset` is that of the image's element.
 template <class T, class Id> struct Ids {
     static INLINE char *at(const Slide &s, ptrdiff_t offset) {
@@ -100,12 +116,12 @@ template <class T, class Id> struct Ids {
             const __m128i ids = _mm_maskz_loadu_epi8(bits(Part{count_of<T>(width)}), at(s, offset));
             return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, ids);
         }
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4)
+            return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read_bytes(at(s, offset), count_of<T>(width))));
 #endif
         Beside<T, Id> ids{};
         memcpy(&ids, at(s, offset), count_of<T>(width) * sizeof(Id));
-#if defined(__AVX2__) && VECTOR_BYTES == 32
-        if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)ids));
-#endif
         return __builtin_convertvector(ids, IntVec<T>);
     }
     template <class Width> static INLINE void write(const Slide &s, ptrdiff_t offset, IntVec<T> wide, Width width) {
@@ -115,9 +131,7 @@ template <class T, class Id> struct Ids {
 #elif defined(__AVX2__) && VECTOR_BYTES == 32
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) {
             __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)wide), _mm256_extracti128_si256((__m256i)wide, 1));
-            int64_t bytes = _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
-            memcpy(at(s, offset), &bytes, count_of<T>(width));
-            return;
+            return write_bytes(at(s, offset), _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)), count_of<T>(width));
         }
 #endif
         Beside<T, Id> ids = __builtin_convertvector(wide, Beside<T, Id>);
