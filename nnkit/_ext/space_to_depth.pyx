@@ -66,8 +66,8 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
 
 
 def space_to_depth(x, tuple stride, tuple pad, out, Schedule schedule=None):
-    """``out[n, (c, a, b), i, j] = x[n, c, i * stride[0] + a - pad[0], j * stride[1] + b - pad[1]]``,
-    or 0 outside ``x``, which has any strides. ``out`` is channels-last."""
+    """Writes ``x[n, c, i * stride[0] + a - pad[0], j * stride[1] + b - pad[1]]``, or 0 outside
+    ``x``, to ``out[n, (c, a, b), i, j]``. ``x`` has any strides, and ``out`` is channels-last."""
     cdef Job job
     job.x, job.out = image(x, False), pixel_rows(out, True)
     primitives(job.x.itemsize)  # checks the dtype

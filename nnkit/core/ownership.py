@@ -86,7 +86,7 @@ def pop_owned(grads: Gradients, node: VariableNode) -> Variable:
         if type(array) is not ndarray:
             array = copy_of(array)
         elif isinstance(node.get_variable_or_none(), Parameter):
-            array = _kernels.copy(array) if array.flags.c_contiguous else array.copy()
+            array = (_kernels.copy if array.flags.c_contiguous else _kernels.contiguous)(array)
         elif not (is_ours and array.flags.writeable):
             array = _kernels.copy(array)
     if history is None:

@@ -48,13 +48,19 @@ class MatMul(Product):
             product, (a, b), g = _recorded_product, self.factors(), gy
         else:  # small nets spend their time here, so the same formulas run on bare arrays
             product, (a, b), g = _plain_product, self.factor_arrays(), gy._array
+        # An operand that lies transposed, as in ``q @ k.T``, gets a gradient that does too, or a
+        # transposing copy would follow. Only with both gradients are both operands at hand.
+        may_turn = product is _plain_product and indexes[:2] == (0, 1)
         # The gradient of a transposed operand is the transposed product: (PQ)' = Q'P'.
         if 1 in indexes:
             is_large = g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS
             of_b = _product_for_weights if is_large and not config.enable_backprop else product
+            if may_turn and _lies_transposed(b) and not (is_large and _is_shallow(b.size, a, g)):
+                of_b = _turned_product
             gb = of_b(g, a, True, transa) if transb else of_b(a, g, not transa, False)
         if 0 in indexes:
-            ga = product(b, g, transb, True) if transa else product(g, b, False, not transb)
+            of_a = _turned_product if may_turn and _lies_transposed(a) else product
+            ga = of_a(b, g, transb, True) if transa else of_a(g, b, False, not transb)
         return (ga, gb, g_bias)[: len(self.inputs)]
 
 
@@ -112,10 +118,25 @@ def _plain_product(a: Array, b: Array, transa: bool, transb: bool) -> Variable:
     return wrap(_multiply(a, b, transa, transb, None))
 
 
+def _lies_transposed(x: Any) -> bool:
+    """Tells whether the columns are dense in place of the rows, and long enough for a vector."""
+    return not x.flags.c_contiguous and x.strides[-2] == x.itemsize and x.shape[-2] >= 8
+
+
+def _turned_product(a: Array, b: Array, transa: bool, transb: bool) -> Variable:
+    """``_plain_product``, whose result lies transposed."""
+    return wrap(_multiply(b, a, not transb, not transa, None).swapaxes(-1, -2))
+
+
+def _is_shallow(size: int, a: Any, b: Any) -> bool:
+    """Tells whether the factors are much smaller than their product, of that size."""
+    return 2 * (a.size + b.size) <= size
+
+
 def _product_for_weights(a: Array, b: Array, transa: bool, transb: bool) -> Any:
     """No other op of the backward pass waits for it, so it need not be computed now."""
     a, b = a.T if transa else a, b.T if transb else b
-    is_shallow = 2 * (a.size + b.size) <= len(a) * b.shape[1]
+    is_shallow = _is_shallow(len(a) * b.shape[1], a, b)
     if is_shallow and type(a) is np.ndarray and a.dtype != FLOAT16 and may_defer():
         return LowRankGradient(a.T, b)
     if may_run_beside() and (work := background.matmul(a, b)):

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import threading
 import tracemalloc
 import weakref
@@ -411,3 +412,35 @@ def test_an_image_keeps_its_gradient_in_the_order_that_the_layer_gave_it():
     nnkit.functions.sum(nnkit.functions.convolution_2d(x, W)).backward()
     assert x.grad.transpose(0, 2, 3, 1).flags.c_contiguous and (x.grad == 3).all()
     assert W.grad.flags.c_contiguous
+
+
+@pytest.mark.parametrize("stack", [(), (3, 2)], ids=str)
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)), ids=str)
+def test_the_gradients_of_a_product_lie_as_its_operands_do(flags, stack):
+    transa, transb, *turned = flags
+    rng = np.random.default_rng(0)
+    left, right = (rng.standard_normal((*stack, *shape)) for shape in ((9, 10), (10, 11)))
+    gy = rng.standard_normal((*stack, 9, 11))
+    gradients = gy @ right.swapaxes(-1, -2), left.swapaxes(-1, -2) @ gy
+
+    def flipped(x, flag):
+        return x.swapaxes(-1, -2) if flag else x
+
+    stored = [
+        nnkit.Variable(flipped(x, trans != turn).copy()) * 1
+        for x, trans, turn in zip((left, right), (transa, transb), turned)
+    ]
+    operands = list(map(flipped, stored, turned))
+    found = nnkit.grad([nnkit.functions.matmul(*operands, transa, transb)], operands, [gy])
+    for g, expected, trans, turn in zip(found, gradients, (transa, transb), turned):
+        np.testing.assert_allclose(flipped(g.array, trans), expected, 1e-12, 1e-12)
+        assert flipped(g.array, turn).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_permuted_parameter_gets_a_gradient_in_c_order(dtype):
+    W = nnkit.Parameter(np.zeros((30, 20, 40), dtype))
+    scale = np.random.default_rng(0).random((40, 30, 20)).astype(dtype)
+    (W.transpose(2, 0, 1) * scale).sum().backward()
+    assert W.grad.flags.carray
+    np.testing.assert_array_equal(W.grad, scale.transpose(1, 2, 0))
