@@ -1,11 +1,11 @@
-"""Convolution with one filter for each channel. Weights are (taps, channels) here.
+"""Convolution with one filter for each channel. Weights are (taps, channels or more) here.
 
 Windows 3, 5 or 7 wide have kernels that go along the image's rows, and a wider one is cut into such
-segments. Any other is swept like pooling. Those kernels can normalize and clip the source as they
-go, a row at a time, in their scratch.
+segments. Any other is swept like pooling. Those kernels can read the source from copies of its rows
+in their scratch, which may be normalized and clipped.
 """
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, power_of_two, round_up
 from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run, take_tail
@@ -43,6 +43,9 @@ cdef extern from "depthwise/interface.h":
 
 
 cdef enum:
+    LINE = 64
+    STRETCH = 8  # pixels of the target that a kernel takes together
+    CROWDED_BYTES = 24 << 10  # most of the first cache
     MOST_PARTS = 128
     MOST_ROWS = 64  # of a window
     ROW_PIXELS = 256  # a longer row is cut into pieces, which are whole stretches of the kernel
@@ -56,6 +59,7 @@ cdef struct Job:
     const RowFunction *by_rows  # for each of the three widths, or NULL
     Row row  # what all rows have in common
     ptrdiff_t pieces, units  # of one row, and of the whole target
+    ptrdiff_t pitch, ring_bytes  # of a pixel and of a row among the copies; 0 bytes for none
 
 
 cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
@@ -83,40 +87,61 @@ cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
     job.units = plan.total_pixels // axis.target_size * job.pieces
 
 
-cdef ptrdiff_t norm_by_rows(Job *job, tuple norm) except -1:
-    """Has each row of the source go through ``norm``, if any. Returns the scratch that it needs."""
+cdef bint crowds_cache(const Plan *plan) noexcept:
+    """Tells whether the pixels that a stretch sees would overfill their sets of the first cache."""
+    cdef const Axis *axes = plan.axes
+    cdef ptrdiff_t across = (STRETCH - 1) * axes[2].source_step + min(axes[2].ksize, 7)
+    cdef ptrdiff_t period = min(plan.source.stride[3] & -plan.source.stride[3], 4096)
+    cdef ptrdiff_t lines = min(axes[1].ksize, axes[1].source_size) * min(across, axes[2].source_size)
+    return axes[1].ksize > 1 and period >= 512 and lines * period > CROWDED_BYTES
+
+
+cdef ptrdiff_t plan_copies(Job *job, tuple norm) except -1:
+    """Has the source's rows copied if they go through a ``norm``, or if their pixels are better
+    spread out. Returns the scratch that this needs."""
     cdef const Plan *plan = &job.sliding.plan
-    cdef Channels *row = &job.sliding.slide.norm
-    if norm is None:
+    cdef bint may_copy = job.by_rows != NULL and job.pieces == 1 and plan.axes[0].ksize == 1
+    may_copy &= abs(plan.axes[1].tap_reach) == 1
+    if norm is not None:
+        require(may_copy, "a usual window of adjacent, short rows")
+        use_norm(&job.sliding, norm)
+    job.pitch, job.ring_bytes = plan.source.stride[3], 0
+    if may_copy and crowds_cache(plan):
+        job.pitch = round_up(plan.source.channels * job.W.itemsize, 2 * LINE) + LINE
+    elif norm is None:
         return 0
-    require(job.by_rows != NULL and job.pieces == 1, "a usual window, on short rows")
-    require(plan.axes[0].ksize == plan.axes[1].tap_reach == 1, "a window of adjacent rows")
-    use_norm(&job.sliding, norm)
-    row.rows, row.stride = plan.source.extent[3], plan.source.stride[3]
-    return plan.axes[1].ksize * normalized_bytes(row)
+    job.ring_bytes = round_up(plan.source.extent[3] * job.pitch, 2 * LINE) + LINE
+    return plan.axes[1].ksize * job.ring_bytes
 
 
-cdef inline ptrdiff_t normalized_bytes(const Channels *row) noexcept nogil:
-    return round_up(row.rows * row.stride, 128) + 64  # or rows would share cache sets
+cdef void copy_row(const Job *job, const char *source, char *copy) noexcept nogil:
+    cdef Channels block = job.sliding.slide.norm
+    cdef ptrdiff_t i, pixels = job.row.source_pixels, pitch = job.row.source_stride
+    block.rows, block.stride = pixels if pitch == job.pitch else 1, pitch
+    for i in range(1 if pitch == job.pitch and block.center != NULL else pixels):
+        block.x, block.out = source + i * pitch, copy + i * job.pitch
+        if block.center == NULL:
+            memcpy(block.out, block.x, job.row.channels * job.W.itemsize)
+        else:
+            job.W.simd.channels[<int>CHANNEL_AFFINE](&block)
 
 
-cdef void normalize_rows(
+cdef void use_copies(
     const Job *job, Row *row, ptrdiff_t first, const char **held, char *scratch
 ) noexcept nogil:
-    """Points a row at normalized copies of its sources, the first of which has that number.
+    """Points a row at copies of its sources, the first of which has that number.
 
     They lie in a ring, and ``held`` says what is in each place.
     """
-    cdef Channels block = job.sliding.slide.norm
+    cdef const Axis *axis = &job.sliding.plan.axes[1]
     cdef ptrdiff_t i, place
     for i in range(row.rows):
-        place = (first + i) % job.sliding.plan.axes[1].ksize
-        block.x = row.source + row.source_rows[i]
-        block.out = scratch + place * normalized_bytes(&block)
-        if held[place] != block.x:
-            job.W.simd.channels[<int>CHANNEL_AFFINE](&block)
-        held[place], row.source_rows[i] = block.x, block.out - scratch
-    row.source = scratch
+        place, source = (first + i * axis.tap_reach) % axis.ksize, row.source + row.source_rows[i]
+        row.source_rows[i] = place * job.ring_bytes
+        if held[place] != source:
+            held[place] = source
+            copy_row(job, source, scratch + row.source_rows[i])
+    row.source, row.source_stride = scratch, job.pitch
 
 
 cdef Span span_at(const Axis *axis, ptrdiff_t position) noexcept nogil:
@@ -175,14 +200,15 @@ cdef void run_rows(const Job *job, ptrdiff_t part, char *weights, char *scratch)
                 )
                 row.rows += 1
         row.source = plan.source.data + index * plan.source.stride[0]
+        row.source_stride = job.row.source_stride
         row.target, row.pad = plan.target.data + offset, job.row.pad - first * axes[2].source_step
         row.pixels = min(<ptrdiff_t>ROW_PIXELS, axes[2].target_size - first)
         row.next_source = row.source + plan.source.stride[2] - row.pad * row.source_stride
         if row.rows:
             row.next_source += max(source_rows[0], source_rows[row.rows - 1])
         row.next_target = row.target + row.pixels * row.target_stride
-        if job.sliding.slide.norm.rows:
-            normalize_rows(job, &row, high.source, held, scratch)
+        if job.ring_bytes:
+            use_copies(job, &row, high.source, held, scratch)
         rest = take_tail(job.sliding.finish, 0, &tail, &row.tail)
         if row.tail != NULL and tail.residual != NULL:
             tail.residual += offset
@@ -195,7 +221,8 @@ cdef void convolve_task(void *job, ptrdiff_t part, char *scratch) noexcept nogil
 
 
 cdef Filters use_weights(Sliding *job, W, bint writable) except *:
-    cdef ptrdiff_t channels = job.slide.channels, itemsize = job.plan.source.itemsize
+    cdef ptrdiff_t channels = W.shape[1], itemsize = job.plan.source.itemsize
+    require(channels >= job.slide.channels, "a weight for each channel")
     cdef Filters found = filters(
         W, channels, channels, channels, job.plan.taps, itemsize, False, writable
     )
@@ -216,7 +243,7 @@ def convolve(
     swept.slide.bias = elements(bias, swept.slide.channels, job.W.itemsize, False)
     swept.finish = finish_of(epilogue, &swept.plan.target)
     choose_rows(&job, sweep, False)
-    cdef ptrdiff_t used = norm_by_rows(&job, norm)
+    cdef ptrdiff_t used = plan_copies(&job, norm)
     operands = sweep, source, W, bias, target, epilogue, norm
     if job.by_rows == NULL:
         run_sliding(swept, sweep, schedule, operands)
@@ -248,7 +275,7 @@ def grad_weight(Sweep sweep not None, x, gy, gW, Schedule schedule=None, tuple n
     cut_regions(plan, max(cached_pixels(plan), 32))
     job.sliding.parts = power_of_two(clamp(plan.regions // 2, min(plan.regions, 8), MOST_PARTS))
     cdef ptrdiff_t parts = job.sliding.parts
-    cdef ptrdiff_t used = max(norm_by_rows(&job, norm), walk_bytes(plan))
+    cdef ptrdiff_t used = max(plan_copies(&job, norm), walk_bytes(plan))
     operands = sweep, x, gy, gW, norm, split_into_parts(&job.W, parts)
     submit(schedule, grad_weight_task, &job, sizeof(job), parts, used, operands)
     add_parts(&job.W, parts, total, schedule)

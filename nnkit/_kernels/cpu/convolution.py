@@ -222,8 +222,16 @@ def packed_weights(
     return None
 
 
+def _tap_pitch(channels: int) -> int:
+    """A depthwise tap's row of weights is padded if such rows would share a few cache sets."""
+    return channels if channels % 128 else channels + 16
+
+
 def _by_tap(W: np.ndarray) -> np.ndarray:
-    return in_order(W.reshape(1, len(W), -1), CHANNELS_LAST)[0].T
+    W = W.reshape(len(W), -1)
+    if (extra := _tap_pitch(len(W)) - len(W)) > 0:
+        W = np.concatenate([W, W[:extra]])
+    return in_order(W[None], CHANNELS_LAST)[0].T
 
 
 def _by_window(W: np.ndarray, backward: bool, _isa: str) -> Packed:
@@ -343,10 +351,10 @@ def plan_grad_weight(
         if np.isfinite(gW).all():
             return lambda: gW
     if algorithm is Algorithm.DEPTHWISE:
-        by_tap = gW.reshape(window.taps, groups)  # the same room, in the driver's order
+        by_tap = empty((window.taps, _tap_pitch(groups)), x.dtype, C_ORDER)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule, norm)
-        return lambda: in_order(by_tap.T[None], C_ORDER).reshape(shape)
+        return lambda: in_order(by_tap.T[None], C_ORDER)[0, :groups].reshape(shape)
     if algorithm is Algorithm.GROUPED:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         blocks = group_weights.room(shape, x.dtype)

@@ -17,8 +17,8 @@ def unfused():
     return observing(Observer())
 
 
-def image(seed=0, dtype=np.float32):
-    x = np.random.default_rng(seed).standard_normal((4, 21, 20, C))
+def image(seed=0, dtype=np.float32, channels=C):
+    x = np.random.default_rng(seed).standard_normal((4, 21, 20, channels))
     return x.astype(dtype).transpose(0, 3, 1, 2)
 
 

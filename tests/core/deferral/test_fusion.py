@@ -123,7 +123,7 @@ def test_a_gates_whole_gradient_joins_the_next_pass(passes):
 
 
 @pytest.mark.parametrize("activation", [F.relu, F.relu6])
-@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize(("threads", "channels"), [(1, C), (2, C), (5, C), (2, 256)])
 @pytest.mark.parametrize(
     ("settings", "is_fused"),
     [
@@ -136,15 +136,18 @@ def test_a_gates_whole_gradient_joins_the_next_pass(passes):
     ],
 )
 def test_a_depthwise_layer_normalizes_as_it_reads(
-    activation, threads, settings, is_fused, passes, monkeypatch
+    activation, threads, channels, settings, is_fused, passes, monkeypatch
 ):
     def step(context):
-        model, x = Layers(), nnkit.Variable(image())
-        conv = L.Convolution2D(C, C, groups=C, **settings)
+        np.random.seed(0)
+        x = nnkit.Variable(image(channels=channels))
+        gamma, beta = np.random.normal(1, 0.5, (2, channels)).astype(np.float32)
+        norm = L.BatchNormalization(channels, initial_gamma=gamma, initial_beta=beta)
+        conv = L.Convolution2D(channels, channels, groups=channels, **settings)
         with context:
-            y = conv(activation(model.norm(F.max_pooling_2d(x, 1))))
+            y = conv(activation(norm(F.max_pooling_2d(x, 1))))
             F.sum(y**2).backward()
-        return y.array, x.grad, conv.W.grad, model.norm.gamma.grad
+        return y.array, x.grad, conv.W.grad, norm.gamma.grad
 
     monkeypatch.setattr(_kernels.background, "LEAST_WORK", 0)
     before = nnkit.get_num_threads()
