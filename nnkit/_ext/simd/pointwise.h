@@ -31,15 +31,14 @@ FORMULA(elu) {
 }
 FORMULA(elu_grad) { v[2] = v[0] <= 0 ? v[1] * exponential<T>(v[0]) * s[0] : v[1]; }
 
-// Beyond this a sigmoid is exactly 0 or 1. Stopping there avoids 0 * infinity.
-template <class T> constexpr T SATURATED = 800;
-
 FORMULA(silu) {
     Vec<T> x = at_least<T>(v[0], splat(-EXP_OVERFLOW<T>));
     v[1] = x / inverse_logistic<T>(x);
 }
 FORMULA(silu_grad) {
-    Vec<T> x = clamp<T>(v[0], splat(-SATURATED<T>), splat(SATURATED<T>)), gate = logistic<T>(x);
+    // Beyond these the gate is exactly 0 or 1. Stopping there avoids 0 * infinity.
+    Vec<T> x = clamp<T>(v[0], splat(-EXP_OVERFLOW<T>), splat(-EXP_UNDERFLOW<T>));
+    Vec<T> gate = 1 / one_plus_exp<T>(-x);
     v[2] = fma((1 - gate) * gate, x, gate) * v[1];
 }
 

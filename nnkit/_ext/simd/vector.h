@@ -215,10 +215,15 @@ template <class T> INLINE Vec<T> exponential(Vec<T> x) {
     return fma(e.series, e.r, splat<T>(1)) * e.power;
 }
 
+// For an x from EXP_UNDERFLOW to EXP_OVERFLOW.
+template <class T> INLINE Vec<T> one_plus_exp(Vec<T> x) {
+    Exponential<T> e = exponential_parts<T>(x);
+    return fma(fma(e.series, e.r, splat<T>(1)), e.power, splat<T>(1));
+}
+
 // 1 + exp(-x), for an x that is no lower than -EXP_OVERFLOW.
 template <class T> INLINE Vec<T> inverse_logistic(Vec<T> x) {
-    Exponential<T> e = exponential_parts<T>(-at_most<T>(x, splat(-EXP_UNDERFLOW<T>)));
-    return fma(fma(e.series, e.r, splat<T>(1)), e.power, splat<T>(1));
+    return one_plus_exp<T>(-at_most<T>(x, splat(-EXP_UNDERFLOW<T>)));
 }
 
 // The sigmoid.
