@@ -91,8 +91,10 @@ cdef bint crowds_cache(const Plan *plan) noexcept:
     """Tells whether the pixels that a stretch sees would overfill their sets of the first cache."""
     cdef const Axis *axes = plan.axes
     cdef ptrdiff_t across = (STRETCH - 1) * axes[2].source_step + min(axes[2].ksize, 7)
-    cdef ptrdiff_t period = min(plan.source.stride[3] & -plan.source.stride[3], 4096)
-    cdef ptrdiff_t lines = min(axes[1].ksize, axes[1].source_size) * min(across, axes[2].source_size)
+    cdef ptrdiff_t pitch = plan.source.stride[3]
+    cdef ptrdiff_t period = min(pitch & -pitch, 4096)  # its largest power of two, up to a way's size
+    cdef ptrdiff_t down = min(axes[1].ksize, axes[1].source_size)
+    cdef ptrdiff_t lines = down * min(across, axes[2].source_size)
     return axes[1].ksize > 1 and period >= 512 and lines * period > CROWDED_BYTES
 
 
@@ -117,8 +119,9 @@ cdef ptrdiff_t plan_copies(Job *job, tuple norm) except -1:
 cdef void copy_row(const Job *job, const char *source, char *copy) noexcept nogil:
     cdef Channels block = job.sliding.slide.norm
     cdef ptrdiff_t i, pixels = job.row.source_pixels, pitch = job.row.source_stride
+    # Only a norm's copies keep their pitch, and it takes them all in one call.
     block.rows, block.stride = pixels if pitch == job.pitch else 1, pitch
-    for i in range(1 if pitch == job.pitch and block.center != NULL else pixels):
+    for i in range(1 if pitch == job.pitch else pixels):
         block.x, block.out = source + i * pitch, copy + i * job.pitch
         if block.center == NULL:
             memcpy(block.out, block.x, job.row.channels * job.W.itemsize)

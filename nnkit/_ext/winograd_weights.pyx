@@ -18,7 +18,7 @@ from nnkit._ext.runtime cimport thread_count
 from nnkit._ext.schedule cimport Schedule, submit
 from nnkit._ext.sweep cimport Slice
 from nnkit._ext.tensor cimport require
-from nnkit._ext.tiling cimport OWN_PIXELS, taps_of
+from nnkit._ext.tiling cimport OWN_PIXELS, Tiling, taps_of
 
 cdef enum:
     BLOCK_TILES = 64  # twice as many if they have one axis
@@ -135,9 +135,24 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
         write_layer(job, s, part, layer, scratch)
 
 
-def grad_weight(window, x, gy, gW, ptrdiff_t groups, Schedule schedule=None):
+cdef Tiling cropped(Tiling grid, tuple inside) except *:
+    """Takes the source for padding outside these slices of its last axes."""
+    cdef ptrdiff_t axis, first, stop
+    require(len(inside) <= 2, "slices of the tiled axes")
+    for axis, part in enumerate(inside, 3 - len(inside)):
+        first, stop, _ = part.indices(grid.source.extent[axis + 1])
+        grid.source.data += first * grid.source.stride[axis + 1]
+        grid.source.extent[axis + 1] = max(stop - first, 0)
+        grid.pad[axis] += first
+    return grid
+
+
+def grad_weight(window, x, gy, gW, ptrdiff_t groups, Schedule schedule=None, tuple inside=()):
     """Writes the weight gradient to ``gW``. Returns a function to call after that, which takes out
-    the terms of any outliers, and returns a mask of their pixels or None."""
+    the terms of any outliers, and returns a mask of their pixels or None.
+
+    If some channels at the borders of ``x`` are padding, ``inside`` slices the other pixels.
+    """
     cdef Job job
     cdef Layout *of = &job.of
     job.of = describe(window, x, gW, gy, groups, True, None)
@@ -179,7 +194,8 @@ def grad_weight(window, x, gy, gW, ptrdiff_t groups, Schedule schedule=None):
 
     def leave_out():
         cdef Block flags = allocate(job.of.grid.tiles)
-        mask = outlying_pixels(&job.of.grid, &job.of.W, job.x_peaks, job.gy_peaks, flags.data)
+        cdef Tiling grid = cropped(job.of.grid, inside)
+        mask = outlying_pixels(&grid, &job.of.W, job.x_peaks, job.gy_peaks, flags.data)
         if mask is not None:
             job.of.left_out = flags.data
             submit(None, task, &job, sizeof(job), tasks, used, operands)

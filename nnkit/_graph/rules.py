@@ -22,7 +22,8 @@ from nnkit._graph.lowering import (
 )
 from nnkit._graph.trace import Op, Value
 from nnkit._kernels import Epilogue
-from nnkit._kernels.cpu import planned
+from nnkit._kernels.cpu import deepening, planned
+from nnkit._kernels.cpu.algorithms import Algorithm
 from nnkit._kernels.cpu.convolution import algorithm_for, reads_any_order
 from nnkit._kernels.cpu.pointwise import has_view
 from nnkit._kernels.reference.matmul import as_convolution, as_image
@@ -200,7 +201,12 @@ def _layer(plan: Lowering, f: Any, op: Op) -> None:
         x, target = as_image(x), as_image(plan.result(y, c_order(y.ndim)).reshape(len(x), -1))
     else:
         target = plan.result(y, channels_last(y.ndim), has_even_pixels)
-    plan.add(planned.convolve, target, source_of(plan, x, settings[4]), *settings)
+    source = source_of(plan, x, settings[4])
+    if settings[4] is Algorithm.DEEPENED:
+        room = plan.new(deepening.image_shape(x, f.window), x.dtype, channels_last(x.ndim))
+        plan.add(planned.convolve_deepened, room, target, source, *settings)
+    else:
+        plan.add(planned.convolve, target, source, *settings)
 
 
 @_rule(Deconvolution)

@@ -8,7 +8,7 @@ import pytest
 import nnkit
 import nnkit.functions as F
 import nnkit.links as L
-from nnkit._kernels.cpu import frozen, planned
+from nnkit._kernels.cpu import deepening, frozen, planned
 from tests.inference.comparing import assert_agrees, assert_planned, normal
 
 
@@ -51,6 +51,15 @@ def test_a_deepened_stem_reads_each_call_and_keeps_outliers_in_place(outlier):
     np.testing.assert_allclose(y, expected, atol=2e-5 * expected.max(), equal_nan=False)
     assert not np.array_equal(y, expected), "it ran on the direct path"
     assert steps_of(predict) == ["Convolution + ReLU"]
+
+
+def test_a_deepened_image_lies_in_the_arena(monkeypatch):
+    image, rooms = deepening.image, []
+    monkeypatch.setattr(deepening, "image", lambda *args: rooms.append(args[2]) or image(*args))
+    arena, arenas = planned.new_arena, []
+    monkeypatch.setattr(planned, "new_arena", lambda size: arenas.append(arena(size)) or arenas[-1])
+    nnkit.compile_inference(conv(3, 64, 11, stride=4, pad=2))(normal(4, 3, 128, 128))
+    assert np.shares_memory(rooms[-1], arenas[-1])
 
 
 def test_concatenated_results_are_written_in_place():

@@ -166,6 +166,16 @@ def test_an_outlier_under_a_deepened_tap_of_zeros():
 
 
 @pytest.mark.usefixtures("left_over")
+@pytest.mark.parametrize("edge", [np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]], ids=str)
+def test_a_deepened_tap_that_meets_outliers_only_in_padding(edge):
+    layer = Layer(4, 3, 20, over((91, 95), 11, 4, 2))
+    x, _, gy, *_ = operands(layer, corner)
+    marks = none_of(gy)
+    marks.transpose(2, 3, 0, 1)[edge] = True
+    check("conv_grad_weight", (x, gy), (none_of(x), marks), 1e8, FLOAT32, layer)
+
+
+@pytest.mark.usefixtures("left_over")
 def test_a_huge_weight_that_meets_only_padding():
     layer = LAYERS["few channels"]
     x, W, *_ = operands(layer, corner)

@@ -141,7 +141,7 @@ LAYERS = {
     Algorithm.DEPTHWISE: ((SAMPLES, 32, 32, 3, 1, 1), 32),
     Algorithm.GROUPED: ((SAMPLES, 32, 32, 3, 1, 1), 8),
     Algorithm.PLANAR: ((SAMPLES, 1, 1, 3, 1, 1), 1),
-    Algorithm.SCATTER: ((ROWS, 8, 32, 4, 2, 1), 1),
+    Algorithm.SCATTER: ((ROWS, 4, 16, 4, 2, 1), 1),
 }
 
 

@@ -174,8 +174,12 @@ def convolve_into(
     backward: bool = False,
     epilogue: Epilogue | None = None,
     schedule: Schedule | None = None,
+    room: np.ndarray | None = None,
 ) -> None:
-    """Runs a driver, or adds it to a schedule. The images lie in an order that it takes."""
+    """Runs a driver, or adds it to a schedule. The images lie in an order that it takes.
+
+    A plan gives ``room`` for a deepened source.
+    """
     if algorithm is Algorithm.WINOGRAD and (form := tiled(window)) and form.rank > window.rank:
         window, target, source = form, target[..., None], source[..., None]
         epilogue = epilogue and epilogue.with_arrays(lambda x: x if x.ndim == 1 else x[..., None])
@@ -203,7 +207,7 @@ def convolve_into(
         left = winograd.convolve(window, backward, *operands, finish, schedule)
     elif algorithm is Algorithm.DEEPENED:
         filters = prepared(W, _deep_filters, window.stride, runtime.get_instruction_set())
-        deep = deepening.image(source, window, schedule), filters, bias, target, 1
+        deep = deepening.image(source, window, room, schedule), filters, bias, target, 1
         left = winograd.convolve(deepened(window), False, *deep, finish, schedule)
     if algorithm not in (Algorithm.WINOGRAD, Algorithm.DEEPENED) or left is not None:
         conv.convolve(sweep(window, backward), *operands, left, finish, schedule)
@@ -230,7 +234,7 @@ def _tap_pitch(channels: int) -> int:
 def _by_tap(W: np.ndarray) -> np.ndarray:
     W = W.reshape(len(W), -1)
     if (extra := _tap_pitch(len(W)) - len(W)) > 0:
-        W = np.concatenate([W, W[:extra]])
+        W = np.concatenate([W, W[:extra]])  # any filler will do
     return in_order(W[None], CHANNELS_LAST)[0].T
 
 
@@ -368,9 +372,10 @@ def plan_grad_weight(
         return lambda: _with_terms_of(leave_out(), gW, x, gy, window, groups)
     if algorithm is Algorithm.DEEPENED:
         x, gy, form = _readable(x), in_order(gy, CHANNELS_LAST), deepened(window)
-        deep = deepening.image(x, window, None)
+        deep = deepening.image(x, window)
         g_deep = empty((len(gW), deep.shape[1], *form.ksize), x.dtype, C_ORDER)
-        leave_out = winograd_weights.grad_weight(form, deep, gy, g_deep, 1, schedule)
+        inside = deepening.inside(window)
+        leave_out = winograd_weights.grad_weight(form, deep, gy, g_deep, 1, schedule, inside)
         return lambda: _with_terms_of(
             leave_out(), deepening.restore(g_deep, window.stride, gW), x, gy, window, 1
         )

@@ -10,16 +10,29 @@ import numpy as np
 from nnkit._base.arrays import Shape
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.space_to_depth import space_to_depth
+from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.algorithms import deepened
-from nnkit._kernels.cpu.layout import new_image
+from nnkit._kernels.cpu.layout import CHANNELS_LAST
 from nnkit._kernels.window import Window
 
 
-def image(x: np.ndarray, window: Window, schedule: Schedule | None) -> np.ndarray:
-    """(N, C, H, W) -> (N, C * phases, h, w), the input of ``deepened(window)``."""
-    deep = new_image(x, x.shape[1] * math.prod(window.stride), deepened(window).in_size)
+def image_shape(x: np.ndarray, window: Window) -> Shape:
+    return len(x), x.shape[1] * math.prod(window.stride), *deepened(window).in_size
+
+
+def image(
+    x: np.ndarray, window: Window, room: np.ndarray | None = None, schedule: Schedule | None = None
+) -> np.ndarray:
+    """(N, C, H, W) -> (N, C * phases, h, w), the channels-last input of ``deepened(window)``."""
+    deep = empty(image_shape(x, window), x.dtype, CHANNELS_LAST) if room is None else room
     space_to_depth(x, window.stride, window.pad, deep, schedule)
     return deep
+
+
+def inside(window: Window) -> tuple[slice, ...]:
+    """Returns the rows and columns of that image which have no padding among their channels."""
+    axes = zip(window.in_size, window.stride, window.pad)
+    return tuple([slice(math.ceil(p / s), (n + p) // s) for n, s, p in axes])
 
 
 def weights(W: np.ndarray, stride: Shape) -> np.ndarray:

@@ -4,6 +4,8 @@ They write to the arrays that they are given, which lie in the orders that the d
 an eager op looks at a result to see whether it must start again, a schedule has a range check.
 """
 
+from typing import Any
+
 import numpy as np
 
 from nnkit._ext import attention as native_attention
@@ -60,6 +62,11 @@ def convolve(
     schedule: Schedule,
 ) -> None:
     convolve_into(y, x, W, bias, window, groups, algorithm, backward, epilogue, schedule)
+
+
+def convolve_deepened(room: np.ndarray, *arguments: Any) -> None:
+    """``convolve``, with room for the deepened image."""
+    convolve_into(*arguments, room=room)  # type: ignore[misc]
 
 
 def shelve_weights(uses: list[tuple[np.ndarray, int, Algorithm, bool]]) -> None:
