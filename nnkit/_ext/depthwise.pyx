@@ -92,7 +92,7 @@ cdef bint crowds_cache(const Plan *plan) noexcept:
     cdef const Axis *axes = plan.axes
     cdef ptrdiff_t across = (STRETCH - 1) * axes[2].source_step + min(axes[2].ksize, 7)
     cdef ptrdiff_t pitch = plan.source.stride[3]
-    cdef ptrdiff_t period = min(pitch & -pitch, 4096)  # its largest power of two, up to a way's size
+    cdef ptrdiff_t period = min(pitch & -pitch, 4096)  # its power of two, up to a way's size
     cdef ptrdiff_t down = min(axes[1].ksize, axes[1].source_size)
     cdef ptrdiff_t lines = down * min(across, axes[2].source_size)
     return axes[1].ksize > 1 and period >= 512 and lines * period > CROWDED_BYTES
