@@ -274,28 +274,8 @@ cdef bint lies_as_packed(const Job *job) noexcept:
     return job.of.count == 1 and is_whole and is_aligned and b.row_stride % (8 * LINE) != 0
 
 
-cdef ptrdiff_t span(
-    const Job *job, ptrdiff_t blocks, ptrdiff_t parts, ptrdiff_t threads
-) noexcept:
-    """The busiest thread's granules times panels. Packing a block of a counts as a panel."""
-    cdef ptrdiff_t rounds = ceil_div(job.of.count * job.sums * blocks * parts, threads)
-    cdef ptrdiff_t granules = ceil_div(job.of.a.rows, blocks * job.granule)
-    return rounds * granules * (ceil_div(job.panels, parts) + 1)
-
-
-cdef void even_out(Job *job, ptrdiff_t least_parts, ptrdiff_t threads) noexcept:
-    """With few units to a thread, a grid nearby may be done clearly sooner."""
-    cdef ptrdiff_t best = span(job, job.blocks, job.parts, threads) * 15 // 16, blocks, parts
-    cdef ptrdiff_t most_blocks = min(2 * job.blocks, ceil_div(job.of.a.rows, job.granule))
-    cdef ptrdiff_t most_parts = min(2 * job.parts, job.panels)
-    for blocks in range(job.blocks, most_blocks + 1):
-        for parts in range(least_parts, most_parts + 1):
-            if span(job, blocks, parts, threads) < best:
-                best, job.blocks, job.parts = span(job, blocks, parts, threads), blocks, parts
-
-
 cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
-    cdef ptrdiff_t size = job.of.a.itemsize, used = 0, most_rows, most_panels
+    cdef ptrdiff_t size = job.of.a.itemsize, used = 0, most_rows, most_panels, per_thread
     cdef const Matrices *a = &job.of.a
     cdef const Matrices *b = &job.of.b
     job.sums = partial_sums(a, b) if job.of.count == 1 else 1
@@ -319,7 +299,9 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
     cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8), wanted = ceil_div(tasks, count)
     if job.packs_a:  # square blocks need the least packing
-        wanted = ceil_div(tasks_of(schedule, cycles, 2), count)
+        # In the background, a long task would keep its thread from other loops.
+        per_thread = 4 if schedule is not None and schedule.runs_once else 2
+        wanted = ceil_div(tasks_of(schedule, cycles, per_thread), count)
         job.rows = <ptrdiff_t>sqrt(<double>a.rows * b.columns / wanted) * 3 // 2
         most_rows = PACKED_ROWS * (2 if keeps_c or a.rows <= 2 * PACKED_ROWS else 1)
         job.rows = clamp(job.rows, LEAST_ROWS, most_rows)
@@ -338,16 +320,13 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.granule = 16 if job.packs_a else LEAD_ROWS if shares else 1
     job.rows = round_up(job.rows, job.granule)
     job.blocks = ceil_div(a.rows, job.rows)
-    cdef ptrdiff_t threads = threads_of(schedule)
-    if job.blocks > 2 * threads and count == 1:
-        job.blocks = min(round_up(job.blocks, threads), ceil_div(a.rows, job.granule))
+    if job.blocks > 2 * threads_of(schedule) and count == 1:
+        job.blocks = min(round_up(job.blocks, threads_of(schedule)), ceil_div(a.rows, job.granule))
     most_panels = 8 if shares and not job.packs_a else 32
     if keeps_c:
         most_panels = clamp(cache_bytes() * 3 // 8 // (job.rows * panel_row(job)), 1, most_panels)
     job.parts = ceil_div(job.panels, most_panels)
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
-    if job.packs_a and threads <= count * job.blocks * job.parts < 4 * threads:
-        even_out(job, ceil_div(job.panels, most_panels), threads)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))
     # With few panels, the first one's wait for the next block of a would show.
