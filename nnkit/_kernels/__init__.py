@@ -82,7 +82,13 @@ from nnkit._kernels.cpu import background
 from nnkit._kernels.cpu.convolution import conv_grad_weight_of_norm, conv_of_norm, takes_norm
 from nnkit._kernels.cpu.frozen import freeze, is_frozen, read_only_copy, restore
 from nnkit._kernels.cpu.gather import ids_of_mask
-from nnkit._kernels.cpu.layout import block_of, contiguous, lies_in_rows, owns_memory
+from nnkit._kernels.cpu.layout import (
+    block_of,
+    contiguous,
+    lies_in_rows,
+    lies_transposed,
+    owns_memory,
+)
 from nnkit._kernels.cpu.map import allocator_like, empty_like, zeros_like
 from nnkit._kernels.cpu.pooling import max_pool_of_norm, pools_norm
 from nnkit._kernels.cpu.sample_normalization import group_norm_factors

@@ -55,11 +55,12 @@ class MatMul(Product):
         if 1 in indexes:
             is_large = g.ndim == 2 and a.shape[not transa] * g.shape[1] >= _LEAST_WEIGHTS
             of_b = _product_for_weights if is_large and not config.enable_backprop else product
-            if may_turn and _lies_transposed(b) and not (is_large and _is_shallow(b.size, a, g)):
-                of_b = _turned_product
+            if may_turn and _kernels.lies_transposed(b):
+                is_collected = is_large and _is_shallow(b.size, a, g)  # as a ``LowRankGradient``
+                of_b = of_b if is_collected else _turned_product
             gb = of_b(g, a, True, transa) if transb else of_b(a, g, not transa, False)
         if 0 in indexes:
-            of_a = _turned_product if may_turn and _lies_transposed(a) else product
+            of_a = _turned_product if may_turn and _kernels.lies_transposed(a) else product
             ga = of_a(b, g, transb, True) if transa else of_a(g, b, False, not transb)
         return (ga, gb, g_bias)[: len(self.inputs)]
 
@@ -116,11 +117,6 @@ def _multiply(a: Array, b: Array, transa: bool, transb: bool, bias: Array | None
 
 def _plain_product(a: Array, b: Array, transa: bool, transb: bool) -> Variable:
     return wrap(_multiply(a, b, transa, transb, None))
-
-
-def _lies_transposed(x: Any) -> bool:
-    """Tells whether the columns are dense in place of the rows, and long enough for a vector."""
-    return not x.flags.c_contiguous and x.strides[-2] == x.itemsize and x.shape[-2] >= 8
 
 
 def _turned_product(a: Array, b: Array, transa: bool, transb: bool) -> Variable:

@@ -75,6 +75,11 @@ def lies_in_rows(x: Any) -> bool:
     return type(x) is np.ndarray and x.flags.c_contiguous
 
 
+def lies_transposed(x: Any) -> bool:
+    """Tells whether matrices have dense columns in place of rows, long enough for a vector."""
+    return not x.flags.c_contiguous and x.strides[-2] == x.itemsize and x.shape[-2] >= 8
+
+
 def owns_memory(array: Any) -> bool:
     """Tells whether the memory was allocated for this array, by its library or on our heap."""
     return array.flags.owndata or type(array.base) is Block
