@@ -333,9 +333,11 @@ cdef object convolve_tiles(
     # Tasks transform the filters as they go, unless enough tiles pay for writing them all out.
     cdef bint is_dear = of.grid.layers * of.W.sources * of.W.targets >= MANY_FILTERS
     cdef bint few = of.grid.tiles <= MOST_TILES * (2 if is_dear and kept is None else 1)
-    cdef ptrdiff_t block = small_block(of, schedule)
+    cdef ptrdiff_t block
     if few:
         block = even_block(of.grid.tiles, large_block(of, schedule))
+    else:
+        block = small_block(of, schedule)
     cdef ptrdiff_t chunk = PANEL_FILTERS // of.W.simd.panel // (of.grid.layers if few else 1)
     cdef ptrdiff_t used = prepare(
         of, block, clamp(chunk, 64 if few else 128, MOST_TILE_CHANNELS), of.W.simd.panel,

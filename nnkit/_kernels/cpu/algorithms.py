@@ -16,7 +16,7 @@ from nnkit._kernels.cpu.isa import get_isa
 from nnkit._kernels.window import Window
 
 _LANES = 16 if get_isa() in ("avx512", "amx") else 8
-_FEW_CHANNELS = 16  # from so many on, a layer is neither deepened nor scattered
+_MANY_CHANNELS = 16  # from so many on, a layer is neither deepened nor scattered
 _BOX_SIDE = 8
 # Winograd cuts no long window over fewer: a picture's dark pixels would be drowned (outliers.pyx).
 _LEAST_CUT_CHANNELS = 8
@@ -169,7 +169,7 @@ def deepened(window: Window) -> Window:
 
 
 def _deepened(window: Window, batch: int, inputs: int, outputs: int) -> float:
-    if inputs >= _FEW_CHANNELS or not may_deepen(window):
+    if inputs >= _MANY_CHANNELS or not may_deepen(window):
         return math.inf
     form, channels = deepened(window), inputs * math.prod(window.stride)
     copies = channels * (math.prod(form.in_size) + 10 * form.taps * outputs / batch)
@@ -192,7 +192,7 @@ def may_scatter(window: Window, backward: bool) -> bool:
 
 
 def _scatter(window: Window, batch: int, sources: int, targets: int, backward: bool) -> float:
-    if targets >= _FEW_CHANNELS or not may_scatter(window, backward):
+    if targets >= _MANY_CHANNELS or not may_scatter(window, backward):
         return math.inf
     ksize, stride = window.ksize, window.stride
     overlap = math.prod(math.ceil(k / s) for k, s in zip(ksize, stride))

@@ -12,7 +12,7 @@ from nnkit._ext.schedule import Schedule
 from nnkit._ext.space_to_depth import space_to_depth
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.algorithms import deepened
-from nnkit._kernels.cpu.layout import CHANNELS_LAST
+from nnkit._kernels.cpu.layout import CHANNELS_LAST, contiguous
 from nnkit._kernels.window import Window
 
 
@@ -42,7 +42,7 @@ def weights(W: np.ndarray, stride: Shape) -> np.ndarray:
     padded = np.zeros((outputs, inputs, th * sh, tw * sw), W.dtype)
     padded[..., :kh, :kw] = W
     by_phase = padded.reshape(outputs, inputs, th, sh, tw, sw).transpose(0, 1, 3, 5, 2, 4)
-    return np.ascontiguousarray(by_phase).reshape(outputs, -1, th, tw)
+    return contiguous(by_phase).reshape(outputs, -1, th, tw)
 
 
 def restore(deep: np.ndarray, stride: Shape, W: np.ndarray) -> np.ndarray:
