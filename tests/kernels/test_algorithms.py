@@ -236,7 +236,10 @@ def test_the_rule(W_shape, groups, winograd, expected):
 def test_groups_share_a_vector_only_if_they_fit_one(lanes):
     window = over((28, 28), 3, 2, 1)
     assert choose(window, 16, (104, 8, 3, 3), 13, True) is Algorithm.GROUPED
-    assert lanes == 16 or choose(window, 16, (208, 16, 3, 3), 13, True) is Algorithm.DIRECT
+    if lanes == 16:
+        assert choose(over((56, 56), 3), 16, (104, 8, 3, 3), 13, True) is Algorithm.GROUPED
+    else:
+        assert choose(window, 16, (208, 16, 3, 3), 13, True) is Algorithm.DIRECT
 
 
 @pytest.mark.usefixtures("lanes")
