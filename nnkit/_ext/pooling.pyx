@@ -7,7 +7,7 @@ from nnkit._ext.epilogue cimport finish_pixels
 from nnkit._ext.lookahead cimport clear
 from nnkit._ext.map_blocks cimport VECTOR_BYTES
 from nnkit._ext.primitives cimport (
-    SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SUM, Channels, Lookahead, Patch,
+    SLIDE_GATHER, SLIDE_MAX, SLIDE_SCATTER, SLIDE_SPREAD, SLIDE_SUM, Channels, Lookahead, Patch,
 )
 from nnkit._ext.runtime cimport cache_bytes, primitives
 from nnkit._ext.schedule cimport submit, tasks_of
@@ -23,7 +23,8 @@ cdef enum:
 
 cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *:
     cdef Sliding job
-    job.plan = make_plan(sweep, pixel_rows(source, False), pixel_rows(target, writes_target))
+    cdef Image image = pixel_rows(source, operation == SLIDE_SPREAD)
+    job.plan = make_plan(sweep, image, pixel_rows(target, writes_target))
     require(job.plan.source.channels == job.plan.target.channels, "images of equal channels")
     memset(&job.slide, 0, sizeof(Slide))
     job.slide.source, job.slide.target = job.plan.source.data, job.plan.target.data
@@ -163,3 +164,14 @@ def scaled_sum(Sweep sweep not None, source, target, double scale, Schedule sche
     cdef Sliding job = sliding(sweep, SLIDE_SUM, source, target, True)
     job.slide.scale = scale
     run_sliding(&job, sweep, schedule, (source, target))
+
+
+def spread(Sweep sweep not None, y, x, double scale, taps):
+    """Fills each window of ``x`` with its value in ``y``, times ``scale``, or else with zeros and that
+    value where ``taps`` says. The sweep is a forward one, and its windows have to tile ``x``."""
+    require(not sweep.backward and (taps is None or taps.itemsize == 1), "small, forward windows")
+    cdef Sliding job = sliding(sweep, SLIDE_SPREAD, x, y, False)
+    job.slide.scale = scale
+    if taps is not None:
+        use_taps(&job, &job.plan.target, taps, False)
+    run_sliding(&job, sweep, None, None)

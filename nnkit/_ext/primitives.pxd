@@ -72,7 +72,7 @@ cdef extern from "simd.h" nogil:
 
     enum:
         SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, SLIDE_SUM, SLIDE_MAX, SLIDE_GATHER, SLIDE_SCATTER
-        SLIDE_COUNT
+        SLIDE_SPREAD, SLIDE_COUNT
 
     ctypedef struct Tile:
         ptrdiff_t offset

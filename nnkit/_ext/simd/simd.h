@@ -80,12 +80,12 @@ typedef struct {
     char *chosen;           /* max pooling: a tap id for each element of the pooled image */
     ptrdiff_t chosen_size;  /* 1 or 4 bytes */
     Channels norm;          /* max pooling, depthwise rows: if clipped, the source is read through it */
-    double scale;           /* sum pooling */
+    double scale;           /* sum pooling and its reverse */
     Lookahead *ahead;       /* the work is pixels times channels */
 } Slide;
 
 enum { SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, SLIDE_SUM, SLIDE_MAX, SLIDE_GATHER, SLIDE_SCATTER,
-       SLIDE_COUNT };
+       SLIDE_SPREAD, SLIDE_COUNT };
 
 /* A square of pixels, of which rows top..bottom and columns left..right lie inside the image. In
  * each plane it is row number `slot`. */

@@ -198,6 +198,39 @@ template <class T, class Id, bool SCATTER, int TAPS> void sum_chosen(const Slide
     }
 }
 
+// Undoes pooling whose windows tile the image, by a forward sweep: each target pixel fills its window in the source.
+template <class T, bool CHOOSES> void fill_windows(const Slide s, const Patch patch) {
+    constexpr int TOGETHER = 4;  // vectors, so that the stores to a pixel fill whole lines
+    for (ptrdiff_t p = 0; p < patch.pixels; p++) {
+        if (p % 4 == 0) look_ahead(s.ahead, 4 * s.channels);
+        const ptrdiff_t pooled = patch.targets[p];
+        char *const window = const_cast<char *>(s.source) + patch.sources[p];
+        auto fill = [&](ptrdiff_t c, auto count, auto width) INLINED {
+            Vec<T> values[count.value];
+            IntVec<T> chosen[count.value];
+            UNROLLED for (int v = 0; v < count.value; v++) {
+                const ptrdiff_t at = pooled + c * sizeof(T) + v * VECTOR_BYTES;
+                values[v] = load(as<T>(s.target + at), width);
+                if constexpr (CHOOSES) chosen[v] = Ids<T, uint8_t>::read(s, at, width);
+                else values[v] *= T(s.scale);
+            }
+            for (ptrdiff_t t = 0; t < patch.taps; t++) {
+                T *const pixel = as<T>(window + patch.tap_offsets[t]) + c;
+                const IntVec<T> id = IntVec<T>{} + Int<T>(patch.tap_ids[t]);
+                UNROLLED for (int v = 0; v < count.value; v++)
+                    store(pixel + v * lanes<T>, CHOOSES ? (Vec<T>)((IntVec<T>)values[v] & (chosen[v] == id)) : values[v], width);
+            }
+        };
+        ptrdiff_t c = 0;
+        for (; c + TOGETHER * lanes<T> <= s.channels; c += TOGETHER * lanes<T>) fill(c, Count<TOGETHER>{}, Whole{});
+        for_vectors<T>(s.channels - c, [&](ptrdiff_t i, auto width) INLINED { fill(c + i, Count<1>{}, width); });
+    }
+}
+
+template <class T> void spread(const Slide *s, const Patch *patch) {
+    (s->chosen ? fill_windows<T, true> : fill_windows<T, false>)(*s, *patch);
+}
+
 template <class T> void max_pool(const Slide *s, const Patch *patch) {
     if (s->norm.is_clipped) return max_window<T, uint8_t, true>(*s, *patch);
     (s->chosen_size == 1 ? max_window<T, uint8_t, false> : max_window<T, int32_t, false>)(*s, *patch);

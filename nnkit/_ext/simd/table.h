@@ -28,6 +28,7 @@ template <class T> constexpr Primitives primitives() {
     p.slide[SLIDE_MAX] = max_pool<T>;
     p.slide[SLIDE_GATHER] = move_chosen<T, false>;
     p.slide[SLIDE_SCATTER] = move_chosen<T, true>;
+    p.slide[SLIDE_SPREAD] = spread<T>;
     p.winograd[0][0] = winograd<T, 2, 1>(), p.winograd[1][0] = winograd<T, 2, 2>();
     p.winograd[0][1] = winograd<T, 3, 1>(), p.winograd[1][1] = winograd<T, 3, 2>();
     p.winograd[0][2] = winograd<T, 5, 1>(), p.winograd[1][2] = winograd<T, 5, 2>();

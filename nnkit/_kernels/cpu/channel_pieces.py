@@ -2,7 +2,6 @@
 
 In memory such an array is (outer, C, inner). Each channel is split into pieces that the native code
 takes for channels: ``outer`` long runs, or else ``inner`` columns of a matrix of ``outer`` rows.
-A channels-last array of very few channels is split too, with several pixels side by side.
 """
 
 import math
@@ -15,8 +14,6 @@ from nnkit._ext.tensor import memory_order
 from nnkit._kernels.cpu.layout import C_ORDER, CHANNELS_LAST, in_order
 
 _LEAST_PIECE = 64  # elements, so that merging the pieces' sums costs little beside them
-LEAST_CHANNELS = 8  # fewer leave most of a vector idle
-_MOST_BESIDE = 32
 _LEAST_ARRAY = 1 << 15  # a smaller one is copied sooner than it is split
 
 
@@ -41,14 +38,8 @@ class Pieces(NamedTuple):
 
 def pieces_of(x: np.ndarray) -> Pieces | None:
     """Returns None if ``x`` is better taken whole, in channels-last order."""
-    if x.size < _LEAST_ARRAY:
+    if x.size < _LEAST_ARRAY or memory_order(x) & CHANNELS_LAST:
         return None
-    if memory_order(x) & CHANNELS_LAST:
-        channels = x.shape[1]
-        if channels >= LEAST_CHANNELS or (side := math.gcd(x.size // channels, _MOST_BESIDE)) == 1:
-            return None
-        shape = x.size // (side * channels), side * channels
-        return Pieces((0, *range(2, x.ndim), 1), shape, (side, channels, 1))
     axes = tuple(sorted(range(x.ndim), key=x.strides.__getitem__, reverse=True))
     moved, place = x.transpose(axes), axes.index(1)
     if not memory_order(moved) & C_ORDER:

@@ -10,16 +10,17 @@ import numpy as np
 
 from nnkit._ext import norm
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu.channel_pieces import LEAST_CHANNELS
 from nnkit._kernels.cpu.layout import CHANNELS_LAST, in_order
 
 # The center, the scale, the shift, low and high.
 Factors: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
 
+_LEAST_CHANNELS = 8  # fewer would leave most of a vector idle in the layers that read a norm
+
 
 def takes(x: np.ndarray) -> bool:
     """Tells whether an input lies as these kernels need it to."""
-    return bool(memory_order(x) & CHANNELS_LAST) and x.shape[1] >= LEAST_CHANNELS
+    return bool(memory_order(x) & CHANNELS_LAST) and x.shape[1] >= _LEAST_CHANNELS
 
 
 def forward(

@@ -20,6 +20,7 @@ from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Window
 
 _PASS_TAPS = 16  # a pass through memory costs about as much as so many more taps
+_MOST_SPREAD_TAPS = 64  # the stores to a larger window would be too many streams
 
 
 def _operands(source: np.ndarray, window: Window, backward: bool) -> tuple:
@@ -53,8 +54,11 @@ def max_pool_of_norm(
 @native()
 @up_to_rank_3
 def pool_scatter(y: np.ndarray, taps: np.ndarray, window: Window) -> np.ndarray:
-    backward, y, x = _operands(y, window, True)
-    pooling.move_chosen(backward, y, x, in_order(taps, CHANNELS_LAST))
+    (backward, y, x), taps = _operands(y, window, True), in_order(taps, CHANNELS_LAST)
+    if _tiles(window):
+        pooling.spread(sweep(window, False), y, x, 1.0, taps)
+    else:
+        pooling.move_chosen(backward, y, x, taps)
     return x
 
 
@@ -75,7 +79,20 @@ def sum_pool(x: np.ndarray, window: Window, scale: float) -> np.ndarray:
 @native()
 @up_to_rank_3
 def sum_unpool(y: np.ndarray, window: Window, scale: float) -> np.ndarray:
-    return _sum(y, _factors(window)[::-1], True, scale)
+    if not _tiles(window):
+        return _sum(y, _factors(window)[::-1], True, scale)
+    _, y, x = _operands(y, window, True)
+    pooling.spread(sweep(window, False), y, x, scale, None)
+    return x
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiles(window: Window) -> bool:
+    """Tells whether windows are small, and each element of the input lies in exactly one."""
+    is_tiled = window.ksize == window.stride and max(window.dilate) == 1
+    axes = zip(window.in_size, window.stride, window.pad, window.out_size)
+    is_covered = all(0 <= pad <= count * step - size for size, step, pad, count in axes)
+    return is_tiled and is_covered and window.taps <= _MOST_SPREAD_TAPS
 
 
 @functools.lru_cache(maxsize=1024)

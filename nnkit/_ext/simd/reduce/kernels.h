@@ -3,6 +3,7 @@
 
 #include "interface.h"
 #include "shuffles.h"
+#include "widen.h"
 
 namespace {
 
@@ -30,28 +31,6 @@ template <class T, bool LARGEST> struct Extreme {
         return ((LARGEST ? b > a : b < a) | (b != b)) ? b : a;
     }
 };
-
-// Loads as many elements as a vector has totals.
-template <class Total, class T, class Width> INLINE Vec<Total> load_as(const T *p, Width width) {
-    if constexpr (sizeof(Total) == sizeof(T)) {
-        return load(p, width);
-    } else {
-        Beside<double, float> half;
-        if constexpr (__is_same(Width, Whole)) {
-            memcpy(&half, p, sizeof half);
-        } else {
-            Vec<float> whole = load(p, width);
-            memcpy(&half, &whole, sizeof half);
-        }
-#if defined(__AVX512F__)  // GCC would convert each half of these apart
-        return _mm512_maskz_cvtps_pd(0xFF, half);
-#elif defined(__AVX2__) && VECTOR_BYTES == 32
-        return _mm256_cvtps_pd(half);
-#else
-        return __builtin_convertvector(half, Vec<double>);
-#endif
-    }
-}
 
 // Joins N vectors that are `stride` apart, as a tree.
 template <class Op, int N, class T, class Width>
