@@ -6,14 +6,21 @@
 #include "interface.h"
 #include "planar.h"
 #include "sums.h"
+#include "widen.h"
 
 namespace {
 
-// Rows go through each pass a few at a time, so that their sums and roots overlap.
-constexpr ptrdiff_t MOST_ROWS = 16, BAND_BYTES = 2048;
+// Calls body(first, Count<n>{}) for bands of rows. Those of a band go through each pass side by side, so that
+// their sums and roots overlap, and they share the loads of gamma.
+template <class Body> INLINE void for_bands(ptrdiff_t first, ptrdiff_t stop, bool takes_four, Body body) {
+    for (; takes_four && first + 4 <= stop; first += 4) body(first, Count<4>{});
+    for (; first + 2 <= stop; first += 2) body(first, Count<2>{});
+    if (first < stop) body(first, Count<1>{});
+}
 
-template <class T> INLINE ptrdiff_t band_of(const Lines &p) {
-    return lesser(MOST_ROWS, 1 + (BAND_BYTES - 1) / (p.size * sizeof(T)));
+// Called at each vector of a pass over N rows, this prefetches as many rows from `band` on, in the order of memory.
+template <int N, class T> INLINE void fetch_band(const T *band, ptrdiff_t i) {
+    UNROLLED for (int line = 0; line < N * VECTOR_BYTES; line += 64) __builtin_prefetch((const char *)(band + N * i) + line);
 }
 
 template <class T> INLINE Vec<T> inverse_std(const Lines &p, Vec<T> variance) {
@@ -33,40 +40,39 @@ template <class T> void gradient_factors(const Lines &p, const T *variance, ptrd
 template <class T> void rows(const Lines *lines) {
     const Lines p = *lines;
     const T *gamma = as<T>(p.gamma), *beta = as<T>(p.beta);
-    const ptrdiff_t size = p.size, band = band_of<T>(p);
+    const ptrdiff_t size = p.size;
     const double share = 1.0 / size;
-    for (ptrdiff_t start = 0; start < p.count; start += band) {
-        const ptrdiff_t count = lesser(band, p.count - start);
+    for_bands(0, p.count, true, [&](ptrdiff_t start, auto count) INLINED {
+        constexpr int N = count.value;
         const T *x = as<T>(p.x) + start * size;
-        T *y = as<T>(p.out) + start * size;
-        T *mean = as<T>(p.mean) + start, *variance = as<T>(p.variance) + start;
-        T center[MOST_ROWS], error[MOST_ROWS];
-        for (ptrdiff_t r = 0; r < count; r++)
-            center[r] = p.centered ? rough_mean(x + r * size, size, share) : 0;
-        for (ptrdiff_t r = 0; r < count; r++) {
-            Sums sums = deviations(x + r * size, size, center[r]);
-            double gap = p.centered ? sums.first * share : 0, spread = sums.second * share - gap * gap;
-            error[r] = T(gap), mean[r] = T(center[r] + gap), variance[r] = spread < 0 ? 0 : T(spread);
+        T *y = as<T>(p.out) + start * size, center[N] = {};
+        if (p.centered) rough_means<T, N>(x, size, share, center);
+        const Sums<N> sums = deviations<T, N>(x, size, center, [&](ptrdiff_t i) INLINED { fetch_band<N>(y, i); });
+        T scale[N], shift[N];
+        UNROLLED for (int r = 0; r < N; r++) {
+            const double gap = p.centered ? sums.first[r] * share : 0, spread = sums.second[r] * share - gap * gap;
+            const T variance = spread < 0 ? 0 : T(spread);
+            as<T>(p.mean)[start + r] = T(center[r] + gap), as<T>(p.variance)[start + r] = variance;
+            scale[r] = T(1 / (p.eps_outside ? __builtin_sqrt(variance) + p.eps : __builtin_sqrt(variance + p.eps)));
+            shift[r] = -T(gap) * scale[r];
         }
-        for (ptrdiff_t r = 0; r < count; r++, x += size, y += size) {
-            const Vec<T> middle = splat(center[r]);
-            const double std = p.eps_outside ? __builtin_sqrt(variance[r]) + p.eps : __builtin_sqrt(variance[r] + p.eps);
-            const Vec<T> scale = splat(T(1 / std)), shift = -error[r] * scale;
-            for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
-                __builtin_prefetch(x + count * size + i);
-                Vec<T> unit = fma(load(x + i, width) - middle, scale, shift);
-                store(y + i, fma(unit, load(gamma + i, width), beta ? load(beta + i, width) : Vec<T>{}), width);
-            });
-        }
-    }
+        for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
+            fetch_band<N>(x + N * size, i);
+            const Vec<T> g = load(gamma + i, width), b = beta ? load(beta + i, width) : Vec<T>{};
+            Vec<T> unit[N];
+            UNROLLED for (int r = 0; r < N; r++) unit[r] = fma(load(x + r * size + i, width) - center[r], splat(scale[r]), splat(shift[r]));
+            UNROLLED for (int r = 0; r < N; r++) store(y + r * size + i, fma(unit[r], g, b), width);
+        });
+    });
 }
 
 // With u the normalized x and g = gy * gamma, gx = (g - mean(g) - u * mean(g * u)) * inv_std.
 template <class T> void rows_grad(const Lines *lines) {
-    constexpr ptrdiff_t RUN = 64;  // rows that are summed in T
+    constexpr ptrdiff_t RUN = 64;        // rows that are summed in T
+    constexpr size_t MOST_BYTES = 1024;  // four longer rows, and the next four, would crowd the first cache
     const Lines p = *lines;
     const T *gamma = as<T>(p.gamma);
-    const ptrdiff_t size = p.size, band = band_of<T>(p);
+    const ptrdiff_t size = p.size;
     const double share = 1.0 / size;
     T *ggamma = as<T>(p.scratch), *gbeta = ggamma + size;
     for (ptrdiff_t run = 0; run < p.count; run += RUN) {
@@ -74,36 +80,36 @@ template <class T> void rows_grad(const Lines *lines) {
         T inv_std[RUN], stretch[RUN];
         gradient_factors(p, as<T>(p.variance) + run, stop - run, inv_std, stretch);
         memset(ggamma, 0, 2 * size * sizeof(T));
-        for (ptrdiff_t start = run; start < stop; start += band) {
-            const ptrdiff_t count = lesser(band, stop - start);
-            const T *mean = as<T>(p.mean) + start, *scale = inv_std + (start - run);
-            T level[MOST_ROWS], slope[MOST_ROWS];
-            for (ptrdiff_t r = 0; r < count; r++) {
-                const T *x = as<T>(p.x) + (start + r) * size, *gy = as<T>(p.gy) + (start + r) * size;
-                const T m = mean[r], s = scale[r];
-                Sums sums = sum_along<T>(size, [&](ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
-                    Vec<T> g = load(gy + i, width) * load(gamma + i, width);
-                    sum += g;
-                    dot = fma(g, only<T>((load(x + i, width) - m) * s, width), dot);
-                });
-                level[r] = p.centered ? T(-sums.first * share) : 0;
-                slope[r] = T(-sums.second * share) * stretch[start - run + r];
+        for_bands(run, stop, size * sizeof(T) <= MOST_BYTES, [&](ptrdiff_t start, auto count) INLINED {
+            constexpr int N = count.value;
+            const T *x = as<T>(p.x) + start * size, *gy = as<T>(p.gy) + start * size;
+            T *gx = as<T>(p.out) + start * size, mean[N], scale[N], level[N], slope[N];
+            UNROLLED for (int r = 0; r < N; r++) mean[r] = as<T>(p.mean)[start + r], scale[r] = inv_std[start - run + r];
+            auto unit_at = [&](int r, ptrdiff_t i, auto width) INLINED { return (load(x + r * size + i, width) - mean[r]) * scale[r]; };
+            const Sums<N> sums = sums_along<T, N>(size, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
+                if (r == 0) fetch_band<N>(x + N * size, i);
+                const Vec<T> g = load(gy + r * size + i, width) * load(gamma + i, width);
+                sum += g, dot = fma(g, only<T>(unit_at(r, i, width), width), dot);
+            });
+            UNROLLED for (int r = 0; r < N; r++) {
+                level[r] = p.centered ? T(-sums.first[r] * share) : 0;
+                slope[r] = T(-sums.second[r] * share) * stretch[start - run + r];
             }
-            for (ptrdiff_t r = 0; r < count; r++) {
-                const T *x = as<T>(p.x) + (start + r) * size, *gy = as<T>(p.gy) + (start + r) * size;
-                T *gx = as<T>(p.out) + (start + r) * size;
-                const Vec<T> m = splat(mean[r]), s = splat(scale[r]), a = splat(level[r]), b = splat(slope[r]);
-                for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
-                    __builtin_prefetch(x + count * size + i);
-                    __builtin_prefetch(gy + count * size + i);
-                    Vec<T> unit = (load(x + i, width) - m) * s, g = load(gy + i, width);
-                    store(ggamma + i, fma(g, unit, load(ggamma + i, width)), width);
-                    store(gbeta + i, g + load(gbeta + i, width), width);
-                    store(gx + i, fma(unit, b, fma(g, load(gamma + i, width), a)) * s, width);
-                });
-            }
-        }
-        for (ptrdiff_t i = 0; i < 2 * size; i++) p.totals[i] += ggamma[i];
+            for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
+                fetch_band<N>(gy + N * size, i);
+                Vec<T> dot = load(ggamma + i, width), sum = load(gbeta + i, width), result[N];
+                UNROLLED for (int r = 0; r < N; r++) {
+                    const Vec<T> unit = unit_at(r, i, width), g = load(gy + r * size + i, width);
+                    dot = fma(g, unit, dot), sum += g;
+                    result[r] = fma(unit, splat(slope[r]), fma(g, load(gamma + i, width), splat(level[r]))) * scale[r];
+                }
+                UNROLLED for (int r = 0; r < N; r++) store(gx + r * size + i, result[r], width);
+                store(ggamma + i, dot, width), store(gbeta + i, sum, width);
+            });
+        });
+        for_vectors<double>(2 * size, [&](ptrdiff_t i, auto width) INLINED {
+            store(p.totals + i, load(p.totals + i, width) + load_as<double>(ggamma + i, width), width);
+        });
     }
 }
 
@@ -181,15 +187,15 @@ template <class T> void columns_grad(const Lines *lines) {
     for (ptrdiff_t r = 0; r < p.size; r++) {
         const T weight = gamma[r];
         T *gx = as<T>(p.out) + r * p.stride;
-        Sums sums = sum_along<T>(p.count, [&](ptrdiff_t c, auto width, Vec<T> &dot, Vec<T> &sum) INLINED {
+        const Sums<1> sums = sums_along<T, 1>(p.count, [&](int, ptrdiff_t c, auto width, Vec<T> &dot, Vec<T> &sum) INLINED {
             __builtin_prefetch(gx + 2 * p.stride + c, 1);
             Vec<T> unit = unit_at(r, c, width), g = load(gy + r * p.stride + c, width);
             dot = fma(g, unit, dot);
             sum += g;
             store(gx + c, (g * weight - fma(unit, load(slope + c), load(level + c))) * load(scale + c, width), width);
         });
-        p.totals[r] += sums.first;
-        p.totals[p.size + r] += sums.second;
+        p.totals[r] += sums.first[0];
+        p.totals[p.size + r] += sums.second[0];
     }
 }
 

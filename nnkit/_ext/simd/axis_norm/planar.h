@@ -11,9 +11,11 @@ template <class T> void planar_moments(const Channels *block) {
     const Channels p = *block;
     const double share = 1.0 / p.rows;
     for (ptrdiff_t c = 0; c < p.channels; c++) {
-        const T *x = as<T>(p.x + c * p.stride), center = rough_mean(x, p.rows, share);
-        Sums sums = deviations(x, p.rows, center);
-        double error = sums.first * share, squares = sums.second - error * sums.first;
+        const T *x = as<T>(p.x + c * p.stride);
+        T center;
+        rough_means<T, 1>(x, p.rows, share, &center);
+        const Sums<1> sums = deviations<T, 1>(x, p.rows, &center, [](ptrdiff_t) {});
+        double error = sums.first[0] * share, squares = sums.second[0] - error * sums.first[0];
         p.first[c] = center + error;
         p.second[c] = squares < 0 ? 0 : squares;
     }
@@ -23,13 +25,13 @@ template <class T> void planar_grad_sums(const Channels *block) {
     const Channels p = *block;
     for (ptrdiff_t c = 0; c < p.channels; c++) {
         const T *x = as<T>(p.x + c * p.stride), *gy = as<T>(p.gy + c * p.stride), center = as<T>(p.center)[c];
-        Sums sums = sum_along<T>(p.rows, [&](ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
+        const Sums<1> sums = sums_along<T, 1>(p.rows, [&](int, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
             Vec<T> g = load(gy + i, width);
             sum += g;
             dot = fma(g, only<T>(load(x + i, width) - center, width), dot);
         });
-        p.first[c] = sums.first;
-        p.second[c] = sums.second;
+        p.first[c] = sums.first[0];
+        p.second[c] = sums.second[0];
     }
 }
 

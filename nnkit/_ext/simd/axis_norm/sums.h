@@ -1,7 +1,7 @@
 // Pairs of sums along memory, which the normalizations share.
 #pragma once
 
-#include "vector.h"
+#include "shuffles.h"
 
 namespace {
 
@@ -11,54 +11,59 @@ template <class T> INLINE Vec<T> only(Vec<T> v, Part part) {
     return (Vec<T>)((IntVec<T>)v & mask_of<T>(part));
 }
 
-// Adds the lanes as a tree, since a short row cannot hide a chain of additions.
-template <class T, int N = lanes<T>> INLINE T folded(typename VectorOf<T, N>::type v) {
-    if constexpr (N == 2) {
-        return v[0] + v[1];
-    } else {
-        typename VectorOf<T, N / 2>::type halves[2];
-        memcpy(halves, &v, sizeof v);
-        return folded<T, N / 2>(halves[0] + halves[1]);
+// Adds up each of COUNT vectors as a tree, and returns the sums evenly spread over the lanes.
+template <class T, int COUNT, int RUN = lanes<T> / 2> INLINE Vec<T> folded(Vec<T> *vectors) {
+    constexpr int HALF = COUNT / 2, LEFT = HALF ? HALF : 1;
+    UNROLLED for (int i = 0; i < LEFT; i++) {
+        Vec<T> other = vectors[i + HALF];
+        exchange<T, RUN>(vectors[i], other, typename UpTo<lanes<T>>::type{});
+        vectors[i] += other;
     }
+    if constexpr (RUN > 1) return folded<T, LEFT, RUN / 2>(vectors);
+    else return vectors[0];
 }
 
-struct Sums { double first, second; };
+template <int N> struct Sums { double first[N], second[N]; };
 
-// `terms(i, width, a, b)` adds one vector's terms to a and b. Short runs are summed in T and their
-// totals in double.
-template <class T, class Terms> INLINE Sums sum_along(ptrdiff_t count, Terms terms) {
-    constexpr ptrdiff_t STEP = lanes<T>, RUN = 64 * STEP;
-    Sums sums{};
-    for (ptrdiff_t i = 0; i < count;) {
-        ptrdiff_t stop = lesser(i + RUN, count);
-        Vec<T> a0{}, a1{}, b0{}, b1{};
-        for (; i + 2 * STEP <= stop; i += 2 * STEP) {
-            terms(i, Whole{}, a0, b0);
-            terms(i + STEP, Whole{}, a1, b1);
+// Two sums along each of 1, 2 or 4 rows. `terms(row, i, width, a, b)` adds one vector's terms to a and b.
+// Short runs are summed in T and their totals in double.
+template <class T, int N, class Terms> INLINE Sums<N> sums_along(ptrdiff_t count, Terms terms) {
+    constexpr int CHAINS = N == 1 ? 2 : N, STEP = CHAINS / N * lanes<T>, RUN = 32 * STEP;
+    constexpr int TOGETHER = 2 * N < lanes<T> ? 2 * N : lanes<T>;
+    Sums<N> totals{};
+    for (ptrdiff_t i = 0, stop; i < count; i = stop) {
+        stop = lesser(i + RUN, count);
+        Vec<T> sums[2 * CHAINS] = {};
+        for (; i + STEP <= stop; i += STEP)
+            UNROLLED for (int k = 0; k < CHAINS; k++) terms(k % N, i + k / N * lanes<T>, Whole{}, sums[2 * k], sums[2 * k + 1]);
+        for_vectors<T>(stop - i, [&](ptrdiff_t j, auto width) INLINED {
+            UNROLLED for (int r = 0; r < N; r++) terms(r, i + j, width, sums[2 * r], sums[2 * r + 1]);
+        });
+        if constexpr (N == 1) sums[0] += sums[2], sums[1] += sums[3];
+        UNROLLED for (int v = 0; v < 2 * N; v += TOGETHER) {
+            const Vec<T> some = folded<T, TOGETHER>(sums + v);
+            UNROLLED for (int k = 0; k < TOGETHER; k++)
+                (k % 2 ? totals.second : totals.first)[(v + k) / 2] += some[k * lanes<T> / TOGETHER];
         }
-        if (i + STEP <= stop) terms(i, Whole{}, a0, b0), i += STEP;
-        if (i < stop) terms(i, Part{int(stop - i)}, a1, b1), i = stop;
-        sums.first += folded<T>(a0 + a1);
-        sums.second += folded<T>(b0 + b1);
     }
-    return sums;
+    return totals;
 }
 
-// The mean, but for rounding. Measuring from the first element makes it exact for a constant.
-template <class T> INLINE T rough_mean(const T *x, ptrdiff_t count, double share) {
-    const T first = x[0];
-    Sums sums = sum_along<T>(count, [&](ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &) INLINED {
-        sum += only<T>(load(x + i, width) - first, width);
+// The means of N rows, but for rounding. Measuring from the first element makes them exact for a constant.
+template <class T, int N> INLINE void rough_means(const T *x, ptrdiff_t count, double share, T *means) {
+    const Sums<N> sums = sums_along<T, N>(count, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &) INLINED {
+        sum += only<T>(load(x + r * count + i, width) - x[r * count], width);
     });
-    return T(first + sums.first * share);
+    UNROLLED for (int r = 0; r < N; r++) means[r] = T(x[r * count] + sums.first[r] * share);
 }
 
-// The sums of x - center and of its squares.
-template <class T> INLINE Sums deviations(const T *x, ptrdiff_t count, T center) {
-    return sum_along<T>(count, [&](ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
-        Vec<T> deviation = only<T>(load(x + i, width) - center, width);
-        sum += deviation;
-        squares = fma(deviation, deviation, squares);
+// The sums of x - center and of its squares, for N rows. `meanwhile(i)` is called at each vector of the first.
+template <class T, int N, class Meanwhile>
+INLINE Sums<N> deviations(const T *x, ptrdiff_t count, const T *centers, Meanwhile meanwhile) {
+    return sums_along<T, N>(count, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
+        if (r == 0) meanwhile(i);
+        const Vec<T> deviation = only<T>(load(x + r * count + i, width) - centers[r], width);
+        sum += deviation, squares = fma(deviation, deviation, squares);
     });
 }
 
