@@ -11,9 +11,11 @@ same part, whose weights stay in its cache. Neither cut changes the bits.
 from libc.string cimport memcpy
 
 from nnkit._ext.arithmetic cimport ceil_div, cut, even_block, progression, reserve, round_up
+from nnkit._ext.lookahead cimport SOURCE, TARGET, aim, clear
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.primitives cimport (
-    CELL_COUNT, CELL_GRU, CELL_LSTM, GateFunction, Gates, Primitives, Product, new_product,
+    CELL_COUNT, CELL_GRU, CELL_LSTM, GateFunction, Gates, Lookahead, Primitives, Product,
+    new_product,
 )
 from nnkit._ext.runtime cimport (
     Planned, cache_bytes, primitives, run, run_loops, thread_count, useful_tasks,
@@ -163,6 +165,20 @@ cdef void run_gates(
         job.gates(&gates)
 
 
+cdef void aim_at_gates(
+    const Job *job, Lookahead *ahead, const Step *step, ptrdiff_t group
+) noexcept nogil:
+    """Fetches a step's rows during its product. On the way back, that gains nothing."""
+    cdef ptrdiff_t row = step.start + group, count = ceil_div(step.count - group, job.groups)
+    cdef ptrdiff_t read = job.gates_stride, written = job.saved_stride
+    cdef ptrdiff_t work = count * job.weights.panels * job.weights.depth
+    aim(&ahead.streams[SOURCE], job.projected + row * read, count, read, job.groups * read, work)
+    aim(
+        &ahead.streams[TARGET], job.saved + row * written, count, written, job.groups * written,
+        work,
+    )
+
+
 cdef inline char *handed_rows(const Job *job, ptrdiff_t group, ptrdiff_t step) noexcept nogil:
     if job.parts == 1:
         return states_of(job, group)
@@ -178,6 +194,9 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     cdef ptrdiff_t offset = units.first * job.size, length = units.count * job.size
     cdef const Step *step
     cdef Product p = new_product()
+    cdef Lookahead ahead
+    clear(&ahead)
+    p.ahead = &ahead if job.parts == 1 and not job.backward else NULL
     if job.backward:
         p.a_rows = progression(scratch + job.a_rows, job.sequences, job.groups * job.gates_stride)
         p.c, p.c_rows = states, progression(scratch + job.c_rows, job.sequences, job.state_stride)
@@ -193,6 +212,8 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
                 p.a = job.recurrent + (step.start + group) * job.gates_stride
             else:
                 p.a = handed_rows(job, group, t - 1)
+            if p.ahead != NULL:
+                aim_at_gates(job, &ahead, step, group)
             multiply(job, p, part, units, t)
             if not job.backward:
                 run_gates(job, step, group, units, scratch)
