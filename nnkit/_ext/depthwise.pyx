@@ -12,15 +12,16 @@ from nnkit._ext.epilogue cimport Epilogue, Finish, finish_of, finish_run, take_t
 from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, cleared_part, filters, split_into_parts
 from nnkit._ext.pooling cimport Sliding, cached_pixels, run_sliding, slide_part, sliding, use_norm
-from nnkit._ext.primitives cimport (
-    CHANNEL_AFFINE, SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Channels, Slide, Tail,
-)
+from nnkit._ext.primitives cimport SLIDE_DEPTHWISE, SLIDE_DEPTHWISE_GRAD, Channels, Slide, Tail
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.sweep cimport Axis, Plan, Span, Sweep, cut_regions, walk_bytes
 from nnkit._ext.tensor cimport elements, require
 
 
 cdef extern from "depthwise/interface.h":
+    enum:
+        PIXELS
+
     ctypedef struct Row:
         ptrdiff_t channels, pixels, source_pixels, pad, source_stride, target_stride, rows
         ptrdiff_t *source_rows
@@ -40,11 +41,11 @@ cdef extern from "depthwise/interface.h":
     ctypedef struct DepthwiseTable:
         RowFunction convolve[2][3]
         RowFunction grad_weight[2][3]
+        void (*normalize)(const Channels *, ptrdiff_t) noexcept nogil
 
 
 cdef enum:
     LINE = 64
-    STRETCH = 8  # pixels of the target that a kernel takes together
     CROWDED_BYTES = 24 << 10  # most of the first cache
     MOST_PARTS = 128
     MOST_ROWS = 64  # of a window
@@ -56,6 +57,7 @@ LONGEST_ROW = ROW_PIXELS
 cdef struct Job:
     Sliding sliding
     Filters W
+    const DepthwiseTable *table
     const RowFunction *by_rows  # for each of the three widths, or NULL
     Row row  # what all rows have in common
     ptrdiff_t pieces, units  # of one row, and of the whole target
@@ -67,7 +69,7 @@ cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
     cdef const Plan *plan = &job.sliding.plan
     cdef const Axis *axis = &plan.axes[2]
     cdef ptrdiff_t width = axis.ksize, stride = axis.source_step
-    job.by_rows = NULL
+    job.table, job.by_rows = table, NULL
     if width < 3 or width == 4 or stride > 2 or axis.target_step > 1 or abs(axis.tap_reach) > 1:
         return
     if plan.taps > MOST_ROWS * width:
@@ -90,7 +92,7 @@ cdef void choose_rows(Job *job, Sweep sweep, bint is_gradient) except *:
 cdef bint crowds_cache(const Plan *plan) noexcept:
     """Tells whether the pixels that a stretch sees would overfill their sets of the first cache."""
     cdef const Axis *axes = plan.axes
-    cdef ptrdiff_t across = (STRETCH - 1) * axes[2].source_step + min(axes[2].ksize, 7)
+    cdef ptrdiff_t across = (PIXELS - 1) * axes[2].source_step + min(axes[2].ksize, 7)
     cdef ptrdiff_t pitch = plan.source.stride[3]
     cdef ptrdiff_t period = min(pitch & -pitch, 4096)  # its power of two, up to a way's size
     cdef ptrdiff_t down = min(axes[1].ksize, axes[1].source_size)
@@ -118,15 +120,14 @@ cdef ptrdiff_t plan_copies(Job *job, tuple norm) except -1:
 
 cdef void copy_row(const Job *job, const char *source, char *copy) noexcept nogil:
     cdef Channels block = job.sliding.slide.norm
-    cdef ptrdiff_t i, pixels = job.row.source_pixels, pitch = job.row.source_stride
-    # Only a norm's copies keep their pitch, and it takes them all in one call.
-    block.rows, block.stride = pixels if pitch == job.pitch else 1, pitch
-    for i in range(1 if pitch == job.pitch else pixels):
-        block.x, block.out = source + i * pitch, copy + i * job.pitch
-        if block.center == NULL:
-            memcpy(block.out, block.x, job.row.channels * job.W.itemsize)
-        else:
-            job.W.simd.channels[<int>CHANNEL_AFFINE](&block)
+    cdef ptrdiff_t i
+    block.rows, block.stride = job.row.source_pixels, job.row.source_stride
+    block.x, block.out = source, copy
+    if block.center != NULL:
+        job.table.normalize(&block, job.pitch)
+        return
+    for i in range(block.rows):
+        memcpy(copy + i * job.pitch, source + i * block.stride, job.row.channels * job.W.itemsize)
 
 
 cdef void use_copies(

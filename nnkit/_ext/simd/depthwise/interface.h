@@ -3,6 +3,9 @@
 
 #include "simd.h"
 
+/* Of the target, that a kernel takes together. With the widest window's weights, their sums fill 16 registers. */
+enum { PIXELS = 8 };
+
 /* One row of the target, and the rows of the source that its window sees. */
 typedef struct {
     ptrdiff_t channels, pixels, source_pixels, pad;
@@ -19,6 +22,10 @@ typedef struct {
 
 typedef void (*RowFunction)(const Row *);
 
-/* Both are for strides 1 and 2, and then for windows 3, 5 and 7 wide. The second adds source times
- * target to the weights. */
-typedef struct { RowFunction convolve[2][3], grad_weight[2][3]; } DepthwiseTable;
+typedef struct {
+    /* Both are for strides 1 and 2, and then for windows 3, 5 and 7 wide. The second adds source times
+     * target to the weights. */
+    RowFunction convolve[2][3], grad_weight[2][3];
+    /* Copies a row's pixels through a norm and its clip, to `out`, where they are `pitch` apart. */
+    void (*normalize)(const Channels *, ptrdiff_t pitch);
+} DepthwiseTable;

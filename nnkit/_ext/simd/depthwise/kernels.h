@@ -6,8 +6,6 @@
 
 namespace {
 
-constexpr int PIXELS = 8;  // with the widest window's weights, these sums fill 16 registers
-
 // Some of a row's pixels. Bit j of `inside` is set if the j-th pixel that they see is no padding.
 struct Stretch { ptrdiff_t source, target; uint32_t inside; int count; };
 
@@ -115,8 +113,28 @@ template <class T, int WIDTH, int STRIDE> void grad_weight(const Row *row) {
     });
 }
 
+// The kernels above have prefetched the row, so this can go along it in strips, with their factors in registers.
+template <class T> void normalize(const Channels *row, ptrdiff_t pitch) {
+    constexpr int MOST = 4;
+    const Channels p = *row;
+    const Vec<T> low = splat<T>(p.tail.low), high = splat<T>(p.tail.high);
+    auto strip = [&](ptrdiff_t c, auto count, auto width) INLINED {
+        Vec<T> center[count.value], scale[count.value], shift[count.value];
+        auto read = [&](const char *values, int v) INLINED { return load(as<T>(values) + c + v * lanes<T>, width); };
+        UNROLLED for (int v = 0; v < count.value; v++) center[v] = read(p.center, v), scale[v] = read(p.scale, v), shift[v] = read(p.shift, v);
+        for (ptrdiff_t i = 0; i < p.rows; i++)
+            UNROLLED for (int v = 0; v < count.value; v++) {
+                const Vec<T> y = fma(read(p.x + i * p.stride, v) - center[v], scale[v], shift[v]);
+                store(as<T>(p.out + i * pitch) + c + v * lanes<T>, clamp<T>(y, low, high), width);
+            }
+    };
+    ptrdiff_t c = 0;
+    for (; c + MOST * lanes<T> <= p.channels; c += MOST * lanes<T>) strip(c, Count<MOST>{}, Whole{});
+    for_vectors<T>(p.channels - c, [&](ptrdiff_t i, auto width) INLINED { strip(c + i, Count<1>{}, width); });
+}
+
 #define EACH_WINDOW(f) {{f<T, 3, 1>, f<T, 5, 1>, f<T, 7, 1>}, {f<T, 3, 2>, f<T, 5, 2>, f<T, 7, 2>}}
 
-template <class T> constexpr DepthwiseTable table() { return {EACH_WINDOW(convolve), EACH_WINDOW(grad_weight)}; }
+template <class T> constexpr DepthwiseTable table() { return {EACH_WINDOW(convolve), EACH_WINDOW(grad_weight), normalize<T>}; }
 
 }  // namespace
