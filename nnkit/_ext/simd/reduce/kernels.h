@@ -41,20 +41,23 @@ INLINE Vec<typename Op::Total> joined(const T *x, ptrdiff_t stride, Width width)
                         joined<Op, N / 2>(x + N / 2 * stride, stride, width));
 }
 
-// The vectors run along the kept axis.
+// The vectors run along the kept axis. Rows come from four parts of the slab at once, since one core gets
+// up to twice as much from memory along several streams.
 template <class Op, class T> INLINE void fold_across(const Slab &s, typename Op::Total *totals) {
-    typedef typename Op::Total Total;
-    ptrdiff_t r = 0;
-    auto take = [&](auto count) INLINED {
-        constexpr int N = decltype(count)::value;
-        for (; r + N <= s.reduced; r += N)
-            for_vectors<Total>(s.kept, [&](ptrdiff_t k, auto width) INLINED {
-                auto v = joined<Op, N>(as<T>(s.x) + r * s.reduced_stride + k, s.reduced_stride, width);
-                store(totals + k, Op::join(load(totals + k), v));
-            });
+    constexpr int STREAMS = 4, RUN = 4;  // short rows go in runs, or each would wait for the last one's totals
+    const ptrdiff_t length = s.reduced / STREAMS, stride = s.reduced_stride;
+    auto take = [&](ptrdiff_t r, auto streams, auto run) INLINED {
+        for_vectors<typename Op::Total>(s.kept, [&](ptrdiff_t k, auto width) INLINED {
+            const T *x = as<T>(s.x) + r * stride + k;
+            auto v = joined<Op, streams.value>(x, length * stride, width);
+            UNROLLED for (int i = 1; i < run.value; i++) v = Op::join(v, joined<Op, streams.value>(x + i * stride, length * stride, width));
+            store(totals + k, Op::join(load(totals + k), v));
+        });
     };
-    take(Count<8>{});
-    take(Count<1>{});
+    ptrdiff_t r = 0;
+    for (; s.kept <= 2 * lanes<T> && r + RUN <= length; r += RUN) take(r, Count<STREAMS>{}, Count<RUN>{});
+    for (; r < length; r++) take(r, Count<STREAMS>{}, Count<1>{});
+    for (r = STREAMS * length; r < s.reduced; r++) take(r, Count<1>{}, Count<1>{});
 }
 
 // The vectors run along the reduced axis. As many rows as there are lanes share the joins across them.
