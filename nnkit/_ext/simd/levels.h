@@ -17,6 +17,7 @@ template <class T> INLINE Exponents exponents(Vec<T> v) {
 }
 
 template <class V> INLINE V larger(V a, V b) { return a > b ? a : b; }
+template <class V> INLINE V smaller(V a, V b) { return a < b ? a : b; }
 
 // Joins the lanes, half against half.
 template <int N = WORDS, class Join> INLINE int32_t fold(typename VectorOf<int32_t, N>::type v, Join join) {

@@ -125,26 +125,26 @@ void pack_rows(const char *source, const ptrdiff_t *offsets, ptrdiff_t rows, ptr
     }
 }
 
-// Four rows are read side by side, which keeps more of their lines under way.
+// Rows come from four parts of the block at once, which keeps more of their lines under way.
 template <class T>
 void pack_panels(const char *first, const ptrdiff_t *offsets, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width,
                  char *target, ptrdiff_t panel_stride) {
+    const ptrdiff_t part = rows / 4;
     auto take = [&](ptrdiff_t r, auto count) INLINED {
         constexpr int N = count.value;
         const T *source[N];
-        UNROLLED for (int i = 0; i < N; i++) source[i] = as<T>(first + offsets[r + i]);
+        UNROLLED for (int i = 0; i < N; i++) source[i] = as<T>(first + offsets[r + i * part]);
         T *panel = as<T>(target) + r * width;
         ptrdiff_t start = 0;
         for_vectors<T>(columns, [&](ptrdiff_t j, auto some) INLINED {
             if (j - start == width) start = j, panel += panel_stride / sizeof(T);
             Vec<T> values[N];
             UNROLLED for (int i = 0; i < N; i++) values[i] = load(source[i] + j, some);
-            UNROLLED for (int i = 0; i < N; i++) store(panel + i * width + (j - start), values[i]);
+            UNROLLED for (int i = 0; i < N; i++) store(panel + i * part * width + (j - start), values[i]);
         });
     };
-    ptrdiff_t r = 0;
-    for (; r + 4 <= rows; r += 4) take(r, Count<4>{});
-    for (; r < rows; r++) take(r, Count<1>{});
+    for (ptrdiff_t r = 0; r < part; r++) take(r, Count<4>{});
+    for (ptrdiff_t r = 4 * part; r < rows; r++) take(r, Count<1>{});
 }
 
 }  // namespace

@@ -131,25 +131,43 @@ INLINE void fetch_tile(const Transform &t, ptrdiff_t n, ptrdiff_t channel) {
 
 alignas(64) constexpr char ZEROS[MOST_TILE_CHANNELS * sizeof(double)] = {};
 
+// Where a tile's pixels are, or ZEROS for those outside the image. On small images, branches for that would mostly miss.
+template <int ROWS, int COLUMNS> struct Pixels {
+    typedef IntVec<double> Addresses;
+    // The vectors run along the last axis that the tile has.
+    static constexpr int LINES = COLUMNS > 1 ? ROWS : 1, STEP = lanes<double>, VECTORS = (ROWS + STEP - 1) / STEP;
+    Addresses table[LINES][VECTORS];
+
+    INLINE Pixels(const Transform &t, const Tile tile) {
+        UNROLLED for (int v = 0; v < VECTORS; v++) {
+            const Addresses along = lane_numbers<double, int64_t>() + v * STEP;
+            Addresses line = intptr_t(t.image + tile.offset) + along * (COLUMNS > 1 ? t.column_stride : t.row_stride);
+            UNROLLED for (int k = 0; k < LINES; k++, line += t.row_stride) {
+                const Addresses i = COLUMNS > 1 ? Addresses{} + k : along, j = COLUMNS > 1 ? along : Addresses{};
+                const Addresses is_inside = (i >= tile.top) & (i < tile.bottom) & (j >= tile.left) & (j < tile.right);
+                table[k][v] = is_inside < 0 ? line : Addresses{} + intptr_t(ZEROS);
+            }
+        }
+    }
+    INLINE const char *at(int i, int j) const {
+        const int along = COLUMNS > 1 ? j : i;
+        return reinterpret_cast<const char *>(table[COLUMNS > 1 ? i : 0][along / STEP][along % STEP]);
+    }
+};
+
 template <class T, class Along, int AXES, bool DIVIDE, bool NOTE> void to_planes(const Transform *transform) {
     constexpr int COLUMNS = columns_of<AXES, Along::in>;
     const Transform t = *transform;
     for (ptrdiff_t n = 0; n < t.count; n++) {
-        const Tile tile = t.tiles[n];
-        const T *pixels[Along::in][COLUMNS];
-        for (int i = 0; i < Along::in; i++)
-            UNROLLED for (int j = 0; j < COLUMNS; j++) pixels[i][j] = pixel<T>(t, tile.offset, i, j, 0);
-        if (!is_whole(tile, Along::in, COLUMNS))
-            for (int i = 0; i < Along::in; i++)
-                UNROLLED for (int j = 0; j < COLUMNS; j++)
-                    if (i < tile.top || i >= tile.bottom || j < tile.left || j >= tile.right) pixels[i][j] = as<T>(ZEROS);
+        Pixels<Along::in, COLUMNS> pixels(t, t.tiles[n]);
         Peak<T> peak;
         for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
             char *planes = in_first_plane<T>(t, n, c);
+            asm("" : "+m"(pixels));  // or GCC copies the table for each tile
             if (!DIVIDE) fetch_tile<T, Along::in, COLUMNS == 6 ? 2 : 0, COLUMNS>(t, n + 1, c);
             along_axes<T, Along, AXES>(
                 [&](int i, int j) INLINED {
-                    Vec<T> v = load(pixels[i][j] + c, width);
+                    Vec<T> v = load(as<T>(pixels.at(i, j)) + c, width);
                     if (NOTE) peak.note(v);
                     return v;
                 },
@@ -168,10 +186,18 @@ template <class T, class Along, int AXES> void image_to_planes(const Transform *
     t->peaks ? to_planes<T, Along, AXES, false, true>(t) : to_planes<T, Along, AXES, false, false>(t);
 }
 
-// A bit for each pixel of a tile that has no channel above that level. The first vector mostly tells.
+// A bit for each pixel of a tile that has no channel above that level. Mostly one channel of the first vector
+// is above it in all.
 template <class T, int ROWS, int COLUMNS, class IsInside>
 INLINE int32_t pixels_up_to(const Transform &t, ptrdiff_t offset, int level, IsInside is_inside) {
     const int32_t bound = level * (1 << exponent_shift<T>);
+    if (t.channels >= lanes<T>) {
+        Exponents least = Exponents{} + INT32_MAX;
+        UNROLLED for (int k = 0; k < ROWS * COLUMNS; k++)
+            if (is_inside(k / COLUMNS, k % COLUMNS))
+                least = smaller(least, exponents<T>(load(pixel<T>(t, offset, k / COLUMNS, k % COLUMNS, 0))));
+        if (nonzero_lanes<float>((Vec<float>)(least > bound))) return 0;
+    }
     int32_t missing = 0;
     UNROLLED for (int k = 0; k < ROWS * COLUMNS; k++) missing |= is_inside(k / COLUMNS, k % COLUMNS) << k;
     for_vectors<T>(t.channels, [&](ptrdiff_t c, auto width) INLINED {
