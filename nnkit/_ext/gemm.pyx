@@ -35,6 +35,9 @@ cdef enum:
     SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
     STRIP_ROWS = 12  # or twice as many, if they are whole and so lie together
     MOST_SHARED_BYTES = 16 << 20
+    FEW_TERMS = 16
+    SHORT_ROW_BYTES = 512
+    BYTES_PER_CYCLE = 8  # that one core stores
 
 
 cdef struct Job:
@@ -43,7 +46,7 @@ cdef struct Job:
     ptrdiff_t rows, depth, group  # of one block; the last is in panels
     ptrdiff_t granule  # blocks start at multiples of so many rows
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
-    bint packs_a, packs_b, fetches_a, fetches_b, fetches_c, fetches_slabs
+    bint by_rows, packs_a, packs_b, fetches_a, fetches_b, fetches_c, fetches_slabs
     char *shared  # all of b in panels, or NULL if each task packs what it needs
     ptrdiff_t packed, packed_a, a_rows, a_columns, b_rows, c_rows  # offsets into scratch
 
@@ -102,6 +105,8 @@ cdef void sharing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept n
 cdef void multiply_strips(const Job *job, Product p, ptrdiff_t columns) noexcept nogil:
     cdef bint is_shallow = p.depth <= SHALLOW and columns > 2 * job.simd.panel
     cdef ptrdiff_t rows = p.rows, strip = STRIP_ROWS * (2 if columns == job.of.b.columns else 1)
+    if job.by_rows:
+        strip = LEAD_ROWS
     while rows > 0:
         p.rows = strip if is_shallow and rows >= 2 * strip else rows
         multiply_panels(job.simd, p, columns)
@@ -297,6 +302,10 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     job.depth = round_up(even_block(depth, job.depth), 16)
     cdef double cycles = <double>count * (a.rows + 8) * depth
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
+    # With few terms, a product does little but store. That is quickest along whole rows.
+    job.by_rows = depth <= FEW_TERMS and b.columns * size > SHORT_ROW_BYTES and not job.packs_a
+    if job.by_rows:
+        cycles = max(cycles, <double>count * a.rows * b.columns * size / BYTES_PER_CYCLE)
     cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8), wanted = ceil_div(tasks, count)
     if job.packs_a:  # square blocks need the least packing
         # In the background, a long task would keep its thread from other loops.
@@ -307,12 +316,12 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
         job.rows = clamp(job.rows, LEAST_ROWS, most_rows)
         job.rows = round_up(even_block(a.rows, job.rows), 16)
     else:  # more tasks come first from the panels, which is free, then from fewer rows
-        job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
+        job.rows = ceil_div(a.rows, wanted if job.by_rows else ceil_div(wanted, job.panels))
         job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
     cdef ptrdiff_t shared_bytes = job.panels * panel_row(job) * (b.rows + 1)
     cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
-    shares &= b.rows > 0 and has_values(schedule) and not keeps_c
+    shares &= b.rows > 0 and has_values(schedule) and not (keeps_c or job.by_rows)
     job.fetches_b = b.column_stride == size < b.row_stride and shared_bytes > MOST_SHARED_BYTES
     job.fetches_b &= not job.fetches_slabs
     if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
@@ -325,7 +334,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     most_panels = 8 if shares and not job.packs_a else 32
     if keeps_c:
         most_panels = clamp(cache_bytes() * 3 // 8 // (job.rows * panel_row(job)), 1, most_panels)
-    job.parts = ceil_div(job.panels, most_panels)
+    job.parts = ceil_div(job.panels, most_panels * (8 if job.by_rows else 1))
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))

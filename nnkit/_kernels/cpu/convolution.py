@@ -342,23 +342,23 @@ def plan_grad_weight(
     """
     x, groups = _with_copies(x, window, gy.shape[1], groups)
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
-    gW = empty(shape, x.dtype, C_ORDER)
-    if not gW.size:
-        return lambda: gW
+    if 0 in shape:
+        return lambda: empty(shape, x.dtype, C_ORDER)
     seen = _product_pixels(window, groups)
-    if seen and (min(shape[:2]) >= _WIDE or _suits_amx(x, len(gW))):
-        return _plan_product(_pixels(gy), _pixels(x[seen]), gW, schedule)
+    if seen and (min(shape[:2]) >= _WIDE or _suits_amx(x, shape[0])):
+        return _plan_product(_pixels(gy), _pixels(x[seen]), shape, schedule)
     algorithm = choose(window, len(x), shape, groups, config.winograd)
-    assert norm is None or algorithm is Algorithm.DEPTHWISE
-    if algorithm is Algorithm.PLANAR:
-        planar.grad_weight(window, in_order(x, ANY_ORDER), in_order(gy, ANY_ORDER), gW, groups)
-        if np.isfinite(gW).all():
-            return lambda: gW
     if algorithm is Algorithm.DEPTHWISE:
         by_tap = empty((window.taps, _tap_pitch(groups)), x.dtype, C_ORDER)
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         depthwise.grad_weight(sweep(window, False), x, gy, by_tap, schedule, norm)
         return lambda: in_order(by_tap.T[None], C_ORDER)[0, :groups].reshape(shape)
+    assert norm is None
+    gW = empty(shape, x.dtype, C_ORDER)
+    if algorithm is Algorithm.PLANAR:
+        planar.grad_weight(window, in_order(x, ANY_ORDER), in_order(gy, ANY_ORDER), gW, groups)
+        if np.isfinite(gW).all():
+            return lambda: gW
     if algorithm is Algorithm.GROUPED:
         x, gy = in_order(x, CHANNELS_LAST), in_order(gy, CHANNELS_LAST)
         blocks = group_weights.room(shape, x.dtype)
@@ -388,16 +388,16 @@ def plan_grad_weight(
 
 
 def _plan_product(
-    gy: np.ndarray, x: np.ndarray, gW: np.ndarray, schedule: Schedule | None
+    gy: np.ndarray, x: np.ndarray, shape: Shape, schedule: Schedule | None
 ) -> Callable[[], np.ndarray]:
     """``gW = gy.T @ x``, or its transpose if that has wider tiles and reads ``gy`` in place."""
-    outputs, inputs = gW.shape[:2]
+    (outputs, inputs), gW = shape[:2], empty(shape, x.dtype, C_ORDER)
     is_narrow, shares_cache_sets = inputs < min(outputs, _PANEL), outputs % (2 * _PANEL) == 0
     if not is_narrow or shares_cache_sets:
         gemm.matmul(gy.T, x, None, gW, schedule)
         return lambda: gW
     turned = gemm.matmul(x.T, gy, None, gW, schedule).reshape(inputs, outputs)
-    return lambda: in_order(turned.T, C_ORDER).reshape(gW.shape)
+    return lambda: in_order(turned.T, C_ORDER).reshape(shape)
 
 
 def _with_terms_of(
