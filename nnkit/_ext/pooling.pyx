@@ -167,8 +167,8 @@ def scaled_sum(Sweep sweep not None, source, target, double scale, Schedule sche
 
 
 def spread(Sweep sweep not None, y, x, double scale, taps):
-    """Fills each window of ``x`` with its value in ``y``, times ``scale``, or else with zeros and that
-    value where ``taps`` says. The sweep is a forward one, and its windows have to tile ``x``."""
+    """Fills each window of ``x`` with its value in ``y`` times ``scale``, or with that value where
+    ``taps`` says and else zeros. The sweep is a forward one, whose windows have to tile ``x``."""
     require(not sweep.backward and (taps is None or taps.itemsize == 1), "small, forward windows")
     cdef Sliding job = sliding(sweep, SLIDE_SPREAD, x, y, False)
     job.slide.scale = scale

@@ -103,6 +103,8 @@ LARGE_PRODUCTS = [
     Product((), 203, 1300, 270),
     Product((), 2100, 37, 130, bias=False),
     Product((), 1, 2500, 1030),
+    Product((), 331, 3, 1030),
+    Product((), 5, 1, 9001, bias=False),
     Product((5,), 70, 1100, 10),
     Product((2, 3, 2), 70, 33, 90),
     Product((2, 2), 141, 150, 177),

@@ -13,15 +13,19 @@ from nnkit._kernels.cpu.isa import available_isas, set_isa
 from nnkit._kernels.cpu.threads import set_num_threads
 from nnkit._kernels.reference.activation import ACTIVATIONS
 from nnkit._kernels.registry import KERNELS
+from nnkit._kernels.window import Window
 from tests.kernels import test_reference as definitions
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import ACTIVATION_SCALARS, ACTIVATION_VARIANTS, CASES, LARGE_LAYERS, Call
 from tests.kernels.compare import arrays_in, assert_matches, expected_results, run
+from tests.kernels.shapes import Image
 
 EXAMPLES = 25
 THREAD_COUNTS = (1, 2, 5)
 CONVOLUTIONS = ("conv_forward", "conv_grad_input", "conv_grad_weight")
 C_CONTIGUOUS = ("conv_grad_weight", "matmul")
+BATCH_NORM = ("channel_moments", "channel_affine", "channel_grad_sums", "batch_norm_grad")
+PER_CHANNEL = (*BATCH_NORM, "group_norm", "group_norm_grad")
 
 
 def bits_of(array):
@@ -122,9 +126,7 @@ def test_scaled_sum_of_an_image(shape, axes, layout):
     check("scaled_sum", Call((x, axes, 0.25), math.prod(shape[axis] for axis in axes)))
 
 
-@pytest.mark.parametrize(
-    "name", ["channel_moments", "channel_affine", "channel_grad_sums", "batch_norm_grad"]
-)
+@pytest.mark.parametrize("name", BATCH_NORM)
 @pytest.mark.parametrize(
     "axes", [(0, 1, 2, 3, 4), (0, 3, 4, 1, 2), (0, 1, 3, 4, 2), (1, 4, 0, 3, 2)], ids=str
 )
@@ -135,6 +137,44 @@ def test_batch_norm_takes_a_dense_array_as_it_lies(name, axes):
     check(name, call)
     if name in ("channel_affine", "batch_norm_grad"):
         assert getattr(_kernels, name)(*call.args).strides == x.strides
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(2, 1, 997), (3, 3, 701), (1, 8, 131), (2, 12, 259), (2, 15, 515), (1, 31, 263), (7, 2071, 3)],
+    ids=str,
+)
+@pytest.mark.parametrize("name", PER_CHANNEL)
+def test_short_rows_go_side_by_side_and_long_ones_in_slices(name, shape, dtype):
+    check(name, CASES[name].build(Arrays(dtype, len(name), ("channels-last",)), shape))
+
+
+@pytest.mark.parametrize("size", [1, 19, 256, 1100])
+@pytest.mark.parametrize("rows", [1, 2, 7, 71])
+@pytest.mark.parametrize("name", ["axis_norm", "axis_norm_grad"])
+def test_rows_are_normalized_in_bands_of_any_height(name, rows, size):
+    calls = (CASES[name].build(Arrays(FLOAT32, seed, ("C",)), (rows, size)) for seed in range(99))
+    check(name, next(call for call in calls if call.args[-2 if name == "axis_norm" else -3] == 1))
+
+
+@pytest.mark.parametrize("channels", [1, 6, 32, 75])
+@pytest.mark.parametrize(
+    ("size", "ksize", "pad", "cover_all"),
+    [
+        ((12, 10), 2, 0, False),
+        ((13, 11), 2, 0, True),
+        ((13, 11), 2, 0, False),  # the last row and column are in no window
+        ((7, 10), (3, 4), 1, False),
+        ((4, 6, 9), (2, 1, 3), 0, False),
+        ((16, 8), 8, 0, False),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["pool_scatter", "sum_unpool"])
+def test_adjacent_windows_fill_every_pixel(name, size, ksize, pad, cover_all, channels):
+    image = Image(3, channels, Window.for_pooling("test", size, ksize, ksize, pad, cover_all))
+    check(name, CASES[name].build(Arrays(FLOAT32, channels), image))
 
 
 @pytest.mark.parametrize("side", [32, 500])

@@ -37,7 +37,7 @@ template <class T> void channel_moments(const Channels *block) {
     Channels centered{};
     centered.rows = p.rows, centered.channels = p.channels, centered.stride = p.stride;
     centered.x = p.x, centered.center = p.out, centered.first = p.first, centered.second = p.second;
-    side_by_side<T>(centered, sum_deviations<T>);
+    side_by_side<T, true>(centered, sum_deviations<T>);
     const double share = 1.0 / p.rows;
     for_vectors<double>(p.channels, [&](ptrdiff_t c, auto width) INLINED {
         const Vec<double> sum = load(p.first + c, width), error = sum * share, squares = load(p.second + c, width) - error * sum;
@@ -69,7 +69,7 @@ template <class T, bool IS_CLIPPED> void sum_gradients(const Channels p) {
 }
 
 template <class T> void channel_grad_sums(const Channels *p) {
-    side_by_side<T>(*p, p->is_clipped ? sum_gradients<T, true> : sum_gradients<T, false>);
+    side_by_side<T, true>(*p, p->is_clipped ? sum_gradients<T, true> : sum_gradients<T, false>);
 }
 
 template <class T, bool IS_CLIPPED, bool ADDS> void normalize_rows(const Channels p) {

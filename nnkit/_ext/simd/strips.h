@@ -83,7 +83,7 @@ template <class T, class Column> INLINE void reduce_rows(const Channels &p, Colu
 }
 
 // Short rows would leave lanes idle. So this gives `kernel` several side by side, as one of more channels.
-template <class T> void side_by_side(const Channels &p, void (*kernel)(Channels)) {
+template <class T, bool SUMS = false> void side_by_side(const Channels &p, void (*kernel)(Channels)) {
     constexpr ptrdiff_t STRIP = 2 * lanes<T>, MOST = STRIP * lanes<T>, LEAST_ROWS = 16;
     const ptrdiff_t channels = p.channels;
     if (channels >= STRIP || p.stride != ptrdiff_t(channels * sizeof(T))) return kernel(p);
@@ -101,15 +101,16 @@ template <class T> void side_by_side(const Channels &p, void (*kernel)(Channels)
         *factors[i] = (const char *)repeats[i];
     }
     double first[MOST], second[MOST];
-    for (ptrdiff_t c = 0; p.first && c < wide.channels; c++) first[c] = second[c] = 0;
+    for (ptrdiff_t c = 0; SUMS && c < wide.channels; c++) first[c] = second[c] = 0;
     wide.first = first, wide.second = second;
     kernel(wide);
-    for (ptrdiff_t c = 0; p.first && c < wide.channels; c += channels)
+    for (ptrdiff_t c = 0; SUMS && c < wide.channels; c += channels)
         for (ptrdiff_t j = 0; j < channels; j++) p.first[j] += first[c + j], p.second[j] += second[c + j];
 
     const ptrdiff_t done = wide.rows * wide.stride;
     auto skip = [&](auto &array) { array = array ? array + done : nullptr; };
-    skip(rest.x), skip(rest.gy), skip(rest.out), skip(rest.tail.residual);
+    skip(rest.x), skip(rest.gy), skip(rest.tail.residual);
+    if (!SUMS) skip(rest.out);
     kernel(rest);
 }
 
