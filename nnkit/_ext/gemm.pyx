@@ -29,7 +29,7 @@ cdef enum:
     MOST_ROWS = 384  # of one task: enough to make packing negligible
     LEAST_ROWS = 48
     PACKED_ROWS = 128  # of a packed block of a, which has to stay in cache
-    LEAD_ROWS = 6  # a tile's height: how far ahead of its stores c is fetched
+    LEAD_ROWS = 6  # a tile's height: the lowest strip, and how far ahead c is fetched
     SLAB_ROWS = 16  # of b, which one task packs for all
     GROUP_BYTES = 64 << 10  # of the panels that are packed together, so that reads run along rows
     SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
@@ -315,7 +315,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
         most_rows = PACKED_ROWS * (2 if keeps_c or a.rows <= 2 * PACKED_ROWS else 1)
         job.rows = clamp(job.rows, LEAST_ROWS, most_rows)
         job.rows = round_up(even_block(a.rows, job.rows), 16)
-    else:  # more tasks come first from the panels, which is free, then from fewer rows
+    else:  # unless it goes by rows, more tasks come first from the panels, which is free
         job.rows = ceil_div(a.rows, wanted if job.by_rows else ceil_div(wanted, job.panels))
         job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()

@@ -23,7 +23,7 @@ cdef enum:
 
 cdef Sliding sliding(Sweep sweep, int operation, source, target, bint writes_target) except *:
     cdef Sliding job
-    cdef Image image = pixel_rows(source, operation == SLIDE_SPREAD)
+    cdef Image image = pixel_rows(source, operation == SLIDE_SPREAD)  # which runs against its sweep
     job.plan = make_plan(sweep, image, pixel_rows(target, writes_target))
     require(job.plan.source.channels == job.plan.target.channels, "images of equal channels")
     memset(&job.slide, 0, sizeof(Slide))
@@ -169,7 +169,8 @@ def scaled_sum(Sweep sweep not None, source, target, double scale, Schedule sche
 def spread(Sweep sweep not None, y, x, double scale, taps):
     """Fills each window of ``x`` with its value in ``y`` times ``scale``, or with that value where
     ``taps`` says and else zeros. The sweep is a forward one, whose windows have to tile ``x``."""
-    require(not sweep.backward and (taps is None or taps.itemsize == 1), "small, forward windows")
+    require(not sweep.backward, "a forward sweep")
+    require(taps is None or taps.itemsize == 1, "tap ids of one byte")
     cdef Sliding job = sliding(sweep, SLIDE_SPREAD, x, y, False)
     job.slide.scale = scale
     if taps is not None:

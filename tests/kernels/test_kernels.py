@@ -150,6 +150,28 @@ def test_short_rows_go_side_by_side_and_long_ones_in_slices(name, shape, dtype):
     check(name, CASES[name].build(Arrays(dtype, len(name), ("channels-last",)), shape))
 
 
+@pytest.mark.parametrize("shape", [(4, 0), (4, 0, 5, 5)], ids=str)
+def test_batch_norm_takes_no_channels(shape):
+    x, none = np.ones(shape, FLOAT32), np.ones(0, FLOAT32)
+    assert [sums.shape for sums in _kernels.channel_grad_sums(x, x, none)] == [(0,), (0,)]
+    assert _kernels.channel_affine(x, none, none, none).shape == shape
+    assert _kernels.batch_norm_grad(x, x, none, none, none, none).shape == shape
+
+
+@pytest.mark.parametrize("isa", available_isas())
+@pytest.mark.parametrize("size", [19, 256, 1100])
+def test_a_normalized_row_has_the_same_bits_anywhere_in_a_batch(size, isa):
+    set_isa(isa)
+    x, gy, (gamma, beta, *_) = np.random.default_rng(0).standard_normal((3, 71, size), FLOAT32)
+
+    def results(rows):
+        y, *statistics = _kernels.axis_norm(x[rows], gamma, beta, 1, 0.01)
+        return y, _kernels.axis_norm_grad(x[rows], gy[rows], gamma, *statistics, 1, 0.01, True)[0]
+
+    alone = np.concatenate([results(slice(i, i + 1)) for i in range(len(x))], axis=1)
+    np.testing.assert_array_equal(results(slice(None)), alone)
+
+
 @pytest.mark.parametrize("size", [1, 19, 256, 1100])
 @pytest.mark.parametrize("rows", [1, 2, 7, 71])
 @pytest.mark.parametrize("name", ["axis_norm", "axis_norm_grad"])

@@ -1,7 +1,7 @@
 // How the per-channel sums and maps go through the rows of a channels-last block.
 //
-// Each gives a `column(offset, width)`, which reads the factors of one vector of channels, and returns
-// the step for that vector of a row. Offsets count bytes.
+// A kernel is a function `column(offset, width)`, which reads the factors of one vector of channels, and
+// returns the step for that vector of a row. Offsets count bytes.
 #pragma once
 
 #include "widen.h"
@@ -11,7 +11,7 @@ namespace {
 template <class T> struct TwoSums { Vec<T> first{}, second{}; };
 
 // One core gets far more from memory along several streams than along one, so a run takes a few rows from each
-// of so many parts of the block. It goes in strips of two vectors, whose factors thus stay in registers.
+// of STREAMS parts of the block. It goes in strips of two vectors, whose factors thus stay in registers.
 // This calls `step(offset, sums)`, `end_strip(offset, sums)` and `end_run(rows)`.
 template <class T, int STREAMS, class Column, class EndStrip, class EndRun>
 INLINE void for_strips(const Channels &p, ptrdiff_t start, ptrdiff_t stop, Column column, EndStrip end_strip, EndRun end_run) {
@@ -86,6 +86,7 @@ template <class T, class Column> INLINE void reduce_rows(const Channels &p, Colu
 template <class T, bool SUMS = false> void side_by_side(const Channels &p, void (*kernel)(Channels)) {
     constexpr ptrdiff_t STRIP = 2 * lanes<T>, MOST = STRIP * lanes<T>, LEAST_ROWS = 16;
     const ptrdiff_t channels = p.channels;
+    if (channels == 0) return;
     if (channels >= STRIP || p.stride != ptrdiff_t(channels * sizeof(T))) return kernel(p);
     ptrdiff_t side = 2;
     while (side * channels % lanes<T> || side * channels < STRIP) side *= 2;
@@ -94,8 +95,9 @@ template <class T, bool SUMS = false> void side_by_side(const Channels &p, void 
     Channels wide = p, rest = p;
     wide.rows /= side, wide.channels *= side, wide.stride *= side, rest.rows %= side;
     const char **factors[] = {&wide.center, &wide.scale, &wide.shift, &wide.gy_scale, &wide.tail.scale, &wide.tail.shift};
-    alignas(64) T repeats[6][MOST];
-    for (int i = 0; i < 6; i++) {
+    constexpr int FACTORS = sizeof factors / sizeof *factors;
+    alignas(64) T repeats[FACTORS][MOST];
+    for (int i = 0; i < FACTORS; i++) {
         if (!*factors[i]) continue;
         for (ptrdiff_t c = 0; c < wide.channels; c++) repeats[i][c] = c < channels ? as<T>(*factors[i])[c] : repeats[i][c - channels];
         *factors[i] = (const char *)repeats[i];

@@ -131,8 +131,10 @@ INLINE void fetch_tile(const Transform &t, ptrdiff_t n, ptrdiff_t channel) {
 
 alignas(64) constexpr char ZEROS[MOST_TILE_CHANNELS * sizeof(double)] = {};
 
-// Where a tile's pixels are, or ZEROS for those outside the image. On small images, branches for that would mostly miss.
+// Where a tile's pixels are, or ZEROS for those outside the image. It has no branches, which would often be
+// mispredicted on small images.
 template <int ROWS, int COLUMNS> struct Pixels {
+    static_assert(COLUMNS == ROWS || COLUMNS == 1);
     typedef IntVec<double> Addresses;
     // The vectors run along the last axis that the tile has.
     static constexpr int LINES = COLUMNS > 1 ? ROWS : 1, STEP = lanes<double>, VECTORS = (ROWS + STEP - 1) / STEP;
@@ -186,8 +188,8 @@ template <class T, class Along, int AXES> void image_to_planes(const Transform *
     t->peaks ? to_planes<T, Along, AXES, false, true>(t) : to_planes<T, Along, AXES, false, false>(t);
 }
 
-// A bit for each pixel of a tile that has no channel above that level. Mostly one channel of the first vector
-// is above it in all.
+// A bit for each pixel of a tile that has no channel above that level. Usually one channel of the first vector
+// exceeds it in every pixel, which settles the tile.
 template <class T, int ROWS, int COLUMNS, class IsInside>
 INLINE int32_t pixels_up_to(const Transform &t, ptrdiff_t offset, int level, IsInside is_inside) {
     const int32_t bound = level * (1 << exponent_shift<T>);

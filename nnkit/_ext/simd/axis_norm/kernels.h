@@ -187,7 +187,7 @@ template <class T> void columns_grad(const Lines *lines) {
     for (ptrdiff_t r = 0; r < p.size; r++) {
         const T weight = gamma[r];
         T *gx = as<T>(p.out) + r * p.stride;
-        const Sums<1> sums = sums_along<T, 1>(p.count, [&](int, ptrdiff_t c, auto width, Vec<T> &dot, Vec<T> &sum) INLINED {
+        const Sums<1> sums = sums_along<T, 1, true>(p.count, [&](int, ptrdiff_t c, auto width, Vec<T> &dot, Vec<T> &sum) INLINED {
             __builtin_prefetch(gx + 2 * p.stride + c, 1);
             Vec<T> unit = unit_at(r, c, width), g = load(gy + r * p.stride + c, width);
             dot = fma(g, unit, dot);

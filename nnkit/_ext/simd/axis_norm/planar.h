@@ -13,8 +13,8 @@ template <class T> void planar_moments(const Channels *block) {
     for (ptrdiff_t c = 0; c < p.channels; c++) {
         const T *x = as<T>(p.x + c * p.stride);
         T center;
-        rough_means<T, 1>(x, p.rows, share, &center);
-        const Sums<1> sums = deviations<T, 1>(x, p.rows, &center, [](ptrdiff_t) {});
+        rough_means<T, 1, true>(x, p.rows, share, &center);
+        const Sums<1> sums = deviations<T, 1, true>(x, p.rows, &center, [](ptrdiff_t) {});
         double error = sums.first[0] * share, squares = sums.second[0] - error * sums.first[0];
         p.first[c] = center + error;
         p.second[c] = squares < 0 ? 0 : squares;
@@ -25,7 +25,7 @@ template <class T> void planar_grad_sums(const Channels *block) {
     const Channels p = *block;
     for (ptrdiff_t c = 0; c < p.channels; c++) {
         const T *x = as<T>(p.x + c * p.stride), *gy = as<T>(p.gy + c * p.stride), center = as<T>(p.center)[c];
-        const Sums<1> sums = sums_along<T, 1>(p.rows, [&](int, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
+        const Sums<1> sums = sums_along<T, 1, true>(p.rows, [&](int, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
             Vec<T> g = load(gy + i, width);
             sum += g;
             dot = fma(g, only<T>(load(x + i, width) - center, width), dot);

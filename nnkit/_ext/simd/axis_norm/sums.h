@@ -26,9 +26,11 @@ template <class T, int COUNT, int RUN = lanes<T> / 2> INLINE Vec<T> folded(Vec<T
 template <int N> struct Sums { double first[N], second[N]; };
 
 // Two sums along each of 1, 2 or 4 rows. `terms(row, i, width, a, b)` adds one vector's terms to a and b.
-// Short runs are summed in T and their totals in double.
-template <class T, int N, class Terms> INLINE Sums<N> sums_along(ptrdiff_t count, Terms terms) {
-    constexpr int CHAINS = N == 1 ? 2 : N, STEP = CHAINS / N * lanes<T>, RUN = 32 * STEP;
+// Short runs are summed in T and their totals in double. A row gets the same bits for any N. One that is
+// always alone may be `SPLIT` into two chains of additions, which is quicker and rounds otherwise.
+template <class T, int N, bool SPLIT = false, class Terms> INLINE Sums<N> sums_along(ptrdiff_t count, Terms terms) {
+    static_assert(N == 1 || !SPLIT);
+    constexpr int CHAINS = SPLIT ? 2 : N, STEP = CHAINS / N * lanes<T>, RUN = 32 * STEP;
     constexpr int TOGETHER = 2 * N < lanes<T> ? 2 * N : lanes<T>;
     Sums<N> totals{};
     for (ptrdiff_t i = 0, stop; i < count; i = stop) {
@@ -39,7 +41,7 @@ template <class T, int N, class Terms> INLINE Sums<N> sums_along(ptrdiff_t count
         for_vectors<T>(stop - i, [&](ptrdiff_t j, auto width) INLINED {
             UNROLLED for (int r = 0; r < N; r++) terms(r, i + j, width, sums[2 * r], sums[2 * r + 1]);
         });
-        if constexpr (N == 1) sums[0] += sums[2], sums[1] += sums[3];
+        if constexpr (SPLIT) sums[0] += sums[2], sums[1] += sums[3];
         UNROLLED for (int v = 0; v < 2 * N; v += TOGETHER) {
             const Vec<T> some = folded<T, TOGETHER>(sums + v);
             UNROLLED for (int k = 0; k < TOGETHER; k++)
@@ -50,17 +52,17 @@ template <class T, int N, class Terms> INLINE Sums<N> sums_along(ptrdiff_t count
 }
 
 // The means of N rows, but for rounding. Measuring from the first element makes them exact for a constant.
-template <class T, int N> INLINE void rough_means(const T *x, ptrdiff_t count, double share, T *means) {
-    const Sums<N> sums = sums_along<T, N>(count, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &) INLINED {
+template <class T, int N, bool SPLIT = false> INLINE void rough_means(const T *x, ptrdiff_t count, double share, T *means) {
+    const Sums<N> sums = sums_along<T, N, SPLIT>(count, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &) INLINED {
         sum += only<T>(load(x + r * count + i, width) - x[r * count], width);
     });
     UNROLLED for (int r = 0; r < N; r++) means[r] = T(x[r * count] + sums.first[r] * share);
 }
 
 // The sums of x - center and of its squares, for N rows. `meanwhile(i)` is called at each vector of the first.
-template <class T, int N, class Meanwhile>
+template <class T, int N, bool SPLIT = false, class Meanwhile>
 INLINE Sums<N> deviations(const T *x, ptrdiff_t count, const T *centers, Meanwhile meanwhile) {
-    return sums_along<T, N>(count, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
+    return sums_along<T, N, SPLIT>(count, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &squares) INLINED {
         if (r == 0) meanwhile(i);
         const Vec<T> deviation = only<T>(load(x + r * count + i, width) - centers[r], width);
         sum += deviation, squares = fma(deviation, deviation, squares);

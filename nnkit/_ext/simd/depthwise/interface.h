@@ -3,7 +3,8 @@
 
 #include "simd.h"
 
-/* Of the target, that a kernel takes together. With the widest window's weights, their sums fill 16 registers. */
+/* How many pixels of the target a kernel takes together. With the widest window's weights, their sums fill
+ * 16 registers. */
 enum { PIXELS = 8 };
 
 /* One row of the target, and the rows of the source that its window sees. */
