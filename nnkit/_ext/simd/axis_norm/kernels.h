@@ -68,8 +68,8 @@ template <class T> void rows(const Lines *lines) {
 
 // With u the normalized x and g = gy * gamma, gx = (g - mean(g) - u * mean(g * u)) * inv_std.
 template <class T> void rows_grad(const Lines *lines) {
-    constexpr ptrdiff_t RUN = 64;        // rows that are summed in T
-    constexpr size_t MOST_BYTES = 1024;  // four longer rows, and the next four, would crowd the first cache
+    constexpr ptrdiff_t RUN = 64;       // rows that are summed in T
+    constexpr size_t MOST_BYTES = 512;  // longer rows are quicker in pairs
     const Lines p = *lines;
     const T *gamma = as<T>(p.gamma);
     const ptrdiff_t size = p.size;
@@ -87,7 +87,7 @@ template <class T> void rows_grad(const Lines *lines) {
             UNROLLED for (int r = 0; r < N; r++) mean[r] = as<T>(p.mean)[start + r], scale[r] = inv_std[start - run + r];
             auto unit_at = [&](int r, ptrdiff_t i, auto width) INLINED { return (load(x + r * size + i, width) - mean[r]) * scale[r]; };
             const Sums<N> sums = sums_along<T, N>(size, [&](int r, ptrdiff_t i, auto width, Vec<T> &sum, Vec<T> &dot) INLINED {
-                if (r == 0) fetch_band<N>(x + N * size, i);
+                if (r == 0 && gx != gy) fetch_band<N>(gx, i);
                 const Vec<T> g = load(gy + r * size + i, width) * load(gamma + i, width);
                 sum += g, dot = fma(g, only<T>(unit_at(r, i, width), width), dot);
             });
@@ -96,7 +96,7 @@ template <class T> void rows_grad(const Lines *lines) {
                 slope[r] = T(-sums.second[r] * share) * stretch[start - run + r];
             }
             for_vectors<T>(size, [&](ptrdiff_t i, auto width) INLINED {
-                fetch_band<N>(gy + N * size, i);
+                fetch_band<N>(gy + N * size, i), fetch_band<N>(x + 2 * N * size, i);  // x has left the caches
                 Vec<T> dot = load(ggamma + i, width), sum = load(gbeta + i, width), result[N];
                 UNROLLED for (int r = 0; r < N; r++) {
                     const Vec<T> unit = unit_at(r, i, width), g = load(gy + r * size + i, width);
