@@ -52,18 +52,21 @@ void transpose(const char *source, ptrdiff_t source_stride, ptrdiff_t rows, ptrd
     });
 }
 
-// Returns in lane i the join of the lanes of vectors[i], all of which it overwrites.
-template <class T, int RUN = lanes<T> / 2, class Join> INLINE Vec<T> join_each(Vec<T> *vectors, Join join) {
-    UNROLLED for (int i = 0; i < RUN; i++) {
-        exchange<T, RUN>(vectors[i], vectors[i + RUN], typename UpTo<lanes<T>>::type{});
-        vectors[i] = join(vectors[i], vectors[i + RUN]);
+// Returns in lane i * lanes / COUNT the join of the lanes of vectors[i], all of which it overwrites.
+// COUNT is a power of two, up to the lanes.
+template <class T, int COUNT = lanes<T>, int RUN = lanes<T> / 2, class Join> INLINE Vec<T> join_each(Vec<T> *vectors, Join join) {
+    constexpr int HALF = COUNT / 2, LEFT = HALF ? HALF : 1;  // the last vector pairs with itself
+    UNROLLED for (int i = 0; i < LEFT; i++) {
+        Vec<T> other = vectors[i + HALF];
+        exchange<T, RUN>(vectors[i], other, typename UpTo<lanes<T>>::type{});
+        vectors[i] = join(vectors[i], other);
     }
-    if constexpr (RUN > 1) return join_each<T, RUN / 2>(vectors, join);
+    if constexpr (RUN > 1) return join_each<T, LEFT, RUN / 2>(vectors, join);
     else return vectors[0];
 }
 
-template <class T> INLINE Vec<T> sum_each(Vec<T> *vectors) {
-    return join_each<T>(vectors, [](Vec<T> a, Vec<T> b) INLINED { return a + b; });
+template <class T, int COUNT = lanes<T>> INLINE Vec<T> sum_each(Vec<T> *vectors) {
+    return join_each<T, COUNT>(vectors, [](Vec<T> a, Vec<T> b) INLINED { return a + b; });
 }
 
 }  // namespace

@@ -221,9 +221,7 @@ template <class T, bool CHOOSES> void fill_windows(const Slide s, const Patch pa
                     store(pixel + v * lanes<T>, CHOOSES ? (Vec<T>)((IntVec<T>)values[v] & (chosen[v] == id)) : values[v], width);
             }
         };
-        ptrdiff_t c = 0;
-        for (; c + TOGETHER * lanes<T> <= s.channels; c += TOGETHER * lanes<T>) fill(c, Count<TOGETHER>{}, Whole{});
-        for_vectors<T>(s.channels - c, [&](ptrdiff_t i, auto width) INLINED { fill(c + i, Count<1>{}, width); });
+        for_groups<T, TOGETHER>(s.channels, fill);
     }
 }
 

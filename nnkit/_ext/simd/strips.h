@@ -56,9 +56,7 @@ template <class T, int STREAMS, class Column> INLINE void map_rows(const Channel
 
 // Moves sums, which are padded to whole vectors, into their totals.
 template <class T> __attribute__((noinline)) void flush(T *sums, ptrdiff_t count, double *totals) {
-    for_vectors<double>(count, [&](ptrdiff_t c, auto width) INLINED {
-        store(totals + c, load(totals + c, width) + load_as<double>(sums + c, Whole{}), width);
-    });
+    add_to_totals(sums, count, totals);
     for (ptrdiff_t c = 0; c < count; c += lanes<T>) store(sums + c, Vec<T>{});
 }
 

@@ -147,8 +147,16 @@ template <class T, class Body> INLINE void for_vectors(ptrdiff_t count, Body bod
     if (i < count) body(i, Part{int(count - i)});
 }
 
-// Calls body(Count<n>{}) for a run-time n from 1 to MOST, so that loops over n can be unrolled.
 template <int N> struct Count { static constexpr int value = N; };
+
+// Calls body(i, Count<n>{}, width) for n vectors at once: N of them while they last, and then one.
+template <class T, int N, class Body> INLINE void for_groups(ptrdiff_t count, Body body) {
+    ptrdiff_t i = 0;
+    for (; i + N * lanes<T> <= count; i += N * lanes<T>) body(i, Count<N>{}, Whole{});
+    for_vectors<T>(count - i, [&](ptrdiff_t rest, auto width) INLINED { body(i + rest, Count<1>{}, width); });
+}
+
+// Calls body(Count<n>{}) for a run-time n from 1 to MOST, so that loops over n can be unrolled.
 template <int MOST, class Body> INLINE void with_count(ptrdiff_t n, Body body) {
     if constexpr (MOST > 1) {
         if (n < MOST) return with_count<MOST - 1>(n, body);

@@ -27,4 +27,10 @@ template <class Total, class T, class Width> INLINE Vec<Total> load_as(const T *
     }
 }
 
+template <class T> INLINE void add_to_totals(const T *sums, ptrdiff_t count, double *totals) {
+    for_vectors<double>(count, [&](ptrdiff_t i, auto width) INLINED {
+        store(totals + i, load(totals + i, width) + load_as<double>(sums + i, width), width);
+    });
+}
+
 }  // namespace

@@ -54,11 +54,11 @@ def max_pool_of_norm(
 @native()
 @up_to_rank_3
 def pool_scatter(y: np.ndarray, taps: np.ndarray, window: Window) -> np.ndarray:
-    (backward, y, x), taps = _operands(y, window, True), in_order(taps, CHANNELS_LAST)
+    taps = in_order(taps, CHANNELS_LAST)
     if _tiles(window):
-        pooling.spread(sweep(window, False), y, x, 1.0, taps)
-    else:
-        pooling.move_chosen(backward, y, x, taps)
+        return _spread(y, window, 1.0, taps)
+    backward, y, x = _operands(y, window, True)
+    pooling.move_chosen(backward, y, x, taps)
     return x
 
 
@@ -79,10 +79,14 @@ def sum_pool(x: np.ndarray, window: Window, scale: float) -> np.ndarray:
 @native()
 @up_to_rank_3
 def sum_unpool(y: np.ndarray, window: Window, scale: float) -> np.ndarray:
-    if not _tiles(window):
-        return _sum(y, _factors(window)[::-1], True, scale)
-    _, y, x = _operands(y, window, True)
-    pooling.spread(sweep(window, False), y, x, scale, None)
+    if _tiles(window):
+        return _spread(y, window, scale, None)
+    return _sum(y, _factors(window)[::-1], True, scale)
+
+
+def _spread(y: np.ndarray, window: Window, scale: float, taps: np.ndarray | None) -> np.ndarray:
+    x = new_image(y, y.shape[1], window.in_size)
+    pooling.spread(sweep(window, False), in_order(y, CHANNELS_LAST), x, scale, taps)
     return x
 
 

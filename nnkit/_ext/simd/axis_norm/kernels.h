@@ -107,9 +107,7 @@ template <class T> void rows_grad(const Lines *lines) {
                 store(ggamma + i, dot, width), store(gbeta + i, sum, width);
             });
         });
-        for_vectors<double>(2 * size, [&](ptrdiff_t i, auto width) INLINED {
-            store(p.totals + i, load(p.totals + i, width) + load_as<double>(ggamma + i, width), width);
-        });
+        add_to_totals(ggamma, 2 * size, p.totals);
     }
 }
 

@@ -11,18 +11,6 @@ template <class T> INLINE Vec<T> only(Vec<T> v, Part part) {
     return (Vec<T>)((IntVec<T>)v & mask_of<T>(part));
 }
 
-// Adds up each of COUNT vectors as a tree, and returns the sums evenly spread over the lanes.
-template <class T, int COUNT, int RUN = lanes<T> / 2> INLINE Vec<T> folded(Vec<T> *vectors) {
-    constexpr int HALF = COUNT / 2, LEFT = HALF ? HALF : 1;
-    UNROLLED for (int i = 0; i < LEFT; i++) {
-        Vec<T> other = vectors[i + HALF];
-        exchange<T, RUN>(vectors[i], other, typename UpTo<lanes<T>>::type{});
-        vectors[i] += other;
-    }
-    if constexpr (RUN > 1) return folded<T, LEFT, RUN / 2>(vectors);
-    else return vectors[0];
-}
-
 template <int N> struct Sums { double first[N], second[N]; };
 
 // Two sums along each of 1, 2 or 4 rows. `terms(row, i, width, a, b)` adds one vector's terms to a and b.
@@ -43,7 +31,7 @@ template <class T, int N, bool SPLIT = false, class Terms> INLINE Sums<N> sums_a
         });
         if constexpr (SPLIT) sums[0] += sums[2], sums[1] += sums[3];
         UNROLLED for (int v = 0; v < 2 * N; v += TOGETHER) {
-            const Vec<T> some = folded<T, TOGETHER>(sums + v);
+            const Vec<T> some = sum_each<T, TOGETHER>(sums + v);
             UNROLLED for (int k = 0; k < TOGETHER; k++)
                 (k % 2 ? totals.second : totals.first)[(v + k) / 2] += some[k * lanes<T> / TOGETHER];
         }

@@ -115,7 +115,6 @@ template <class T, int WIDTH, int STRIDE> void grad_weight(const Row *row) {
 
 // The kernels above have prefetched the row, so this can go along it in strips, with their factors in registers.
 template <class T> void normalize(const Channels *row, ptrdiff_t pitch) {
-    constexpr int MOST = 4;
     const Channels p = *row;
     const Vec<T> low = splat<T>(p.tail.low), high = splat<T>(p.tail.high);
     auto strip = [&](ptrdiff_t c, auto count, auto width) INLINED {
@@ -128,9 +127,7 @@ template <class T> void normalize(const Channels *row, ptrdiff_t pitch) {
                 store(as<T>(p.out + i * pitch) + c + v * lanes<T>, clamp<T>(y, low, high), width);
             }
     };
-    ptrdiff_t c = 0;
-    for (; c + MOST * lanes<T> <= p.channels; c += MOST * lanes<T>) strip(c, Count<MOST>{}, Whole{});
-    for_vectors<T>(p.channels - c, [&](ptrdiff_t i, auto width) INLINED { strip(c + i, Count<1>{}, width); });
+    for_groups<T, 4>(p.channels, strip);
 }
 
 #define EACH_WINDOW(f) {{f<T, 3, 1>, f<T, 5, 1>, f<T, 7, 1>}, {f<T, 3, 2>, f<T, 5, 2>, f<T, 7, 2>}}

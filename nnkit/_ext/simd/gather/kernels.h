@@ -17,9 +17,7 @@ template <class T, class Terms> INLINE void sum_rows(T *out, ptrdiff_t width, Te
         });
         UNROLLED for (int n = 0; n < count.value; n++) store(out + j + n * lanes<T>, sums[n], part);
     };
-    ptrdiff_t j = 0;
-    for (; j + 4 * lanes<T> <= width; j += 4 * lanes<T>) sum_vectors(j, Count<4>{}, Whole{});
-    for_vectors<T>(width - j, [&](ptrdiff_t rest, auto part) INLINED { sum_vectors(j + rest, Count<1>{}, part); });
+    for_groups<T, 4>(width, sum_vectors);
 }
 
 template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
