@@ -5,12 +5,12 @@ NumPy's BLAS has threads of its own, which would keep spinning against ours.
 
 from libc.math cimport sqrt
 
-from nnkit._ext cimport amx, few_rows, sparse, stacks
+from nnkit._ext cimport amx, few_rows, sparse, stacks, thin
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, even_block, progression, reserve, round_up
 from nnkit._ext.filters cimport Filters, add_parts, filters, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate, partial_sums
+from nnkit._ext.operands cimport MOST_AXES, Axis, Operands, locate, partial_sums, turn
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product, multiply_panels, new_product
 from nnkit._ext.runtime cimport cache_bytes, primitives, run
 from nnkit._ext.schedule cimport Schedule, has_values, submit, tasks_of, threads_of
@@ -35,9 +35,6 @@ cdef enum:
     SHALLOW = 128  # up to this depth the stores count, so a strip of rows goes through all panels
     STRIP_ROWS = 12  # or twice as many, if they are whole and so lie together
     MOST_SHARED_BYTES = 16 << 20
-    FEW_TERMS = 16
-    SHORT_ROW_BYTES = 512
-    BYTES_PER_CYCLE = 8  # that one core stores
 
 
 cdef struct Job:
@@ -46,7 +43,7 @@ cdef struct Job:
     ptrdiff_t rows, depth, group  # of one block; the last is in panels
     ptrdiff_t granule  # blocks start at multiples of so many rows
     ptrdiff_t blocks, panels, parts, sums, units, tasks  # parts of the panels; partial sums
-    bint by_rows, packs_a, packs_b, fetches_a, fetches_b, fetches_c, fetches_slabs
+    bint packs_a, packs_b, fetches_a, fetches_b, fetches_c, fetches_slabs
     char *shared  # all of b in panels, or NULL if each task packs what it needs
     ptrdiff_t packed, packed_a, a_rows, a_columns, b_rows, c_rows  # offsets into scratch
 
@@ -105,8 +102,6 @@ cdef void sharing_task(void *pointer, ptrdiff_t index, char *scratch) noexcept n
 cdef void multiply_strips(const Job *job, Product p, ptrdiff_t columns) noexcept nogil:
     cdef bint is_shallow = p.depth <= SHALLOW and columns > 2 * job.simd.panel
     cdef ptrdiff_t rows = p.rows, strip = STRIP_ROWS * (2 if columns == job.of.b.columns else 1)
-    if job.by_rows:
-        strip = LEAD_ROWS
     while rows > 0:
         p.rows = strip if is_shallow and rows >= 2 * strip else rows
         multiply_panels(job.simd, p, columns)
@@ -249,26 +244,40 @@ def matmul(a, b, bias, c=None, Schedule schedule=None):
         return None
     if c is None:
         c = empty(batch + (of.a.rows, of.b.columns), a.dtype, C_ORDER)
-    job.simd = primitives(size)
+    job.simd, of.is_turned = primitives(size), False
     of.bias = elements(bias, of.b.columns, size, False)
     of.c = elements(c, of.count * of.a.rows * of.b.columns, size, True)
     if of.count == 0 or of.a.rows == 0 or of.b.columns == 0:
         return c
     cdef bint has_lines = size in (of.a.row_stride, of.a.column_stride)
     operands = a, b, bias, c
-    if few_rows.suits_dots(of):
-        few_rows.multiply(of, schedule, operands)
-    elif has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
+    if has_lines and amx.pays(of.a.rows, of.b.columns, of.a.columns, size):
         amx.multiply(of, schedule, operands)
     elif of.count == 1 and has_values(schedule) and sparse.multiply(of):
         pass
     elif stacks.suits(of):
         stacks.multiply(of, schedule, operands)
+    elif not multiply_if_thin(of, schedule, operands):
+        multiply(&job, c, schedule, operands)
+    return c
+
+
+cdef int multiply_if_thin(const Operands *of, Schedule schedule, operands) except -1:
+    """Tells whether a side is so short that a driver which packs no large operand has taken it."""
+    cdef Operands low = of[0]  # a few columns are the few rows of the transposed product
+    if of.b.columns < of.a.rows:
+        turn(&low)
+    if few_rows.suits_dots(&low):
+        few_rows.multiply(&low, schedule, operands)
+    elif thin.suits_rows(&low):
+        thin.multiply_rows(&low, schedule, operands)
+    elif thin.suits_terms(of):
+        thin.multiply_terms(of, schedule, operands)
     elif few_rows.suits_tiles(of):
         few_rows.multiply(of, schedule, operands)
     else:
-        multiply(&job, c, schedule, operands)
-    return c
+        return False
+    return True
 
 
 cdef bint lies_as_packed(const Job *job) noexcept:
@@ -291,21 +300,17 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     # A thin or long weight gradient waits for both operands, unless the next slab comes during
     # this one. Its block of the result stays in the cache meanwhile. In a small cache, a long one
     # would lose more by packing its operands for so many blocks.
-    cdef ptrdiff_t thin = min(a.rows, b.columns)
+    cdef ptrdiff_t side = min(a.rows, b.columns)
     cdef bint is_long = b.rows * b.columns * size >= LONG_BYTES and cache_bytes() >= ROOMY_CACHE
-    cdef bint waits = thin < PACKED_DEPTH or is_long
+    cdef bint waits = side < PACKED_DEPTH or is_long
     job.fetches_slabs = a.row_stride == size != a.column_stride and depth > PACKED_DEPTH and waits
     cdef bint keeps_c = job.fetches_slabs and job.packs_a
     job.depth = PACKED_DEPTH if job.packs_a else MOST_DEPTH
     if job.fetches_slabs:
-        job.depth = clamp(thin, LEAST_SLAB, MOST_SLAB)
+        job.depth = clamp(side, LEAST_SLAB, MOST_SLAB)
     job.depth = round_up(even_block(depth, job.depth), 16)
     cdef double cycles = <double>count * (a.rows + 8) * depth
     cycles *= ceil_div(b.columns, job.simd.lanes) / 2.0
-    # With few terms, a product does little but store. That is quickest along whole rows.
-    job.by_rows = depth <= FEW_TERMS and b.columns * size > SHORT_ROW_BYTES and not job.packs_a
-    if job.by_rows:
-        cycles = max(cycles, <double>count * a.rows * b.columns * size / BYTES_PER_CYCLE)
     cdef ptrdiff_t tasks = tasks_of(schedule, cycles, 8), wanted = ceil_div(tasks, count)
     if job.packs_a:  # square blocks need the least packing
         # In the background, a long task would keep its thread from other loops.
@@ -315,13 +320,13 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
         most_rows = PACKED_ROWS * (2 if keeps_c or a.rows <= 2 * PACKED_ROWS else 1)
         job.rows = clamp(job.rows, LEAST_ROWS, most_rows)
         job.rows = round_up(even_block(a.rows, job.rows), 16)
-    else:  # unless it goes by rows, more tasks come first from the panels, which is free
-        job.rows = ceil_div(a.rows, wanted if job.by_rows else ceil_div(wanted, job.panels))
+    else:  # more tasks come first from the panels, which is free
+        job.rows = ceil_div(a.rows, ceil_div(wanted, job.panels))
         job.rows = even_block(a.rows, clamp(job.rows, LEAST_ROWS, MOST_ROWS))
     job.fetches_c = 2.0 * count * a.rows * b.columns * size > cache_bytes()
     cdef ptrdiff_t shared_bytes = job.panels * panel_row(job) * (b.rows + 1)
     cdef bint shares = count == 1 and a.rows > 2 * job.rows and shared_bytes <= MOST_SHARED_BYTES
-    shares &= b.rows > 0 and has_values(schedule) and not (keeps_c or job.by_rows)
+    shares &= b.rows > 0 and has_values(schedule) and not keeps_c
     job.fetches_b = b.column_stride == size < b.row_stride and shared_bytes > MOST_SHARED_BYTES
     job.fetches_b &= not job.fetches_slabs
     if shares and not job.packs_a:  # so more rows save nothing, and these stay in cache
@@ -334,7 +339,7 @@ cdef int multiply(Job *job, c, Schedule schedule, operands) except -1:
     most_panels = 8 if shares and not job.packs_a else 32
     if keeps_c:
         most_panels = clamp(cache_bytes() * 3 // 8 // (job.rows * panel_row(job)), 1, most_panels)
-    job.parts = ceil_div(job.panels, most_panels * (8 if job.by_rows else 1))
+    job.parts = ceil_div(job.panels, most_panels)
     job.parts = min(round_up(job.parts, ceil_div(wanted, job.blocks)), job.panels)
     job.units = count * job.blocks * job.parts
     job.tasks = <ptrdiff_t>min(<double>job.units, max(2.0 * tasks - 1, cycles / 2.5e5))

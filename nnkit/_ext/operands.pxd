@@ -18,6 +18,7 @@ cdef struct Operands:
     ptrdiff_t outer_axes, count
     char *c  # C-contiguous
     const char *bias  # or NULL
+    bint is_turned  # whether c and the bias are those of the transposed product
 
 
 cdef inline void locate(
@@ -31,6 +32,21 @@ cdef inline void locate(
         a[0] += rest % of.outer[axis].extent * of.outer[axis].a_stride
         b[0] += rest % of.outer[axis].extent * of.outer[axis].b_stride
         rest //= of.outer[axis].extent
+
+
+cdef inline Matrices transposed(Matrices m) noexcept nogil:
+    m.rows, m.columns, m.row_stride, m.column_stride = (
+        m.columns, m.rows, m.column_stride, m.row_stride
+    )
+    return m
+
+
+cdef inline void turn(Operands *of) noexcept:
+    """Makes it ``b.T @ a.T``, whose result has to be written transposed."""
+    cdef ptrdiff_t i
+    of.a, of.b, of.is_turned = transposed(of.b), transposed(of.a), not of.is_turned
+    for i in range(of.outer_axes):
+        of.outer[i] = Axis(of.outer[i].extent, of.outer[i].b_stride, of.outer[i].a_stride)
 
 
 cdef inline ptrdiff_t partial_sums(const Matrices *a, const Matrices *b) noexcept:

@@ -11,7 +11,7 @@ from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.lookahead cimport SOURCE, WEIGHTS, aim, clear
 from nnkit._ext.memory cimport Block, allocate
-from nnkit._ext.operands cimport partial_sums
+from nnkit._ext.operands cimport partial_sums, transposed
 from nnkit._ext.primitives cimport Lookahead, Primitives, Stream
 from nnkit._ext.reorder cimport transpose
 from nnkit._ext.runtime cimport cache_bytes, first_cache_bytes, primitives, run, useful_tasks
@@ -65,12 +65,6 @@ cdef struct Job:
     ptrdiff_t marks, turned, packed, b_rows  # offsets into scratch
     bint fetches
     bint is_spoilt  # by a NaN or an infinity in b, which a zero would have to pass on
-
-
-cdef inline Matrices transposed(Matrices x) noexcept nogil:
-    x.rows, x.columns = x.columns, x.rows
-    x.row_stride, x.column_stride = x.column_stride, x.row_stride
-    return x
 
 
 cdef inline Matrices block_of(

@@ -2,7 +2,7 @@
 
 from nnkit._ext.arithmetic cimport ceil_div, cut, progression, reserve, round_up
 from nnkit._ext.lookahead cimport SOURCE, TARGET, WEIGHTS, aim, clear
-from nnkit._ext.operands cimport Axis, locate
+from nnkit._ext.operands cimport locate, turn
 from nnkit._ext.primitives cimport Lookahead, Primitives, Product, Stream, new_product
 from nnkit._ext.runtime cimport primitives
 from nnkit._ext.schedule cimport submit, tasks_of
@@ -29,20 +29,6 @@ cdef bint suits(const Operands *of) noexcept:
     if of.count < LEAST_COUNT or of.bias != NULL or max(rows, columns, depth) > MOST_SIDE:
         return False
     return depth > 0 and max(rows * depth, depth * columns, rows * columns) <= MOST_ELEMENTS
-
-
-cdef inline Matrices transposed(Matrices m) noexcept:
-    m.rows, m.columns, m.row_stride, m.column_stride = (
-        m.columns, m.rows, m.column_stride, m.row_stride
-    )
-    return m
-
-
-cdef void turn(Operands *of) noexcept:
-    """Makes it ``b.T @ a.T``, which lies as ``a @ b`` does if that is one column."""
-    of.a, of.b = transposed(of.b), transposed(of.a)
-    for i in range(of.outer_axes):
-        of.outer[i] = Axis(of.outer[i].extent, of.outer[i].b_stride, of.outer[i].a_stride)
 
 
 cdef void aim_at_matrix(Stream *stream, Matrices m, ptrdiff_t work) noexcept nogil:
@@ -133,7 +119,7 @@ cdef int multiply(const Operands *given, Schedule schedule, operands) except -1:
     cdef ptrdiff_t size = given.a.itemsize, used = 0
     job.simd, job.of = primitives(size), given[0]
     if b.columns == 1 and size in (a.row_stride, a.column_stride):
-        turn(&job.of)
+        turn(&job.of)  # one row lies as one column does
     job.by_dots = a.rows == 1 and a.column_stride == b.row_stride == size
     job.by_dots &= a.columns >= LEAST_DOT_DEPTH
     # Rows that lie apart would share the cache's sets, which only matters if they are read again.

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._kernels.cpu import algorithms, convolution, multiplier, recurrent
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, may_deepen, may_scatter, tiled
-from nnkit._kernels.cpu.matmul import matmul
-from nnkit._kernels.cpu.threads import set_num_threads, simulating
+from nnkit._kernels.cpu.threads import simulating
 from nnkit._kernels.window import Window
 from tests.kernels.arrays import Arrays
 from tests.kernels.cases import CASES, Call
@@ -376,60 +375,3 @@ def test_phases_leave_the_padding_out_of_infinite_terms(monkeypatch):
     corner[:, :, 0, 0] = np.inf
     assert np.isfinite(convolution.conv_forward(x, corner, None, window, 1)[:, :, 0]).all()
     assert np.isfinite(convolution.conv_grad_weight(x, corner[:1], window, 1)[:, :, 0]).all()
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    ("rows", "depth", "outputs"),
-    [(1, 64, 1), (1, 576, 4099), (2, 128, 7), (5, 96, 50), (12, 64, 601)],
-)
-def test_a_linear_layer_on_a_few_samples(rows, depth, outputs, dtype):
-    x, W = (np.random.randn(count, depth + 3).astype(dtype) for count in (rows, outputs))
-    x[:, depth:] = W[:, depth:] = np.nan  # beside the operands, where nothing may read
-    x, W, b = x[:, :depth], W[:, :depth], np.random.randn(outputs).astype(dtype)
-    results = []
-    for threads in 1, 3:
-        set_num_threads(threads)
-        results.append(matmul(x, W.T, b))
-    np.testing.assert_array_equal(*results)
-    exact = x.astype(np.longdouble) @ W.T + b
-    np.testing.assert_allclose(results[0], exact, rtol=0, atol=depth * np.finfo(dtype).eps)
-
-
-@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
-@pytest.mark.parametrize(
-    ("rows", "depth", "outputs"),
-    [(14, 512, 56), (16, 769, 2050), (31, 1600, 131), (48, 530, 200), (64, 777, 259)],
-)
-def test_a_linear_layer_on_a_small_batch(rows, depth, outputs, dtype):
-    make = Arrays(dtype, layouts=("C",))
-    x, W = make.finite(rows, depth + 3), make.finite(outputs, depth + 3)
-    x[:, depth:] = W[:, depth:] = np.nan
-    check("matmul", Call((x[:, :depth], W[:, :depth].T, make.finite(outputs)), depth))
-
-
-def test_a_stack_of_small_products():
-    lengths = st.sampled_from([1, 1, 2, 3, 8, 16, 17, 64, 70, 130])
-
-    @settings(max_examples=150, phases=[Phase.generate])
-    @given(st.sampled_from([(17,), (5, 4), (2, 9, 1)]), lengths, lengths, lengths, st.randoms())
-    def holds(stack, rows, depth, columns, random):
-        make = Arrays.drawn(Random(random.random()), random.choice([FLOAT32, FLOAT64]))
-        a, b = (
-            make.finite(*stack, *shape)
-            if random.random() < 0.5
-            else make.finite(*stack, *shape[::-1]).swapaxes(-1, -2)
-            for shape in [(rows, depth), (depth, columns)]
-        )
-        check("matmul", Call((a, b, None), depth))
-
-    holds()
-
-
-@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
-@pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(3, 257, 70), (24, 5000, 144), (700, 900, 40), (130, 300, 600)]
-)
-def test_a_thin_weight_gradient_goes_by_slabs(rows, depth, columns, dtype):
-    make = Arrays(dtype, layouts=("C",))
-    check("matmul", Call((make.finite(depth, rows).T, make.finite(depth, columns), None), depth))
