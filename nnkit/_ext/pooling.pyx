@@ -137,18 +137,29 @@ cdef int use_norm(Sliding *job, tuple norm) except -1:
     return 0
 
 
-def maximum(Sweep sweep not None, x, y, taps, Schedule schedule=None, tuple norm=None):
-    """Writes each window's maximum to ``y``, and which of its elements that was to ``taps``."""
+def maximum(
+    Sweep sweep not None, x, y, taps, Schedule schedule=None, tuple norm=None, inner=None,
+    ptrdiff_t inner_taps=1,
+):
+    """Writes each window's maximum to ``y``, and which of its elements that was to ``taps``.
+
+    If ``x`` holds the maxima of ``inner_taps`` elements along later axes, ``inner`` says which
+    those were, and ``taps`` counts through both windows.
+    """
     cdef Sliding job = sliding(sweep, SLIDE_MAX, x, y, True)
     cdef ptrdiff_t axis, span
     for axis in range(3):
         for span in range(sweep.axes[axis].span_count):
             require(sweep.axes[axis].spans[span].taps > 0, "an input element in every window")
+    if inner is not None:
+        require(inner.dtype == taps.dtype, "tap ids of one dtype")
+        use_taps(&job, &job.plan.source, inner, False)
+        job.slide.inner, job.slide.inner_taps = job.slide.chosen, inner_taps
     use_taps(&job, &job.plan.target, taps, True)
     if norm is not None:
-        require(job.slide.chosen_size == 1, "a small window for a norm")
+        require(job.slide.chosen_size == 1 and inner is None, "a small window for a norm")
         use_norm(&job, norm)
-    run_sliding(&job, sweep, schedule, (x, y, taps, norm))
+    run_sliding(&job, sweep, schedule, (x, y, taps, norm, inner))
 
 
 def move_chosen(Sweep sweep not None, source, target, taps):

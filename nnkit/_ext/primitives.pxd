@@ -60,12 +60,13 @@ cdef extern from "simd.h" nogil:
         ptrdiff_t *tap_ids
 
     ctypedef struct Slide:
-        ptrdiff_t channels, weight_stride, chosen_size
+        ptrdiff_t channels, weight_stride, chosen_size, inner_taps
         const char *source
         char *target
         char *weights
         const char *bias
         char *chosen
+        const char *inner
         Channels norm
         Lookahead *ahead
         double scale

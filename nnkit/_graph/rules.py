@@ -26,6 +26,7 @@ from nnkit._kernels.cpu import deepening, planned
 from nnkit._kernels.cpu.algorithms import Algorithm
 from nnkit._kernels.cpu.convolution import algorithm_for, reads_any_order
 from nnkit._kernels.cpu.pointwise import has_view
+from nnkit._kernels.cpu.pooling import max_factors, sum_factors
 from nnkit._kernels.reference.matmul import as_convolution, as_image
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit.functions import array, joining, pooling, reduction
@@ -253,8 +254,12 @@ def _max_pool(plan: Lowering, f: Any, op: Op) -> bool:
     if f.window.rank > 3:
         return False
     x, order = plan.pixels(plan[op.inputs[0]]), channels_last(f.window.rank + 2)
-    y = plan.result(op.outputs[0], order)
-    plan.add(planned.max_pool, y, plan.new(y.shape, tap_dtype(f.window), order), x, f.window)
+    for window in (windows := max_factors(f.window)):
+        shape = (*x.shape[:2], *window.out_size)
+        is_last = window is windows[-1]
+        y = plan.result(op.outputs[0], order) if is_last else plan.new(shape, x.dtype, order)
+        plan.add(planned.max_pool, y, plan.new(shape, tap_dtype(window), order), x, window)
+        x = y
     return True
 
 
@@ -262,9 +267,14 @@ def _max_pool(plan: Lowering, f: Any, op: Op) -> bool:
 def _sum_pool(plan: Lowering, f: Any, op: Op) -> bool:
     if f.window.rank > 3:
         return False
-    x = plan.pixels(plan[op.inputs[0]])
-    y = plan.result(op.outputs[0], channels_last(x.ndim), has_even_pixels)
-    plan.add(planned.sum_pool, y, x, f.window, type(f) is pooling.Unpooling, f.scale)
+    x, order = plan.pixels(plan[op.inputs[0]]), channels_last(f.window.rank + 2)
+    backward = type(f) is pooling.Unpooling
+    *firsts, last = (f.window,) if backward else sum_factors(f.window)
+    for window in firsts:
+        source, x = x, plan.new((*x.shape[:2], *window.out_size), x.dtype, order)
+        plan.add(planned.sum_pool, x, source, window, False, 1.0)
+    y = plan.result(op.outputs[0], order, has_even_pixels)
+    plan.add(planned.sum_pool, y, x, last, backward, f.scale)
     return True
 
 

@@ -127,3 +127,14 @@ def test_weights_that_another_step_reads_stay():
         assert_agrees(predict, model, np.array(ids))
     assert_planned(predict)
     assert shelved(predict) == 0
+
+
+@pytest.mark.parametrize("pool", [F.max_pooling_nd, F.average_pooling_nd])
+@pytest.mark.parametrize("shape", [(2, 20, 19, 23), (1, 3, 10, 12, 11)])
+def test_a_large_window_pools_one_axis_at_a_time(pool, shape):
+    def model(x):
+        return F.concat([x, pool(x, 9, 1, 4)])
+
+    predict = nnkit.compile_inference(model)
+    assert_agrees(predict, model, normal(*shape))
+    assert_planned(predict)

@@ -79,6 +79,8 @@ typedef struct {
     const char *bias;
     char *chosen;           /* max pooling: a tap id for each element of the pooled image */
     ptrdiff_t chosen_size;  /* 1 or 4 bytes */
+    const char *inner;      /* or NULL: such ids for the source, if that is the maxima of `inner_taps` each */
+    ptrdiff_t inner_taps;
     Channels norm;          /* max pooling, depthwise rows: if clipped, the source is read through it */
     double scale;           /* sum pooling and its reverse */
     Lookahead *ahead;       /* the work is pixels times channels */

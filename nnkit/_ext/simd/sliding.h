@@ -107,40 +107,38 @@ INLINE void write_bytes(char *p, uint64_t bytes, int count) {
 
 // Tap ids lie like the pooled image, in smaller elements: `offset` is that of the image's element.
 template <class T, class Id> struct Ids {
-    static INLINE char *at(const Slide &s, ptrdiff_t offset) {
-        return s.chosen + size_t(offset) / sizeof(T) * sizeof(Id);
-    }
-    template <class Width> static INLINE IntVec<T> read(const Slide &s, ptrdiff_t offset, Width width) {
+    template <class Byte> static INLINE Byte *at(Byte *all, ptrdiff_t offset) { return all + size_t(offset) / sizeof(T) * sizeof(Id); }
+    template <class Width> static INLINE IntVec<T> read(const char *all, ptrdiff_t offset, Width width) {
 #if defined(__AVX512F__)  // GCC widens bytes one at a time
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) {
-            const __m128i ids = _mm_maskz_loadu_epi8(bits(Part{count_of<T>(width)}), at(s, offset));
+            const __m128i ids = _mm_maskz_loadu_epi8(bits(Part{count_of<T>(width)}), at(all, offset));
             return (IntVec<T>)_mm512_maskz_cvtepu8_epi32(0xFFFF, ids);
         }
 #elif defined(__AVX2__) && VECTOR_BYTES == 32
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4)
-            return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read_bytes(at(s, offset), count_of<T>(width))));
+            return (IntVec<T>)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read_bytes(at(all, offset), count_of<T>(width))));
 #endif
         Beside<T, Id> ids{};
-        memcpy(&ids, at(s, offset), count_of<T>(width) * sizeof(Id));
+        memcpy(&ids, at(all, offset), count_of<T>(width) * sizeof(Id));
         return __builtin_convertvector(ids, IntVec<T>);
     }
-    template <class Width> static INLINE void write(const Slide &s, ptrdiff_t offset, IntVec<T> wide, Width width) {
+    template <class Width> static INLINE void write(char *all, ptrdiff_t offset, IntVec<T> wide, Width width) {
 #if defined(__AVX512F__)  // and narrows them so
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4)
-            return _mm_mask_storeu_epi8(at(s, offset), bits(Part{count_of<T>(width)}), _mm512_maskz_cvtepi32_epi8(0xFFFF, (__m512i)wide));
+            return _mm_mask_storeu_epi8(at(all, offset), bits(Part{count_of<T>(width)}), _mm512_maskz_cvtepi32_epi8(0xFFFF, (__m512i)wide));
 #elif defined(__AVX2__) && VECTOR_BYTES == 32
         if constexpr (sizeof(Id) == 1 && sizeof(T) == 4) {
             __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)wide), _mm256_extracti128_si256((__m256i)wide, 1));
-            return write_bytes(at(s, offset), _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)), count_of<T>(width));
+            return write_bytes(at(all, offset), _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)), count_of<T>(width));
         }
 #endif
         Beside<T, Id> ids = __builtin_convertvector(wide, Beside<T, Id>);
-        memcpy(at(s, offset), &ids, count_of<T>(width) * sizeof(Id));
+        memcpy(at(all, offset), &ids, count_of<T>(width) * sizeof(Id));
     }
 };
 
 // Every window has a tap inside the input.
-template <class T, class Id, bool NORMALIZES> void max_window(const Slide s, const Patch patch) {
+template <class T, class Id, bool NORMALIZES, bool NESTS> void max_window(const Slide s, const Patch patch) {
     for_pixels<T, 2>(s, patch, [&](ptrdiff_t p, auto count, ptrdiff_t c, auto width) INLINED {
         constexpr int N = count.value;
         Vec<T> best[N];
@@ -153,15 +151,20 @@ template <class T, class Id, bool NORMALIZES> void max_window(const Slide s, con
             v = fma(v - factor(s.norm.center), factor(s.norm.scale), factor(s.norm.shift));
             return clamp<T>(v, splat<T>(s.norm.tail.low), splat<T>(s.norm.tail.high));
         };
+        auto id_of = [&](int n, ptrdiff_t t) INLINED {
+            if (!NESTS) return IntVec<T>{} + Int<T>(patch.tap_ids[t]);
+            const IntVec<T> inner = Ids<T, Id>::read(s.inner, source[n] + patch.tap_offsets[t] - s.source, width);
+            return inner + Int<T>(patch.tap_ids[t] * s.inner_taps);
+        };
         UNROLLED for (int n = 0; n < N; n++) {
             source[n] = s.source + patch.sources[p + n] + c;
             best[n] = read(n, 0);
-            winner[n] = IntVec<T>{} + Int<T>(patch.tap_ids[0]);
+            winner[n] = id_of(n, 0);
         }
         for (ptrdiff_t t = 1; t < patch.taps; t++) {
-            IntVec<T> id = IntVec<T>{} + Int<T>(patch.tap_ids[t]);
             UNROLLED for (int n = 0; n < N; n++) {
-                Vec<T> v = read(n, t);
+                const Vec<T> v = read(n, t);
+                const IntVec<T> id = id_of(n, t);
                 IntVec<T> keeps = (v <= best[n]) | (best[n] != best[n]);  // a NaN wins, and stays
                 best[n] = keeps ? best[n] : v;
                 winner[n] = keeps ? winner[n] : id;
@@ -169,7 +172,7 @@ template <class T, class Id, bool NORMALIZES> void max_window(const Slide s, con
         }
         UNROLLED for (int n = 0; n < N; n++) {
             store(as<T>(s.target + patch.targets[p + n] + c), best[n], width);
-            Ids<T, Id>::write(s, patch.targets[p + n] + c, winner[n], width);
+            Ids<T, Id>::write(s.chosen, patch.targets[p + n] + c, winner[n], width);
         }
     });
 }
@@ -188,7 +191,7 @@ template <class T, class Id, bool SCATTER, int TAPS> void sum_chosen(const Slide
             const ptrdiff_t c = channel * sizeof(T);
             Vec<T> sum{};
             auto add = [&](ptrdiff_t offset, IntVec<T> id) INLINED {
-                IntVec<T> is_chosen = Ids<T, Id>::read(s, SCATTER ? source + offset + c : target + c, width) == id;
+                IntVec<T> is_chosen = Ids<T, Id>::read(s.chosen, SCATTER ? source + offset + c : target + c, width) == id;
                 sum += (Vec<T>)((IntVec<T>)load(as<T>(s.source + source + offset + c), width) & is_chosen);
             };
             UNROLLED for (int t = 0; t < TAPS; t++) add(offsets[t], ids[t]);
@@ -211,7 +214,7 @@ template <class T, bool CHOOSES> void fill_windows(const Slide s, const Patch pa
             UNROLLED for (int v = 0; v < count.value; v++) {
                 const ptrdiff_t at = pooled + c * sizeof(T) + v * VECTOR_BYTES;
                 values[v] = load(as<T>(s.target + at), width);
-                if constexpr (CHOOSES) chosen[v] = Ids<T, uint8_t>::read(s, at, width);
+                if constexpr (CHOOSES) chosen[v] = Ids<T, uint8_t>::read(s.chosen, at, width);
                 else values[v] *= T(s.scale);
             }
             for (ptrdiff_t t = 0; t < patch.taps; t++) {
@@ -230,8 +233,9 @@ template <class T> void spread(const Slide *s, const Patch *patch) {
 }
 
 template <class T> void max_pool(const Slide *s, const Patch *patch) {
-    if (s->norm.is_clipped) return max_window<T, uint8_t, true>(*s, *patch);
-    (s->chosen_size == 1 ? max_window<T, uint8_t, false> : max_window<T, int32_t, false>)(*s, *patch);
+    if (s->norm.is_clipped) return max_window<T, uint8_t, true, false>(*s, *patch);
+    if (s->inner) return (s->chosen_size == 1 ? max_window<T, uint8_t, false, true> : max_window<T, int32_t, false, true>)(*s, *patch);
+    (s->chosen_size == 1 ? max_window<T, uint8_t, false, false> : max_window<T, int32_t, false, false>)(*s, *patch);
 }
 
 template <class T, bool SCATTER> void move_chosen(const Slide *s, const Patch *patch) {

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from nnkit._ext import pooling
+from nnkit._ext import pooling, unpooling
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.layout import (
@@ -19,8 +19,11 @@ from nnkit._kernels.cpu.layout import (
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Window
 
-_PASS_TAPS = 16  # a pass through memory costs about as much as so many more taps
+# A pass through memory costs about as much as so many more taps.
+_SUM_PASS_TAPS, _MAX_PASS_TAPS = 16, 4
 _MOST_SPREAD_TAPS = 64  # the stores to a larger window would be too many streams
+_LEAST_TAPS_BY_ELEMENTS = 16  # testing fewer in vectors is quicker than following each id
+_FEW_CHANNELS = 7
 
 
 def _operands(source: np.ndarray, window: Window, backward: bool) -> tuple:
@@ -32,7 +35,13 @@ def _operands(source: np.ndarray, window: Window, backward: bool) -> tuple:
 @native()
 @up_to_rank_3
 def max_pool(x: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
-    return max_pool_of_norm(x, None, window)
+    inner, inner_taps = None, 1
+    for factor in max_factors(window):
+        forward, source, x = _operands(x, factor, False)
+        taps = empty(x.shape, tap_dtype(window), CHANNELS_LAST)
+        pooling.maximum(forward, source, x, taps, None, None, inner, inner_taps)
+        inner, inner_taps = taps, inner_taps * factor.taps
+    return x, taps
 
 
 def pools_norm(window: Window) -> bool:
@@ -41,10 +50,8 @@ def pools_norm(window: Window) -> bool:
     return has_kernel and window.taps <= 4 * math.prod(window.stride)
 
 
-def max_pool_of_norm(
-    x: np.ndarray, norm: Factors | None, window: Window
-) -> tuple[np.ndarray, np.ndarray]:
-    """``max_pool`` of ``clipped_norm.forward``, which is never written out, or else of ``x``."""
+def max_pool_of_norm(x: np.ndarray, norm: Factors, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    """``max_pool`` of ``clipped_norm.forward``, which is never written out."""
     forward, x, y = _operands(x, window, False)
     taps = empty(y.shape, tap_dtype(window), CHANNELS_LAST)
     pooling.maximum(forward, x, y, taps, None, norm)
@@ -55,11 +62,23 @@ def max_pool_of_norm(
 @up_to_rank_3
 def pool_scatter(y: np.ndarray, taps: np.ndarray, window: Window) -> np.ndarray:
     taps = in_order(taps, CHANNELS_LAST)
+    if _goes_by_elements(window, y.shape[1]):
+        x = new_image(y, y.shape[1], window.in_size)
+        unpooling.scatter(window, in_order(y, CHANNELS_LAST), taps, x)
+        return x
     if _tiles(window):
         return _spread(y, window, 1.0, taps)
     backward, y, x = _operands(y, window, True)
     pooling.move_chosen(backward, y, x, taps)
     return x
+
+
+def _goes_by_elements(window: Window, channels: int) -> bool:
+    if window.taps > math.prod(window.in_size) * 2**window.rank:  # mostly padding, and may be huge
+        return False
+    if channels <= _FEW_CHANNELS and window.stride[-1] > 1:  # so no pixels share a vector
+        return True
+    return window.taps >= _LEAST_TAPS_BY_ELEMENTS and not _tiles(window)
 
 
 @native()
@@ -73,7 +92,7 @@ def pool_gather(x: np.ndarray, taps: np.ndarray, window: Window) -> np.ndarray:
 @native()
 @up_to_rank_3
 def sum_pool(x: np.ndarray, window: Window, scale: float) -> np.ndarray:
-    return _sum(x, _factors(window), False, scale)
+    return _sum(x, sum_factors(window), False, scale)
 
 
 @native()
@@ -81,7 +100,7 @@ def sum_pool(x: np.ndarray, window: Window, scale: float) -> np.ndarray:
 def sum_unpool(y: np.ndarray, window: Window, scale: float) -> np.ndarray:
     if _tiles(window):
         return _spread(y, window, scale, None)
-    return _sum(y, _factors(window)[::-1], True, scale)
+    return _sum(y, sum_factors(window)[::-1], True, scale)
 
 
 def _spread(y: np.ndarray, window: Window, scale: float, taps: np.ndarray | None) -> np.ndarray:
@@ -100,15 +119,24 @@ def _tiles(window: Window) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _factors(window: Window) -> tuple[Window, ...]:
-    """Returns windows whose sums, in turn, are this one's: one for each axis, if that pays."""
-    axes, factors = list(zip(*window)), []
-    for i, own in enumerate(axes):
-        done = [(n, 1, 1, 0, 1, n) for n in window.out_size[:i]]
-        left = [(n, 1, 1, 0, 1, n) for n in window.in_size[i + 1 :]]
-        factors.append(Window(*zip(*done, own, *left)))
-    *apart, whole = [math.prod(w.out_size) * (w.taps + _PASS_TAPS) for w in (*factors, window)]
+def _factors(window: Window, order: tuple[int, ...], pass_taps: int) -> tuple[Window, ...]:
+    """Returns windows that, in turn, pool as this one does: one for each axis, if that pays."""
+    axes, sizes, factors = list(zip(*window)), list(window.in_size), []
+    for axis in order:
+        each = [axes[axis] if i == axis else (n, 1, 1, 0, 1, n) for i, n in enumerate(sizes)]
+        factors.append(Window(*zip(*each)))
+        sizes[axis] = window.out_size[axis]
+    *apart, whole = [math.prod(w.out_size) * (w.taps + pass_taps) for w in (*factors, window)]
     return tuple(factors) if sum(apart) < whole else (window,)
+
+
+def max_factors(window: Window) -> tuple[Window, ...]:
+    """The last axis comes first, so that of equal elements the first in the window wins."""
+    return _factors(window, tuple(range(window.rank))[::-1], _MAX_PASS_TAPS)
+
+
+def sum_factors(window: Window) -> tuple[Window, ...]:
+    return _factors(window, tuple(range(window.rank)), _SUM_PASS_TAPS)
 
 
 def _sum(x: np.ndarray, windows: tuple[Window, ...], backward: bool, scale: float) -> np.ndarray:
