@@ -1,4 +1,4 @@
-"""Rows chosen by index: copied, added to, mixed, or blended into a resized image."""
+"""Rows chosen by index: copied, added to, or blended into a resized image."""
 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
@@ -23,9 +23,8 @@ cdef extern from "gather/interface.h":
     ctypedef struct Picks:
         char *table
         char *picked
-        char *weights
         const int64_t *ids
-        ptrdiff_t rows, count, terms, width
+        ptrdiff_t rows, count, width
 
     ctypedef void (*PickFunction)(const Picks *, ptrdiff_t, ptrdiff_t) noexcept nogil
 
@@ -34,13 +33,12 @@ cdef extern from "gather/interface.h":
             const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
             ptrdiff_t out_stride,
         ) noexcept nogil
-        PickFunction take, mix, dot, add
+        PickFunction take, add
 
 
 cdef struct Picking:
     # Each layer has a table and picked rows of its own, and the same ids.
     const GatherTable *simd
-    PickFunction function
     Picks picks
     ptrdiff_t layers, itemsize, row_bytes, tasks
     ptrdiff_t owners  # how many tasks share the rows of a layer that is added to
@@ -62,7 +60,7 @@ cdef void read_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogi
     while done < stop:
         picks, first = layer_of(job, layer), done - layer * count
         last = min(count, first + stop - done)
-        job.function(&picks, first, last)
+        job.simd.take(&picks, first, last)
         done, layer = done + last - first, layer + 1
 
 
@@ -89,13 +87,12 @@ cdef Picking picking(table, ids, picked, bint writes_table, bint writes_picked) 
         part.batch == job.layers and part.pixels == p.width and part.itemsize == job.itemsize,
         "rows like the table's",
     )
-    p.count, p.terms = part.channels, dense(ids, False).size // part.channels
-    require(p.terms > 0, "ids for each row")
-    p.table, p.picked, p.weights = whole.data, part.data, NULL
-    p.ids = <int64_t *>elements(ids, p.terms * p.count, sizeof(int64_t), False)
-    job.function, job.row_bytes, job.tasks, job.owners = NULL, p.width * job.itemsize, 1, 1
+    require(ids is not None, "an id for each row")
+    p.table, p.picked, p.count = whole.data, part.data, part.channels
+    p.ids = <int64_t *>elements(ids, p.count, sizeof(int64_t), False)
+    job.row_bytes, job.tasks, job.owners = p.width * job.itemsize, 1, 1
     cdef ptrdiff_t i
-    for i in range(p.terms * p.count):
+    for i in range(p.count):
         if not -p.rows <= p.ids[i] < p.rows:
             raise IndexError(f"index {p.ids[i]} is out of bounds for an axis of size {p.rows}")
     return job
@@ -103,62 +100,26 @@ cdef Picking picking(table, ids, picked, bint writes_table, bint writes_picked) 
 
 cdef double cycles_of(const Picking *job) noexcept:
     cdef double each = 2 if job.picks.width == 1 else 10 + job.row_bytes / 8.0
-    return each * job.layers * job.picks.terms * job.picks.count
-
-
-cdef int run_reading(Picking *job, PickFunction function) except -1:
-    job.function = function
-    job.tasks = min(job.layers * job.picks.count, useful_tasks(cycles_of(job), 4))
-    return run(read_task, job, job.tasks, 0)
-
-
-cdef int run_adding(Picking *job) except -1:
-    cdef ptrdiff_t parts = min(job.layers, useful_tasks(cycles_of(job), 4))
-    cdef double cycles = job.picks.terms * job.picks.count * (job.row_bytes / 8.0)
-    cdef ptrdiff_t blocks = ceil_div(job.picks.rows * job.row_bytes, OWNED_BYTES)
-    # Each owner reads all the ids, which only long rows make up for.
-    job.owners = ceil_div(min(useful_tasks(cycles, 1), 1 + job.row_bytes // 128, blocks), parts)
-    job.tasks = parts * job.owners
-    return run(add_task, job, job.tasks, 0)
-
-
-cdef int set_weights(Picking *job, weights, bint writable) except -1:
-    require(job.layers == 1 and weights is not None, "one table, and weights")
-    job.picks.weights = elements(weights, job.picks.terms * job.picks.count, job.itemsize, writable)
-    return 0
+    return each * job.layers * job.picks.count
 
 
 def take_rows(table, ids, out):
     """``out[...] = table[:, ids]``, for C-contiguous arrays of three axes, and int64 ids."""
     cdef Picking job = picking(table, ids, out, False, True)
-    run_reading(&job, job.simd.take)
+    job.tasks = min(job.layers * job.picks.count, useful_tasks(cycles_of(&job), 4))
+    run(read_task, &job, job.tasks, 0)
 
 
 def add_rows(table, ids, values):
     """``table[:, ids] += values``, likewise. A row that is named twice gets both."""
     cdef Picking job = picking(table, ids, values, True, False)
-    run_adding(&job)
-
-
-def mix_rows(table, ids, weights, out):
-    """The kernel of this name. ``table`` and ``out`` have a first axis of size 1."""
-    cdef Picking job = picking(table, ids, out, False, True)
-    set_weights(&job, weights, False)
-    run_reading(&job, job.simd.mix)
-
-
-def unmix_rows(table, ids, weights, values):
-    """Adds the result of the kernel of this name to ``table``."""
-    cdef Picking job = picking(table, ids, values, True, False)
-    set_weights(&job, weights, False)
-    run_adding(&job)
-
-
-def dot_rows(table, ids, values, out):
-    """The kernel of this name."""
-    cdef Picking job = picking(table, ids, values, False, False)
-    set_weights(&job, out, True)
-    run_reading(&job, job.simd.dot)
+    cdef ptrdiff_t parts = min(job.layers, useful_tasks(cycles_of(&job), 4))
+    cdef double cycles = job.picks.count * (job.row_bytes / 8.0)
+    cdef ptrdiff_t blocks = ceil_div(job.picks.rows * job.row_bytes, OWNED_BYTES)
+    # Each owner reads all the ids, which only long rows make up for.
+    job.owners = ceil_div(min(useful_tasks(cycles, 1), 1 + job.row_bytes // 128, blocks), parts)
+    job.tasks = parts * job.owners
+    run(add_task, &job, job.tasks, 0)
 
 
 cdef struct Lookup:

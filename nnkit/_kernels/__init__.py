@@ -16,7 +16,6 @@ from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
 from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
 from nnkit._kernels.reference.map import broadcast_to, convert, cut, evaluate_several, summed_axes
 from nnkit._kernels.reference.matmul import clearing_matmul, matmul
-from nnkit._kernels.reference.mixing import dot_rows, mix_rows, unmix_rows
 from nnkit._kernels.reference.normalization import (
     batch_norm,
     batch_norm_backward,
@@ -46,6 +45,7 @@ from nnkit._kernels.reference.sample_normalization import (
     l2_norm,
     l2_norm_grad,
 )
+from nnkit._kernels.reference.sampling import sample, sample_grad_points, unsample
 from nnkit._kernels.reference.scatter import (
     add_along,
     bin_max,

@@ -1,96 +1,78 @@
-"""Reading images between their pixels.
+"""Reading images between their pixels."""
 
-Each output is a weighted sum of a few pixels, and ``Blend`` computes them all. A pixel's
-channels are read together, so images are taken as (N, H, W, C) here.
-"""
-
-import numpy as np
+import math
 
 from nnkit import _kernels
-from nnkit._base.arrays import Array, array_module
-from nnkit.core.variable import Variable
-from nnkit.functions._images import TO_NHWC
-from nnkit.functions._op import Arrays, Gradients, Indexes, Product, Variables
-from nnkit.functions.array import reshape, transpose
-from nnkit.functions.joining import concat, stack
+from nnkit._base.arrays import Shape
+from nnkit._base.configuration import config
+from nnkit._kernels.reference.sampling import Slopes
+from nnkit.core.function_node import FunctionNode
+from nnkit.core.variable import Variable, wrap
+from nnkit.functions._op import Arrays, Gradients, Indexes, Variables
+from nnkit.functions.array import reshape
+from nnkit.functions.reduction import sum
+
+_VALUES = (False, False)
 
 
-class BlendPass(Product):
-    """A blend of ``pixels``, (count, C), with ``weights`` and ``elements``, (K, P), into (P, C).
+class SamplingPass(FunctionNode):
+    """Its inputs are images or the values at points, and then the points' rows and columns.
 
-    As with convolution, the gradients of each of its three passes are the other two.
+    A value is linear in each coordinate between two pixels. So a slope is a sample with other
+    weights, and has no derivative along its own axis.
     """
 
-    def __init__(self, elements: Array, count: int) -> None:
-        self.elements, self.count = elements, count
+    def __init__(self, slopes: Slopes, size: Shape) -> None:
+        self.slopes, self.size = slopes, size
 
-    def run(self, op: type["BlendPass"], first: Variable, second: Variable) -> Variable:
-        return op(self.elements, self.count).apply((first, second))[0]
+    def retain(self) -> None:
+        self.retain_inputs((0, 1, 2))
 
-
-class Blend(BlendPass):
-    """(pixels, weights) -> y."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        return (_kernels.mix_rows(inputs[0], self.elements, inputs[1]),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (pixels, weights), (gy,) = self.factors(), grads
-        gpixels = self.run(BlendGradPixels, gy, weights) if 0 in indexes else None
-        return gpixels, self.run(BlendGradWeights, pixels, gy) if 1 in indexes else None
-
-
-class BlendGradPixels(BlendPass):
-    """(gy, weights) -> the gradient of the pixels."""
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        gy, weights = inputs
-        return (_kernels.unmix_rows(gy, self.elements, weights, self.count),)
-
-    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (gy, weights), (g,) = self.factors(), grads
-        ggy = self.run(Blend, g, weights) if 0 in indexes else None
-        return ggy, self.run(BlendGradWeights, g, gy) if 1 in indexes else None
+    def point_gradients(
+        self, indexes: Indexes, x: Variable, points: Variables, values: Variable
+    ) -> Gradients:
+        """Returns the derivatives of ``sum(values * sample(x))`` by the rows and the columns."""
+        if max(indexes) > 0 and self.slopes == _VALUES and not config.enable_backprop:
+            arrays = [each._array for each in (x, *points, values)]
+            return tuple(map(wrap, _kernels.sample_grad_points(*arrays)))
+        down, across = self.slopes
+        steeper = (True, across), (down, True)
+        return [
+            sum(values * Sample(slopes, self.size).apply((x, *points))[0], 2)
+            if index in indexes and slopes != self.slopes
+            else None
+            for index, slopes in enumerate(steeper, 1)
+        ]
 
 
-class BlendGradWeights(BlendPass):
-    """(pixels, gy) -> the gradient of the weights."""
+class Sample(SamplingPass):
+    """(N, C, H, W) -> (N, P, C)."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        pixels, gy = inputs
-        return (_kernels.dot_rows(pixels, self.elements, gy),)
+        self.retain()
+        return (_kernels.sample(*inputs, self.slopes),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        (pixels, gy), (g,) = self.factors(), grads
-        gpixels = self.run(BlendGradPixels, gy, g) if 0 in indexes else None
-        return gpixels, self.run(Blend, pixels, g) if 1 in indexes else None
+        (x, *points), (gy,) = self.get_retained_inputs(), grads
+        gx = Unsample(self.slopes, self.size).apply((gy, *points))[0] if 0 in indexes else None
+        return gx, *self.point_gradients(indexes, x, tuple(points), gy)
 
 
-def _neighbors(position: Variable, size: int, missing: int) -> tuple[Array, Variable]:
-    """Returns the elements on both sides of each position, or ``missing``, and their weights."""
-    xp = array_module(position._array)
-    before = xp.floor(position._array)
-    elements, fraction = xp.stack([before, before + 1]), position - before
-    exists = (elements >= 0) & (elements < size)
-    elements = xp.where(exists, elements, 0).astype(np.int64)
-    xp.copyto(elements, missing, where=~exists)
-    return elements, stack([1 - fraction, fraction])
+class Unsample(SamplingPass):
+    """The adjoint of ``Sample``."""
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain()
+        return (_kernels.unsample(*inputs, self.slopes, self.size),)
+
+    def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
+        (values, *points), (g,) = self.get_retained_inputs(), grads
+        g_values = Sample(self.slopes, self.size).apply((g, *points))[0] if 0 in indexes else None
+        return g_values, *self.point_gradients(indexes, g, tuple(points), values)
 
 
 def interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
     """Reads each image bilinearly at (N, ...) positions, with zeros outside it: (N, ..., C)."""
-    xp, (batch, channels, height, width) = array_module(x._array), x.shape
-    count = batch * height * width
-    row, row_weights = _neighbors(rows, height, batch * height)
-    column, column_weights = _neighbors(columns, width, count)
-    image = xp.arange(batch).reshape(batch, *[1] * (rows.ndim - 1))
-    # The four corners. One that is outside its image comes to ``count`` or more, and so reads an
-    # extra pixel of zeros.
-    row += image * height
-    row *= width
-    elements = (row[:, None] + column).reshape(4, rows.size)
-    xp.minimum(elements, count, out=elements)
-    weights = reshape(row_weights[:, None] * column_weights, elements.shape)
-    pixels = reshape(transpose(x, TO_NHWC), (count, channels))
-    pixels = concat([pixels, xp.zeros((1, channels), x.dtype)], axis=0)
-    return reshape(Blend(elements, count + 1).apply((pixels, weights))[0], (*rows.shape, channels))
+    flat = len(rows), math.prod(rows.shape[1:])
+    (y,) = Sample(_VALUES, x.shape[2:]).apply((x, reshape(rows, flat), reshape(columns, flat)))
+    return reshape(y, (*rows.shape, x.shape[1]))

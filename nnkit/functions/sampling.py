@@ -83,8 +83,7 @@ def spatial_transformer_sampler(x: Operand, grid: Operand) -> Variable:
     images, grid = widened(x), widened(grid)
     rows = (grid[:, 1] + 1) * ((x.shape[2] - 1) / 2)
     columns = (grid[:, 0] + 1) * ((x.shape[3] - 1) / 2)
-    with on_device_of(x._array):
-        return with_dtype(transpose(interpolate(images, rows, columns), TO_NCHW), x.dtype)
+    return with_dtype(transpose(interpolate(images, rows, columns), TO_NCHW), x.dtype)
 
 
 def deformable_convolution_2d_sampler(

@@ -16,8 +16,7 @@ UNPLANNED = (
     # Those that read labels, boxes or positions outside any op
     *("accuracy(", "binary_accuracy(", "contrastive(", "hinge(", "sigmoid_cross_entropy("),
     *("dice_loss(", "smoothed_cross_entropy("),
-    *("connectionist_temporal_classification(", "roi_", "spatial_transformer_sampler("),
-    *("deformable_convolution_2d_sampler(", "DeformableConvolution2D(", "upsampling_2d("),
+    *("connectionist_temporal_classification(", "roi_", "upsampling_2d("),
     "softmax_cross_entropy(normal(2, 3, 2), constant:probabilities",
     "softmax_cross_entropy(normal(4, 3), constant:probabilities",
     "max_pooling_1d(distinct(1, 2, 7), 3, 2, 1, return_indices=True)",

@@ -371,33 +371,40 @@ def _indexes_of_axes(make, shape, count):
     ]
 
 
-mixes = cases(
-    lambda random: [random.choice(of) for of in ([1, 30], [0, 1, 3, 37], [1, 4], [0, 1, 50])],
-    [(700, 70, 4, 3000), (9000, 3, 2, 20_000), (300, 1, 3, 9000)],
+samples = cases(
+    lambda random: [
+        random.choice(of) for of in ([0, 1, 3], [0, 1, 3, 16, 37], [1, 2, 9], [1, 5], [0, 1, 50])
+    ],
+    [(1, 70, 30, 21, 3000), (5, 3, 40, 50, 9001), (2, 1, 64, 64, 9000)],
 )
 
 
-def _mixed_ids(make, rows, width, terms, count):
-    return make.lay_out(make.rng.integers(rows, size=(terms, count)), np.int64)
+def _points(make, batch, _, height, width, count):
+    """Some lie outside the image, and some on its pixels or at no finite place."""
+    return [make.lay_out((make.extreme(batch, count) + 1) * (size / 2)) for size in (height, width)]
 
 
-@mixes
-def mix_rows(make, shape):
-    return Call((make.extreme(*shape[:2]), _mixed_ids(make, *shape), make.finite(*shape[2:])), 4)
+def _slopes(make):
+    return tuple(make.rng.random(2) < 0.3)
 
 
-@mixes
-def unmix_rows(make, shape):
-    rows, width, terms, count = shape
-    args = make.extreme(count, width), _mixed_ids(make, *shape), make.finite(terms, count), rows
-    return Call(args, 1 + terms * count)
+@samples
+def sample(make, shape):
+    return Call((make.extreme(*shape[:4]), *_points(make, *shape), _slopes(make)), 4)
 
 
-@mixes
-def dot_rows(make, shape):
-    rows, width, _, count = shape
-    args = make.extreme(rows, width), _mixed_ids(make, *shape), make.finite(count, width)
-    return Call(args, 1 + width)
+@samples
+def unsample(make, shape):
+    batch, channels, *size, count = shape
+    values = make.extreme(batch, count, channels)
+    return Call((values, *_points(make, *shape), _slopes(make), tuple(size)), 1 + count)
+
+
+@samples
+def sample_grad_points(make, shape):
+    batch, channels, *_, count = shape
+    x, gy = make.finite(*shape[:4]), make.finite(batch, count, channels)
+    return Call((x, *_points(make, *shape), gy), 1 + 4 * channels)
 
 
 @cases(lambda random: [random.randint(low, 6) for low in (0, 0, 1)], [(60, 9, 31), (200, 2, 101)])

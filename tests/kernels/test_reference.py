@@ -208,18 +208,34 @@ def alignments(log_p, can_skip, frames, places):
         return np.log(totals), visits / np.where(totals, totals, 1)[:, None]
 
 
-def mix_rows(table, ids, weights):
-    return (table[ids] * weights[..., None]).sum(0)
+def corners(rows, columns, size, slopes):
+    """Yields (point, pixel or None, weight)."""
+    for point, steps in itertools.product(np.ndindex(*rows.shape), np.ndindex(2, 2)):
+        place, weight = np.array([rows[point], columns[point]]), 1.0
+        pixel = np.floor(place) + steps
+        for distance, step, is_slope in zip(abs(place - pixel), steps, slopes):
+            weight *= 2 * step - 1 if is_slope else 1 - distance
+        is_inside = ((pixel >= 0) & (pixel < size)).all()
+        yield point, (point[0], slice(None), *pixel.astype(int)) if is_inside else None, weight
 
 
-def unmix_rows(values, ids, weights, count):
-    table = np.zeros((count, values.shape[1]))
-    np.add.at(table, ids, weights[..., None] * values)
-    return table
+def sample(x, rows, columns, slopes):
+    y = np.zeros((*rows.shape, x.shape[1]))
+    for point, pixel, weight in corners(rows, columns, x.shape[2:], slopes):
+        y[point] += weight * (x[pixel] if pixel else 0)
+    return y
 
 
-def dot_rows(table, ids, values):
-    return (table[ids] * values).sum(2)
+def unsample(values, rows, columns, slopes, size):
+    x = np.zeros((len(values), values.shape[2], *size))
+    for point, pixel, weight in corners(rows, columns, size, slopes):
+        if pixel:
+            x[pixel] += weight * values[point]
+    return x
+
+
+def sample_grad_points(x, rows, columns, gy):
+    return tuple((sample(x, rows, columns, slopes) * gy).sum(2) for slopes in [(1, 0), (0, 1)])
 
 
 def resize(x, rows, row_weights, columns, column_weights):

@@ -25,6 +25,7 @@ from nnkit._kernels.cpu import (
     reduction,
     rotary,
     sample_normalization,
+    sampling,
     softmax,
     threads,
     update,

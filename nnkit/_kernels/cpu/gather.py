@@ -1,4 +1,4 @@
-"""Rows chosen by index: indexing and embeddings, their gradients, sampling and resizing."""
+"""Rows chosen by index: indexing and embeddings, their gradients, and resizing."""
 
 import functools
 import math
@@ -18,7 +18,6 @@ from nnkit._kernels.cpu.layout import (
     native,
     new_image,
 )
-from nnkit._kernels.cpu.map import zeros_like
 from nnkit._kernels.cpu.pointwise import has_view
 from nnkit._kernels.registry import KERNELS, override
 
@@ -139,32 +138,6 @@ def scatter_add(total: np.ndarray, index: tuple[Any, ...], values: np.ndarray) -
     table, ids, rows = found
     values = contiguous(values.transpose(rows.picked_order))
     gather.add_rows(table, ids, values.reshape(rows.picked_shape))
-
-
-@native()
-def mix_rows(table: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    out = empty((ids.shape[1], table.shape[1]), table.dtype, C_ORDER)
-    if out.size:
-        gather.mix_rows(contiguous(table)[None], _int64(ids), contiguous(weights), out[None])
-    return out
-
-
-@native()
-def unmix_rows(values: np.ndarray, ids: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    values = contiguous(values)
-    table = contiguous(zeros_like(values, (count, values.shape[1]), values.dtype))
-    if values.size:
-        gather.unmix_rows(table[None], _int64(ids), contiguous(weights), values[None])
-    return table
-
-
-@native()
-def dot_rows(table: np.ndarray, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
-    if not values.size:
-        return np.zeros(ids.shape, table.dtype)
-    out = empty(ids.shape, table.dtype, C_ORDER)
-    gather.dot_rows(contiguous(table)[None], _int64(ids), contiguous(values)[None], out)
-    return out
 
 
 @native()

@@ -15,12 +15,12 @@ typedef struct {
     ptrdiff_t outputs, count;
 } Taps;
 
-/* Each of the `count` rows of `picked` has `terms` ids of rows of `table`, and perhaps as many
- * weights, which are `count` apart. Rows are `width` numbers, and ids may be negative. */
+/* Each of the `count` rows of `picked` has the id of a row of `table`. Rows are `width` numbers, and ids
+ * may be negative. */
 typedef struct {
-    char *table, *picked, *weights;
+    char *table, *picked;
     const int64_t *ids;
-    ptrdiff_t rows, count, terms, width;
+    ptrdiff_t rows, count, width;
 } Picks;
 
 typedef void (*PickFunction)(const Picks *, ptrdiff_t, ptrdiff_t);
@@ -29,10 +29,6 @@ typedef struct {
     /* Inputs and outputs are rows of `width` numbers. Strides count numbers. */
     void (*blend)(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
                   ptrdiff_t out_stride);
-    /* These write the picked rows, or the weights, from a first to a stop. */
-    PickFunction take; /* picked = table[ids] */
-    PickFunction mix;  /* picked = the sum of weights * table[ids] */
-    PickFunction dot;  /* weights = picked . table[ids] */
-    /* table[ids] += picked, times any weights, for one of so many owners of the table's rows. */
-    PickFunction add;
+    PickFunction take; /* picked = table[ids], from a first row to a stop */
+    PickFunction add;  /* table[ids] += picked, for one of so many owners of the table's rows */
 } GatherTable;

@@ -3,30 +3,21 @@
 
 #include "interface.h"
 #include "lookahead.h"
-#include "shuffles.h"
 
 namespace {
-
-// Writes a weighted sum of rows. terms(add) calls add(row, weight) for each.
-template <class T, class Terms> INLINE void sum_rows(T *out, ptrdiff_t width, Terms terms) {
-    auto sum_vectors = [&](ptrdiff_t j, auto count, auto part) INLINED {
-        Vec<T> sums[count.value] = {};
-        terms([&](const T *row, T weight) INLINED {
-            UNROLLED for (int n = 0; n < count.value; n++)
-                sums[n] = fma(load_streaming(row + j + n * lanes<T>, part), splat(weight), sums[n]);
-        });
-        UNROLLED for (int n = 0; n < count.value; n++) store(out + j + n * lanes<T>, sums[n], part);
-    };
-    for_groups<T, 4>(width, sum_vectors);
-}
 
 template <class T> void blend(const Taps *taps, const char *x, ptrdiff_t stride, ptrdiff_t width, char *out,
                               ptrdiff_t out_stride) {
     Taps row = *taps;
     for (ptrdiff_t i = 0; i < row.outputs; i++, row.elements += row.count, row.weights += row.count)
-        sum_rows(as<T>(out) + i * out_stride, width, [&](auto add) INLINED {
-            for (ptrdiff_t k = 0; k < row.count && row.weights[k] != 0; k++)
-                add(as<T>(x) + row.elements[k] * stride, T(row.weights[k]));
+        for_groups<T, 4>(width, [&](ptrdiff_t j, auto count, auto part) INLINED {
+            Vec<T> sums[count.value] = {};
+            for (ptrdiff_t k = 0; k < row.count && row.weights[k] != 0; k++) {
+                const T *source = as<T>(x) + row.elements[k] * stride + j;
+                UNROLLED for (int n = 0; n < count.value; n++)
+                    sums[n] = fma(load_streaming(source + n * lanes<T>, part), splat(T(row.weights[k])), sums[n]);
+            }
+            UNROLLED for (int n = 0; n < count.value; n++) store(as<T>(out) + i * out_stride + j + n * lanes<T>, sums[n], part);
         });
 }
 
@@ -49,40 +40,12 @@ template <class T> void take(const Picks *picks, ptrdiff_t first, ptrdiff_t stop
     for (ptrdiff_t i = first; i < stop; i++) memcpy(out + i * p.width, table_row<T>(p, i), p.width * sizeof(T));
 }
 
-template <class T> void mix(const Picks *picks, ptrdiff_t first, ptrdiff_t stop) {
-    const Picks p = *picks;
-    for (ptrdiff_t i = first; i < stop; i++)
-        sum_rows(as<T>(p.picked) + i * p.width, p.width, [&](auto add) INLINED {
-            for (ptrdiff_t term = i; term < p.terms * p.count; term += p.count)
-                add(table_row<T>(p, term), as<T>(p.weights)[term]);
-        });
-}
-
-// As many rows as there are lanes share the sums across them.
-template <class T> void dot(const Picks *picks, ptrdiff_t first, ptrdiff_t stop) {
-    const Picks p = *picks;
-    for (; first < stop; first += lanes<T>)
-        for (ptrdiff_t k = 0, count = lesser(lanes<T>, stop - first); k < p.terms; k++) {
-            Vec<T> sums[lanes<T>];
-            for (ptrdiff_t r = 0; r < lanes<T>; r++) {
-                const ptrdiff_t i = first + lesser(r, count - 1);
-                const T *row = table_row<T>(p, k * p.count + i), *values = as<T>(p.picked) + i * p.width;
-                Vec<T> sum{};
-                for_vectors<T>(p.width, [&](ptrdiff_t j, auto part) INLINED { sum = fma(load(row + j, part), load(values + j, part), sum); });
-                sums[r] = sum;
-            }
-            store(as<T>(p.weights) + k * p.count + first, sum_each<T>(sums), Part{int(count)});
-        }
-}
-
-template <class T> INLINE void add_row(const T *x, T weight, ptrdiff_t width, T *total) {
+template <class T> INLINE void add_row(const T *x, ptrdiff_t width, T *total) {
     if (width < 4) {  // a masked store would hold up the next load of the same row
-        for (ptrdiff_t j = 0; j < width; j++) total[j] += weight * x[j];
+        for (ptrdiff_t j = 0; j < width; j++) total[j] += x[j];
         return;
     }
-    for_vectors<T>(width, [&](ptrdiff_t j, auto part) INLINED {
-        store(total + j, fma(load(x + j, part), splat(weight), load(total + j, part)), part);
-    });
+    for_vectors<T>(width, [&](ptrdiff_t j, auto part) INLINED { store(total + j, load(x + j, part) + load(total + j, part), part); });
 }
 
 // A row belongs to one owner, which adds its terms in order. A hash of its block spreads common ids.
@@ -93,30 +56,25 @@ INLINE ptrdiff_t owner_at(ptrdiff_t offset, ptrdiff_t owners) {
 template <class T> void add(const Picks *picks, ptrdiff_t owner, ptrdiff_t owners) {
     const Picks p = *picks;
     auto each_term = [&](auto body) INLINED {
-        if (!p.weights)
-            for (ptrdiff_t i = 0; i < p.count; i++) body(as<T>(p.picked) + i * p.width, T(1), table_row<T>(p, i));
-        else
-            for (ptrdiff_t i = 0; i < p.count; i++)
-                for (ptrdiff_t term = i; term < p.terms * p.count; term += p.count)
-                    body(as<T>(p.picked) + i * p.width, as<T>(p.weights)[term], table_row<T>(p, term));
+        for (ptrdiff_t i = 0; i < p.count; i++) body(as<T>(p.picked) + i * p.width, table_row<T>(p, i));
     };
-    if (owners == 1 && p.width == 1) return each_term([](const T *x, T weight, T *total) INLINED { *total += weight * *x; });
-    if (owners == 1) return each_term([&](const T *x, T weight, T *total) INLINED { add_row(x, weight, p.width, total); });
+    if (owners == 1 && p.width == 1) return each_term([](const T *x, T *total) INLINED { *total += *x; });
+    if (owners == 1) return each_term([&](const T *x, T *total) INLINED { add_row(x, p.width, total); });
     // The owner's terms are listed first. After a mispredicted branch it would touch the others' rows.
     constexpr int BATCH = 256;
-    struct { const T *x; T weight, *total; } batch[BATCH];
+    struct { const T *x; T *total; } batch[BATCH];
     int count = 0;
     auto add_batch = [&] {
-        for (int n = 0; n < count; n++) add_row(batch[n].x, batch[n].weight, p.width, batch[n].total);
+        for (int n = 0; n < count; n++) add_row(batch[n].x, p.width, batch[n].total);
         count = 0;
     };
-    each_term([&](const T *x, T weight, T *total) INLINED {
-        batch[count] = {x, weight, total};
+    each_term([&](const T *x, T *total) INLINED {
+        batch[count] = {x, total};
         if ((count += owner_at(reinterpret_cast<char *>(total) - p.table, owners) == owner) == BATCH) add_batch();
     });
     add_batch();
 }
 
-template <class T> constexpr GatherTable table() { return {blend<T>, take<T>, mix<T>, dot<T>, add<T>}; }
+template <class T> constexpr GatherTable table() { return {blend<T>, take<T>, add<T>}; }
 
 }  // namespace
