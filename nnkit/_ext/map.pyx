@@ -318,13 +318,14 @@ cdef class Program:
             set_number(job, &job.operands[results + code.input_count + i], code.constants[i])
         return 0
 
-    def evaluate(self, first, tuple others not None):
+    def evaluate(self, first, tuple others not None, bint gives_mask=False):
         """Returns the result, in the memory order of the largest input; of equals, the first."""
         cdef Job job
         cdef int order[MAX_AXES]
         self.start(&job, first, (first,) + others)
         cdef bint is_c_order = sort_axes(&job, order, 1, 1 + self.code.input_count)
-        result = new_result(&job, 0, order, is_c_order, first.dtype)
+        result = new_result(&job, 0, order, is_c_order, BOOL if gives_mask else first.dtype)
+        job.needs_denormals |= gives_mask  # which differ from 0
         cut_into_blocks(&job, order)
         run_jobs(&job, 1)
         return result

@@ -13,7 +13,7 @@ from nnkit._kernels.reference.convolution import (
     conv_grad_weight,
 )
 from nnkit._kernels.reference.loss import cross_entropy, cross_entropy_grad
-from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate
+from nnkit._kernels.reference.map import accumulate, assign, concatenate, copy, evaluate, predicate
 from nnkit._kernels.reference.map import broadcast_to, convert, cut, evaluate_several, summed_axes
 from nnkit._kernels.reference.matmul import clearing_matmul, matmul
 from nnkit._kernels.reference.normalization import (

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from nnkit import _kernels
-from nnkit._base.arrays import Shape, array_module
+from nnkit._base.arrays import BOOL, Shape, array_module
 from nnkit._base.configuration import config
 from nnkit._base.devices import get_device
 from nnkit._base.numbers import integers, number_dtype
 from nnkit._kernels.formula import choose
-from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer_gradient
+from nnkit.core.deferral import LEAST_TO_DEFER, Deferred, defer, defer_gradient
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import summed
 from nnkit.core.transfer import Copy
@@ -262,6 +262,11 @@ class Cast(FunctionNode):
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
 
+    def _defer(self, inputs: list) -> Deferred | None:
+        if inputs[0].dtype != BOOL:
+            return None
+        return defer(choose, np.ones((), self.dtype), 0, inputs[0])
+
     def forward(self, inputs: Arrays) -> Arrays:
         return (_kernels.convert(inputs[0], self.dtype),)
 
@@ -281,7 +286,7 @@ def cast(x: Operand, typ: Any) -> Variable:
         return Identity().apply((x,))[0]
     if dtype.kind == x.dtype.kind == "f":
         return with_dtype(x, dtype)
-    return Cast(dtype).apply((x.array,))[0]
+    return Cast(dtype).apply((x if x.dtype == BOOL else x.array,))[0]
 
 
 def cast_copy(x: Operand, dtype: Any) -> Variable:

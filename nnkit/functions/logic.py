@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import FLOAT32, array_module
+from nnkit import _kernels
+from nnkit._base.arrays import FLOAT32
 from nnkit._base.checks import check_same_device, kind_error
 from nnkit._base.configuration import config
 from nnkit._base.numbers import flag
@@ -33,7 +34,7 @@ class Predicate(FunctionNode):
         self.ufunc = ufunc
 
     def forward(self, inputs: Arrays) -> Arrays:
-        return (getattr(array_module(inputs[0]), self.ufunc)(*inputs),)
+        return (_kernels.predicate(inputs[0], self.ufunc, *inputs[1:]),)
 
 
 def _constant(beside: Variable, number: Any, dtype: Any) -> Variable:

@@ -604,6 +604,14 @@ def convert(make, shape):
 
 
 @pointwise
+def predicate(make, shape):
+    name = make.rng.choice(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
+    sides = make.extreme(*shape), make.extreme(*_stretchable(make, shape))
+    a, b = sides[:: make.rng.choice([1, -1])]
+    return Call((a, str(name), b), terms=0)
+
+
+@pointwise
 def assign(make, shape):
     target = make.lay_out(make.numbers(shape), writable=True)
     return Call((target, make.extreme(*_stretchable(make, shape))), terms=0, written=(0,))

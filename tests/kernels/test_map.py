@@ -176,6 +176,23 @@ def test_conversions_keep_denormals():
     np.testing.assert_array_equal(_kernels.convert(wide, FLOAT32), x)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32, FLOAT64], ids=str)
+def test_comparisons_tell_denormals_apart(dtype):
+    x = (np.arange(20_001, dtype=f"i{dtype.itemsize}") % 1000).view(dtype)
+    for isa in available_isas():
+        set_isa(isa)
+        mask = _kernels.predicate(x, "greater", x[3:4])
+        assert mask.tobytes() == (np.arange(20_001) % 1000 > 3).tobytes(), isa
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32, FLOAT64], ids=str)
+def test_a_mask_converts_to_ones_and_zeros(dtype):
+    mask = np.random.default_rng(0).integers(3, size=(130, 257), dtype=np.uint8).view(bool)
+    for view in mask, mask.T, mask[:, ::2]:
+        y = _kernels.convert(view, dtype)
+        np.testing.assert_array_equal(y, np.where(view, 1, 0).astype(dtype), strict=True)
+
+
 def test_formulas_share_their_common_steps():
     steps = steps_of(lambda xp, x: xp.exp(x * 2) + 1, lambda xp, x: xp.exp(x * 2)).steps
     assert [(step.operation, step.result) for step in steps][1:] == [("exp", 1), ("add", 0)]

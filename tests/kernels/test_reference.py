@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -389,6 +390,14 @@ def evaluate_several(x, formulas, shapes, *others):
 
 def convert(x, dtype):
     return np.array(x.tolist(), dtype).reshape(x.shape)
+
+
+def predicate(a, name, b):
+    initials = {"less": "lt", "greater": "gt", "equal": "eq"}.get(name) or name[0] + "e"
+    pairs = np.broadcast(a, b)
+    return np.array([getattr(operator, initials)(*pair) for pair in pairs], bool).reshape(
+        pairs.shape
+    )
 
 
 def assign(target, source):

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from nnkit._base.arrays import FLOAT16, FLOAT32, FLOAT64, FLOATS
+from nnkit._base.arrays import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS
 from nnkit._ext.map import Program, empty_like
 from nnkit._ext.memory import Block
 from nnkit._ext.reorder import reorder
@@ -53,7 +53,8 @@ def in_order(x: np.ndarray, order: int) -> np.ndarray:
 def convert(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The kernel of that name."""
     is_native = FLOAT32 in (x.dtype, dtype) and dtype in FLOATS and x.dtype in FLOATS
-    if x.size < LEAST_TO_COPY or not (is_native or x.dtype == dtype == FLOAT64):
+    is_native |= x.dtype == dtype == FLOAT64 or (x.dtype == BOOL and dtype in FLOATS)
+    if x.size < LEAST_TO_COPY or not is_native:
         return x.astype(dtype)
     y = empty_like(x, x.shape, dtype)
     COPY.evaluate_into(y, (x,))

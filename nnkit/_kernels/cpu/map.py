@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit._base.arrays import Array, Shape, array_module
+from nnkit._base.arrays import BOOL, FLOATS, Array, Shape, array_module
 from nnkit._ext import map as native_map
 from nnkit._ext import runs
 from nnkit._ext.map_sums import evaluate_and_sum
@@ -28,6 +28,14 @@ def program_of(*formulas: Formula) -> native_map.Program:
 
 
 _ADD = program_of(lambda xp, a, b: a + b)
+_COMPARISONS: dict[str, Formula] = {
+    "less": lambda xp, a, b: a < b,
+    "less_equal": lambda xp, a, b: a <= b,
+    "greater": lambda xp, a, b: a > b,
+    "greater_equal": lambda xp, a, b: a >= b,
+    "equal": lambda xp, a, b: a == b,
+    "not_equal": lambda xp, a, b: a != b,
+}
 
 
 def empty_like(x: Array, shape: Shape) -> Array:
@@ -86,6 +94,14 @@ def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
     return program_of(formula).evaluate(x, others)
 
 
+@override("cpu")
+def predicate(x: np.ndarray, name: str, *others: np.ndarray) -> np.ndarray:
+    suits = name in _COMPARISONS and others[0].dtype == x.dtype
+    if not suits or x.size * others[0].size < LEAST_TO_COPY:
+        return np.asarray(getattr(np, name)(x, *others))
+    return program_of(_COMPARISONS[name]).evaluate(x, others, True)
+
+
 @functools.lru_cache(maxsize=1024)
 def _passes(formulas: tuple[Formula, ...], shapes: tuple[Shape, ...], whole: Shape) -> list[tuple]:
     """Returns (program, its results' places, their shapes or None) for each shape of sum. The
@@ -117,7 +133,7 @@ def evaluate_several(
     return tuple(results)
 
 
-override("cpu")(convert)
+override("cpu", (*FLOATS, BOOL))(convert)
 
 
 @override("cpu")

@@ -26,6 +26,13 @@ def evaluate(x: Array, formula: Formula, *others: Any) -> Array:
         return xp.asarray(formula(xp, *operands)).astype(x.dtype, copy=False)
 
 
+@kernel
+def predicate(x: Array, name: str, *others: Array) -> Array:
+    """Returns the bools of NumPy's comparison or logical function of that name."""
+    xp = array_module(x)
+    return xp.asarray(getattr(xp, name)(x, *others))
+
+
 @functools.lru_cache(maxsize=1024)
 def summed_axes(ndim: int, shape: Shape) -> tuple[int, ...]:
     """Returns the axes along which ``shape`` is broadcast to ``ndim`` axes, or may be."""

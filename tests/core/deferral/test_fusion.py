@@ -440,6 +440,24 @@ def test_softmax_takes_its_scale_bias_and_mask_into_one_pass_each_way(softmax, k
     assert passes[:2] == [["divide", "add", "choose", name], [f"{name}_grad", "choose", "SUM"]]
 
 
+def test_a_mask_of_floats_joins_the_pass_each_way(passes):
+    x = result()
+    y = x * (x > 0).astype(x.dtype)
+    assert_array_equal(y.array, np.maximum(image(), 0))
+    assert_array_equal(nnkit.grad([y], [x], [image(1)])[0].array, image(1) * (image() > 0))
+    assert passes == [["choose", "multiply"]] * 2
+
+
+def test_a_later_write_to_a_mask_does_not_reach_its_floats():
+    x = result()
+    mask = x > 0
+    y = x * mask.astype(x.dtype)
+    assert is_waiting(y)
+    mask.array[...] = False
+    assert_array_equal(y.array, np.maximum(image(), 0))
+    assert_array_equal(nnkit.grad([y], [x], [image(1)])[0].array, image(1) * (image() > 0))
+
+
 def test_a_mask_is_never_taken_for_the_result():
     x = result()
     F.sum(F.where(x > 0, x, 0.0) * 2).backward(retain_grad=True)

@@ -44,6 +44,8 @@ OPS = [
     lambda m, a, b: a[:, :1] * b[:, :, :1] + m.scale,
     lambda m, a, b: F.where(image(3) > 0, m.conv(a), b),
     lambda m, a, b: F.where(image(4)[:1, :, :1] > 0, -1.0, a * b),
+    lambda m, a, b: b * F.cast(image(6) > 0, b.dtype),
+    lambda m, a, b: F.cast(nnkit.Variable(image(7)) < 1, a.dtype) - a,
     lambda m, a, b: F.where(image(5) > 0, m.scale, F.tanh(a)),
     lambda m, a, b: F.concat([a[:, 1::2] * b[:, ::2], a[:, ::2] - a[:, 1::2]]),
     lambda m, a, b: F.concat([a[..., 1:] * a[..., :-1], b[..., :1]], 3),

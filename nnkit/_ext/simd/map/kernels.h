@@ -117,9 +117,27 @@ template <class T> Rows read_block(const Strided *source, char *buffer, ptrdiff_
     return {buffer, s.row_stride ? dense.row_stride : 0, -1};
 }
 
+// A product spreads eight lanes' bits over as many bytes.
+template <class T> void write_bools(const Strided &t, const T *values, ptrdiff_t rows, ptrdiff_t columns) {
+    constexpr int RUN = lanes<T> < 8 ? 8 : lanes<T>;
+    for (char *row = t.data; rows > 0; rows--, row += t.row_stride, values += columns) {
+        ptrdiff_t i = 0;
+        for (; t.column_stride == 1 && i + RUN <= columns; i += RUN) {
+            uint64_t bits = 0;
+            UNROLLED for (int k = 0; k < RUN; k += lanes<T>) bits |= nonzero_lanes<T>(load(values + i + k)) << k;
+            UNROLLED for (int k = 0; k < RUN; k += 8) {
+                const uint64_t bytes = ((bits >> k & 0x7F) * 0x2040810204081 & 0x0101010101010101) | (bits >> k & 0x80) << 49;
+                memcpy(row + i + k, &bytes, 8);
+            }
+        }
+        for (; i < columns; i++) row[i * t.column_stride] = values[i] != 0;
+    }
+}
+
 template <class T> void write_block(const Strided *target, const char *buffer, ptrdiff_t rows, ptrdiff_t columns) {
     const Strided t = *target;
     if (t.row_stride == columns * t.column_stride) columns *= rows, rows = 1;
+    if (t.itemsize == 1) return write_bools(t, as<T>(buffer), rows, columns);
     if (t.itemsize == 2) return write_halves(t, as<float>(buffer), rows, columns);
     if (t.column_stride == sizeof(T)) {
         for (ptrdiff_t r = 0; r < rows; r++) memcpy(t.data + r * t.row_stride, as<T>(buffer) + r * columns, columns * sizeof(T));
