@@ -2,8 +2,9 @@
 
 A kernel's limit is the time of its multiply-adds at the peak rate, or that of copying its operands
 once, whichever is longer. Winograd's algorithm counts its own multiply-adds, without the tiles'
-padding, and a plain product only those in which its sparser operand is not zero. Transforms,
-packing, transcendental functions, idle threads and Python have a limit of 0.
+padding, and a plain product only those in which its sparser operand is not zero. So does a
+convolution's gradient that skips zeros. Transforms, packing, transcendental functions, idle
+threads and Python have a limit of 0.
 """
 
 import collections
@@ -56,7 +57,7 @@ def _density(*operands: np.ndarray | None) -> float:
     return max(min(shares, default=1), 1e-9)  # or it would count as a pass
 
 
-def _flops(name: str, given: dict, by_winograd: bool) -> float:
+def _flops(name: str, given: dict, modules: set[str]) -> float:
     if name.startswith("conv_"):
         window, x, gy = given["window"], given.get("x"), given.get("gy")
         channels = x.shape[1] * gy.shape[1] // given["groups"] if "W" not in given else 0
@@ -64,6 +65,9 @@ def _flops(name: str, given: dict, by_winograd: bool) -> float:
         flops = 2 * weights * len(gy if x is None else x) * math.prod(window.out_size)
         if window.taps == 1:
             return flops * _density(x, gy)
+        if "nnkit._ext.sparse_conv" in modules:
+            return flops * _density(gy)
+        by_winograd = any("winograd" in module for module in modules)
         return flops * (_winograd_share(window) if by_winograd else 1)
     if name == "matmul":
         return 2 * given["a"].size * given["b"].shape[-1] * _density(given["a"], given["b"])
@@ -92,18 +96,18 @@ class Ledger:
             module = value.__module__ or type(value.__self__).__module__
             if module.startswith("nnkit._ext"):
                 self.seconds += seconds
-                self.by_winograd |= "winograd" in module
+                self.modules.add(module)
         elif event == "call" and self.frame is None:
             is_kernel = frame.f_globals.get("__name__", "").startswith(KERNEL_MODULES)
             if is_kernel and frame.f_code.co_name not in ONLY_DISPATCH:
-                self.frame, self.seconds, self.by_winograd = frame, 0.0, False
+                self.frame, self.seconds, self.modules = frame, 0.0, set()
                 self.given = dict(frame.f_locals)
         elif event == "return" and frame is self.frame:
             name, self.frame = frame.f_code.co_name, None
             arrays = [x for x in _arrays_in([*self.given.values(), value])]
             size = sum(x.itemsize * math.prod(np.compress(x.strides, x.shape)) for x in arrays)
             if self.seconds > 1e-5:  # or it only made a view
-                flops = _flops(name, self.given, self.by_winograd)
+                flops = _flops(name, self.given, self.modules)
                 self.calls.append((name, self.seconds, flops, size))
             self.given = {}
 

@@ -343,9 +343,16 @@ def test_the_account_counts_winograds_own_multiplications(size, ksize, stride, p
     window = Window.over("test", size, ksize, stride)
     given = {"window": window, "x": np.empty((2, 4, *size)), "W": np.empty((8, 4, *window.ksize))}
     flops = 2 * 2 * 4 * 8 * np.prod(window.out_size)
-    assert account._flops("conv_forward", given, False) == flops * window.taps
-    assert account._flops("conv_forward", given, True) == pytest.approx(flops * per_output)
+    assert account._flops("conv_forward", given, set()) == flops * window.taps
+    by_winograd = account._flops("conv_forward", given, {"nnkit._ext.winograd"})
+    assert by_winograd == pytest.approx(flops * per_output)
 
 
 def test_the_account_counts_no_product_with_a_zero():
-    assert account._flops("matmul", {"a": np.eye(8), "b": np.ones((8, 3))}, False) == 2 * 8 * 3
+    assert account._flops("matmul", {"a": np.eye(8), "b": np.ones((8, 3))}, set()) == 2 * 8 * 3
+    given = {
+        "window": Window.over("test", (10,), 3),
+        "gy": np.eye(8)[None],
+        "W": np.ones((8, 5, 3)),
+    }
+    assert account._flops("conv_grad_input", given, {"nnkit._ext.sparse_conv"}) == 2 * 8 * 5 * 3

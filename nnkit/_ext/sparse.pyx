@@ -15,7 +15,7 @@ from nnkit._ext.operands cimport partial_sums, transposed
 from nnkit._ext.primitives cimport Lookahead, Primitives, Stream
 from nnkit._ext.reorder cimport transpose
 from nnkit._ext.runtime cimport cache_bytes, first_cache_bytes, primitives, run, useful_tasks
-from nnkit._ext.tensor cimport Matrices, matrices
+from nnkit._ext.tensor cimport CHANNELS_LAST, Dense, Matrices, describe, matrices
 
 
 cdef extern from "sparse/interface.h":
@@ -144,7 +144,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
             job.table.multiply(&p)
 
 
-cdef double density(Matrices x) noexcept:
+cdef double density_of(Matrices x) noexcept:
     """The share of some evenly scattered elements that are not zero."""
     x = x if x.column_stride == x.itemsize else transposed(x)
     cdef ptrdiff_t i, j, column, count = 0
@@ -174,7 +174,7 @@ cdef double relative_time(Matrices a, Matrices b) except -1:
         return 1
     # In cycles for one row of a and one panel: a term takes 5.5, and little less in a narrow one.
     cdef double blocks = max(<double>a.columns / block_depth(table, a.itemsize), 0.5)
-    cdef double cycles = 5.5 * density(a) * a.columns + 55 * blocks
+    cdef double cycles = 5.5 * density_of(a) * a.columns + 55 * blocks
     if b.column_stride != a.itemsize:  # short pieces of columns are slow to pack
         cycles += 30.0 * a.columns / a.rows
     cycles *= max(<double>b.columns / table.width, ceil_div(b.columns, table.width) - 0.25)
@@ -183,6 +183,19 @@ cdef double relative_time(Matrices a, Matrices b) except -1:
 
 
 cdef double WORTHWHILE = 0.92
+
+
+def density(image):
+    """Estimates the share of an image's elements that are not zero. It is 1 unless the image is
+    channels-last, with enough channels."""
+    cdef Dense x = describe(image, False)
+    cdef ptrdiff_t size = x.itemsize
+    primitives(size)  # checks the dtype
+    if not (x.order & CHANNELS_LAST and x.size and x.channels >= SAMPLE_RUN):
+        return 1
+    return density_of(
+        Matrices(x.data, size, 1, x.size // x.channels, x.channels, 0, x.channels * size, size, True)
+    )
 
 
 def pays(a, b):

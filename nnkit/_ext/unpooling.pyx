@@ -12,7 +12,7 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.tensor cimport Image, channels_last, require, three_axes
+from nnkit._ext.tensor cimport Axis, Image, channels_last, read_axes, require
 
 cdef enum:
     SLICE = 16  # channels, so that tasks share no cache lines
@@ -21,10 +21,6 @@ cdef enum:
 ctypedef fused tap_id:
     uint8_t
     int32_t
-
-
-cdef struct Axis:
-    ptrdiff_t size, ksize, stride, pad, dilate, count
 
 
 cdef struct Tap:
@@ -161,10 +157,7 @@ def scatter(window, y, ids, x):
     require(job.x.itemsize == job.y.itemsize and x.shape[:2] == y.shape[:2], "images that match")
     require(job.ids.itemsize in (1, 4) and ids.shape == y.shape, "a tap id for each pooled element")
     require(x.shape[2:] == window.in_size and y.shape[2:] == window.out_size, "the window's sizes")
-    for i, axis in enumerate(three_axes(window)):
-        require(0 < min(axis[1], axis[2], axis[4]) and max(map(abs, axis)) < 2**31, "usual sizes")
-        a = &job.axes[i]
-        a.size, a.ksize, a.stride, a.pad, a.dilate, a.count = axis
+    read_axes(window, job.axes)
     if not x.size:
         return
     job.tap_count, job.outer = window.taps, 3 - window.rank

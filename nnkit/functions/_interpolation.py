@@ -25,9 +25,6 @@ class SamplingPass(FunctionNode):
     def __init__(self, slopes: Slopes, size: Shape) -> None:
         self.slopes, self.size = slopes, size
 
-    def retain(self) -> None:
-        self.retain_inputs((0, 1, 2))
-
     def point_gradients(
         self, indexes: Indexes, x: Variable, points: Variables, values: Variable
     ) -> Gradients:
@@ -49,8 +46,9 @@ class Sample(SamplingPass):
     """(N, C, H, W) -> (N, P, C)."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        self.retain()
-        return (_kernels.sample(*inputs, self.slopes),)
+        x, rows, columns = inputs
+        self.retain_inputs((0, 1, 2))
+        return (_kernels.sample(x, rows, columns, self.slopes),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (x, *points), (gy,) = self.get_retained_inputs(), grads
@@ -62,8 +60,9 @@ class Unsample(SamplingPass):
     """The adjoint of ``Sample``."""
 
     def forward(self, inputs: Arrays) -> Arrays:
-        self.retain()
-        return (_kernels.unsample(*inputs, self.slopes, self.size),)
+        values, rows, columns = inputs
+        self.retain_inputs((0, 1, 2))
+        return (_kernels.unsample(values, rows, columns, self.slopes, self.size),)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
         (values, *points), (g,) = self.get_retained_inputs(), grads

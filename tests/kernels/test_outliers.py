@@ -9,6 +9,7 @@ import nnkit.links as L
 from nnkit import _kernels
 from nnkit._base.arrays import FLOAT32, FLOAT64
 from nnkit._ext import winograd, winograd_weights
+from nnkit._kernels.cpu import sparse_gradients
 from nnkit._kernels.cpu.algorithms import Algorithm
 from nnkit._kernels.cpu.isa import available_isas, set_isa
 from nnkit._kernels.cpu.threads import set_num_threads
@@ -54,6 +55,11 @@ def most_of_the_image(marks, rng):
 
 
 PLACES = [one_element, corner, scattered, most_of_the_image]
+
+
+@pytest.fixture(autouse=True)
+def _zeros_are_not_skipped(monkeypatch):
+    monkeypatch.setattr(sparse_gradients, "pays", lambda *_: False)
 
 
 @pytest.fixture

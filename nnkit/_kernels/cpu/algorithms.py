@@ -22,6 +22,7 @@ _BOX_SIDE = 8
 _LEAST_CUT_CHANNELS = 8
 _MOST_TRANSFORMED = 16 * 36 * 64 * 64  # elements in a block of its filters, which each thread holds
 _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
+_DENSITIES = [0.5 / 1.2**i for i in range(22)]  # down to 1%, which a sample hardly tells from 0
 
 
 class Algorithm(enum.Enum):
@@ -236,6 +237,19 @@ def choose(
 
     ``backward`` tells the input gradient from the forward pass, and is None for the weights'.
     """
+    return _quickest(window, batch, W_shape, groups, winograd, planar, amx, backward)[0]
+
+
+def _quickest(
+    window: Window,
+    batch: int,
+    W_shape: Shape,
+    groups: int,
+    winograd: bool,
+    planar: bool,
+    amx: bool,
+    backward: bool | None,
+) -> tuple[Algorithm, float]:
     inputs, outputs = W_shape[1], W_shape[0] // groups
     cycles = {Algorithm.PLANAR: _planar(window, batch, inputs, outputs)} if planar else {}
     if amx and groups == 1:
@@ -257,9 +271,42 @@ def choose(
                 cycles[Algorithm.DEEPENED] = scale * _deepened(window, batch, inputs, outputs)
     best = min(cycles, key=cycles.__getitem__)
     if backward is None or groups > 1 or not batch:
-        return best
+        return best, cycles[best]
     sources, targets = (outputs, inputs) if backward else (inputs, outputs)
     if best is Algorithm.DIRECT:
         cycles[best] = pixels * _direct_to_few(window, sources, targets, backward)
-    scatters = _scatter(window, batch, sources, targets, backward) < cycles[best]
-    return Algorithm.SCATTER if scatters else best
+    cycles[Algorithm.SCATTER] = _scatter(window, batch, sources, targets, backward)
+    best = min(best, Algorithm.SCATTER, key=cycles.__getitem__)
+    return best, cycles[best]
+
+
+def _by_nonzeros(window: Window, batch: int, W_shape: Shape, density: float) -> float:
+    """Returns the cycles of either gradient in ``sparse_gradients``."""
+    (outputs, inputs), pixels = W_shape[:2], math.prod(window.out_size)
+    width = window.ksize[-1] if window.dilate[-1] == 1 else 1
+    runs, run = window.taps // width, _vectors(width * inputs)
+    # The rows that its sums pick from stay in the first cache, or else come from the second.
+    per_vector = 0.8 if outputs * min(run, 12) * _LANES <= 8192 else 1.5
+    terms = density * pixels * outputs
+    sums = terms * (6 + per_vector * runs * run) + min(terms, pixels) * runs * (28 + run)
+    padded = math.prod((n - 1) * s + (k - 1) * d + 1 for _, k, s, _, d, n in zip(*window))
+    copies = 0.6 * inputs * max(padded, math.prod(window.in_size)) + pixels * (20 + outputs / 4)
+    return sums + copies + (8 * math.prod(W_shape) + 200_000) / batch
+
+
+@functools.lru_cache(maxsize=1024)
+def most_density(
+    window: Window, batch: int, W_shape: Shape, winograd: bool, backward: bool | None
+) -> float:
+    """Returns the share of nonzeros in ``gy`` up to which it pays to visit only them, or 0.
+
+    A plain product has a way of its own. A box of all but the first axis has to be small.
+    """
+    sides = [(n - 1) * s + k * d for _, k, s, _, d, n in zip(*window)]
+    box = W_shape[1] * window.ksize[0] * window.dilate[0] * math.prod(sides[1:])
+    sizes = box, 8 * W_shape[0] * math.prod(window.out_size[1:]), math.prod(W_shape) // 4
+    if window.taps == 1 or not (batch and W_shape[1]) or max(sizes) > 1 << 21:
+        return 0
+    dense = _quickest(window, batch, W_shape, 1, winograd, True, False, backward)[1]
+    pays = (d for d in _DENSITIES if _by_nonzeros(window, batch, W_shape, d) < 0.95 * dense)
+    return next(pays, 0)

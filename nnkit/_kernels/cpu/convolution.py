@@ -1,7 +1,6 @@
 """The three passes of a convolution, each by one of several algorithms."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +26,7 @@ from nnkit._ext import epilogue as native_epilogue
 from nnkit._ext.filters import Packed
 from nnkit._ext.schedule import Schedule
 from nnkit._ext.tensor import empty, memory_order
-from nnkit._kernels.cpu import deepening, group_weights, multiplier
+from nnkit._kernels.cpu import deepening, group_weights, multiplier, sparse_gradients
 from nnkit._kernels.cpu.algorithms import Algorithm, choose, deepened, lane_use, mirrored, tiled
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.frozen import is_frozen, prepared
@@ -40,11 +39,12 @@ from nnkit._kernels.cpu.layout import (
     in_order,
     native,
     new_image,
+    pixels_of,
     sweep,
     up_to_rank_3,
 )
 from nnkit._kernels.cpu.map import program_of
-from nnkit._kernels.cpu.reduction import scaled_sum
+from nnkit._kernels.cpu.reduction import is_finite
 from nnkit._kernels.epilogue import Epilogue
 from nnkit._kernels.reference.normalization import along_channels
 from nnkit._kernels.window import Window
@@ -80,13 +80,7 @@ def _suits_amx(image: np.ndarray, others: int) -> bool:
 def _suits_gemm(image: np.ndarray, matrix: np.ndarray) -> bool:
     if image.size <= _FEW_PIXELS * image.shape[1] or _suits_amx(image, matrix.shape[1]):
         return True
-    return bool(memory_order(image) & CHANNELS_LAST) and sparse.pays(_pixels(image), matrix)
-
-
-def _pixels(image: np.ndarray) -> np.ndarray:
-    """(N, C, ...) -> (pixels, C)."""
-    image = in_order(image, CHANNELS_LAST)
-    return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
+    return bool(memory_order(image) & CHANNELS_LAST) and sparse.pays(pixels_of(image), matrix)
 
 
 def _with_copies(
@@ -117,7 +111,7 @@ def _convolve(
         matrix = contiguous(W).reshape(W.shape[:2])
         matrix = matrix if backward else matrix.T
         if _suits_gemm(source, matrix):
-            gemm.matmul(_pixels(source), matrix, bias, _pixels(target))
+            gemm.matmul(pixels_of(source), matrix, bias, pixels_of(target))
             return target
     algorithm = algorithm_for(len(source), W, window, groups, backward, eager=True)
     # The planar path multiplies padding too, which only finite weights leave at zero.
@@ -145,13 +139,9 @@ def algorithm_for(
     has_amx = not backward and W.itemsize == 4 and amx.has_tiles()
     may_tile = config.winograd and (eager or not backward or max(window.stride) == 1)
     algorithm = choose(window, batch, W.shape, groups, may_tile, eager, has_amx, backward)
-    if algorithm is Algorithm.AMX and not prepared(W, _is_finite):  # it multiplies padding too
+    if algorithm is Algorithm.AMX and not prepared(W, is_finite):  # it multiplies padding too
         return Algorithm.DIRECT
     return algorithm
-
-
-def _is_finite(W: np.ndarray) -> bool:
-    return math.isfinite(scaled_sum(W, tuple(range(W.ndim)), 1.0).item())
 
 
 def reads_any_order(source: np.ndarray, algorithm: Algorithm) -> bool:
@@ -241,7 +231,7 @@ def _by_tap(W: np.ndarray) -> np.ndarray:
 def _by_window(W: np.ndarray, backward: bool, _isa: str) -> Packed:
     if not backward:
         W = W.reshape(*W.shape[:2], -1)[..., ::-1].swapaxes(0, 1)
-    return Packed(_pixels(W).reshape(len(W), -1), 1, True)
+    return Packed(pixels_of(W).reshape(len(W), -1), 1, True)
 
 
 def _deep_filters(W: np.ndarray, stride: Shape, _isa: str) -> Packed:
@@ -309,6 +299,9 @@ def conv_of_norm(
 def conv_grad_input(
     gy: np.ndarray, W: np.ndarray, bias: np.ndarray | None, window: Window, groups: int
 ) -> np.ndarray:
+    is_sparse = groups == 1 and bias is None and sparse_gradients.pays(gy, window, W.shape, True)
+    if is_sparse and (gx := sparse_gradients.grad_input(gy, W, window)) is not None:
+        return gx
     copies = multiplier.copies_for(window, len(W), W.shape[1] * groups, groups)
     if copies > 1 and bias is None:
         return multiplier.summed(_convolve(gy, W, None, window, len(W), True), copies)
@@ -340,13 +333,28 @@ def plan_grad_weight(
 
     A layer that ``takes_norm`` may be given that of its input.
     """
+    shape = (gy.shape[1], x.shape[1], *window.ksize)
+    if groups > 1 or not sparse_gradients.pays(gy, window, shape, None):
+        return _plan_dense(x, gy, window, groups, schedule, norm)
+    result = sparse_gradients.plan_grad_weight(x, gy, window, schedule)
+    return lambda: _plan_dense(x, gy, window, 1, None, None)() if (gW := result()) is None else gW
+
+
+def _plan_dense(
+    x: np.ndarray,
+    gy: np.ndarray,
+    window: Window,
+    groups: int,
+    schedule: Schedule | None,
+    norm: Factors | None,
+) -> Callable[[], np.ndarray]:
     x, groups = _with_copies(x, window, gy.shape[1], groups)
     shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
     if 0 in shape:
         return lambda: empty(shape, x.dtype, C_ORDER)
     seen = _product_pixels(window, groups)
     if seen and (min(shape[:2]) >= _WIDE or _suits_amx(x, shape[0])):
-        return _plan_product(_pixels(gy), _pixels(x[seen]), shape, schedule)
+        return _plan_product(pixels_of(gy), pixels_of(x[seen]), shape, schedule)
     algorithm = choose(window, len(x), shape, groups, config.winograd)
     if algorithm is Algorithm.DEPTHWISE:
         by_tap = empty((window.taps, _tap_pitch(groups)), x.dtype, C_ORDER)

@@ -103,6 +103,12 @@ def new_image(like: np.ndarray, channels: int, size: tuple[int, ...]) -> np.ndar
     return empty((len(like), channels, *size), like.dtype, CHANNELS_LAST)
 
 
+def pixels_of(image: np.ndarray) -> np.ndarray:
+    """(N, C, ...) -> (pixels, C)."""
+    image = in_order(image, CHANNELS_LAST)
+    return image.transpose(0, *range(2, image.ndim), 1).reshape(-1, image.shape[1])
+
+
 @functools.lru_cache(maxsize=1024)
 def sweep(window: Window, backward: bool) -> Sweep:
     return Sweep(window, backward)

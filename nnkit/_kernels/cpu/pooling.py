@@ -2,20 +2,27 @@
 
 import functools
 import math
+import operator
 
 import numpy as np
 
+from nnkit._base.arrays import Shape
 from nnkit._ext import pooling, unpooling
 from nnkit._ext.tensor import empty
 from nnkit._kernels.cpu.clipped_norm import Factors
 from nnkit._kernels.cpu.layout import (
+    C_ORDER,
     CHANNELS_LAST,
+    contiguous,
     in_order,
     native,
     new_image,
     sweep,
     up_to_rank_3,
 )
+from nnkit._kernels.cpu.map import program_of
+from nnkit._kernels.cpu.reduction import scaled_sum
+from nnkit._kernels.formula import multiply
 from nnkit._kernels.reference.pooling import tap_dtype
 from nnkit._kernels.window import Window
 
@@ -92,12 +99,21 @@ def pool_gather(x: np.ndarray, taps: np.ndarray, window: Window) -> np.ndarray:
 @native()
 @up_to_rank_3
 def sum_pool(x: np.ndarray, window: Window, scale: float) -> np.ndarray:
+    if x.shape[1] == 1 and (tiled := _as_tiles(window)):
+        tiles = contiguous(x).reshape(len(x), *tiled)
+        y = scaled_sum(tiles, tuple(range(2, tiles.ndim, 2)), scale)
+        return y.reshape(len(x), 1, *window.out_size)
     return _sum(x, sum_factors(window), False, scale)
 
 
 @native()
 @up_to_rank_3
 def sum_unpool(y: np.ndarray, window: Window, scale: float) -> np.ndarray:
+    if y.shape[1] == 1 and (tiled := _as_tiles(window)):
+        x = empty((len(y), *tiled), y.dtype, C_ORDER)
+        values = y.reshape(len(y), *[1 if axis % 2 else n for axis, n in enumerate(tiled)])
+        program_of(multiply).evaluate_into(x, (values, scale))
+        return x.reshape(len(y), 1, *window.in_size)
     if _tiles(window):
         return _spread(y, window, scale, None)
     return _sum(y, sum_factors(window)[::-1], True, scale)
@@ -116,6 +132,18 @@ def _tiles(window: Window) -> bool:
     axes = zip(window.in_size, window.stride, window.pad, window.out_size)
     is_covered = all(0 <= pad <= count * step - size for size, step, pad, count in axes)
     return is_tiled and is_covered and window.taps <= _MOST_SPREAD_TAPS
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_tiles(window: Window) -> Shape | None:
+    """If whole windows tile the image, returns its shape with each axis cut into (windows, taps).
+
+    A sweep would take one channel a pixel at a time.
+    """
+    sizes = tuple(map(operator.mul, window.out_size, window.ksize))
+    if window.ksize != window.stride or sizes != window.in_size or any(window.pad):
+        return None
+    return sum(zip(window.out_size, window.ksize), ()) if max(window.dilate) == 1 else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,5 +1,7 @@
 """Reductions over axes."""
 
+import math
+
 import numpy as np
 
 from nnkit._ext import reduce as driver
@@ -52,3 +54,8 @@ def cumsum(x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
     y = empty(x.shape, x.dtype, memory_order(x))
     driver.cumsum(x, y, x.shape[axis], step_along(x, axis), reverse)
     return y
+
+
+def is_finite(x: np.ndarray) -> bool:
+    """Tells by the sum, so it errs only towards False."""
+    return math.isfinite(scaled_sum(x, tuple(range(x.ndim)), 1.0).item())

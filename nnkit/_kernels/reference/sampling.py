@@ -47,11 +47,15 @@ def _pixels(x: Array) -> Array:
     return pixels
 
 
+def _read(pixels: Array, rows: Array, columns: Array, slopes: Slopes) -> Array:
+    size = pixels.shape[1] - 1, pixels.shape[2] - 1
+    return sum(pixels[index] * weight for index, weight in _corners(rows, columns, size, slopes))
+
+
 @kernel
 def sample(x: Array, rows: Array, columns: Array, slopes: Slopes) -> Array:
     """Returns the values at the points."""
-    pixels, corners = _pixels(x), _corners(rows, columns, x.shape[2:], slopes)
-    return sum(pixels[index] * weight for index, weight in corners).astype(x.dtype, copy=False)
+    return _read(_pixels(x), rows, columns, slopes).astype(x.dtype, copy=False)
 
 
 @kernel
@@ -67,13 +71,8 @@ def unsample(values: Array, rows: Array, columns: Array, slopes: Slopes, size: S
 def sample_grad_points(x: Array, rows: Array, columns: Array, gy: Array) -> tuple[Array, Array]:
     """Returns the gradients of ``rows`` and ``columns``, for a ``sample`` without slopes."""
     pixels = _pixels(x)
-    down, across = (
-        list(_corners(rows, columns, x.shape[2:], slopes))
-        for slopes in ((True, False), (False, True))
-    )
-    dots = [(pixels[index] * gy).sum(axis=2) for index, _ in down]
     g_rows, g_columns = (
-        sum(dot * weight[..., 0] for dot, (_, weight) in zip(dots, corners)).astype(x.dtype)
-        for corners in (down, across)
+        (_read(pixels, rows, columns, slopes) * gy).sum(axis=2).astype(x.dtype)
+        for slopes in ((True, False), (False, True))
     )
     return g_rows, g_columns

@@ -1,6 +1,7 @@
 // A tile of one row. Each multiply-add loads its own vector, but none is spent on a zero.
 #pragma once
 
+#include "finite.h"
 #include "interface.h"
 #include "lookahead.h"
 
@@ -22,17 +23,6 @@ template <class T> void mark(const Marked *block, ptrdiff_t depth) {
             for_vectors<T>(depth, [&](ptrdiff_t k, auto some) INLINED { bits |= nonzero_lanes<T>(load(row + k, some)) << k; });
         a.marks[r] = bits;
     }
-}
-
-// Only a NaN or an infinity gives no zero when multiplied by zero.
-template <class T> int is_finite(const char *vectors, ptrdiff_t count) {
-    const T *values = as<T>(vectors);
-    Vec<T> zeros[VECTORS] = {};
-    for (; count >= VECTORS * lanes<T>; count -= VECTORS * lanes<T>)
-        UNROLLED for (int v = 0; v < VECTORS; v++, values += lanes<T>) zeros[v] = fma(load(values), Vec<T>{}, zeros[v]);
-    for (; count > 0; count -= lanes<T>, values += lanes<T>) zeros[0] = fma(load(values), Vec<T>{}, zeros[0]);
-    UNROLLED for (int v = 1; v < VECTORS; v++) zeros[0] += zeros[v];
-    return sum_of_lanes<T>(zeros[0]) == 0;
 }
 
 template <class T, int N, class Width> void multiply_rows(const SparseProduct p, Width last_width) {
