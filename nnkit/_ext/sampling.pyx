@@ -45,7 +45,8 @@ cdef Points points_of(
     cdef Points p = job.points
     cdef ptrdiff_t offset = (image * p.count + first) * job.itemsize
     p.image += image * p.height * p.width * p.channels * job.itemsize
-    p.rows, p.columns, p.values = p.rows + offset, p.columns + offset, p.values + offset * p.channels
+    p.rows, p.columns = p.rows + offset, p.columns + offset
+    p.values += offset * p.channels
     if p.g_rows != NULL:
         p.g_rows, p.g_columns = p.g_rows + offset, p.g_columns + offset
     p.count, p.outside = stop - first, <char *>memset(scratch, 0, p.channels * job.itemsize)
@@ -78,7 +79,9 @@ cdef void add_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil
         job.table.add(&p)
 
 
-cdef Job describe(x, rows, columns, values, tuple slopes, bint writes_x, bint writes_values) except *:
+cdef Job describe(
+    x, rows, columns, values, tuple slopes, bint writes_x, bint writes_values
+) except *:
     cdef Job job
     cdef Points *p = &job.points
     cdef Image found = channels_last(x, writes_x)

@@ -193,9 +193,8 @@ def density(image):
     primitives(size)  # checks the dtype
     if not (x.order & CHANNELS_LAST and x.size and x.channels >= SAMPLE_RUN):
         return 1
-    return density_of(
-        Matrices(x.data, size, 1, x.size // x.channels, x.channels, 0, x.channels * size, size, True)
-    )
+    cdef ptrdiff_t rows = x.size // x.channels
+    return density_of(Matrices(x.data, size, 1, rows, x.channels, 0, x.channels * size, size, True))
 
 
 def pays(a, b):

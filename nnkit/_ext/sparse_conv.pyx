@@ -165,13 +165,13 @@ cdef void weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
     cdef const Axis *a = &job.axes[job.outer]
     cdef Band band = start_task(job, scratch)
     cdef ptrdiff_t i, unit, units = job.x.extent[0] * job.bands, size = job.x.itemsize
-    cdef ptrdiff_t part = index // job.slices, run = band.vectors * job.W.simd.lanes * size
+    cdef ptrdiff_t part = index // job.slices, row = band.vectors * job.W.simd.lanes * size
     cdef ptrdiff_t output = cut(band.pitch, job.slices, index % job.slices)
     cdef Rows rows = Rows(0, 0, 0, 0, a.size)
     band.outputs = cut(band.pitch, job.slices, index % job.slices + 1) - output
-    band.weights = job.W.data + part * job.W.size * size + output * run
+    band.weights = job.W.data + part * job.W.size * size + output * row
     for i in range(band.runs):
-        memset(band.weights + i * band.pitch * run, 0, band.outputs * run)
+        memset(band.weights + i * band.pitch * row, 0, band.outputs * row)
     for unit in range(cut(units, job.parts, part), cut(units, job.parts, part + 1)):
         rows.sample, rows.first = unit // job.bands, cut(a.count, job.bands, unit % job.bands)
         rows.stop = cut(a.count, job.bands, unit % job.bands + 1)

@@ -50,7 +50,8 @@ cdef inline void add_window(
     cdef const Tap *taps = job.taps
     cdef const Tap *tap = taps + job.tap_count - 1
     cdef ptrdiff_t c, d = corner[0], h = corner[1], w = corner[2]
-    cdef size_t count = job.tap_count, depth = box.size[0], height = box.size[1], width = box.size[2]
+    cdef size_t count = job.tap_count
+    cdef size_t depth = box.size[0], height = box.size[1], width = box.size[2]
     cdef bint is_inside = min(d, h, w) >= 0 and <size_t>(d + tap.place[0]) < depth
     if is_inside and <size_t>(h + tap.place[1]) < height and <size_t>(w + tap.place[2]) < width:
         for c in range(box.channels):
@@ -152,7 +153,8 @@ def scatter(window, y, ids, x):
     """Fills ``x`` with the sums of the values in ``y`` whose ``ids`` name each element."""
     cdef Job job
     cdef Axis *a
-    job.x, job.y, job.ids = channels_last(x, True), channels_last(y, False), channels_last(ids, False)
+    job.x, job.y = channels_last(x, True), channels_last(y, False)
+    job.ids = channels_last(ids, False)
     primitives(job.x.itemsize)  # checks the dtype
     require(job.x.itemsize == job.y.itemsize and x.shape[:2] == y.shape[:2], "images that match")
     require(job.ids.itemsize in (1, 4) and ids.shape == y.shape, "a tap id for each pooled element")

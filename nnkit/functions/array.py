@@ -233,10 +233,12 @@ class Where(PerElement):
 
 
 def _chosen_gradient(condition: Variable, x: Variable, y: Variable) -> Variable:
-    is_large = max(x.size, y.size) >= LEAST_TO_DEFER and not config.enable_backprop
+    if config.enable_backprop:
+        return Where().apply((condition, x, y))[0]
+    is_large = max(x._form.size, y._form.size) >= LEAST_TO_DEFER
     if is_large and (gx := defer_gradient(choose, x._form, y._form, condition._form)):
         return wrap(gx)
-    return Where().apply((condition, x, y))[0]
+    return wrap(_kernels.evaluate(x._array, choose, y._array, condition._array))
 
 
 class Identity(FunctionNode):

@@ -11,10 +11,19 @@ from nnkit._base.numbers import flag, integer
 from nnkit.core.function_node import FunctionNode
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, variable
-from nnkit.functions._op import Arrays, Axes, Gradients, Indexes, Operand, PerElement, Variables
+from nnkit.functions._op import (
+    Arrays,
+    Axes,
+    Gradients,
+    Indexes,
+    Operand,
+    PerElement,
+    Variables,
+    gradient_by,
+)
 from nnkit.functions._pointwise import LARGE, evaluated, masked, widened
 from nnkit.functions._shapes import axes_of
-from nnkit.functions.arithmetic import float_pair
+from nnkit.functions.arithmetic import Div, Mul, float_pair
 from nnkit.functions.array import unbroadcast, with_dtype, with_shape
 from nnkit.functions.exponential import exp
 from nnkit.functions.reduction import Reduction, sum
@@ -114,7 +123,7 @@ class Extremum(Reduction):
         # The ties do not move with x, so a second derivative needs only the graph of gy.
         x, y = widened(x), widened(self.unsqueezed(y))
         (ties,) = _kernels.evaluate_several(x._array, (self.chosen,), (y.shape,), y._array)
-        share = widened(self.unsqueezed(gy)) / ties
+        share = gradient_by(Div(), widened(self.unsqueezed(gy)), wrap(ties, None, False))
         if config.enable_backprop:
             return (masked(self.spread(with_dtype(share, gy.dtype)), _is_chosen(x.array, y.array)),)
         return (with_dtype(evaluated(x, self.shared, y, share), gy.dtype),)
@@ -200,7 +209,7 @@ class LogSumExp(Reduction):
                 total = unbroadcast(evaluated(x, self.weighted, y, 1.0), y.shape)
                 return (with_dtype(evaluated(x, self.weighted, y, gy / total), dtype),)
             if len(self.axes) == 1:
-                return (with_dtype(softmax(x, self.axes[0]) * gy, dtype),)
+                return (with_dtype(gradient_by(Mul(), softmax(x, self.axes[0]), gy), dtype),)
         peak = _kernels.extremum(x.array, self.axes, "max")
         is_bounded = ~xp.isinf(peak)
         weights = exp(masked(x, is_bounded) - xp.where(is_bounded, peak, x.dtype.type(0)))

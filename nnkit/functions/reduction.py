@@ -14,9 +14,19 @@ from nnkit.core.function_node import FunctionNode
 from nnkit.core.fused_readers import summed
 from nnkit.core.variable import Variable, wrap
 from nnkit.functions._arguments import floating, like, variable
-from nnkit.functions._op import AlongAxis, Arrays, Axes, Gradients, Indexes, Operand, Variables
+from nnkit.functions._op import (
+    AlongAxis,
+    Arrays,
+    Axes,
+    Gradients,
+    Indexes,
+    Operand,
+    Variables,
+    gradient_by,
+)
 from nnkit.functions._pointwise import evaluated, weighted, widened
 from nnkit.functions._shapes import axes_of, one_axis
+from nnkit.functions.arithmetic import DivByConstant
 from nnkit.functions.array import BroadcastTo, as_floats, cast, transpose, with_dtype, with_shape
 from nnkit.functions.indexing import along
 from nnkit.functions.joining import concat
@@ -35,15 +45,16 @@ class Reduction(FunctionNode):
 
     def count(self, shape: Shape) -> int:
         """Returns how many elements of the input make one of the output."""
-        return math.prod(shape[axis] for axis in self.axes)
+        return math.prod(map(shape.__getitem__, self.axes))
 
     def shaped(self, y: Array) -> Array:
         """Drops the reduced axes from a result that has them with size 1, unless they are kept."""
         return y if self.keepdims else y.squeeze(self.axes)
 
     def unsqueezed(self, y: Variable) -> Variable:
-        """Gives a result, or its gradient, the reduced axes with size 1."""
-        return with_shape(y, _with_ones(self.inputs[0].shape, self.axes))
+        """For ``backward``: gives a result, or its gradient, the reduced axes with size 1."""
+        shape = _with_ones(self.inputs[0].shape, self.axes)
+        return with_shape(y, shape) if config.enable_backprop else wrap(y._array.reshape(shape))
 
     def spread(self, gy: Variable) -> Variable:
         """Repeats a gradient along the reduced axes."""
@@ -79,7 +90,8 @@ class Mean(ScaledSum):
         return 1 / (self.count(shape) or math.nan)
 
     def backward(self, indexes: Indexes, grads: Variables) -> Gradients:
-        return (self.spread(grads[0] / max(self.count(self.inputs[0].shape), 1)),)
+        count = float(max(self.count(self.inputs[0].shape), 1))
+        return (self.spread(gradient_by(DivByConstant(count), grads[0])),)
 
 
 def summable(op: str, x: Operand) -> Variable:

@@ -36,6 +36,8 @@ def unsample(
 def sample_grad_points(
     x: np.ndarray, rows: np.ndarray, columns: np.ndarray, gy: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    if not gy.size:
+        return np.zeros(rows.shape, x.dtype), np.zeros(rows.shape, x.dtype)
     g_rows, g_columns = (empty(rows.shape, x.dtype, C_ORDER) for _ in range(2))
     points = map(contiguous, (rows, columns, gy))
     sampling.grad_points(in_order(x, CHANNELS_LAST), *points, g_rows, g_columns)
