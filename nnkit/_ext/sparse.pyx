@@ -144,19 +144,28 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
             job.table.multiply(&p)
 
 
-cdef double density_of(Matrices x) noexcept:
-    """The share of some evenly scattered elements that are not zero."""
+cdef inline uint64_t scrambled(uint64_t i) noexcept:
+    i = (i + 1) * 0x9E3779B97F4A7C15ULL
+    return (i ^ i >> 32) * 0x9E3779B97F4A7C15ULL >> 32
+
+
+cdef double density_of(Matrices x, ptrdiff_t samples) noexcept:
+    """The share of some scattered elements that are not zero.
+
+    Evenly spaced rows would all meet the same border of each image, or the padding of each text.
+    """
     x = x if x.column_stride == x.itemsize else transposed(x)
-    cdef ptrdiff_t i, j, column, count = 0
+    cdef ptrdiff_t i, j, place, column, count = 0
     cdef const char *row
-    for i in range(SAMPLES):
+    for i in range(samples):
         if count == i * SAMPLE_RUN == SAMPLES:  # a dense matrix soon shows it
             return 1
-        row = x.data + (2 * (i * 25 % SAMPLES) + 1) * x.rows // (2 * SAMPLES) * x.row_stride
-        column = i * 19 % SAMPLES * (x.columns - SAMPLE_RUN + 1) // SAMPLES
+        place = i * 25 % samples * x.rows + <ptrdiff_t>scrambled(i) % x.rows
+        row = x.data + place // samples * x.row_stride
+        column = i * 19 % samples * (x.columns - SAMPLE_RUN + 1) // samples
         for j in range(column, column + SAMPLE_RUN):
             count += (<float *>row)[j] != 0 if x.itemsize == 4 else (<double *>row)[j] != 0
-    return <double>count / (SAMPLES * SAMPLE_RUN)
+    return <double>count / (samples * SAMPLE_RUN)
 
 
 cdef ptrdiff_t block_depth(const SparseTable *table, ptrdiff_t itemsize) noexcept:
@@ -174,7 +183,7 @@ cdef double relative_time(Matrices a, Matrices b) except -1:
         return 1
     # In cycles for one row of a and one panel: a term takes 5.5, and little less in a narrow one.
     cdef double blocks = max(<double>a.columns / block_depth(table, a.itemsize), 0.5)
-    cdef double cycles = 5.5 * density_of(a) * a.columns + 55 * blocks
+    cdef double cycles = 5.5 * density_of(a, SAMPLES) * a.columns + 55 * blocks
     if b.column_stride != a.itemsize:  # short pieces of columns are slow to pack
         cycles += 30.0 * a.columns / a.rows
     cycles *= max(<double>b.columns / table.width, ceil_div(b.columns, table.width) - 0.25)
@@ -193,8 +202,10 @@ def density(image):
     primitives(size)  # checks the dtype
     if not (x.order & CHANNELS_LAST and x.size and x.channels >= SAMPLE_RUN):
         return 1
-    cdef ptrdiff_t rows = x.size // x.channels
-    return density_of(Matrices(x.data, size, 1, rows, x.channels, 0, x.channels * size, size, True))
+    cdef ptrdiff_t rows = x.size // x.channels, pitch = x.channels * size
+    cdef Matrices pixels = Matrices(x.data, size, 1, rows, x.channels, 0, pitch, size, True)
+    cdef double share = density_of(pixels, SAMPLES)
+    return share if share > 0.5 else density_of(pixels, 4 * SAMPLES)  # too low a guess is dear
 
 
 def pays(a, b):

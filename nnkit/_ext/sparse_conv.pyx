@@ -12,7 +12,7 @@ from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
 from nnkit._ext.schedule cimport Schedule, submit
-from nnkit._ext.tensor cimport Axis, Image, elements, pixel_rows, read_axes, require
+from nnkit._ext.tensor cimport Image, WindowAxis, elements, pixel_rows, read_axes, require
 
 
 cdef extern from "sparse_conv/interface.h":
@@ -48,7 +48,7 @@ cdef struct Job:
     const SparseConvTable *table
     Image x, gy
     Filters W
-    Axis axes[3]
+    WindowAxis axes[3]
     ptrdiff_t outer  # the first axis that the image has, which bands cut
     ptrdiff_t side[3]  # of the box, in pixels
     ptrdiff_t step[3]  # and in bytes
@@ -64,7 +64,7 @@ cdef struct Rows:
     ptrdiff_t sample, first, stop, top, bottom
 
 
-cdef inline ptrdiff_t reach(const Axis *a, ptrdiff_t windows) noexcept nogil:
+cdef inline ptrdiff_t reach(const WindowAxis *a, ptrdiff_t windows) noexcept nogil:
     return (windows - 1) * a.stride + (a.ksize - 1) * a.dilate + 1
 
 
@@ -102,8 +102,7 @@ cdef Band start_task(const Job *job, char *scratch) noexcept nogil:
     band.corners = list_places(scratch + job.corners, counts, steps)
     for i in range(3):
         counts[i], steps[i] = job.axes[i].ksize, job.axes[i].dilate * job.step[i]
-    if job.axes[2].dilate == 1:
-        counts[2] = 1
+    counts[2] = band.runs // (counts[0] * counts[1])
     band.run_offsets = list_places(scratch + job.run_offsets, counts, steps)
     return band
 
@@ -141,7 +140,7 @@ cdef void copy_box(const Job *job, char *box, Rows rows, bint fills_box) noexcep
 cdef void input_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogil:
     """A band owns rows of the image, so windows that reach two bands are visited twice."""
     cdef const Job *job = <Job *>pointer
-    cdef const Axis *a = &job.axes[job.outer]
+    cdef const WindowAxis *a = &job.axes[job.outer]
     cdef Band band = start_task(job, scratch)
     cdef ptrdiff_t unit, units = job.x.extent[0] * job.bands, size = job.x.stride[1 + job.outer]
     cdef Rows rows
@@ -162,7 +161,7 @@ cdef void input_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogi
 cdef void weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
     """One slice of the outputs, in one partial sum."""
     cdef const Job *job = <Job *>pointer
-    cdef const Axis *a = &job.axes[job.outer]
+    cdef const WindowAxis *a = &job.axes[job.outer]
     cdef Band band = start_task(job, scratch)
     cdef ptrdiff_t i, unit, units = job.x.extent[0] * job.bands, size = job.x.itemsize
     cdef ptrdiff_t part = index // job.slices, row = band.vectors * job.W.simd.lanes * size
@@ -184,10 +183,14 @@ cdef void weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
             job.is_spoilt[0] = True
 
 
+def run_taps(window):
+    """Returns how many of a window's taps lie side by side."""
+    return window.ksize[window.rank - 1] if window.dilate[window.rank - 1] == 1 else 1
+
+
 def weight_shape(window, tuple W_shape, ptrdiff_t itemsize):
     """Returns (a window's runs, outputs, a run's elements in whole vectors)."""
-    width = window.ksize[window.rank - 1] if window.dilate[window.rank - 1] == 1 else 1
-    lanes = primitives(itemsize).lanes
+    width, lanes = run_taps(window), primitives(itemsize).lanes
     return window.taps // width, W_shape[0], round_up(width * W_shape[1], lanes)
 
 
@@ -234,7 +237,7 @@ cdef ptrdiff_t reserve_band(Job *job, ptrdiff_t rows) except -1:
 
 cdef ptrdiff_t rows_within(const Job *job, ptrdiff_t size) noexcept:
     """How many rows of gy suit a band whose box should have that size, and its halo's."""
-    cdef const Axis *a = &job.axes[job.outer]
+    cdef const WindowAxis *a = &job.axes[job.outer]
     cdef ptrdiff_t rows = (size // job.step[job.outer] - reach(a, 1)) // a.stride + 1
     rows = max(rows, 4 * (reach(a, 1) - 1) // a.stride)
     return clamp(rows, 1, BAND_ELEMENTS // (row_pixels(job) * job.gy.channels))
@@ -245,7 +248,7 @@ def grad_input(window, gy, W, gx):
     cdef Job job
     cdef char is_spoilt = False
     describe(&job, window, gx, gy, W, True)
-    cdef const Axis *a = &job.axes[job.outer]
+    cdef const WindowAxis *a = &job.axes[job.outer]
     cdef ptrdiff_t tasks = useful_tasks(gx.size + gy.size, 4), halo = reach(a, 1) - 1
     job.bands = clamp(ceil_div(tasks, 4 * len(gx)), 1, a.size // (halo + 1))
     job.bands = max(job.bands, ceil_div(a.size, rows_within(&job, WRITTEN_BOX_BYTES) * a.stride))

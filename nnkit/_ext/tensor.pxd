@@ -26,8 +26,7 @@ cdef struct Matrices:
     bint aligned
 
 
-cdef struct Axis:
-    # A window's fields along one axis.
+cdef struct WindowAxis:
     ptrdiff_t size, ksize, stride, pad, dilate, count
 
 
@@ -40,4 +39,4 @@ cdef Dense dense(array, bint writable) except *
 cdef char *elements(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL
 cdef Matrices matrices(array) except *
 cdef list three_axes(window)
-cdef int read_axes(window, Axis *axes) except -1
+cdef int read_axes(window, WindowAxis *axes) except -1

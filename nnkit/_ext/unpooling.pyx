@@ -12,7 +12,7 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.tensor cimport Axis, Image, channels_last, read_axes, require
+from nnkit._ext.tensor cimport Image, WindowAxis, channels_last, read_axes, require
 
 cdef enum:
     SLICE = 16  # channels, so that tasks share no cache lines
@@ -30,7 +30,7 @@ cdef struct Tap:
 
 cdef struct Job:
     Image x, y, ids
-    Axis axes[3]
+    WindowAxis axes[3]
     const Tap *taps
     ptrdiff_t tap_count, outer  # the first axis that the image has, which bands cut
     ptrdiff_t slices, bands, tasks
@@ -76,7 +76,7 @@ cdef inline ptrdiff_t element(
 cdef void add_windows(
     const Job *job, const Box *box, floating *x, const floating *y, const tap_id *ids
 ) noexcept nogil:
-    cdef const Axis *a
+    cdef const WindowAxis *a
     cdef ptrdiff_t i, d, h, at, to, reach, channels = job.x.channels
     cdef ptrdiff_t first[3]
     cdef ptrdiff_t stop[3]
@@ -135,7 +135,7 @@ cdef void task(void *pointer, ptrdiff_t index, char *scratch) noexcept nogil:
 
 
 cdef Block list_taps(Job *job):
-    cdef const Axis *a = &job.axes[0]
+    cdef const WindowAxis *a = &job.axes[0]
     cdef Block table = allocate(job.tap_count * sizeof(Tap))
     cdef Tap *tap = <Tap *>table.data
     cdef ptrdiff_t i, rest, axis, step
@@ -152,7 +152,7 @@ cdef Block list_taps(Job *job):
 def scatter(window, y, ids, x):
     """Fills ``x`` with the sums of the values in ``y`` whose ``ids`` name each element."""
     cdef Job job
-    cdef Axis *a
+    cdef WindowAxis *a
     job.x, job.y = channels_last(x, True), channels_last(y, False)
     job.ids = channels_last(ids, False)
     primitives(job.x.itemsize)  # checks the dtype

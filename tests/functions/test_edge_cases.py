@@ -483,3 +483,10 @@ def test_running_statistics_of_huge_values():
     layer(np.float32([[1, 1e19, 1e30], [3, 7e19, 3e30]]))
     assert_allclose(layer.avg_mean, [0.2, 4e18, 2e29], rtol=1e-6)
     assert_allclose(layer.avg_var, [1.1, 1.8e38, np.nan], rtol=1e-6)  # the last does not fit
+
+
+def test_no_gradient_flows_into_a_mask():
+    mask, x = nnkit.Variable(np.ones(3, bool)), nnkit.Variable(np.ones(3))
+    mask.requires_grad = True
+    F.sum(F.cast(mask, x.dtype) * x).backward()
+    assert mask.grad is None

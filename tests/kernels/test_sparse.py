@@ -74,9 +74,16 @@ def test_a_zero_passes_on_a_nan_or_an_infinity(isa, value, operand):
     assert_allclose(_kernels.matmul(b.T, a.T, None), expected.T, atol=1e-4)
 
 
-@pytest.mark.parametrize(("density", "pays"), [(1, False), (0.9, False), (0.45, True), (0, True)])
+@pytest.mark.parametrize(("density", "pays"), [(1, False), (0.9, False), (0.4, True), (0, True)])
 def test_a_sample_decides(isa, density, pays):
     assert sparse.pays(matrix((256, 256), density), matrix((256, 256))) is pays
+
+
+@pytest.mark.parametrize("length", [2, 16, 128])
+def test_one_step_of_zeros_in_each_text_does_not_decide(isa, length):
+    steps = np.ones((128, 8 * length, 64), np.float32)
+    steps[:, 0] = 0
+    assert not sparse.pays(steps.reshape(-1, 64), matrix((64, 256)))
 
 
 def test_a_large_pointwise_convolution_after_a_relu(isa):

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import nnkit
 import nnkit.functions as F
 from nnkit._base.arrays import FLOAT32, FLOAT64
+from nnkit._ext import sparse
 from nnkit._kernels.cpu import convolution, sparse_gradients
 from nnkit._kernels.cpu.threads import simulating
 from nnkit._kernels.window import Window
@@ -97,6 +98,14 @@ def test_a_sample_decides(density, pays, backward):
     _, W, gy = operands(Arrays(FLOAT32), 8, 64, 64, window, density)
     assert sparse_gradients.pays(gy, window, W.shape, backward) is pays
     assert not sparse_gradients.pays(gy.copy("C"), window, W.shape, backward)
+
+
+@pytest.mark.parametrize("batch", [1, 4, 32, 128, 256])
+@pytest.mark.parametrize("size", [(32, 32), (64, 16), (64,), (8, 8, 8)], ids=str)
+def test_a_border_of_zeros_does_not_mislead_the_sample(batch, size):
+    gy = np.zeros((batch, *size, 8), np.float32)
+    gy[(slice(None), *[slice(1, -1)] * len(size))] = 1
+    assert sparse.density(np.moveaxis(gy, -1, 1)) > gy.mean() - 0.15
 
 
 @pytest.mark.parametrize("threads", [1, 8])

@@ -12,6 +12,7 @@ import math
 from nnkit._base.arrays import Shape
 from nnkit._ext.grouped import MEMBERS
 from nnkit._ext.planes import layer_size
+from nnkit._ext.sparse_conv import run_taps
 from nnkit._kernels.cpu.isa import get_isa
 from nnkit._kernels.window import Window
 
@@ -22,6 +23,7 @@ _BOX_SIDE = 8
 _LEAST_CUT_CHANNELS = 8
 _MOST_TRANSFORMED = 16 * 36 * 64 * 64  # elements in a block of its filters, which each thread holds
 _LONGEST_SUM = 1536  # only the direct path cuts longer ones, which would drift in float32
+_MOST_BOX, _MOST_TERMS, _MOST_WEIGHTS = 1 << 21, 1 << 18, 1 << 23  # elements, in sparse gradients
 _DENSITIES = [0.5 / 1.2**i for i in range(22)]  # down to 1%, which a sample hardly tells from 0
 
 
@@ -283,7 +285,7 @@ def _quickest(
 def _by_nonzeros(window: Window, batch: int, W_shape: Shape, density: float) -> float:
     """Returns the cycles of either gradient in ``sparse_gradients``."""
     (outputs, inputs), pixels = W_shape[:2], math.prod(window.out_size)
-    width = window.ksize[-1] if window.dilate[-1] == 1 else 1
+    width = run_taps(window)
     runs, run = window.taps // width, _vectors(width * inputs)
     # The rows that its sums pick from stay in the first cache, or else come from the second.
     per_vector = 0.8 if outputs * min(run, 12) * _LANES <= 8192 else 1.5
@@ -300,12 +302,14 @@ def most_density(
 ) -> float:
     """Returns the share of nonzeros in ``gy`` up to which it pays to visit only them, or 0.
 
-    A plain product has a way of its own. A box of all but the first axis has to be small.
+    A plain product has a way of its own.
     """
-    sides = [(n - 1) * s + k * d for _, k, s, _, d, n in zip(*window)]
-    box = W_shape[1] * window.ksize[0] * window.dilate[0] * math.prod(sides[1:])
-    sizes = box, 8 * W_shape[0] * math.prod(window.out_size[1:]), math.prod(W_shape) // 4
-    if window.taps == 1 or not (batch and W_shape[1]) or max(sizes) > 1 << 21:
+    # For a single row of gy, a task holds the image that it sees and a list of its terms.
+    widths = [(n - 1) * s + k * d for _, k, s, _, d, n in zip(*window)][1:]
+    box = W_shape[1] * window.ksize[0] * window.dilate[0] * math.prod(widths)
+    terms = W_shape[0] * math.prod(window.out_size[1:])
+    fits = box <= _MOST_BOX and terms <= _MOST_TERMS and math.prod(W_shape) <= _MOST_WEIGHTS
+    if window.taps == 1 or not (fits and batch and W_shape[1]):
         return 0
     dense = _quickest(window, batch, W_shape, 1, winograd, True, False, backward)[1]
     pays = (d for d in _DENSITIES if _by_nonzeros(window, batch, W_shape, d) < 0.95 * dense)

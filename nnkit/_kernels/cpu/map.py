@@ -96,10 +96,11 @@ def evaluate(x: np.ndarray, formula: Formula, *others: Any) -> np.ndarray:
 
 @override("cpu")
 def predicate(x: np.ndarray, name: str, *others: np.ndarray) -> np.ndarray:
-    suits = name in _COMPARISONS and others[0].dtype == x.dtype
-    if not suits or x.size * others[0].size < LEAST_TO_COPY:
-        return np.asarray(getattr(np, name)(x, *others))
-    return program_of(_COMPARISONS[name]).evaluate(x, others, True)
+    if name in _COMPARISONS and (y := others[0]).dtype == x.dtype:
+        most = x.size if x.shape == y.shape else x.size * y.size
+        if most >= LEAST_TO_COPY:
+            return program_of(_COMPARISONS[name]).evaluate(x, others, True)
+    return np.asarray(getattr(np, name)(x, *others))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -31,6 +31,7 @@ _SUM_PASS_TAPS, _MAX_PASS_TAPS = 16, 4
 _MOST_SPREAD_TAPS = 64  # the stores to a larger window would be too many streams
 _LEAST_TAPS_BY_ELEMENTS = 16  # testing fewer in vectors is quicker than following each id
 _FEW_CHANNELS = 7
+_LEAST_TILES = 16  # in a row, for vectors along it to pay
 
 
 def _operands(source: np.ndarray, window: Window, backward: bool) -> tuple:
@@ -136,14 +137,15 @@ def _tiles(window: Window) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _as_tiles(window: Window) -> Shape | None:
-    """If whole windows tile the image, returns its shape with each axis cut into (windows, taps).
+    """If many whole windows tile the image, returns its shape with each axis as (windows, taps).
 
     A sweep would take one channel a pixel at a time.
     """
     sizes = tuple(map(operator.mul, window.out_size, window.ksize))
-    if window.ksize != window.stride or sizes != window.in_size or any(window.pad):
+    is_tiled = window.ksize == window.stride and sizes == window.in_size and not any(window.pad)
+    if not is_tiled or max(window.dilate) > 1 or window.out_size[-1] < _LEAST_TILES:
         return None
-    return sum(zip(window.out_size, window.ksize), ()) if max(window.dilate) == 1 else None
+    return sum(zip(window.out_size, window.ksize), ())
 
 
 @functools.lru_cache(maxsize=1024)
