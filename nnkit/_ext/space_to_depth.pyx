@@ -3,6 +3,7 @@
 from libc.string cimport memcpy, memset
 
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
+from nnkit._ext.reorder cimport copy_runs
 from nnkit._ext.runtime cimport primitives
 from nnkit._ext.schedule cimport Schedule, submit, tasks_of
 from nnkit._ext.tensor cimport Image, image, pixel_rows, require
@@ -13,14 +14,6 @@ cdef struct Job:
     ptrdiff_t stride[2]
     ptrdiff_t pad[2]
     ptrdiff_t rows, tasks
-
-
-cdef inline void copy_runs(
-    char *target, ptrdiff_t pitch, const char *source, ptrdiff_t step, ptrdiff_t count, size_t size
-) noexcept nogil:
-    cdef ptrdiff_t i
-    for i in range(count):
-        memcpy(target + i * pitch, source + i * step, size)
 
 
 cdef void deal(const Job *job, const char *line, char *target) noexcept nogil:

@@ -12,7 +12,8 @@ from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
 from nnkit._ext.schedule cimport Schedule, submit
-from nnkit._ext.tensor cimport Image, WindowAxis, elements, pixel_rows, read_axes, require
+from nnkit._ext.tensor cimport Image, elements, pixel_rows, require
+from nnkit._ext.window_axis cimport WindowAxis, first_window, reach, read_axes, windows_before
 
 
 cdef extern from "sparse_conv/interface.h":
@@ -62,10 +63,6 @@ cdef struct Job:
 cdef struct Rows:
     # Those of one sample's gy, and those of its image that are copied to or from their box.
     ptrdiff_t sample, first, stop, top, bottom
-
-
-cdef inline ptrdiff_t reach(const WindowAxis *a, ptrdiff_t windows) noexcept nogil:
-    return (windows - 1) * a.stride + (a.ksize - 1) * a.dilate + 1
 
 
 cdef inline ptrdiff_t box_bytes(const Job *job) noexcept nogil:
@@ -148,8 +145,7 @@ cdef void input_task(void *pointer, ptrdiff_t part, char *scratch) noexcept nogi
     for unit in range(cut(units, job.parts, part), cut(units, job.parts, part + 1)):
         rows.sample, rows.top = unit // job.bands, cut(a.size, job.bands, unit % job.bands)
         rows.bottom = cut(a.size, job.bands, unit % job.bands + 1)
-        rows.first = clamp(ceil_div(rows.top + a.pad + 1 - reach(a, 1), a.stride), 0, a.count)
-        rows.stop = min(ceil_div(rows.bottom + a.pad, a.stride), a.count)
+        rows.first, rows.stop = first_window(a, rows.top), windows_before(a, rows.bottom)
         start_band(job, &band, rows)
         if not job.table.add_to_box(&band):
             job.is_spoilt[0] = True
@@ -177,9 +173,8 @@ cdef void weight_task(void *pointer, ptrdiff_t index, char *scratch) noexcept no
         start_band(job, &band, rows)
         band.gy += output * size
         copy_box(job, band.box, rows, True)
-        if not job.table.is_finite(band.box, box_bytes(job) // size):
-            job.is_spoilt[0] = True
-        elif not job.table.add_to_weights(&band):
+        is_finite = job.table.is_finite(band.box, box_bytes(job) // size)
+        if not (is_finite and job.table.add_to_weights(&band)):
             job.is_spoilt[0] = True
 
 

@@ -26,10 +26,6 @@ cdef struct Matrices:
     bint aligned
 
 
-cdef struct WindowAxis:
-    ptrdiff_t size, ksize, stride, pad, dilate, count
-
-
 cdef int require(bint condition, const char *what) except -1
 cdef Image image(array, bint writable) except *
 cdef Image channels_last(array, bint writable) except *
@@ -39,4 +35,3 @@ cdef Dense dense(array, bint writable) except *
 cdef char *elements(array, ptrdiff_t size, ptrdiff_t itemsize, bint writable) except? NULL
 cdef Matrices matrices(array) except *
 cdef list three_axes(window)
-cdef int read_axes(window, WindowAxis *axes) except -1

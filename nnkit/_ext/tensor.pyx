@@ -115,13 +115,6 @@ cdef list three_axes(window):
     return [(1, 1, 1, 0, 1, 1)] * (3 - len(rows)) + rows
 
 
-cdef int read_axes(window, WindowAxis *axes) except -1:
-    for i, row in enumerate(three_axes(window)):
-        require(0 < min(row[1], row[2], row[4]) and max(map(abs, row)) < 2**31, "usual sizes")
-        axes[i] = WindowAxis(row[0], row[1], row[2], row[3], row[4], row[5])
-    return 0
-
-
 cdef Image channels_last(array, bint writable) except *:
     cdef Image found = image(array, writable)
     require(describe(array, False).order & CHANNELS_LAST, "a channels-last array")

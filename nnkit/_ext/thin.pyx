@@ -4,13 +4,12 @@ Each row of c is a weighted sum of the rows of b. So the large matrix is passed 
 rows, while a block of the small one's columns stays in the first cache.
 """
 
-from libc.string cimport memcpy
-
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut, power_of_two, round_up
 from nnkit._ext.family cimport table_for
 from nnkit._ext.filters cimport Filters, add_parts, split_into_parts
 from nnkit._ext.operands cimport locate
 from nnkit._ext.primitives cimport Primitives
+from nnkit._ext.reorder cimport copy_runs
 from nnkit._ext.runtime cimport primitives
 from nnkit._ext.schedule cimport submit, tasks_of
 from nnkit._ext.tensor cimport Matrices
@@ -69,15 +68,6 @@ cdef bint suits_terms(const Operands *of) except -1:
     return is_wide and 0 < of.a.columns <= MOST_TERMS
 
 
-cdef void copy_rows(
-    const char *source, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t size, char *target,
-    ptrdiff_t target_stride,
-) noexcept nogil:
-    cdef ptrdiff_t row
-    for row in range(rows):
-        memcpy(target + row * target_stride, source + row * stride, size)
-
-
 cdef void add_terms(const Job *job, ThinProduct p, ptrdiff_t k, ptrdiff_t stop) noexcept nogil:
     """Short rows of b form one stream. Long ones are taken far apart, so that each continues one.
 
@@ -107,14 +97,14 @@ cdef void sum_part(const Job *job, ThinProduct p, ptrdiff_t part, char *scratch)
     if of.is_turned and p.rows > 1:
         job.simd.transpose(scratch, job.stride, p.rows, p.columns, c, p.rows * size, False)
     else:
-        copy_rows(scratch, job.stride, p.rows, p.columns * size, c, c_stride)
+        copy_runs(c, c_stride, scratch, job.stride, p.rows, p.columns * size)
 
 
 cdef void write_part(const Job *job, ThinProduct p, ptrdiff_t part, char *scratch) noexcept nogil:
     cdef const Matrices *b = &job.of.b
     cdef ptrdiff_t row = cut(p.rows, job.parts, part)
     if b.column_stride == b.itemsize:
-        copy_rows(p.b, p.b_stride, p.depth, p.columns * b.itemsize, scratch, job.stride)
+        copy_runs(scratch, job.stride, p.b, p.b_stride, p.depth, p.columns * b.itemsize)
     else:
         job.simd.transpose(p.b, b.column_stride, p.columns, p.depth, scratch, job.stride, True)
     p.rows, p.b, p.b_stride = cut(p.rows, job.parts, part + 1) - row, scratch, job.stride

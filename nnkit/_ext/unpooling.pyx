@@ -12,7 +12,8 @@ from libc.string cimport memset
 from nnkit._ext.arithmetic cimport ceil_div, clamp, cut
 from nnkit._ext.memory cimport Block, allocate
 from nnkit._ext.runtime cimport primitives, run, useful_tasks
-from nnkit._ext.tensor cimport Image, WindowAxis, channels_last, read_axes, require
+from nnkit._ext.tensor cimport Image, channels_last, require
+from nnkit._ext.window_axis cimport WindowAxis, first_window, read_axes, windows_before
 
 cdef enum:
     SLICE = 16  # channels, so that tasks share no cache lines
@@ -76,17 +77,14 @@ cdef inline ptrdiff_t element(
 cdef void add_windows(
     const Job *job, const Box *box, floating *x, const floating *y, const tap_id *ids
 ) noexcept nogil:
-    cdef const WindowAxis *a
-    cdef ptrdiff_t i, d, h, at, to, reach, channels = job.x.channels
+    cdef const WindowAxis *a = &job.axes[0]
+    cdef ptrdiff_t i, d, h, at, to, channels = job.x.channels
     cdef ptrdiff_t first[3]
     cdef ptrdiff_t stop[3]
     cdef ptrdiff_t corner[3]
     for i in range(3):  # the windows that reach the box
-        a = &job.axes[i]
-        reach = (a.ksize - 1) * a.dilate
-        first[i] = max(ceil_div(box.start[i] + a.pad - reach, a.stride), 0)
-        stop[i] = min(ceil_div(box.start[i] + <ptrdiff_t>box.size[i] + a.pad, a.stride), a.count)
-    a = &job.axes[0]
+        first[i] = first_window(a + i, box.start[i])
+        stop[i] = windows_before(a + i, box.start[i] + box.size[i])
     for d in range(first[0], stop[0]):
         for h in range(first[1], stop[1]):
             corner[0], corner[1] = d * a[0].stride - a[0].pad, h * a[1].stride - a[1].pad

@@ -288,8 +288,8 @@ def cast(x: Operand, typ: Any) -> Variable:
         return Identity().apply((x,))[0]
     if dtype.kind == x.dtype.kind == "f":
         return with_dtype(x, dtype)
-    # Taking a mask's array would keep later ops from waiting on it.
-    return Cast(dtype).apply((x if x.dtype == BOOL and not x.requires_grad else x.array,))[0]
+    # The array cuts the graph, but later ops cannot wait on one that has been taken.
+    return Cast(dtype).apply((x.array if x.requires_grad else x,))[0]
 
 
 def cast_copy(x: Operand, dtype: Any) -> Variable:

@@ -14,7 +14,7 @@ from nnkit._ext.grouped import MEMBERS
 from nnkit._ext.planes import layer_size
 from nnkit._ext.sparse_conv import run_taps
 from nnkit._kernels.cpu.isa import get_isa
-from nnkit._kernels.window import Window
+from nnkit._kernels.window import Window, input_length
 
 _LANES = 16 if get_isa() in ("avx512", "amx") else 8
 _MANY_CHANNELS = 16  # from so many on, a layer is neither deepened nor scattered
@@ -291,7 +291,7 @@ def _by_nonzeros(window: Window, batch: int, W_shape: Shape, density: float) -> 
     per_vector = 0.8 if outputs * min(run, 12) * _LANES <= 8192 else 1.5
     terms = density * pixels * outputs
     sums = terms * (6 + per_vector * runs * run) + min(terms, pixels) * runs * (28 + run)
-    padded = math.prod((n - 1) * s + (k - 1) * d + 1 for _, k, s, _, d, n in zip(*window))
+    padded = math.prod(input_length(n, k, s, 0, d=d) for _, k, s, _, d, n in zip(*window))
     copies = 0.6 * inputs * max(padded, math.prod(window.in_size)) + pixels * (20 + outputs / 4)
     return sums + copies + (8 * math.prod(W_shape) + 200_000) / batch
 

@@ -16,7 +16,7 @@ from nnkit._ext.tensor import empty, memory_order
 from nnkit._kernels.cpu.layout import C_ORDER, COPY, LEAST_TO_COPY, NATIVE_FLOATS, convert
 from nnkit._kernels.formula import Formula, steps_of
 from nnkit._kernels.reference.map import cut
-from nnkit._kernels.registry import override
+from nnkit._kernels.registry import KERNELS, override
 
 _LEAST_PART = 1024  # elements; NumPy has less to do for each part of a concatenation
 _LEAST_RUN_BYTES = 128  # a shorter run is not worth a call of memcpy
@@ -100,7 +100,7 @@ def predicate(x: np.ndarray, name: str, *others: np.ndarray) -> np.ndarray:
         most = x.size if x.shape == y.shape else x.size * y.size
         if most >= LEAST_TO_COPY:
             return program_of(_COMPARISONS[name]).evaluate(x, others, True)
-    return np.asarray(getattr(np, name)(x, *others))
+    return KERNELS["predicate"].reference(x, name, *others)
 
 
 @functools.lru_cache(maxsize=1024)
